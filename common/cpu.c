@@ -1,0 +1,89 @@
+#include "common/cpu.h"
+
+#include "protocol/memory.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static gb_isa widest_isa(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+        return GB_ISA_AVX512;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return GB_ISA_AVX2;
+#endif
+    return GB_ISA_PORTABLE;
+}
+
+gb_isa gb_cpu_isa(void)
+{
+    const char *wanted = getenv("GRADBUS_KERNELS");
+    const gb_isa widest = widest_isa();
+    for (gb_isa isa = GB_ISA_PORTABLE; wanted && isa < widest; isa++)
+        if (strcmp(wanted, gb_isa_name(isa)) == 0)
+            return isa;
+    return widest;
+}
+
+const char *gb_isa_name(gb_isa isa)
+{
+    static const char *const names[] = {"portable", "avx2", "avx512"};
+    return names[isa];
+}
+
+/* The `index`th number after `label` at the start of a line, or 0: also for "max" and -1. */
+static uint64_t number_in(const char *path, const char *label, int index)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return 0;
+    long long value = 0;
+    char line[256];
+    while (fgets(line, sizeof line, file)) {
+        if (strncmp(line, label, strlen(label)) != 0)
+            continue;
+        char *next = line + strlen(label);
+        for (int i = 0; i <= index; i++)
+            value = strtoll(next, &next, 10);
+        break;
+    }
+    fclose(file);
+    return value > 0 ? (uint64_t)value : 0;
+}
+
+unsigned gb_cpu_count(void)
+{
+    cpu_set_t allowed;
+    const uint64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
+    uint64_t quota = number_in("/sys/fs/cgroup/cpu.max", "", 0);
+    uint64_t period = number_in("/sys/fs/cgroup/cpu.max", "", 1);
+    if (!quota) {
+        quota = number_in("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "", 0);
+        period = number_in("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "", 0);
+    }
+    return (unsigned)(quota && period ? GB_MIN(cores, (quota + period - 1) / period) : cores);
+}
+
+uint64_t gb_memory_available(void)
+{
+    static const struct {
+        const char *limit, *stat, *used;
+    } cgroups[] = {
+        {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon "},
+        {"/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat",
+         "total_rss "},
+    };
+    const uint64_t machine = number_in("/proc/meminfo", "MemAvailable:", 0) * 1024;
+    uint64_t available = machine ? machine : UINT64_MAX;
+    for (size_t i = 0; i < GB_COUNT(cgroups); i++) {
+        const uint64_t limit = number_in(cgroups[i].limit, "", 0);
+        const uint64_t used = number_in(cgroups[i].stat, cgroups[i].used, 0);
+        if (limit)
+            available = GB_MIN(available, limit - GB_MIN(used, limit));
+    }
+    return available;
+}

@@ -1,0 +1,51 @@
+/* A service's data directory: a snapshot of its state, and a journal of the records since. Shard
+ * and merger use it alike, through the server loop. */
+#pragma once
+
+#include "common/stream.h"
+
+typedef struct gb_store gb_store;
+
+typedef struct {
+    const char *directory;
+    const char *owner; /* "merger" or "shard 3"; another's directory is refused */
+    bool sync_always;  /* otherwise acknowledged records survive a kill, but not a power loss */
+    void *context;
+    /* May run in a forked child. */
+    void (*save)(void *context, gb_sink *sink);
+    gb_status (*load)(void *context, gb_source *source, gb_error *err);
+    /* Applies one record again. With `set_aside`, applying it has crashed the service more than
+     * once, and it must be refused instead. An error stops start-up. */
+    gb_status (*replay)(void *context, uint8_t kind, gb_msg *record, bool set_aside, gb_error *err);
+} gb_store_options;
+
+/* Locks the directory, then loads and replays. A new directory gets a first snapshot. */
+gb_status gb_store_open(const gb_store_options *options, gb_store **store, gb_error *err);
+void gb_store_destroy(gb_store **storep);
+
+/* Call before applying the record. Once it returns, a kill can't lose the record. After an error
+ * (GB_DISK_FULL, say) the journal is as it was, and a later call may succeed. */
+gb_status gb_store_append(gb_store *store, uint8_t kind, gb_msg *record, gb_error *err);
+
+/* Takes back the record just appended, which was refused and changed nothing. */
+void gb_store_retract(gb_store *store);
+
+/* Reports how long the record just appended took to apply, which a replay would take again. */
+void gb_store_applied(gb_store *store, double seconds);
+
+/* Whether a replay would now pass its budget, so that clients' changes must wait for the snapshot
+ * that is under way. */
+bool gb_store_is_behind(const gb_store *store);
+
+/* Call before acknowledging a group of records. An error is fatal to the service. */
+gb_status gb_store_commit(gb_store *store, gb_error *err);
+
+/* Call between groups of records, and a few times a second: starts a snapshot in the background
+ * when one is due, and finishes one that is done. A failed snapshot is logged and tried again. */
+void gb_store_maintain(gb_store *store);
+
+/* Writes a snapshot now, unless the journal is empty, so that the next start replays nothing. */
+gb_status gb_store_save(gb_store *store, gb_error *err);
+
+/* Adds the journal's size and the snapshots' state to a status reply. */
+void gb_store_report(const gb_store *store, gb_node map);

@@ -1,0 +1,65 @@
+/* The status codes and element types that all of gradbus shares. */
+#ifndef GRADBUS_TYPES_H
+#define GRADBUS_TYPES_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GB_API __attribute__((visibility("default")))
+
+/* docs/protocol.md explains each code. The numbers are permanent: new codes go at the end. */
+typedef enum {
+    GB_OK,
+    GB_MALFORMED,
+    GB_UNSUPPORTED_VERSION,
+    GB_UNKNOWN_OP,
+    GB_UNKNOWN_FUNCTION,
+    GB_INVALID_ARGUMENT,
+    GB_OUT_OF_RANGE,
+    GB_SHAPE_MISMATCH,
+    GB_NOT_FOUND,
+    GB_ALREADY_EXISTS,
+    GB_UNSUPPORTED,
+    GB_OVERFLOW,
+    GB_LIMIT_EXCEEDED,
+    GB_OUT_OF_MEMORY,
+    GB_WRONG_CLUSTER,
+    GB_SESSION_EXPIRED,
+    GB_DATA_LOST,
+    GB_SEQUENCE_GAP,
+    GB_STALE_MAP,
+    GB_UNAVAILABLE,
+    GB_DISK_FULL,
+    GB_IO_ERROR,
+    GB_TIMEOUT,
+    GB_INTERRUPTED,
+    GB_FAILED,
+} gb_status;
+
+/* A failing call fills this in: a code for programs and a sentence for people. */
+typedef struct {
+    gb_status code;
+    char text[508];
+} gb_error;
+
+/* Matrices hold the first four types. The others only carry arrays in messages. */
+typedef enum {
+    GB_FLOAT32,
+    GB_FLOAT64,
+    GB_INT32,
+    GB_INT64,
+    GB_UINT8,
+    GB_UINT32,
+    GB_UINT64,
+    GB_BFLOAT16,
+} gb_dtype;
+
+/* The code as it is spelled on the wire, such as "not_found". */
+GB_API const char *gb_status_name(gb_status code);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

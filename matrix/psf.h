@@ -1,0 +1,19 @@
+/* The parameter-server functions that a shard can run on its slices. */
+#pragma once
+
+#include "matrix/slice.h"
+#include "protocol/signature.h"
+
+typedef struct gb_psf_table gb_psf_table;
+
+/* Holds the built-in functions. */
+gb_psf_table *gb_psf_table_new(void);
+void gb_psf_table_destroy(gb_psf_table **tablep);
+
+/* The list of signatures, which lives as long as the table. */
+gb_node gb_psf_table_signatures(const gb_psf_table *table);
+
+/* Checks a `psf` request, which anyone may have sent, runs it on the slice, and puts the partial
+ * result into `reply`. A call that fails changes nothing. */
+gb_status gb_psf_run(gb_psf_table *table, gb_slice *slice, gb_node request, gb_node reply,
+                     gb_error *err);

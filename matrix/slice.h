@@ -1,0 +1,26 @@
+/* One shard's part of a matrix, dense or sparse. A call that fails changes nothing. */
+#pragma once
+
+#include "common/stream.h"
+#include "protocol/cells.h"
+
+typedef struct gb_slice gb_slice;
+
+/* All zeros. It copies the layout. GB_OUT_OF_MEMORY if the machine has no room for it. */
+gb_status gb_slice_new(const gb_layout *layout, uint32_t part, gb_slice **slice, gb_error *err);
+void gb_slice_destroy(gb_slice **slicep);
+
+const gb_layout *gb_slice_layout(const gb_slice *slice);
+uint32_t gb_slice_part(const gb_slice *slice);
+
+/* The cells are checked and in this part. Values have the matrix's dtype. */
+void gb_slice_get(const gb_slice *slice, const gb_cells *cells, void *values);
+gb_status gb_slice_write(gb_slice *slice, gb_write how, const gb_cells *cells, const void *values,
+                         gb_error *err);
+
+/* Adds what `status` shows: bytes, cols or entries, and the rows that embed_adjust has touched. */
+void gb_slice_report(const gb_slice *slice, gb_node map);
+
+/* Everything, layout included. Saving changes no memory of the slice, so a forked child can do it. */
+void gb_slice_save(const gb_slice *slice, gb_sink *sink);
+gb_status gb_slice_load(gb_source *source, gb_slice **slice, gb_error *err);

@@ -1,0 +1,24 @@
+/* The protocol's version and limits. `hello` reports them, and docs/protocol.md lists them. */
+#pragma once
+
+#include <stdint.h>
+
+#define GB_PROTOCOL_VERSION 1
+
+#define GB_MAX_MESSAGE_BYTES (UINT64_C(256) << 20)
+/* The values of one read or write. Half a message, which leaves room for their indices. */
+#define GB_MAX_VALUE_BYTES (GB_MAX_MESSAGE_BYTES / 2)
+#define GB_MAX_FRAMES 4096
+/* Values in one msgpack header. Each costs 24 bytes once decoded. */
+#define GB_MAX_HEADER_VALUES (UINT64_C(1) << 22)
+#define GB_MAX_NESTING 16
+#define GB_MAX_NAME_BYTES 200
+#define GB_MAX_SHARDS 256
+#define GB_MAX_OBJECTS 10000
+/* Changing requests that one session may have sent and not yet acknowledged. */
+#define GB_MAX_UNACKNOWLEDGED 1024
+
+/* The session under which the merger numbers its commands. Every shard has it from the start. */
+#define GB_MERGER_SESSION 1
+
+#define GB_DEFAULT_MERGER "tcp://127.0.0.1:7700"

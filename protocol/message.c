@@ -1,0 +1,324 @@
+#include "protocol/constants.h"
+#include "protocol/message_private.h"
+#include "protocol/reader.h"
+
+#include <inttypes.h>
+#include <stdalign.h>
+#include <stdlib.h>
+
+enum { ZONE_CHUNK_BYTES = 2048, FIRST_CAPACITY = 4 };
+
+gb_msg *gb_msg_new(void)
+{
+    gb_msg *msg = gb_alloc(1, sizeof *msg);
+    gb_allocated(msgpack_zone_init(&msg->zone, ZONE_CHUNK_BYTES) ? msg : NULL);
+    msg->root.type = MSGPACK_OBJECT_MAP;
+    return msg;
+}
+
+gb_msg *gb_request_new(const char *op)
+{
+    gb_msg *request = gb_msg_new();
+    gb_put_u64(gb_root(request), "v", GB_PROTOCOL_VERSION);
+    gb_put_str(gb_root(request), "op", op);
+    return request;
+}
+
+gb_msg *gb_refusal_new(const gb_error *err)
+{
+    gb_msg *reply = gb_msg_new();
+    const gb_node error = gb_put_map(gb_root(reply), "error");
+    gb_put_str(error, "code", gb_status_name(err->code));
+    gb_put_str(error, "message", err->text);
+    gb_put_bool(error, "retry", gb_status_is_passing(err->code));
+    return reply;
+}
+
+gb_msg *gb_msg_from(gb_node map)
+{
+    gb_msg *msg = gb_msg_new();
+    gb_put_fields(gb_root(msg), map);
+    return msg;
+}
+
+void gb_msg_destroy(gb_msg **msgp)
+{
+    gb_msg *msg = GB_MOVE(*msgp);
+    if (!msg)
+        return;
+    if (msg->header)
+        zmq_msg_close(msg->header);
+    for (size_t i = 0; i < msg->frame_count; i++)
+        zmq_msg_close(msg->frames[i]);
+    msgpack_zone_destroy(&msg->zone);
+    free(msg);
+}
+
+gb_node gb_root(gb_msg *msg)
+{
+    return (gb_node){msg, msg ? &msg->root : NULL};
+}
+
+void *gb_msg_scratch(gb_msg *msg, size_t bytes)
+{
+    /* The zone's own rounding leaves the start of a fresh chunk less aligned than this. */
+    const size_t align = alignof(max_align_t);
+    char *start = gb_allocated(msgpack_zone_malloc_no_align(&msg->zone, bytes + align));
+    return start + (-(uintptr_t)start & (align - 1));
+}
+
+size_t gb_msg_payload_bytes(const gb_msg *msg)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < msg->frame_count; i++)
+        bytes += zmq_msg_size(msg->frames[i]);
+    return bytes;
+}
+
+/* msgpack's containers store no capacity, so ours is implied by the size. */
+static size_t capacity_for(size_t size)
+{
+    size_t capacity = size ? FIRST_CAPACITY : 0;
+    while (capacity < size)
+        capacity *= 2;
+    return capacity;
+}
+
+static void *copy_with_room(gb_msg *msg, const void *items, size_t size, size_t item_bytes)
+{
+    void *copy = gb_msg_scratch(msg, capacity_for(size + 1) * item_bytes);
+    return size ? memcpy(copy, items, size * item_bytes) : copy;
+}
+
+static void *room_for_one_more(gb_msg *msg, void *items, size_t size, size_t item_bytes)
+{
+    return size < capacity_for(size) ? items : copy_with_room(msg, items, size, item_bytes);
+}
+
+void gb_msg_set_root(gb_msg *msg, msgpack_object_map map)
+{
+    map.ptr = copy_with_room(msg, map.ptr, map.size, sizeof *map.ptr);
+    msg->root.via.map = map;
+}
+
+zmq_msg_t *gb_msg_add_frame(gb_msg *msg)
+{
+    zmq_msg_t *frame = gb_msg_scratch(msg, sizeof *frame);
+    zmq_msg_init(frame);
+    msg->frames = room_for_one_more(msg, msg->frames, msg->frame_count, sizeof *msg->frames);
+    msg->frames[msg->frame_count++] = frame;
+    return frame;
+}
+
+msgpack_object *gb_map_find(const msgpack_object *map, const char *key, size_t size)
+{
+    for (uint32_t i = 0; i < map->via.map.size; i++) {
+        msgpack_object_kv *field = &map->via.map.ptr[i];
+        if (field->key.type == MSGPACK_OBJECT_STR && field->key.via.str.size == size &&
+            memcmp(field->key.via.str.ptr, key, size) == 0)
+            return &field->val;
+    }
+    return NULL;
+}
+
+bool gb_msg_owns_text(const gb_msg *msg, const char *text)
+{
+    return !msg->header ||
+           (uintptr_t)text - (uintptr_t)zmq_msg_data(msg->header) >= zmq_msg_size(msg->header);
+}
+
+static msgpack_object text_value(gb_msg *msg, const char *bytes, size_t size)
+{
+    char *copy = gb_allocated(msgpack_zone_malloc_no_align(&msg->zone, size + 1));
+    if (size)
+        memcpy(copy, bytes, size);
+    copy[size] = '\0';
+    return (msgpack_object){.type = MSGPACK_OBJECT_STR, .via.str = {(uint32_t)size, copy}};
+}
+
+static msgpack_object *append_field(gb_node parent, const char *key, size_t size)
+{
+    msgpack_object_map *map = &parent.value->via.map;
+    map->ptr = room_for_one_more(parent.msg, map->ptr, map->size, sizeof *map->ptr);
+    map->ptr[map->size].key = text_value(parent.msg, key, size);
+    return &map->ptr[map->size++].val;
+}
+
+static msgpack_object *field_slot(gb_node parent, const char *key, size_t size)
+{
+    msgpack_object *slot = gb_map_find(parent.value, key, size);
+    return slot ? slot : append_field(parent, key, size);
+}
+
+static msgpack_object *slot_for(gb_node parent, const char *key)
+{
+    if (key)
+        return field_slot(parent, key, strlen(key));
+    msgpack_object_array *list = &parent.value->via.array;
+    list->ptr = room_for_one_more(parent.msg, list->ptr, list->size, sizeof *list->ptr);
+    return &list->ptr[list->size++];
+}
+
+static gb_node put(gb_node parent, const char *key, msgpack_object value)
+{
+    msgpack_object *slot = slot_for(parent, key);
+    *slot = value;
+    return (gb_node){parent.msg, slot};
+}
+
+void gb_put_nil(gb_node parent, const char *key)
+{
+    put(parent, key, (msgpack_object){.type = MSGPACK_OBJECT_NIL});
+}
+
+void gb_put_bool(gb_node parent, const char *key, bool value)
+{
+    put(parent, key, (msgpack_object){.type = MSGPACK_OBJECT_BOOLEAN, .via.boolean = value});
+}
+
+void gb_put_u64(gb_node parent, const char *key, uint64_t value)
+{
+    put(parent, key, (msgpack_object){.type = MSGPACK_OBJECT_POSITIVE_INTEGER, .via.u64 = value});
+}
+
+void gb_put_f64(gb_node parent, const char *key, double value)
+{
+    put(parent, key, (msgpack_object){.type = MSGPACK_OBJECT_FLOAT64, .via.f64 = value});
+}
+
+void gb_put_number(gb_node parent, const char *key, gb_number value)
+{
+    if (!value.is_integer)
+        gb_put_f64(parent, key, value.real);
+    else if (value.integer >= 0)
+        gb_put_u64(parent, key, (uint64_t)value.integer);
+    else
+        put(parent, key,
+            (msgpack_object){.type = MSGPACK_OBJECT_NEGATIVE_INTEGER,
+                             .via.i64 = (int64_t)value.integer});
+}
+
+void gb_put_str(gb_node parent, const char *key, const char *value)
+{
+    gb_put_text(parent, key, value, strlen(value));
+}
+
+void gb_put_text(gb_node parent, const char *key, const char *bytes, size_t size)
+{
+    put(parent, key, text_value(parent.msg, bytes, size));
+}
+
+gb_node gb_put_map(gb_node parent, const char *key)
+{
+    return put(parent, key, (msgpack_object){.type = MSGPACK_OBJECT_MAP, .via.map = {0}});
+}
+
+gb_node gb_put_list(gb_node parent, const char *key)
+{
+    return put(parent, key, (msgpack_object){.type = MSGPACK_OBJECT_ARRAY, .via.array = {0}});
+}
+
+typedef msgpack_object *slot_finder(gb_node parent, const char *key, size_t size);
+static void copy_value(gb_node target, gb_node source);
+
+static void copy_fields(gb_node target, gb_node source, slot_finder *find_slot)
+{
+    for (uint32_t i = 0; i < source.value->via.map.size; i++) {
+        msgpack_object_kv *field = &source.value->via.map.ptr[i];
+        const msgpack_object_str key = field->key.via.str;
+        if (field->key.type == MSGPACK_OBJECT_STR)
+            copy_value((gb_node){target.msg, find_slot(target, key.ptr, key.size)},
+                       (gb_node){source.msg, &field->val});
+    }
+}
+
+static void copy_value(gb_node target, gb_node source)
+{
+    const msgpack_object value = *source.value;
+    if (value.type == MSGPACK_OBJECT_MAP) {
+        *target.value = (msgpack_object){.type = value.type, .via.map = {0}};
+        copy_fields(target, source, append_field);
+        zmq_msg_t *frame = gb_node_frame(source);
+        if (frame) {
+            zmq_msg_copy(gb_msg_add_frame(target.msg), frame);
+            gb_put_u64(target, "frame", target.msg->frame_count);
+        }
+    } else if (value.type == MSGPACK_OBJECT_ARRAY) {
+        *target.value = (msgpack_object){.type = value.type, .via.array = {0}};
+        for (size_t i = 0; i < value.via.array.size; i++)
+            gb_put_copy(target, NULL, gb_item(source, i));
+    } else if (value.type == MSGPACK_OBJECT_STR || value.type == MSGPACK_OBJECT_BIN) {
+        *target.value = text_value(target.msg, value.via.str.ptr, value.via.str.size);
+        target.value->type = value.type;
+    } else {
+        *target.value = value;
+    }
+}
+
+void gb_put_copy(gb_node parent, const char *key, gb_node source)
+{
+    if (source.value)
+        copy_value((gb_node){parent.msg, slot_for(parent, key)}, source);
+}
+
+void gb_put_fields(gb_node parent, gb_node source)
+{
+    if (gb_is_map(source))
+        copy_fields(parent, source, gb_length(parent) ? field_slot : append_field);
+}
+
+void *gb_put_new_array(gb_node parent, const char *key, gb_dtype dtype, size_t count)
+{
+    zmq_msg_t *frame = gb_msg_add_frame(parent.msg);
+    gb_allocated(zmq_msg_init_size(frame, count * gb_dtype_size(dtype)) == 0 ? frame : NULL);
+    const gb_node reference = gb_put_map(parent, key);
+    gb_put_str(reference, "dtype", gb_dtype_name(dtype));
+    gb_put_u64(reference, "frame", parent.msg->frame_count);
+    return zmq_msg_data(frame);
+}
+
+void gb_put_array(gb_node parent, const char *key, gb_array array)
+{
+    void *data = gb_put_new_array(parent, key, array.dtype, array.count);
+    if (array.count)
+        memcpy(data, array.data, array.count * gb_dtype_size(array.dtype));
+}
+
+static void write_plain(gb_node list, gb_array array)
+{
+    *list.value = (msgpack_object){.type = MSGPACK_OBJECT_ARRAY, .via.array = {0}};
+    for (size_t i = 0; i < array.count; i++)
+        gb_put_number(list, NULL, gb_array_at(array, i));
+}
+
+void gb_put_plain_array(gb_node parent, const char *key, gb_array array)
+{
+    write_plain(gb_put_list(parent, key), array);
+}
+
+static gb_status make_plain(gb_node node, size_t *values, gb_error *err)
+{
+    if (!gb_node_frame(node)) {
+        for (size_t i = 0; i < gb_length(node); i++)
+            GB_TRY(make_plain(gb_item(node, i), values, err));
+        return GB_OK;
+    }
+    gb_array array;
+    GB_TRY(gb_node_raw_array(node, &array, err));
+    *values += array.count;
+    if (*values > GB_MAX_HEADER_VALUES)
+        return gb_fail(err, GB_LIMIT_EXCEEDED,
+                       "a plain reply holds at most %" PRIu64 " values; ask for fewer, or raw",
+                       GB_MAX_HEADER_VALUES);
+    write_plain(node, array);
+    return GB_OK;
+}
+
+gb_status gb_msg_make_plain(gb_msg *msg, gb_error *err)
+{
+    size_t values = 0;
+    GB_TRY(make_plain(gb_root(msg), &values, err));
+    while (msg->frame_count)
+        zmq_msg_close(msg->frames[--msg->frame_count]);
+    return GB_OK;
+}

@@ -1,0 +1,29 @@
+/* What message.c, reader.c and wire.c share. */
+#pragma once
+
+#include "protocol/message.h"
+
+#include <zmq.h>
+
+struct gb_msg {
+    msgpack_zone zone;
+    msgpack_object root;
+    zmq_msg_t *header;  /* the bytes that a decoded tree points into, or NULL */
+    zmq_msg_t **frames; /* frame 1 on the wire is frames[0] */
+    size_t frame_count;
+};
+
+/* A new, empty frame at the end of the message. */
+zmq_msg_t *gb_msg_add_frame(gb_msg *msg);
+
+/* Makes a decoded map the root, with room to be added to. */
+void gb_msg_set_root(gb_msg *msg, msgpack_object_map map);
+
+/* The frame that `node` refers to, or NULL if it is no {"dtype": ..., "frame": ...} of one. */
+zmq_msg_t *gb_node_frame(gb_node node);
+
+/* Where the map keeps the value of `key`, or NULL. */
+msgpack_object *gb_map_find(const msgpack_object *map, const char *key, size_t size);
+
+/* Whether a string of the tree is our own copy, which ends in NUL, and not part of `header`. */
+bool gb_msg_owns_text(const gb_msg *msg, const char *text);

@@ -1,0 +1,217 @@
+#include "protocol/wire.h"
+
+#include "protocol/constants.h"
+#include "protocol/message_private.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+typedef struct {
+    const uint8_t *at, *end;
+    uint64_t values;
+} scan;
+
+static gb_status skip_bytes(scan *bytes, uint64_t count, gb_error *err)
+{
+    if (count > (uint64_t)(bytes->end - bytes->at))
+        return gb_fail(err, GB_MALFORMED, "the header ends in the middle of a msgpack value");
+    bytes->at += count;
+    return GB_OK;
+}
+
+static gb_status read_length(scan *bytes, size_t width, uint64_t *length, gb_error *err)
+{
+    const uint8_t *start = bytes->at;
+    GB_TRY(skip_bytes(bytes, width, err));
+    *length = 0;
+    for (size_t i = 0; i < width; i++)
+        *length = *length << 8 | start[i];
+    return GB_OK;
+}
+
+/* Steps over one tag and its payload, and says how many values are nested directly inside. */
+static gb_status skip_tag(scan *bytes, uint64_t *nested, gb_error *err)
+{
+    uint64_t tag;
+    uint64_t length;
+    GB_TRY(read_length(bytes, 1, &tag, err));
+    *nested = 0;
+    if (tag <= 0x7F || tag >= 0xE0 || tag == 0xC0 || tag == 0xC2 || tag == 0xC3)
+        return GB_OK;
+    if (tag <= 0x9F) {
+        *nested = (tag & 0xF) * (tag <= 0x8F ? 2 : 1);
+        return GB_OK;
+    }
+    if (tag <= 0xBF)
+        return skip_bytes(bytes, tag & 0x1F, err);
+    if (tag == 0xCA || tag == 0xCB)
+        return skip_bytes(bytes, 4U << (tag - 0xCA), err);
+    if (tag >= 0xCC && tag <= 0xD3)
+        return skip_bytes(bytes, 1U << (tag & 3), err);
+    if ((tag >= 0xC4 && tag <= 0xC6) || (tag >= 0xD9 && tag <= 0xDB)) {
+        GB_TRY(read_length(bytes, 1U << (tag - (tag >= 0xD9 ? 0xD9 : 0xC4)), &length, err));
+        return skip_bytes(bytes, length, err);
+    }
+    if (tag >= 0xDC) {
+        GB_TRY(read_length(bytes, 2U << (tag & 1), &length, err));
+        *nested = length * (tag >= 0xDE ? 2 : 1);
+        return GB_OK;
+    }
+    return gb_fail(err, GB_MALFORMED,
+                   "the header has the msgpack tag 0x%02" PRIx64 ", which gradbus doesn't use",
+                   tag);
+}
+
+/* msgpack-c allocates for the lengths that a header claims, so they are checked first. */
+static gb_status skip_value(scan *bytes, int depth, gb_error *err)
+{
+    if (depth > GB_MAX_NESTING)
+        return gb_fail(err, GB_LIMIT_EXCEEDED, "the header nests deeper than the limit of %d",
+                       GB_MAX_NESTING);
+    if (++bytes->values > GB_MAX_HEADER_VALUES)
+        return gb_fail(err, GB_LIMIT_EXCEEDED,
+                       "the header has more than the limit of %" PRIu64 " values; use raw frames",
+                       GB_MAX_HEADER_VALUES);
+    uint64_t nested;
+    GB_TRY(skip_tag(bytes, &nested, err));
+    for (uint64_t i = 0; i < nested; i++)
+        GB_TRY(skip_value(bytes, depth + 1, err));
+    return GB_OK;
+}
+
+static gb_status parse_header(gb_msg *msg, gb_error *err)
+{
+    const uint8_t *data = zmq_msg_data(msg->header);
+    const size_t size = zmq_msg_size(msg->header);
+    scan bytes = {data, data + size, 0};
+    GB_TRY(skip_value(&bytes, 0, err));
+    msgpack_object root;
+    size_t offset = 0;
+    if (msgpack_unpack((const char *)data, size, &offset, &msg->zone, &root) !=
+            MSGPACK_UNPACK_SUCCESS ||
+        root.type != MSGPACK_OBJECT_MAP)
+        return gb_fail(err, GB_MALFORMED, "the first frame must be exactly one msgpack map");
+    gb_msg_set_root(msg, root.via.map);
+    return GB_OK;
+}
+
+static gb_msg *msg_with_header(void)
+{
+    gb_msg *msg = gb_msg_new();
+    msg->header = gb_msg_scratch(msg, sizeof *msg->header);
+    zmq_msg_init(msg->header);
+    return msg;
+}
+
+/* Once a message's first frame is here, libzmq has them all, so only a signal can get in between.
+ */
+static bool receive_next(zmq_msg_t *frame, void *socket)
+{
+    while (zmq_msg_recv(frame, socket, ZMQ_DONTWAIT) < 0)
+        if (errno != EINTR)
+            return false;
+    return true;
+}
+
+gb_status gb_msg_receive(void *socket, gb_route *route, gb_msg **msg, gb_error *err)
+{
+    zmq_msg_t frame;
+    zmq_msg_init(&frame);
+    *msg = NULL;
+    if (!receive_next(&frame, socket))
+        return GB_UNAVAILABLE;
+    if (route) {
+        route->size = (uint8_t)GB_MIN(zmq_msg_size(&frame), sizeof route->id);
+        memcpy(route->id, zmq_msg_data(&frame), route->size);
+        receive_next(&frame, socket);
+        route->delimited = zmq_msg_size(&frame) == 0 && zmq_msg_more(&frame);
+        if (route->delimited)
+            receive_next(&frame, socket);
+    }
+    *msg = msg_with_header();
+    size_t frames = 1;
+    size_t bytes = zmq_msg_size(&frame);
+    bool more = zmq_msg_more(&frame);
+    zmq_msg_move((*msg)->header, &frame);
+    while (more && receive_next(&frame, socket)) {
+        more = zmq_msg_more(&frame);
+        bytes += zmq_msg_size(&frame);
+        if (++frames <= GB_MAX_FRAMES)
+            zmq_msg_move(gb_msg_add_frame(*msg), &frame);
+    }
+    zmq_msg_close(&frame);
+    GB_TRY(parse_header(*msg, err));
+    if (frames > GB_MAX_FRAMES || bytes > GB_MAX_MESSAGE_BYTES)
+        return gb_fail(err, GB_LIMIT_EXCEEDED,
+                       "a message of %zu bytes in %zu frames is over the limit of %" PRIu64
+                       " bytes or %d frames",
+                       bytes, frames, GB_MAX_MESSAGE_BYTES, GB_MAX_FRAMES);
+    return GB_OK;
+}
+
+static void pack_header(const gb_msg *msg, msgpack_sbuffer *header)
+{
+    msgpack_packer packer;
+    msgpack_sbuffer_init(header);
+    msgpack_packer_init(&packer, header, msgpack_sbuffer_write);
+    gb_allocated(msgpack_pack_object(&packer, msg->root) == 0 ? header : NULL);
+}
+
+static bool send_bytes(void *socket, const void *data, size_t size, bool more)
+{
+    while (zmq_send(socket, data, size, ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0)) < 0)
+        if (errno != EINTR)
+            return false;
+    return true;
+}
+
+bool gb_msg_send(gb_msg *msg, void *socket, const gb_route *route)
+{
+    if (route && !send_bytes(socket, route->id, route->size, true))
+        return false;
+    if (route && route->delimited)
+        send_bytes(socket, "", 0, true);
+    msgpack_sbuffer header;
+    pack_header(msg, &header);
+    const bool sent = send_bytes(socket, header.data, header.size, msg->frame_count > 0);
+    msgpack_sbuffer_destroy(&header);
+    for (size_t i = 0; sent && i < msg->frame_count; i++) {
+        zmq_msg_t shared;
+        zmq_msg_init(&shared);
+        zmq_msg_copy(&shared, msg->frames[i]);
+        const int flags = ZMQ_DONTWAIT | (i + 1 < msg->frame_count ? ZMQ_SNDMORE : 0);
+        while (zmq_msg_send(&shared, socket, flags) < 0 && errno == EINTR)
+            continue;
+        zmq_msg_close(&shared);
+    }
+    return sent;
+}
+
+size_t gb_msg_encode(gb_msg *msg, const gb_bytes **frames)
+{
+    gb_bytes *all = gb_msg_scratch(msg, (msg->frame_count + 1) * sizeof *all);
+    msgpack_sbuffer header;
+    pack_header(msg, &header);
+    all[0] =
+        (gb_bytes){memcpy(gb_msg_scratch(msg, header.size), header.data, header.size), header.size};
+    msgpack_sbuffer_destroy(&header);
+    for (size_t i = 0; i < msg->frame_count; i++)
+        all[i + 1] = (gb_bytes){zmq_msg_data(msg->frames[i]), zmq_msg_size(msg->frames[i])};
+    *frames = all;
+    return msg->frame_count + 1;
+}
+
+gb_status gb_msg_decode(const gb_bytes *frames, size_t count, gb_msg **msg, gb_error *err)
+{
+    GB_AUTO_MSG *decoded = msg_with_header();
+    *msg = NULL;
+    for (size_t i = 0; i < count; i++) {
+        zmq_msg_t *frame = i == 0 ? decoded->header : gb_msg_add_frame(decoded);
+        gb_allocated(zmq_msg_init_size(frame, frames[i].size) == 0 ? frame : NULL);
+        if (frames[i].size)
+            memcpy(zmq_msg_data(frame), frames[i].data, frames[i].size);
+    }
+    GB_TRY(parse_header(decoded, err));
+    *msg = GB_MOVE(decoded);
+    return GB_OK;
+}

@@ -1,0 +1,30 @@
+/* Messages as bytes: on ZeroMQ sockets, and frame by frame for files. */
+#pragma once
+
+#include "protocol/message.h"
+
+/* Where a ROUTER socket got a message from. */
+typedef struct {
+    uint8_t size;
+    uint8_t id[255];
+    bool delimited; /* an empty frame came first, as REQ sockets send, and must go back */
+} gb_route;
+
+typedef struct {
+    const void *data;
+    size_t size;
+} gb_bytes;
+
+/* Takes the next message without waiting; `route` is NULL unless the socket is a ROUTER. Returns
+ * GB_UNAVAILABLE, leaving `err` alone, if there is none. Otherwise the caller owns `*msg`, even
+ * after an error, when it holds as much of the header as could be read. */
+gb_status gb_msg_receive(void *socket, gb_route *route, gb_msg **msg, gb_error *err);
+
+/* Sends without waiting, and keeps `msg` for the caller. False, with errno set, if nothing went. */
+bool gb_msg_send(gb_msg *msg, void *socket, const gb_route *route);
+
+/* The frames of `msg`, header first. They live as long as the message, and until the next put. */
+size_t gb_msg_encode(gb_msg *msg, const gb_bytes **frames);
+
+/* The opposite of gb_msg_encode; it copies the frames. `*msg` is NULL after an error. */
+gb_status gb_msg_decode(const gb_bytes *frames, size_t count, gb_msg **msg, gb_error *err);

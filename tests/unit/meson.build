@@ -1,0 +1,10 @@
+cmocka = dependency('cmocka', required: false, disabler: true)
+
+# test_NAME.c, and the part of the project that it tests.
+unit_tests = {
+  'layout': protocol,
+}
+foreach name, tested : unit_tests
+  test(name, executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [tested, cmocka]),
+    timeout: 120)
+endforeach
