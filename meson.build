@@ -24,4 +24,5 @@ zmq = dependency('libzmq', include_type: 'system')
 
 subdir('protocol')
 subdir('common')
+subdir('matrix')
 subdir('tests/unit')

@@ -21,6 +21,7 @@ gb_status gb_slice_write(gb_slice *slice, gb_write how, const gb_cells *cells, c
 /* Adds what `status` shows: bytes, cols or entries, and the rows that embed_adjust has touched. */
 void gb_slice_report(const gb_slice *slice, gb_node map);
 
-/* Everything, layout included. Saving changes no memory of the slice, so a forked child can do it. */
+/* Everything, layout included. Saving changes no memory of the slice, so a forked child can do it.
+ */
 void gb_slice_save(const gb_slice *slice, gb_sink *sink);
 gb_status gb_slice_load(gb_source *source, gb_slice **slice, gb_error *err);

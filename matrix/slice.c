@@ -1,0 +1,84 @@
+#include "matrix/function.h"
+#include "protocol/reader.h"
+
+#include <inttypes.h>
+
+enum { SAVED_FORMAT = 1 };
+
+gb_status gb_slice_new(const gb_layout *layout, uint32_t part, gb_slice **slice, gb_error *err)
+{
+    if (layout->shape.sparse)
+        return gb_fail(err, GB_UNSUPPORTED, "this shard holds only dense matrices");
+    GB_AUTO(gb_slice_destroy) gb_slice *made = gb_alloc(1, sizeof *made);
+    made->layout = *layout;
+    made->part = part;
+    GB_TRY(gb_dense_init(&made->dense, layout, part, err));
+    *slice = GB_MOVE(made);
+    return GB_OK;
+}
+
+void gb_slice_destroy(gb_slice **slicep)
+{
+    if (*slicep)
+        gb_dense_release(&(*slicep)->dense);
+    gb_free(slicep);
+}
+
+const gb_layout *gb_slice_layout(const gb_slice *slice)
+{
+    return &slice->layout;
+}
+
+uint32_t gb_slice_part(const gb_slice *slice)
+{
+    return slice->part;
+}
+
+void gb_slice_get(const gb_slice *slice, const gb_cells *cells, void *values)
+{
+    gb_dense_get(&slice->dense, cells, values);
+}
+
+gb_status gb_slice_write(gb_slice *slice, gb_write how, const gb_cells *cells, const void *values,
+                         gb_error *err)
+{
+    (void)err;
+    gb_dense_write(&slice->dense, how, cells, values);
+    return GB_OK;
+}
+
+void gb_slice_report(const gb_slice *slice, gb_node map)
+{
+    gb_dense_report(&slice->dense, map);
+}
+
+void gb_slice_save(const gb_slice *slice, gb_sink *sink)
+{
+    GB_AUTO_MSG *header = gb_msg_new();
+    gb_put_u64(gb_root(header), "format", SAVED_FORMAT);
+    gb_put_u64(gb_root(header), "part", slice->part);
+    gb_layout_write(&slice->layout, gb_root(header));
+    sink->message(sink, header);
+    gb_dense_save(&slice->dense, sink);
+}
+
+gb_status gb_slice_load(gb_source *source, gb_slice **slice, gb_error *err)
+{
+    GB_AUTO_MSG *header = NULL;
+    GB_TRY(source->message(source, &header, err));
+    const uint64_t format = gb_u64(gb_root(header), "format");
+    if (format != SAVED_FORMAT)
+        return gb_fail(err, GB_UNSUPPORTED_VERSION,
+                       "a matrix was saved in format %" PRIu64 ", and this version reads %d",
+                       format, SAVED_FORMAT);
+    gb_layout layout;
+    GB_TRY(gb_layout_read(gb_root(header), &layout, err));
+    gb_reader in = gb_read(gb_root(header), err);
+    const uint32_t part = (uint32_t)gb_need_u64(&in, "part", 0, layout.part_count - 1);
+    GB_TRY(in.status);
+    GB_AUTO(gb_slice_destroy) gb_slice *made = NULL;
+    GB_TRY(gb_slice_new(&layout, part, &made, err));
+    GB_TRY(gb_dense_load(&made->dense, source, err));
+    *slice = GB_MOVE(made);
+    return GB_OK;
+}
