@@ -2,6 +2,7 @@ cmocka = dependency('cmocka', required: false, disabler: true)
 
 # test_NAME.c, and the part of the project that it tests.
 unit_tests = {
+  'json': common,
   'layout': protocol,
 }
 foreach name, tested : unit_tests
