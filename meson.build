@@ -24,5 +24,6 @@ zmq = dependency('libzmq', include_type: 'system')
 
 subdir('protocol')
 subdir('common')
+subdir('learn')
 subdir('matrix')
 subdir('tests/unit')

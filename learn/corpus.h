@@ -1,5 +1,5 @@
 /* Text, parsed once into a file of word ids that any number of workers can read. Ids count from 0
- * by falling frequency. */
+ * by falling frequency, and by the words' bytes among equals. */
 #pragma once
 
 #include "protocol/error.h"
@@ -7,10 +7,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Stands among the ids where a line ended. */
+/* Stands among the ids where a line ended. Lines that keep no words leave no trace. */
 #define GB_LINE_END UINT32_MAX
 
-/* Called every few megabytes of input. Returning false stops the work with GB_INTERRUPTED. */
+/* Optional. Called for each block of input, and several times a second while a pipe is silent.
+ * Returning false stops the work with GB_INTERRUPTED. */
 typedef struct {
     bool (*report)(void *context, uint64_t tokens);
     void *context;
@@ -22,7 +23,7 @@ typedef struct {
 } gb_corpus_totals;
 
 /* Reads each input ("-" is standard input) once, and writes the file `path`. Memory grows with the
- * vocabulary, not with the length of the input or of its lines. */
+ * vocabulary, not with the length of the input or of its lines. A failure leaves no file. */
 gb_status gb_corpus_prepare(const char *const *inputs, size_t input_count, uint64_t min_count,
                             const char *path, gb_corpus_watcher watcher, gb_corpus_totals *totals,
                             gb_error *err);
