@@ -1,4 +1,10 @@
-common_uses = [dependency('yajl', include_type: 'system'), protocol, threads]
+xxhash = dependency('libxxhash', include_type: 'system')
+if cc.has_function('XXH3_64bits_withSeed_dispatch', dependencies: xxhash) and cc.has_header(
+  'xxh_x86dispatch.h', dependencies: xxhash)
+  xxhash = declare_dependency(dependencies: xxhash, compile_args: '-DGB_HAVE_XXH_DISPATCH')
+endif
+
+common_uses = [xxhash, dependency('yajl', include_type: 'system'), protocol, threads]
 common = declare_dependency(
   dependencies: common_uses,
   link_with: static_library('common',
@@ -9,4 +15,16 @@ common = declare_dependency(
     'json.c',
     'log.c',
     'options.c',
+    'storage/crash_notes.c',
+    'storage/data_dir.c',
+    'storage/frame.c',
+    'storage/frame_reader.c',
+    'storage/journal.c',
+    'storage/replay.c',
+    'storage/saver.c',
+    'storage/snapshot.c',
+    'storage/startup.c',
+    'storage/torn_tail.c',
+    'store.c',
+    'stream_file.c',
     dependencies: common_uses))

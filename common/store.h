@@ -17,6 +17,10 @@ typedef struct {
     /* Applies one record again. With `set_aside`, applying it has crashed the service more than
      * once, and it must be refused instead. An error stops start-up. */
     gb_status (*replay)(void *context, uint8_t kind, gb_msg *record, bool set_aside, gb_error *err);
+    /* Limits on the journal since the last snapshot: the seconds that its replay would take, and
+     * its bytes. 0 for the defaults, which grow with the state. */
+    double replay_budget;
+    uint64_t journal_budget;
 } gb_store_options;
 
 /* Locks the directory, then loads and replays. A new directory gets a first snapshot. */

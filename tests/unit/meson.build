@@ -4,6 +4,9 @@ cmocka = dependency('cmocka', required: false, disabler: true)
 unit_tests = {
   'json': common,
   'layout': protocol,
+  'store': common,
+  'store_faults': common,
+  'stream_file': common,
 }
 foreach name, tested : unit_tests
   test(name, executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [tested, cmocka]),

@@ -1,0 +1,255 @@
+#include "common/storage/store_private.h"
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/storage/data_dir.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#define MIB (UINT64_C(1) << 20)
+#define GIB (UINT64_C(1) << 30)
+
+/* The default budgets, which docs/storage.md states. */
+#define REPLAY_SECONDS_PER_GIB 10.0
+#define JOURNAL_BASE_BYTES (256 * MIB)
+#define JOURNAL_BYTES_PER_STATE_BYTE 4
+
+/* What a replay is taken to cost, with room to spare. */
+#define APPLY_MARGIN 1.25
+#define READ_BYTES_PER_SECOND 500e6
+#define SECONDS_PER_RECORD 3e-6
+
+enum { RETRY_MS = 250, MOST_DOUBLINGS = 14 };
+
+gb_status gb_store_open(const gb_store_options *options, gb_store **store, gb_error *err)
+{
+    signal(SIGXFSZ, SIG_IGN); /* a file-size limit is then a full disk, not the end */
+    GB_AUTO(gb_store_destroy) gb_store *fresh = gb_alloc(1, sizeof *fresh);
+    fresh->options = *options;
+    fresh->options.directory = gb_strdup(options->directory);
+    fresh->options.owner = gb_strdup(options->owner);
+    fresh->lock = -1;
+    fresh->journal = gb_journal_make(fresh->options.directory, options->sync_always);
+    fresh->free_bytes = UINT64_MAX;
+    GB_TRY(gb_dir_lock(options->directory, &fresh->lock, err));
+    GB_TRY(gb_store_start_up(fresh, err));
+    *store = GB_MOVE(fresh);
+    return GB_OK;
+}
+
+void gb_store_destroy(gb_store **storep)
+{
+    gb_store *store = *storep;
+    gb_error ignored;
+    if (!store)
+        return;
+    if (store->saver)
+        gb_saver_end(&store->saver, &ignored);
+    gb_crash_notes_destroy(&store->crashes);
+    gb_journal_close(&store->journal);
+    if (store->lock >= 0)
+        close(store->lock);
+    gb_free(&store->options.directory);
+    gb_free(&store->options.owner);
+    gb_free(storep);
+}
+
+/* The state may have grown since the last snapshot, as the one being written shows. */
+static uint64_t state_bytes(const gb_store *store)
+{
+    return GB_MAX(store->snapshot_bytes, store->saver ? gb_saver_bytes_written(store->saver) : 0);
+}
+
+static double replay_budget(const gb_store *store)
+{
+    if (store->options.replay_budget > 0)
+        return store->options.replay_budget;
+    return REPLAY_SECONDS_PER_GIB * (double)GB_MAX(state_bytes(store), GIB) / GIB;
+}
+
+static uint64_t journal_budget(const gb_store *store)
+{
+    if (store->options.journal_budget > 0)
+        return store->options.journal_budget;
+    return JOURNAL_BASE_BYTES + JOURNAL_BYTES_PER_STATE_BYTE * state_bytes(store);
+}
+
+static double replay_seconds(const gb_backlog *backlog)
+{
+    return backlog->apply_seconds * APPLY_MARGIN + (double)backlog->bytes / READ_BYTES_PER_SECOND +
+           (double)backlog->records * SECONDS_PER_RECORD;
+}
+
+/* The larger share of the two budgets that is used: at 1/2 a snapshot begins, at 1 changes wait. */
+static double budget_used(const gb_store *store)
+{
+    return GB_MAX(replay_seconds(&store->backlog) / replay_budget(store),
+                  (double)store->backlog.bytes / (double)journal_budget(store));
+}
+
+bool gb_store_is_behind(const gb_store *store)
+{
+    return store->failures == 0 && budget_used(store) >= 1;
+}
+
+gb_status gb_store_append(gb_store *store, uint8_t kind, gb_msg *record, gb_error *err)
+{
+    gb_crash_notes_disarm();
+    if (store->failures > 0 && budget_used(store) >= 1)
+        return gb_fail(err, store->failure.code == GB_DISK_FULL ? GB_DISK_FULL : GB_UNAVAILABLE,
+                       "the journal is at its budget, and snapshots fail: %s", store->failure.text);
+    GB_TRY(gb_journal_append(&store->journal, kind, record, &store->appended, err));
+    store->backlog.records++;
+    store->backlog.bytes += sizeof store->appended + store->appended.size;
+    gb_crash_notes_arm(store->crashes, &store->appended, true);
+    return GB_OK;
+}
+
+void gb_store_retract(gb_store *store)
+{
+    gb_crash_notes_disarm();
+    gb_journal_rewind(&store->journal, store->appended.position);
+    store->backlog.records--;
+    store->backlog.bytes -= sizeof store->appended + store->appended.size;
+}
+
+void gb_store_applied(gb_store *store, double seconds)
+{
+    gb_crash_notes_disarm();
+    store->backlog.apply_seconds += seconds;
+}
+
+gb_status gb_store_commit(gb_store *store, gb_error *err)
+{
+    gb_crash_notes_disarm();
+    return gb_journal_commit(&store->journal, err);
+}
+
+static bool segment_has_records(const gb_store *store)
+{
+    return store->journal.end - store->journal.base > GB_EMPTY_SEGMENT_BYTES;
+}
+
+/* A snapshot lies between two segments, so that whole files can be dropped later. */
+static gb_status prepare_snapshot(gb_store *store, gb_snapshot *snapshot, gb_error *err)
+{
+    gb_journal *journal = &store->journal;
+    store->began_ms = gb_now_ms();
+    store->being_saved = store->backlog;
+    if (segment_has_records(store)) {
+        GB_TRY(gb_journal_begin_segment(journal, journal->end, err));
+        store->segments_begun++;
+    }
+    *snapshot = (gb_snapshot){&store->options, journal->salt, journal->base};
+    return GB_OK;
+}
+
+static void note_success(gb_store *store)
+{
+    if (store->failures > 0)
+        gb_log(GB_LOG_INFO, "snapshots succeed again");
+    store->failures = store->segments_begun = 0;
+    store->snapshots_taken++;
+    store->snapshot_position = store->journal.base;
+    store->snapshot_bytes =
+        gb_dir_file_bytes(store->options.directory, GB_SNAPSHOT, store->snapshot_position);
+    store->backlog.records -= store->being_saved.records;
+    store->backlog.bytes -= store->being_saved.bytes;
+    store->backlog.apply_seconds -= store->being_saved.apply_seconds;
+}
+
+static void note_failure(gb_store *store, const gb_error *err)
+{
+    if (store->failures++ == 0 || err->code != store->failure.code)
+        gb_log(GB_LOG_ERROR, "a snapshot failed, and will be tried again: %s", err->text);
+    store->failure = *err;
+    const int64_t now = gb_now_ms();
+    store->retry_ms = now + GB_MAX(RETRY_MS, now - store->began_ms);
+}
+
+static gb_status save_in_foreground(gb_store *store, gb_error *err)
+{
+    gb_snapshot snapshot;
+    gb_dir_prune(store->options.directory, store->snapshot_position);
+    GB_TRY(prepare_snapshot(store, &snapshot, err));
+    GB_TRY(gb_snapshot_save(&snapshot, err));
+    note_success(store);
+    return GB_OK;
+}
+
+static gb_status begin_snapshot(gb_store *store, gb_error *err)
+{
+    gb_snapshot snapshot;
+    gb_status status = prepare_snapshot(store, &snapshot, err);
+    if (status == GB_OK)
+        status = gb_saver_start(snapshot, store->snapshot_position, &store->saver, err);
+    if (status == GB_DISK_FULL)
+        gb_dir_prune(store->options.directory, store->snapshot_position);
+    if (status != GB_OUT_OF_MEMORY)
+        return status;
+    gb_log(GB_LOG_WARNING, "requests must wait for this snapshot: %s", err->text);
+    return save_in_foreground(store, err);
+}
+
+/* On a small disk, the journal must give way while there is still room for a snapshot. */
+static bool crowds_the_disk(gb_store *store)
+{
+    if (store->backlog.bytes < GB_MAX(MIB, store->snapshot_bytes / 2))
+        return false;
+    if (store->journal.end - store->free_bytes_position >= MIB / 4) {
+        store->free_bytes = gb_dir_free_bytes(store->options.directory);
+        store->free_bytes_position = store->journal.end;
+    }
+    return store->free_bytes / 2 < store->backlog.bytes + store->snapshot_bytes;
+}
+
+static bool snapshot_is_due(gb_store *store)
+{
+    if (store->backlog.records == 0)
+        return false;
+    if (store->failures == 0)
+        return budget_used(store) >= 0.5 || crowds_the_disk(store);
+    /* Tries that each leave a segment behind grow ever rarer, unless changes are being refused. */
+    const bool can_wait = segment_has_records(store) && budget_used(store) < 1;
+    const int64_t extra_ms = (int64_t)RETRY_MS << GB_MIN(store->segments_begun, MOST_DOUBLINGS);
+    return gb_now_ms() >= store->retry_ms + (can_wait ? extra_ms : 0);
+}
+
+void gb_store_maintain(gb_store *store)
+{
+    gb_error err;
+    gb_crash_notes_disarm();
+    if (store->saver && gb_saver_is_done(store->saver)) {
+        if (gb_saver_end(&store->saver, &err) == GB_OK)
+            note_success(store);
+        else
+            note_failure(store, &err);
+    }
+    if (!store->saver && snapshot_is_due(store) && begin_snapshot(store, &err) != GB_OK)
+        note_failure(store, &err);
+}
+
+gb_status gb_store_save(gb_store *store, gb_error *err)
+{
+    gb_crash_notes_disarm();
+    if (store->saver && gb_saver_end(&store->saver, err) == GB_OK)
+        note_success(store);
+    return store->backlog.records == 0 ? GB_OK : save_in_foreground(store, err);
+}
+
+void gb_store_report(const gb_store *store, gb_node map)
+{
+    gb_put_u64(map, "journal_records", store->backlog.records);
+    gb_put_u64(map, "journal_bytes", store->backlog.bytes);
+    gb_put_u64(map, "journal_budget", journal_budget(store));
+    gb_put_f64(map, "replay_seconds", GB_MAX(replay_seconds(&store->backlog), 0));
+    gb_put_f64(map, "replay_budget", replay_budget(store));
+    gb_put_u64(map, "replayed_records", store->replayed);
+    gb_put_u64(map, "set_aside_records", store->set_aside);
+    gb_put_u64(map, "snapshots", store->snapshots_taken);
+    gb_put_u64(map, "snapshot_bytes", store->snapshot_bytes);
+    gb_put_bool(map, "snapshot_running", store->saver != NULL);
+    if (store->failures > 0)
+        gb_put_str(map, "snapshot_error", store->failure.text);
+}
