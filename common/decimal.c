@@ -1,5 +1,6 @@
 #include "common/decimal.h"
 
+#include <ctype.h>
 #include <float.h>
 #include <math.h>
 #include <stdint.h>
@@ -90,4 +91,26 @@ size_t gb_decimal_from_float(float value, char text[GB_DECIMAL_BYTES])
         *out = '\0';
     }
     return (size_t)(out - text);
+}
+
+static const char *take_digits(const char *text, uint64_t *number)
+{
+    for (; *text >= '0' && *text <= '9'; text++)
+        *number = *number * 10 + (uint64_t)(*text - '0');
+    return text;
+}
+
+double gb_decimal_parse(const char *text, char **end)
+{
+    const char *whole = text + (*text == '-');
+    uint64_t number = 0;
+    const char *point = take_digits(whole, &number);
+    const char *fraction = point + (*point == '.');
+    const char *after = take_digits(fraction, &number);
+    const ptrdiff_t digits = (point - whole) + (after - fraction);
+    if (digits == 0 || digits > DBL_DIG || isalpha((unsigned char)*after))
+        return strtod(text, end);
+    *end = (char *)after;
+    /* Both operands are exact, so the quotient is rounded correctly. */
+    return copysign((double)number / power_of_ten((int)(after - fraction)), (double)(text - whole));
 }

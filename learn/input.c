@@ -303,6 +303,17 @@ gb_status gb_input_peek(gb_input *input, size_t least, gb_view *view, gb_error *
     return peek(input, input->last, least, view, err);
 }
 
+gb_status gb_input_find(gb_input *input, char delimiter, gb_view *view, size_t *at, gb_error *err)
+{
+    for (size_t searched = 0;; searched = view->size) {
+        GB_TRY(gb_input_peek(input, searched + 1, view, err));
+        const char *found = memchr(view->data + searched, delimiter, view->size - searched);
+        *at = found ? (size_t)(found - view->data) : view->size;
+        if (found || view->size == searched)
+            return GB_OK;
+    }
+}
+
 void gb_input_skip(gb_input *input, size_t size)
 {
     input->last->start += size;

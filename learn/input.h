@@ -7,6 +7,9 @@
 
 #include <stddef.h>
 
+#define GB_BYTE_ORDER_MARK "\xEF\xBB\xBF"
+enum { GB_BYTE_ORDER_MARK_BYTES = 3 };
+
 typedef struct gb_input gb_input;
 
 /* Optional. Asked before each read, and several times a second while a pipe is silent. Returning
@@ -27,7 +30,7 @@ void gb_input_destroy(gb_input **inputp);
 const char *gb_input_name(const gb_input *input);
 const char *gb_input_name_of(const char *path);
 
-/* So many bytes after the end of a view may be loaded. Their values mean nothing. */
+/* So many bytes after the end of a view may be loaded. They are zero. */
 enum { GB_INPUT_PADDING = 64 };
 
 typedef struct {
@@ -38,6 +41,9 @@ typedef struct {
 /* Shows the next bytes without using them up: at least `least`, unless the input ends first. The
  * view lasts until the next peek. The caller may change its bytes, and sees the changes again. */
 gb_status gb_input_peek(gb_input *input, size_t least, gb_view *view, gb_error *err);
+
+/* Peeks until `delimiter` is in view. `at` is its index, or else the view's size. */
+gb_status gb_input_find(gb_input *input, char delimiter, gb_view *view, size_t *at, gb_error *err);
 
 /* Uses up the first bytes of the last view. */
 void gb_input_skip(gb_input *input, size_t size);

@@ -5,8 +5,11 @@ learn = declare_dependency(
     'corpus.c',
     'corpus_prepare.c',
     'input.c',
+    'neighbours.c',
     'safetensors.c',
     'tokenizer.c',
+    'vectors_read.c',
+    'vectors_read_plain.c',
     'vectors_write.c',
     'vocabulary.c',
     dependencies: learn_uses))

@@ -11,6 +11,7 @@ typedef struct {
     gb_dtype dtype;
     size_t rank;
     uint64_t shape[GB_MAX_RANK];
+    uint64_t offset; /* of the elements in the file; only for reading */
 } gb_tensor;
 
 /* Begins a file; the caller then writes each tensor's elements, in this order. List wider types
@@ -18,3 +19,22 @@ typedef struct {
  * over 100 MB, so whatever grows with the model belongs in a tensor. */
 void gb_safetensors_write_header(gb_output *output, const gb_tensor *tensors, size_t count,
                                  gb_node metadata);
+
+typedef struct gb_safetensors gb_safetensors;
+
+/* Whether a file that starts with these bytes is meant to be in this format. */
+bool gb_safetensors_recognise(const char *head, size_t size);
+
+/* Reads the header, and refuses a file whose length does not agree with it. */
+gb_status gb_safetensors_open(const char *path, gb_safetensors **file, gb_error *err);
+void gb_safetensors_destroy(gb_safetensors **filep);
+
+/* Absent if the file has none. */
+gb_node gb_safetensors_metadata(const gb_safetensors *file);
+
+gb_status gb_safetensors_find(const gb_safetensors *file, const char *name, gb_tensor *tensor,
+                              gb_error *err);
+
+/* Reads `count` elements from `first` on, which the caller keeps within the tensor. */
+gb_status gb_safetensors_read(const gb_safetensors *file, const gb_tensor *tensor, uint64_t first,
+                              size_t count, void *elements, gb_error *err);

@@ -57,7 +57,7 @@ static bool scan(gb_tokenizer *tokenizer, gb_token_batch *batch)
 
 static void blank_byte_order_marks(char *text, const char *end)
 {
-    static const char mark[] = {'\xEF', '\xBB', '\xBF'};
+    static const char mark[GB_BYTE_ORDER_MARK_BYTES] = GB_BYTE_ORDER_MARK;
     for (; (text = memchr(text, mark[0], (size_t)(end - text))); text++)
         if ((size_t)(end - text) >= sizeof mark && memcmp(text, mark, sizeof mark) == 0)
             memset(text, ' ', sizeof mark);

@@ -1,5 +1,5 @@
 /* Files of named vectors: word2vec's binary (.bin) and text (.txt, .vec) formats, and .safetensors.
- * The extension chooses the format. */
+ * The extension chooses the format to write. */
 #pragma once
 
 #include "protocol/message.h"
@@ -25,3 +25,16 @@ gb_status gb_vectors_writer_open(const char *path, gb_vectors_writer **writer, g
 gb_status gb_vectors_write(gb_vectors_writer *writer, const gb_vectors_source *source,
                            gb_error *err);
 void gb_vectors_writer_destroy(gb_vectors_writer **writerp);
+
+typedef struct gb_vectors_reader gb_vectors_reader;
+
+/* Reads one row at a time, and tells the format by the content. It also takes what word2vec,
+ * gensim, fastText (.vec) and GloVe write, gzipped or not. */
+gb_status gb_vectors_reader_open(const char *path, gb_vectors_reader **reader, gb_error *err);
+void gb_vectors_reader_destroy(gb_vectors_reader **readerp);
+size_t gb_vectors_dim(const gb_vectors_reader *reader);
+
+/* Moves to the next row. `word` lasts until the next move, and is NULL after the last row. */
+gb_status gb_vectors_next(gb_vectors_reader *reader, const char **word, gb_error *err);
+/* The row's values, all finite. Rows whose values nobody asks for are not parsed or checked. */
+gb_status gb_vectors_values(gb_vectors_reader *reader, float *values, gb_error *err);

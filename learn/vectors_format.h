@@ -10,6 +10,9 @@
 #define GB_VECTORS_FORMAT "gradbus.vectors"
 #define GB_VECTORS_VERSION "1"
 
+/* Only so that a damaged header is refused before memory is allocated for it. */
+#define GB_MAX_VECTOR_DIM (1 << 24)
+
 static inline bool gb_has_extension(const char *path, const char *extension)
 {
     const char *dot = strrchr(path, '.');

@@ -1,0 +1,125 @@
+#include "learn/safetensors.h"
+#include "learn/vectors.h"
+#include "learn/vectors_format.h"
+#include "learn/vectors_read_plain.h"
+#include "protocol/reader.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct gb_vectors_reader {
+    gb_input *input;
+    const char *word; /* of this row */
+    gb_plain_vectors plain;
+
+    gb_safetensors *tensors; /* NULL for the plain formats */
+    gb_tensor vectors;
+    char *words, *next_word;
+    uint64_t next_row;
+};
+
+static gb_status load_words(gb_vectors_reader *reader, const gb_tensor *words, gb_error *err)
+{
+    const char *path = gb_input_name(reader->input);
+    const size_t size = words->shape[0];
+    char *text = reader->words = reader->next_word = malloc(size + 1);
+    if (!text)
+        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for the words of %s", path);
+    GB_TRY(gb_safetensors_read(reader->tensors, words, 0, size, text, err));
+    text[size] = '\0';
+    uint64_t count = 0;
+    for (char *end = NULL; (end = strchr(text, '\n')); text = end + 1, count++)
+        *end = '\0';
+    if (count != reader->vectors.shape[0] || text != reader->words + size)
+        return gb_fail(err, GB_MALFORMED,
+                       "%s is damaged: its words do not match its %" PRIu64 " vectors", path,
+                       reader->vectors.shape[0]);
+    return GB_OK;
+}
+
+static gb_status open_tensors(gb_vectors_reader *reader, const char *path, gb_error *err)
+{
+    GB_TRY(gb_safetensors_open(path, &reader->tensors, err));
+    const gb_node metadata = gb_safetensors_metadata(reader->tensors);
+    if (strcmp(gb_str(metadata, "format"), GB_VECTORS_FORMAT) != 0)
+        return gb_fail(err, GB_UNSUPPORTED, "%s holds tensors, but not word vectors from gradbus",
+                       path);
+    if (strcmp(gb_str(metadata, "format_version"), GB_VECTORS_VERSION) != 0)
+        return gb_fail(err, GB_UNSUPPORTED_VERSION,
+                       "%s has format version '%.20s', and this gradbus reads " GB_VECTORS_VERSION,
+                       path, gb_str(metadata, "format_version"));
+    gb_tensor *vectors = &reader->vectors;
+    gb_tensor words;
+    GB_TRY(gb_safetensors_find(reader->tensors, "vectors", vectors, err));
+    GB_TRY(gb_safetensors_find(reader->tensors, "words", &words, err));
+    if (vectors->dtype != GB_FLOAT32 || vectors->rank != 2 || vectors->shape[1] == 0 ||
+        vectors->shape[1] > GB_MAX_VECTOR_DIM || words.dtype != GB_UINT8 || words.rank != 1)
+        return gb_fail(err, GB_MALFORMED,
+                       "%s: 'vectors' must be a matrix of F32, and 'words' a list of U8", path);
+    return load_words(reader, &words, err);
+}
+
+gb_status gb_vectors_reader_open(const char *path, gb_vectors_reader **reader, gb_error *err)
+{
+    enum { HEAD_BYTES = 16 };
+    GB_AUTO(gb_vectors_reader_destroy) gb_vectors_reader *fresh = gb_alloc(1, sizeof *fresh);
+    gb_view head;
+    GB_TRY(gb_input_open(path, (gb_input_watcher){0}, &fresh->input, err));
+    GB_TRY(gb_input_peek(fresh->input, HEAD_BYTES, &head, err));
+    if (memcmp(head.data, "\xba\x16\x4f\x2f", 4) == 0)
+        return gb_fail(err, GB_UNSUPPORTED, "%s is a fastText model; give its .vec file", path);
+    if (head.data[0] == '\x80' && head.data[1] >= 2 && head.data[1] <= 5)
+        return gb_fail(err, GB_UNSUPPORTED,
+                       "%s is a Python pickle; in gensim, save with save_word2vec_format", path);
+    if (gb_safetensors_recognise(head.data, head.size)) {
+        GB_TRY(open_tensors(fresh, path, err));
+    } else {
+        fresh->plain.input = fresh->input;
+        GB_TRY(gb_plain_vectors_begin(&fresh->plain, err));
+    }
+    *reader = GB_MOVE(fresh);
+    return GB_OK;
+}
+
+void gb_vectors_reader_destroy(gb_vectors_reader **readerp)
+{
+    gb_vectors_reader *reader = *readerp;
+    if (!reader)
+        return;
+    gb_input_destroy(&reader->input);
+    gb_safetensors_destroy(&reader->tensors);
+    free(reader->words);
+    gb_free(readerp);
+}
+
+size_t gb_vectors_dim(const gb_vectors_reader *reader)
+{
+    return reader->tensors ? reader->vectors.shape[1] : reader->plain.dim;
+}
+
+gb_status gb_vectors_next(gb_vectors_reader *reader, const char **word, gb_error *err)
+{
+    reader->word = NULL;
+    if (!reader->tensors) {
+        GB_TRY(gb_plain_vectors_next(&reader->plain, err));
+        reader->word = reader->plain.word;
+    } else if (reader->next_row < reader->vectors.shape[0]) {
+        reader->word = reader->next_word;
+        reader->next_word += strlen(reader->word) + 1;
+        reader->next_row++;
+    }
+    *word = reader->word;
+    return GB_OK;
+}
+
+gb_status gb_vectors_values(gb_vectors_reader *reader, float *values, gb_error *err)
+{
+    const size_t dim = gb_vectors_dim(reader);
+    GB_TRY(reader->tensors ? gb_safetensors_read(reader->tensors, &reader->vectors,
+                                                 (reader->next_row - 1) * dim, dim, values, err)
+                           : gb_plain_vectors_values(&reader->plain, values, err));
+    if (!gb_all_finite(values, dim))
+        return gb_fail(err, GB_MALFORMED, "%s: the vector of '%.60s' is not finite",
+                       gb_input_name(reader->input), reader->word);
+    return GB_OK;
+}
