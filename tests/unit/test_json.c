@@ -73,9 +73,36 @@ TEST(floats_read_back_directly_and_through_a_double)
         float value;
         memcpy(&value, &bits, sizeof value);
         char text[GB_DECIMAL_BYTES];
+        char *end = NULL;
         gb_decimal_from_float(value, text);
-        if (strtof(text, NULL) != value || (float)strtod(text, NULL) != value)
+        if (strtof(text, NULL) != value || (float)gb_decimal_parse(text, &end) != value)
             fail_msg("%a became %s", value, text);
+    }
+}
+
+TEST(parsing_agrees_with_strtod)
+{
+    static const char *const texts[] = {"-0.0123 4",
+                                        "-0",
+                                        "5.",
+                                        ".5",
+                                        ".",
+                                        "-",
+                                        "",
+                                        "1e3",
+                                        "1.5E-2",
+                                        "0x10",
+                                        "1,5",
+                                        "1.2.3",
+                                        "+7",
+                                        "inf",
+                                        "0.999999999999999",
+                                        "123456789012345678901234.5"};
+    for (size_t i = 0; i < GB_COUNT(texts); i++) {
+        char *ends[2];
+        const double values[] = {gb_decimal_parse(texts[i], &ends[0]), strtod(texts[i], &ends[1])};
+        assert_memory_equal(&values[0], &values[1], sizeof(double));
+        assert_ptr_equal(ends[0], ends[1]);
     }
 }
 
@@ -87,6 +114,7 @@ int main(void)
         cmocka_unit_test(bad_json_is_refused),
         cmocka_unit_test(floats_are_short),
         cmocka_unit_test(floats_read_back_directly_and_through_a_double),
+        cmocka_unit_test(parsing_agrees_with_strtod),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
