@@ -1,0 +1,84 @@
+# shellcheck shell=bash disable=SC2034  # the scripts that source this file use its variables
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+build_packages=(gcc libc6-dev meson ninja-build pkg-config libczmq-dev libmsgpack-dev
+    libopenblas-dev libxxhash-dev libyajl-dev libzmq3-dev zlib1g-dev)
+test_packages=(libcmocka-dev python3-venv)
+lint_packages=(clang-format clang-tidy clang-tools git libc6-dev-arm64-cross shellcheck)
+
+say() {
+    echo "==> $*" >&2
+}
+
+die() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+# Prints the comment at the top of the calling script, and exits.
+show_help() {
+    sed -n '2,/^[^#]/s/^# \?//p' "$0"
+    exit
+}
+
+# Installs those of the given Debian packages that are missing.
+install_packages() {
+    if ! command -v apt-get >/dev/null; then
+        say "This system has no apt-get. If a step fails, install its versions of: $*"
+        return
+    fi
+    local package missing=() sudo=()
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) == *[ih]i\ * ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    say "Installing ${missing[*]}"
+    local advice="As root, run: apt-get update && apt-get install ${missing[*]}"
+    if ((EUID != 0)); then
+        sudo=(sudo)
+        sudo true 2>/dev/null || die "can't install packages without root or sudo. $advice"
+    fi
+    local apt=("${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+    # One unreachable source fails the update, but need not fail the installation.
+    "${apt[@]}" update </dev/null >&2 || true
+    "${apt[@]}" install --no-install-recommends "${missing[@]}" </dev/null >/dev/null ||
+        die "apt-get failed. $advice"
+}
+
+# Brings .venv up to date with scripts/requirements.txt, and puts it first on PATH.
+use_venv() {
+    local venv=$root/.venv requirements=$root/scripts/requirements.txt
+    if ! cmp -s "$requirements" "$venv/requirements.txt"; then
+        say "Installing Python packages into .venv"
+        python3 -m venv "$venv"
+        "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$requirements"
+        cp "$requirements" "$venv/requirements.txt"
+    fi
+    PATH=$venv/bin:$PATH
+}
+
+# configure DIRECTORY [MESON OPTION...]. In CI, warnings are errors.
+configure() {
+    local directory=$1 output
+    shift
+    [[ ${CI:-} != true ]] || set -- "$@" -Dwerror=true
+    # Looks again for libraries that were missing last time.
+    [[ ! -e $directory/build.ninja ]] || set -- "$@" --reconfigure
+    output=$(meson setup "$directory" "$root" "$@" 2>&1) || die "meson failed:"$'\n'"$output"
+}
+
+# build DIRECTORY [MESON OPTION...]
+build() {
+    say "Building in ${1#"$root"/}/"
+    configure "$@"
+    ninja -C "$1" --quiet >&2
+}
+
+# Ends the script, given the names of the steps that failed.
+finish() {
+    (($# == 0)) || die "failed:$(printf '\n  %s' "$@")"
+    say "All passed"
+}
