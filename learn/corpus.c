@@ -114,8 +114,8 @@ const uint64_t *gb_corpus_counts(const gb_corpus *corpus)
 static gb_status read_words(gb_corpus *corpus, gb_error *err)
 {
     const gb_corpus_header *header = &corpus->header;
-    GB_AUTO(gb_free) char *text = malloc(header->text_bytes);
-    GB_AUTO(gb_free) const char **words = malloc(header->word_count * sizeof *words);
+    GB_AUTO(gb_free) char *text = reallocarray(NULL, header->text_bytes, 1);
+    GB_AUTO(gb_free) const char **words = reallocarray(NULL, header->word_count, sizeof *words);
     if (!text || !words)
         return out_of_memory(corpus, err);
     GB_TRY(gb_read_at(corpus->fd, corpus->path, text, header->text_bytes,

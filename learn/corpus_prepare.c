@@ -124,7 +124,8 @@ static uint64_t rank_words(const draft *out, uint64_t min_count, ranked_word *ra
 static gb_status renumber(draft *out, const ranked_word *ranking, gb_error *err)
 {
     const uint32_t distinct = gb_vocabulary_size(out->vocabulary);
-    GB_AUTO(gb_free) uint32_t *final_ids = malloc(((size_t)distinct + 1) * sizeof *final_ids);
+    GB_AUTO(gb_free)
+    uint32_t *final_ids = reallocarray(NULL, (size_t)distinct + 1, sizeof *final_ids);
     if (!final_ids)
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory to number %" PRIu32 " words", distinct);
     for (uint32_t id = 0; id < distinct; id++)
@@ -165,7 +166,7 @@ static gb_status write_vocabulary(const draft *out, const ranked_word *ranking, 
         header.text_bytes += strlen(ranking[id].word) + 1;
     const size_t count_bytes = header.word_count * sizeof(uint64_t);
     const size_t size = count_bytes + header.text_bytes;
-    GB_AUTO(gb_free) uint64_t *counts = malloc(size);
+    GB_AUTO(gb_free) uint64_t *counts = reallocarray(NULL, size, 1);
     if (!counts)
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu bytes of words", size);
     char *const text = (char *)counts + count_bytes;
@@ -194,7 +195,7 @@ static gb_status fill(draft *out, const char *const *inputs, size_t input_count,
 
     const uint32_t distinct = gb_vocabulary_size(out->vocabulary);
     out->totals->distinct = distinct;
-    GB_AUTO(gb_free) ranked_word *ranking = malloc(distinct * sizeof *ranking);
+    GB_AUTO(gb_free) ranked_word *ranking = reallocarray(NULL, distinct, sizeof *ranking);
     if (!ranking)
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory to sort %" PRIu32 " words", distinct);
     const uint64_t highest = rank_words(out, min_count, ranking);

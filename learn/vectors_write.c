@@ -59,7 +59,7 @@ static gb_status write_rows(gb_output *output, const gb_vectors_source *source, 
 {
     const size_t dim = source->dim;
     const size_t step = GB_MAX(FETCH_BYTES / (dim * sizeof(float)), 1);
-    GB_AUTO(gb_free) float *block = malloc(step * dim * sizeof *block);
+    GB_AUTO(gb_free) float *block = reallocarray(NULL, step * dim, sizeof *block);
     if (!block)
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for a vector of %zu values", dim);
     for (uint64_t row = 0; row < rows; row++) {
