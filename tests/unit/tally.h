@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TALLY_KIND = 7 };
+enum { TALLY_KIND = 7, TALLY_REFUSED = 0 };
 
 typedef struct {
     gb_store_options options;
@@ -46,6 +46,8 @@ static inline gb_status tally_replay(void *context, uint8_t kind, gb_msg *record
 {
     tally *self = context;
     const uint64_t number = gb_u64(gb_root(record), "number");
+    if (number == TALLY_REFUSED) /* and a crash came before its retraction */
+        return GB_OK;
     if (kind != TALLY_KIND || number != self->count + 1)
         return gb_fail(err, GB_FAILED, "record %" PRIu64 " follows %" PRIu64, number, self->count);
     if (number == self->fatal_number && !set_aside)

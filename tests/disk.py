@@ -1,0 +1,137 @@
+"""A disk that can be watched, filled, stalled and cut off from power.
+
+storage/disk_recorder.c, preloaded into a process, logs what it does to one directory. From that log
+`crashes` rebuilds what a power loss could have left after each call.
+"""
+
+import os
+import random
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SECTOR = 512
+
+
+class Disk:
+    """The directory `path`, and switches for it: files whose presence the recorder checks."""
+
+    def __init__(self, build, root):
+        self.recorder = build / "tests/storage/disk_recorder.so"
+        self.root = Path(root).resolve()
+        self.path = self.root / "data"
+        self.path.mkdir(parents=True)
+        self.log = self.root / "calls"
+        self.full = self.root / "full"  # writes fail with ENOSPC
+        self.stall = self.root / "stall"  # a snapshot stops after its first write
+        self.fail_sync = self.root / "fail_sync"  # the next sync fails with EIO
+
+    def environment(self, record=False, rebooted=False):
+        env = {
+            "LD_PRELOAD": self.recorder,
+            "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
+            "RECORDER_DIR": self.root if rebooted else self.path,
+            "RECORDER_FULL": self.full,
+            "RECORDER_STALL": self.stall,
+            "RECORDER_FAIL_SYNC": self.fail_sync,
+        }
+        if record:
+            env["RECORDER_LOG"] = self.log
+        if rebooted:
+            env["RECORDER_BOOT_ID"] = self.root / "boot_id"
+            env["RECORDER_BOOT_ID"].write_text(str(uuid.uuid4()))
+        return {name: str(value) for name, value in env.items()}
+
+    def acknowledge(self, count):
+        """Notes in the log that a client now knows of `count` changes."""
+        with self.log.open("ab", buffering=0) as log:
+            log.write(b"ack . %d 0\n" % count)
+
+    def calls(self):
+        with self.log.open("rb") as log:
+            while line := log.readline():
+                verb, name, argument, size = line.decode().split()
+                yield verb, name, int(argument), log.read(int(size))
+
+    def crashes(self, mixtures):
+        """Each distinct state after any call: with none, all, and some of the unsynced changes."""
+        model, rng, acknowledged, found = _Directory(), random.Random(1), 0, {}
+        for index, (verb, name, argument, data) in enumerate(self.calls()):
+            if verb == "ack":
+                acknowledged = argument
+            else:
+                model.apply(verb, name, argument, data)
+            choices = [("none", lambda versions: versions[0]), ("all", lambda versions: versions[-1])]
+            for kept, choose in choices + [("some", rng.choice)] * mixtures:
+                files = model.image(choose)
+                after = f"call {index} ({verb} {name})"
+                found[kept, frozenset(files.items())] = Crash(after, kept, acknowledged, files)
+        real = {file.name: file.read_bytes() for file in self.path.iterdir()}
+        assert model.image(lambda versions: versions[-1]) == real, "a call went unrecorded"
+        return list(found.values())
+
+
+@dataclass
+class Crash:
+    after: str
+    kept: str  # which of the unsynced changes: "none", "some", or "all" as after a kill
+    acknowledged: int
+    files: dict = field(repr=False)
+
+    def write_to(self, directory):
+        directory.mkdir()
+        for name, contents in self.files.items():
+            (directory / name).write_bytes(contents)
+        return directory
+
+
+class _File:
+    """Its contents at the last sync and after each change since. A disk may keep the size of any
+    version, and each sector of any other."""
+
+    def __init__(self):
+        self.versions = [b""]
+
+    def apply(self, verb, argument, data):
+        now = self.versions[-1]
+        head = now[:argument].ljust(argument, b"\0")
+        if verb == "write":
+            self.versions.append(head + data + now[argument + len(data) :])
+        elif verb == "truncate":
+            self.versions.append(head)
+        else:
+            self.versions = [now]
+
+    def image(self, choose):
+        size = len(choose(self.versions))
+        sectors = (choose(self.versions)[at : at + SECTOR] for at in range(0, size, SECTOR))
+        return b"".join(sector.ljust(SECTOR, b"\0") for sector in sectors)[:size]
+
+
+class _Directory:
+    """Its entries at the last sync, and the changes since. A disk may keep any of those."""
+
+    def __init__(self):
+        self.synced, self.now, self.changes = {}, {}, []
+
+    def apply(self, verb, name, argument, data):
+        if name == ".":
+            self.synced, self.changes = dict(self.now), []
+        elif verb == "create":
+            self._change({name: _File()})
+        elif verb == "rename":
+            self._change({name: None, data.decode(): self.now[name]})
+        elif verb == "unlink":
+            self._change({name: None})
+        else:
+            self.now[name].apply(verb, argument, data)
+
+    def _change(self, entries):
+        self.now.update(entries)
+        self.changes.append(entries)
+
+    def image(self, choose):
+        entries = dict(self.synced)
+        for change in self.changes:
+            entries.update(choose([{}, change]))
+        return {name: file.image(choose) for name, file in entries.items() if file}
