@@ -61,7 +61,10 @@ class Disk:
                 acknowledged = argument
             else:
                 model.apply(verb, name, argument, data)
-            choices = [("none", lambda versions: versions[0]), ("all", lambda versions: versions[-1])]
+            choices = [
+                ("none", lambda versions: versions[0]),
+                ("all", lambda versions: versions[-1]),
+            ]
             for kept, choose in choices + [("some", rng.choice)] * mixtures:
                 files = model.image(choose)
                 after = f"call {index} ({verb} {name})"

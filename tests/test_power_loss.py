@@ -24,7 +24,7 @@ def crashes_that_lose_records(tmp_path, sync):
     disk = Disk(BUILD, tmp_path)
     drive(["write", disk.path, sync], disk.environment(record=True))
     assert sum(call[:2] == ("rename", "snapshot.part") for call in disk.calls()) >= 5
-    crashes = disk.crashes(mixtures=3)
+    crashes = disk.crashes(mixtures=4)
     images = [crash.write_to(disk.root / f"crash{i}") for i, crash in enumerate(crashes)]
     counts = drive(["count", *images], disk.environment(rebooted=True))
     for crash, count, image in zip(crashes, counts, images, strict=True):

@@ -46,10 +46,10 @@ static void sync_segment(gb_journal *journal)
 {
     if (journal->failure.code != GB_OK)
         return;
-    if (fdatasync(journal->fd) == 0)
-        journal->synced = journal->end;
-    else
+    if (fdatasync(journal->fd) != 0)
         gb_fail_errno(&journal->failure, "can't sync %s", journal->path);
+    else if (journal->sync_always) /* or else earlier segments may not be synced */
+        journal->synced = journal->end;
 }
 
 gb_status gb_journal_commit(gb_journal *journal, gb_error *err)
