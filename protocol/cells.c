@@ -5,6 +5,21 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+static const char *const write_names[] = {"set", "increment", "max_a", "min_a"};
+
+const char *gb_write_name(gb_write how)
+{
+    return write_names[how];
+}
+
+gb_write gb_write_from_name(const char *op)
+{
+    gb_write how = GB_WRITE_MIN;
+    while (how > GB_WRITE_SET && strcmp(op, write_names[how]) != 0)
+        how--;
+    return how;
+}
+
 gb_status gb_cells_check(const gb_cells *cells, const gb_shape *shape, gb_error *err)
 {
     for (size_t i = 0; i < cells->row_count; i++)

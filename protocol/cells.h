@@ -4,17 +4,9 @@
 
 #include "protocol/layout.h"
 
-typedef struct {
-    const uint64_t *rows;
-    size_t row_count;
-    const uint64_t
-        *cols; /* NULL for the `col_count` columns from `start`, in dense matrices only */
-    uint64_t start;
-    size_t col_count;
-} gb_cells;
-
-/* The operations that carry values for cells. */
-typedef enum { GB_WRITE_SET, GB_WRITE_INCREMENT, GB_WRITE_MAX, GB_WRITE_MIN } gb_write;
+/* The operation that carries out a write, and back. */
+const char *gb_write_name(gb_write how);
+gb_write gb_write_from_name(const char *op);
 
 /* Checks every index against the shape. */
 gb_status gb_cells_check(const gb_cells *cells, const gb_shape *shape, gb_error *err);

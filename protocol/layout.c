@@ -146,10 +146,11 @@ int gb_layout_part_on(const gb_layout *layout, uint32_t shard)
     return -1;
 }
 
-gb_msg *gb_layout_request(const gb_layout *layout, uint64_t cluster, const char *op)
+gb_msg *gb_layout_request(const gb_layout *layout, uint32_t part, uint64_t cluster, const char *op)
 {
     gb_msg *request = gb_request_new(op);
     gb_put_u64(gb_root(request), "cluster", cluster);
+    gb_put_u64(gb_root(request), "shard", layout->shards[part]);
     gb_put_u64(gb_root(request), "object", layout->object);
     gb_put_u64(gb_root(request), "map_version", layout->version);
     return request;

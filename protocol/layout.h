@@ -8,13 +8,6 @@
 #define GB_SLOTS 1024
 
 typedef struct {
-    gb_dtype dtype;
-    bool sparse;
-    uint64_t rows;
-    uint64_t cols; /* 0 in a sparse matrix stands for all 2^64 */
-} gb_shape;
-
-typedef struct {
     gb_shape shape;
     uint64_t object;  /* the matrix's id, never reused */
     uint64_t version; /* of the map */
@@ -58,5 +51,5 @@ uint32_t gb_layout_part_of(const gb_layout *layout, uint64_t col);
 /* The part that a shard holds, or -1. */
 int gb_layout_part_on(const gb_layout *layout, uint32_t shard);
 
-/* A new request about this matrix, for one of its shards. */
-gb_msg *gb_layout_request(const gb_layout *layout, uint64_t cluster, const char *op);
+/* A new request about this matrix, for the shard that holds `part`. */
+gb_msg *gb_layout_request(const gb_layout *layout, uint32_t part, uint64_t cluster, const char *op);

@@ -1,6 +1,10 @@
-/* The status codes and element types that all of gradbus shares. */
+/* The status codes and data types that all of gradbus shares. */
 #ifndef GRADBUS_TYPES_H
 #define GRADBUS_TYPES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -54,6 +58,25 @@ typedef enum {
     GB_UINT64,
     GB_BFLOAT16,
 } gb_dtype;
+
+typedef struct {
+    gb_dtype dtype;
+    bool sparse;
+    uint64_t rows;
+    uint64_t cols; /* 0 in a sparse matrix stands for all 2^64 */
+} gb_shape;
+
+/* Some rows by some columns of a matrix. Their values are always in row-major order. */
+typedef struct {
+    const uint64_t *rows;
+    size_t row_count;
+    const uint64_t *cols; /* NULL for the `col_count` columns from `start`; dense matrices only */
+    uint64_t start;
+    size_t col_count;
+} gb_cells;
+
+/* How a write combines its values with those in the cells. */
+typedef enum { GB_WRITE_SET, GB_WRITE_INCREMENT, GB_WRITE_MAX, GB_WRITE_MIN } gb_write;
 
 /* The code as it is spelled on the wire, such as "not_found". */
 GB_API const char *gb_status_name(gb_status code);

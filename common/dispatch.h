@@ -1,0 +1,24 @@
+/* The path of a request through a service: envelope, duplicate detection, journal, handler. */
+#pragma once
+
+#include "common/outbox.h"
+
+typedef struct {
+    const gb_service *service;
+    void *state;
+    gb_outbox *out;
+    uint64_t next_ticket; /* starts at random, so that no saved ticket names a later request */
+} gb_dispatcher;
+
+/* Opens the data directory, and brings the service to its last acknowledged state. It fills in the
+ * options' context and functions. */
+gb_status gb_dispatch_recover(gb_dispatcher *dispatcher, gb_store_options options, gb_error *err);
+
+/* Leaves the reply in the outbox, unless it is deferred. */
+void gb_dispatch_request(gb_dispatcher *dispatcher, gb_msg *request, const gb_route *route,
+                         int64_t now_ms);
+
+/* Runs what the service has submitted. What the journal can't take yet stays queued. */
+void gb_dispatch_submitted(gb_dispatcher *dispatcher, int64_t now_ms);
+
+void gb_dispatch_tick(gb_dispatcher *dispatcher, int64_t now_ms);

@@ -1,0 +1,268 @@
+#include "common/link.h"
+
+#include "common/endpoint.h"
+#include "common/list.h"
+#include "protocol/reader.h"
+#include "protocol/wire.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    PROBE_TAG = 0,
+    /* An id on the wire is a tag and a count of attempts, so that an old refusal can be ignored. */
+    ATTEMPTS = 256,
+    PROBE_REPEAT_MS = 250,
+};
+
+/* A wait that doubles each time it passes in vain. */
+typedef struct {
+    int64_t first, most;
+} backoff;
+
+static const backoff before_probe = {100, 2000};
+static const backoff after_refusal = {5, 500};
+/* A new socket finds a peer that moved behind its name, or a connection that died unnoticed. */
+static const backoff before_redial = {3000, 24000};
+
+typedef struct {
+    uint64_t tag;
+    gb_msg *request;
+    unsigned sends;
+    int64_t sent_ms;
+    bool probed; /* it went out before the probe in flight */
+} entry;
+
+struct gb_link {
+    void *context;
+    void *socket;
+    gb_endpoint endpoint;
+    bool patient;
+    gb_list entries; /* unanswered, oldest first */
+    size_t sent;     /* how many of them are in flight */
+    int64_t progress_ms, heard_ms;
+    int64_t resume_ms; /* after a refusal, when to start over; else 0 */
+    int64_t probe_ms;  /* when the last probe went out; 0 if none is in flight */
+    unsigned probe_round;
+    unsigned probes, refusals, redials; /* since the last final reply */
+    gb_error refusal;
+};
+
+static int64_t wait_ms(backoff wait, unsigned times)
+{
+    return GB_MIN(wait.first << GB_MIN(times, 16), wait.most);
+}
+
+gb_link *gb_link_new(void *context, bool patient)
+{
+    gb_link *link = gb_alloc(1, sizeof *link);
+    link->context = context;
+    link->patient = patient;
+    return link;
+}
+
+static void destroy_entry(void *item)
+{
+    gb_msg_destroy(&((entry *)item)->request);
+    free(item);
+}
+
+void gb_link_destroy(gb_link **linkp)
+{
+    gb_link *link = *linkp;
+    if (!link)
+        return;
+    if (link->socket)
+        zmq_close(link->socket);
+    gb_list_clear(&link->entries, destroy_entry);
+    gb_free(linkp);
+}
+
+static void start_over(gb_link *link)
+{
+    link->sent = 0;
+    link->resume_ms = 0;
+}
+
+static void redial(gb_link *link, int64_t now_ms)
+{
+    if (link->socket)
+        zmq_close(link->socket);
+    link->socket = gb_socket_dial(link->context, link->endpoint.text);
+    link->heard_ms = now_ms;
+    link->probe_ms = 0;
+    start_over(link);
+}
+
+void gb_link_connect(gb_link *link, const char *endpoint, int64_t now_ms)
+{
+    if (strcmp(endpoint, link->endpoint.text) == 0)
+        return;
+    snprintf(link->endpoint.text, sizeof link->endpoint.text, "%s", endpoint);
+    link->redials = 0;
+    redial(link, now_ms);
+}
+
+const char *gb_link_endpoint(const gb_link *link)
+{
+    return link->endpoint.text;
+}
+
+static bool transmit(gb_link *link, gb_msg *request, uint64_t tag, unsigned attempt)
+{
+    gb_put_u64(gb_root(request), "id", tag * ATTEMPTS + attempt % ATTEMPTS);
+    return link->socket && gb_msg_send(request, link->socket, NULL);
+}
+
+static void send_waiting(gb_link *link, int64_t now_ms)
+{
+    for (; !link->resume_ms && link->sent < link->entries.count; link->sent++) {
+        entry *next = link->entries.items[link->sent];
+        if (!transmit(link, next->request, next->tag, next->sends + 1))
+            return;
+        next->sends++;
+        next->sent_ms = now_ms;
+        next->probed = false;
+    }
+}
+
+void gb_link_send(gb_link *link, uint64_t tag, gb_msg *request, int64_t now_ms)
+{
+    if (link->entries.count == 0)
+        link->progress_ms = link->heard_ms = now_ms;
+    entry *fresh = gb_alloc(1, sizeof *fresh);
+    *fresh = (entry){.tag = tag, .request = request};
+    gb_list_append(&link->entries, fresh);
+    send_waiting(link, now_ms);
+}
+
+static entry *find(const gb_link *link, uint64_t tag, size_t *index)
+{
+    for (*index = 0; *index < link->entries.count; ++*index)
+        if (((entry *)link->entries.items[*index])->tag == tag)
+            return link->entries.items[*index];
+    return NULL;
+}
+
+gb_msg *gb_link_withdraw(gb_link *link, uint64_t tag, unsigned *sends)
+{
+    size_t index;
+    GB_AUTO(gb_free) entry *found = find(link, tag, &index);
+    if (!found)
+        return NULL;
+    gb_list_remove_at(&link->entries, index);
+    if (index < link->sent)
+        link->sent--;
+    if (sends)
+        *sends = found->sends;
+    return found->request;
+}
+
+static void take_probe_reply(gb_link *link, uint64_t round)
+{
+    if (!link->probe_ms || round != link->probe_round % ATTEMPTS)
+        return;
+    link->probe_ms = 0;
+    if (link->sent && !link->resume_ms && ((entry *)link->entries.items[0])->probed) {
+        link->probes++;
+        start_over(link);
+    }
+}
+
+/* These refusals come before the peer looks at a request, and can pass if its data is put back. */
+static bool is_misplaced(gb_status status)
+{
+    return status == GB_DATA_LOST || status == GB_WRONG_CLUSTER;
+}
+
+/* Whether the reply settles its request. */
+static bool is_final(gb_link *link, gb_msg *reply, const entry *asked, uint64_t attempt,
+                     int64_t now_ms)
+{
+    gb_error err;
+    const gb_status status = gb_reply_status(reply, &err);
+    const bool patient = link->patient && gb_has(gb_root(asked->request), "seq");
+    if (!gb_status_is_passing(status) && !(patient && is_misplaced(status)))
+        return true;
+    if (attempt == asked->sends % ATTEMPTS && !link->resume_ms) {
+        link->refusal = err;
+        link->resume_ms = now_ms + wait_ms(after_refusal, link->refusals++);
+    }
+    return false;
+}
+
+gb_msg *gb_link_receive(gb_link *link, uint64_t *tag, int64_t now_ms)
+{
+    while (link->socket) {
+        GB_AUTO_MSG *reply = NULL;
+        gb_error err;
+        const gb_status status = gb_msg_receive(link->socket, NULL, &reply, &err);
+        if (status == GB_UNAVAILABLE)
+            break;
+        const uint64_t id = gb_u64(gb_root(reply), "id");
+        if (status != GB_OK) {
+            gb_msg_destroy(&reply);
+            reply = gb_refusal_new(&err);
+        }
+        link->heard_ms = now_ms;
+        *tag = id / ATTEMPTS;
+        size_t index;
+        const entry *asked = find(link, *tag, &index);
+        if (*tag == PROBE_TAG)
+            take_probe_reply(link, id);
+        if (asked && is_final(link, reply, asked, id % ATTEMPTS, now_ms)) {
+            GB_AUTO_MSG *request = gb_link_withdraw(link, *tag, NULL);
+            link->progress_ms = now_ms;
+            link->probes = link->refusals = link->redials = 0;
+            return GB_MOVE(reply);
+        }
+    }
+    return NULL;
+}
+
+static void probe(gb_link *link, int64_t now_ms)
+{
+    if (!link->probe_ms) {
+        link->probe_round++;
+        for (size_t i = 0; i < link->sent; i++)
+            ((entry *)link->entries.items[i])->probed = true;
+    }
+    GB_AUTO_MSG *hello = gb_request_new("hello");
+    transmit(link, hello, PROBE_TAG, link->probe_round);
+    link->probe_ms = now_ms;
+}
+
+void gb_link_advance(gb_link *link, int64_t now_ms)
+{
+    if (link->entries.count == 0 || !link->endpoint.text[0])
+        return;
+    if (now_ms - link->heard_ms > wait_ms(before_redial, link->redials)) {
+        link->redials++;
+        link->refusals = 0;
+        redial(link, now_ms);
+    }
+    if (link->resume_ms && now_ms >= link->resume_ms)
+        start_over(link);
+    send_waiting(link, now_ms);
+    const entry *oldest = link->entries.items[0];
+    if (link->sent && now_ms - oldest->sent_ms > wait_ms(before_probe, link->probes) &&
+        (!link->probe_ms || now_ms - link->probe_ms > PROBE_REPEAT_MS))
+        probe(link, now_ms);
+}
+
+bool gb_link_poll_item(const gb_link *link, zmq_pollitem_t *item)
+{
+    const bool blocked = !link->resume_ms && link->sent < link->entries.count;
+    *item = (zmq_pollitem_t){link->socket, 0, ZMQ_POLLIN | (blocked ? ZMQ_POLLOUT : 0), 0};
+    return link->socket && link->entries.count > 0;
+}
+
+int64_t gb_link_stalled_ms(const gb_link *link, int64_t now_ms)
+{
+    return link->entries.count ? now_ms - link->progress_ms : 0;
+}
+
+const gb_error *gb_link_refusal(const gb_link *link)
+{
+    return link->refusals ? &link->refusal : NULL;
+}

@@ -1,0 +1,45 @@
+/* Requests to one peer, sent in order and sent again until each has a final reply.
+ *
+ * ZeroMQ loses what is in flight when a connection drops, and doesn't say so. A link that has
+ * waited a while therefore sends a `hello`. The peer answers in order, so what is still unanswered
+ * when the hello comes back was lost, or is waiting for something, and is safe to repeat. A peer
+ * that is only busy is never sent anything twice. Owners set deadlines and sequence numbers. */
+#pragma once
+
+#include "protocol/message.h"
+
+#include <zmq.h>
+
+/* Owners call gb_link_advance at least this often while requests are unanswered. */
+#define GB_LINK_STEP_MS 20
+
+typedef struct gb_link gb_link;
+
+/* With `patient`, numbered requests wait out a peer that has lost its data or is of another
+ * cluster. */
+gb_link *gb_link_new(void *context, bool patient);
+void gb_link_destroy(gb_link **linkp);
+
+/* Sets or changes the checked endpoint. Unanswered requests go to the new one. */
+void gb_link_connect(gb_link *link, const char *endpoint, int64_t now_ms);
+const char *gb_link_endpoint(const gb_link *link);
+
+/* Takes the request. `tag`, from 1 to 2^44, must differ from that of any unanswered one. */
+void gb_link_send(gb_link *link, uint64_t tag, gb_msg *request, int64_t now_ms);
+
+/* Gives an unanswered request back, and says how often it went out. NULL if there is none. */
+gb_msg *gb_link_withdraw(gb_link *link, uint64_t tag, unsigned *sends);
+
+/* The next final reply, which the caller owns, or NULL. It does not wait. */
+gb_msg *gb_link_receive(gb_link *link, uint64_t *tag, int64_t now_ms);
+
+void gb_link_advance(gb_link *link, int64_t now_ms);
+
+/* What to poll for. False if the link waits for nothing. */
+bool gb_link_poll_item(const gb_link *link, zmq_pollitem_t *item);
+
+/* How long requests have waited without any final reply. */
+int64_t gb_link_stalled_ms(const gb_link *link, int64_t now_ms);
+
+/* The passing refusal that the link is waiting out, or NULL. */
+const gb_error *gb_link_refusal(const gb_link *link);

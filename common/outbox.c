@@ -1,0 +1,183 @@
+#include "common/outbox.h"
+
+#include "protocol/constants.h"
+#include "protocol/reader.h"
+
+#include <stdlib.h>
+
+/* A deferred reply, or with `route` the request that waits for one. */
+typedef struct {
+    gb_ticket ticket;
+    gb_msg *msg;
+    gb_route route;
+} held;
+
+gb_outbox *gb_outbox_new(uint64_t entropy)
+{
+    gb_outbox *out = gb_alloc(1, sizeof *out);
+    out->sessions = gb_sessions_new(entropy);
+    return out;
+}
+
+void gb_effect_destroy(void *effect)
+{
+    gb_msg_destroy(&((gb_effect *)effect)->msg);
+    free(effect);
+}
+
+static void destroy_held(void *item)
+{
+    gb_msg_destroy(&((held *)item)->msg);
+    free(item);
+}
+
+static void destroy_request(void *item)
+{
+    gb_msg *request = item;
+    gb_msg_destroy(&request);
+}
+
+void gb_outbox_destroy(gb_outbox **outp)
+{
+    gb_outbox *out = *outp;
+    if (!out)
+        return;
+    gb_list_clear(&out->effects, gb_effect_destroy);
+    gb_list_clear(&out->submitted, destroy_request);
+    gb_list_clear(&out->finished, destroy_held);
+    gb_list_clear(&out->waiters, destroy_held);
+    gb_sessions_destroy(&out->sessions);
+    gb_store_destroy(&out->store);
+    gb_free(outp);
+}
+
+static void queue(gb_outbox *out, const gb_effect *effect)
+{
+    gb_effect *copy = gb_resize(NULL, 1, sizeof *copy);
+    *copy = *effect;
+    if (out->live)
+        gb_list_append(&out->effects, copy);
+    else
+        gb_effect_destroy(copy);
+}
+
+static bool is_scalar(gb_node node)
+{
+    return !gb_is_map(node) && !gb_is_list(node);
+}
+
+void gb_outbox_answer(gb_outbox *out, const gb_route *route, gb_node request, gb_msg *reply)
+{
+    gb_error err;
+    if (gb_bool(request, "plain") && gb_msg_make_plain(reply, &err) != GB_OK) {
+        gb_msg_destroy(&reply);
+        reply = gb_refusal_new(&err);
+    }
+    if (is_scalar(gb_field(request, "id")))
+        gb_put_copy(gb_root(reply), "id", gb_field(request, "id"));
+    queue(out, &(gb_effect){GB_EFFECT_REPLY, reply, .route = *route});
+}
+
+static held *hold(gb_list *list, gb_ticket ticket, gb_msg *msg)
+{
+    held *item = gb_alloc(1, sizeof *item);
+    item->ticket = ticket;
+    item->msg = msg;
+    gb_list_append(list, item);
+    return item;
+}
+
+static held *take_waiter(gb_outbox *out, gb_ticket ticket)
+{
+    for (size_t i = 0; i < out->waiters.count; i++) {
+        const held *waiter = out->waiters.items[i];
+        if (waiter->ticket.session == ticket.session && waiter->ticket.number == ticket.number)
+            return gb_list_remove_at(&out->waiters, i);
+    }
+    return NULL;
+}
+
+void gb_outbox_await(gb_outbox *out, gb_ticket ticket, const gb_route *route, gb_node request)
+{
+    held *earlier = take_waiter(out, ticket);
+    if (earlier)
+        destroy_held(earlier);
+    gb_msg *envelope = gb_msg_new();
+    gb_put_copy(gb_root(envelope), "id", gb_field(request, "id"));
+    gb_put_bool(gb_root(envelope), "plain", gb_bool(request, "plain"));
+    hold(&out->waiters, ticket, envelope)->route = *route;
+}
+
+void gb_outbox_reply(gb_outbox *out, gb_ticket ticket, gb_msg *reply)
+{
+    hold(&out->finished, ticket, reply);
+}
+
+void gb_outbox_settle(gb_outbox *out)
+{
+    while (out->finished.count) {
+        held *done = gb_list_remove_at(&out->finished, 0);
+        gb_outcome *outcome =
+            gb_sessions_outcome(out->sessions, done->ticket.session, done->ticket.number);
+        if (outcome && outcome->waiting)
+            *outcome = (gb_outcome){.reply = gb_msg_from(gb_root(done->msg))};
+        held *waiter = take_waiter(out, done->ticket);
+        if (waiter) {
+            gb_outbox_answer(out, &waiter->route, gb_root(waiter->msg), GB_MOVE(done->msg));
+            destroy_held(waiter);
+        }
+        destroy_held(done);
+    }
+}
+
+void gb_outbox_submit(gb_outbox *out, gb_msg *request)
+{
+    if (out->live)
+        gb_list_append(&out->submitted, request);
+    else
+        gb_msg_destroy(&request);
+}
+
+void gb_outbox_publish(gb_outbox *out, gb_msg *event)
+{
+    queue(out, &(gb_effect){GB_EFFECT_PUBLISH, event});
+}
+
+void gb_outbox_connect(gb_outbox *out, uint32_t peer, const char *endpoint)
+{
+    gb_msg *address = gb_msg_new();
+    gb_put_str(gb_root(address), "endpoint", endpoint);
+    queue(out, &(gb_effect){GB_EFFECT_CONNECT, address, peer});
+}
+
+void gb_outbox_ask(gb_outbox *out, uint32_t peer, uint64_t tag, gb_msg *request)
+{
+    queue(out, &(gb_effect){GB_EFFECT_ASK, request, peer, tag});
+}
+
+void gb_outbox_withdraw(gb_outbox *out, uint32_t peer, uint64_t tag)
+{
+    queue(out, &(gb_effect){GB_EFFECT_WITHDRAW, NULL, peer, tag});
+}
+
+void gb_outbox_abandon(gb_outbox *out, const gb_error *why)
+{
+    out->abandoned = *why;
+}
+
+uint64_t gb_outbox_last_command(gb_outbox *out)
+{
+    return gb_sessions_last(out->sessions, GB_MERGER_SESSION);
+}
+
+bool gb_outbox_is_live(const gb_outbox *out)
+{
+    return out->live;
+}
+
+void gb_outbox_report(const gb_outbox *out, gb_node map)
+{
+    gb_put_u64(map, "sessions", gb_sessions_count(out->sessions));
+    if (out->store)
+        gb_store_report(out->store, gb_put_map(map, "storage"));
+}

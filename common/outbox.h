@@ -1,0 +1,49 @@
+/* The loop's side of the outbox in service.h. */
+#pragma once
+
+#include "common/list.h"
+#include "common/service.h"
+#include "common/sessions.h"
+#include "common/store.h"
+#include "protocol/wire.h"
+
+typedef enum {
+    GB_EFFECT_REPLY,
+    GB_EFFECT_PUBLISH,
+    GB_EFFECT_CONNECT, /* the message has the `endpoint` */
+    GB_EFFECT_ASK,
+    GB_EFFECT_WITHDRAW,
+} gb_effect_kind;
+
+typedef struct {
+    gb_effect_kind kind;
+    gb_msg *msg;
+    uint32_t peer;
+    uint64_t tag;
+    gb_route route;
+} gb_effect;
+
+struct gb_outbox {
+    bool live;
+    gb_sessions *sessions;
+    gb_store *store; /* NULL without a data directory */
+    gb_list effects;
+    gb_list submitted; /* requests of the service to itself */
+    gb_list finished;  /* deferred replies, until the call that gave them has its own outcome */
+    gb_list waiters;   /* clients to which a deferred reply is to go */
+    gb_error abandoned;
+};
+
+gb_outbox *gb_outbox_new(uint64_t entropy);
+void gb_outbox_destroy(gb_outbox **outp);
+
+/* Queues `reply`, which it takes, with the id of `request` and in the form that it asked for. */
+void gb_outbox_answer(gb_outbox *out, const gb_route *route, gb_node request, gb_msg *reply);
+
+/* The deferred reply to `ticket` is to answer this request, and no earlier copy of it. */
+void gb_outbox_await(gb_outbox *out, gb_ticket ticket, const gb_route *route, gb_node request);
+
+/* Records the deferred replies given so far as outcomes, and queues them for their clients. */
+void gb_outbox_settle(gb_outbox *out);
+
+void gb_effect_destroy(void *effect);

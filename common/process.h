@@ -1,0 +1,21 @@
+/* What every gradbus process sets up for itself. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* From now on SIGINT, SIGTERM and SIGHUP only ask the process to stop, and interrupt what it waits
+ * for. A signal that is ignored, as SIGHUP is under nohup, stays ignored. */
+void gb_catch_stop_signals(void);
+
+/* The signal that asked the process to stop, or 0. */
+int gb_stop_signal(void);
+
+/* Keeps message buffers in the heap, where they are reused. By default glibc gives each large one
+ * back to the kernel, and every message then costs page faults. */
+void gb_tune_allocator(void);
+
+uint64_t gb_entropy(void);
+
+/* A random id that is not 0 and is below 2^53, which every language can hold. */
+uint64_t gb_random_id(void);

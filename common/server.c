@@ -1,0 +1,248 @@
+#include "common/server.h"
+
+#include "common/clock.h"
+#include "common/dispatch.h"
+#include "common/endpoint.h"
+#include "common/link.h"
+#include "common/log.h"
+#include "common/process.h"
+#include "protocol/constants.h"
+#include "protocol/reader.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+enum {
+    TICK_MS = 50,
+    /* How long a stream of requests may keep the loop from its peers and timers. */
+    BURST_MS = 5,
+};
+
+struct gb_server {
+    char *name;
+    const gb_server_options *options;
+    bool sync_always;
+    gb_dispatcher dispatcher;
+    void *context, *router, *publisher;
+    gb_link *peers[GB_MAX_SHARDS];
+    uint32_t peer_count;
+    int64_t ticked_ms;
+};
+
+gb_option *gb_server_flags(gb_server_options *options, const char *default_listen)
+{
+    *options = (gb_server_options){
+        .listen = default_listen,
+        .sync = "never",
+        .table =
+            {
+                {"listen", "ENDPOINT", "where to serve; port 0 is any free one",
+                 .text = &options->listen},
+                {"data-dir", "DIR", "keep the state here, so that a restart loses nothing",
+                 .text = &options->data_dir},
+                {"sync", "never|always", "with always, a power loss loses nothing either",
+                 .text = &options->sync},
+                {"quiet", NULL, "log only warnings and errors", .on = &options->quiet},
+            },
+    };
+    return options->table;
+}
+
+gb_server *gb_server_new(const char *name, const gb_command *command,
+                         const gb_server_options *options)
+{
+    const bool sync_always = strcmp(options->sync, "always") == 0;
+    if (!sync_always && strcmp(options->sync, "never") != 0)
+        gb_usage_error(command, "--sync is never or always, not '%s'", options->sync);
+    if (sync_always && !options->data_dir)
+        gb_usage_error(command, "--sync always needs --data-dir");
+    gb_log_setup(name, options->quiet);
+    gb_catch_stop_signals();
+    signal(SIGPIPE, SIG_IGN);
+    gb_tune_allocator();
+
+    gb_server *server = gb_alloc(1, sizeof *server);
+    server->name = gb_strdup(name);
+    server->options = options;
+    server->sync_always = sync_always;
+    server->dispatcher.out = gb_outbox_new(gb_entropy());
+    server->dispatcher.next_ticket = gb_random_id();
+    server->context = gb_allocated(zmq_ctx_new());
+    return server;
+}
+
+void gb_server_destroy(gb_server **serverp)
+{
+    gb_server *server = *serverp;
+    if (!server)
+        return;
+    for (uint32_t peer = 0; peer < server->peer_count; peer++)
+        gb_link_destroy(&server->peers[peer]);
+    if (server->router)
+        zmq_close(server->router);
+    if (server->publisher)
+        zmq_close(server->publisher);
+    zmq_ctx_term(server->context);
+    gb_outbox_destroy(&server->dispatcher.out);
+    free(server->name);
+    gb_free(serverp);
+}
+
+gb_outbox *gb_server_outbox(gb_server *server)
+{
+    return server->dispatcher.out;
+}
+
+static gb_link *link_to(gb_server *server, uint32_t peer)
+{
+    while (server->peer_count <= peer)
+        server->peers[server->peer_count++] = gb_link_new(server->context, true);
+    return server->peers[peer];
+}
+
+static void publish(gb_server *server, gb_msg *event)
+{
+    const char *topic = gb_str(gb_root(event), "event");
+    if (zmq_send(server->publisher, topic, strlen(topic), ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0)
+        gb_msg_send(event, server->publisher, NULL);
+}
+
+static void carry_out(gb_server *server, gb_effect *effect, int64_t now_ms)
+{
+    switch (effect->kind) {
+    case GB_EFFECT_REPLY: /* dropped if the client has gone or doesn't read; it can ask again */
+        gb_msg_send(effect->msg, server->router, &effect->route);
+        break;
+    case GB_EFFECT_PUBLISH:
+        publish(server, effect->msg);
+        break;
+    case GB_EFFECT_CONNECT:
+        gb_link_connect(link_to(server, effect->peer), gb_str(gb_root(effect->msg), "endpoint"),
+                        now_ms);
+        break;
+    case GB_EFFECT_ASK:
+        gb_link_send(link_to(server, effect->peer), effect->tag, GB_MOVE(effect->msg), now_ms);
+        break;
+    case GB_EFFECT_WITHDRAW:
+        effect->msg = gb_link_withdraw(link_to(server, effect->peer), effect->tag, NULL);
+        break;
+    }
+}
+
+/* Lets the outside see what has happened, once it can't be lost. */
+static gb_status release(gb_server *server, gb_error *err)
+{
+    gb_outbox *out = server->dispatcher.out;
+    const int64_t now_ms = gb_now_ms();
+    gb_dispatch_submitted(&server->dispatcher, now_ms);
+    if (out->store) {
+        GB_TRY(gb_store_commit(out->store, err));
+        gb_store_maintain(out->store);
+    }
+    for (size_t i = 0; i < out->effects.count; i++) {
+        carry_out(server, out->effects.items[i], now_ms);
+        gb_effect_destroy(out->effects.items[i]);
+    }
+    out->effects.count = 0;
+    if (out->abandoned.code != GB_OK)
+        *err = out->abandoned;
+    return out->abandoned.code;
+}
+
+static gb_status serve_requests(gb_server *server, gb_error *err)
+{
+    const int64_t until_ms = gb_now_ms() + BURST_MS;
+    for (int64_t now_ms; (now_ms = gb_now_ms()) <= until_ms;) {
+        GB_AUTO_MSG *request = NULL;
+        gb_route route;
+        const gb_status status = gb_msg_receive(server->router, &route, &request, err);
+        if (status == GB_UNAVAILABLE)
+            break;
+        if (status == GB_OK)
+            gb_dispatch_request(&server->dispatcher, request, &route, now_ms);
+        else
+            gb_outbox_answer(server->dispatcher.out, &route, gb_root(request), gb_refusal_new(err));
+        /* With a sync to pay for, the whole burst shares one. */
+        if (!server->sync_always)
+            GB_TRY(release(server, err));
+    }
+    return GB_OK;
+}
+
+static void hear_peer(gb_server *server, uint32_t peer, int64_t now_ms)
+{
+    const gb_dispatcher *dispatcher = &server->dispatcher;
+    uint64_t tag;
+    for (gb_msg *reply; (reply = gb_link_receive(server->peers[peer], &tag, now_ms));) {
+        dispatcher->service->answer(dispatcher->state, peer, tag, reply, now_ms);
+        gb_msg_destroy(&reply);
+    }
+}
+
+static gb_status step(gb_server *server, gb_error *err)
+{
+    zmq_pollitem_t items[1 + GB_MAX_SHARDS];
+    uint32_t polled[1 + GB_MAX_SHARDS];
+    int count = 1;
+    items[0] = (zmq_pollitem_t){server->router, 0, ZMQ_POLLIN, 0};
+    for (uint32_t peer = 0; peer < server->peer_count; peer++)
+        if (gb_link_poll_item(server->peers[peer], &items[count]))
+            polled[count++] = peer;
+    zmq_poll(items, count, count > 1 ? GB_LINK_STEP_MS : TICK_MS);
+
+    const int64_t now_ms = gb_now_ms();
+    for (int i = 1; i < count; i++)
+        if (items[i].revents & ZMQ_POLLIN)
+            hear_peer(server, polled[i], now_ms);
+    for (uint32_t peer = 0; peer < server->peer_count; peer++)
+        gb_link_advance(server->peers[peer], now_ms);
+    gb_dispatch_submitted(&server->dispatcher, now_ms);
+    if (items[0].revents)
+        GB_TRY(serve_requests(server, err));
+    if (now_ms - server->ticked_ms >= TICK_MS) {
+        server->ticked_ms = now_ms;
+        gb_dispatch_tick(&server->dispatcher, now_ms);
+    }
+    return release(server, err);
+}
+
+static gb_status start(gb_server *server, gb_error *err)
+{
+    const gb_server_options *options = server->options;
+    gb_dispatcher *dispatcher = &server->dispatcher;
+    gb_endpoint endpoint;
+    gb_endpoint publish_endpoint;
+    GB_TRY(gb_socket_listen(server->context, ZMQ_ROUTER, options->listen, &server->router,
+                            &endpoint, err));
+    if (options->publish)
+        GB_TRY(gb_socket_listen(server->context, ZMQ_PUB, options->publish, &server->publisher,
+                                &publish_endpoint, err));
+    if (options->data_dir)
+        GB_TRY(gb_dispatch_recover(
+            dispatcher, (gb_store_options){options->data_dir, server->name, server->sync_always},
+            err));
+    dispatcher->out->live = true;
+    const gb_start facts = {endpoint.text, options->publish ? publish_endpoint.text : NULL,
+                            gb_now_ms()};
+    GB_TRY(dispatcher->service->start(dispatcher->state, &facts, err));
+    gb_log(GB_LOG_INFO, "listening on %s", endpoint.text);
+    return release(server, err);
+}
+
+int gb_server_run(gb_server *server, const gb_service *service, void *state)
+{
+    server->dispatcher.service = service;
+    server->dispatcher.state = state;
+    gb_error err;
+    gb_status status = start(server, &err);
+    while (status == GB_OK && !gb_stop_signal())
+        status = step(server, &err);
+    gb_store *store = server->dispatcher.out->store;
+    if (status == GB_OK && store && gb_store_save(store, &err) != GB_OK)
+        status = gb_explain(&err, "the last snapshot failed, but the journal has everything");
+    if (status != GB_OK)
+        gb_log(GB_LOG_ERROR, "%s", err.text);
+    else
+        gb_log(GB_LOG_INFO, "stopped");
+    return status == GB_OK ? GB_EXIT_DONE : GB_EXIT_FAILED;
+}
