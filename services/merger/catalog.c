@@ -1,0 +1,289 @@
+#include "services/merger/catalog.h"
+
+#include "common/log.h"
+#include "services/merger/events.h"
+#include "services/merger/shards.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+catalog_entry *catalog_find(const merger_state *merger, const char *name)
+{
+    return gb_list_find(&merger->catalog, name, gb_compare_name);
+}
+
+catalog_entry *catalog_find_id(const merger_state *merger, uint64_t id)
+{
+    for (size_t i = 0; i < merger->catalog.count; i++)
+        if (((catalog_entry *)merger->catalog.items[i])->id == id)
+            return merger->catalog.items[i];
+    return NULL;
+}
+
+gb_status catalog_need(const merger_state *merger, gb_node request, catalog_entry **entry,
+                       gb_error *err)
+{
+    gb_reader in = gb_read(request, err);
+    const uint64_t id = gb_opt_u64(&in, "object", 1, UINT64_MAX, 0);
+    const char *name = id ? gb_opt_str(&in, "name", "") : gb_need_name(&in, "name");
+    GB_TRY(in.status);
+    *entry = catalog_find(merger, name);
+    if (id && (!*entry || (*entry)->id != id))
+        *entry = catalog_find_id(merger, id);
+    if (*entry)
+        return GB_OK;
+    return id ? gb_fail(err, GB_NOT_FOUND, "object %" PRIu64 " ('%s') was dropped", id, name)
+              : gb_fail(err, GB_NOT_FOUND, "nothing is named '%s'", name);
+}
+
+const char *catalog_kind_of(const catalog_entry *entry)
+{
+    return entry->layout ? "matrix" : "model";
+}
+
+static gb_status need_kind(const merger_state *merger, gb_node request, const char *kind,
+                           catalog_entry **entry, gb_error *err)
+{
+    GB_TRY(catalog_need(merger, request, entry, err));
+    if (strcmp(catalog_kind_of(*entry), kind) != 0)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "'%s' is a %s, not a %s", (*entry)->name,
+                       catalog_kind_of(*entry), kind);
+    return GB_OK;
+}
+
+gb_status catalog_need_matrix(const merger_state *merger, gb_node request, catalog_entry **entry,
+                              gb_error *err)
+{
+    return need_kind(merger, request, "matrix", entry, err);
+}
+
+gb_status catalog_need_model(const merger_state *merger, gb_node request, catalog_entry **entry,
+                             gb_error *err)
+{
+    return need_kind(merger, request, "model", entry, err);
+}
+
+void catalog_describe(const catalog_entry *entry, gb_node map)
+{
+    gb_put_str(map, "name", entry->name);
+    gb_put_str(map, "kind", catalog_kind_of(entry));
+    gb_put_u64(map, "object", entry->id);
+    if (entry->layout) {
+        gb_layout_write(entry->layout, map);
+    } else {
+        model_describe(entry->model, map);
+        model_report(entry->model, map);
+    }
+    if (entry->pending)
+        gb_put_bool(map, "pending", true);
+    gb_put_copy(map, "settings", gb_field(gb_root(entry->notes), "settings"));
+}
+
+void catalog_announce(merger_state *merger, const catalog_entry *entry, const char *change)
+{
+    gb_msg *event = event_new("catalog");
+    gb_put_str(gb_root(event), "change", change);
+    gb_put_str(gb_root(event), "name", entry->name);
+    gb_put_u64(gb_root(event), "object", entry->id);
+    events_publish(merger, event);
+}
+
+static void file_entry(merger_state *merger, catalog_entry *entry)
+{
+    gb_list_insert(&merger->catalog,
+                   gb_list_position(&merger->catalog, entry->name, gb_compare_name), entry);
+}
+
+catalog_entry *catalog_add(merger_state *merger, uint64_t id, gb_node request)
+{
+    catalog_entry *entry = gb_alloc(1, sizeof *entry);
+    *entry = (catalog_entry){gb_strdup(gb_str(request, "name")), id, .notes = gb_msg_new()};
+    gb_put_copy(gb_root(entry->notes), "settings", gb_field(request, "settings"));
+    gb_put_copy(gb_root(entry->notes), "row_names", gb_field(request, "row_names"));
+    file_entry(merger, entry);
+    return entry;
+}
+
+static void destroy_entry(void *item)
+{
+    catalog_entry *entry = item;
+    gb_msg_destroy(&entry->notes);
+    model_destroy(&entry->model);
+    free(entry->layout);
+    free(entry->name);
+    free(entry);
+}
+
+gb_status catalog_check_complete(const catalog_entry *entry, gb_error *err)
+{
+    return entry->pending ? gb_fail(err, GB_UNAVAILABLE, "'%s' is still being created", entry->name)
+                          : GB_OK;
+}
+
+static void drop_slices(merger_state *merger, const gb_layout *layout, gb_call *call)
+{
+    relay *removal = relay_new(&relay_plain, layout, call, true);
+    for (uint32_t part = 0; part < layout->part_count; part++)
+        relay_add_leg(merger, removal, part, "drop_slice");
+    relay_start(merger, removal);
+}
+
+void catalog_drop(merger_state *merger, catalog_entry *entry, gb_call *call)
+{
+    gb_list_remove(&merger->catalog, entry);
+    if (!entry->pending)
+        catalog_announce(merger, entry, "dropped");
+    if (entry->layout)
+        drop_slices(merger, entry->layout, call);
+    destroy_entry(entry);
+}
+
+gb_status admit_named(void *state, gb_call *call, gb_error *err)
+{
+    catalog_entry *entry;
+    GB_TRY(catalog_need(state, call->request, &entry, err));
+    return entry->layout ? shards_check_ready(state, entry->layout, call->now_ms, err) : GB_OK;
+}
+
+gb_status op_drop(void *state, gb_call *call, gb_error *err)
+{
+    catalog_entry *entry;
+    GB_TRY(catalog_need(state, call->request, &entry, err));
+    catalog_drop(state, entry, call);
+    return GB_OK;
+}
+
+gb_status op_rename(void *state, gb_call *call, gb_error *err)
+{
+    merger_state *merger = state;
+    catalog_entry *entry;
+    GB_TRY(catalog_need(merger, call->request, &entry, err));
+    gb_reader in = gb_read(call->request, err);
+    const char *name = gb_need_name(&in, "to");
+    const bool replace = gb_opt_bool(&in, "replace");
+    GB_TRY(in.status);
+    GB_TRY(catalog_check_complete(entry, err));
+    catalog_entry *old = catalog_find(merger, name);
+    if (old == entry)
+        return GB_OK;
+    if (old && !replace)
+        return gb_fail(err, GB_ALREADY_EXISTS, "there is already a %s named '%s'",
+                       catalog_kind_of(old), name);
+    if (old)
+        catalog_drop(merger, old, NULL);
+    gb_list_remove(&merger->catalog, entry);
+    free(entry->name);
+    entry->name = gb_strdup(name);
+    file_entry(merger, entry);
+    catalog_announce(merger, entry, "renamed");
+    return GB_OK;
+}
+
+gb_status op_lookup(void *state, gb_call *call, gb_error *err)
+{
+    catalog_entry *entry;
+    GB_TRY(catalog_need(state, call->request, &entry, err));
+    GB_TRY(catalog_check_complete(entry, err));
+    catalog_describe(entry, call->reply);
+    if (gb_bool(call->request, "contents")) {
+        gb_put_copy(call->reply, "row_names", gb_field(gb_root(entry->notes), "row_names"));
+        if (entry->model)
+            model_put_values(entry->model, call->reply);
+    }
+    return GB_OK;
+}
+
+gb_status op_list(void *state, gb_call *call, gb_error *err)
+{
+    (void)err;
+    const merger_state *merger = state;
+    const gb_node objects = gb_put_list(call->reply, "objects");
+    for (size_t i = 0; i < merger->catalog.count; i++) {
+        const catalog_entry *entry = merger->catalog.items[i];
+        const gb_node item = gb_put_map(objects, NULL);
+        catalog_describe(entry, item);
+        /* A thousand numbers for each sparse matrix would swamp the list. */
+        if (entry->layout && entry->layout->shape.sparse)
+            gb_put_nil(gb_field(item, "map"), "slots");
+    }
+    return GB_OK;
+}
+
+static bool is_on(const catalog_entry *entry, uint32_t shard)
+{
+    return entry->layout && gb_layout_part_on(entry->layout, shard) >= 0;
+}
+
+bool catalog_uses_shard(const merger_state *merger, uint32_t shard)
+{
+    for (size_t i = 0; i < merger->catalog.count; i++)
+        if (is_on(merger->catalog.items[i], shard))
+            return true;
+    return false;
+}
+
+static bool has_id(gb_array ids, uint64_t id)
+{
+    for (size_t i = 0; i < ids.count; i++)
+        if (((const uint64_t *)ids.data)[i] == id)
+            return true;
+    return false;
+}
+
+void catalog_reconcile(merger_state *merger, uint32_t shard, gb_array objects, bool ours)
+{
+    for (size_t i = merger->catalog.count; i-- > 0;) {
+        catalog_entry *entry = merger->catalog.items[i];
+        if (!is_on(entry, shard) || (ours && has_id(objects, entry->id)))
+            continue;
+        if (gb_outbox_is_live(merger->out))
+            gb_log(GB_LOG_WARNING, "dropped '%s', whose slice on shard %u is lost", entry->name,
+                   shard);
+        catalog_drop(merger, entry, NULL);
+    }
+    for (size_t i = 0; i < objects.count; i++) {
+        const uint64_t id = ((const uint64_t *)objects.data)[i];
+        const catalog_entry *entry = catalog_find_id(merger, id);
+        merger->last_object = GB_MAX(merger->last_object, id);
+        if (id && (!entry || !is_on(entry, shard)))
+            drop_slices(merger,
+                        &(gb_layout){{.rows = 1, .cols = 1}, id, 1, 1, {shard}, .bounds = {0, 1}},
+                        NULL);
+    }
+}
+
+void catalog_save(const merger_state *merger, gb_sink *sink)
+{
+    for (size_t i = 0; i < merger->catalog.count; i++) {
+        const catalog_entry *entry = merger->catalog.items[i];
+        gb_msg *saved = entry->model ? model_save(entry->model) : gb_msg_new();
+        catalog_describe(entry, gb_root(saved));
+        gb_put_fields(gb_root(saved), gb_root(entry->notes));
+        save_and_destroy(sink, saved);
+    }
+    save_end(sink);
+}
+
+gb_status catalog_load(merger_state *merger, gb_source *source, gb_error *err)
+{
+    for (;;) {
+        GB_AUTO_MSG *saved = NULL;
+        GB_TRY(source->message(source, &saved, err));
+        if (is_end(saved))
+            return GB_OK;
+        const gb_node map = gb_root(saved);
+        catalog_entry *entry = catalog_add(merger, gb_u64(map, "object"), map);
+        entry->pending = gb_bool(map, "pending");
+        if (strcmp(gb_str(map, "kind"), "model") == 0) {
+            GB_TRY(model_load(map, &entry->model, err));
+        } else {
+            entry->layout = gb_alloc(1, sizeof *entry->layout);
+            GB_TRY(gb_layout_read(map, entry->layout, err));
+        }
+    }
+}
+
+void catalog_release(merger_state *merger)
+{
+    gb_list_clear(&merger->catalog, destroy_entry);
+}

@@ -1,0 +1,42 @@
+/* The named objects of a cluster: matrices and models. */
+#pragma once
+
+#include "services/merger/relay.h"
+
+catalog_entry *catalog_find(const merger_state *merger, const char *name);
+catalog_entry *catalog_find_id(const merger_state *merger, uint64_t id);
+
+/* The object with a request's `object` id, which follows it through a rename, or else its `name`.
+ */
+gb_status catalog_need(const merger_state *merger, gb_node request, catalog_entry **entry,
+                       gb_error *err);
+gb_status catalog_need_matrix(const merger_state *merger, gb_node request, catalog_entry **entry,
+                              gb_error *err);
+gb_status catalog_need_model(const merger_state *merger, gb_node request, catalog_entry **entry,
+                             gb_error *err);
+
+/* Files an entry under a checked request's name. The caller gives it its layout or model. */
+catalog_entry *catalog_add(merger_state *merger, uint64_t id, gb_node request);
+
+const char *catalog_kind_of(const catalog_entry *entry);
+void catalog_describe(const catalog_entry *entry, gb_node map);
+void catalog_announce(merger_state *merger, const catalog_entry *entry, const char *change);
+/* A passing refusal while the entry is pending. */
+gb_status catalog_check_complete(const catalog_entry *entry, gb_error *err);
+
+/* With a call, its reply waits until the shards have freed the memory. */
+void catalog_drop(merger_state *merger, catalog_entry *entry, gb_call *call);
+
+bool catalog_uses_shard(const merger_state *merger, uint32_t shard);
+
+/* Drops each matrix that the shard should hold and doesn't, and has it drop what the catalog lacks.
+ * Unless `ours`, the shard's objects are of another cluster, and all go. */
+void catalog_reconcile(merger_state *merger, uint32_t shard, gb_array objects, bool ours);
+
+/* Admits a request about the object in `name` if its shards, if it has any, are ready. */
+gb_handler admit_named;
+gb_handler op_drop, op_rename, op_lookup, op_list;
+
+void catalog_save(const merger_state *merger, gb_sink *sink);
+gb_status catalog_load(merger_state *merger, gb_source *source, gb_error *err);
+void catalog_release(merger_state *merger);

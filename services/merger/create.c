@@ -1,0 +1,114 @@
+#include "services/merger/create.h"
+
+#include "services/merger/catalog.h"
+#include "services/merger/notes.h"
+#include "services/merger/shards.h"
+
+/* Checks what every create has. Sets `*existing` if `exist_ok` lets an object of that name stand.
+ */
+static gb_status check_create(const merger_state *merger, gb_node request, catalog_entry **existing,
+                              gb_error *err)
+{
+    gb_reader in = gb_read(request, err);
+    const char *name = gb_need_name(&in, "name");
+    const bool exist_ok = gb_opt_bool(&in, "exist_ok");
+    const gb_node settings = gb_opt_map(&in, "settings");
+    GB_TRY(in.status);
+    GB_TRY(notes_check(settings, "settings", err));
+    gb_array row_names;
+    if (gb_has(request, "row_names") &&
+        gb_node_raw_array(gb_field(request, "row_names"), &row_names, err) != GB_OK)
+        return gb_explain(err, "field 'row_names'");
+    *existing = catalog_find(merger, name);
+    if (*existing && !exist_ok)
+        return gb_fail(err, GB_ALREADY_EXISTS, "there is already a %s named '%s'",
+                       catalog_kind_of(*existing), name);
+    if (!*existing && merger->catalog.count >= GB_MAX_OBJECTS)
+        return gb_fail(err, GB_LIMIT_EXCEEDED, "the limit of %d objects is reached",
+                       GB_MAX_OBJECTS);
+    return GB_OK;
+}
+
+static gb_status answer_existing(const catalog_entry *entry, bool matches, gb_call *call,
+                                 gb_error *err)
+{
+    const gb_node settings = gb_field(call->request, "settings");
+    if (!matches ||
+        (settings.value && !gb_node_equal(settings, gb_field(gb_root(entry->notes), "settings"))))
+        return gb_fail(err, GB_ALREADY_EXISTS,
+                       "there is already a %s named '%s', with another shape or other settings",
+                       catalog_kind_of(entry), entry->name);
+    GB_TRY(catalog_check_complete(entry, err));
+    catalog_describe(entry, call->reply);
+    return GB_OK;
+}
+
+static gb_status finish_create(merger_state *merger, const relay *done, gb_node reply,
+                               gb_error *err)
+{
+    catalog_entry *entry = catalog_find_id(merger, done->layout.object);
+    if (!entry)
+        return gb_fail(err, GB_NOT_FOUND, "the matrix was dropped while it was being created");
+    if (relay_status(done, err) != GB_OK) {
+        gb_explain(err, "can't create '%s'", entry->name);
+        catalog_drop(merger, entry, NULL);
+        return err->code;
+    }
+    entry->pending = false;
+    catalog_announce(merger, entry, "created");
+    catalog_describe(entry, reply);
+    return GB_OK;
+}
+
+const relay_kind relay_create = {"create", finish_create};
+
+gb_status admit_create_matrix(void *state, gb_call *call, gb_error *err)
+{
+    gb_shape shape;
+    GB_TRY(gb_shape_read(call->request, &shape, err));
+    return shards_check_ready(state, NULL, call->now_ms, err);
+}
+
+gb_status op_create_matrix(void *state, gb_call *call, gb_error *err)
+{
+    merger_state *merger = state;
+    gb_shape shape;
+    catalog_entry *entry;
+    gb_reader in = gb_read(call->request, err);
+    const uint64_t block = gb_opt_u64(&in, "block", 1, UINT64_MAX, 1);
+    GB_TRY(in.status);
+    GB_TRY(gb_shape_read(call->request, &shape, err));
+    GB_TRY(check_create(merger, call->request, &entry, err));
+    if (entry) {
+        const gb_shape *old = entry->layout ? &entry->layout->shape : NULL;
+        const bool matches = old && old->dtype == shape.dtype && old->sparse == shape.sparse &&
+                             old->rows == shape.rows && old->cols == shape.cols;
+        return answer_existing(entry, matches, call, err);
+    }
+    entry = catalog_add(merger, ++merger->last_object, call->request);
+    entry->pending = true;
+    entry->layout = gb_alloc(1, sizeof *entry->layout);
+    gb_layout_plan(entry->layout, &shape, entry->id, merger->shard_count, block);
+    relay *creation = relay_new(&relay_create, entry->layout, call, true);
+    for (uint32_t part = 0; part < entry->layout->part_count; part++)
+        gb_layout_write(entry->layout, relay_add_leg(merger, creation, part, "create_slice"));
+    relay_start(merger, creation);
+    return GB_OK;
+}
+
+gb_status op_create_model(void *state, gb_call *call, gb_error *err)
+{
+    merger_state *merger = state;
+    catalog_entry *entry;
+    GB_AUTO(model_destroy) merged_model *model = NULL;
+    GB_TRY(check_create(merger, call->request, &entry, err));
+    GB_TRY(model_new(call->request, &model, err));
+    if (entry)
+        return answer_existing(entry, entry->model && model_matches(entry->model, model), call,
+                               err);
+    entry = catalog_add(merger, ++merger->last_object, call->request);
+    entry->model = GB_MOVE(model);
+    catalog_announce(merger, entry, "created");
+    catalog_describe(entry, call->reply);
+    return GB_OK;
+}

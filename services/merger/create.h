@@ -1,0 +1,9 @@
+/* Making objects. A matrix is pending until each of its shards has found the memory for its slice;
+ * if one can't, it is dropped from all. */
+#pragma once
+
+#include "services/merger/relay.h"
+
+gb_handler admit_create_matrix, op_create_matrix, op_create_model;
+
+extern const relay_kind relay_create;

@@ -1,0 +1,32 @@
+/* Training jobs. To the merger a job is a number of tasks, settings that only workers understand,
+ * a model that their errors are merged into, and the objects that it owns. */
+#pragma once
+
+#include "services/merger/merger.h"
+#include "services/merger/schedule.h"
+
+typedef enum { JOB_RUNNING, JOB_DONE, JOB_FAILED, JOB_CANCELLED } job_state;
+
+typedef struct {
+    uint64_t id;
+    job_state state;
+    gb_msg *facts; /* kind, settings, model, owns, and at the end a reason */
+    schedule plan;
+} job;
+
+job *jobs_find(const merger_state *merger, uint64_t id);
+/* The running job that merges into this model, or NULL. */
+job *jobs_of_model(const merger_state *merger, uint64_t model);
+/* The running job with work to give that has the fewest workers, or NULL. */
+job *jobs_next(const merger_state *merger);
+
+/* A job that fails or is cancelled drops the objects that it owns. */
+void jobs_end(merger_state *merger, job *ended, job_state state, const char *reason);
+void jobs_announce(merger_state *merger, const job *changed);
+void jobs_report(const merger_state *merger, gb_node list);
+
+gb_handler op_submit_job, op_job, op_cancel_job, op_fail_job;
+
+void jobs_save(const merger_state *merger, gb_sink *sink);
+gb_status jobs_load(merger_state *merger, gb_source *source, gb_error *err);
+void jobs_release(merger_state *merger);

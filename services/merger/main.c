@@ -1,0 +1,37 @@
+#include "services/merger/merger.h"
+
+#include "common/endpoint.h"
+#include "common/process.h"
+#include "common/server.h"
+
+int main(int argc, char **argv)
+{
+    gb_server_options options;
+    uint64_t shards = 0;
+    gb_option flags[] = {
+        {"shards", "N", "how many shards the cluster has", .integer = &shards, .least = 1,
+         .most = GB_MAX_SHARDS, .required = true},
+        {"publish", "ENDPOINT", "where to publish events (default: any free port)",
+         .text = &options.publish},
+        {0},
+    };
+    const gb_command command = {
+        "gradbus-merger",
+        "--shards N [OPTION]...",
+        "Keeps a cluster's catalog, relays requests to its shards, merges updates and runs jobs.",
+        .options = {flags, gb_server_flags(&options, GB_DEFAULT_MERGER)},
+    };
+    gb_options_parse(&command, argc, argv);
+    const gb_endpoint beside = gb_endpoint_beside(options.listen, "events");
+    if (!options.publish)
+        options.publish = beside.text;
+
+    GB_AUTO(gb_server_destroy) gb_server *server = gb_server_new("merger", &command, &options);
+    static merger_state merger;
+    merger.cluster = gb_random_id();
+    merger.shard_count = (uint32_t)shards;
+    merger.out = gb_server_outbox(server);
+    const int exit_code = gb_server_run(server, &merger_service, &merger);
+    merger_release(&merger);
+    return exit_code;
+}

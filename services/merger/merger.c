@@ -1,0 +1,187 @@
+#include "services/merger/merger.h"
+
+#include "services/merger/access.h"
+#include "services/merger/catalog.h"
+#include "services/merger/create.h"
+#include "services/merger/events.h"
+#include "services/merger/jobs.h"
+#include "services/merger/merge.h"
+#include "services/merger/shards.h"
+#include "services/merger/workers.h"
+
+#include <inttypes.h>
+
+/* A longer gap between ticks means that the merger itself was held up. */
+enum { STALL_MS = 1000 };
+
+static gb_status check_addressee(void *state, gb_call *call, gb_error *err)
+{
+    const merger_state *merger = state;
+    gb_reader in = gb_read(call->request, err);
+    const uint64_t cluster = gb_opt_u64(&in, "cluster", 1, UINT64_MAX, merger->cluster);
+    GB_TRY(in.status);
+    if (cluster != merger->cluster)
+        return gb_fail(err, GB_WRONG_CLUSTER,
+                       "the merger is of another cluster now: it was replaced, or restarted "
+                       "without its data");
+    return GB_OK;
+}
+
+static void hello(void *state, gb_node reply)
+{
+    const merger_state *merger = state;
+    gb_put_u64(reply, "cluster", merger->cluster);
+    gb_put_str(reply, "publish", merger->publish);
+}
+
+static gb_status op_status(void *state, gb_call *call, gb_error *err)
+{
+    const merger_state *merger = state;
+    hello(state, call->reply);
+    gb_outbox_report(merger->out, call->reply);
+    GB_TRY(op_shards(state, call, err));
+    GB_TRY(op_list(state, call, err));
+    workers_report(merger, gb_put_list(call->reply, "workers"));
+    jobs_report(merger, gb_put_list(call->reply, "jobs"));
+    relays_report(merger, gb_put_list(call->reply, "pending"));
+    return GB_OK;
+}
+
+static gb_status start(void *state, const gb_start *facts, gb_error *err)
+{
+    (void)err;
+    merger_state *merger = state;
+    merger->publish = gb_strdup(facts->publish);
+    merger->ticked_ms = facts->now_ms;
+    shards_connect(merger);
+    relays_resend(merger);
+    workers_renew_leases(merger, facts->now_ms);
+    return GB_OK;
+}
+
+static void tick(void *state, int64_t now_ms)
+{
+    merger_state *merger = state;
+    if (now_ms - merger->ticked_ms > STALL_MS)
+        workers_renew_leases(merger, now_ms);
+    merger->ticked_ms = now_ms;
+    workers_expire(merger, now_ms);
+    relays_expire_reads(merger, now_ms);
+}
+
+void save_and_destroy(gb_sink *sink, gb_msg *msg)
+{
+    sink->message(sink, msg);
+    gb_msg_destroy(&msg);
+}
+
+void save_end(gb_sink *sink)
+{
+    save_and_destroy(sink, gb_msg_new());
+}
+
+bool is_end(gb_msg *saved)
+{
+    return gb_length(gb_root(saved)) == 0;
+}
+
+static void save(void *state, gb_sink *sink)
+{
+    const merger_state *merger = state;
+    gb_msg *head = gb_msg_new();
+    gb_put_u64(gb_root(head), "cluster", merger->cluster);
+    gb_put_u64(gb_root(head), "shards", merger->shard_count);
+    gb_put_u64(gb_root(head), "last_object", merger->last_object);
+    gb_put_u64(gb_root(head), "last_job", merger->last_job);
+    gb_put_u64(gb_root(head), "last_event", merger->last_event);
+    gb_put_u64(gb_root(head), "last_seed", merger->last_seed);
+    save_and_destroy(sink, head);
+    shards_save(merger, sink);
+    catalog_save(merger, sink);
+    relays_save(merger, sink);
+    jobs_save(merger, sink);
+    events_save(merger, sink);
+}
+
+static gb_status load(void *state, gb_source *source, gb_error *err)
+{
+    static const relay_kind *const commands[] = {&relay_plain, &relay_create, &relay_psf, NULL};
+    merger_state *merger = state;
+    GB_AUTO_MSG *head = NULL;
+    GB_TRY(source->message(source, &head, err));
+    const gb_node map = gb_root(head);
+    if (gb_u64(map, "shards") != merger->shard_count)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "this cluster has %" PRIu64 " shards, not %u; to change the number, take a "
+                       "checkpoint and restore it into a new cluster",
+                       gb_u64(map, "shards"), merger->shard_count);
+    merger->cluster = gb_u64(map, "cluster");
+    merger->last_object = gb_u64(map, "last_object");
+    merger->last_job = gb_u64(map, "last_job");
+    merger->last_event = gb_u64(map, "last_event");
+    merger->last_seed = gb_u64(map, "last_seed");
+    GB_TRY(shards_load(merger, source, err));
+    GB_TRY(catalog_load(merger, source, err));
+    GB_TRY(relays_load(merger, source, commands, err));
+    GB_TRY(jobs_load(merger, source, err));
+    return events_load(merger, source, err);
+}
+
+void merger_release(merger_state *merger)
+{
+    shards_release(merger);
+    catalog_release(merger);
+    relays_release(merger);
+    jobs_release(merger);
+    events_release(merger);
+    workers_release(merger);
+    gb_free(&merger->publish);
+}
+
+static const gb_op ops[] = {
+    {"merge", op_merge, GB_OP_CHANGES, .repeat = repeat_merge},
+    {"psf", op_psf, .admit = admit_named, .changes = psf_changes},
+    {"get", op_get, .admit = admit_named},
+    {"entries", op_entries, .admit = admit_named},
+    {"set", op_write, GB_OP_CHANGES, admit_named},
+    {"increment", op_write, GB_OP_CHANGES, admit_named},
+    {"max_a", op_write, GB_OP_CHANGES, admit_named},
+    {"min_a", op_write, GB_OP_CHANGES, admit_named},
+    {"shard_answered", op_shard_answered, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+    {"describe", op_describe},
+
+    {"create_matrix", op_create_matrix, GB_OP_CHANGES, admit_create_matrix},
+    {"create_model", op_create_model, GB_OP_CHANGES},
+    {"drop", op_drop, GB_OP_CHANGES, admit_named},
+    {"rename", op_rename, GB_OP_CHANGES},
+    {"lookup", op_lookup},
+    {"list", op_list},
+
+    {"submit_job", op_submit_job, GB_OP_CHANGES},
+    {"cancel_job", op_cancel_job, GB_OP_CHANGES},
+    {"fail_job", op_fail_job, GB_OP_CHANGES},
+    {"job", op_job},
+    {"lease", op_lease, GB_OP_CHANGES},
+    {"leave", op_leave, GB_OP_CHANGES | GB_OP_URGENT},
+    {"worker_heartbeat", op_worker_heartbeat},
+
+    {"status", op_status},
+    {"events", op_events},
+    {"shards", op_shards},
+    {"shard_heartbeat", op_shard_heartbeat},
+    {"register_shard", op_register_shard, GB_OP_CHANGES | GB_OP_URGENT, admit_register_shard},
+    {"readmit", op_readmit, GB_OP_CHANGES, admit_readmit},
+    {0},
+};
+
+const gb_service merger_service = {
+    .role = "merger",
+    .ops = ops,
+    .check = check_addressee,
+    .hello = hello,
+    .start = start,
+    .tick = tick,
+    .answer = relays_hear_shard,
+    .save = save,
+    .load = load,
+};

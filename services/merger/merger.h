@@ -1,0 +1,59 @@
+/* The merger's state, and what its files offer each other. common/service.h has the rule for which
+ * state may change when; members marked "not saved" are free of it. */
+#pragma once
+
+#include "common/list.h"
+#include "common/service.h"
+#include "protocol/layout.h"
+#include "protocol/reader.h"
+#include "services/merger/model.h"
+
+typedef struct {
+    gb_msg *registration; /* NULL until the shard has registered */
+    uint64_t last_command;
+    bool forgiven; /* `readmit` was called: take the shard as it next registers */
+
+    /* Not saved. */
+    int64_t seen_ms; /* 0 if not since the merger started */
+    gb_error trouble;
+    uint64_t rival_boot; /* another process that claims this id, and since when */
+    int64_t rival_ms;
+} shard_record;
+
+/* A matrix or a model in the catalog. */
+typedef struct {
+    char *name;
+    uint64_t id;
+    bool pending;        /* the shards have not all made it yet */
+    gb_msg *notes;       /* settings and row_names, kept for clients */
+    gb_layout *layout;   /* of a matrix, else NULL */
+    merged_model *model; /* of a model, else NULL */
+} catalog_entry;
+
+typedef struct {
+    uint64_t cluster;
+    uint32_t shard_count;
+    shard_record shards[GB_MAX_SHARDS];
+    uint64_t last_object, last_job, last_event, last_seed;
+    gb_list catalog; /* catalog_entry, by name */
+    gb_list relays;  /* oldest first; only changes are saved */
+    gb_list jobs;    /* by id */
+    gb_list events;  /* the latest, oldest first */
+
+    /* Not saved. */
+    gb_outbox *out;
+    char *publish;
+    uint64_t last_read;
+    gb_list workers; /* by name */
+    int64_t ticked_ms;
+} merger_state;
+
+extern const gb_service merger_service;
+
+void merger_release(merger_state *merger);
+
+/* Saves a message that was only made to be saved. */
+void save_and_destroy(gb_sink *sink, gb_msg *msg);
+/* An empty message ends each saved sequence. */
+void save_end(gb_sink *sink);
+bool is_end(gb_msg *saved);

@@ -1,0 +1,15 @@
+merger_sources = files(
+  'access.c',
+  'catalog.c',
+  'create.c',
+  'events.c',
+  'jobs.c',
+  'main.c',
+  'merge.c',
+  'merger.c',
+  'model.c',
+  'notes.c',
+  'relay.c',
+  'schedule.c',
+  'shards.c',
+  'workers.c')

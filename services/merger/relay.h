@@ -1,0 +1,65 @@
+/* A request that the merger has passed on to shards, until they have all answered.
+ *
+ * A change becomes one numbered command for each shard, so every shard applies changes in the
+ * merger's order, and each once. It is saved, and driven to its end across restarts of either side.
+ * A read is not saved, and is given up after a while. */
+#pragma once
+
+#include "services/merger/merger.h"
+
+typedef struct {
+    uint32_t shard;
+    uint32_t part; /* in the layout */
+    uint64_t tag;
+    gb_msg *request;
+    gb_msg *reply; /* NULL until it has come */
+} relay_leg;
+
+typedef struct relay relay;
+
+/* What to do once every shard has answered. The name is saved with the relay. */
+typedef struct {
+    const char *name;
+    gb_status (*finish)(merger_state *merger, const relay *done, gb_node reply, gb_error *err);
+} relay_kind;
+
+struct relay {
+    const relay_kind *kind;
+    bool changes;
+    gb_ticket ticket; /* all zeros if nobody waits for it */
+    int64_t started_ms;
+    gb_msg *context; /* for the kind's `finish` */
+    gb_layout layout;
+    size_t leg_count;
+    relay_leg legs[];
+};
+
+/* Answers with nothing but the first error, if there was one. */
+extern const relay_kind relay_plain;
+
+/* `call` is NULL for the merger's own commands. Add legs, then start it; neither can fail. */
+relay *relay_new(const relay_kind *kind, const gb_layout *layout, gb_call *call, bool changes);
+/* Returns the root of a new request to the part's shard, to be filled in. */
+gb_node relay_add_leg(merger_state *merger, relay *pending, uint32_t part, const char *op);
+void relay_start(merger_state *merger, relay *pending);
+
+/* The first error among the shards' replies. */
+gb_status relay_status(const relay *done, gb_error *err);
+
+/* Commands that a shard has not yet answered. */
+size_t relays_waiting_on(const merger_state *merger, uint32_t shard);
+/* The shard has answered every command up to this one. */
+uint64_t relays_acked(const merger_state *merger, uint32_t shard);
+/* Ends everything that waits for the shard as if it had answered with `why`. */
+void relays_fail_shard(merger_state *merger, uint32_t shard, const gb_error *why);
+
+void relays_hear_shard(void *state, uint32_t shard, uint64_t tag, gb_msg *reply, int64_t now_ms);
+gb_handler op_shard_answered;
+void relays_resend(merger_state *merger);
+void relays_expire_reads(merger_state *merger, int64_t now_ms);
+void relays_report(const merger_state *merger, gb_node list);
+
+void relays_save(const merger_state *merger, gb_sink *sink);
+gb_status relays_load(merger_state *merger, gb_source *source, const relay_kind *const *kinds,
+                      gb_error *err);
+void relays_release(merger_state *merger);

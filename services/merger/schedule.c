@@ -1,0 +1,120 @@
+#include "services/merger/schedule.h"
+
+#include "protocol/reader.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    uint64_t number;
+    char *worker; /* NULL if it is to be leased again */
+} open_task;
+
+uint64_t schedule_done(const schedule *plan)
+{
+    return plan->started - plan->open.count;
+}
+
+bool schedule_has_work(const schedule *plan)
+{
+    return plan->started < plan->tasks || schedule_members(plan) < plan->open.count;
+}
+
+const char *schedule_holder(const schedule *plan, size_t index)
+{
+    return ((const open_task *)plan->open.items[index])->worker;
+}
+
+size_t schedule_members(const schedule *plan)
+{
+    size_t members = 0;
+    for (size_t i = 0; i < plan->open.count; i++)
+        members += schedule_holder(plan, i) != NULL;
+    return members;
+}
+
+/* With `worker` NULL, the first task that has none. */
+static open_task *task_of(const schedule *plan, const char *worker)
+{
+    for (size_t i = 0; i < plan->open.count; i++) {
+        const char *holder = schedule_holder(plan, i);
+        if (holder && worker ? strcmp(holder, worker) == 0 : holder == worker)
+            return plan->open.items[i];
+    }
+    return NULL;
+}
+
+bool schedule_is_member(const schedule *plan, const char *worker)
+{
+    return task_of(plan, worker) != NULL;
+}
+
+static open_task *add_task(schedule *plan, uint64_t number)
+{
+    open_task *task = gb_alloc(1, sizeof *task);
+    task->number = number;
+    gb_list_append(&plan->open, task);
+    return task;
+}
+
+static void destroy_task(void *task)
+{
+    free(((open_task *)task)->worker);
+    free(task);
+}
+
+uint64_t schedule_lease(schedule *plan, const char *worker)
+{
+    open_task *task = task_of(plan, NULL);
+    if (!task)
+        task = add_task(plan, plan->started++);
+    task->worker = gb_strdup(worker);
+    return task->number;
+}
+
+void schedule_finish(schedule *plan, uint64_t task)
+{
+    open_task *done = gb_list_find(&plan->open, &task, gb_compare_id);
+    if (done) {
+        gb_list_remove(&plan->open, done);
+        destroy_task(done);
+    }
+}
+
+void schedule_release(schedule *plan, const char *worker)
+{
+    open_task *task = task_of(plan, worker);
+    if (task)
+        gb_free(&task->worker);
+}
+
+void schedule_close(schedule *plan)
+{
+    plan->started = schedule_done(plan);
+    gb_list_clear(&plan->open, destroy_task);
+}
+
+void schedule_save(const schedule *plan, gb_node map)
+{
+    gb_put_u64(map, "tasks", plan->tasks);
+    gb_put_u64(map, "started", plan->started);
+    const gb_node list = gb_put_list(map, "open");
+    for (size_t i = 0; i < plan->open.count; i++) {
+        const open_task *task = plan->open.items[i];
+        const gb_node item = gb_put_map(list, NULL);
+        gb_put_u64(item, "task", task->number);
+        if (task->worker)
+            gb_put_str(item, "worker", task->worker);
+    }
+}
+
+void schedule_load(schedule *plan, gb_node map)
+{
+    *plan = (schedule){gb_u64(map, "tasks"), gb_u64(map, "started")};
+    const gb_node list = gb_field(map, "open");
+    for (size_t i = 0; i < gb_length(list); i++) {
+        const gb_node item = gb_item(list, i);
+        open_task *task = add_task(plan, gb_u64(item, "task"));
+        if (gb_has(item, "worker"))
+            task->worker = gb_strdup(gb_str(item, "worker"));
+    }
+}

@@ -1,0 +1,31 @@
+/* The tasks of one job, numbered from 0, and which worker has leased which. A task whose worker
+ * leaves is leased again, so each is done at least once. */
+#pragma once
+
+#include "common/list.h"
+#include "protocol/message.h"
+
+typedef struct {
+    uint64_t tasks;
+    uint64_t started; /* the tasks below this have been leased at some time */
+    gb_list open;     /* those of them that are not done, by number */
+} schedule;
+
+uint64_t schedule_done(const schedule *plan);
+bool schedule_has_work(const schedule *plan);
+/* The workers that hold a lease. */
+size_t schedule_members(const schedule *plan);
+/* The worker of each open task in turn; NULL for a task that has none. */
+const char *schedule_holder(const schedule *plan, size_t index);
+bool schedule_is_member(const schedule *plan, const char *worker);
+
+/* There must be work. */
+uint64_t schedule_lease(schedule *plan, const char *worker);
+/* Counts the first report of a task, from whomever. */
+void schedule_finish(schedule *plan, uint64_t task);
+void schedule_release(schedule *plan, const char *worker);
+/* Ends all leases for good. */
+void schedule_close(schedule *plan);
+
+void schedule_save(const schedule *plan, gb_node map);
+void schedule_load(schedule *plan, gb_node map);

@@ -1,0 +1,24 @@
+/* The merger's side of shards joining, going away and coming back. */
+#pragma once
+
+#include "services/merger/merger.h"
+
+/* GB_UNAVAILABLE or GB_DATA_LOST, naming the shard, unless it is there with its data. */
+gb_status shards_check_present(const merger_state *merger, uint32_t shard, int64_t now_ms,
+                               gb_error *err);
+
+/* The same for all shards of a matrix, or all of the cluster if `layout` is NULL. Also refuses to
+ * queue yet more commands for a shard that is far behind. */
+gb_status shards_check_ready(const merger_state *merger, const gb_layout *layout, int64_t now_ms,
+                             gb_error *err);
+
+/* The signatures that a shard has registered. */
+gb_node shards_functions(const merger_state *merger, uint32_t shard);
+
+gb_handler admit_register_shard, op_register_shard, op_shard_heartbeat, op_shards;
+gb_handler admit_readmit, op_readmit;
+
+void shards_connect(merger_state *merger);
+void shards_save(const merger_state *merger, gb_sink *sink);
+gb_status shards_load(merger_state *merger, gb_source *source, gb_error *err);
+void shards_release(merger_state *merger);

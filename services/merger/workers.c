@@ -1,0 +1,162 @@
+#include "services/merger/workers.h"
+
+#include "common/log.h"
+#include "services/merger/jobs.h"
+
+#include <stdlib.h>
+
+enum { LEASE_MS = 5000, MOST_WORKERS = 10000 };
+
+typedef struct {
+    char *name;
+    int64_t seen_ms;
+} worker;
+
+static void note_alive(merger_state *merger, const char *name, int64_t now_ms)
+{
+    worker *known = gb_list_find(&merger->workers, name, gb_compare_name);
+    if (!known) {
+        known = gb_alloc(1, sizeof *known);
+        known->name = gb_strdup(name);
+        gb_list_insert(&merger->workers, gb_list_position(&merger->workers, name, gb_compare_name),
+                       known);
+    }
+    known->seen_ms = now_ms;
+}
+
+static void destroy_worker(void *item)
+{
+    free(((worker *)item)->name);
+    free(item);
+}
+
+static job *job_of(const merger_state *merger, const char *name)
+{
+    for (size_t i = 0; i < merger->jobs.count; i++)
+        if (schedule_is_member(&((job *)merger->jobs.items[i])->plan, name))
+            return merger->jobs.items[i];
+    return NULL;
+}
+
+static void end_lease(merger_state *merger, const char *name)
+{
+    job *held = job_of(merger, name);
+    if (held)
+        schedule_release(&held->plan, name);
+}
+
+gb_status op_worker_heartbeat(void *state, gb_call *call, gb_error *err)
+{
+    merger_state *merger = state;
+    gb_reader in = gb_read(call->request, err);
+    const char *name = gb_need_name(&in, "worker");
+    GB_TRY(in.status);
+    if (merger->workers.count >= MOST_WORKERS &&
+        !gb_list_find(&merger->workers, name, gb_compare_name))
+        return gb_fail(err, GB_LIMIT_EXCEEDED, "the limit of %d workers is reached", MOST_WORKERS);
+    note_alive(merger, name, call->now_ms);
+    /* A worker that says it is idle and has a lease lost it in a crash, and must ask again. */
+    gb_put_bool(call->reply, "work", jobs_next(merger) || job_of(merger, name));
+    const job *current = jobs_find(merger, gb_u64(call->request, "job"));
+    gb_put_bool(call->reply, "running", current && current->state == JOB_RUNNING);
+    return GB_OK;
+}
+
+static void finish_task(merger_state *merger, uint64_t id, uint64_t task)
+{
+    job *worked_on = jobs_find(merger, id);
+    if (!worked_on || worked_on->state != JOB_RUNNING)
+        return;
+    schedule_finish(&worked_on->plan, task);
+    if (schedule_done(&worked_on->plan) == worked_on->plan.tasks)
+        jobs_end(merger, worked_on, JOB_DONE, "all_tasks_done");
+    else
+        jobs_announce(merger, worked_on);
+}
+
+gb_status op_lease(void *state, gb_call *call, gb_error *err)
+{
+    merger_state *merger = state;
+    gb_reader in = gb_read(call->request, err);
+    const char *name = gb_need_name(&in, "worker");
+    in.map = gb_opt_map(&in, "finished");
+    const uint64_t finished_job = in.map.value ? gb_need_u64(&in, "job", 1, UINT64_MAX) : 0;
+    const uint64_t finished_task = in.map.value ? gb_need_u64(&in, "task", 0, UINT64_MAX) : 0;
+    GB_TRY(in.status);
+    if (gb_outbox_is_live(merger->out))
+        note_alive(merger, name, call->now_ms);
+    finish_task(merger, finished_job, finished_task);
+    end_lease(merger, name);
+    job *next = jobs_next(merger);
+    if (!next)
+        return GB_OK;
+    gb_put_u64(call->reply, "job", next->id);
+    gb_put_u64(call->reply, "task", schedule_lease(&next->plan, name));
+    gb_put_u64(call->reply, "tasks", next->plan.tasks);
+    gb_put_fields(call->reply, gb_root(next->facts));
+    /* Idle workers are about to join, and trainers size their steps by how many take part. */
+    size_t workers = GB_MAX(merger->workers.count, schedule_members(&next->plan));
+    for (size_t i = 0; i < merger->jobs.count; i++)
+        if (merger->jobs.items[i] != next)
+            workers -= GB_MIN(workers, schedule_members(&((job *)merger->jobs.items[i])->plan));
+    gb_put_u64(call->reply, "workers", GB_MAX(workers, schedule_members(&next->plan)));
+    return GB_OK;
+}
+
+gb_status op_leave(void *state, gb_call *call, gb_error *err)
+{
+    merger_state *merger = state;
+    gb_reader in = gb_read(call->request, err);
+    const char *name = gb_need_name(&in, "worker");
+    GB_TRY(in.status);
+    end_lease(merger, name);
+    worker *known = gb_list_find(&merger->workers, name, gb_compare_name);
+    if (known) {
+        gb_list_remove(&merger->workers, known);
+        destroy_worker(known);
+    }
+    return GB_OK;
+}
+
+void workers_renew_leases(merger_state *merger, int64_t now_ms)
+{
+    for (size_t i = 0; i < merger->jobs.count; i++) {
+        const schedule *plan = &((job *)merger->jobs.items[i])->plan;
+        for (size_t k = 0; k < plan->open.count; k++)
+            if (schedule_holder(plan, k))
+                note_alive(merger, schedule_holder(plan, k), now_ms);
+    }
+}
+
+void workers_expire(merger_state *merger, int64_t now_ms)
+{
+    for (size_t i = merger->workers.count; i-- > 0;) {
+        const worker *each = merger->workers.items[i];
+        if (now_ms - each->seen_ms <= LEASE_MS)
+            continue;
+        if (job_of(merger, each->name)) {
+            gb_log(GB_LOG_WARNING, "worker %s is silent; its task goes to another", each->name);
+            gb_msg *request = gb_request_new("leave");
+            gb_put_str(gb_root(request), "worker", each->name);
+            gb_outbox_submit(merger->out, request);
+        }
+        destroy_worker(gb_list_remove_at(&merger->workers, i));
+    }
+}
+
+void workers_report(const merger_state *merger, gb_node list)
+{
+    for (size_t i = 0; i < merger->workers.count; i++) {
+        const worker *each = merger->workers.items[i];
+        const job *held = job_of(merger, each->name);
+        const gb_node item = gb_put_map(list, NULL);
+        gb_put_str(item, "worker", each->name);
+        if (held)
+            gb_put_u64(item, "job", held->id);
+    }
+}
+
+void workers_release(merger_state *merger)
+{
+    gb_list_clear(&merger->workers, destroy_worker);
+}

@@ -1,0 +1,40 @@
+#include "services/shard/shard.h"
+
+#include "common/endpoint.h"
+#include "common/process.h"
+#include "common/server.h"
+
+int main(int argc, char **argv)
+{
+    GB_AUTO(shard_release) shard_state shard = {.merger = GB_DEFAULT_MERGER};
+    uint64_t id = 0;
+    gb_option flags[] = {
+        {"merger", "ENDPOINT", "the cluster's merger", .text = &shard.merger},
+        {"id", "K", "which shard this is, from 0", .integer = &id, .most = GB_MAX_SHARDS - 1,
+         .required = true},
+        {"advertise", "ENDPOINT", "where others reach it, if not where it listens",
+         .text = &shard.advertise},
+        {0},
+    };
+    gb_server_options options;
+    const gb_command command = {
+        "gradbus-shard",
+        "--merger ENDPOINT --id K [OPTION]...",
+        "Holds one slice of every matrix, and runs functions on it.",
+        .options = {flags, gb_server_flags(&options, "tcp://127.0.0.1:0")},
+    };
+    gb_options_parse(&command, argc, argv);
+    gb_error err;
+    if (gb_endpoint_check(shard.merger, &err) != GB_OK ||
+        (shard.advertise && gb_endpoint_check(shard.advertise, &err) != GB_OK))
+        gb_usage_error(&command, "%s", err.text);
+
+    shard.id = (uint32_t)id;
+    GB_AUTO(gb_free) char *name = gb_format("shard %u", shard.id);
+    GB_AUTO(gb_server_destroy) gb_server *server = gb_server_new(name, &command, &options);
+    shard.out = gb_server_outbox(server);
+    shard.functions = gb_psf_table_new();
+    shard.incarnation = gb_random_id();
+    shard.boot = gb_random_id();
+    return gb_server_run(server, &shard_service, &shard);
+}

@@ -1,0 +1,138 @@
+/* A shard's side of joining a cluster. It sends heartbeats, registers whenever the merger doesn't
+ * know this run of it, and serves only requests that are meant for it. */
+#include "services/shard/shard.h"
+
+#include "common/log.h"
+#include "protocol/reader.h"
+
+#include <inttypes.h>
+
+enum { MERGER = 0, HEARTBEAT_MS = 500, SILENCE_MS = 2000 };
+
+gb_status shard_check_addressee(void *state, gb_call *call, gb_error *err)
+{
+    const shard_state *shard = state;
+    gb_reader in = gb_read(call->request, err);
+    const uint64_t cluster = gb_opt_u64(&in, "cluster", 1, UINT64_MAX, 0);
+    const uint64_t id = gb_opt_u64(&in, "shard", 0, GB_MAX_SHARDS - 1, shard->id);
+    GB_TRY(in.status);
+    if (id != shard->id)
+        return gb_fail(err, GB_STALE_MAP, "shard %u is at this address now", shard->id);
+    if (!cluster && !gb_has(call->request, "object"))
+        return GB_OK;
+    if (shard->rejection.code == GB_DATA_LOST)
+        return gb_fail(err, GB_DATA_LOST, "%s", shard->rejection.text);
+    if (!shard->cluster)
+        return gb_fail(err, GB_UNAVAILABLE, "shard %u has no data, and has not yet reached %s",
+                       shard->id, shard->merger);
+    if (cluster && cluster != shard->cluster)
+        return gb_fail(err, GB_WRONG_CLUSTER, "shard %u at %s belongs to another cluster",
+                       shard->id, shard->endpoint);
+    return GB_OK;
+}
+
+gb_status shard_join(void *state, gb_call *call, gb_error *err)
+{
+    (void)err;
+    ((shard_state *)state)->cluster = gb_u64(call->request, "cluster");
+    return GB_OK;
+}
+
+static gb_msg *introduction(shard_state *shard, const char *op)
+{
+    gb_msg *request = gb_request_new(op);
+    gb_put_u64(gb_root(request), "shard", shard->id);
+    gb_put_u64(gb_root(request), "boot", shard->boot);
+    gb_put_u64(gb_root(request), "last_command", gb_outbox_last_command(shard->out));
+    return request;
+}
+
+static void ask(shard_state *shard, gb_msg *request, int64_t now_ms)
+{
+    shard->asked = ++shard->requests;
+    shard->asked_ms = now_ms;
+    gb_outbox_ask(shard->out, MERGER, shard->asked, request);
+}
+
+static void ask_to_register(shard_state *shard, int64_t now_ms)
+{
+    gb_msg *request = introduction(shard, "register_shard");
+    const gb_node root = gb_root(request);
+    gb_put_str(root, "endpoint", shard->endpoint);
+    gb_put_u64(root, "member_of", shard->cluster);
+    gb_put_u64(root, "incarnation", shard->incarnation);
+    gb_put_bool(root, "behind", shard->behind);
+    gb_put_copy(root, "functions", gb_psf_table_signatures(shard->functions));
+    const gb_node objects = gb_put_list(root, "objects");
+    for (size_t i = 0; i < shard->holdings.count; i++)
+        gb_put_u64(objects, NULL, ((shard_holding *)shard->holdings.items[i])->object);
+    ask(shard, request, now_ms);
+}
+
+gb_status shard_start(void *state, const gb_start *start, gb_error *err)
+{
+    (void)err;
+    shard_state *shard = state;
+    shard->endpoint = gb_strdup(shard->advertise ? shard->advertise : start->endpoint);
+    gb_outbox_connect(shard->out, MERGER, shard->merger);
+    ask_to_register(shard, start->now_ms);
+    return GB_OK;
+}
+
+void shard_tick(void *state, int64_t now_ms)
+{
+    shard_state *shard = state;
+    if (!shard->asked && now_ms - shard->asked_ms >= HEARTBEAT_MS)
+        ask(shard, introduction(shard, "shard_heartbeat"), now_ms);
+    if (shard->asked && now_ms - shard->asked_ms >= SILENCE_MS && !shard->warned_of_silence) {
+        gb_log(GB_LOG_WARNING, "waiting for the merger at %s", shard->merger);
+        shard->warned_of_silence = true;
+    }
+}
+
+static void take_rejection(shard_state *shard, gb_error *why)
+{
+    /* A shard that has served keeps doing so: it may be the merger that has the wrong data. */
+    const bool misconfigured = why->code != GB_DATA_LOST && !shard->admitted;
+    if (misconfigured || why->code == GB_ALREADY_EXISTS) {
+        gb_explain(why, "%s refuses this shard", shard->merger);
+        gb_outbox_abandon(shard->out, why);
+    } else if (strcmp(why->text, shard->rejection.text) != 0) {
+        gb_log(GB_LOG_ERROR, "%s", why->text);
+    }
+    shard->rejection = *why;
+}
+
+static void take_admission(shard_state *shard, uint64_t cluster)
+{
+    gb_log(GB_LOG_INFO, "joined the merger at %s as %s", shard->merger, shard->endpoint);
+    shard->admitted = true;
+    shard->behind = false;
+    shard->rejection = (gb_error){0};
+    if (cluster != shard->cluster) {
+        gb_msg *join = gb_request_new("join");
+        gb_put_u64(gb_root(join), "cluster", cluster);
+        gb_outbox_submit(shard->out, join);
+    }
+}
+
+void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, int64_t now_ms)
+{
+    (void)peer, (void)tag;
+    shard_state *shard = state;
+    const gb_node root = gb_root(reply);
+    shard->asked = 0;
+    shard->warned_of_silence = false;
+    gb_error why;
+    if (gb_reply_status(reply, &why) != GB_OK) {
+        take_rejection(shard, &why);
+    } else if (gb_u64(root, "acked") > gb_outbox_last_command(shard->out)) {
+        /* Only the shard can tell: what it has told the merger of itself may be out of date. */
+        shard->behind = true;
+        ask_to_register(shard, now_ms);
+    } else if (gb_has(root, "cluster")) {
+        take_admission(shard, gb_u64(root, "cluster"));
+    } else if (!gb_bool(root, "known")) {
+        ask_to_register(shard, now_ms);
+    }
+}

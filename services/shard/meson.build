@@ -1,0 +1,1 @@
+shard_sources = files('main.c', 'membership.c', 'shard.c')

@@ -1,0 +1,220 @@
+#include "services/shard/shard.h"
+
+#include "common/cpu.h"
+#include "protocol/reader.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static shard_holding *find_holding(shard_state *shard, uint64_t object)
+{
+    return gb_list_find(&shard->holdings, &object, gb_compare_id);
+}
+
+static void hold(shard_state *shard, gb_slice *slice)
+{
+    shard_holding *holding = gb_alloc(1, sizeof *holding);
+    *holding = (shard_holding){gb_slice_layout(slice)->object, slice};
+    gb_list_insert(&shard->holdings, gb_list_position(&shard->holdings, holding, gb_compare_id),
+                   holding);
+}
+
+static void destroy_holding(void *holding)
+{
+    gb_slice_destroy(&((shard_holding *)holding)->slice);
+    free(holding);
+}
+
+void shard_release(shard_state *shard)
+{
+    gb_list_clear(&shard->holdings, destroy_holding);
+    gb_psf_table_destroy(&shard->functions);
+    gb_free(&shard->endpoint);
+}
+
+static gb_status find_slice(shard_state *shard, gb_node request, gb_slice **slice, gb_error *err)
+{
+    gb_reader in = gb_read(request, err);
+    const uint64_t object = gb_need_u64(&in, "object", 1, UINT64_MAX);
+    const uint64_t version = gb_opt_u64(&in, "map_version", 1, UINT64_MAX, 0);
+    GB_TRY(in.status);
+    const shard_holding *holding = find_holding(shard, object);
+    if (!holding)
+        return gb_fail(err, GB_NOT_FOUND, "shard %u has no object %" PRIu64 "; was it dropped?",
+                       shard->id, object);
+    *slice = holding->slice;
+    if (version && version != gb_slice_layout(*slice)->version)
+        return gb_fail(err, GB_STALE_MAP, "object %" PRIu64 " has map version %" PRIu64, object,
+                       gb_slice_layout(*slice)->version);
+    return GB_OK;
+}
+
+/* Changes that span shards must reach them all in one order, which only the merger can give. */
+static gb_status check_from_merger(const gb_call *call, const char *what, gb_error *err)
+{
+    if (call->ticket.session != GB_MERGER_SESSION)
+        return gb_fail(err, GB_UNSUPPORTED, "send '%s' to the merger, not to a shard", what);
+    return GB_OK;
+}
+
+static gb_status create_slice(void *state, gb_call *call, gb_error *err)
+{
+    shard_state *shard = state;
+    gb_layout layout;
+    GB_TRY(check_from_merger(call, "create_matrix", err));
+    GB_TRY(gb_layout_read(call->request, &layout, err));
+    const int part = gb_layout_part_on(&layout, shard->id);
+    if (part < 0 || find_holding(shard, layout.object))
+        return gb_fail(err, GB_INVALID_ARGUMENT, "object %" PRIu64 " has no new part for shard %u",
+                       layout.object, shard->id);
+    gb_slice *slice;
+    GB_TRY(gb_slice_new(&layout, (uint32_t)part, &slice, err));
+    hold(shard, slice);
+    return GB_OK;
+}
+
+static gb_status drop_slice(void *state, gb_call *call, gb_error *err)
+{
+    shard_state *shard = state;
+    GB_TRY(check_from_merger(call, "drop", err));
+    shard_holding *holding = find_holding(shard, gb_u64(call->request, "object"));
+    if (holding) {
+        gb_list_remove(&shard->holdings, holding);
+        destroy_holding(holding);
+    }
+    return GB_OK;
+}
+
+static gb_status find_cells(shard_state *shard, gb_node request, gb_slice **slice, gb_cells *cells,
+                            gb_array *values, gb_error *err)
+{
+    GB_TRY(find_slice(shard, request, slice, err));
+    const gb_layout *layout = gb_slice_layout(*slice);
+    GB_TRY(gb_cells_read(request, &layout->shape, cells, values, err));
+    return gb_cells_check_part(cells, layout, gb_slice_part(*slice), err);
+}
+
+static gb_status get_cells(void *state, gb_call *call, gb_error *err)
+{
+    gb_slice *slice;
+    gb_cells cells;
+    GB_TRY(find_cells(state, call->request, &slice, &cells, NULL, err));
+    const size_t count = cells.row_count * cells.col_count;
+    void *values =
+        gb_put_new_array(call->reply, "values", gb_slice_layout(slice)->shape.dtype, count);
+    if (count)
+        gb_slice_get(slice, &cells, values);
+    return GB_OK;
+}
+
+static gb_status write_cells(void *state, gb_call *call, gb_error *err)
+{
+    gb_slice *slice;
+    gb_cells cells;
+    gb_array values;
+    GB_TRY(find_cells(state, call->request, &slice, &cells, &values, err));
+    const gb_write how = gb_write_from_name(gb_str(call->request, "op"));
+    return values.count ? gb_slice_write(slice, how, &cells, values.data, err) : GB_OK;
+}
+
+static gb_status run_psf(shard_state *shard, gb_call *call, bool may_write, gb_error *err)
+{
+    gb_slice *slice;
+    GB_TRY(find_slice(shard, call->request, &slice, err));
+    const char *name = gb_str(call->request, "function");
+    const gb_node signature = gb_signature_find(gb_psf_table_signatures(shard->functions), name);
+    if (signature.value && gb_signature_has(signature, GB_PSF_WRITES) != may_write)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "on a shard, '%s' is run by the operation '%s'",
+                       name, may_write ? "psf_read" : "psf_write");
+    if (signature.value && may_write && !gb_signature_has(signature, GB_PSF_DIRECT))
+        GB_TRY(check_from_merger(call, name, err));
+    return gb_psf_run(shard->functions, slice, call->request, call->reply, err);
+}
+
+static gb_status psf_read(void *state, gb_call *call, gb_error *err)
+{
+    return run_psf(state, call, false, err);
+}
+
+static gb_status psf_write(void *state, gb_call *call, gb_error *err)
+{
+    return run_psf(state, call, true, err);
+}
+
+static void hello(void *state, gb_node reply)
+{
+    const shard_state *shard = state;
+    gb_put_u64(reply, "cluster", shard->cluster);
+    gb_put_u64(reply, "shard", shard->id);
+}
+
+static gb_status status(void *state, gb_call *call, gb_error *err)
+{
+    (void)err;
+    const shard_state *shard = state;
+    hello(state, call->reply);
+    gb_put_str(call->reply, "kernels", gb_isa_name(gb_cpu_isa()));
+    gb_outbox_report(shard->out, call->reply);
+    const gb_node slices = gb_put_list(call->reply, "slices");
+    for (size_t i = 0; i < shard->holdings.count; i++) {
+        const shard_holding *holding = shard->holdings.items[i];
+        const gb_node item = gb_put_map(slices, NULL);
+        gb_put_u64(item, "object", holding->object);
+        gb_slice_report(holding->slice, item);
+    }
+    return GB_OK;
+}
+
+static void save(void *state, gb_sink *sink)
+{
+    const shard_state *shard = state;
+    GB_AUTO_MSG *head = gb_msg_new();
+    gb_put_u64(gb_root(head), "cluster", shard->cluster);
+    gb_put_u64(gb_root(head), "incarnation", shard->incarnation);
+    gb_put_u64(gb_root(head), "slices", shard->holdings.count);
+    sink->message(sink, head);
+    for (size_t i = 0; i < shard->holdings.count; i++)
+        gb_slice_save(((shard_holding *)shard->holdings.items[i])->slice, sink);
+}
+
+static gb_status load(void *state, gb_source *source, gb_error *err)
+{
+    shard_state *shard = state;
+    GB_AUTO_MSG *head = NULL;
+    GB_TRY(source->message(source, &head, err));
+    shard->cluster = gb_u64(gb_root(head), "cluster");
+    shard->incarnation = gb_u64(gb_root(head), "incarnation");
+    for (uint64_t i = 0; i < gb_u64(gb_root(head), "slices"); i++) {
+        gb_slice *slice;
+        GB_TRY(gb_slice_load(source, &slice, err));
+        hold(shard, slice);
+    }
+    return GB_OK;
+}
+
+static const gb_op ops[] = {
+    {"psf_read", psf_read},
+    {"psf_write", psf_write, GB_OP_CHANGES},
+    {"get", get_cells},
+    {"set", write_cells, GB_OP_CHANGES},
+    {"increment", write_cells, GB_OP_CHANGES},
+    {"max_a", write_cells, GB_OP_CHANGES},
+    {"min_a", write_cells, GB_OP_CHANGES},
+    {"status", status},
+    {"create_slice", create_slice, GB_OP_CHANGES},
+    {"drop_slice", drop_slice, GB_OP_CHANGES | GB_OP_URGENT},
+    {"join", shard_join, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+    {0},
+};
+
+const gb_service shard_service = {
+    .role = "shard",
+    .ops = ops,
+    .check = shard_check_addressee,
+    .hello = hello,
+    .start = shard_start,
+    .tick = shard_tick,
+    .answer = shard_hear_merger,
+    .save = save,
+    .load = load,
+};

@@ -1,0 +1,45 @@
+/* A shard: its slices, and its place in a cluster. */
+#pragma once
+
+#include "common/list.h"
+#include "common/service.h"
+#include "matrix/psf.h"
+
+typedef struct {
+    uint64_t object;
+    gb_slice *slice;
+} shard_holding;
+
+typedef struct {
+    /* Saved. */
+    uint64_t cluster;     /* 0 until the shard has joined one */
+    uint64_t incarnation; /* made with the state, so a shard that lost it comes back as another */
+    gb_list holdings;     /* by object */
+
+    gb_outbox *out;
+    gb_psf_table *functions;
+    uint32_t id;
+    const char *merger;
+    const char *advertise; /* NULL for where it listens */
+    char *endpoint;
+
+    /* Contact with the merger; see membership.c. */
+    uint64_t boot;
+    uint64_t asked;    /* the tag of the request in flight, or 0 */
+    uint64_t requests; /* sent so far */
+    int64_t asked_ms;
+    bool admitted;
+    bool behind; /* it lacks commands that it has acknowledged */
+    bool warned_of_silence;
+    gb_error rejection; /* why the merger won't have this shard */
+} shard_state;
+
+extern const gb_service shard_service;
+
+void shard_release(shard_state *shard);
+
+/* membership.c */
+gb_handler shard_check_addressee, shard_join;
+gb_status shard_start(void *state, const gb_start *start, gb_error *err);
+void shard_tick(void *state, int64_t now_ms);
+void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, int64_t now_ms);

@@ -1,0 +1,43 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from harness import BIN, Cluster, Script
+
+for name in [name for name in os.environ if name.startswith("GRADBUS_")]:
+    if not name.startswith("GRADBUS_TEST_"):
+        del os.environ[name]
+os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--heavy", action="store_true", help="also run the tests marked heavy")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "heavy: needs Docker, a large install or minutes")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("heavy") and not item.config.getoption("--heavy"):
+        pytest.skip("needs --heavy")
+
+
+@pytest.fixture
+def new_cluster(tmp_path_factory):
+    """Makes clusters, not yet started, that are stopped after the test."""
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(
+            Cluster(tmp_path_factory.mktemp("cluster"), **options)
+        )
+
+
+@pytest.fixture
+def cluster(new_cluster):
+    return new_cluster(shards=3).start()
+
+
+@pytest.fixture
+def script(cluster):
+    with Script(cluster.endpoint) as merger:
+        yield merger
