@@ -27,6 +27,7 @@ common = declare_dependency(
     'storage/data_dir.c',
     'storage/frame.c',
     'storage/frame_reader.c',
+    'storage/huge_pages.c',
     'storage/journal.c',
     'storage/replay.c',
     'storage/saver.c',

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from disk import Disk
 
-BUILD = Path(os.environ.get("GRADBUS_BUILD", Path(__file__).parent.parent / "build"))
+BUILD = Path(os.environ.get("GRADBUS_TEST_BUILD", Path(__file__).parent.parent / "build"))
 DRIVER = BUILD / "tests/storage/tally_driver"
 
 

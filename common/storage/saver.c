@@ -1,6 +1,7 @@
 #include "common/storage/saver.h"
 
 #include "common/storage/data_dir.h"
+#include "common/storage/huge_pages.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -93,6 +94,7 @@ static void *run_thread(void *argument)
     gb_saver *saver = argument;
     gb_dir_prune(saver->snapshot.service->directory, saver->keep_from);
     await_child(saver);
+    gb_rejoin_huge_pages(&saver->stop);
     if (saver->outcome->code != GB_OK ||
         gb_snapshot_publish(&saver->snapshot, saver->fd, saver->draft, saver->outcome) != GB_OK)
         unlink(saver->draft);

@@ -33,7 +33,7 @@ static call begin_on_path(const char *path)
     call made = {.log = -1};
     const char *directory = getenv("RECORDER_DIR"), *log = getenv("RECORDER_LOG");
     const size_t length = directory ? strlen(directory) : 0;
-    if (!directory || strncmp(path, directory, length) != 0 || !strchr("/", path[length]))
+    if (!directory || !path || strncmp(path, directory, length) != 0 || !strchr("/", path[length]))
         return made;
     made.watched = true;
     snprintf(made.name, sizeof made.name, "%s", path[length] ? path + length + 1 : ".");
@@ -82,6 +82,7 @@ static bool switch_is_on(const char *variable)
     return path && access(path, F_OK) == 0;
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
 REPLACES int open64(const char *path, int flags, ...)
 {
     va_list args;
@@ -173,3 +174,4 @@ REPLACES int unlink(const char *path)
         record(&made, "unlink", 0, NULL, 0);
     return result;
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

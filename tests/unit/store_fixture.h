@@ -125,7 +125,8 @@ static inline int run_in_child(unsigned records, void (*then)(void))
     const pid_t child = fork();
     if (child == 0) {
         setrlimit(RLIMIT_CORE, &(struct rlimit){0});
-        signal(SIGSEGV, SIG_DFL); /* not cmocka's */
+        signal(SIGSEGV, SIG_DFL); /* crashes are expected, so keep cmocka and sanitizers out */
+        signal(SIGABRT, SIG_DFL);
         gb_status status = tally_open(&service, &err);
         for (unsigned i = 0; i < records && status == GB_OK; i++)
             status = tally_add(&service, 10, &err);
