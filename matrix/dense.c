@@ -1,12 +1,8 @@
 #include "matrix/dense.h"
 
+#include "matrix/packer.h"
 #include "matrix/pages.h"
 #include "protocol/reader.h"
-
-#include <math.h>
-
-/* Saved values come in blocks of this size, without padding. */
-enum { SAVED_BLOCK_BYTES = 1 << 20 };
 
 static size_t padded(size_t bytes)
 {
@@ -36,6 +32,7 @@ static size_t mark_bytes(const gb_dense *dense)
 gb_status gb_dense_init(gb_dense *dense, const gb_layout *layout, uint32_t part, gb_error *err)
 {
     *dense = (gb_dense){.dtype = layout->shape.dtype,
+                        .kernels = gb_kernels_for(gb_cpu_isa(), layout->shape.dtype),
                         .size = gb_dtype_size(layout->shape.dtype),
                         .rows = layout->shape.rows,
                         .first = layout->bounds[part],
@@ -64,45 +61,38 @@ gb_status gb_dense_use_marks(gb_dense *dense, gb_error *err)
     return GB_OK;
 }
 
-static size_t offset_of(const gb_dense *dense, const gb_cells *cells, size_t i)
+static void *range_start(const gb_dense *dense, const gb_cells *cells, size_t i)
 {
-    return (cells->cols ? cells->cols[i] : cells->start + i) - dense->first;
+    return (char *)gb_dense_row(dense, cells->rows[i]) +
+           (cells->start - dense->first) * dense->size;
 }
 
 void gb_dense_get(const gb_dense *dense, const gb_cells *cells, void *values)
 {
-    char *out = values;
-    for (size_t r = 0; r < cells->row_count; r++)
-        for (size_t i = 0; i < cells->col_count; i++, out += dense->size)
-            memcpy(out,
-                   (char *)gb_dense_row(dense, cells->rows[r]) +
-                       offset_of(dense, cells, i) * dense->size,
-                   dense->size);
+    const size_t bytes = cells->col_count * dense->size;
+    for (size_t i = 0; bytes && i < cells->row_count; i++) {
+        void *to = (char *)values + i * bytes;
+        if (cells->cols)
+            dense->kernels->gather(to, gb_dense_row(dense, cells->rows[i]), cells->cols,
+                                   dense->first, cells->col_count, (gb_element){0});
+        else
+            memcpy(to, range_start(dense, cells, i), bytes);
+    }
 }
 
-#define WRITE(T, U)                                                                                \
-    for (size_t i = 0; i < cells->col_count; i++) {                                                \
-        T *t = (T *)row + offset_of(dense, cells, i);                                              \
-        const T v = ((const T *)values)[r * cells->col_count + i];                                 \
-        if (how == GB_WRITE_INCREMENT)                                                             \
-            *t = (T)((U)*t + (U)v);                                                                \
-        else if (how == GB_WRITE_SET || isnan((double)v) ||                                        \
-                 (how == GB_WRITE_MAX ? v > *t : v < *t))                                          \
-            *t = v;                                                                                \
-    }
-
-void gb_dense_write(gb_dense *dense, gb_write how, const gb_cells *cells, const void *values)
+void gb_dense_write(gb_dense *dense, gb_op op, const gb_cells *cells, const void *values)
 {
-    for (size_t r = 0; r < cells->row_count; r++) {
-        void *row = gb_dense_row(dense, cells->rows[r]);
-        if (dense->dtype == GB_FLOAT32)
-            WRITE(float, float)
-        else if (dense->dtype == GB_FLOAT64)
-            WRITE(double, double)
-        else if (dense->dtype == GB_INT32)
-            WRITE(int32_t, uint32_t)
-        else
-            WRITE(int64_t, uint64_t)
+    const size_t bytes = cells->col_count * dense->size;
+    gb_block block = {.count = cells->col_count};
+    for (size_t i = 0; bytes && i < cells->row_count; i++) {
+        block.in[0] = (const char *)values + i * bytes;
+        if (cells->cols) {
+            dense->kernels->scatter(op, gb_dense_row(dense, cells->rows[i]), block.in[0],
+                                    cells->cols, dense->first, cells->col_count);
+        } else {
+            block.in[1] = block.out[0] = range_start(dense, cells, i);
+            dense->kernels->map[op](&block);
+        }
     }
 }
 
@@ -119,20 +109,6 @@ void gb_dense_report(const gb_dense *dense, gb_node map)
     }
 }
 
-/* Copies between a saved block and its place, `at` bytes into the values without their padding. */
-static void exchange(const gb_dense *dense, size_t at, char *block, size_t bytes, bool loading)
-{
-    const size_t row_bytes = dense->width * dense->size;
-    size_t skip = at % row_bytes;
-    for (size_t row = at / row_bytes; bytes; row++, skip = 0) {
-        char *place = (char *)gb_dense_row(dense, row) + skip;
-        const size_t run = GB_MIN(bytes, row_bytes - skip);
-        memcpy(loading ? place : block, loading ? block : place, run);
-        block += run;
-        bytes -= run;
-    }
-}
-
 void gb_dense_save(const gb_dense *dense, gb_sink *sink)
 {
     GB_AUTO_MSG *header = gb_msg_new();
@@ -140,18 +116,10 @@ void gb_dense_save(const gb_dense *dense, gb_sink *sink)
     sink->message(sink, header);
     if (dense->marks[0])
         sink->block(sink, dense->marks[0], mark_bytes(dense));
-    const size_t total = dense->rows * dense->width * dense->size;
-    GB_AUTO(gb_free) char *block = gb_resize(NULL, GB_MIN(total, SAVED_BLOCK_BYTES), 1);
-    for (size_t at = 0; at < total; at += SAVED_BLOCK_BYTES) {
-        const size_t bytes = GB_MIN(total - at, SAVED_BLOCK_BYTES);
-        exchange(dense, at, block, bytes, false);
-        sink->block(sink, block, bytes);
-    }
-}
-
-static bool is_zero(const char *block, size_t bytes)
-{
-    return block[0] == 0 && memcmp(block, block + 1, bytes - 1) == 0;
+    gb_packer packer = {sink};
+    for (size_t row = 0; row < dense->rows; row++)
+        gb_pack(&packer, gb_dense_row(dense, row), dense->width * dense->size);
+    gb_packer_finish(&packer);
 }
 
 gb_status gb_dense_load(gb_dense *dense, gb_source *source, gb_error *err)
@@ -162,14 +130,10 @@ gb_status gb_dense_load(gb_dense *dense, gb_source *source, gb_error *err)
         GB_TRY(gb_dense_use_marks(dense, err));
         GB_TRY(source->block(source, dense->marks[0], mark_bytes(dense), err));
     }
-    const size_t total = dense->rows * dense->width * dense->size;
-    GB_AUTO(gb_free) char *block = gb_resize(NULL, GB_MIN(total, SAVED_BLOCK_BYTES), 1);
-    for (size_t at = 0; at < total; at += SAVED_BLOCK_BYTES) {
-        const size_t bytes = GB_MIN(total - at, SAVED_BLOCK_BYTES);
-        GB_TRY(source->block(source, block, bytes, err));
-        /* Pages that were never written stay untouched. */
-        if (!is_zero(block, bytes))
-            exchange(dense, at, block, bytes, true);
-    }
+    const size_t row_bytes = dense->width * dense->size;
+    GB_AUTO(gb_unpacker_release)
+    gb_unpacker unpacker = {source, dense->rows * row_bytes, .onto_zeros = true};
+    for (size_t row = 0; row < dense->rows; row++)
+        GB_TRY(gb_unpack(&unpacker, gb_dense_row(dense, row), row_bytes, err));
     return GB_OK;
 }

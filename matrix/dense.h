@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/stream.h"
+#include "matrix/kernels.h"
 #include "protocol/cells.h"
 
 /* The two ways in which training can touch a row. */
@@ -9,6 +10,7 @@ typedef enum { GB_INPUT_ROWS, GB_OUTPUT_ROWS, GB_ROW_MARKS } gb_row_mark;
 
 typedef struct {
     gb_dtype dtype;
+    const gb_kernels *kernels;
     size_t size; /* of an element */
     size_t rows;
     uint64_t first; /* the matrix's column at which each row starts */
@@ -38,7 +40,7 @@ static inline void gb_dense_mark(gb_dense *dense, gb_row_mark mark, uint64_t row
 }
 
 void gb_dense_get(const gb_dense *dense, const gb_cells *cells, void *values);
-void gb_dense_write(gb_dense *dense, gb_write how, const gb_cells *cells, const void *values);
+void gb_dense_write(gb_dense *dense, gb_op op, const gb_cells *cells, const void *values);
 void gb_dense_report(const gb_dense *dense, gb_node map);
 void gb_dense_save(const gb_dense *dense, gb_sink *sink);
 gb_status gb_dense_load(gb_dense *dense, gb_source *source, gb_error *err);

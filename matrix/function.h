@@ -4,13 +4,26 @@
 
 #include "matrix/dense.h"
 #include "matrix/slice.h"
+#include "matrix/sparse.h"
 #include "protocol/arguments.h"
 
 struct gb_slice {
     gb_layout layout;
     uint32_t part;
-    gb_dense dense;
+    gb_isa isa;
+    const gb_kernels *kernels;
+    union {
+        gb_dense dense;
+        gb_sparse sparse;
+    };
 };
+
+static inline bool gb_slice_is_sparse(const gb_slice *slice)
+{
+    return slice->layout.shape.sparse;
+}
+
+#define GB_UNUSED __attribute__((unused))
 
 typedef struct gb_psf gb_psf;
 
@@ -27,7 +40,19 @@ struct gb_psf {
     gb_signature signature;
     /* Changes nothing if it fails. Unless memory ran out, it must fail alike on every shard. */
     gb_status (*run)(const gb_psf_call *call, gb_error *err);
+    int variant;       /* tells apart the functions that share a `run` */
+    gb_kernel *kernel; /* of an element-wise function that no gb_op stands for */
 };
 
+// clang-format off
+#define GB_ROW(name) {#name, GB_ARG_ROW}
+#define GB_VALUE(name) {#name, GB_ARG_VALUE}
+#define GB_REAL(name) {#name, GB_ARG_REAL}
+#define GB_AMOUNT(name) {#name, GB_ARG_COUNT}
+// clang-format on
+
 /* Each family ends with an entry that has no name. */
-extern const gb_psf gb_basic_psfs[];
+extern const gb_psf gb_aggregate_psfs[];
+extern const gb_psf gb_elementwise_psfs[];
+extern const gb_psf gb_fill_psfs[];
+extern const gb_psf gb_top_psfs[];

@@ -1,10 +1,22 @@
-matrix_uses = [common]
+matrix_uses = [common, cc.find_library('dl', required: false)]
 matrix = declare_dependency(
   dependencies: matrix_uses,
   link_with: static_library('matrix',
+    'aggregates.c',
     'dense.c',
-    'functions.c',
+    'elementwise.c',
+    'fills.c',
+    'index.c',
+    'kernels.c',
+    'packer.c',
     'pages.c',
+    'plugin.c',
     'psf.c',
+    'rows.c',
     'slice.c',
+    'sparse.c',
+    'top.c',
+    # Nothing reads the floating-point flags, and keeping them stops comparisons from vectorising.
+    # Fusing a multiply with an add would make results depend on the CPU.
+    c_args: ['-fno-trapping-math', '-ffp-contract=off'],
     dependencies: matrix_uses))

@@ -75,6 +75,23 @@ static void *map_aligned(size_t bytes)
     return mapped + head;
 }
 
+static void *account(void *pages, size_t old_bytes, size_t bytes, gb_error *err)
+{
+    if (pages)
+        granted += bytes - old_bytes;
+    else
+        gb_error_set(err, GB_OUT_OF_MEMORY, "the system refused %zu bytes of memory", bytes);
+    return pages;
+}
+
+static void release(void *pages, size_t bytes)
+{
+    if (bytes >= MAPPED_FROM)
+        munmap(pages, bytes);
+    else
+        free(pages);
+}
+
 void *gb_pages_alloc(size_t bytes, gb_error *err)
 {
     if (!has_room(bytes, err))
@@ -84,20 +101,37 @@ void *gb_pages_alloc(size_t bytes, gb_error *err)
         pages = map_aligned(bytes);
     else if (posix_memalign(&pages, GB_CACHE_LINE, GB_MAX(bytes, 1)) == 0)
         memset(pages, 0, bytes);
-    if (pages)
-        granted += bytes;
-    else
-        gb_error_set(err, GB_OUT_OF_MEMORY, "the system refused %zu bytes of memory", bytes);
-    return pages;
+    return account(pages, 0, bytes, err);
+}
+
+static void *move(void *pages, size_t old_bytes, size_t bytes)
+{
+    if (old_bytes < MAPPED_FROM && bytes < MAPPED_FROM)
+        return realloc(pages, bytes);
+    void *moved = bytes < MAPPED_FROM ? malloc(bytes) : map_aligned(bytes);
+    if (!moved || !pages)
+        return moved;
+    if (old_bytes < MAPPED_FROM || bytes < MAPPED_FROM) {
+        memcpy(moved, pages, GB_MIN(old_bytes, bytes));
+        release(pages, old_bytes);
+    } else if (mremap(pages, old_bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, moved) != moved) {
+        munmap(moved, bytes);
+        return NULL;
+    }
+    return moved;
+}
+
+void *gb_pages_resize(void *pages, size_t old_bytes, size_t bytes, gb_error *err)
+{
+    if (bytes > old_bytes && !has_room(bytes - old_bytes, err))
+        return NULL;
+    return account(move(pages, old_bytes, bytes), old_bytes, bytes, err);
 }
 
 void gb_pages_free(void *pages, size_t bytes)
 {
-    if (!pages)
-        return;
-    granted -= bytes;
-    if (bytes >= MAPPED_FROM)
-        munmap(pages, bytes);
-    else
-        free(pages);
+    if (pages) {
+        granted -= bytes;
+        release(pages, bytes);
+    }
 }

@@ -12,5 +12,9 @@
  */
 void *gb_pages_alloc(size_t bytes, gb_error *err);
 
+/* Like realloc, for `bytes` above 0. Large blocks move without a copy, and their new pages take no
+ * memory until they are written. If it fails, the old block is as it was. */
+void *gb_pages_resize(void *pages, size_t old_bytes, size_t bytes, gb_error *err);
+
 /* `bytes` is the size that it was asked for with. */
 void gb_pages_free(void *pages, size_t bytes);

@@ -1,19 +1,25 @@
 #include "matrix/psf.h"
 
 #include "matrix/function.h"
+#include "matrix/plugin.h"
 #include "protocol/reader.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 static const gb_psf *const families[] = {
-    gb_basic_psfs,
+    gb_aggregate_psfs,
+    gb_elementwise_psfs,
+    gb_fill_psfs,
+    gb_top_psfs,
 };
 
 struct gb_psf_table {
     const gb_psf **functions; /* sorted by name */
     size_t count;
     gb_msg *described;
+    gb_library **libraries;
+    size_t library_count;
 };
 
 static int by_name(const void *a, const void *b)
@@ -22,17 +28,15 @@ static int by_name(const void *a, const void *b)
                   (*(const gb_psf *const *)b)->signature.name);
 }
 
-static void add_family(gb_psf_table *table, const gb_psf *family)
+static void add(gb_psf_table *table, const gb_psf *psf)
 {
-    for (const gb_psf *psf = family; psf->signature.name; psf++) {
-        table->functions = gb_resize(table->functions, table->count + 1, sizeof *table->functions);
-        table->functions[table->count++] = psf;
-    }
-    qsort(table->functions, table->count, sizeof *table->functions, by_name);
+    table->functions = gb_resize(table->functions, table->count + 1, sizeof *table->functions);
+    table->functions[table->count++] = psf;
 }
 
 static void describe(gb_psf_table *table)
 {
+    qsort(table->functions, table->count, sizeof *table->functions, by_name);
     const gb_node list = gb_put_list(gb_root(table->described), "functions");
     for (size_t i = 0; i < table->count; i++)
         gb_signature_write(&table->functions[i]->signature, gb_put_map(list, NULL));
@@ -43,7 +47,8 @@ gb_psf_table *gb_psf_table_new(void)
     gb_psf_table *table = gb_alloc(1, sizeof *table);
     table->described = gb_msg_new();
     for (size_t i = 0; i < GB_COUNT(families); i++)
-        add_family(table, families[i]);
+        for (const gb_psf *psf = families[i]; psf->signature.name; psf++)
+            add(table, psf);
     describe(table);
     return table;
 }
@@ -54,6 +59,9 @@ void gb_psf_table_destroy(gb_psf_table **tablep)
     if (!table)
         return;
     gb_msg_destroy(&table->described);
+    for (size_t i = 0; i < table->library_count; i++)
+        gb_library_close(&table->libraries[i]);
+    free(table->libraries);
     free(table->functions);
     free(table);
 }
@@ -73,6 +81,25 @@ static const gb_psf *find(const gb_psf_table *table, const char *name)
     const gb_psf **found =
         bsearch(name, table->functions, table->count, sizeof *table->functions, name_against);
     return found ? *found : NULL;
+}
+
+gb_status gb_psf_table_load_plugin(gb_psf_table *table, const char *path, gb_error *err)
+{
+    GB_AUTO(gb_library_close) gb_library *library = NULL;
+    if (gb_library_open(path, &library, err) != GB_OK)
+        return gb_explain(err, "plugin %s", path);
+    const gb_psf *psf;
+    for (size_t i = 0; (psf = gb_library_function(library, i)); i++)
+        if (find(table, psf->signature.name))
+            return gb_fail(err, GB_ALREADY_EXISTS, "plugin %s: there is already a function '%s'",
+                           path, psf->signature.name);
+    for (size_t i = 0; (psf = gb_library_function(library, i)); i++)
+        add(table, psf);
+    describe(table);
+    table->libraries =
+        gb_resize(table->libraries, table->library_count + 1, sizeof *table->libraries);
+    table->libraries[table->library_count++] = GB_MOVE(library);
+    return GB_OK;
 }
 
 static gb_status find_version(const gb_psf_table *table, const char *name, gb_node request,

@@ -10,6 +10,10 @@ typedef struct gb_psf_table gb_psf_table;
 gb_psf_table *gb_psf_table_new(void);
 void gb_psf_table_destroy(gb_psf_table **tablep);
 
+/* Adds the functions of a shared object (gradbus/plugin.h), or none if it fails. Ask for the
+ * signatures after the last plugin. */
+gb_status gb_psf_table_load_plugin(gb_psf_table *table, const char *path, gb_error *err);
+
 /* The list of signatures, which lives as long as the table. */
 gb_node gb_psf_table_signatures(const gb_psf_table *table);
 

@@ -7,19 +7,24 @@ enum { SAVED_FORMAT = 1 };
 
 gb_status gb_slice_new(const gb_layout *layout, uint32_t part, gb_slice **slice, gb_error *err)
 {
-    if (layout->shape.sparse)
-        return gb_fail(err, GB_UNSUPPORTED, "this shard holds only dense matrices");
     GB_AUTO(gb_slice_destroy) gb_slice *made = gb_alloc(1, sizeof *made);
     made->layout = *layout;
     made->part = part;
-    GB_TRY(gb_dense_init(&made->dense, layout, part, err));
+    made->isa = gb_cpu_isa();
+    made->kernels = gb_kernels_for(made->isa, layout->shape.dtype);
+    if (layout->shape.sparse)
+        gb_sparse_init(&made->sparse, &made->layout, part);
+    else
+        GB_TRY(gb_dense_init(&made->dense, layout, part, err));
     *slice = GB_MOVE(made);
     return GB_OK;
 }
 
 void gb_slice_destroy(gb_slice **slicep)
 {
-    if (*slicep)
+    if (*slicep && gb_slice_is_sparse(*slicep))
+        gb_sparse_release(&(*slicep)->sparse);
+    else if (*slicep)
         gb_dense_release(&(*slicep)->dense);
     gb_free(slicep);
 }
@@ -36,20 +41,38 @@ uint32_t gb_slice_part(const gb_slice *slice)
 
 void gb_slice_get(const gb_slice *slice, const gb_cells *cells, void *values)
 {
-    gb_dense_get(&slice->dense, cells, values);
+    if (gb_slice_is_sparse(slice))
+        gb_sparse_get(&slice->sparse, cells, values);
+    else
+        gb_dense_get(&slice->dense, cells, values);
 }
 
 gb_status gb_slice_write(gb_slice *slice, gb_write how, const gb_cells *cells, const void *values,
                          gb_error *err)
 {
-    (void)err;
-    gb_dense_write(&slice->dense, how, cells, values);
+    static const gb_op ops[] = {[GB_WRITE_SET] = GB_OP_COPY,
+                                [GB_WRITE_INCREMENT] = GB_OP_ADD,
+                                [GB_WRITE_MAX] = GB_OP_MAX,
+                                [GB_WRITE_MIN] = GB_OP_MIN};
+    if (gb_slice_is_sparse(slice))
+        return gb_sparse_write(&slice->sparse, ops[how], cells, values, err);
+    gb_dense_write(&slice->dense, ops[how], cells, values);
     return GB_OK;
+}
+
+gb_status gb_slice_entries(const gb_slice *slice, gb_node request, gb_node reply, gb_error *err)
+{
+    if (!gb_slice_is_sparse(slice))
+        return gb_fail(err, GB_UNSUPPORTED, "a dense matrix has no entries; read it with get");
+    return gb_sparse_entries(&slice->sparse, request, reply, err);
 }
 
 void gb_slice_report(const gb_slice *slice, gb_node map)
 {
-    gb_dense_report(&slice->dense, map);
+    if (gb_slice_is_sparse(slice))
+        gb_sparse_report(&slice->sparse, map);
+    else
+        gb_dense_report(&slice->dense, map);
 }
 
 void gb_slice_save(const gb_slice *slice, gb_sink *sink)
@@ -59,7 +82,10 @@ void gb_slice_save(const gb_slice *slice, gb_sink *sink)
     gb_put_u64(gb_root(header), "part", slice->part);
     gb_layout_write(&slice->layout, gb_root(header));
     sink->message(sink, header);
-    gb_dense_save(&slice->dense, sink);
+    if (gb_slice_is_sparse(slice))
+        gb_sparse_save(&slice->sparse, sink);
+    else
+        gb_dense_save(&slice->dense, sink);
 }
 
 gb_status gb_slice_load(gb_source *source, gb_slice **slice, gb_error *err)
@@ -78,7 +104,8 @@ gb_status gb_slice_load(gb_source *source, gb_slice **slice, gb_error *err)
     GB_TRY(in.status);
     GB_AUTO(gb_slice_destroy) gb_slice *made = NULL;
     GB_TRY(gb_slice_new(&layout, part, &made, err));
-    GB_TRY(gb_dense_load(&made->dense, source, err));
+    GB_TRY(layout.shape.sparse ? gb_sparse_load(&made->sparse, source, err)
+                               : gb_dense_load(&made->dense, source, err));
     *slice = GB_MOVE(made);
     return GB_OK;
 }

@@ -18,6 +18,11 @@ void gb_slice_get(const gb_slice *slice, const gb_cells *cells, void *values);
 gb_status gb_slice_write(gb_slice *slice, gb_write how, const gb_cells *cells, const void *values,
                          gb_error *err);
 
+/* Answers `entries` {row, cursor, limit} with {cols, values, default, cursor}: a page of a sparse
+ * row's entries. The first cursor is 0, and the last page has none. A key that is there throughout
+ * comes exactly once; a cursor is refused if entries before it were dropped. */
+gb_status gb_slice_entries(const gb_slice *slice, gb_node request, gb_node reply, gb_error *err);
+
 /* Adds what `status` shows: bytes, cols or entries, and the rows that embed_adjust has touched. */
 void gb_slice_report(const gb_slice *slice, gb_node map);
 

@@ -12,9 +12,12 @@ protocol = declare_dependency(
     'merge.c',
     'message.c',
     'prepare.c',
+    'ranking.c',
     'reader.c',
+    'reference.c',
     'signature.c',
     'text.c',
+    'total.c',
     'wire.c',
     include_directories: includes,
     dependencies: protocol_uses))

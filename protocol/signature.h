@@ -5,6 +5,8 @@
 
 #include "protocol/layout.h"
 
+#include <stdio.h>
+
 typedef enum {
     GB_PSF_WRITES = 1 << 0,
     /* Clients may call it on the shards. Any other function that writes goes through the merger. */
@@ -29,17 +31,18 @@ typedef enum {
     GB_ARG_FLOATS,   /* a raw array of bfloat16 as it is, any other converted to float32 */
 } gb_arg_kind;
 
-/* What a shard puts in `result`, and how the parts' results become one. */
+/* What a shard puts in `result`, and how the parts' results become one. A part
+ * without columns has nothing to add to a number, and sends nil. */
 typedef enum {
     GB_MERGE_NONE,
-    GB_MERGE_SUM,  /* a float, or an integer as gb_exact_put writes it */
+    GB_MERGE_SUM,  /* as gb_total_put writes it */
     GB_MERGE_NORM, /* the square root of the sum */
-    GB_MERGE_MAX,  /* a number, or nil from a part without columns */
+    GB_MERGE_MAX,
     GB_MERGE_MIN,
-    GB_MERGE_ARGMAX, /* {value, col}, or nil */
+    GB_MERGE_ARGMAX, /* {value, col} */
     GB_MERGE_ARGMIN,
     GB_MERGE_TOP,         /* {cols, values}; the last argument says how many to keep */
-    GB_MERGE_ARRAY_SUM,   /* a raw array of float32, float64 or bfloat16 */
+    GB_MERGE_ARRAY_SUM,   /* an array, summed as float32 */
     GB_MERGE_ROWS_DOT,    /* {dots} by row; the last argument says how many rows to keep */
     GB_MERGE_ROWS_COSINE, /* {dots, squares} by row, and the given row's {square} */
 } gb_merge_rule;
@@ -76,6 +79,9 @@ gb_status gb_signatures_check(gb_node functions, gb_error *err);
 gb_node gb_signature_find(gb_node functions, const char *name);
 
 bool gb_signature_has(gb_node signature, gb_psf_flag flag);
+
+/* Prints the reference of a list of signatures, as plain text of 80 columns. */
+void gb_signatures_print(gb_node functions, FILE *out);
 
 /* Checks a `psf` request (function, args) against what each shard of the matrix can run;
  * `functions` has a checked list for each part. Refuses by name a function that some shard lacks or

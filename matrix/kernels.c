@@ -1,0 +1,71 @@
+#include "matrix/kernels.h"
+
+#include <tgmath.h>
+
+enum {
+    /* Independent sums, enough to keep the widest vector units busy. */
+    LANES = 32,
+};
+
+#define PASTE_(a, b, c) a##_##b##_##c
+#define PASTE(a, b, c) PASTE_(a, b, c)
+
+/* In [0, 1). */
+static inline double unit(uint64_t bits)
+{
+    return (double)(int64_t)(bits >> 11) * 0x1p-53;
+}
+
+/* Box and Muller's method. */
+static inline double standard_normal(gb_random random, uint64_t col)
+{
+    const double radius = sqrt(-2 * log(1 - unit(gb_random_at(random, 2 * col))));
+    return radius * cos(2 * M_PI * unit(gb_random_at(random, 2 * col + 1)));
+}
+
+static inline uint64_t wrapping_power(uint64_t base, uint64_t exponent)
+{
+    uint64_t power = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        power *= exponent & 1 ? base : 1;
+    return power;
+}
+
+#define ISA portable
+#define TARGET
+#include "matrix/kernels_dtypes.h"
+
+#ifdef __x86_64__
+#define ISA avx2
+#define TARGET GB_TARGET_AVX2
+#include "matrix/kernels_dtypes.h"
+
+#define ISA avx512
+#define TARGET GB_TARGET_AVX512
+#include "matrix/kernels_dtypes.h"
+#endif
+
+const gb_kernels *gb_kernels_for(gb_isa isa, gb_dtype dtype)
+{
+    static const gb_kernels *const *const sets[] = {
+        [GB_ISA_PORTABLE] = by_dtype_portable,
+#ifdef __x86_64__
+        [GB_ISA_AVX2] = by_dtype_avx2,
+        [GB_ISA_AVX512] = by_dtype_avx512,
+#endif
+    };
+    return sets[isa][dtype];
+}
+
+gb_element gb_element_of(gb_number number, gb_dtype dtype)
+{
+    gb_element element = {0};
+    gb_error never;
+    gb_number_store(number, dtype, &element, 0, &never);
+    return element;
+}
+
+gb_number gb_element_number(gb_element element, gb_dtype dtype)
+{
+    return gb_array_at((gb_array){dtype, 1, &element}, 0);
+}
