@@ -40,6 +40,7 @@ struct gb_link {
     bool patient;
     gb_list entries; /* unanswered, oldest first */
     size_t sent;     /* how many of them are in flight */
+    uint64_t resends;
     int64_t progress_ms, heard_ms;
     int64_t resume_ms; /* after a refusal, when to start over; else 0 */
     int64_t probe_ms;  /* when the last probe went out; 0 if none is in flight */
@@ -120,7 +121,7 @@ static void send_waiting(gb_link *link, int64_t now_ms)
         entry *next = link->entries.items[link->sent];
         if (!transmit(link, next->request, next->tag, next->sends + 1))
             return;
-        next->sends++;
+        link->resends += next->sends++ > 0;
         next->sent_ms = now_ms;
         next->probed = false;
     }
@@ -144,18 +145,19 @@ static entry *find(const gb_link *link, uint64_t tag, size_t *index)
     return NULL;
 }
 
-gb_msg *gb_link_withdraw(gb_link *link, uint64_t tag, unsigned *sends)
+void gb_link_withdraw(gb_link *link, uint64_t tag)
 {
     size_t index;
-    GB_AUTO(gb_free) entry *found = find(link, tag, &index);
-    if (!found)
-        return NULL;
-    gb_list_remove_at(&link->entries, index);
+    if (!find(link, tag, &index))
+        return;
+    destroy_entry(gb_list_remove_at(&link->entries, index));
     if (index < link->sent)
         link->sent--;
-    if (sends)
-        *sends = found->sends;
-    return found->request;
+}
+
+uint64_t gb_link_resends(const gb_link *link)
+{
+    return link->resends;
 }
 
 static void take_probe_reply(gb_link *link, uint64_t round)
@@ -211,7 +213,7 @@ gb_msg *gb_link_receive(gb_link *link, uint64_t *tag, int64_t now_ms)
         if (*tag == PROBE_TAG)
             take_probe_reply(link, id);
         if (asked && is_final(link, reply, asked, id % ATTEMPTS, now_ms)) {
-            GB_AUTO_MSG *request = gb_link_withdraw(link, *tag, NULL);
+            gb_link_withdraw(link, *tag);
             link->progress_ms = now_ms;
             link->probes = link->refusals = link->redials = 0;
             return GB_MOVE(reply);

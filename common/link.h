@@ -27,8 +27,11 @@ const char *gb_link_endpoint(const gb_link *link);
 /* Takes the request. `tag`, from 1 to 2^44, must differ from that of any unanswered one. */
 void gb_link_send(gb_link *link, uint64_t tag, gb_msg *request, int64_t now_ms);
 
-/* Gives an unanswered request back, and says how often it went out. NULL if there is none. */
-gb_msg *gb_link_withdraw(gb_link *link, uint64_t tag, unsigned *sends);
+/* Stops sending a request, and ignores its reply. */
+void gb_link_withdraw(gb_link *link, uint64_t tag);
+
+/* How many times so far a request has gone out again. */
+uint64_t gb_link_resends(const gb_link *link);
 
 /* The next final reply, which the caller owns, or NULL. It does not wait. */
 gb_msg *gb_link_receive(gb_link *link, uint64_t *tag, int64_t now_ms);

@@ -124,7 +124,7 @@ static void carry_out(gb_server *server, gb_effect *effect, int64_t now_ms)
         gb_link_send(link_to(server, effect->peer), effect->tag, GB_MOVE(effect->msg), now_ms);
         break;
     case GB_EFFECT_WITHDRAW:
-        effect->msg = gb_link_withdraw(link_to(server, effect->peer), effect->tag, NULL);
+        gb_link_withdraw(link_to(server, effect->peer), effect->tag);
         break;
     }
 }
