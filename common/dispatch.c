@@ -26,6 +26,7 @@ static gb_status hello(void *context, gb_call *call, gb_error *err)
     gb_put_u64(limits, "value_bytes", GB_MAX_VALUE_BYTES);
     gb_put_u64(limits, "frames", GB_MAX_FRAMES);
     gb_put_u64(limits, "header_values", GB_MAX_HEADER_VALUES);
+    gb_put_u64(limits, "map_fields", GB_MAX_FIELDS);
     gb_put_u64(limits, "nesting", GB_MAX_NESTING);
     gb_put_u64(limits, "name_bytes", GB_MAX_NAME_BYTES);
     gb_put_u64(limits, "objects", GB_MAX_OBJECTS);

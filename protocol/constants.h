@@ -11,6 +11,8 @@
 #define GB_MAX_FRAMES 4096
 /* Values in one msgpack header. Each costs 24 bytes once decoded. */
 #define GB_MAX_HEADER_VALUES (UINT64_C(1) << 22)
+/* Fields in one map, which is searched from its start. */
+#define GB_MAX_FIELDS 1024
 #define GB_MAX_NESTING 16
 #define GB_MAX_NAME_BYTES 200
 #define GB_MAX_SHARDS 256

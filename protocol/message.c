@@ -237,11 +237,14 @@ static void copy_value(gb_node target, gb_node source)
     const msgpack_object value = *source.value;
     if (value.type == MSGPACK_OBJECT_MAP) {
         *target.value = (msgpack_object){.type = value.type, .via.map = {0}};
-        copy_fields(target, source, append_field);
         zmq_msg_t *frame = gb_node_frame(source);
         if (frame) {
+            /* Other fields of an array are unchecked, so they must not travel on or be saved. */
+            gb_put_str(target, "dtype", gb_str(source, "dtype"));
             zmq_msg_copy(gb_msg_add_frame(target.msg), frame);
             gb_put_u64(target, "frame", target.msg->frame_count);
+        } else {
+            copy_fields(target, source, append_field);
         }
     } else if (value.type == MSGPACK_OBJECT_ARRAY) {
         *target.value = (msgpack_object){.type = value.type, .via.array = {0}};

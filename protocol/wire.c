@@ -2,9 +2,11 @@
 
 #include "protocol/constants.h"
 #include "protocol/message_private.h"
+#include "protocol/reader.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
 typedef struct {
     const uint8_t *at, *end;
@@ -79,6 +81,24 @@ static gb_status skip_value(scan *bytes, int depth, gb_error *err)
     return GB_OK;
 }
 
+/* Keeps the work that a message can cause in proportion to its size. */
+static gb_status check_tree(gb_node node, bool *frame_is_taken, gb_error *err)
+{
+    if (gb_is_map(node) && gb_length(node) > GB_MAX_FIELDS)
+        return gb_fail(err, GB_LIMIT_EXCEEDED, "a map of %zu fields is over the limit of %d",
+                       gb_length(node), GB_MAX_FIELDS);
+    if (gb_is_map(node) && gb_node_frame(node)) {
+        const uint64_t frame = gb_u64(node, "frame");
+        if (frame_is_taken[frame - 1])
+            return gb_fail(err, GB_MALFORMED, "more than one array refers to frame %" PRIu64,
+                           frame);
+        frame_is_taken[frame - 1] = true;
+    }
+    for (size_t i = 0, length = gb_length(node); i < length; i++)
+        GB_TRY(check_tree(gb_item(node, i), frame_is_taken, err));
+    return GB_OK;
+}
+
 static gb_status parse_header(gb_msg *msg, gb_error *err)
 {
     const uint8_t *data = zmq_msg_data(msg->header);
@@ -92,7 +112,8 @@ static gb_status parse_header(gb_msg *msg, gb_error *err)
         root.type != MSGPACK_OBJECT_MAP)
         return gb_fail(err, GB_MALFORMED, "the first frame must be exactly one msgpack map");
     gb_msg_set_root(msg, root.via.map);
-    return GB_OK;
+    bool *frame_is_taken = memset(gb_msg_scratch(msg, msg->frame_count), 0, msg->frame_count);
+    return check_tree(gb_root(msg), frame_is_taken, err);
 }
 
 static gb_msg *msg_with_header(void)
