@@ -61,20 +61,30 @@ static void queue(gb_outbox *out, const gb_effect *effect)
         gb_effect_destroy(copy);
 }
 
-static bool is_scalar(gb_node node)
+static void repeat_id(gb_node request, gb_msg *reply)
 {
-    return !gb_is_map(node) && !gb_is_list(node);
+    const gb_node id = gb_field(request, "id");
+    if (!gb_is_map(id) && !gb_is_list(id))
+        gb_put_copy(gb_root(reply), "id", id);
+}
+
+static gb_status make_ready(gb_node request, gb_msg *reply, gb_error *err)
+{
+    if (gb_bool(request, "plain"))
+        GB_TRY(gb_msg_make_plain(reply, err));
+    repeat_id(request, reply);
+    return gb_extent_check(gb_msg_extent(reply), err);
 }
 
 void gb_outbox_answer(gb_outbox *out, const gb_route *route, gb_node request, gb_msg *reply)
 {
     gb_error err;
-    if (gb_bool(request, "plain") && gb_msg_make_plain(reply, &err) != GB_OK) {
+    if (make_ready(request, reply, &err) != GB_OK) {
+        gb_explain(&err, "the reply is too large");
         gb_msg_destroy(&reply);
         reply = gb_refusal_new(&err);
+        repeat_id(request, reply);
     }
-    if (is_scalar(gb_field(request, "id")))
-        gb_put_copy(gb_root(reply), "id", gb_field(request, "id"));
     queue(out, &(gb_effect){GB_EFFECT_REPLY, reply, .route = *route});
 }
 
@@ -103,7 +113,7 @@ void gb_outbox_await(gb_outbox *out, gb_ticket ticket, const gb_route *route, gb
     if (earlier)
         destroy_held(earlier);
     gb_msg *envelope = gb_msg_new();
-    gb_put_copy(gb_root(envelope), "id", gb_field(request, "id"));
+    repeat_id(request, envelope);
     gb_put_bool(gb_root(envelope), "plain", gb_bool(request, "plain"));
     hold(&out->waiters, ticket, envelope)->route = *route;
 }

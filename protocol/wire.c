@@ -13,6 +13,20 @@ typedef struct {
     uint64_t values;
 } scan;
 
+gb_status gb_extent_check(gb_extent extent, gb_error *err)
+{
+    if (extent.values > GB_MAX_HEADER_VALUES)
+        return gb_fail(err, GB_LIMIT_EXCEEDED,
+                       "the header has more than the limit of %" PRIu64 " values; use raw frames",
+                       GB_MAX_HEADER_VALUES);
+    if (extent.frames > GB_MAX_FRAMES || extent.bytes > GB_MAX_MESSAGE_BYTES)
+        return gb_fail(err, GB_LIMIT_EXCEEDED,
+                       "a message of %zu bytes in %zu frames is over the limit of %" PRIu64
+                       " bytes or %d frames",
+                       extent.bytes, extent.frames, GB_MAX_MESSAGE_BYTES, GB_MAX_FRAMES);
+    return GB_OK;
+}
+
 static gb_status skip_bytes(scan *bytes, uint64_t count, gb_error *err)
 {
     if (count > (uint64_t)(bytes->end - bytes->at))
@@ -71,9 +85,7 @@ static gb_status skip_value(scan *bytes, int depth, gb_error *err)
         return gb_fail(err, GB_LIMIT_EXCEEDED, "the header nests deeper than the limit of %d",
                        GB_MAX_NESTING);
     if (++bytes->values > GB_MAX_HEADER_VALUES)
-        return gb_fail(err, GB_LIMIT_EXCEEDED,
-                       "the header has more than the limit of %" PRIu64 " values; use raw frames",
-                       GB_MAX_HEADER_VALUES);
+        return gb_extent_check((gb_extent){.values = bytes->values}, err);
     uint64_t nested;
     GB_TRY(skip_tag(bytes, &nested, err));
     for (uint64_t i = 0; i < nested; i++)
@@ -162,12 +174,7 @@ gb_status gb_msg_receive(void *socket, gb_route *route, gb_msg **msg, gb_error *
     }
     zmq_msg_close(&frame);
     GB_TRY(parse_header(*msg, err));
-    if (frames > GB_MAX_FRAMES || bytes > GB_MAX_MESSAGE_BYTES)
-        return gb_fail(err, GB_LIMIT_EXCEEDED,
-                       "a message of %zu bytes in %zu frames is over the limit of %" PRIu64
-                       " bytes or %d frames",
-                       bytes, frames, GB_MAX_MESSAGE_BYTES, GB_MAX_FRAMES);
-    return GB_OK;
+    return gb_extent_check((gb_extent){.bytes = bytes, .frames = frames}, err);
 }
 
 static void pack_header(const gb_msg *msg, msgpack_sbuffer *header)
@@ -186,26 +193,93 @@ static bool send_bytes(void *socket, const void *data, size_t size, bool more)
     return true;
 }
 
-bool gb_msg_send(gb_msg *msg, void *socket, const gb_route *route)
+static bool send_frame(void *socket, zmq_msg_t *frame, bool more)
+{
+    int sent;
+    do
+        sent = zmq_msg_send(frame, socket, ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0));
+    while (sent < 0 && errno == EINTR);
+    const int cause = errno;
+    zmq_msg_close(frame);
+    errno = cause;
+    return sent >= 0;
+}
+
+typedef struct {
+    atomic_size_t *queued;
+    size_t bytes;
+} charge;
+
+static void lift_charge(void *header, void *hint)
+{
+    charge *owed = hint;
+    atomic_fetch_sub(owed->queued, owed->bytes);
+    free(owed);
+    free(header);
+}
+
+static bool send_header(const gb_msg *msg, void *socket, atomic_size_t *queued)
+{
+    msgpack_sbuffer header;
+    pack_header(msg, &header);
+    if (!queued) {
+        const bool sent = send_bytes(socket, header.data, header.size, msg->frame_count > 0);
+        msgpack_sbuffer_destroy(&header);
+        return sent;
+    }
+    charge *owed = gb_alloc(1, sizeof *owed);
+    *owed = (charge){queued, header.size + gb_msg_payload_bytes(msg)};
+    atomic_fetch_add(queued, owed->bytes);
+    zmq_msg_t frame;
+    const int failure = zmq_msg_init_data(&frame, header.data, header.size, lift_charge, owed);
+    return send_frame(socket, gb_allocated(failure ? NULL : &frame), msg->frame_count > 0);
+}
+
+bool gb_msg_send_counted(gb_msg *msg, void *socket, const gb_route *route, atomic_size_t *queued)
 {
     if (route && !send_bytes(socket, route->id, route->size, true))
         return false;
     if (route && route->delimited)
         send_bytes(socket, "", 0, true);
-    msgpack_sbuffer header;
-    pack_header(msg, &header);
-    const bool sent = send_bytes(socket, header.data, header.size, msg->frame_count > 0);
-    msgpack_sbuffer_destroy(&header);
+    const bool sent = send_header(msg, socket, queued);
     for (size_t i = 0; sent && i < msg->frame_count; i++) {
         zmq_msg_t shared;
         zmq_msg_init(&shared);
         zmq_msg_copy(&shared, msg->frames[i]);
-        const int flags = ZMQ_DONTWAIT | (i + 1 < msg->frame_count ? ZMQ_SNDMORE : 0);
-        while (zmq_msg_send(&shared, socket, flags) < 0 && errno == EINTR)
-            continue;
-        zmq_msg_close(&shared);
+        send_frame(socket, &shared, i + 1 < msg->frame_count);
     }
     return sent;
+}
+
+bool gb_msg_send(gb_msg *msg, void *socket, const gb_route *route)
+{
+    return gb_msg_send_counted(msg, socket, route, NULL);
+}
+
+bool gb_route_equal(const gb_route *a, const gb_route *b)
+{
+    return a->size == b->size && memcmp(a->id, b->id, a->size) == 0;
+}
+
+static void measure(const msgpack_object *value, gb_extent *extent)
+{
+    extent->values++;
+    extent->bytes += 1 + sizeof(uint64_t);
+    if (value->type == MSGPACK_OBJECT_STR || value->type == MSGPACK_OBJECT_BIN)
+        extent->bytes += value->via.str.size;
+    for (size_t i = 0; value->type == MSGPACK_OBJECT_ARRAY && i < value->via.array.size; i++)
+        measure(&value->via.array.ptr[i], extent);
+    for (size_t i = 0; value->type == MSGPACK_OBJECT_MAP && i < value->via.map.size; i++) {
+        measure(&value->via.map.ptr[i].key, extent);
+        measure(&value->via.map.ptr[i].val, extent);
+    }
+}
+
+gb_extent gb_msg_extent(const gb_msg *msg)
+{
+    gb_extent extent = {.bytes = gb_msg_payload_bytes(msg), .frames = msg->frame_count + 1};
+    measure(&msg->root, &extent);
+    return extent;
 }
 
 size_t gb_msg_encode(gb_msg *msg, const gb_bytes **frames)

@@ -3,12 +3,16 @@
 
 #include "protocol/message.h"
 
+#include <stdatomic.h>
+
 /* Where a ROUTER socket got a message from. */
 typedef struct {
     uint8_t size;
     uint8_t id[255];
     bool delimited; /* an empty frame came first, as REQ sockets send, and must go back */
 } gb_route;
+
+bool gb_route_equal(const gb_route *a, const gb_route *b);
 
 typedef struct {
     const void *data;
@@ -20,8 +24,21 @@ typedef struct {
  * after an error, when it holds as much of the header as could be read. */
 gb_status gb_msg_receive(void *socket, gb_route *route, gb_msg **msg, gb_error *err);
 
+/* The size of a message that is yet to be sent. `bytes` takes every number at its longest. */
+typedef struct {
+    size_t bytes, values, frames;
+} gb_extent;
+
+gb_extent gb_msg_extent(const gb_msg *msg);
+
+/* Refuses a message that its receiver would, perhaps without being able to say which one. */
+gb_status gb_extent_check(gb_extent extent, gb_error *err);
+
 /* Sends without waiting, and keeps `msg` for the caller. False, with errno set, if nothing went. */
 bool gb_msg_send(gb_msg *msg, void *socket, const gb_route *route);
+
+/* The same. The message's bytes count in `*queued` until libzmq's thread writes or drops it. */
+bool gb_msg_send_counted(gb_msg *msg, void *socket, const gb_route *route, atomic_size_t *queued);
 
 /* The frames of `msg`, header first. They live as long as the message, and until the next put. */
 size_t gb_msg_encode(gb_msg *msg, const gb_bytes **frames);

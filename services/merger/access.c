@@ -3,6 +3,7 @@
 #include "common/random.h"
 #include "protocol/cells.h"
 #include "protocol/signature.h"
+#include "protocol/wire.h"
 #include "services/merger/catalog.h"
 #include "services/merger/shards.h"
 
@@ -46,8 +47,9 @@ static gb_status relay_cells(merger_state *merger, gb_call *call, bool writes, g
         if (gb_split_touches(split, part))
             gb_split_scatter(split, part, values.data,
                              relay_add_leg(merger, pending, part, gb_str(call->request, "op")));
-    relay_start(merger, pending);
-    return GB_OK;
+    if (!writes)
+        pending->bytes = cells.row_count * cells.col_count * gb_dtype_size(layout->shape.dtype);
+    return relay_start_checked(merger, pending, err);
 }
 
 gb_status op_get(void *state, gb_call *call, gb_error *err)
@@ -94,8 +96,7 @@ gb_status op_entries(void *state, gb_call *call, gb_error *err)
     static const char *const keys[] = {"row", "limit"};
     copy_fields(request, call->request, keys, GB_COUNT(keys));
     gb_put_copy(request, "cursor", gb_field(in.map, "at"));
-    relay_start(state, pending);
-    return GB_OK;
+    return relay_start_checked(state, pending, err);
 }
 
 static gb_node signature_for(const merger_state *merger, const gb_layout *layout, gb_node request)
@@ -143,16 +144,20 @@ gb_status op_psf(void *state, gb_call *call, gb_error *err)
     copy_fields(gb_root(prepared), call->request, keys, GB_COUNT(keys));
     gb_random seeds = gb_random_stream(merger->cluster, merger->last_seed);
     GB_TRY(gb_psf_prepare(gb_root(prepared), layout, functions, gb_random_next(&seeds), err));
+    /* Raw frames are shared between the legs, but each gets its own copy of a plain list. */
+    if (gb_extent_check((gb_extent){.values = gb_msg_extent(prepared).values * layout->part_count},
+                        err) != GB_OK)
+        return gb_explain(err, "counting the arguments once for each shard");
 
     const gb_node signature = signature_for(merger, layout, call->request);
     const bool writes = gb_signature_has(signature, GB_PSF_WRITES);
-    merger->last_seed += writes;
     relay *pending = relay_new(&relay_psf, layout, call, writes);
     gb_put_copy(gb_root(pending->context), "signature", signature);
     for (uint32_t part = 0; part < layout->part_count; part++)
         gb_put_fields(relay_add_leg(merger, pending, part, writes ? "psf_write" : "psf_read"),
                       gb_root(prepared));
-    relay_start(merger, pending);
+    GB_TRY(relay_start_checked(merger, pending, err));
+    merger->last_seed += writes;
     return GB_OK;
 }
 

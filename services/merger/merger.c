@@ -24,6 +24,8 @@ static gb_status check_addressee(void *state, gb_call *call, gb_error *err)
         return gb_fail(err, GB_WRONG_CLUSTER,
                        "the merger is of another cluster now: it was replaced, or restarted "
                        "without its data");
+    if (gb_u64(call->request, "session") == GB_MERGER_SESSION)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "that session is reserved; use open_session");
     return GB_OK;
 }
 

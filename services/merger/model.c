@@ -10,6 +10,7 @@
 
 /* A reply carries weights and momentum, and must fit a message. */
 #define MOST_WEIGHT_BYTES (GB_MAX_VALUE_BYTES - (1 << 20))
+#define MOST_PLAIN_WEIGHTS (GB_MAX_HEADER_VALUES / 2 - GB_MAX_FRAMES)
 enum { MOST_ARRAYS = GB_MAX_FRAMES / 2 - 1 };
 
 typedef struct {
@@ -181,6 +182,14 @@ static void count_error(merged_model *model, double error)
     model->best_mean = fmin(model->best_mean, model->window_mean);
 }
 
+static size_t weight_count(const merged_model *model)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < model->array_count; i++)
+        count += model->arrays[i].count;
+    return count;
+}
+
 gb_status model_merge(merged_model *model, gb_node request, uint64_t workers, gb_error *err)
 {
     gb_reader in = gb_read(request, err);
@@ -191,6 +200,10 @@ gb_status model_merge(merged_model *model, gb_node request, uint64_t workers, gb
     GB_TRY(read_matching(model, request, "updates", &updates, err));
     if (gb_has(request, "momentum"))
         GB_TRY(read_matching(model, request, "momentum", &momentum, err));
+    if (gb_bool(request, "plain") && weight_count(model) > MOST_PLAIN_WEIGHTS)
+        return gb_fail(err, GB_LIMIT_EXCEEDED,
+                       "a plain reply holds at most %" PRIu64 " weights; ask for raw arrays",
+                       MOST_PLAIN_WEIGHTS);
     if (model_has_converged(model))
         return GB_OK;
     workers = workers ? workers : model->rules.workers;

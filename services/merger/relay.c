@@ -1,11 +1,15 @@
 #include "services/merger/relay.h"
 
+#include "protocol/wire.h"
 #include "services/merger/shards.h"
 
 #include <stdlib.h>
 
 /* A shard that has only just gone may be back in this time. */
 enum { READ_PATIENCE_MS = 3000 };
+
+enum { MOST_RELAYS = 4096 };
+#define MOST_RELAYED_BYTES (4 * GB_MAX_MESSAGE_BYTES)
 
 /* Commands and reads share a shard's link, so the lowest bit of a tag tells them apart. */
 static uint64_t command_tag(uint64_t seq)
@@ -52,15 +56,16 @@ static void destroy_relay(void *item)
 gb_node relay_add_leg(merger_state *merger, relay *pending, uint32_t part, const char *op)
 {
     const uint32_t shard = pending->layout.shards[part];
-    uint64_t *last_command = &merger->shards[shard].last_command;
+    const uint64_t last_command = merger->shards[shard].last_command;
     gb_msg *request = gb_layout_request(&pending->layout, part, merger->cluster, op);
+    gb_put_bool(gb_root(request), "relayed", true);
     gb_put_u64(gb_root(request), "session", GB_MERGER_SESSION);
     gb_put_u64(gb_root(request), "acked", relays_acked(merger, shard));
     if (pending->changes)
-        gb_put_u64(gb_root(request), "seq", ++*last_command);
+        gb_put_u64(gb_root(request), "seq", last_command + 1);
     else
-        gb_put_u64(gb_root(request), "after", *last_command);
-    const uint64_t tag = pending->changes ? command_tag(*last_command) : 2 * ++merger->last_read;
+        gb_put_u64(gb_root(request), "after", last_command);
+    const uint64_t tag = pending->changes ? command_tag(last_command + 1) : 2 * ++merger->last_read;
     pending->legs[pending->leg_count++] = (relay_leg){shard, part, tag, request};
     return gb_root(request);
 }
@@ -91,9 +96,39 @@ static void finish_if_answered(merger_state *merger, relay *pending)
 
 void relay_start(merger_state *merger, relay *pending)
 {
+    for (size_t i = 0; pending->changes && i < pending->leg_count; i++)
+        merger->shards[pending->legs[i].shard].last_command++;
     gb_list_append(&merger->relays, pending);
     send_legs(merger, pending);
     finish_if_answered(merger, pending);
+}
+
+/* A shard can't number a command that it can't read, so all later ones would wait for ever. */
+gb_status relay_start_checked(merger_state *merger, relay *pending, gb_error *err)
+{
+    for (size_t i = 0; i < pending->leg_count; i++) {
+        const gb_extent extent = gb_msg_extent(pending->legs[i].request);
+        pending->bytes += extent.bytes + extent.values * sizeof(msgpack_object);
+        if (gb_extent_check(extent, err) != GB_OK) {
+            gb_explain(err, "the request is too large to pass to shard %u", pending->legs[i].shard);
+            destroy_relay(pending);
+            return GB_LIMIT_EXCEEDED;
+        }
+    }
+    relay_start(merger, pending);
+    return GB_OK;
+}
+
+gb_status relays_check_room(const merger_state *merger, gb_error *err)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < merger->relays.count; i++)
+        bytes += ((const relay *)merger->relays.items[i])->bytes;
+    if (merger->relays.count >= MOST_RELAYS || bytes >= MOST_RELAYED_BYTES)
+        return gb_fail(err, GB_UNAVAILABLE,
+                       "the shards have yet to answer %zu requests for %zu MiB",
+                       merger->relays.count, bytes >> 20);
+    return GB_OK;
 }
 
 gb_status relay_status(const relay *done, gb_error *err)

@@ -28,6 +28,7 @@ struct relay {
     bool changes;
     gb_ticket ticket; /* all zeros if nobody waits for it */
     int64_t started_ms;
+    size_t bytes;    /* about what its requests and replies take; not saved */
     gb_msg *context; /* for the kind's `finish` */
     gb_layout layout;
     size_t leg_count;
@@ -42,6 +43,11 @@ relay *relay_new(const relay_kind *kind, const gb_layout *layout, gb_call *call,
 /* Returns the root of a new request to the part's shard, to be filled in. */
 gb_node relay_add_leg(merger_state *merger, relay *pending, uint32_t part, const char *op);
 void relay_start(merger_state *merger, relay *pending);
+/* For legs that carry what a client sent. If one is too large, it destroys the relay instead. */
+gb_status relay_start_checked(merger_state *merger, relay *pending, gb_error *err);
+
+/* A passing refusal while the relays under way hold too much memory. */
+gb_status relays_check_room(const merger_state *merger, gb_error *err);
 
 /* The first error among the shards' replies. */
 gb_status relay_status(const relay *done, gb_error *err);

@@ -59,7 +59,7 @@ gb_status shards_check_ready(const merger_state *merger, const gb_layout *layout
             return gb_fail(err, GB_UNAVAILABLE, "shard %u has %d commands to catch up on", shard,
                            MOST_WAITING_COMMANDS);
     }
-    return GB_OK;
+    return relays_check_room(merger, err);
 }
 
 static gb_status read_shard_id(const merger_state *merger, gb_node request, uint32_t *shard,

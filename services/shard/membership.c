@@ -18,6 +18,8 @@ gb_status shard_check_addressee(void *state, gb_call *call, gb_error *err)
     GB_TRY(in.status);
     if (id != shard->id)
         return gb_fail(err, GB_STALE_MAP, "shard %u is at this address now", shard->id);
+    if (gb_u64(call->request, "session") == GB_MERGER_SESSION && !gb_bool(call->request, "relayed"))
+        return gb_fail(err, GB_INVALID_ARGUMENT, "that session is the merger's; use open_session");
     if (!cluster && !gb_has(call->request, "object"))
         return GB_OK;
     if (shard->rejection.code == GB_DATA_LOST)
