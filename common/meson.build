@@ -21,6 +21,7 @@ common = declare_dependency(
     'options.c',
     'outbox.c',
     'process.c',
+    'replies.c',
     'server.c',
     'sessions.c',
     'storage/crash_notes.c',

@@ -6,9 +6,11 @@
 #include "common/link.h"
 #include "common/log.h"
 #include "common/process.h"
+#include "common/replies.h"
 #include "protocol/constants.h"
 #include "protocol/reader.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -24,6 +26,7 @@ struct gb_server {
     bool sync_always;
     gb_dispatcher dispatcher;
     void *context, *router, *publisher;
+    gb_replies replies;
     gb_link *peers[GB_MAX_SHARDS];
     uint32_t peer_count;
     int64_t ticked_ms;
@@ -82,7 +85,9 @@ void gb_server_destroy(gb_server **serverp)
         zmq_close(server->router);
     if (server->publisher)
         zmq_close(server->publisher);
-    zmq_ctx_term(server->context);
+    while (zmq_ctx_term(server->context) != 0 && errno == EINTR)
+        continue;
+    gb_replies_release(&server->replies);
     gb_outbox_destroy(&server->dispatcher.out);
     free(server->name);
     gb_free(serverp);
@@ -110,8 +115,8 @@ static void publish(gb_server *server, gb_msg *event)
 static void carry_out(gb_server *server, gb_effect *effect, int64_t now_ms)
 {
     switch (effect->kind) {
-    case GB_EFFECT_REPLY: /* dropped if the client has gone or doesn't read; it can ask again */
-        gb_msg_send(effect->msg, server->router, &effect->route);
+    case GB_EFFECT_REPLY:
+        gb_replies_send(&server->replies, effect->msg, server->router, &effect->route);
         break;
     case GB_EFFECT_PUBLISH:
         publish(server, effect->msg);
@@ -158,7 +163,7 @@ static gb_status serve_requests(gb_server *server, gb_error *err)
         const gb_status status = gb_msg_receive(server->router, &route, &request, err);
         if (status == GB_UNAVAILABLE)
             break;
-        if (status == GB_OK)
+        if (status == GB_OK && gb_replies_check_room(&server->replies, &route, err) == GB_OK)
             gb_dispatch_request(&server->dispatcher, request, &route, now_ms);
         else
             gb_outbox_answer(server->dispatcher.out, &route, gb_root(request), gb_refusal_new(err));

@@ -1,0 +1,60 @@
+#include "common/replies.h"
+
+#include "protocol/constants.h"
+
+#include <stdlib.h>
+
+/* A queue full of smaller replies takes no more than one large message. */
+#define COUNTED_FROM_BYTES (GB_MAX_MESSAGE_BYTES / 4 / GB_MAX_UNACKNOWLEDGED)
+#define REFUSE_FROM_BYTES (2 * GB_MAX_MESSAGE_BYTES)
+/* Only deferred replies get this far, since their requests were admitted earlier. */
+#define DROP_FROM_BYTES (8 * GB_MAX_MESSAGE_BYTES)
+
+typedef struct {
+    gb_route route;
+    atomic_size_t queued;
+} client;
+
+/* On the way, forgets those that have caught up or gone. */
+static client *find(gb_replies *replies, const gb_route *route)
+{
+    for (size_t i = replies->clients.count; i-- > 0;) {
+        client *each = replies->clients.items[i];
+        if (atomic_load(&each->queued) == 0)
+            free(gb_list_remove_at(&replies->clients, i));
+        else if (gb_route_equal(&each->route, route))
+            return each;
+    }
+    return NULL;
+}
+
+gb_status gb_replies_check_room(gb_replies *replies, const gb_route *route, gb_error *err)
+{
+    client *known = find(replies, route);
+    const size_t queued = known ? atomic_load(&known->queued) : 0;
+    if (queued >= REFUSE_FROM_BYTES)
+        return gb_fail(err, GB_UNAVAILABLE, "this connection has %zu MiB of replies to read first",
+                       queued >> 20);
+    return GB_OK;
+}
+
+void gb_replies_send(gb_replies *replies, gb_msg *reply, void *router, const gb_route *route)
+{
+    if (gb_msg_extent(reply).bytes < COUNTED_FROM_BYTES) {
+        gb_msg_send(reply, router, route);
+        return;
+    }
+    client *known = find(replies, route);
+    if (!known) {
+        known = gb_alloc(1, sizeof *known);
+        known->route = *route;
+        gb_list_append(&replies->clients, known);
+    }
+    if (atomic_load(&known->queued) < DROP_FROM_BYTES)
+        gb_msg_send_counted(reply, router, route, &known->queued);
+}
+
+void gb_replies_release(gb_replies *replies)
+{
+    gb_list_clear(&replies->clients, free);
+}
