@@ -237,7 +237,10 @@ void gb_dispatch_request(gb_dispatcher *dispatcher, gb_msg *request, const gb_ro
 {
     GB_AUTO(end_job) job work = job_for(dispatcher, request, now_ms);
     gb_error err;
-    if (serve(&work, &err) != GB_OK)
+    const gb_status status = serve(&work, &err);
+    if (work.op && work.op->run == hello)
+        gb_outbox_list_waiting(dispatcher->out, route, gb_put_list(work.call.reply, "waiting"));
+    if (status != GB_OK)
         gb_outbox_answer(dispatcher->out, route, work.call.request, gb_refusal_new(&err));
     else if (work.call.deferred)
         gb_outbox_await(dispatcher->out, work.call.ticket, route, work.call.request);

@@ -24,6 +24,8 @@ static const backoff before_probe = {100, 2000};
 static const backoff after_refusal = {5, 500};
 /* A new socket finds a peer that moved behind its name, or a connection that died unnoticed. */
 static const backoff before_redial = {3000, 24000};
+/* While connected it also loses the reply of a peer that is only busy, so it must give way. */
+static const backoff before_hang_up = {3000, 3600000};
 
 typedef struct {
     uint64_t tag;
@@ -31,6 +33,7 @@ typedef struct {
     unsigned sends;
     int64_t sent_ms;
     bool probed; /* it went out before the probe in flight */
+    bool held;   /* the peer says that it has the request, so starting over skips it */
 } entry;
 
 struct gb_link {
@@ -92,6 +95,8 @@ static void redial(gb_link *link, int64_t now_ms)
     link->socket = gb_socket_dial(link->context, link->endpoint.text);
     link->heard_ms = now_ms;
     link->probe_ms = 0;
+    for (size_t i = 0; i < link->entries.count; i++)
+        ((entry *)link->entries.items[i])->held = false;
     start_over(link);
 }
 
@@ -119,11 +124,12 @@ static void send_waiting(gb_link *link, int64_t now_ms)
 {
     for (; !link->resume_ms && link->sent < link->entries.count; link->sent++) {
         entry *next = link->entries.items[link->sent];
-        if (!transmit(link, next->request, next->tag, next->sends + 1))
+        if (!next->held && !transmit(link, next->request, next->tag, next->sends + 1))
             return;
-        link->resends += next->sends++ > 0;
+        if (!next->held)
+            link->resends += next->sends++ > 0;
         next->sent_ms = now_ms;
-        next->probed = false;
+        next->probed = next->held = false;
     }
 }
 
@@ -160,13 +166,27 @@ uint64_t gb_link_resends(const gb_link *link)
     return link->resends;
 }
 
-static void take_probe_reply(gb_link *link, uint64_t round)
+static void note_held(gb_link *link, gb_node waiting)
+{
+    for (size_t i = 0; gb_is_list(waiting) && i < gb_length(waiting); i++) {
+        gb_number id;
+        gb_error ignored;
+        size_t index;
+        gb_node_number(gb_item(waiting, i), &id, &ignored);
+        entry *asked = find(link, (uint64_t)id.integer / ATTEMPTS, &index);
+        if (asked)
+            asked->held = true;
+    }
+}
+
+static void take_probe_reply(gb_link *link, uint64_t round, gb_node reply)
 {
     if (!link->probe_ms || round != link->probe_round % ATTEMPTS)
         return;
     link->probe_ms = 0;
     if (link->sent && !link->resume_ms && ((entry *)link->entries.items[0])->probed) {
         link->probes++;
+        note_held(link, gb_field(reply, "waiting"));
         start_over(link);
     }
 }
@@ -211,7 +231,7 @@ gb_msg *gb_link_receive(gb_link *link, uint64_t *tag, int64_t now_ms)
         size_t index;
         const entry *asked = find(link, *tag, &index);
         if (*tag == PROBE_TAG)
-            take_probe_reply(link, id);
+            take_probe_reply(link, id, gb_root(reply));
         if (asked && is_final(link, reply, asked, id % ATTEMPTS, now_ms)) {
             gb_link_withdraw(link, *tag);
             link->progress_ms = now_ms;
@@ -234,11 +254,21 @@ static void probe(gb_link *link, int64_t now_ms)
     link->probe_ms = now_ms;
 }
 
+static bool is_connected(const gb_link *link)
+{
+    int events = 0;
+    size_t size = sizeof events;
+    return link->socket && zmq_getsockopt(link->socket, ZMQ_EVENTS, &events, &size) == 0 &&
+           events & ZMQ_POLLOUT;
+}
+
 void gb_link_advance(gb_link *link, int64_t now_ms)
 {
     if (link->entries.count == 0 || !link->endpoint.text[0])
         return;
-    if (now_ms - link->heard_ms > wait_ms(before_redial, link->redials)) {
+    const int64_t silent_ms = now_ms - link->heard_ms;
+    if (silent_ms > wait_ms(before_redial, link->redials) &&
+        (silent_ms > wait_ms(before_hang_up, link->redials) || !is_connected(link))) {
         link->redials++;
         link->refusals = 0;
         redial(link, now_ms);

@@ -2,8 +2,9 @@
  *
  * ZeroMQ loses what is in flight when a connection drops, and doesn't say so. A link that has
  * waited a while therefore sends a `hello`. The peer answers in order, so what is still unanswered
- * when the hello comes back was lost, or is waiting for something, and is safe to repeat. A peer
- * that is only busy is never sent anything twice. Owners set deadlines and sequence numbers. */
+ * when the hello comes back was lost, or is waiting for something. It is repeated, unless the peer
+ * lists it as waiting. After seconds of silence, all is repeated on a new connection. Owners set
+ * deadlines and sequence numbers. */
 #pragma once
 
 #include "protocol/message.h"

@@ -118,6 +118,15 @@ void gb_outbox_await(gb_outbox *out, gb_ticket ticket, const gb_route *route, gb
     hold(&out->waiters, ticket, envelope)->route = *route;
 }
 
+void gb_outbox_list_waiting(const gb_outbox *out, const gb_route *route, gb_node list)
+{
+    for (size_t i = 0; i < out->waiters.count; i++) {
+        const held *waiter = out->waiters.items[i];
+        if (!waiter->ticket.session && gb_route_equal(&waiter->route, route))
+            gb_put_copy(list, NULL, gb_field(gb_root(waiter->msg), "id"));
+    }
+}
+
 void gb_outbox_reply(gb_outbox *out, gb_ticket ticket, gb_msg *reply)
 {
     hold(&out->finished, ticket, reply);

@@ -43,6 +43,9 @@ void gb_outbox_answer(gb_outbox *out, const gb_route *route, gb_node request, gb
 /* The deferred reply to `ticket` is to answer this request, and no earlier copy of it. */
 void gb_outbox_await(gb_outbox *out, gb_ticket ticket, const gb_route *route, gb_node request);
 
+/* Lists the ids of a connection's requests without a `seq` that wait for a deferred reply. */
+void gb_outbox_list_waiting(const gb_outbox *out, const gb_route *route, gb_node list);
+
 /* Records the deferred replies given so far as outcomes, and queues them for their clients. */
 void gb_outbox_settle(gb_outbox *out);
 

@@ -14,7 +14,8 @@ typedef struct {
     bool forgiven; /* `readmit` was called: take the shard as it next registers */
 
     /* Not saved. */
-    int64_t seen_ms; /* 0 if not since the merger started */
+    int64_t seen_ms;            /* 0 if not since the merger started */
+    int64_t longest_silence_ms; /* that this run of the shard has come back from */
     gb_error trouble;
     uint64_t rival_boot; /* another process that claims this id, and since when */
     int64_t rival_ms;

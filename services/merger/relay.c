@@ -226,10 +226,13 @@ void relays_expire_reads(merger_state *merger, int64_t now_ms)
         gb_error why;
         if (shards_check_present(merger, shard, now_ms, &why) == GB_OK)
             continue;
+        /* A shard is also silent during a long read, which must get through on a later try. */
+        const int64_t patience_ms =
+            GB_MAX(READ_PATIENCE_MS, 2 * merger->shards[shard].longest_silence_ms);
         const relay_leg *leg;
         for (size_t at = 0; (leg = next_leg(merger, shard, &at));) {
             const relay *pending = merger->relays.items[at];
-            if (!pending->changes && now_ms - pending->started_ms > READ_PATIENCE_MS)
+            if (!pending->changes && now_ms - pending->started_ms > patience_ms)
                 fail_leg(merger, leg, &why);
             else
                 at++;

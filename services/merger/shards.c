@@ -182,6 +182,7 @@ gb_status op_register_shard(void *state, gb_call *call, gb_error *err)
     gb_msg_destroy(&record->registration);
     record->registration = gb_msg_from(call->request);
     record->forgiven = false;
+    record->longest_silence_ms = 0;
     record->trouble = (gb_error){0};
     record->seen_ms = gb_outbox_is_live(merger->out) ? call->now_ms : 0;
     gb_outbox_connect(merger->out, shard, endpoint_of(record));
@@ -208,6 +209,9 @@ gb_status op_shard_heartbeat(void *state, gb_call *call, gb_error *err)
                        gb_u64(call->request, "last_command") <= record->last_command;
     gb_put_bool(call->reply, "known", known);
     if (known) {
+        if (record->seen_ms)
+            record->longest_silence_ms =
+                GB_MAX(record->longest_silence_ms, call->now_ms - record->seen_ms);
         record->seen_ms = call->now_ms;
         gb_put_u64(call->reply, "acked", relays_acked(merger, shard));
     }
