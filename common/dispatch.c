@@ -290,7 +290,8 @@ static gb_status replay(void *context, uint8_t kind, gb_msg *record, bool set_as
                   : apply(&work, err);
     /* These two may have succeeded before, with more memory or another plugin. Any other refusal is
      * the one that the request got the first time, just before a kill kept it in the journal. */
-    if (status == GB_OUT_OF_MEMORY || status == GB_UNKNOWN_FUNCTION)
+    if (status == GB_OUT_OF_MEMORY ||
+        (status == GB_UNKNOWN_FUNCTION && work.op->flags & GB_OP_USES_PLUGINS))
         return status;
     if (status != GB_OK && !gb_status_is_passing(status))
         record_refusal(&work, err);

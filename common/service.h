@@ -29,6 +29,8 @@ typedef enum {
     GB_OP_CHANGES = 1 << 0,
     GB_OP_INTERNAL = 1 << 1, /* only the service itself may submit it */
     GB_OP_URGENT = 1 << 2,   /* so cheap to replay that it never waits for a snapshot */
+    /* A replay that no longer finds its function stops start-up. */
+    GB_OP_USES_PLUGINS = 1 << 3,
 } gb_op_flag;
 
 typedef struct {

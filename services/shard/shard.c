@@ -136,6 +136,19 @@ static gb_status psf_read(void *state, gb_call *call, gb_error *err)
     return run_psf(state, call, false, err);
 }
 
+/* Keeps a name that was never known out of the journal, where it would pass for a lost plugin. */
+static gb_status admit_function(void *state, gb_call *call, gb_error *err)
+{
+    const shard_state *shard = state;
+    gb_reader in = gb_read(call->request, err);
+    const char *name = gb_need_str(&in, "function");
+    GB_TRY(in.status);
+    if (!gb_signature_find(gb_psf_table_signatures(shard->functions), name).value)
+        return gb_fail(err, GB_UNKNOWN_FUNCTION, "shard %u has no function '%.200s'", shard->id,
+                       name);
+    return GB_OK;
+}
+
 static gb_status psf_write(void *state, gb_call *call, gb_error *err)
 {
     return run_psf(state, call, true, err);
@@ -194,7 +207,7 @@ static gb_status load(void *state, gb_source *source, gb_error *err)
 
 static const gb_op ops[] = {
     {"psf_read", psf_read},
-    {"psf_write", psf_write, GB_OP_CHANGES},
+    {"psf_write", psf_write, GB_OP_CHANGES | GB_OP_USES_PLUGINS, admit_function},
     {"get", get_cells},
     {"set", write_cells, GB_OP_CHANGES},
     {"increment", write_cells, GB_OP_CHANGES},
