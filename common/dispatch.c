@@ -13,6 +13,8 @@ enum {
     RECORD_REFUSAL = 2, /* a reply with an error, and the numbering of the request that got it */
 };
 
+enum { MOST_CLOSED_AT_ONCE = 500 };
+
 static gb_status hello(void *context, gb_call *call, gb_error *err)
 {
     (void)err;
@@ -268,7 +270,8 @@ void gb_dispatch_tick(gb_dispatcher *dispatcher, int64_t now_ms)
 {
     gb_outbox *out = dispatcher->out;
     dispatcher->service->tick(dispatcher->state, now_ms);
-    for (uint64_t idle; (idle = gb_sessions_find_idle(out->sessions, now_ms));) {
+    for (uint64_t idle; out->submitted.count < MOST_CLOSED_AT_ONCE &&
+                        (idle = gb_sessions_find_idle(out->sessions, now_ms));) {
         gb_msg *request = gb_request_new("close_session");
         gb_put_u64(gb_root(request), "session", idle);
         gb_outbox_submit(out, request);

@@ -129,7 +129,8 @@ static gb_status check_path_is_free(const char *path, gb_error *err)
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     snprintf(name.sun_path, sizeof name.sun_path, "%s", path);
     const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    const bool taken = connect(probe, (struct sockaddr *)&name, sizeof name) == 0;
+    const bool taken =
+        connect(probe, (struct sockaddr *)&name, sizeof name) == 0 || errno == EAGAIN;
     close(probe);
     return taken ? gb_fail(err, GB_IO_ERROR, "%s", strerror(EADDRINUSE)) : GB_OK;
 }

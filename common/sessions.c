@@ -20,6 +20,7 @@ struct gb_sessions {
     uint64_t first_id, next_id;
     gb_list open; /* by id */
     int64_t swept_ms;
+    uint64_t sweep_from; /* the id at which the sweep under way goes on */
 };
 
 gb_status gb_numbering_read(gb_node request, gb_numbering *numbering, gb_error *err)
@@ -171,16 +172,19 @@ uint64_t gb_sessions_find_idle(gb_sessions *sessions, int64_t now_ms)
 {
     if (now_ms - sessions->swept_ms < SWEEP_MS)
         return 0;
-    for (size_t i = 0; i < sessions->open.count; i++) {
+    const size_t first = gb_list_position(&sessions->open, &sessions->sweep_from, gb_compare_id);
+    for (size_t i = first; i < sessions->open.count; i++) {
         session *client = sessions->open.items[i];
         if (!client->seen_ms || client->id == GB_MERGER_SESSION)
             client->seen_ms = now_ms;
         if (now_ms - client->seen_ms > GB_SESSION_IDLE_MS) {
             client->seen_ms = now_ms;
+            sessions->sweep_from = client->id;
             return client->id;
         }
     }
     sessions->swept_ms = now_ms;
+    sessions->sweep_from = 0;
     return 0;
 }
 

@@ -245,7 +245,7 @@ void catalog_reconcile(merger_state *merger, uint32_t shard, gb_array objects, b
         const uint64_t id = ((const uint64_t *)objects.data)[i];
         const catalog_entry *entry = catalog_find_id(merger, id);
         merger->last_object = GB_MAX(merger->last_object, id);
-        if (id && (!entry || !is_on(entry, shard)))
+        if (!entry || !is_on(entry, shard))
             drop_slices(merger,
                         &(gb_layout){{.rows = 1, .cols = 1}, id, 1, 1, {shard}, .bounds = {0, 1}},
                         NULL);

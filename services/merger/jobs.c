@@ -132,6 +132,10 @@ gb_status op_submit_job(void *state, gb_call *call, gb_error *err)
     if (merger->jobs.count >= MOST_JOBS || owns.count > MOST_OWNED)
         return gb_fail(err, GB_LIMIT_EXCEEDED, "the limits are %d jobs, and %d objects for each",
                        MOST_JOBS, MOST_OWNED);
+    /* Or else cancelling the job could drop an object that is only made later. */
+    for (size_t i = 0; i < owns.count; i++)
+        if (!catalog_find_id(merger, ((const uint64_t *)owns.data)[i]))
+            return gb_fail(err, GB_NOT_FOUND, "owns[%zu] is the id of no object", i);
 
     gb_msg *facts = gb_msg_new();
     gb_put_str(gb_root(facts), "kind", kind);

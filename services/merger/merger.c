@@ -163,9 +163,9 @@ static const gb_op ops[] = {
     {"cancel_job", op_cancel_job, GB_OP_CHANGES},
     {"fail_job", op_fail_job, GB_OP_CHANGES},
     {"job", op_job},
-    {"lease", op_lease, GB_OP_CHANGES},
+    {"lease", op_lease, GB_OP_CHANGES, admit_worker},
     {"leave", op_leave, GB_OP_CHANGES | GB_OP_URGENT},
-    {"worker_heartbeat", op_worker_heartbeat},
+    {"worker_heartbeat", op_worker_heartbeat, .admit = admit_worker},
 
     {"status", op_status},
     {"events", op_events},

@@ -85,11 +85,21 @@ static bool is_foreign(const merger_state *merger, gb_node request)
     return gb_u64(request, "member_of") && gb_u64(request, "member_of") != merger->cluster;
 }
 
+/* The registration that was accepted last, sent again because its reply was lost. */
+static bool is_repeat(const shard_record *record, gb_node request)
+{
+    const gb_node known = registration_of(record);
+    return same_field(request, known, "boot") && same_field(request, known, "last_command") &&
+           same_field(request, known, "behind") && same_field(request, known, "member_of");
+}
+
 /* Whether the shard and the merger disagree on what has happened, and so need a new start. */
 static gb_status check_history(const merger_state *merger, uint32_t shard, gb_node request,
                                gb_error *err)
 {
     const shard_record *record = &merger->shards[shard];
+    if (is_repeat(record, request))
+        return GB_OK;
     if (is_foreign(merger, request))
         return gb_fail(err, GB_WRONG_CLUSTER,
                        "shard %u holds data of another cluster, or the merger has lost its own: "
@@ -130,6 +140,19 @@ static gb_status check_no_rival(shard_record *record, uint32_t shard, const gb_c
                    "shard %u is already running at %s", shard, endpoint_of(record));
 }
 
+/* A shard may still hold objects that were dropped, so it can have more than the catalog. */
+static gb_status check_objects(gb_array objects, gb_error *err)
+{
+    if (objects.count > 2 * (size_t)GB_MAX_OBJECTS)
+        return gb_fail(err, GB_LIMIT_EXCEEDED, "no shard holds %zu objects", objects.count);
+    for (size_t i = 0; i < objects.count; i++) {
+        const uint64_t id = ((const uint64_t *)objects.data)[i];
+        if (id == 0 || id >> 52)
+            return gb_fail(err, GB_OUT_OF_RANGE, "%" PRIu64 " is no object's id", id);
+    }
+    return GB_OK;
+}
+
 gb_status admit_register_shard(void *state, gb_call *call, gb_error *err)
 {
     merger_state *merger = state;
@@ -139,10 +162,11 @@ gb_status admit_register_shard(void *state, gb_call *call, gb_error *err)
     gb_need_u64(&in, "boot", 1, UINT64_MAX);
     gb_need_u64(&in, "incarnation", 1, UINT64_MAX);
     gb_need_u64(&in, "last_command", 0, UINT64_C(1) << 42);
-    const gb_array objects = gb_need_array(&in, "objects", GB_INT64);
+    const gb_array objects = gb_need_array(&in, "objects", GB_UINT64);
     const char *endpoint = gb_need_str(&in, "endpoint");
     const gb_node functions = gb_need_list(&in, "functions");
     GB_TRY(in.status);
+    GB_TRY(check_objects(objects, err));
     GB_TRY(gb_endpoint_check(endpoint, err));
     GB_TRY(gb_signatures_check(functions, err));
 

@@ -45,15 +45,23 @@ static void end_lease(merger_state *merger, const char *name)
         schedule_release(&held->plan, name);
 }
 
-gb_status op_worker_heartbeat(void *state, gb_call *call, gb_error *err)
+gb_status admit_worker(void *state, gb_call *call, gb_error *err)
 {
-    merger_state *merger = state;
+    const merger_state *merger = state;
     gb_reader in = gb_read(call->request, err);
     const char *name = gb_need_name(&in, "worker");
     GB_TRY(in.status);
     if (merger->workers.count >= MOST_WORKERS &&
         !gb_list_find(&merger->workers, name, gb_compare_name))
         return gb_fail(err, GB_LIMIT_EXCEEDED, "the limit of %d workers is reached", MOST_WORKERS);
+    return GB_OK;
+}
+
+gb_status op_worker_heartbeat(void *state, gb_call *call, gb_error *err)
+{
+    (void)err;
+    merger_state *merger = state;
+    const char *name = gb_str(call->request, "worker");
     note_alive(merger, name, call->now_ms);
     /* A worker that says it is idle and has a lease lost it in a crash, and must ask again. */
     gb_put_bool(call->reply, "work", jobs_next(merger) || job_of(merger, name));

@@ -3,7 +3,7 @@
 
 #include "services/merger/merger.h"
 
-gb_handler op_worker_heartbeat, op_lease, op_leave;
+gb_handler admit_worker, op_worker_heartbeat, op_lease, op_leave;
 
 /* Gives every worker with a lease a full term, after a time when the merger could not hear them. */
 void workers_renew_leases(merger_state *merger, int64_t now_ms);
