@@ -45,6 +45,12 @@ gb_option *gb_server_flags(gb_server_options *options, const char *default_liste
                  .text = &options->data_dir},
                 {"sync", "never|always", "with always, a power loss loses nothing either",
                  .text = &options->sync},
+                {"replay-budget", "SECONDS",
+                 "the longest replay after a kill (default: 10 for each GiB of state, or 10)",
+                 .real = &options->replay_budget, .least = 0.001},
+                {"journal-budget", "SIZE",
+                 "the largest journal between snapshots (default: 256M and 4 times the state)",
+                 .bytes = &options->journal_budget, .least = 1024},
                 {"quiet", NULL, "log only warnings and errors", .on = &options->quiet},
             },
     };
@@ -222,10 +228,11 @@ static gb_status start(gb_server *server, gb_error *err)
     if (options->publish)
         GB_TRY(gb_socket_listen(server->context, ZMQ_PUB, options->publish, &server->publisher,
                                 &publish_endpoint, err));
+    const gb_store_options storage = {options->data_dir, server->name, server->sync_always,
+                                      .replay_budget = options->replay_budget,
+                                      .journal_budget = options->journal_budget};
     if (options->data_dir)
-        GB_TRY(gb_dispatch_recover(
-            dispatcher, (gb_store_options){options->data_dir, server->name, server->sync_always},
-            err));
+        GB_TRY(gb_dispatch_recover(dispatcher, storage, err));
     dispatcher->out->live = true;
     const gb_start facts = {endpoint.text, options->publish ? publish_endpoint.text : NULL,
                             gb_now_ms()};

@@ -9,8 +9,10 @@ typedef struct {
     const char *publish; /* NULL if the service publishes nothing */
     const char *data_dir;
     const char *sync;
+    double replay_budget;
+    uint64_t journal_budget;
     bool quiet;
-    gb_option table[5];
+    gb_option table[7];
 } gb_server_options;
 
 /* Sets the defaults, and returns the flags that every server has. */
