@@ -132,7 +132,34 @@ static gb_status check_path_is_free(const char *path, gb_error *err)
     const bool taken =
         connect(probe, (struct sockaddr *)&name, sizeof name) == 0 || errno == EAGAIN;
     close(probe);
-    return taken ? gb_fail(err, GB_IO_ERROR, "%s", strerror(EADDRINUSE)) : GB_OK;
+    return taken ? gb_fail(err, GB_ALREADY_EXISTS, "%s", strerror(EADDRINUSE)) : GB_OK;
+}
+
+/* A service that was just killed keeps its address until its memory has been freed. */
+static bool wait_for_address(int *tries)
+{
+    enum { MOST_TRIES = 200, PAUSE_US = 5000 };
+    if (++*tries >= MOST_TRIES)
+        return false;
+    usleep(PAUSE_US);
+    return true;
+}
+
+static gb_status await_free_path(const char *path, gb_error *err)
+{
+    for (int tries = 0;;) {
+        const gb_status status = check_path_is_free(path, err);
+        if (status != GB_ALREADY_EXISTS || !wait_for_address(&tries))
+            return status;
+    }
+}
+
+static bool bind_when_free(void *socket, const char *endpoint)
+{
+    for (int tries = 0; zmq_bind(socket, endpoint) != 0;)
+        if (errno != EADDRINUSE || !wait_for_address(&tries))
+            return false;
+    return true;
 }
 
 static gb_endpoint reachable_endpoint(void *socket, address parts)
@@ -153,14 +180,14 @@ gb_status gb_socket_listen(void *context, int type, const char *endpoint, void *
     address parts;
     gb_endpoint numeric;
     GB_TRY(parse(endpoint, &parts, err));
-    if (parts.path ? check_path_is_free(parts.path, err) : resolve(&parts, &numeric, err))
+    if (parts.path ? await_free_path(parts.path, err) : resolve(&parts, &numeric, err))
         return gb_explain(err, "can't listen on %s", endpoint);
     *socket = new_socket(context, type, endpoint);
     if (*socket) {
         set_option(*socket, ZMQ_LINGER, LAST_REPLY_LINGER_MS);
         set_option(*socket, ZMQ_BACKLOG, BACKLOG);
     }
-    if (!*socket || zmq_bind(*socket, parts.path ? endpoint : numeric.text) != 0)
+    if (!*socket || !bind_when_free(*socket, parts.path ? endpoint : numeric.text))
         return gb_fail(err, GB_IO_ERROR, "can't listen on %s: %s", endpoint, zmq_strerror(errno));
     *reachable = reachable_endpoint(*socket, parts);
     return GB_OK;
