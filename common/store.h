@@ -14,8 +14,8 @@ typedef struct {
     /* May run in a forked child. */
     void (*save)(void *context, gb_sink *sink);
     gb_status (*load)(void *context, gb_source *source, gb_error *err);
-    /* Applies one record again. With `set_aside`, applying it has crashed the service more than
-     * once, and it must be refused instead. An error stops start-up. */
+    /* Applies one record again. With `set_aside`, applying it keeps crashing the service or the
+     * operator has given it up, and it must be refused instead. An error stops start-up. */
     gb_status (*replay)(void *context, uint8_t kind, gb_msg *record, bool set_aside, gb_error *err);
     /* Limits on the journal since the last snapshot: the seconds that its replay would take, and
      * its bytes. 0 for the defaults, which grow with the state. */

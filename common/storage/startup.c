@@ -60,12 +60,17 @@ static gb_status set_up_new(const startup *run, gb_error *err)
     return begin_afresh(store, 0, err);
 }
 
+/* A long path must not push the advice out of the error. */
+static const char *marker_to_quote(const startup *run, const gb_error *err)
+{
+    enum { ADVICE_BYTES = 120 };
+    const bool fits = strlen(err->text) + strlen(run->marker) + ADVICE_BYTES < sizeof err->text;
+    return fits ? run->marker : "DATA_DIR/recover";
+}
+
 /* Adds the way to go on to the damage in `err`, given that so many snapshots may still be good. */
 static gb_status advise(const startup *run, size_t snapshots_left, gb_error *err)
 {
-    /* A long path must not push the advice out of the error. */
-    const char *marker =
-        strlen(err->text) + strlen(run->marker) < 350 ? run->marker : "DATA_DIR/recover";
     if (snapshots_left == 0)
         return gb_fail(err, GB_MALFORMED,
                        "%s. Nothing was changed. No good snapshot is left: move the directory "
@@ -74,7 +79,7 @@ static gb_status advise(const startup *run, size_t snapshots_left, gb_error *err
     return gb_fail(err, GB_MALFORMED,
                    "%s. Nothing was changed. To go on from the last good state, run `touch %s` and "
                    "start again",
-                   err->text, marker);
+                   err->text, marker_to_quote(run, err));
 }
 
 /* A load can't be undone, so recovery checks a snapshot before it takes it. */
@@ -122,20 +127,36 @@ static bool must_set_aside(const startup *run, const gb_frame_reader *reader)
     return set_aside;
 }
 
+static gb_status offer(const startup *run, const gb_frame_reader *reader, gb_msg *record,
+                       bool set_aside, gb_error *err)
+{
+    const gb_store_options *service = &run->store->options;
+    if (service->replay(service->context, reader->frame.kind, record, set_aside, err) == GB_OK)
+        return GB_OK;
+    return gb_explain(err, "can't replay the record at byte %" PRIu64 " of %s", reader->frame_at,
+                      reader->path);
+}
+
 static gb_status apply_record(void *context, const gb_frame_reader *reader, gb_msg *record,
                               bool last, gb_error *err)
 {
     const startup *run = context;
     gb_store *store = run->store;
-    const bool set_aside = must_set_aside(run, reader);
+    bool set_aside = must_set_aside(run, reader);
     const double began = gb_now_seconds();
     gb_crash_notes_arm(store->crashes, &reader->frame, last);
-    const gb_status status =
-        store->options.replay(store->options.context, reader->frame.kind, record, set_aside, err);
+    const gb_status status = offer(run, reader, record, set_aside, err);
     gb_crash_notes_disarm();
-    if (status != GB_OK)
-        return gb_explain(err, "can't replay the record at byte %" PRIu64 " of %s",
-                          reader->frame_at, reader->path);
+    if (status != GB_OK && !run->recovering)
+        return gb_fail(err, status,
+                       "%s. Start the service as it ran before, and stop it with SIGTERM; or give "
+                       "such records up with `touch %s`",
+                       err->text, marker_to_quote(run, err));
+    if (status != GB_OK) {
+        gb_log(GB_LOG_WARNING, "recovering: %s; it is set aside", err->text);
+        set_aside = true;
+        GB_TRY(offer(run, reader, record, true, err));
+    }
     store->replayed++;
     store->set_aside += set_aside;
     store->backlog.records++;
