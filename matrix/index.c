@@ -7,8 +7,10 @@
 
 enum {
     SCANNED_KEYS = 8,
-    /* Keys whose cache misses overlap. */
-    GROUP = 64,
+    /* Keys between a prefetch and the use of what it fetched. */
+    AHEAD = 32,
+    RING = 4 * AHEAD,
+    COUNTED_BATCH = 1024,
     /* A table with fewer keys is replaced in one go. */
     GRADUAL_FROM = 4096,
     PAGE_SLOTS = 1024,
@@ -92,33 +94,40 @@ static inline uint32_t *settle(const table *t, const uint64_t *keys, uint32_t *s
     return slot;
 }
 
+/* A free slot gives 0 - 1, which is GB_ABSENT. */
+static inline uint64_t position_in(const table *t, uint32_t slot)
+{
+    return (uint64_t)(slot & t->mask) - 1;
+}
+
 static inline uint32_t slot_value(const table *t, uint64_t hash, size_t position)
 {
     return ((uint32_t)hash & ~t->mask) | (uint32_t)(position + 1);
 }
 
-static inline void prefetch_homes(const table *t, const uint64_t *keys, size_t count,
-                                  uint64_t *hashes)
+/* A probe often runs into the next cache line. */
+static inline uint64_t prefetch_home(const table *t, uint64_t key)
 {
-    for (size_t i = 0; i < count; i++) {
-        hashes[i] = gb_mix(keys[i]);
-        __builtin_prefetch(home(t, hashes[i]));
-    }
+    const uint64_t hash = gb_mix(key);
+    __builtin_prefetch(home(t, hash));
+    __builtin_prefetch(home(t, hash) + 6);
+    return hash;
 }
 
 /* Enters the positions from..to-1, whose keys the table lacks. */
 static void place(const table *t, const uint64_t *keys, size_t from, size_t to)
 {
-    for (; from < to; from += GROUP) {
-        uint64_t hashes[GROUP];
-        const size_t count = GB_MIN(GROUP, to - from);
-        prefetch_homes(t, keys + from, count, hashes);
-        for (size_t i = 0; i < count; i++) {
-            uint32_t *slot = home(t, hashes[i]);
-            while (*slot)
-                slot = after(t, slot);
-            *slot = slot_value(t, hashes[i], from + i);
-        }
+    uint64_t hashes[RING];
+    for (size_t far = from; far < to + AHEAD; far++) {
+        if (far < to)
+            hashes[far % RING] = prefetch_home(t, keys[far]);
+        if (far < from + AHEAD)
+            continue;
+        const size_t position = far - AHEAD;
+        uint32_t *slot = home(t, hashes[position % RING]);
+        while (*slot)
+            slot = after(t, slot);
+        *slot = slot_value(t, hashes[position % RING], position);
     }
 }
 
@@ -133,11 +142,11 @@ static void finish_growth(gb_index *index)
 static void continue_growth(gb_index *index)
 {
     struct gb_lookup *lookup = index->lookup;
-    const size_t start = comfortable(&lookup->current);
-    if (!lookup->next.slots || index->count <= start)
+    const size_t begun = comfortable(&lookup->current);
+    if (!lookup->next.slots || index->count <= begun)
         return;
     const double quarters =
-        4.0 * (double)(index->count - start) / (double)(full(&lookup->current) - start);
+        4.0 * (double)(index->count - begun) / (double)(full(&lookup->current) - begun);
     if (quarters >= 4) {
         finish_growth(index);
         return;
@@ -246,19 +255,48 @@ static uint64_t scan(const gb_index *index, uint64_t key)
     return GB_ABSENT;
 }
 
-/* Two rounds of prefetches: the slots, and then the entries that they most likely lead to. */
-static inline void approach(const gb_index *index, const table *t, const uint64_t *keys,
-                            size_t count, uint64_t *hashes, uint32_t **slots)
+/* Looks up keys in three overlapping stages, so that their cache misses overlap too: it fetches a
+ * key's slot, then the entry that the slot most likely leads to, and then it settles. */
+typedef struct {
+    table t;
+    const uint64_t *keys;
+    size_t count;
+    size_t step;
+    uint64_t hashes[RING];
+    uint32_t *slots[RING];
+} pipeline;
+
+static inline void advance(pipeline *p, const gb_index *index)
 {
-    prefetch_homes(t, keys, count, hashes);
-    for (size_t i = 0; i < count; i++) {
-        slots[i] = candidate(t, home(t, hashes[i]), hashes[i]);
-        if (*slots[i]) {
-            const size_t position = (*slots[i] & t->mask) - 1;
-            __builtin_prefetch(index->keys + position);
-            __builtin_prefetch(gb_index_value(index, position));
-        }
+    const size_t far = p->step++;
+    const size_t near = far - AHEAD; /* wraps at first */
+    if (far < p->count)
+        p->hashes[far % RING] = prefetch_home(&p->t, p->keys[far]);
+    if (near >= p->count)
+        return;
+    const uint64_t hash = p->hashes[near % RING];
+    uint32_t *slot = p->slots[near % RING] = candidate(&p->t, home(&p->t, hash), hash);
+    if (*slot) {
+        __builtin_prefetch(index->keys + position_in(&p->t, *slot));
+        __builtin_prefetch(gb_index_value(index, position_in(&p->t, *slot)));
     }
+}
+
+static inline void start(pipeline *p, const gb_index *index, const uint64_t *keys, size_t count)
+{
+    p->t = index->lookup->current;
+    p->keys = keys;
+    p->count = count;
+    p->step = 0;
+    while (p->step < 2 * AHEAD)
+        advance(p, index);
+}
+
+/* The slot of the `i`th key, or the free one for it. Call it for each key in turn. */
+static inline uint32_t *slot_of(pipeline *p, const gb_index *index, size_t i)
+{
+    advance(p, index);
+    return settle(&p->t, index->keys, p->slots[i % RING], p->keys[i], p->hashes[i % RING]);
 }
 
 void gb_index_find(const gb_index *index, const uint64_t *keys, size_t count, uint64_t *positions)
@@ -268,28 +306,26 @@ void gb_index_find(const gb_index *index, const uint64_t *keys, size_t count, ui
             positions[i] = scan(index, keys[i]);
         return;
     }
-    const table t = index->lookup->current;
-    for (size_t at = 0; at < count; at += GROUP) {
-        uint64_t hashes[GROUP];
-        uint32_t *slots[GROUP];
-        const size_t group = GB_MIN(GROUP, count - at);
-        approach(index, &t, keys + at, group, hashes, slots);
-        /* A free slot gives 0 - 1, which is GB_ABSENT. */
-        for (size_t i = 0; i < group; i++)
-            positions[at + i] =
-                (uint64_t)(*settle(&t, index->keys, slots[i], keys[at + i], hashes[i]) & t.mask) -
-                1;
+    const table *t = &index->lookup->current;
+    if (count == 1) {
+        const uint64_t hash = gb_mix(*keys);
+        *positions = position_in(t, *settle(t, index->keys, home(t, hash), *keys, hash));
+        return;
     }
+    pipeline p;
+    start(&p, index, keys, count);
+    for (size_t i = 0; i < count; i++)
+        positions[i] = position_in(&p.t, *slot_of(&p, index, i));
 }
 
 size_t gb_index_missing(const gb_index *index, const uint64_t *keys, size_t count)
 {
     size_t missing = 0;
-    for (size_t at = 0; at < count; at += GROUP) {
-        uint64_t positions[GROUP];
-        const size_t group = GB_MIN(GROUP, count - at);
-        gb_index_find(index, keys + at, group, positions);
-        for (size_t i = 0; i < group; i++)
+    for (size_t at = 0; at < count; at += COUNTED_BATCH) {
+        uint64_t positions[COUNTED_BATCH];
+        const size_t batch = GB_MIN(COUNTED_BATCH, count - at);
+        gb_index_find(index, keys + at, batch, positions);
+        for (size_t i = 0; i < batch; i++)
             missing += positions[i] == GB_ABSENT;
     }
     return missing;
@@ -315,19 +351,14 @@ void gb_index_add(gb_index *index, const uint64_t *keys, size_t count, const voi
         }
         return;
     }
-    const table t = index->lookup->current;
-    for (size_t at = 0; at < count; at += GROUP) {
-        uint64_t hashes[GROUP];
-        uint32_t *slots[GROUP];
-        const size_t group = GB_MIN(GROUP, count - at);
-        approach(index, &t, keys + at, group, hashes, slots);
-        for (size_t i = 0; i < group; i++) {
-            uint32_t *slot = settle(&t, index->keys, slots[i], keys[at + i], hashes[i]);
-            if (!*slot)
-                *slot = slot_value(&t, hashes[i], append(index, keys[at + i], initial));
-            if (positions)
-                positions[at + i] = (*slot & t.mask) - 1;
-        }
+    pipeline p;
+    start(&p, index, keys, count);
+    for (size_t i = 0; i < count; i++) {
+        uint32_t *slot = slot_of(&p, index, i);
+        if (!*slot)
+            *slot = slot_value(&p.t, p.hashes[i % RING], append(index, keys[i], initial));
+        if (positions)
+            positions[i] = position_in(&p.t, *slot);
     }
     continue_growth(index);
 }

@@ -1,14 +1,29 @@
 #include "matrix/kernels.h"
 
+#include "matrix/pages.h"
+
 #include <tgmath.h>
 
 enum {
     /* Independent sums, enough to keep the widest vector units busy. */
     LANES = 32,
+    AHEAD_BYTES = 2048,
 };
 
 #define PASTE_(a, b, c) a##_##b##_##c
 #define PASTE(a, b, c) PASTE_(a, b, c)
+
+/* Fetches LANES values of the inputs, some way past `at`. The CPU's own prefetcher leaves about a
+ * tenth of one core's bandwidth unused. Compilers drop a call of it that they have not inlined. */
+static inline __attribute__((always_inline)) void fetch_ahead(const gb_block *block, size_t inputs,
+                                                              size_t at, size_t size)
+{
+    if ((at + LANES) * size + AHEAD_BYTES > block->count * size)
+        return;
+    for (size_t i = 0; i < inputs; i++)
+        for (size_t line = 0; line < LANES * size; line += GB_CACHE_LINE)
+            __builtin_prefetch((const char *)block->in[i] + at * size + AHEAD_BYTES + line);
+}
 
 /* In [0, 1). */
 static inline double unit(uint64_t bits)

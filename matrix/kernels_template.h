@@ -113,7 +113,6 @@ VECTOR(max, OWN(larger)(X, Y))
 VECTOR(min, OWN(smaller)(X, Y))
 VECTOR(sub, W(X) - W(Y))
 VECTOR(mul, W(X) * W(Y))
-VECTOR(axpy, W(A) * W(X) + W(Y))
 VECTOR(mul_add, W(X) * W(Y) + W(Z))
 VECTOR(where, OWN(choose)(X != 0, Y, Z))
 VECTOR(fill, A)
@@ -143,20 +142,37 @@ SCALAR(log10_of, log10(X))
 SCALAR(log1p_of, log1p(X))
 #endif
 
+TARGET static void OWN(axpy)(const gb_block *given)
+{
+    const gb_block block = *given;
+    T *out = block.out[0];
+    size_t at = 0;
+    for (; at + LANES <= block.count; at += LANES) {
+        fetch_ahead(&block, 2, at, sizeof(T));
+#pragma omp simd
+        for (size_t i = at; i < at + LANES; i++)
+            out[i] = (T)(W(A) * W(X) + W(Y));
+    }
+    for (size_t i = at; i < block.count; i++)
+        out[i] = (T)(W(A) * W(X) + W(Y));
+}
+
 static void OWN(copy)(const gb_block *block)
 {
     memmove(block->out[0], block->in[0], block->count * sizeof(T));
 }
 
-#define REAL_SUM(name, term)                                                                       \
+#define REAL_SUM(name, inputs, term)                                                               \
     TARGET static gb_total OWN(name)(const gb_block *given)                                        \
     {                                                                                              \
         const gb_block block = *given;                                                             \
         double lanes[LANES] = {0};                                                                 \
         size_t at = 0;                                                                             \
-        for (; at + LANES <= block.count; at += LANES)                                             \
+        for (; at + LANES <= block.count; at += LANES) {                                           \
+            fetch_ahead(&block, inputs, at, sizeof(T));                                            \
             for (size_t lane = 0, i = at; lane < LANES; lane++, i++)                               \
                 lanes[lane] += (term);                                                             \
+        }                                                                                          \
         for (size_t i = at; i < block.count; i++)                                                  \
             lanes[i - at] += (term);                                                               \
         for (size_t half = LANES / 2; half; half /= 2)                                             \
@@ -181,11 +197,11 @@ static void OWN(copy)(const gb_block *block)
 
 EXACT_SUM(sum_nonzero, (uint64_t)(X != 0))
 EXACT_SUM(sum_unequal, (uint64_t)DIFFERS(X, Y))
-REAL_SUM(sum_squares, (double)X *(double)X)
+REAL_SUM(sum_squares, 1, (double)X *(double)X)
 #if FLOATING
-REAL_SUM(sum_values, X)
-REAL_SUM(sum_abs, fabs(X))
-REAL_SUM(sum_products, (double)X *Y)
+REAL_SUM(sum_values, 1, X)
+REAL_SUM(sum_abs, 1, fabs(X))
+REAL_SUM(sum_products, 2, (double)X *Y)
 #else
 EXACT_SUM(sum_values, (int64_t)X)
 EXACT_SUM(sum_abs, (uint64_t)MAGNITUDE(X))
