@@ -80,7 +80,7 @@ void gb_dense_get(const gb_dense *dense, const gb_cells *cells, void *values)
     }
 }
 
-void gb_dense_write(gb_dense *dense, gb_op op, const gb_cells *cells, const void *values)
+void gb_dense_write(gb_dense *dense, gb_map_op op, const gb_cells *cells, const void *values)
 {
     const size_t bytes = cells->col_count * dense->size;
     gb_block block = {.count = cells->col_count};

@@ -40,7 +40,7 @@ static inline void gb_dense_mark(gb_dense *dense, gb_row_mark mark, uint64_t row
 }
 
 void gb_dense_get(const gb_dense *dense, const gb_cells *cells, void *values);
-void gb_dense_write(gb_dense *dense, gb_op op, const gb_cells *cells, const void *values);
+void gb_dense_write(gb_dense *dense, gb_map_op op, const gb_cells *cells, const void *values);
 void gb_dense_report(const gb_dense *dense, gb_node map);
 void gb_dense_save(const gb_dense *dense, gb_sink *sink);
 gb_status gb_dense_load(gb_dense *dense, gb_source *source, gb_error *err);

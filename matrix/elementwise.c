@@ -46,9 +46,9 @@ static gb_status axpy_stored(gb_slice *slice, const gb_index *x, const gb_update
     gb_block block = {x->count, {x->values}, {gb_pages_alloc(bytes, err)}, .a = update->block.a};
     if (!block.out[0])
         return GB_OUT_OF_MEMORY;
-    slice->kernels->map[GB_OP_MUL_S](&block);
+    slice->kernels->map[GB_MAP_MUL_S](&block);
     const gb_cells cells = {update->targets.ids, 1, x->keys, .col_count = x->count};
-    const gb_status status = gb_sparse_write(&slice->sparse, GB_OP_ADD, &cells, block.out[0], err);
+    const gb_status status = gb_sparse_write(&slice->sparse, GB_MAP_ADD, &cells, block.out[0], err);
     gb_pages_free(block.out[0], bytes);
     return status;
 }
@@ -113,42 +113,42 @@ static gb_status compress(const gb_psf_call *call, GB_UNUSED gb_error *err)
     {{name, summary, {X, T, GB_VALUE(a)}, "0 1 2", flags}, gb_elementwise_run, op}
 
 const gb_psf gb_elementwise_psfs[] = {
-    UNARY("copy", "t = x.", ANY, GB_OP_COPY),
-    UNARY("abs", "t = the absolute value of x.", ANY, GB_OP_ABS),
-    UNARY("ceil", "t = x rounded up.", ANY, GB_OP_CEIL),
-    UNARY("floor", "t = x rounded down.", ANY, GB_OP_FLOOR),
-    UNARY("round", "t = x rounded to the nearest integer, halves to even.", ANY, GB_OP_ROUND),
-    UNARY("signum", "t = -1, 0 or 1, by the sign of x.", ANY, GB_OP_SIGNUM),
-    UNARY("sqrt", "t = the square root of x.", FLOATS, GB_OP_SQRT),
-    UNARY("exp", "t = e^x.", FLOATS, GB_OP_EXP),
-    UNARY("expm1", "t = e^x - 1, accurate near 0.", FLOATS, GB_OP_EXPM1),
-    UNARY("log", "t = the natural logarithm of x.", FLOATS, GB_OP_LOG),
-    UNARY("log10", "t = the logarithm of x to base 10.", FLOATS, GB_OP_LOG10),
-    UNARY("log1p", "t = log(1 + x), accurate near 0.", FLOATS, GB_OP_LOG1P),
-    UNARY("add_index", "t = x + the column.", INDEXED, GB_OP_ADD_INDEX),
+    UNARY("copy", "t = x.", ANY, GB_MAP_COPY),
+    UNARY("abs", "t = the absolute value of x.", ANY, GB_MAP_ABS),
+    UNARY("ceil", "t = x rounded up.", ANY, GB_MAP_CEIL),
+    UNARY("floor", "t = x rounded down.", ANY, GB_MAP_FLOOR),
+    UNARY("round", "t = x rounded to the nearest integer, halves to even.", ANY, GB_MAP_ROUND),
+    UNARY("signum", "t = -1, 0 or 1, by the sign of x.", ANY, GB_MAP_SIGNUM),
+    UNARY("sqrt", "t = the square root of x.", FLOATS, GB_MAP_SQRT),
+    UNARY("exp", "t = e^x.", FLOATS, GB_MAP_EXP),
+    UNARY("expm1", "t = e^x - 1, accurate near 0.", FLOATS, GB_MAP_EXPM1),
+    UNARY("log", "t = the natural logarithm of x.", FLOATS, GB_MAP_LOG),
+    UNARY("log10", "t = the logarithm of x to base 10.", FLOATS, GB_MAP_LOG10),
+    UNARY("log1p", "t = log(1 + x), accurate near 0.", FLOATS, GB_MAP_LOG1P),
+    UNARY("add_index", "t = x + the column.", INDEXED, GB_MAP_ADD_INDEX),
 
-    BINARY("add", "t = x + y.", ANY, GB_OP_ADD),
-    BINARY("sub", "t = x - y.", ANY, GB_OP_SUB),
-    BINARY("mul", "t = x * y.", ANY, GB_OP_MUL),
-    BINARY("div", "t = x / y.", FLOATS, GB_OP_DIV),
-    BINARY("max_v", "t = the larger of x and y.", ANY, GB_OP_MAX),
-    BINARY("min_v", "t = the smaller of x and y.", ANY, GB_OP_MIN),
-    BINARY("interleave2", "t = x in even columns and y in odd ones.", INDEXED, GB_OP_INTERLEAVE2),
+    BINARY("add", "t = x + y.", ANY, GB_MAP_ADD),
+    BINARY("sub", "t = x - y.", ANY, GB_MAP_SUB),
+    BINARY("mul", "t = x * y.", ANY, GB_MAP_MUL),
+    BINARY("div", "t = x / y.", FLOATS, GB_MAP_DIV),
+    BINARY("max_v", "t = the larger of x and y.", ANY, GB_MAP_MAX),
+    BINARY("min_v", "t = the smaller of x and y.", ANY, GB_MAP_MIN),
+    BINARY("interleave2", "t = x in even columns and y in odd ones.", INDEXED, GB_MAP_INTERLEAVE2),
 
-    TERNARY("mul_add", "t = x * y + z.", ANY, GB_OP_MUL_ADD),
-    TERNARY("where", "t = y where x is not 0, and z elsewhere.", ANY, GB_OP_WHERE),
-    TERNARY("interleave3", "t = x, y or z, by the column modulo 3.", INDEXED, GB_OP_INTERLEAVE3),
+    TERNARY("mul_add", "t = x * y + z.", ANY, GB_MAP_MUL_ADD),
+    TERNARY("where", "t = y where x is not 0, and z elsewhere.", ANY, GB_MAP_WHERE),
+    TERNARY("interleave3", "t = x, y or z, by the column modulo 3.", INDEXED, GB_MAP_INTERLEAVE3),
 
-    WITH_SCALAR("add_s", "t = x + a.", ANY, GB_OP_ADD_S),
-    WITH_SCALAR("sub_s", "t = x - a.", ANY, GB_OP_SUB_S),
-    WITH_SCALAR("mul_s", "t = x * a.", ANY, GB_OP_MUL_S),
-    WITH_SCALAR("div_s", "t = x / a.", FLOATS, GB_OP_DIV_S),
+    WITH_SCALAR("add_s", "t = x + a.", ANY, GB_MAP_ADD_S),
+    WITH_SCALAR("sub_s", "t = x - a.", ANY, GB_MAP_SUB_S),
+    WITH_SCALAR("mul_s", "t = x * a.", ANY, GB_MAP_MUL_S),
+    WITH_SCALAR("div_s", "t = x / a.", FLOATS, GB_MAP_DIV_S),
     {{"pow", "t = x^a. Rows of integers need a >= 0.", {X, T, GB_VALUE(a)}, "0 1 2", ANY},
-     power, GB_OP_POW},
-    {{"axpy", "t += a * x.", {X, T, GB_VALUE(a)}, "0 1 -2", ANY}, axpy, GB_OP_AXPY},
-    {{"scale", "t *= a.", {T, GB_VALUE(a)}, "0 3", ANY}, gb_elementwise_run, GB_OP_MUL_S},
+     power, GB_MAP_POW},
+    {{"axpy", "t += a * x.", {X, T, GB_VALUE(a)}, "0 1 -2", ANY}, axpy, GB_MAP_AXPY},
+    {{"scale", "t *= a.", {T, GB_VALUE(a)}, "0 3", ANY}, gb_elementwise_run, GB_MAP_MUL_S},
     {{"soft_threshold", "t = sign(t) * max(abs(t) - a, 0).", {T, GB_VALUE(a)}, "0 1", ANY},
-     gb_elementwise_run, GB_OP_SOFT_THRESHOLD},
+     gb_elementwise_run, GB_MAP_SOFT_THRESHOLD},
     {{"compress", "Drops a sparse row's entries that are within 1e-11 of its default. A dense row "
       "stays as it is.", {T}, "0", ANY}, compress},
 

@@ -21,7 +21,7 @@ static targets targets_of(const gb_psf_call *call)
     return (targets){NULL, call->slice->layout.shape.rows, call->args};
 }
 
-static gb_status generate(const gb_psf_call *call, gb_op op, gb_number a, gb_number b)
+static gb_status generate(const gb_psf_call *call, gb_map_op op, gb_number a, gb_number b)
 {
     const gb_dense *dense = &call->slice->dense;
     const targets rows = targets_of(call);
@@ -42,7 +42,7 @@ static gb_status fill_with(const gb_psf_call *call, gb_number value, gb_error *e
 {
     gb_slice *slice = call->slice;
     if (!gb_slice_is_sparse(slice))
-        return generate(call, GB_OP_FILL, value, value);
+        return generate(call, GB_MAP_FILL, value, value);
     const targets rows = targets_of(call);
     const gb_element element = gb_element_of(value, slice->layout.shape.dtype);
     if (rows.ids)
@@ -68,7 +68,7 @@ static gb_status uniform_in(const gb_psf_call *call, gb_number a, gb_number b, g
     if (!valid)
         return gb_fail(err, GB_INVALID_ARGUMENT, "%s cannot draw from [%g, %g)",
                        call->psf->signature.name, a.real, b.real);
-    return generate(call, GB_OP_UNIFORM, a, b);
+    return generate(call, GB_MAP_UNIFORM, a, b);
 }
 
 static gb_status normal_of(const gb_psf_call *call, gb_number mean, gb_number deviation,
@@ -77,7 +77,7 @@ static gb_status normal_of(const gb_psf_call *call, gb_number mean, gb_number de
     if (!isfinite(mean.real) || !isfinite(deviation.real) || deviation.real < 0)
         return gb_fail(err, GB_INVALID_ARGUMENT, "%s cannot draw with mean %g and deviation %g",
                        call->psf->signature.name, mean.real, deviation.real);
-    return generate(call, GB_OP_NORMAL, mean, deviation);
+    return generate(call, GB_MAP_NORMAL, mean, deviation);
 }
 
 static gb_status uniform(const gb_psf_call *call, gb_error *err)

@@ -41,7 +41,7 @@ struct gb_psf {
     /* Changes nothing if it fails. Unless memory ran out, it must fail alike on every shard. */
     gb_status (*run)(const gb_psf_call *call, gb_error *err);
     int variant;       /* tells apart the functions that share a `run` */
-    gb_kernel *kernel; /* of an element-wise function that no gb_op stands for */
+    gb_kernel *kernel; /* of an element-wise function that no gb_map_op stands for */
 };
 
 // clang-format off

@@ -43,42 +43,42 @@ static inline uint64_t gb_block_col(const gb_block *block, size_t i)
 
 /* out[0] = f(in[0], in[1], in[2], a) */
 typedef enum {
-    GB_OP_COPY,
-    GB_OP_ADD,
-    GB_OP_MAX,
-    GB_OP_MIN,
-    GB_OP_SUB,
-    GB_OP_MUL,
-    GB_OP_AXPY,
-    GB_OP_MUL_ADD,
-    GB_OP_WHERE,
-    GB_OP_FILL,
-    GB_OP_ADD_S,
-    GB_OP_SUB_S,
-    GB_OP_MUL_S,
-    GB_OP_POW,
-    GB_OP_SOFT_THRESHOLD,
-    GB_OP_ABS,
-    GB_OP_SIGNUM,
-    GB_OP_CEIL,
-    GB_OP_FLOOR,
-    GB_OP_ROUND,
-    GB_OP_ADD_INDEX,
-    GB_OP_INTERLEAVE2,
-    GB_OP_INTERLEAVE3,
-    GB_OP_UNIFORM, /* in [a, b) */
+    GB_MAP_COPY,
+    GB_MAP_ADD,
+    GB_MAP_MAX,
+    GB_MAP_MIN,
+    GB_MAP_SUB,
+    GB_MAP_MUL,
+    GB_MAP_AXPY,
+    GB_MAP_MUL_ADD,
+    GB_MAP_WHERE,
+    GB_MAP_FILL,
+    GB_MAP_ADD_S,
+    GB_MAP_SUB_S,
+    GB_MAP_MUL_S,
+    GB_MAP_POW,
+    GB_MAP_SOFT_THRESHOLD,
+    GB_MAP_ABS,
+    GB_MAP_SIGNUM,
+    GB_MAP_CEIL,
+    GB_MAP_FLOOR,
+    GB_MAP_ROUND,
+    GB_MAP_ADD_INDEX,
+    GB_MAP_INTERLEAVE2,
+    GB_MAP_INTERLEAVE3,
+    GB_MAP_UNIFORM, /* in [a, b) */
     /* For floats only. */
-    GB_OP_NORMAL, /* mean a, deviation b */
-    GB_OP_DIV,
-    GB_OP_DIV_S,
-    GB_OP_SQRT,
-    GB_OP_EXP,
-    GB_OP_EXPM1,
-    GB_OP_LOG,
-    GB_OP_LOG10,
-    GB_OP_LOG1P,
-    GB_OPS,
-} gb_op;
+    GB_MAP_NORMAL, /* mean a, deviation b */
+    GB_MAP_DIV,
+    GB_MAP_DIV_S,
+    GB_MAP_SQRT,
+    GB_MAP_EXP,
+    GB_MAP_EXPM1,
+    GB_MAP_LOG,
+    GB_MAP_LOG10,
+    GB_MAP_LOG1P,
+    GB_MAPS,
+} gb_map_op;
 
 typedef enum {
     GB_SUM_VALUES,
@@ -98,7 +98,7 @@ typedef struct {
 typedef void gb_kernel(const gb_block *block);
 
 typedef struct {
-    gb_kernel *map[GB_OPS];
+    gb_kernel *map[GB_MAPS];
     gb_total (*sum[GB_SUMS])(const gb_block *block);
     /* Of one value or more. */
     gb_range (*range)(const gb_block *block);
@@ -108,8 +108,8 @@ typedef struct {
     /* to[i] = from[at[i] - first], or `absent` where at[i] is UINT64_MAX. */
     void (*gather)(void *to, const void *from, const uint64_t *at, uint64_t first, size_t count,
                    gb_element absent);
-    /* Writes from[i] to to[at[i] - first], one after another. `op` is at most GB_OP_MIN. */
-    void (*scatter)(gb_op op, void *to, const void *from, const uint64_t *at, uint64_t first,
+    /* Writes from[i] to to[at[i] - first], one after another. `op` is at most GB_MAP_MIN. */
+    void (*scatter)(gb_map_op op, void *to, const void *from, const uint64_t *at, uint64_t first,
                     size_t count);
 } gb_kernels;
 

@@ -273,58 +273,58 @@ static void OWN(gather)(void *to, const void *from, const uint64_t *at, uint64_t
         ((T *)to)[i] = at[i] == UINT64_MAX ? absent.DTYPE : ((const T *)from)[at[i] - first];
 }
 
-TARGET static void OWN(scatter)(gb_op op, void *to, const void *from, const uint64_t *at,
+TARGET static void OWN(scatter)(gb_map_op op, void *to, const void *from, const uint64_t *at,
                                 uint64_t first, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         T *cell = (T *)to + (at[i] - first);
         const T value = ((const T *)from)[i];
-        if (op == GB_OP_COPY)
+        if (op == GB_MAP_COPY)
             *cell = value;
-        else if (op == GB_OP_ADD)
+        else if (op == GB_MAP_ADD)
             *cell = (T)(W(*cell) + W(value));
         else
-            *cell = op == GB_OP_MAX ? OWN(larger)(*cell, value) : OWN(smaller)(*cell, value);
+            *cell = op == GB_MAP_MAX ? OWN(larger)(*cell, value) : OWN(smaller)(*cell, value);
     }
 }
 
 static const gb_kernels OWN(kernels) = {
     .map =
         {
-            [GB_OP_COPY] = OWN(copy),
-            [GB_OP_ADD] = OWN(add),
-            [GB_OP_MAX] = OWN(max),
-            [GB_OP_MIN] = OWN(min),
-            [GB_OP_SUB] = OWN(sub),
-            [GB_OP_MUL] = OWN(mul),
-            [GB_OP_AXPY] = OWN(axpy),
-            [GB_OP_MUL_ADD] = OWN(mul_add),
-            [GB_OP_WHERE] = OWN(where),
-            [GB_OP_FILL] = OWN(fill),
-            [GB_OP_ADD_S] = OWN(add_s),
-            [GB_OP_SUB_S] = OWN(sub_s),
-            [GB_OP_MUL_S] = OWN(mul_s),
-            [GB_OP_POW] = OWN(power),
-            [GB_OP_SOFT_THRESHOLD] = OWN(soft_threshold),
-            [GB_OP_ABS] = OWN(absolute),
-            [GB_OP_SIGNUM] = OWN(signum),
-            [GB_OP_CEIL] = OWN(round_up),
-            [GB_OP_FLOOR] = OWN(round_down),
-            [GB_OP_ROUND] = OWN(round_even),
-            [GB_OP_ADD_INDEX] = OWN(add_index),
-            [GB_OP_INTERLEAVE2] = OWN(interleave2),
-            [GB_OP_INTERLEAVE3] = OWN(interleave3),
-            [GB_OP_UNIFORM] = OWN(uniform),
+            [GB_MAP_COPY] = OWN(copy),
+            [GB_MAP_ADD] = OWN(add),
+            [GB_MAP_MAX] = OWN(max),
+            [GB_MAP_MIN] = OWN(min),
+            [GB_MAP_SUB] = OWN(sub),
+            [GB_MAP_MUL] = OWN(mul),
+            [GB_MAP_AXPY] = OWN(axpy),
+            [GB_MAP_MUL_ADD] = OWN(mul_add),
+            [GB_MAP_WHERE] = OWN(where),
+            [GB_MAP_FILL] = OWN(fill),
+            [GB_MAP_ADD_S] = OWN(add_s),
+            [GB_MAP_SUB_S] = OWN(sub_s),
+            [GB_MAP_MUL_S] = OWN(mul_s),
+            [GB_MAP_POW] = OWN(power),
+            [GB_MAP_SOFT_THRESHOLD] = OWN(soft_threshold),
+            [GB_MAP_ABS] = OWN(absolute),
+            [GB_MAP_SIGNUM] = OWN(signum),
+            [GB_MAP_CEIL] = OWN(round_up),
+            [GB_MAP_FLOOR] = OWN(round_down),
+            [GB_MAP_ROUND] = OWN(round_even),
+            [GB_MAP_ADD_INDEX] = OWN(add_index),
+            [GB_MAP_INTERLEAVE2] = OWN(interleave2),
+            [GB_MAP_INTERLEAVE3] = OWN(interleave3),
+            [GB_MAP_UNIFORM] = OWN(uniform),
 #if FLOATING
-            [GB_OP_NORMAL] = OWN(normal),
-            [GB_OP_DIV] = OWN(divide),
-            [GB_OP_DIV_S] = OWN(div_s),
-            [GB_OP_SQRT] = OWN(root),
-            [GB_OP_EXP] = OWN(exp_of),
-            [GB_OP_EXPM1] = OWN(expm1_of),
-            [GB_OP_LOG] = OWN(log_of),
-            [GB_OP_LOG10] = OWN(log10_of),
-            [GB_OP_LOG1P] = OWN(log1p_of),
+            [GB_MAP_NORMAL] = OWN(normal),
+            [GB_MAP_DIV] = OWN(divide),
+            [GB_MAP_DIV_S] = OWN(div_s),
+            [GB_MAP_SQRT] = OWN(root),
+            [GB_MAP_EXP] = OWN(exp_of),
+            [GB_MAP_EXPM1] = OWN(expm1_of),
+            [GB_MAP_LOG] = OWN(log_of),
+            [GB_MAP_LOG10] = OWN(log10_of),
+            [GB_MAP_LOG1P] = OWN(log1p_of),
 #endif
         },
     .sum =

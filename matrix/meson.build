@@ -20,3 +20,5 @@ matrix = declare_dependency(
     # Fusing a multiply with an add would make results depend on the CPU.
     c_args: ['-fno-trapping-math', '-ffp-contract=off'],
     dependencies: matrix_uses))
+
+install_headers('../include/gradbus/plugin.h', subdir: 'gradbus')

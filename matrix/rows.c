@@ -202,7 +202,7 @@ static void update_entries(reading *r, gb_sparse_row *const *targets, const gb_u
         for (size_t t = 1; t < update->targets.count; t++) {
             uint64_t positions[GB_BATCH];
             gb_index_find(&targets[t]->entries, block.cols, block.count, positions);
-            r->sparse->kernels->scatter(GB_OP_COPY, targets[t]->entries.values, results[t],
+            r->sparse->kernels->scatter(GB_MAP_COPY, targets[t]->entries.values, results[t],
                                         positions, 0, block.count);
         }
     }

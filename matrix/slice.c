@@ -50,10 +50,10 @@ void gb_slice_get(const gb_slice *slice, const gb_cells *cells, void *values)
 gb_status gb_slice_write(gb_slice *slice, gb_write how, const gb_cells *cells, const void *values,
                          gb_error *err)
 {
-    static const gb_op ops[] = {[GB_WRITE_SET] = GB_OP_COPY,
-                                [GB_WRITE_INCREMENT] = GB_OP_ADD,
-                                [GB_WRITE_MAX] = GB_OP_MAX,
-                                [GB_WRITE_MIN] = GB_OP_MIN};
+    static const gb_map_op ops[] = {[GB_WRITE_SET] = GB_MAP_COPY,
+                                    [GB_WRITE_INCREMENT] = GB_MAP_ADD,
+                                    [GB_WRITE_MAX] = GB_MAP_MAX,
+                                    [GB_WRITE_MIN] = GB_MAP_MIN};
     if (gb_slice_is_sparse(slice))
         return gb_sparse_write(&slice->sparse, ops[how], cells, values, err);
     gb_dense_write(&slice->dense, ops[how], cells, values);

@@ -136,8 +136,8 @@ static gb_status reserve_cells(gb_sparse *sparse, const gb_cells *cells, gb_erro
     return status;
 }
 
-gb_status gb_sparse_write(gb_sparse *sparse, gb_op op, const gb_cells *cells, const void *values,
-                          gb_error *err)
+gb_status gb_sparse_write(gb_sparse *sparse, gb_map_op op, const gb_cells *cells,
+                          const void *values, gb_error *err)
 {
     if (cells->col_count == 0)
         return GB_OK;

@@ -1,6 +1,7 @@
 #include "services/shard/shard.h"
 
 #include "common/endpoint.h"
+#include "common/log.h"
 #include "common/process.h"
 #include "common/server.h"
 
@@ -8,12 +9,14 @@ int main(int argc, char **argv)
 {
     GB_AUTO(shard_release) shard_state shard = {.merger = GB_DEFAULT_MERGER};
     uint64_t id = 0;
+    gb_strings plugins = {0};
     gb_option flags[] = {
         {"merger", "ENDPOINT", "the cluster's merger", .text = &shard.merger},
         {"id", "K", "which shard this is, from 0", .integer = &id, .most = GB_MAX_SHARDS - 1,
          .required = true},
         {"advertise", "ENDPOINT", "where others reach it, if not where it listens",
          .text = &shard.advertise},
+        {"plugin", "FILE", "a shared object with more functions", .texts = &plugins},
         {0},
     };
     gb_server_options options;
@@ -34,6 +37,12 @@ int main(int argc, char **argv)
     GB_AUTO(gb_server_destroy) gb_server *server = gb_server_new(name, &command, &options);
     shard.out = gb_server_outbox(server);
     shard.functions = gb_psf_table_new();
+    for (size_t i = 0; i < plugins.count; i++) {
+        if (gb_psf_table_load_plugin(shard.functions, plugins.items[i], &err) != GB_OK) {
+            gb_log(GB_LOG_ERROR, "%s", err.text);
+            return GB_EXIT_FAILED;
+        }
+    }
     shard.incarnation = gb_random_id();
     shard.boot = gb_random_id();
     return gb_server_run(server, &shard_service, &shard);

@@ -107,6 +107,13 @@ static gb_status get_cells(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
+static gb_status get_entries(void *state, gb_call *call, gb_error *err)
+{
+    gb_slice *slice;
+    GB_TRY(find_slice(state, call->request, &slice, err));
+    return gb_slice_entries(slice, call->request, call->reply, err);
+}
+
 static gb_status write_cells(void *state, gb_call *call, gb_error *err)
 {
     gb_slice *slice;
@@ -209,6 +216,7 @@ static const gb_op ops[] = {
     {"psf_read", psf_read},
     {"psf_write", psf_write, GB_OP_CHANGES | GB_OP_USES_PLUGINS, admit_function},
     {"get", get_cells},
+    {"entries", get_entries},
     {"set", write_cells, GB_OP_CHANGES},
     {"increment", write_cells, GB_OP_CHANGES},
     {"max_a", write_cells, GB_OP_CHANGES},

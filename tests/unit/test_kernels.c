@@ -72,7 +72,7 @@ static void check_maps(const trial *t)
 {
     const gb_array out = {t->dtype, t->block.count + 1, t->block.out[0]};
     const gb_number beyond = gb_array_at(out, t->block.count);
-    for (gb_op op = 0; op < (gb_dtype_is_integer(t->dtype) ? GB_OP_NORMAL : GB_OPS); op++) {
+    for (gb_map_op op = 0; op < (gb_dtype_is_integer(t->dtype) ? GB_MAP_NORMAL : GB_MAPS); op++) {
         t->tuned->map[op](&t->block);
         for (size_t i = 0; i < t->block.count; i++) {
             gb_element want = {0};
