@@ -1,0 +1,249 @@
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Generator, Iterable
+from multiprocessing.util import Finalize
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ._connection import Connection
+from ._convert import as_numbers, wire_dtype
+from ._errors import DataLost, InvalidArgument, Timeout
+from ._events import follow
+from ._matrix import Matrix
+from ._model import Model, as_arrays, shape_settings
+from ._pump import Cluster
+from ._services import Services
+from ._wire import Fields, Request
+
+_DEFAULT_MERGER = "tcp://127.0.0.1:7700"
+_ENDPOINT = re.compile(r"ipc://.+|tcp://(?:[0-9A-Za-z][-.\w]*|\[[0-9A-Fa-f:.]+\]):(\d+)", re.ASCII)
+_MOST_SHARDS = 256
+
+
+class Client:
+    """A cluster, from `connect` or `local`. Threads share it; other processes get a copy."""
+
+    def __init__(self, connection: Connection, services: Services | None = None) -> None:
+        self._connection, self._services = connection, services
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Client, (self._connection,)
+
+    def __repr__(self) -> str:
+        return f"<gradbus.Client {self.endpoint}>"
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._close(flush=kind is None)
+
+    @property
+    def endpoint(self) -> str:
+        """The merger's address, for `connect` and for `gradbus --merger`."""
+        return self._connection.cluster.merger
+
+    def create_matrix(
+        self,
+        name: str,
+        rows: int,
+        cols: int | None = None,
+        dtype: DTypeLike = "float32",
+        *,
+        sparse: bool = False,
+        exist_ok: bool = False,
+    ) -> Matrix:
+        """Makes a matrix of zeros. A sparse one without `cols` has all 2^64 columns.
+
+        With `exist_ok`, one of that name is opened instead if its settings are the same.
+        """
+        description = self._connection.change(
+            "commands",
+            "create_matrix",
+            name=name,
+            rows=rows,
+            cols=None if sparse and cols == 2**64 else cols,
+            dtype=wire_dtype(dtype).name,
+            sparse=sparse,
+            exist_ok=exist_ok,
+        )
+        return self._open_matrix(description)
+
+    def matrix(self, name: str) -> Matrix:
+        """Opens a matrix that exists."""
+        return self._open_matrix(self._look_up(name, "matrix"))
+
+    def create_model(
+        self,
+        name: str,
+        weights: Iterable[ArrayLike],
+        *,
+        workers: int = 1,
+        window: int | None = None,
+        patience: int = 1,
+        merge_limit: int | None = None,
+        dtype: DTypeLike | None = None,
+        exist_ok: bool = False,
+    ) -> Model:
+        """Makes a model that holds float32 if that can hold all of `weights`, or else float64.
+
+        It converges after `merge_limit` merges, or when the mean error of `window` merges has been
+        above the best mean `patience` times in a row. With `exist_ok`, a model of that name is
+        opened instead if its shapes and settings are the same, and keeps its weights.
+        """
+        given = [as_numbers(array, f"weights[{index}]") for index, array in enumerate(weights)]
+        if dtype is None:
+            narrow = all(np.can_cast(array.dtype, np.float32) for array in given)
+            dtype = "float32" if narrow else "float64"
+        description = self._connection.change(
+            "models",
+            "create_model",
+            name=name,
+            weights=[array.ravel() for array in as_arrays(given, wire_dtype(dtype), "weights")],
+            dtype=wire_dtype(dtype).name,
+            settings=shape_settings(given),
+            workers=workers,
+            window=window,
+            patience=patience,
+            merge_limit=merge_limit,
+            exist_ok=exist_ok,
+        )
+        return Model(self._connection, description)
+
+    def model(self, name: str) -> Model:
+        """Opens a model that exists."""
+        return Model(self._connection, self._look_up(name, "model"))
+
+    def drop(self, name: str) -> None:
+        """Deletes an object. Its handles then raise NotFound, even if the name is used again."""
+        self._connection.wait_for_earlier()
+        self._connection.change("commands", "drop", name=name)
+
+    def rename(self, name: str, to: str, *, replace: bool = False) -> None:
+        """Renames an object in one step. With `replace`, it drops what had the name `to`."""
+        self._connection.wait_for_earlier()
+        self._connection.change("models", "rename", name=name, to=to, replace=replace)
+
+    def objects(self) -> dict[str, dict[str, Any]]:
+        """Describes every object, by name."""
+        return {item["name"]: item for item in self._connection.ask("list")["objects"]}
+
+    def functions(self) -> dict[str, dict[str, Any]]:
+        """Describes every function that `Matrix.psf` can run, by name."""
+        return dict(self._connection.list_functions())
+
+    def status(self) -> dict[str, Any]:
+        """The merger's report on its shards, workers, objects and jobs."""
+        return self._connection.ask("status")
+
+    def events(
+        self, since: int | None = None, *, timeout: float | None = None
+    ) -> Generator[dict[str, Any], None, None]:
+        """The events after number `since`, or from now on, each once and in order.
+
+        It ends when it has waited `timeout` seconds for one. It raises DataLost rather than skip.
+        """
+        events = follow(self._connection, since, timeout)
+        next(events)
+        return events
+
+    def flush(self) -> None:
+        """Waits for the pipelined calls, and raises the first error that nobody has asked for."""
+        self._connection.flush()
+
+    def close(self) -> None:
+        """Flushes and disconnects. In the process that started a local cluster, it stops that."""
+        self._close(flush=True)
+
+    def _close(self, flush: bool) -> None:
+        try:
+            self._connection.close(flush)
+        finally:
+            if self._services:
+                self._services.stop()
+
+    def _look_up(self, name: str, kind: str) -> Fields:
+        description = self._connection.ask("lookup", name=name)
+        if description["kind"] != kind:
+            raise InvalidArgument(f"'{name}' is a {description['kind']}, not a {kind}")
+        return description
+
+    def _open_matrix(self, description: Fields) -> Matrix:
+        # With the shards' addresses in hand, the matrix works while the merger is down.
+        self._connection.cluster.learn(self._connection.ask("shards"))
+        return Matrix(self._connection, description)
+
+
+def _new_connection(endpoint: str, timeout: float) -> Connection:
+    match = _ENDPOINT.fullmatch(endpoint)
+    if not match or not 0 < int(match[1] or 1) < 2**16:
+        raise InvalidArgument(
+            f"'{endpoint}' is not an endpoint such as tcp://host:7700 or ipc:///path"
+        )
+    if not timeout > 0:
+        raise InvalidArgument(f"timeout must be above 0, not {timeout}")
+    return Connection(Cluster(endpoint, timeout))
+
+
+def connect(endpoint: str | None = None, timeout: float = 60) -> Client:
+    """Connects to the merger at `endpoint`, by default $GRADBUS_MERGER or tcp://127.0.0.1:7700.
+
+    `timeout` is how many seconds this and every later call keeps trying a service that is away.
+    """
+    if endpoint is None:
+        endpoint = os.environ.get("GRADBUS_MERGER") or _DEFAULT_MERGER
+    connection = _new_connection(endpoint, timeout)
+    try:
+        connection.cluster.learn(connection.ask("shards"))
+    except BaseException:
+        connection.close()
+        raise
+    return Client(connection)
+
+
+def local(
+    shards: int = 2,
+    *,
+    data_dir: str | os.PathLike[str] | None = None,
+    plugins: Iterable[str | os.PathLike[str]] = (),
+    timeout: float = 60,
+) -> Client:
+    """Starts a cluster from the executables on PATH. It ends with the client, or this process.
+
+    With `data_dir`, its contents are kept there for the next time. Every shard loads `plugins`.
+    """
+    if not 1 <= shards <= _MOST_SHARDS:
+        raise InvalidArgument(f"shards must be in 1..{_MOST_SHARDS}, not {shards}", "out_of_range")
+    services = Services(shards, data_dir, plugins)
+    connection = _new_connection(services.endpoint, timeout)
+    Finalize(connection, services.stop, exitpriority=0)
+    client = Client(connection, services)
+    try:
+        services.start()
+        connection.cluster.learn(_wait_until_ready(connection, services))
+    except BaseException:
+        client.close()
+        raise
+    return client
+
+
+def _wait_until_ready(connection: Connection, services: Services) -> Fields:
+    deadline = time.monotonic() + connection.cluster.timeout
+    while True:
+        asked = connection.start_one("queries", Request("shards", {}), dict)
+        while not asked.done():
+            services.check_running()
+            time.sleep(0.005)
+        reply = asked.result()
+        if reply["ready"]:
+            return reply
+        for shard in reply["shards"]:
+            if shard["state"] == "lost":
+                raise DataLost(shard["problem"])
+            if shard["state"] != "up" and time.monotonic() > deadline:
+                raise Timeout(f"the local cluster did not start: {shard['problem']}")

@@ -1,0 +1,224 @@
+"""The callers' side of a client: the order of calls, back pressure, futures, fork and exit."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from multiprocessing.util import Finalize
+from typing import Any, Callable, Generic, TypeVar
+
+from ._errors import Error
+from ._pump import Batch, Cluster, Peer, Pump
+from ._wire import Fields, Request
+
+T = TypeVar("T")
+
+_BATCH_BYTES = 8 << 20
+# What one thread may have in flight before its next batch waits.
+_WINDOW_BYTES = 32 << 20
+_WINDOW_BATCHES = 128
+
+
+@dataclass(eq=False)
+class _Call:
+    """Calls on one object keep their order, though some go to the shards and some to the merger."""
+
+    object_id: int | None
+    pipelined: bool  # and nobody has asked for its result yet
+    thread: int
+    direct: bool = False
+
+
+class _Process:
+    """One process's share of a connection."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.pid = os.getpid()
+        self.pump = Pump(connection.cluster)
+        self.backlog: dict[Batch, _Call] = {}
+        self.failures: dict[_Call, Error] = {}
+        # Unlike atexit, this also runs in a child of multiprocessing, and only in this process.
+        self._finalizer = Finalize(connection, self._close_unattended, exitpriority=1)
+
+    def unfinished(self) -> list[tuple[Batch, _Call]]:
+        """The earlier batches that a new call in this thread must reckon with."""
+        thread = threading.get_ident()
+        found = []
+        for batch, call in self.backlog.copy().items():
+            if batch.done:
+                if batch.error and call.pipelined:
+                    self.failures.setdefault(call, batch.error)
+                self.backlog.pop(batch, None)
+            elif call.pipelined or call.thread == thread:
+                found.append((batch, call))
+        return found
+
+    def wait_for_turn(self, call: _Call) -> None:
+        own = []
+        for batch, earlier in self.unfinished():
+            if earlier.direct != call.direct and earlier.object_id == call.object_id:
+                batch.wait()
+            elif earlier.thread == call.thread:
+                own.append(batch)
+        if len(own) >= _WINDOW_BATCHES:
+            # Waiting for half of them lets both threads work in long runs.
+            own[len(own) // 2].wait()
+        traffic = sum(batch.traffic for batch in own)
+        for batch in own:
+            if traffic <= _WINDOW_BYTES:
+                break
+            batch.wait()
+            traffic -= batch.traffic
+
+    def flush(self) -> None:
+        for batch, call in self.unfinished():
+            if call.pipelined:
+                batch.wait()
+        self.unfinished()
+        failures, self.failures = self.failures, {}
+        for call, error in failures.copy().items():
+            if call.pipelined:
+                raise error
+
+    def close(self, flush: bool) -> None:
+        self._finalizer.cancel()
+        try:
+            if flush:
+                self.flush()
+        finally:
+            self.pump.submit(None)
+            self.pump.thread.join()
+
+    def _close_unattended(self) -> None:
+        """At exit, or from the garbage collector, which may run in any thread."""
+        if threading.current_thread() is self.pump.thread:
+            threading.Thread(target=self._close_unattended).start()
+            return
+        try:
+            self.close(flush=True)
+        except Error as error:
+            logging.getLogger("gradbus").error("a pipelined gradbus call failed: %s", error)
+
+
+class Future(Generic[T]):
+    """The result of a pipelined call. The call goes ahead whether or not anyone asks for it."""
+
+    def __init__(
+        self, process: _Process, call: _Call, batches: list[Batch], value: Callable[[], T]
+    ) -> None:
+        self._process, self._call, self._batches, self._value = process, call, batches, value
+
+    def done(self) -> bool:
+        """Whether `result` would return or raise without waiting."""
+        return all(batch.done for batch in self._batches)
+
+    def result(self) -> T:
+        """Waits for the call, and returns its result or raises its error."""
+        if self._process.pid != os.getpid() and not self.done():
+            raise Error("this call was made before a fork, so its result goes to the parent")
+        try:
+            for batch in self._batches:
+                batch.wait()
+        finally:
+            self._call.pipelined = False
+        self._process.failures.pop(self._call, None)
+        for batch in self._batches:
+            if batch.error:
+                raise batch.error
+        return self._value()
+
+
+class Connection:
+    """What a client and its handles share. Each process that uses it gets sockets of its own."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.functions: dict[str, Fields] = {}
+        self._processes: dict[int, _Process] = {}
+        self._closed = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Connection, (self.cluster,)
+
+    def start(
+        self,
+        requests: Iterable[tuple[Peer, Request]],
+        value: Callable[[], T],
+        object_id: int | None = None,
+        pipelined: bool = False,
+    ) -> Future[T]:
+        """Draws requests as there is room for them. They are all for shards, or all not."""
+        process = self._process()
+        call = _Call(object_id, pipelined, threading.get_ident())
+        batches: list[Batch] = []
+        for batch in _in_batches(requests):
+            call.direct = isinstance(batch.requests[0][0], int)
+            process.wait_for_turn(call)
+            if any(earlier.error for earlier in batches):
+                break
+            process.pump.submit(batch)
+            process.backlog[batch] = call
+            batches.append(batch)
+        return Future(process, call, batches, value)
+
+    def start_one(
+        self,
+        peer: Peer,
+        request: Request,
+        value: Callable[[Fields], T],
+        object_id: int | None = None,
+        pipelined: bool = False,
+    ) -> Future[T]:
+        reply: Fields = {}
+        request.on_reply = reply.update
+        return self.start([(peer, request)], lambda: value(reply), object_id, pipelined)
+
+    def ask(self, op: str, **fields: object) -> Fields:
+        """A request to the merger that changes nothing."""
+        return self.start_one("queries", Request(op, fields), dict).result()
+
+    def change(self, peer: Peer, op: str, **fields: object) -> Fields:
+        return self.start_one(peer, Request(op, fields, changes=True), dict).result()
+
+    def list_functions(self) -> dict[str, Fields]:
+        self.functions = {item["name"]: item for item in self.ask("describe")["functions"]}
+        return self.functions
+
+    def wait_for_earlier(self) -> None:
+        for batch, _ in self._process().unfinished():
+            batch.wait()
+
+    def flush(self) -> None:
+        self._process().flush()
+
+    def close(self, flush: bool = True) -> None:
+        self._closed = True
+        if process := self._processes.pop(os.getpid(), None):
+            process.close(flush)
+
+    def _process(self) -> _Process:
+        if self._closed:
+            raise Error("the client is closed", "interrupted")
+        if process := self._processes.get(os.getpid()):
+            return process
+        fresh = _Process(self)
+        process = self._processes.setdefault(fresh.pid, fresh)
+        if process is not fresh:  # another thread was quicker
+            fresh.close(flush=False)
+        return process
+
+
+def _in_batches(requests: Iterable[tuple[Peer, Request]]) -> Iterator[Batch]:
+    gathered: list[tuple[Peer, Request]] = []
+    traffic = 0
+    for peer, request in requests:
+        if traffic > _BATCH_BYTES:
+            yield Batch(gathered)
+            gathered, traffic = [], 0
+        gathered.append((peer, request))
+        traffic += request.traffic
+    if gathered:
+        yield Batch(gathered)

@@ -1,0 +1,312 @@
+"""Requests to one service, sent in order and sent again until each has a final reply.
+
+ZeroMQ loses what is in flight when a connection drops, and doesn't say so. A link that has waited
+a while therefore sends a `hello`. The service answers in order, so what is still unanswered when
+the hello comes back was lost, or is waiting for something. Changes are numbered in a session, which
+makes it safe to repeat them.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import OrderedDict, deque
+from dataclasses import dataclass
+from typing import Any, Callable, Union
+
+import zmq
+
+from ._errors import Error, Timeout, error_for
+from ._wire import Fields, Request, decode
+
+Outcome = Union[Fields, Error]
+Deliver = Callable[[Outcome], None]
+
+# An id on the wire is a tag and a count of attempts, so that an old refusal can be ignored.
+_ATTEMPTS = 1 << 16
+_PROBE_TAG = 0
+_PROBE_REPEAT = 0.25
+_HELLO = Request("hello", {})
+# These refusals may come before the service counts a request, which would leave a gap for ever.
+_ENDS_SESSION = {"session_expired", "data_lost", "wrong_cluster", "unsupported_version"}
+_UNKNOWN = "; the outcome is unknown"
+
+
+def dial(context: zmq.Context[Any], kind: int, endpoint: str) -> zmq.Socket[bytes]:
+    socket: zmq.Socket[bytes] = context.socket(kind)
+    socket.linger = 0
+    # Queues nothing without a connection, so that a restarted service gets no stale requests.
+    socket.immediate = kind == zmq.DEALER
+    socket.rcvhwm = 0
+    socket.reconnect_ivl = 10
+    socket.reconnect_ivl_max = 250
+    socket.ipv6 = "[" in endpoint
+    socket.tcp_keepalive = 1
+    socket.tcp_keepalive_idle = 60
+    try:
+        socket.connect(endpoint)
+    except zmq.ZMQError:
+        socket.close()
+        raise
+    return socket
+
+
+def _backoff(first: float, most: float, times: int) -> float:
+    return min(first * (1 << min(times, 16)), most)
+
+
+@dataclass
+class _Entry:
+    request: Request
+    deliver: Deliver
+    own: bool = False  # it opens or closes a session
+    sends: int = 0
+    position: int = 0  # a change's number, or that of the last change before a read
+    sent_at: float = 0.0
+    probed: bool = False  # it went out before the probe in flight
+
+
+class Link:
+    """Belongs to one thread, which passes in the time."""
+
+    def __init__(self, context: zmq.Context[Any], name: str, timeout: float, probe: float) -> None:
+        """`probe` is how long a request waits before the first probe."""
+        self.addressee: Fields = {}  # fields that every request carries
+        self.socket: zmq.Socket[bytes] | None = None
+        self._context, self._name = context, name
+        self._timeout, self._first_probe = timeout, probe
+        self._endpoint: str | None = None
+        self._tags = itertools.count(1)
+        self._entries: OrderedDict[int, _Entry] = OrderedDict()  # unanswered, by tag
+        self._unsent: deque[int] = deque()
+        self._session = self._abandoned = self._last_seq = 0
+        self._opening = False
+        self._open_seqs: OrderedDict[int, None] = OrderedDict()
+        self._resume_at = self._probe_at = 0.0  # 0 when there is no refusal, or probe, to wait out
+        self._probe_round = 0
+        self._note_progress(0.0)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._entries)
+
+    def stalled(self, now: float) -> float:
+        """How long the oldest request has been the oldest."""
+        return now - self._progress_at if self._entries else 0.0
+
+    def poll_flags(self) -> int:
+        blocked = self._next_to_send() is not None
+        return zmq.POLLIN | zmq.POLLOUT if blocked else zmq.POLLIN
+
+    def aim(self, endpoint: str | None) -> None:
+        """Sets or changes the address. Unanswered requests go to the new one."""
+        if endpoint != self._endpoint:
+            self._endpoint = endpoint
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        if self.socket:
+            self.socket.close()
+        self.socket = None
+        self._probe_at = 0.0
+        self._start_over()
+
+    def submit(self, request: Request, deliver: Deliver, now: float) -> None:
+        if not self._entries:
+            self._note_progress(now)
+        if request.changes and not self._session and not self._opening:
+            self._close_abandoned()
+            self._opening = True
+            self._append(_Entry(Request("open_session", {}), self._take_session, own=True))
+        self._append(_Entry(request, deliver))
+
+    def fail(self, code: str, message: str) -> None:
+        """Gives up on every request. Later ones start a new session."""
+        for entry in self._reset():
+            entry.deliver(error_for(code, message + (_UNKNOWN if entry.request.changes else "")))
+
+    def finish(self, now: float) -> None:
+        """Gives up on every request, and starts to close the session."""
+        if self._entries:
+            self.fail("interrupted", "the client was closed")
+        self._abandoned = self._session or self._abandoned
+        self._note_progress(now)
+        self._close_abandoned()
+
+    def receive(self, now: float) -> None:
+        while self.socket:
+            try:
+                frames = self.socket.recv_multipart(zmq.DONTWAIT, copy=False)
+            except zmq.Again:
+                return
+            self._heard_at = now
+            self._take(decode([frame.buffer for frame in frames]), now)
+
+    def advance(self, now: float) -> None:
+        """Sends what is due. Needed after `submit`, and often while the link is busy."""
+        if self.stalled(now) > self._timeout:
+            self._time_out()
+        if not self._entries or not self._endpoint:
+            return
+        # A new socket finds a service that moved behind its name, or a connection that died unseen.
+        if self.socket and now - self._heard_at > _backoff(3, 24, self._redials):
+            self._redials += 1
+            self.hang_up()
+        if not self.socket:
+            self._dial(self._endpoint, now)
+        if self._resume_at and now >= self._resume_at:
+            self._start_over()
+        self._send_waiting(now)
+        self._probe_if_due(now)
+
+    def _describe(self) -> str:
+        return f"{self._name} at {self._endpoint}" if self._endpoint else self._name
+
+    def _dial(self, endpoint: str, now: float) -> None:
+        self._heard_at = now
+        try:
+            self.socket = dial(self._context, zmq.DEALER, endpoint)
+        except zmq.ZMQError as cause:
+            self.fail("io_error", f"can't connect to {self._describe()}: {cause}")
+
+    def _note_progress(self, now: float) -> None:
+        self._progress_at = self._heard_at = now
+        self._probes = self._refusals = self._redials = 0
+        self._refusal = ""
+
+    def _append(self, entry: _Entry) -> None:
+        tag = next(self._tags)
+        self._entries[tag] = entry
+        self._unsent.append(tag)
+
+    def _oldest(self) -> _Entry:
+        return next(iter(self._entries.values()))
+
+    def _start_over(self) -> None:
+        self._unsent = deque(self._entries)
+        self._resume_at = 0.0
+
+    def _reset(self) -> list[_Entry]:
+        """Leaves the session and the socket, and hands back the callers' requests."""
+        entries = [entry for entry in self._entries.values() if not entry.own]
+        self._entries.clear()
+        self._open_seqs.clear()
+        self._abandoned = self._session or self._abandoned
+        self._session = self._last_seq = 0
+        self._opening = False
+        self.hang_up()
+        return entries
+
+    def _close_abandoned(self) -> None:
+        """Also keeps a change that was given up on from landing after later ones."""
+
+        def forget(_: Outcome) -> None:
+            self._abandoned = 0
+
+        if self._abandoned:
+            closing = Request("close_session", {"session": self._abandoned})
+            self._append(_Entry(closing, forget, own=True))
+
+    def _take_session(self, outcome: Outcome) -> None:
+        self._opening = False
+        if isinstance(outcome, Error):
+            self.fail(outcome.code, str(outcome))
+        else:
+            self._session = outcome["session"]
+
+    def _next_to_send(self) -> _Entry | None:
+        while self._unsent and self._unsent[0] not in self._entries:
+            self._unsent.popleft()
+        if self._resume_at or not self._unsent:
+            return None
+        entry = self._entries[self._unsent[0]]
+        return None if entry.request.changes and not self._session else entry
+
+    def _send_waiting(self, now: float) -> None:
+        while entry := self._next_to_send():
+            changes = entry.request.changes
+            position = entry.position if entry.sends else self._last_seq + changes
+            envelope = dict(self.addressee)
+            if self._session and not entry.own:
+                envelope["session"] = self._session
+                envelope["seq" if changes else "after"] = position
+                envelope["acked"] = next(iter(self._open_seqs), self._last_seq + 1) - 1
+            if not self._transmit(entry.request, envelope, self._unsent[0], entry.sends + 1):
+                return
+            self._unsent.popleft()
+            if changes and not entry.sends:
+                self._last_seq = position
+                self._open_seqs[position] = None
+            entry.sends += 1
+            entry.position, entry.sent_at, entry.probed = position, now, False
+
+    def _transmit(self, request: Request, envelope: Fields, tag: int, attempt: int) -> bool:
+        envelope["id"] = tag * _ATTEMPTS + attempt % _ATTEMPTS
+        if not self.socket:
+            return False
+        try:
+            self.socket.send_multipart(request.frames(envelope), zmq.DONTWAIT)
+        except zmq.Again:
+            return False
+        return True
+
+    def _probe_if_due(self, now: float) -> None:
+        if not self._entries or not self._oldest().sends or now - self._probe_at < _PROBE_REPEAT:
+            return
+        if now - self._oldest().sent_at < _backoff(self._first_probe, 2, self._probes):
+            return
+        if not self._probe_at:
+            self._probe_round += 1
+            for entry in self._entries.values():
+                entry.probed = entry.sends > 0
+        self._transmit(_HELLO, {}, _PROBE_TAG, self._probe_round)
+        self._probe_at = now
+
+    def _take_probe_reply(self, attempt: int) -> None:
+        if not self._probe_at or attempt != self._probe_round % _ATTEMPTS:
+            return
+        self._probe_at = 0.0
+        if self._entries and self._oldest().probed and not self._resume_at:
+            self._probes += 1
+            self._start_over()
+
+    def _take(self, reply: Fields, now: float) -> None:
+        tag, attempt = divmod(reply.pop("id", 0), _ATTEMPTS)
+        if tag == _PROBE_TAG:
+            self._take_probe_reply(attempt)
+        entry = self._entries.get(tag)
+        if not entry:
+            return
+        error = reply.get("error")
+        if not error:
+            self._settle(tag, reply, now)
+        elif error["retry"]:
+            if attempt == entry.sends % _ATTEMPTS and not self._resume_at:
+                self._refusal = error["message"]
+                self._resume_at = now + _backoff(0.005, 0.5, self._refusals)
+                self._refusals += 1
+        elif entry.own or not self._session or error["code"] not in _ENDS_SESSION:
+            self._settle(tag, error_for(error["code"], error["message"]), now)
+        elif error["code"] == "session_expired" and self._nothing_applied(entry):
+            for waiting in self._reset():
+                self.submit(waiting.request, waiting.deliver, now)
+        else:
+            self.fail(error["code"], f"{self._describe()}: {error['message']}")
+
+    def _nothing_applied(self, refused: _Entry) -> bool:
+        """Whether every change in flight went out once, and not before the refused request."""
+        before = refused.position - refused.request.changes
+        changes = [entry for entry in self._entries.values() if entry.request.changes]
+        return all(not e.sends or (e.sends == 1 and e.position > before) for e in changes)
+
+    def _settle(self, tag: int, outcome: Outcome, now: float) -> None:
+        if self._entries[tag] is self._oldest():
+            self._note_progress(now)
+        entry = self._entries.pop(tag)
+        if entry.request.changes:
+            del self._open_seqs[entry.position]
+        entry.deliver(outcome)
+
+    def _time_out(self) -> None:
+        message = f"gave up on {self._describe()} after {self._timeout:g} s"
+        message += f" (last refusal: {self._refusal})" if self._refusal else " without an answer"
+        self.fail(Timeout.code, message)

@@ -1,0 +1,136 @@
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, SupportsFloat
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._connection import Connection, Future
+from ._convert import Array, as_values, wire_dtype
+from ._errors import InvalidArgument
+from ._wire import Fields, Request
+
+
+@dataclass(frozen=True, eq=False)
+class ModelState:
+    """A model as the merger had it when it answered."""
+
+    converged: bool
+    weights: list[Array]
+    momentum: list[Array]
+    merges: int
+    reason: str | None  # why it converged: "error_rose" or "merge_limit"
+    window_mean: float | None  # the mean error of the last full window
+
+
+class Model:
+    """A handle to a list of weight arrays that the merger averages updates into."""
+
+    def __init__(self, connection: Connection, description: Fields) -> None:
+        self._connection = connection
+        self._id: int = description["object"]
+        self.name: str = description["name"]
+        self.dtype = wire_dtype(description["dtype"])
+        self.shapes = _read_shapes(description)
+
+    def __repr__(self) -> str:
+        return f"<gradbus.Model {self.name!r}: {self.dtype.name} {self.shapes}>"
+
+    def get(self) -> ModelState:
+        """Reads the model without counting a merge."""
+        request = Request("lookup", {"name": self.name, "object": self._id, "contents": True})
+        return self._connection.start_one("models", request, self._state).result()
+
+    def merge(
+        self,
+        error: SupportsFloat,
+        updates: Iterable[ArrayLike],
+        momentum: Iterable[ArrayLike] | None = None,
+        *,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+    ) -> ModelState:
+        """Adds updates / workers to the weights, and counts `error` towards convergence.
+
+        `momentum` / workers replaces the model's. `metrics` go into the merge's event.
+        """
+        return self._merge(error, updates, momentum, metrics, pipelined=False).result()
+
+    def merge_async(
+        self,
+        error: SupportsFloat,
+        updates: Iterable[ArrayLike],
+        momentum: Iterable[ArrayLike] | None = None,
+        *,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+    ) -> Future[ModelState]:
+        return self._merge(error, updates, momentum, metrics, pipelined=True)
+
+    def _merge(
+        self,
+        error: SupportsFloat,
+        updates: Iterable[ArrayLike],
+        momentum: Iterable[ArrayLike] | None,
+        metrics: Mapping[str, SupportsFloat] | None,
+        pipelined: bool,
+    ) -> Future[ModelState]:
+        fields: Fields = {"name": self.name, "object": self._id, "error": _real(error, "error")}
+        fields["updates"] = self._matching(updates, "updates")
+        if momentum is not None:
+            fields["momentum"] = self._matching(momentum, "momentum")
+        if metrics:
+            fields["metrics"] = {str(key): _real(value, key) for key, value in metrics.items()}
+        reply_bytes = 2 * sum(array.nbytes for array in fields["updates"])
+        request = Request("merge", fields, changes=True, reply_bytes=reply_bytes)
+        return self._connection.start_one("models", request, self._state, pipelined=pipelined)
+
+    def _matching(self, given: Iterable[ArrayLike], what: str) -> list[Array]:
+        """The merger checks counts and sizes, but would take a transposed array."""
+        arrays = as_arrays(given, self.dtype, what)
+        for index, (array, shape) in enumerate(zip(arrays, self.shapes)):
+            if array.shape != shape and len(shape) > 1:
+                raise InvalidArgument(
+                    f"{what}[{index}] has shape {array.shape}, and the model's {shape}",
+                    "shape_mismatch",
+                )
+        return [array.ravel() for array in arrays]
+
+    def _state(self, reply: Fields) -> ModelState:
+        def shaped(key: str) -> list[Array]:
+            return [array.reshape(shape).copy() for array, shape in zip(reply[key], self.shapes)]
+
+        return ModelState(
+            converged=reply["converged"],
+            weights=shaped("weights"),
+            momentum=shaped("momentum"),
+            merges=reply["merges"],
+            reason=reply.get("reason"),
+            window_mean=reply.get("window_mean"),
+        )
+
+
+def as_arrays(given: Iterable[ArrayLike], dtype: np.dtype[Any], what: str) -> list[Array]:
+    return [
+        as_values(array, dtype, f"{what}[{index}]").astype(dtype, copy=False)
+        for index, array in enumerate(given)
+    ]
+
+
+def shape_settings(arrays: list[Array]) -> Fields:
+    """The merger knows only sizes, so shapes go into the model's settings: "784x256,256"."""
+    return {"shapes": ",".join("x".join(map(str, array.shape)) for array in arrays)}
+
+
+def _read_shapes(description: Fields) -> list[tuple[int, ...]]:
+    sizes, text = description["sizes"], description.get("settings", {}).get("shapes")
+    if not sizes or not isinstance(text, str):
+        return [(size,) for size in sizes]
+    return [tuple(int(n) for n in shape.split("x") if n) for shape in text.split(",")]
+
+
+def _real(given: SupportsFloat, what: str) -> float:
+    try:
+        return float(given)
+    except (TypeError, ValueError, OverflowError) as cause:
+        raise InvalidArgument(f"{what} must be a number, not {given!r}") from cause

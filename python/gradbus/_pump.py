@@ -1,0 +1,204 @@
+"""The thread that owns a client's sockets in one process.
+
+Callers only put batches on its queue and wait for them. They share no lock with it, so neither a
+KeyboardInterrupt nor a blocked caller can leave a link half updated or hold up another caller.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import queue
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Callable, Literal, Union
+
+import zmq
+
+from ._errors import DataLost, Error
+from ._link import Link, Outcome
+from ._wire import Fields, Request
+
+# A shard's number, or one of several links to the merger. A refusal holds up the rest of its link,
+# so requests that need the shards ("commands") are kept apart from those that don't.
+Peer = Union[int, Literal["commands", "models", "queries", "locator"]]
+
+_STEP_MS = 20
+_LOCATE_AFTER = 0.25
+_FAREWELL = 1.0
+
+
+@dataclass
+class Cluster:
+    """What a client knows of its cluster. It goes with handles into other processes."""
+
+    merger: str
+    timeout: float
+    id: int | None = None
+    shards: dict[int, str | None] = field(default_factory=dict)
+
+    def learn(self, reply: Fields) -> None:
+        """Takes in the merger's reply to `shards`."""
+        self.id = reply["cluster"]
+        self.shards = {shard["shard"]: shard.get("endpoint") for shard in reply["shards"]}
+
+
+class Batch:
+    """Requests that are handed over in one step: an interrupt lets all of them go, or none."""
+
+    def __init__(self, requests: list[tuple[Peer, Request]]) -> None:
+        self.requests = requests
+        self.traffic = sum(request.traffic for _, request in requests)
+        self.error: Error | None = None
+        self.done = False
+        self._unanswered = len(requests)
+        self._latch = threading.Lock()
+        self._latch.acquire()
+
+    def wait(self) -> None:
+        if not self.done:
+            with self._latch:
+                pass
+
+    def take(self, request: Request, outcome: Outcome) -> None:
+        if isinstance(outcome, Error):
+            self.error = self.error or outcome
+        elif request.on_reply:
+            request.on_reply(outcome)
+        self._unanswered -= 1
+        if not self._unanswered:
+            self.end()
+
+    def end(self, error: Error | None = None) -> None:
+        self.error = self.error or error
+        self.requests = []
+        self.done = True
+        self._latch.release()
+
+
+class Pump:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._context = zmq.Context()
+        self._links: dict[Peer, Link] = {}
+        self._inbox: queue.SimpleQueue[Batch | None] = queue.SimpleQueue()
+        self._started: set[Batch] = set()
+        self._located_at = 0.0
+        self._leave_at: float | None = None
+        self._ended: Error | None = None
+        # They close with this object, so that a late caller never writes to a reused descriptor.
+        self._bell, self._button = os.pipe()
+        os.set_blocking(self._button, False)
+        self.thread = threading.Thread(target=self._run, name="gradbus", daemon=True)
+        self.thread.start()
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if hasattr(self, "_button"):
+            close(self._bell)
+            close(self._button)
+
+    def submit(self, batch: Batch | None) -> None:
+        """None tells the thread to fail what is left, close the sessions and end."""
+        self._inbox.put(batch)
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._button, b"!")
+        if self._ended:
+            self._turn_away(self._ended)
+
+    def _turn_away(self, error: Error) -> None:
+        with contextlib.suppress(queue.Empty):
+            while True:
+                if batch := self._inbox.get_nowait():
+                    batch.end(error)
+
+    def _run(self) -> None:
+        ended = Error("the client is closed", "interrupted")
+        try:
+            while self._step():
+                pass
+        except Exception as cause:
+            ended = Error(f"the client broke down, and outcomes are unknown: {cause!r}")
+            ended.__cause__ = cause
+        self._ended = ended
+        for batch in self._started:
+            batch.end(ended)
+        self._turn_away(ended)
+        for link in self._links.values():
+            link.hang_up()
+        self._links.clear()
+        self._context.term()
+
+    def _step(self) -> bool:
+        busy = [link for link in self._links.values() if link.busy]
+        if self._leave_at is not None and (not busy or time.monotonic() > self._leave_at):
+            return False
+        sockets = [(link.socket, link.poll_flags()) for link in busy if link.socket]
+        polled = zmq.zmq_poll([(self._bell, zmq.POLLIN), *sockets], _STEP_MS if busy else -1)
+        ready: set[object] = {source for source, _ in polled}
+        now = time.monotonic()
+        for link in busy:
+            if link.socket in ready:
+                link.receive(now)
+        if self._bell in ready:
+            os.read(self._bell, 4096)
+            self._empty_inbox(now)
+        self._locate_if_stalled(now)
+        for link in self._links.values():
+            link.advance(now)
+        return True
+
+    def _empty_inbox(self, now: float) -> None:
+        while self._leave_at is None and not self._inbox.empty():
+            batch = self._inbox.get()
+            if batch:
+                self._started.add(batch)
+                for peer, request in batch.requests:
+                    deliver = functools.partial(self._deliver, batch, request)
+                    self._link(peer).submit(request, deliver, now)
+            else:
+                self._leave_at = now + _FAREWELL
+                for link in self._links.values():
+                    link.finish(now)
+
+    def _deliver(self, batch: Batch, request: Request, outcome: Outcome) -> None:
+        batch.take(request, outcome)
+        if batch.done:
+            self._started.remove(batch)
+
+    def _link(self, peer: Peer) -> Link:
+        cluster = self._cluster
+        to_shard = isinstance(peer, int)
+        if peer not in self._links:
+            name = f"shard {peer}" if to_shard else "the merger"
+            # The merger answers a probe while a function runs, and would run a repeated read again.
+            probe = 1.0 if peer == "commands" else 0.1
+            self._links[peer] = Link(self._context, name, cluster.timeout, probe)
+        link = self._links[peer]
+        link.addressee = {"cluster": cluster.id, "shard": peer if to_shard else None}
+        link.aim(cluster.shards.get(peer) if isinstance(peer, int) else cluster.merger)
+        return link
+
+    def _stalled_shards(self, now: float) -> list[int]:
+        return [
+            peer
+            for peer, link in self._links.items()
+            if isinstance(peer, int) and link.stalled(now) > _LOCATE_AFTER
+        ]
+
+    def _locate_if_stalled(self, now: float) -> None:
+        if now - self._located_at < _LOCATE_AFTER or self._leave_at is not None:
+            return
+        self._located_at = now
+        if self._stalled_shards(now) and not self._link("locator").busy:
+            self._link("locator").submit(Request("shards", {}), self._relocate, now)
+
+    def _relocate(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Error):
+            return
+        self._cluster.learn(outcome)
+        for shard in self._stalled_shards(time.monotonic()):
+            link, report = self._link(shard), outcome["shards"][shard]
+            if report["state"] == "lost":
+                link.fail(DataLost.code, report["problem"])

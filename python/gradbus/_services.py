@@ -1,0 +1,115 @@
+"""The processes of a local cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterable
+
+from ._errors import Error, NotFound
+
+# Becomes a service that the kernel kills when the thread that started it ends. Doing this in a
+# process of its own avoids running Python between fork and exec, which threads make unsafe.
+_LAUNCHER = """
+import ctypes, os, sys
+PR_SET_PDEATHSIG, SIGKILL = 1, 9
+ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(SIGKILL))
+if os.getppid() == int(sys.argv[1]):
+    os.execv(sys.argv[2], sys.argv[2:])
+"""
+# Settings for one service of some other cluster.
+_NOT_INHERITED = {"GRADBUS_ADVERTISE", "GRADBUS_DATA_DIR", "GRADBUS_HTTP", "GRADBUS_PUBLISH"}
+_STOP_SECONDS = 30
+
+
+def _find(program: str) -> str:
+    path = shutil.which(program)
+    if not path:
+        raise NotFound(f"{program} is not on PATH; build gradbus, and add its build/bin to PATH")
+    return path
+
+
+class Services:
+    """A merger and its shards, on abstract Unix sockets, which leave no files."""
+
+    def __init__(
+        self,
+        shards: int,
+        data_dir: str | os.PathLike[str] | None,
+        plugins: Iterable[str | os.PathLike[str]],
+    ) -> None:
+        self.endpoint = f"ipc://@gradbus-{os.urandom(8).hex()}"
+
+        def command(program: str, name: str, endpoint: str, *flags: str) -> list[str]:
+            stored = [] if data_dir is None else [f"--data-dir={os.path.join(data_dir, name)}"]
+            return [_find(program), "--quiet", f"--listen={endpoint}", *stored, *flags]
+
+        shard_flags = [f"--merger={self.endpoint}"]
+        shard_flags += [f"--plugin={os.path.abspath(plugin)}" for plugin in plugins]
+        self._commands = [command("gradbus-merger", "merger", self.endpoint, f"--shards={shards}")]
+        self._commands += [
+            command(
+                "gradbus-shard", f"shard-{k}", f"{self.endpoint}-{k}", f"--id={k}", *shard_flags
+            )
+            for k in range(shards)
+        ]
+        self._owner = os.getpid()
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._log: deque[str] = deque(maxlen=10)
+        self._launched = threading.Event()
+        self._keeper = threading.Thread(target=self._keep, name="gradbus-local", daemon=True)
+
+    def start(self) -> None:
+        self._keeper.start()
+        self._launched.wait()
+
+    def _keep(self) -> None:
+        """Starts the services and passes on their warnings, so it lives as long as they do."""
+        reader, writer = os.pipe()
+        try:
+            for command in self._commands:
+                self._processes.append(self._launch(command, writer))
+        except OSError as cause:
+            self._log.append(f"{cause}\n")
+        finally:
+            os.close(writer)
+            self._launched.set()
+        with open(reader, encoding="utf-8", errors="replace") as lines:
+            for line in lines:
+                self._log.append(line)
+                with contextlib.suppress(Exception):  # a broken stderr must not end the cluster
+                    sys.stderr.write(line)
+
+    def _launch(self, command: list[str], stderr: int) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _LAUNCHER, str(self._owner), *command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            env={name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
+            start_new_session=True,  # Ctrl-C is for the Python program
+        )
+
+    def check_running(self) -> None:
+        if sum(process.poll() is None for process in self._processes) < len(self._commands):
+            self.stop()
+            self._keeper.join(1)
+            raise Error(f"the local cluster did not start:\n{''.join(self._log).rstrip()}")
+
+    def stop(self) -> None:
+        if os.getpid() != self._owner or not self._keeper.ident:
+            return
+        self._launched.wait()
+        for process in self._processes:
+            process.terminate()
+        for process in self._processes:
+            try:
+                process.wait(_STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()

@@ -1,0 +1,84 @@
+"""Messages: one msgpack map, then the raw frames that it refers to as arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Callable
+
+import msgpack
+import numpy as np
+
+from ._convert import Array, wire_dtype
+from ._errors import Error, InvalidArgument
+
+Fields = dict[str, Any]
+
+_VERSION = 1
+_MESSAGE_BYTES = 256 << 20
+_FRAMES = 4096
+_ENVELOPE_BYTES = 256
+
+
+class Request:
+    """An operation, encoded at once: it holds copies of its arrays, and can be sent many times."""
+
+    def __init__(
+        self,
+        op: str,
+        fields: Fields,
+        *,
+        changes: bool = False,
+        on_reply: Callable[[Fields], None] | None = None,
+        reply_bytes: int = 0,
+    ) -> None:
+        self.changes = changes
+        self.on_reply = on_reply
+        self._frames: list[bytes] = []
+        fields = {"v": _VERSION, "op": op, **fields}
+        self._field_count = len(fields)
+        try:
+            self._pairs = _pack_pairs(fields, self._encode)
+        except (OverflowError, TypeError, ValueError) as cause:
+            raise InvalidArgument(f"can't send this '{op}': {cause}") from cause
+        size = len(self._pairs) + sum(map(len, self._frames))
+        if size > _MESSAGE_BYTES - _ENVELOPE_BYTES or len(self._frames) >= _FRAMES:
+            raise Error(
+                f"this '{op}' of {size} bytes in {len(self._frames) + 1} frames is over the limit "
+                f"of {_MESSAGE_BYTES} bytes or {_FRAMES} frames",
+                "limit_exceeded",
+            )
+        self.traffic = size + reply_bytes
+
+    def _encode(self, value: object) -> object:
+        if isinstance(value, np.ndarray) and value.ndim:
+            self._frames.append(value.tobytes())
+            return {"dtype": value.dtype.name, "frame": len(self._frames)}
+        if isinstance(value, (np.ndarray, np.generic)):
+            return float(value) if value.dtype.kind == "f" else value.item()
+        if isinstance(value, int):
+            raise OverflowError(f"{value} does not fit in 64 bits")
+        raise TypeError(f"{value!r} is not a number, a string or an array")
+
+    def frames(self, envelope: Fields) -> list[bytes]:
+        map16 = b"\xde" + (self._field_count + len(envelope)).to_bytes(2, "big")
+        return [map16 + _pack_pairs(envelope) + self._pairs, *self._frames]
+
+
+def _pack_pairs(fields: Fields, default: Callable[[object], object] | None = None) -> bytes:
+    """A packed map without the length that starts it."""
+    packed: bytes = msgpack.packb(fields, default=default)
+    return packed[1 if len(fields) < 16 else 3 :]
+
+
+def decode(frames: Sequence[memoryview]) -> Fields:
+    """A message whose arrays are views of its frames, and may be unaligned."""
+
+    def resolve(fields: Fields) -> Fields | Array:
+        if fields.keys() != {"dtype", "frame"}:
+            return fields
+        return np.frombuffer(frames[fields["frame"]], wire_dtype(fields["dtype"]))
+
+    message: Fields = msgpack.unpackb(
+        frames[0], object_hook=resolve if len(frames) > 1 else None, strict_map_key=False
+    )
+    return message
