@@ -53,7 +53,7 @@ def compare(name: str, ours: Callable[[], object], peer: Callable[[], object], r
     our_time, peer_time = (statistics.median(column) for column in zip(*times, strict=True))
     speed = peer_time / our_time
     print(f"| {name} | {our_time * 1e3:.1f} | {peer_time * 1e3:.1f} | {speed:.2f} |")
-    return speed >= LEAST_SPEED
+    return bool(speed >= LEAST_SPEED)
 
 
 def dense(mebibytes: int, rounds: int) -> bool:
@@ -101,7 +101,7 @@ def sparse_row(name: str, keys: NDArray[np.uint64]) -> bool:
         f"| {max(adding) / statistics.median(adding):.1f} | {keys.size / reading / 1e6:.1f} "
         f"| {left / 2**20:.1f} |"
     )
-    return bool(sizes[-1] <= MOST_BYTES_A_KEY)
+    return bool(peak <= MOST_BYTES_A_KEY)
 
 
 def sparse(millions: int) -> bool:
