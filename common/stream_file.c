@@ -58,11 +58,20 @@ static void put_message(gb_sink *sink, gb_msg *msg)
         put(file, framed.pieces[i]);
 }
 
+static bool is_all_zeros(const char *bytes, size_t size)
+{
+    return bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0;
+}
+
 static void put_block(gb_sink *sink, const void *data, size_t size)
 {
     gb_file_sink *file = (gb_file_sink *)sink;
     for (size_t done = 0; done < size && file->failure.code == GB_OK; done += BLOCK_FRAME_BYTES) {
         const gb_bytes part = {(const char *)data + done, GB_MIN(size - done, BLOCK_FRAME_BYTES)};
+        if (is_all_zeros(part.data, part.size)) {
+            put_header(file, (gb_frame){.type = GB_FRAME_ZEROS, .parts = (uint32_t)part.size});
+            continue;
+        }
         put_header(file, (gb_frame){.type = GB_FRAME_BLOCK,
                                     .size = part.size,
                                     .payload_check = gb_checksum(part.data, part.size, 0)});
@@ -140,11 +149,15 @@ static gb_status get_block(gb_source *source, void *data, size_t size, gb_error 
 {
     gb_frame_reader *reader = ((gb_file_source *)source)->reader;
     for (size_t done = 0; done < size; done += BLOCK_FRAME_BYTES) {
+        char *part = (char *)data + done;
+        const size_t wanted = GB_MIN(size - done, BLOCK_FRAME_BYTES);
         GB_TRY(gb_frame_next(reader, err));
-        if (reader->frame.type != GB_FRAME_BLOCK ||
-            reader->frame.size != GB_MIN(size - done, BLOCK_FRAME_BYTES))
+        if (reader->frame.type == GB_FRAME_BLOCK && reader->frame.size == wanted)
+            GB_TRY(gb_frame_read_block(reader, part, err));
+        else if (reader->frame.type != GB_FRAME_ZEROS || reader->frame.parts != wanted)
             return gb_frame_damaged(reader, "a block of another size should come next", err);
-        GB_TRY(gb_frame_read_block(reader, (char *)data + done, err));
+        else if (!is_all_zeros(part, wanted)) /* pages that were never written take no memory */
+            memset(part, 0, wanted);
     }
     return GB_OK;
 }
@@ -195,7 +208,7 @@ gb_status gb_stream_file_verify(const char *path, gb_error *err)
             GB_TRY(gb_frame_read_message(file->reader, &msg, err));
         else if (file->reader->frame.type == GB_FRAME_BLOCK)
             GB_TRY(gb_frame_read_block(file->reader, NULL, err));
-        else
+        else if (file->reader->frame.type != GB_FRAME_ZEROS)
             return check_end(file->reader, err);
     }
 }

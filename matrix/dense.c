@@ -109,6 +109,12 @@ void gb_dense_report(const gb_dense *dense, gb_node map)
     }
 }
 
+/* How many rows lie in memory with no padding between them. */
+static size_t rows_per_run(const gb_dense *dense)
+{
+    return dense->stride == dense->width ? dense->rows : 1;
+}
+
 void gb_dense_save(const gb_dense *dense, gb_sink *sink)
 {
     GB_AUTO_MSG *header = gb_msg_new();
@@ -117,8 +123,9 @@ void gb_dense_save(const gb_dense *dense, gb_sink *sink)
     if (dense->marks[0])
         sink->block(sink, dense->marks[0], mark_bytes(dense));
     gb_packer packer = {sink};
-    for (size_t row = 0; row < dense->rows; row++)
-        gb_pack(&packer, gb_dense_row(dense, row), dense->width * dense->size);
+    const size_t run = rows_per_run(dense);
+    for (size_t row = 0; row < dense->rows; row += run)
+        gb_pack(&packer, gb_dense_row(dense, row), run * dense->width * dense->size);
     gb_packer_finish(&packer);
 }
 
@@ -133,7 +140,8 @@ gb_status gb_dense_load(gb_dense *dense, gb_source *source, gb_error *err)
     const size_t row_bytes = dense->width * dense->size;
     GB_AUTO(gb_unpacker_release)
     gb_unpacker unpacker = {source, dense->rows * row_bytes, .onto_zeros = true};
-    for (size_t row = 0; row < dense->rows; row++)
-        GB_TRY(gb_unpack(&unpacker, gb_dense_row(dense, row), row_bytes, err));
+    const size_t run = rows_per_run(dense);
+    for (size_t row = 0; row < dense->rows; row += run)
+        GB_TRY(gb_unpack(&unpacker, gb_dense_row(dense, row), run * row_bytes, err));
     return GB_OK;
 }

@@ -45,6 +45,13 @@ static gb_status refill(gb_unpacker *unpacker, gb_error *err)
 gb_status gb_unpack(gb_unpacker *unpacker, void *data, size_t size, gb_error *err)
 {
     for (size_t at = 0, run; at < size; at += run) {
+        if (unpacker->used == unpacker->size &&
+            GB_MIN(size - at, unpacker->unread) >= BLOCK_BYTES) {
+            run = BLOCK_BYTES;
+            unpacker->unread -= run;
+            GB_TRY(unpacker->source->block(unpacker->source, (char *)data + at, run, err));
+            continue;
+        }
         if (unpacker->used == unpacker->size)
             GB_TRY(refill(unpacker, err));
         run = GB_MIN(size - at, unpacker->size - unpacker->used);

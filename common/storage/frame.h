@@ -16,7 +16,13 @@ gb_preamble gb_preamble_of(const char magic[8]);
 /* GB_UNSUPPORTED_VERSION for a sound file of another version, GB_MALFORMED for any other misfit. */
 gb_status gb_preamble_check(int fd, const char *path, const char magic[8], gb_error *err);
 
-typedef enum { GB_FRAME_START = 1, GB_FRAME_MESSAGE, GB_FRAME_BLOCK, GB_FRAME_END } gb_frame_type;
+typedef enum {
+    GB_FRAME_START = 1,
+    GB_FRAME_MESSAGE,
+    GB_FRAME_BLOCK,
+    GB_FRAME_END,
+    GB_FRAME_ZEROS,
+} gb_frame_type;
 
 typedef struct {
     uint64_t position; /* of this header: the file's base plus its offset */
@@ -24,7 +30,7 @@ typedef struct {
     uint64_t payload_check;
     uint64_t synced; /* journals: all before this position was on the disk when this was written */
     uint32_t boot;   /* journals: stands for the time between two starts of the machine */
-    uint32_t parts;  /* of a message, whose payload begins with their sizes */
+    uint32_t parts;  /* of a message, whose payload begins with their sizes; or how many zeros */
     uint8_t type;
     uint8_t kind; /* journals: the record's */
     uint16_t zero;

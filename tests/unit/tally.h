@@ -29,7 +29,7 @@ static inline void tally_save(void *context, gb_sink *sink)
         self->on_save();
     uint64_t copies[200];
     for (size_t i = 0; i < GB_COUNT(copies); i++)
-        copies[i] = self->count;
+        copies[i] = self->count + i;
     sink->block(sink, copies, sizeof copies);
 }
 

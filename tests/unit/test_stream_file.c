@@ -5,6 +5,7 @@
 #include "tests/unit/unit.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const size_t block_sizes[] = {0, 1, 16383, 65536, 70000, 512 << 10, (1 << 20) + 3, 5};
@@ -72,6 +73,27 @@ TEST(takes_an_unfinished_file_for_truncated)
     assert_refused(gb_stream_file_verify(path, &err), GB_MALFORMED, "truncated at byte");
 }
 
+TEST(stores_zeros_in_no_space_and_gives_them_back)
+{
+    static uint8_t mostly_zeros[sizeof got] = {[600000] = 1};
+    GB_AUTO(gb_file_sink_destroy) gb_file_sink *output = NULL;
+    unlink(path);
+    assert_ok(gb_file_sink_create(path, &output, &err));
+    gb_sink *sink = gb_file_sink_stream(output);
+    sink->block(sink, mostly_zeros, sizeof mostly_zeros - 1);
+    assert_ok(gb_file_sink_finish(output, &err));
+    struct stat info;
+    assert_true(stat(path, &info) == 0 && info.st_size < 600000);
+    assert_ok(gb_stream_file_verify(path, &err));
+
+    GB_AUTO(gb_file_source_destroy) gb_file_source *input = NULL;
+    assert_ok(gb_file_source_open(path, &input, &err));
+    gb_source *source = gb_file_source_stream(input);
+    memset(got, 0xFF, sizeof got);
+    assert_ok(source->block(source, got, sizeof got - 1, &err));
+    assert_memory_equal(got, mostly_zeros, sizeof got - 1);
+}
+
 TEST(overwrites_no_file)
 {
     gb_file_sink *file = NULL;
@@ -88,6 +110,7 @@ int main(void)
         cmocka_unit_test(gives_back_what_was_written),
         cmocka_unit_test(refuses_reads_that_differ_from_the_writes),
         cmocka_unit_test(takes_an_unfinished_file_for_truncated),
+        cmocka_unit_test(stores_zeros_in_no_space_and_gives_them_back),
         cmocka_unit_test(overwrites_no_file),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
