@@ -10,31 +10,51 @@ import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness import BUILD
+
 SECTOR = 512
 
 
-class Disk:
-    """The directory `path`, and switches for it: files whose presence the recorder checks."""
+class Switch:
+    """Makes the disk misbehave inside a `with` block. The recorder sees it as a file."""
 
-    def __init__(self, build, root):
-        self.recorder = build / "tests/storage/disk_recorder.so"
-        self.root = Path(root).resolve()
-        self.path = self.root / "data"
-        self.path.mkdir(parents=True)
+    def __init__(self, path):
+        self.path = path
+
+    def __enter__(self):
+        self.path.write_bytes(b"")
+        return self
+
+    def __exit__(self, *_):
+        self.path.unlink(missing_ok=True)
+
+    def has_caught(self):
+        return self.path.stat().st_size > 0
+
+
+class Disk:
+    """The data directory `path`, which it makes."""
+
+    def __init__(self, path):
+        self.path = Path(path).resolve()
+        self.root = self.path.with_suffix(".disk")
+        self.path.mkdir()
+        self.root.mkdir()
         self.log = self.root / "calls"
-        self.full = self.root / "full"  # writes fail with ENOSPC
-        self.stall = self.root / "stall"  # a snapshot stops after its first write
-        self.fail_sync = self.root / "fail_sync"  # the next sync fails with EIO
+        self.full = Switch(self.root / "full")  # writes fail with ENOSPC
+        self.fail_sync = Switch(self.root / "fail_sync")  # the next sync fails with EIO
+        self.stall_snapshot = Switch(self.root / "stall_snapshot")  # after its first write
+        self.stall_replay = Switch(self.root / "stall_replay")  # after its first records
 
     def environment(self, record=False, rebooted=False):
+        """For a process that uses `path`, or with `rebooted` the image of a crash."""
         env = {
-            "LD_PRELOAD": self.recorder,
+            "LD_PRELOAD": BUILD / "tests/storage/disk_recorder.so",
             "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
             "RECORDER_DIR": self.root if rebooted else self.path,
-            "RECORDER_FULL": self.full,
-            "RECORDER_STALL": self.stall,
-            "RECORDER_FAIL_SYNC": self.fail_sync,
         }
+        for switch in self.full, self.fail_sync, self.stall_snapshot, self.stall_replay:
+            env[f"RECORDER_{switch.path.name.upper()}"] = switch.path
         if record:
             env["RECORDER_LOG"] = self.log
         if rebooted:
@@ -72,6 +92,14 @@ class Disk:
         real = {file.name: file.read_bytes() for file in self.path.iterdir()}
         assert model.image(lambda versions: versions[-1]) == real, "a call went unrecorded"
         return list(found.values())
+
+
+def watch(service, **options):
+    """Puts a service that has not started yet on a Disk."""
+    disk = Disk(service.flags["data_dir"])
+    service.flags["data_dir"] = disk.path
+    service.env |= disk.environment(**options)
+    return disk
 
 
 @dataclass

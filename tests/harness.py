@@ -101,6 +101,20 @@ class Script:
         self.socket.close()
 
 
+def persist(script, op, **fields):
+    """Repeats a request for as long as it is refused for a passing reason."""
+
+    def attempt():
+        try:
+            return [script(op, **fields)]
+        except Refused as refusal:
+            if not refusal.retry:
+                raise
+            return None
+
+    return wait_for(attempt, f"'{op}' to be accepted")[0]
+
+
 class Service:
     """One process, which can be stopped and started again with the same or other flags."""
 

@@ -82,6 +82,15 @@ static bool switch_is_on(const char *variable)
     return path && access(path, F_OK) == 0;
 }
 
+/* Makes the switch's file one byte long, to say that it has caught something. */
+static void stall_if_asked(const char *variable)
+{
+    while (switch_is_on(variable)) {
+        (void)!truncate(getenv(variable), 1);
+        usleep(2000);
+    }
+}
+
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
 REPLACES int open64(const char *path, int flags, ...)
 {
@@ -116,9 +125,20 @@ REPLACES ssize_t pwritev64(int fd, const struct iovec *pieces, int count, off64_
         record(&made, "write", offset, all, (size_t)put);
         free(all);
     }
-    while (strcmp(made.name, "snapshot.part") == 0 && switch_is_on("RECORDER_STALL"))
-        usleep(1000);
+    if (put > 0 && strcmp(made.name, "snapshot.part") == 0)
+        stall_if_asked("RECORDER_STALL_SNAPSHOT");
     return put;
+}
+
+/* A journal is read in pieces, so at a later piece the records of the first have been replayed. */
+REPLACES ssize_t pread64(int fd, void *data, size_t size, off64_t offset)
+{
+    if (offset > 4096 && switch_is_on("RECORDER_STALL_REPLAY")) {
+        CALL made = begin_on_fd(fd);
+        if (strstr(made.name, "journal-"))
+            stall_if_asked("RECORDER_STALL_REPLAY");
+    }
+    return REAL(pread64)(fd, data, size, offset);
 }
 
 REPLACES ssize_t pwrite64(int fd, const void *data, size_t size, off64_t offset)
