@@ -8,7 +8,30 @@ typedef enum { GB_ISA_PORTABLE, GB_ISA_AVX2, GB_ISA_AVX512 } gb_isa;
 #ifdef __x86_64__
 #define GB_TARGET_AVX2 __attribute__((target("avx2,fma")))
 #define GB_TARGET_AVX512 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma")))
+#else
+#define GB_TARGET_AVX2
+#define GB_TARGET_AVX512
 #endif
+
+#define GB_INLINE static inline __attribute__((always_inline))
+
+/* Has the compiler vectorise the GB_INLINE function `name` once for each instruction set, and
+ * defines `name##_by_isa`, an array of the results. */
+#define GB_FOR_EACH_ISA(result, name, parameters, call)                                            \
+    static result name##_portable parameters                                                       \
+    {                                                                                              \
+        call;                                                                                      \
+    }                                                                                              \
+    GB_TARGET_AVX2 static result name##_avx2 parameters                                            \
+    {                                                                                              \
+        call;                                                                                      \
+    }                                                                                              \
+    GB_TARGET_AVX512 static result name##_avx512 parameters                                        \
+    {                                                                                              \
+        call;                                                                                      \
+    }                                                                                              \
+    static __typeof__(name##_portable) *const name##_by_isa[] = {name##_portable, name##_avx2,     \
+                                                                 name##_avx512}
 
 /* The widest set that the CPU has. GRADBUS_KERNELS=portable or avx2 narrows it. */
 gb_isa gb_cpu_isa(void);

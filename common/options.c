@@ -32,6 +32,8 @@ void gb_usage_error(const gb_command *command, const char *format, ...)
 static void print_default(const gb_option *option)
 {
     const uint64_t *whole = option->integer ? option->integer : option->bytes;
+    if (option->no_default)
+        return;
     if (option->required)
         printf(" (required)");
     else if (whole && (double)*whole >= option->least)
@@ -44,7 +46,9 @@ static void print_default(const gb_option *option)
 
 static void print_help(const gb_command *command)
 {
-    printf("Usage: %s %s\n\n%s\n\nOptions:\n", command->name, command->synopsis, command->summary);
+    printf("Usage: %s %s\n\n%s\n", command->name, command->synopsis, command->summary);
+    if (command->options[0])
+        puts("\nOptions, each also an environment variable (--some-name is GRADBUS_SOME_NAME):");
     const gb_option *option;
     EACH_OPTION (option, command) {
         const char letter[] = {'-', option->letter, ',', '\0'};
@@ -54,7 +58,6 @@ static void print_help(const gb_command *command)
         print_default(option);
         putchar('\n');
     }
-    puts("\nEach option is also an environment variable: --some-name is GRADBUS_SOME_NAME.");
     if (command->more_help)
         command->more_help();
 }

@@ -54,5 +54,6 @@ struct gb_psf {
 /* Each family ends with an entry that has no name. */
 extern const gb_psf gb_aggregate_psfs[];
 extern const gb_psf gb_elementwise_psfs[];
+extern const gb_psf gb_embed_psfs[];
 extern const gb_psf gb_fill_psfs[];
 extern const gb_psf gb_top_psfs[];

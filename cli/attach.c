@@ -1,0 +1,64 @@
+#include "cli/commands.h"
+#include "cli/scratch.h"
+#include "cli/training.h"
+
+#include <inttypes.h>
+
+/* Drops what the ended job has left, as the janitor of an attached `train` would. */
+static gb_status clean_up(training *run, gb_node job, gb_error *err)
+{
+    const gb_node settings = gb_field(job, "settings");
+    gb_reader in = gb_read(job, err);
+    const gb_array owned = gb_need_array(&in, "owns", GB_UINT64);
+    GB_TRY(in.status);
+    for (size_t i = gb_bool(settings, "keep"); i < owned.count; i++) {
+        gb_msg *request = gb_request_about("drop", ((const uint64_t *)owned.data)[i]);
+        if (cli_change(&run->cluster, request, NULL, err) != GB_OK && err->code != GB_NOT_FOUND)
+            return err->code;
+    }
+    scratch_remove(gb_str(settings, "scratch"));
+    return GB_OK;
+}
+
+static gb_status attach(training *run, uint64_t id, gb_error *err)
+{
+    GB_AUTO_MSG *reply = NULL;
+    GB_TRY(cli_read(&run->cluster, cli_job_request("job", id), &reply, err));
+    const gb_node job = gb_root(reply);
+    run->kind = trainer_named(gb_str(job, "kind"));
+    if (!run->kind)
+        return gb_fail(err, GB_UNSUPPORTED, "this release can't write a '%s' model",
+                       gb_str(job, "kind"));
+    GB_TRY(run->kind->open_output(run, err));
+    gb_put_u64(gb_root(run->result), "job", id);
+    const gb_status status = training_follow(run, id, err);
+    if (status == GB_FAILED)
+        scratch_remove(gb_str(gb_field(job, "settings"), "scratch"));
+    if (status == GB_NOT_FOUND)
+        return gb_explain(err, "the model of job %" PRIu64 " was fetched before, or dropped", id);
+    GB_TRY(status);
+    return clean_up(run, job, err);
+}
+
+int cli_attach(int argc, char **argv)
+{
+    training run = {0};
+    gb_option flags[] = {
+        {"output", "MODEL", "the file to write", .text = &run.output_path, .letter = 'o',
+         .required = true},
+        {0},
+    };
+    const gb_command command = {"gradbus attach",
+                                "JOB -o MODEL [OPTION]...",
+                                "Follows a job that 'gradbus train --detach' started, then writes "
+                                "its model and cleans up.\n"
+                                "Interrupting it leaves the job running.",
+                                .options = {flags, cli_cluster_flags(&run.cluster)},
+                                .least_arguments = 1,
+                                .most_arguments = 1};
+    const gb_strings arguments = gb_options_parse(&command, argc, argv);
+    const uint64_t id = cli_whole_number(&command, "JOB", arguments.items[0]);
+    run.result = gb_msg_new();
+    gb_error err;
+    return training_end(&run, attach(&run, id, &err), &err);
+}

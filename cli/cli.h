@@ -1,0 +1,56 @@
+/* What the subcommands share: reaching a cluster, and reporting. */
+#pragma once
+
+#include "client/client.h"
+#include "common/options.h"
+#include "protocol/reader.h"
+
+typedef struct {
+    const char *merger;
+    double timeout; /* 0 for the defaults */
+    bool json;
+    gb_option table[4];
+    gb_client *client;
+} cli_cluster;
+
+#define CLI_CLUSTER GB_AUTO(cli_disconnect) cli_cluster
+
+/* Sets the defaults, and returns the flags --merger, --timeout and --json. */
+gb_option *cli_cluster_flags(cli_cluster *cluster);
+
+/* From here on, a signal interrupts whatever the client waits for. */
+gb_status cli_connect(cli_cluster *cluster, gb_error *err);
+void cli_disconnect(cli_cluster *cluster);
+
+/* Connects, and makes one call to the merger. Both take the request. */
+gb_status cli_read(cli_cluster *cluster, gb_msg *request, gb_msg **reply, gb_error *err);
+gb_status cli_change(cli_cluster *cluster, gb_msg *request, gb_msg **reply, gb_error *err);
+
+/* GB_INTERRUPTED once a signal has asked the command to stop. */
+gb_status cli_check_interrupt(void *unused, gb_error *err);
+
+/* Sleeps, unless a signal comes. */
+gb_status cli_pause(int milliseconds, gb_error *err);
+
+/* Prints the error, if `status` is one, and returns the exit code. */
+int cli_exit_code(gb_status status, const gb_error *err);
+
+/* For commands with nothing to say: the same, and with --json prints the reply. */
+int cli_conclude(const cli_cluster *cluster, gb_status status, gb_msg *reply, const gb_error *err);
+
+/* Prints a reply as one JSON object, without the id of its request. */
+void cli_print_json(gb_msg *reply);
+
+/* Prints a map's fields as " key=value", less the NULL-terminated `skipped`. */
+void cli_print_fields(gb_node map, const char *const *skipped);
+
+/* Prints what kind of object a catalog entry describes, and its shape. */
+void cli_print_shape(gb_node object);
+
+/* Exits unless the argument is a whole number from 0. */
+uint64_t cli_whole_number(const gb_command *command, const char *what, const char *text);
+
+/* All of a command whose work is one change at the merger. Takes the request. */
+int cli_run_change(cli_cluster *cluster, gb_msg *request);
+
+gb_msg *cli_job_request(const char *op, uint64_t job);

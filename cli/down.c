@@ -1,0 +1,64 @@
+#include "cli/commands.h"
+#include "cli/roster.h"
+#include "common/clock.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+enum { POLL_MS = 5 };
+
+/* A service saves its state as it stops, which takes a while if there is much. */
+static const double default_timeout = 600;
+
+static gb_status stop(const pid_t *pids, size_t count, double deadline, gb_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        kill(pids[i], SIGTERM);
+        kill(pids[i], SIGCONT);
+    }
+    for (size_t i = 0; i < count; i++) {
+        while (roster_is_running(pids[i])) {
+            if (gb_now_seconds() > deadline)
+                return gb_fail(err, GB_TIMEOUT, "process %d has not stopped yet", pids[i]);
+            GB_TRY(cli_pause(POLL_MS, err));
+        }
+    }
+    return GB_OK;
+}
+
+static gb_status bring_down(const cli_cluster *cluster, gb_node result, gb_error *err)
+{
+    GB_AUTO(gb_free) char *roster = NULL;
+    GB_AUTO(gb_free) char *log_path = NULL;
+    GB_TRY(roster_path(cluster->merger, "pids", &roster, err));
+    GB_TRY(roster_path(cluster->merger, "log", &log_path, err));
+    if (access(roster, F_OK) != 0)
+        return gb_fail(err, GB_NOT_FOUND, "'gradbus up' has started no cluster at %s",
+                       cluster->merger);
+    local_cluster running;
+    roster_read(roster, &running);
+    const double deadline =
+        gb_now_seconds() + (cluster->timeout ? cluster->timeout : default_timeout);
+    if (running.count) {
+        GB_TRY(stop(running.pids + 1, running.count - 1, deadline, err));
+        GB_TRY(stop(running.pids, 1, deadline, err));
+    }
+    gb_put_u64(result, "stopped", running.count);
+    unlink(roster);
+    unlink(log_path);
+    return GB_OK;
+}
+
+int cli_down(int argc, char **argv)
+{
+    CLI_CLUSTER cluster;
+    const gb_command command = {"gradbus down", "[OPTION]...",
+                                "Stops the cluster that 'gradbus up' started with --listen equal "
+                                "to --merger, and waits up\n"
+                                "to 10 minutes for its services to save their state.",
+                                .options = {cli_cluster_flags(&cluster)}};
+    gb_options_parse(&command, argc, argv);
+    GB_AUTO_MSG *result = gb_msg_new();
+    gb_error err;
+    return cli_conclude(&cluster, bring_down(&cluster, gb_root(result), &err), result, &err);
+}

@@ -1,0 +1,189 @@
+#include "cli/local.h"
+
+#include "common/clock.h"
+#include "common/endpoint.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { POLL_MS = 5, MOST_ARGUMENTS = 12, STOP_PATIENCE_MS = 5000 };
+
+/* Long enough for shards to load their snapshots. A service that fails ends the wait at once. */
+static const double start_timeout = 600;
+
+typedef struct {
+    char *words[MOST_ARGUMENTS];
+    size_t count;
+} command_line;
+
+static void add_word(command_line *line, char *word)
+{
+    line->words[line->count++] = word;
+}
+
+static void free_command_line(command_line *line)
+{
+    while (line->count)
+        free(line->words[--line->count]);
+}
+
+static gb_status find_program(const char *name, command_line *line, gb_error *err)
+{
+    GB_AUTO(gb_free) char *self = realpath("/proc/self/exe", NULL);
+    add_word(line, gb_format("%s/%s", self ? dirname(self) : ".", name));
+    return access(line->words[0], X_OK) == 0 ? GB_OK
+                                             : gb_fail_errno(err, "can't run %s", line->words[0]);
+}
+
+_Noreturn static void become(const command_line *line, pid_t parent, int log)
+{
+    const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    dup2(nothing, STDIN_FILENO);
+    dup2(nothing, STDOUT_FILENO);
+    if (log >= 0) {
+        dup2(log, STDERR_FILENO);
+        setsid();
+    } else if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) {
+        _exit(GB_EXIT_FAILED);
+    }
+    execv(line->words[0], line->words);
+    _exit(GB_EXIT_FAILED);
+}
+
+static gb_status spawn(local_cluster *local, command_line *line, int log, gb_error *err)
+{
+    if (log < 0)
+        add_word(line, gb_strdup("--quiet"));
+    const pid_t parent = getpid();
+    const pid_t child = fork();
+    if (child < 0)
+        return gb_fail_errno(err, "can't start %s", line->words[0]);
+    if (child == 0)
+        become(line, parent, log);
+    local->pids[local->count++] = child;
+    return GB_OK;
+}
+
+static gb_status spawn_service(local_cluster *local, const local_plan *plan, int log, gb_error *err)
+{
+    GB_AUTO(free_command_line) command_line line = {0};
+    const size_t index = local->count;
+    if (index > plan->shards) {
+        GB_TRY(find_program("gradbus-worker", &line, err));
+        add_word(&line, gb_format("--merger=%s", plan->listen));
+        return spawn(local, &line, log, err);
+    }
+    GB_AUTO(gb_free) char *name = index ? gb_format("shard-%zu", index - 1) : gb_strdup("merger");
+    GB_TRY(find_program(index ? "gradbus-shard" : "gradbus-merger", &line, err));
+    if (index) {
+        add_word(&line, gb_format("--merger=%s", plan->listen));
+        add_word(&line, gb_format("--id=%zu", index - 1));
+    } else {
+        add_word(&line, gb_format("--shards=%" PRIu64, plan->shards));
+    }
+    add_word(&line, gb_format("--listen=%s",
+                              index ? gb_endpoint_beside(plan->listen, name).text : plan->listen));
+    if (plan->data_dir)
+        add_word(&line, gb_format("--data-dir=%s/%s", plan->data_dir, name));
+    return spawn(local, &line, log, err);
+}
+
+/* Services inherit the environment, but not what would give them all one address or directory. */
+static void clear_inherited_flags(const local_plan *plan)
+{
+    unsetenv("GRADBUS_DATA_DIR");
+    unsetenv("GRADBUS_ADVERTISE");
+    if (!plan->data_dir)
+        unsetenv("GRADBUS_SYNC");
+    if (!plan->log_path) {
+        unsetenv("GRADBUS_PUBLISH");
+        unsetenv("GRADBUS_TIMEOUT");
+    }
+}
+
+gb_status local_check(void *cluster, gb_error *err)
+{
+    local_cluster *local = cluster;
+    for (size_t i = 0; i < local->count; i++) {
+        int how;
+        if (!local->pids[i] || waitpid(local->pids[i], &how, WNOHANG) <= 0)
+            continue;
+        const pid_t ended = local->pids[i];
+        local->pids[i] = 0;
+        GB_TRY(cli_check_interrupt(NULL, err));
+        if (WIFSIGNALED(how))
+            return gb_fail(err, GB_FAILED, "a local service (process %d) was ended by signal %d",
+                           ended, WTERMSIG(how));
+        return gb_fail(err, GB_FAILED, "a local service (process %d) exited with code %d", ended,
+                       WEXITSTATUS(how));
+    }
+    return cli_check_interrupt(NULL, err);
+}
+
+static gb_status wait_until_ready(local_cluster *local, const local_plan *plan, gb_error *err)
+{
+    GB_AUTO(gb_client_destroy) gb_client *client = NULL;
+    GB_TRY(gb_client_new(plan->listen, start_timeout, &client, err));
+    gb_client_on_wait(client, local_check, local);
+    for (const double start = gb_now_seconds(); gb_now_seconds() - start < start_timeout;) {
+        GB_AUTO_MSG *reply = NULL;
+        GB_TRY(gb_client_read(client, gb_request_new("status"), &reply, err));
+        const gb_node status = gb_root(reply);
+        const gb_node shards = gb_field(status, "shards");
+        size_t settled = 0;
+        /* A shard that is refused has started too, and `status` will say what is wrong with it. */
+        for (size_t i = 0; i < gb_length(shards); i++)
+            settled += strcmp(gb_str(gb_item(shards, i), "state"), "up") == 0 ||
+                       strcmp(gb_str(gb_item(shards, i), "state"), "lost") == 0;
+        if (settled == plan->shards && gb_length(gb_field(status, "workers")) >= plan->workers)
+            return local_check(local, err);
+        GB_TRY(cli_pause(POLL_MS, err));
+    }
+    return gb_fail(err, GB_TIMEOUT, "the services did not start in %g s", start_timeout);
+}
+
+gb_status local_start(local_cluster *local, const local_plan *plan, gb_error *err)
+{
+    clear_inherited_flags(plan);
+    const int log = plan->log_path ? open(plan->log_path,
+                                          O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666)
+                                   : -1;
+    if (plan->log_path && log < 0)
+        return gb_fail_errno(err, "can't write %s", plan->log_path);
+    gb_status status = GB_OK;
+    while (status == GB_OK && local->count < 1 + plan->shards + plan->workers)
+        status = spawn_service(local, plan, log, err);
+    if (log >= 0)
+        close(log);
+    GB_TRY(status);
+    return wait_until_ready(local, plan, err);
+}
+
+static void stop_range(local_cluster *local, size_t first, size_t end)
+{
+    for (size_t i = first; i < end; i++)
+        if (local->pids[i])
+            kill(local->pids[i], SIGTERM);
+    const int64_t deadline_ms = gb_now_ms() + STOP_PATIENCE_MS;
+    for (size_t i = first; i < end; i++) {
+        while (local->pids[i] && waitpid(local->pids[i], NULL, WNOHANG) == 0) {
+            if (gb_now_ms() > deadline_ms)
+                kill(local->pids[i], SIGKILL);
+            usleep(1000);
+        }
+    }
+}
+
+void local_stop(local_cluster *local)
+{
+    /* The merger goes last, so that workers need not wait for it to hear their goodbyes. */
+    stop_range(local, 1, local->count);
+    stop_range(local, 0, GB_MIN(local->count, 1));
+    local->count = 0;
+}

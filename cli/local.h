@@ -1,0 +1,29 @@
+/* A cluster of child processes on this machine, run from the executables beside this one. */
+#pragma once
+
+#include "cli/cli.h"
+
+#include <sys/types.h>
+
+#define LOCAL_MOST_WORKERS 256
+
+typedef struct {
+    const char *listen; /* the merger's endpoint */
+    uint64_t shards, workers;
+    const char *data_dir; /* may be NULL */
+    /* With a log, the services go on after this process. Otherwise they die with it. */
+    const char *log_path;
+} local_plan;
+
+typedef struct {
+    size_t count;
+    pid_t pids[1 + GB_MAX_SHARDS + LOCAL_MOST_WORKERS]; /* the merger first; 0 once reaped */
+} local_cluster;
+
+/* Returns once every service has joined. After an error, those that did start must be stopped. */
+gb_status local_start(local_cluster *local, const local_plan *plan, gb_error *err);
+
+/* An error if a service of the local_cluster has ended, or the command was interrupted. */
+gb_wait_check local_check;
+
+void local_stop(local_cluster *local);

@@ -1,0 +1,65 @@
+#include "cli/cli.h"
+#include "cli/commands.h"
+#include "common/process.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+
+static const struct {
+    const char *name;
+    cli_command *run;
+    const char *summary;
+} commands[] = {
+    {"train", cli_train, "train a model, on this machine or on a cluster"},
+    {"attach", cli_attach, "follow a detached job, and fetch its model"},
+    {"cancel", cli_cancel, "stop a job"},
+    {"up", cli_up, "start a cluster on this machine"},
+    {"down", cli_down, "stop the cluster that `up` started"},
+    {"status", cli_status, "show a cluster's shards, workers, jobs and objects"},
+    {"watch", cli_watch, "print a cluster's events as they happen"},
+    {"readmit", cli_readmit, "go on with a shard that has lost data"},
+    {"ls", cli_ls, "list matrices and models"},
+    {"create", cli_create, "make a matrix"},
+    {"drop", cli_drop, "remove a matrix or a model"},
+    {"rename", cli_rename, "rename one, atomically"},
+    {"psf", cli_psf, "run a function on a matrix's rows"},
+    {"call", cli_call, "send one request, written as JSON"},
+};
+
+static void list_commands(void)
+{
+    puts("\nCommands, each with its own --help:");
+    for (size_t i = 0; i < GB_COUNT(commands); i++)
+        printf("  %-12s%s\n", commands[i].name, commands[i].summary);
+}
+
+/* A shell stops a loop or a script only if the command that it waited for died of the signal. */
+static int finish(int exit_code)
+{
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fprintf(stderr, "gradbus: can't write the result: %s\n", strerror(errno));
+        return GB_EXIT_FAILED;
+    }
+    if (exit_code != GB_EXIT_DONE && gb_stop_signal()) {
+        signal(gb_stop_signal(), SIG_DFL);
+        raise(gb_stop_signal());
+    }
+    return exit_code;
+}
+
+int main(int argc, char **argv)
+{
+    gb_tune_allocator();
+    for (size_t i = 0; argc > 1 && i < GB_COUNT(commands); i++)
+        if (strcmp(argv[1], commands[i].name) == 0)
+            return finish(commands[i].run(argc - 1, argv + 1));
+    const gb_command gradbus = {"gradbus",
+                                "COMMAND [ARGUMENT]...",
+                                "Trains models on a parameter server, and drives its clusters.",
+                                list_commands,
+                                .least_arguments = 1,
+                                .most_arguments = 1};
+    const gb_strings words = gb_options_parse(&gradbus, GB_MIN(argc, 2), argv);
+    gb_usage_error(&gradbus, "unknown command '%s'", words.items[0]);
+}

@@ -1,0 +1,179 @@
+#include "cli/commands.h"
+#include "cli/scratch.h"
+#include "cli/training.h"
+#include "common/cpu.h"
+#include "common/process.h"
+#include "protocol/text.h"
+
+#include <inttypes.h>
+#include <signal.h>
+
+typedef struct {
+    bool remote;
+    local_plan plan;
+    const char *work_dir;
+    bool keep, detach;
+} placement;
+
+static gb_status start_local_cluster(training *run, placement *place, gb_error *err)
+{
+    /* Sockets in the abstract namespace are no files, so they vanish with their processes. */
+    static char endpoint[64];
+    snprintf(endpoint, sizeof endpoint, "ipc://@gradbus-%016" PRIx64, gb_entropy());
+    run->cluster.merger = place->plan.listen = endpoint;
+    GB_TRY(local_start(&run->local, &place->plan, err));
+    return cli_connect(&run->cluster, err);
+}
+
+static gb_status submit(training *run, gb_node settings, uint64_t tasks, gb_error *err)
+{
+    uint64_t model;
+    janitor_orders *orders = run->keeper.orders;
+    orders->cluster = gb_client_cluster(run->cluster.client);
+    GB_TRY(run->kind->create(run, settings, &model, err));
+    gb_msg *request = gb_request_new("submit_job");
+    gb_put_str(gb_root(request), "kind", run->kind->name);
+    gb_put_u64(gb_root(request), "tasks", tasks);
+    gb_put_u64(gb_root(request), "model", model);
+    gb_put_copy(gb_root(request), "settings", settings);
+    const gb_node owns = gb_put_list(gb_root(request), "owns");
+    for (size_t i = 0; i < JANITOR_MOST_OBJECTS && orders->objects[i]; i++)
+        gb_put_u64(owns, NULL, orders->objects[i]);
+    GB_AUTO_MSG *reply = NULL;
+    GB_TRY(gb_client_change(run->cluster.client, request, &reply, err));
+    orders->job = gb_u64(gb_root(reply), "job");
+    gb_put_u64(gb_root(run->result), "job", orders->job);
+    return GB_OK;
+}
+
+/* Said now, and not after an hour of reading the input. */
+static gb_status check_name_is_free(training *run, gb_error *err)
+{
+    const gb_status status =
+        cli_read(&run->cluster, gb_request_named("lookup", run->name), NULL, err);
+    if (status == GB_OK)
+        return gb_fail(err, GB_ALREADY_EXISTS, "the cluster already has something named '%s'",
+                       run->name);
+    return status == GB_NOT_FOUND ? GB_OK : status;
+}
+
+static gb_status train(training *run, placement *place, gb_error *err)
+{
+    GB_TRY(scratch_choose(place->work_dir, &run->scratch, err));
+    GB_TRY(
+        janitor_start(&run->keeper, run->scratch, place->remote ? run->cluster.merger : NULL, err));
+    GB_TRY(scratch_make(run->scratch, place->work_dir != NULL, err));
+    if (place->remote)
+        GB_TRY(check_name_is_free(run, err));
+
+    GB_AUTO_MSG *job = gb_msg_new();
+    const gb_node settings = gb_root(job);
+    uint64_t tasks;
+    gb_put_str(settings, "name", run->name);
+    gb_put_bool(settings, "keep", place->keep);
+    gb_put_str(settings, "scratch", run->scratch);
+    GB_TRY(run->kind->prepare(run, settings, &tasks, err));
+    if (!place->remote)
+        GB_TRY(start_local_cluster(run, place, err));
+    GB_TRY(submit(run, settings, tasks, err));
+    const uint64_t id = run->keeper.orders->job;
+    if (place->remote)
+        progress_note(&run->display, "Job %" PRIu64 " is training '%s'", id, run->name);
+    run->keeper.orders->dismissed = place->detach;
+    return place->detach ? GB_OK : training_follow(run, id, err);
+}
+
+/* --merger chooses a cluster, and --shards or --workers this machine. A flag beats a variable. */
+static void choose_place(const gb_command *command, placement *place)
+{
+    const gb_option_source merger = gb_option_source_of(command, "merger");
+    const gb_option_source local =
+        GB_MAX(gb_option_source_of(command, "shards"), gb_option_source_of(command, "workers"));
+    if (merger == GB_FROM_FLAG && local == GB_FROM_FLAG)
+        gb_usage_error(command, "--shards and --workers start a cluster, so leave out --merger");
+    place->remote = merger != GB_FROM_DEFAULT && merger >= local;
+    if ((place->keep || place->detach) && local > merger)
+        gb_usage_error(command, "--keep and --detach need a cluster that outlasts the command");
+    place->remote |= place->keep || place->detach;
+}
+
+/* Thinner slices than this cost more in messages than they gain in cores. */
+enum { MOST_DEFAULT_SHARDS = 4 };
+
+static int train_kind(const trainer *kind, int argc, char **argv)
+{
+    const unsigned cores = gb_cpu_count();
+    training run = {kind, .epochs = kind->epochs, .lr = kind->lr, .seed = 1};
+    placement place = {.plan = {.shards = GB_MIN(cores, MOST_DEFAULT_SHARDS),
+                                .workers = GB_MIN(cores, MOST_DEFAULT_SHARDS)}};
+    gb_option flags[] = {
+        {"output", "MODEL", "the file to write", .text = &run.output_path, .letter = 'o'},
+        {"epochs", "N", "passes over the input", .integer = &run.epochs, .least = 1, .most = 1e6},
+        {"lr", "X", "the learning rate at the start", .real = &run.lr, .least = 1e-12, .most = 1e6},
+        {"seed", "N", "for all that is random", .integer = &run.seed},
+        {"shards", "N", "shards to start on this machine", .integer = &place.plan.shards,
+         .least = 1, .most = GB_MAX_SHARDS},
+        {"workers", "N", "workers to start on this machine", .integer = &place.plan.workers,
+         .least = 1, .most = LOCAL_MOST_WORKERS},
+        {"work-dir", "DIR", "for prepared data, which every worker must be able to read",
+         .text = &place.work_dir},
+        {"name", "NAME", "the model's name in the cluster", .text = &run.name},
+        {"keep", NULL, "leave the model in the cluster", .on = &place.keep},
+        {"detach", NULL, "print the job's number and return; see 'gradbus attach'",
+         .on = &place.detach},
+        {0},
+    };
+    GB_AUTO(gb_free) char *title = gb_format("gradbus train %s", kind->name);
+    const gb_command command = {title,
+                                "INPUT... -o MODEL [OPTION]...",
+                                kind->summary,
+                                .options = {kind->flags, flags, cli_cluster_flags(&run.cluster)},
+                                .least_arguments = 1,
+                                .most_arguments = SIZE_MAX};
+    run.cluster.table[0].help = "train on this cluster, instead of starting one";
+    run.cluster.table[0].no_default = true;
+    run.inputs = gb_options_parse(&command, argc, argv);
+    choose_place(&command, &place);
+    gb_error err;
+    if (!run.output_path && !place.detach)
+        gb_usage_error(&command, "-o MODEL is required");
+    if (run.output_path && place.detach)
+        gb_usage_error(&command, "with --detach, give -o to 'gradbus attach' instead");
+    if (run.name ? gb_name_check(run.name, &err) != GB_OK : place.keep)
+        gb_usage_error(&command, "--name: %s", run.name ? err.text : "--keep needs it");
+    GB_AUTO(gb_free) char *own_name = gb_format("%s-%08x", kind->name, (uint32_t)gb_entropy());
+    run.name = run.name ? run.name : own_name;
+
+    gb_status status = place.detach ? GB_OK : kind->open_output(&run, &err);
+    if (status == GB_INVALID_ARGUMENT)
+        gb_usage_error(&command, "%s", err.text);
+    gb_catch_stop_signals();
+    signal(SIGPIPE, SIG_IGN); /* losing the reader of the progress is no reason to lose the model */
+    run.result = gb_msg_new();
+    if (status == GB_OK)
+        status = train(&run, &place, &err);
+    return training_end(&run, status, &err);
+}
+
+static void list_kinds(void)
+{
+    puts("\nKinds, each with its own --help:");
+    for (const trainer *const *each = trainers; *each; each++)
+        printf("  %-12s%.*s\n", (*each)->name, (int)strcspn((*each)->summary, "\n"),
+               (*each)->summary);
+}
+
+int cli_train(int argc, char **argv)
+{
+    if (argc > 1 && trainer_named(argv[1]))
+        return train_kind(trainer_named(argv[1]), argc - 1, argv + 1);
+    const gb_command command = {
+        "gradbus train",
+        "KIND INPUT... -o MODEL [OPTION]...",
+        "Trains a model, on a cluster of its own unless --merger names one.",
+        list_kinds,
+        .least_arguments = 1,
+        .most_arguments = 1};
+    const gb_strings words = gb_options_parse(&command, GB_MIN(argc, 2), argv);
+    gb_usage_error(&command, "unknown kind of model '%s'", words.items[0]);
+}

@@ -1,0 +1,107 @@
+#include "cli/training.h"
+
+#include "common/clock.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { POLL_MS = 50 };
+static const double idle_warning_seconds = 3;
+
+const trainer *const trainers[] = {&word2vec_trainer, NULL};
+
+const trainer *trainer_named(const char *name)
+{
+    const trainer *const *each = trainers;
+    while (*each && strcmp((*each)->name, name) != 0)
+        each++;
+    return *each;
+}
+
+gb_status training_create(training *run, gb_msg *request, gb_msg **reply, gb_error *err)
+{
+    /* An interrupt has to wait for the id, or the object would be left behind. */
+    gb_client_on_wait(run->cluster.client, NULL, NULL);
+    const gb_status status = gb_client_change(run->cluster.client, request, reply, err);
+    gb_client_on_wait(run->cluster.client, local_check, &run->local);
+    GB_TRY(status);
+    uint64_t *slot = run->keeper.orders->objects;
+    while (*slot)
+        slot++;
+    *slot = gb_u64(gb_root(*reply), "object");
+    return GB_OK;
+}
+
+static void show_progress(training *run, gb_node job, bool last)
+{
+    const double share = (double)gb_u64(job, "done") / (double)GB_MAX(gb_u64(job, "tasks"), 1);
+    progress_training(
+        &run->display,
+        (training_progress){share, gb_f64(gb_field(job, "settings"), "examples"), run->kind->unit,
+                            gb_has(job, "last_error") ? gb_f64(job, "last_error") : NAN, last});
+}
+
+static gb_status wait_for_end(training *run, uint64_t id, gb_msg **job, gb_error *err)
+{
+    double worked_at = gb_now_seconds();
+    for (;;) {
+        gb_msg_destroy(job);
+        GB_TRY(gb_client_read(run->cluster.client, cli_job_request("job", id), job, err));
+        if (strcmp(gb_str(gb_root(*job), "state"), "running") != 0)
+            return GB_OK;
+        show_progress(run, gb_root(*job), false);
+        if (gb_u64(gb_root(*job), "workers"))
+            worked_at = gb_now_seconds();
+        if (gb_now_seconds() - worked_at > idle_warning_seconds) {
+            progress_note(&run->display, "Waiting for a worker: start gradbus-worker --merger %s",
+                          run->cluster.merger);
+            worked_at = INFINITY;
+        }
+        GB_TRY(cli_pause(POLL_MS, err));
+    }
+}
+
+gb_status training_follow(training *run, uint64_t id, gb_error *err)
+{
+    GB_AUTO_MSG *reply = NULL;
+    GB_TRY(wait_for_end(run, id, &reply, err));
+    const gb_node job = gb_root(reply);
+    if (strcmp(gb_str(job, "state"), "failed") == 0)
+        return gb_fail(err, GB_FAILED, "%s", gb_str(job, "reason"));
+    if (strcmp(gb_str(job, "state"), "done") != 0)
+        return gb_fail(err, GB_FAILED, "job %" PRIu64 " was %s", id, gb_str(job, "state"));
+    show_progress(run, job, true);
+
+    const gb_node settings = gb_field(job, "settings");
+    const gb_node result = gb_root(run->result);
+    gb_put_str(result, "model", run->output_path);
+    gb_put_copy(result, "error", gb_field(job, "last_error"));
+    gb_put_copy(result, "reason", gb_field(job, "reason"));
+    if (gb_bool(settings, "keep")) {
+        if (run->keeper.orders)
+            run->keeper.orders->objects[0] = 0;
+        gb_put_copy(result, "name", gb_field(settings, "name"));
+    }
+    return run->kind->save(run, settings, err);
+}
+
+int training_end(training *run, gb_status status, const gb_error *err)
+{
+    progress_end(&run->display);
+    const int exit_code = cli_exit_code(status, err);
+    if (run->kind)
+        run->kind->close_output(run);
+    cli_disconnect(&run->cluster);
+    local_stop(&run->local);
+    janitor_finish(&run->keeper);
+    const gb_node result = gb_root(run->result);
+    if (status == GB_OK && run->cluster.json)
+        cli_print_json(run->result);
+    else if (status == GB_OK && gb_has(result, "model"))
+        printf("Wrote %s\n", run->output_path);
+    else if (status == GB_OK)
+        printf("%" PRIu64 "\n", gb_u64(result, "job"));
+    gb_msg_destroy(&run->result);
+    gb_free(&run->scratch);
+    return exit_code;
+}

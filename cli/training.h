@@ -1,0 +1,64 @@
+/* One run of `train` or `attach`, and what a kind of model adds to it. To add a kind, write a
+ * trainer and list it in training.c. */
+#pragma once
+
+#include "cli/janitor.h"
+#include "cli/local.h"
+#include "cli/progress.h"
+
+typedef struct trainer trainer;
+
+typedef struct {
+    const trainer *kind;
+    void *output; /* the kind's open model file */
+
+    /* From the command line. */
+    gb_strings inputs;
+    const char *output_path;
+    const char *name;
+    uint64_t epochs, seed;
+    double lr;
+
+    cli_cluster cluster;
+    local_cluster local;
+    char *scratch;
+    janitor keeper;
+    progress display;
+    gb_msg *result;
+} training;
+
+struct trainer {
+    const char *name;
+    const char *summary;
+    const char *unit; /* what its examples are called */
+    gb_option *flags;
+    uint64_t epochs; /* the defaults */
+    double lr;
+
+    /* GB_INVALID_ARGUMENT is wrong usage. */
+    gb_status (*open_output)(training *run, gb_error *err);
+    void (*close_output)(training *run);
+    /* Parses the inputs into the scratch directory. Fills in the job's settings, with the number of
+     * `examples` in all its tasks. */
+    gb_status (*prepare)(training *run, gb_node settings, uint64_t *tasks, gb_error *err);
+    /* Makes the job's objects with training_create, and puts the id of its model in `model`. */
+    gb_status (*create)(training *run, gb_node settings, uint64_t *model, gb_error *err);
+    /* Writes the model file, and adds to the result. */
+    gb_status (*save)(training *run, gb_node settings, gb_error *err);
+};
+
+extern const trainer word2vec_trainer;
+
+/* Ends with NULL. */
+extern const trainer *const trainers[];
+const trainer *trainer_named(const char *name);
+
+/* Sends a create request, which it takes, for an object that is dropped when the run ends. With
+ * --keep, the first one stays. */
+gb_status training_create(training *run, gb_msg *request, gb_msg **reply, gb_error *err);
+
+/* Shows the job's progress until it ends, then writes its model. */
+gb_status training_follow(training *run, uint64_t job, gb_error *err);
+
+/* Cleans up, prints the result or the error, and returns the exit code. */
+int training_end(training *run, gb_status status, const gb_error *err);

@@ -1,0 +1,93 @@
+#include "cli/commands.h"
+#include "cli/roster.h"
+#include "common/endpoint.h"
+#include "common/process.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <zmq.h>
+
+/* Otherwise the new shards would go and register with whichever merger has the address. */
+static gb_status check_address_is_free(const char *endpoint, gb_error *err)
+{
+    void *context = gb_allocated(zmq_ctx_new());
+    void *socket = NULL;
+    gb_endpoint reachable;
+    const gb_status status =
+        gb_socket_listen(context, ZMQ_ROUTER, endpoint, &socket, &reachable, err);
+    if (socket)
+        zmq_close(socket);
+    zmq_ctx_term(context);
+    return status;
+}
+
+static void show_errors(const char *log_path)
+{
+    FILE *log = fopen(log_path, "re");
+    char line[2048];
+    while (log && fgets(line, sizeof line, log))
+        if (strstr(line, ": error: ") || strncmp(line, "gradbus-", strlen("gradbus-")) == 0)
+            fputs(line, stderr);
+    if (log)
+        fclose(log);
+}
+
+static gb_status bring_up(local_plan *plan, gb_node result, gb_error *err)
+{
+    GB_AUTO(gb_free) char *roster = NULL;
+    GB_AUTO(gb_free) char *log_path = NULL;
+    GB_AUTO(local_stop) local_cluster local = {0};
+    GB_TRY(check_address_is_free(plan->listen, err));
+    GB_TRY(roster_path(plan->listen, "pids", &roster, err));
+    GB_TRY(roster_path(plan->listen, "log", &log_path, err));
+    local_cluster earlier;
+    roster_read(roster, &earlier);
+    if (earlier.count)
+        return gb_fail(err, GB_ALREADY_EXISTS,
+                       "services of a cluster at %s are still running; run 'gradbus down' first",
+                       plan->listen);
+    plan->log_path = log_path;
+    const gb_status status = local_start(&local, plan, err);
+    show_errors(log_path);
+    GB_TRY(status);
+    GB_TRY(roster_write(roster, &local, err));
+    gb_put_str(result, "merger", plan->listen);
+    gb_put_str(result, "log", log_path);
+    gb_put_plain_array(result, "pids", (gb_array){GB_INT32, local.count, local.pids});
+    local.count = 0;
+    return GB_OK;
+}
+
+int cli_up(int argc, char **argv)
+{
+    local_plan plan = {GB_DEFAULT_MERGER, .shards = 2, .workers = 2};
+    bool json = false;
+    gb_option flags[] = {
+        {"shards", "N", "how many shards", .integer = &plan.shards, .least = 1,
+         .most = GB_MAX_SHARDS},
+        {"workers", "N", "how many workers", .integer = &plan.workers, .most = LOCAL_MOST_WORKERS},
+        {"data-dir", "DIR", "keep the cluster's state here", .text = &plan.data_dir},
+        {"listen", "ENDPOINT", "where the merger serves", .text = &plan.listen},
+        {"json", NULL, "print the result as JSON", .on = &json},
+        {0},
+    };
+    const gb_command command = {
+        "gradbus up", "[OPTION]...",
+        "Starts a cluster in the background, and returns once it is ready. The services inherit\n"
+        "the environment, so GRADBUS_PLUGIN and GRADBUS_SYNC reach them.",
+        .options = {flags}};
+    gb_options_parse(&command, argc, argv);
+    gb_error err;
+    if (gb_endpoint_check(plan.listen, &err) != GB_OK)
+        gb_usage_error(&command, "--listen: %s", err.text);
+    gb_catch_stop_signals();
+    GB_AUTO_MSG *result = gb_msg_new();
+    const gb_status status = bring_up(&plan, gb_root(result), &err);
+    if (status == GB_OK && json)
+        cli_print_json(result);
+    else if (status == GB_OK)
+        printf("%s is up, with %" PRIu64 " shards and %" PRIu64 " workers; its log is %s\n",
+               plan.listen, plan.shards, plan.workers, gb_str(gb_root(result), "log"));
+    return cli_exit_code(status, &err);
+}

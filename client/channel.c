@@ -1,0 +1,246 @@
+#include "client/channel.h"
+
+#include "common/list.h"
+#include "protocol/constants.h"
+#include "protocol/reader.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct gb_pending {
+    gb_msg *request; /* NULL once it is answered */
+    gb_msg *reply;
+    bool changes;
+    bool unwanted;
+    /* Set when it is handed to the link. */
+    uint64_t tag, session, seq, resends;
+};
+
+struct gb_channel {
+    gb_link *link;
+    int shard;
+    gb_list calls;   /* unanswered, oldest first */
+    size_t launched; /* how many of them the link has */
+    uint64_t last_tag;
+    uint64_t session, last_seq;
+    uint64_t opening; /* the tag of an open_session in flight, or 0 */
+};
+
+gb_channel *gb_channel_new(void *context, int shard)
+{
+    gb_channel *channel = gb_alloc(1, sizeof *channel);
+    channel->link = gb_link_new(context, false);
+    channel->shard = shard;
+    return channel;
+}
+
+void gb_channel_destroy(gb_channel **channelp)
+{
+    gb_channel *channel = *channelp;
+    if (!channel)
+        return;
+    gb_channel_fail(channel, &(gb_error){GB_INTERRUPTED, "the client was closed"});
+    gb_list_clear(&channel->calls, NULL);
+    gb_link_destroy(&channel->link);
+    gb_free(channelp);
+}
+
+gb_link *gb_channel_link(gb_channel *channel)
+{
+    return channel->link;
+}
+
+gb_msg *gb_pending_take(gb_pending *pending)
+{
+    return GB_MOVE(pending->reply);
+}
+
+void gb_pending_destroy(gb_pending **pendingp)
+{
+    gb_pending *pending = GB_MOVE(*pendingp);
+    if (!pending)
+        return;
+    pending->unwanted = true;
+    gb_msg_destroy(&pending->reply);
+    if (!pending->request)
+        free(pending);
+}
+
+static void settle(gb_channel *channel, size_t index, gb_msg *reply)
+{
+    gb_pending *call = gb_list_remove_at(&channel->calls, index);
+    if (index < channel->launched)
+        channel->launched--;
+    gb_msg_destroy(&call->request);
+    call->reply = reply;
+    if (call->unwanted)
+        gb_pending_destroy(&call);
+}
+
+static uint64_t acked(const gb_channel *channel)
+{
+    for (size_t i = 0; i < channel->launched; i++) {
+        const gb_pending *call = channel->calls.items[i];
+        if (call->changes && call->session == channel->session)
+            return call->seq - 1;
+    }
+    return channel->last_seq;
+}
+
+static void open_session(gb_channel *channel, gb_node first_request, int64_t now_ms)
+{
+    gb_msg *request = gb_request_new("open_session");
+    gb_put_copy(gb_root(request), "cluster", gb_field(first_request, "cluster"));
+    gb_put_copy(gb_root(request), "shard", gb_field(first_request, "shard"));
+    channel->opening = ++channel->last_tag;
+    gb_link_send(channel->link, channel->opening, request, now_ms);
+}
+
+static void launch(gb_channel *channel, int64_t now_ms)
+{
+    for (; channel->launched < channel->calls.count && !channel->opening; channel->launched++) {
+        gb_pending *call = channel->calls.items[channel->launched];
+        if (call->changes && !channel->session) {
+            open_session(channel, gb_root(call->request), now_ms);
+            return;
+        }
+        const uint64_t answered = acked(channel);
+        if (channel->launched >= GB_MAX_UNACKNOWLEDGED ||
+            channel->last_seq - answered >= GB_MAX_UNACKNOWLEDGED)
+            return;
+        gb_msg *request = gb_msg_from(gb_root(call->request));
+        if (channel->session) {
+            channel->last_seq += call->changes;
+            gb_put_u64(gb_root(request), "session", channel->session);
+            gb_put_u64(gb_root(request), call->changes ? "seq" : "after", channel->last_seq);
+            gb_put_u64(gb_root(request), "acked", answered);
+        }
+        call->tag = ++channel->last_tag;
+        call->session = channel->session;
+        call->seq = channel->last_seq;
+        call->resends = gb_link_resends(channel->link);
+        gb_link_send(channel->link, call->tag, request, now_ms);
+    }
+}
+
+gb_pending *gb_channel_call(gb_channel *channel, gb_msg *request, bool changes, int64_t now_ms)
+{
+    gb_pending *call = gb_alloc(1, sizeof *call);
+    call->changes = changes;
+    /* The service would refuse it unread, and the session would be left with a gap. */
+    if (gb_msg_payload_bytes(request) >= GB_MAX_MESSAGE_BYTES) {
+        gb_error err;
+        gb_error_set(&err, GB_LIMIT_EXCEEDED, "%zu bytes are over the limit of %" PRIu64,
+                     gb_msg_payload_bytes(request), GB_MAX_MESSAGE_BYTES);
+        call->reply = gb_refusal_new(&err);
+        gb_msg_destroy(&request);
+        return call;
+    }
+    call->request = request;
+    gb_list_append(&channel->calls, call);
+    launch(channel, now_ms);
+    return call;
+}
+
+static void forget_session(gb_channel *channel)
+{
+    channel->session = channel->last_seq = 0;
+}
+
+static void recall_all(gb_channel *channel)
+{
+    while (channel->launched)
+        gb_link_withdraw(channel->link,
+                         ((gb_pending *)channel->calls.items[--channel->launched])->tag);
+    gb_link_withdraw(channel->link, channel->opening);
+    channel->opening = 0;
+    forget_session(channel);
+}
+
+void gb_channel_fail(gb_channel *channel, const gb_error *why)
+{
+    recall_all(channel);
+    while (channel->calls.count)
+        settle(channel, channel->calls.count - 1, gb_refusal_new(why));
+}
+
+void gb_channel_time_out(gb_channel *channel, double seconds)
+{
+    bool in_doubt = false;
+    for (size_t i = 0; i < channel->launched; i++)
+        in_doubt |= ((gb_pending *)channel->calls.items[i])->changes;
+    char who[32] = "the merger";
+    if (channel->shard >= 0)
+        snprintf(who, sizeof who, "shard %d", channel->shard);
+    const char *endpoint = gb_link_endpoint(channel->link);
+    const gb_error *refusal = gb_link_refusal(channel->link);
+    gb_error why;
+    gb_error_set(&why, GB_TIMEOUT, "gave up on %s at %s after %g s: %s%s", who,
+                 *endpoint ? endpoint : "an unknown address", seconds,
+                 refusal ? refusal->text : "no answer",
+                 in_doubt ? "; the outcome of the change is unknown" : "");
+    gb_channel_fail(channel, &why);
+}
+
+/* A change that went out only once, and found its session gone, was certainly not applied. */
+static bool can_start_over(const gb_channel *channel)
+{
+    for (size_t i = 0; i < channel->launched; i++) {
+        const gb_pending *call = channel->calls.items[i];
+        if (call->changes &&
+            (call->resends != gb_link_resends(channel->link) || call->session != channel->session))
+            return false;
+    }
+    return true;
+}
+
+static void take_reply(gb_channel *channel, uint64_t tag, gb_msg **reply)
+{
+    gb_error err;
+    const gb_status status = gb_reply_status(*reply, &err);
+    if (tag == channel->opening) {
+        channel->opening = 0;
+        channel->session = gb_u64(gb_root(*reply), "session");
+        if (!channel->session)
+            gb_channel_fail(channel, status ? &err : &(gb_error){GB_MALFORMED, "got no session"});
+        return;
+    }
+    if (status == GB_SESSION_EXPIRED && channel->session && can_start_over(channel)) {
+        recall_all(channel);
+        return;
+    }
+    for (size_t i = 0; i < channel->launched; i++) {
+        const gb_pending *call = channel->calls.items[i];
+        if (call->tag != tag)
+            continue;
+        if (call->session == channel->session &&
+            (status == GB_SESSION_EXPIRED || status == GB_DATA_LOST || status == GB_WRONG_CLUSTER))
+            forget_session(channel);
+        settle(channel, i, GB_MOVE(*reply));
+        return;
+    }
+}
+
+void gb_channel_advance(gb_channel *channel, bool readable, int64_t now_ms)
+{
+    uint64_t tag;
+    for (gb_msg *reply; readable && (reply = gb_link_receive(channel->link, &tag, now_ms));) {
+        take_reply(channel, tag, &reply);
+        gb_msg_destroy(&reply);
+        /* Looking into an empty socket costs a system call. */
+        readable = channel->launched > 0;
+    }
+    launch(channel, now_ms);
+    gb_link_advance(channel->link, now_ms);
+}
+
+gb_pending *gb_channel_close(gb_channel *channel, int64_t now_ms)
+{
+    if (!channel->session || channel->calls.count)
+        return NULL;
+    gb_msg *request = gb_request_new("close_session");
+    gb_put_u64(gb_root(request), "session", channel->session);
+    forget_session(channel);
+    return gb_channel_call(channel, request, false, now_ms);
+}

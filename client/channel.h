@@ -1,0 +1,35 @@
+/* A client's calls to one service: numbered in a session, sent in order, each answered once. */
+#pragma once
+
+#include "common/link.h"
+
+typedef struct gb_channel gb_channel;
+
+/* A call under way. Its reply is a refusal if the call failed here. */
+typedef struct gb_pending gb_pending;
+
+/* `shard` is -1 for the merger. */
+gb_channel *gb_channel_new(void *context, int shard);
+/* Fails what is unanswered. */
+void gb_channel_destroy(gb_channel **channelp);
+
+gb_link *gb_channel_link(gb_channel *channel);
+
+/* Takes the request. */
+gb_pending *gb_channel_call(gb_channel *channel, gb_msg *request, bool changes, int64_t now_ms);
+
+/* Takes in the replies that have come, if `readable`, and sends what can be sent. */
+void gb_channel_advance(gb_channel *channel, bool readable, int64_t now_ms);
+
+/* Fails every unanswered call, and forgets the session, whose numbers are now in doubt. */
+void gb_channel_fail(gb_channel *channel, const gb_error *why);
+void gb_channel_time_out(gb_channel *channel, double seconds);
+
+/* Starts to close the session, if there is one and no call is unanswered; else NULL. */
+gb_pending *gb_channel_close(gb_channel *channel, int64_t now_ms);
+
+/* The reply, which the caller then owns, or NULL. */
+gb_msg *gb_pending_take(gb_pending *pending);
+
+/* An unanswered call still goes ahead; its reply is thrown away. */
+void gb_pending_destroy(gb_pending **pendingp);

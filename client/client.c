@@ -1,0 +1,278 @@
+#include "client/client.h"
+
+#include "common/clock.h"
+#include "common/endpoint.h"
+#include "protocol/reader.h"
+#include "protocol/signature.h"
+
+#include <stdlib.h>
+
+enum {
+    /* How long a shard may be silent before the merger is asked whether it has moved. */
+    RELOCATE_MS = 250,
+    /* A longer step means that this process was suspended, which is no fault of the services. */
+    SUSPENDED_MS = 2000,
+};
+
+static const double goodbye_seconds = 0.5;
+
+struct gb_client {
+    void *context;
+    double timeout;
+    uint64_t cluster;
+    gb_channel *channels[1 + GB_MAX_SHARDS]; /* the merger's, then the shards' once they are used */
+    size_t channel_count;
+    gb_msg *shards; /* the merger's last word on them */
+    gb_pending *locating;
+    int64_t located_ms;
+    gb_msg *functions;
+    gb_wait_check *check;
+    void *check_context;
+};
+
+gb_status gb_client_new(const char *merger, double timeout, gb_client **clientp, gb_error *err)
+{
+    GB_TRY(gb_endpoint_check(merger, err));
+    if (!(timeout > 0))
+        return gb_fail(err, GB_INVALID_ARGUMENT, "the timeout must be above 0, not %g", timeout);
+    void *context = zmq_ctx_new();
+    if (!context)
+        return gb_fail_errno(err, "can't start ZeroMQ");
+    gb_client *client = *clientp = gb_alloc(1, sizeof *client);
+    client->context = context;
+    client->timeout = timeout;
+    client->channels[client->channel_count++] = gb_channel_new(context, GB_TO_MERGER);
+    gb_link_connect(gb_channel_link(client->channels[0]), merger, gb_now_ms());
+    return GB_OK;
+}
+
+gb_status gb_client_greet(gb_client *client, double timeout, gb_error *err)
+{
+    const double usual = client->timeout;
+    client->timeout = timeout;
+    gb_msg_destroy(&client->shards);
+    const gb_status status = gb_client_read(client, gb_request_new("shards"), &client->shards, err);
+    client->timeout = usual;
+    client->cluster = gb_u64(gb_root(client->shards), "cluster");
+    return status;
+}
+
+gb_status gb_connect(const char *merger, double timeout, gb_client **clientp, gb_error *err)
+{
+    GB_AUTO(gb_client_destroy) gb_client *client = NULL;
+    GB_TRY(gb_client_new(merger, timeout, &client, err));
+    GB_TRY(gb_client_greet(client, timeout, err));
+    *clientp = GB_MOVE(client);
+    return GB_OK;
+}
+
+void gb_client_destroy(gb_client **clientp)
+{
+    gb_client *client = *clientp;
+    if (!client)
+        return;
+    gb_pending *goodbyes[1 + GB_MAX_SHARDS] = {0};
+    client->timeout = GB_MIN(client->timeout, goodbye_seconds);
+    client->check = NULL;
+    for (size_t i = 0; i < client->channel_count; i++)
+        if (client->channels[i])
+            goodbyes[i] = gb_channel_close(client->channels[i], gb_now_ms());
+    gb_error ignored; /* a session that isn't closed expires */
+    for (size_t i = 0; i < client->channel_count; i++)
+        if (goodbyes[i])
+            gb_client_await(client, &goodbyes[i], NULL, &ignored);
+    gb_pending_destroy(&client->locating);
+    for (size_t i = 0; i < client->channel_count; i++)
+        gb_channel_destroy(&client->channels[i]);
+    zmq_ctx_term(client->context);
+    gb_msg_destroy(&client->shards);
+    gb_msg_destroy(&client->functions);
+    gb_free(clientp);
+}
+
+void gb_client_set_timeout(gb_client *client, double timeout)
+{
+    client->timeout = timeout;
+}
+
+void gb_client_on_wait(gb_client *client, gb_wait_check *check, void *context)
+{
+    client->check = check;
+    client->check_context = context;
+}
+
+uint64_t gb_client_cluster(const gb_client *client)
+{
+    return client->cluster;
+}
+
+void *gb_client_context(gb_client *client)
+{
+    return client->context;
+}
+
+static gb_node shard_record(const gb_client *client, size_t shard)
+{
+    return gb_item(gb_field(gb_root(client->shards), "shards"), shard);
+}
+
+static void follow_shard(gb_client *client, size_t shard, int64_t now_ms)
+{
+    const char *endpoint = gb_str(shard_record(client, shard), "endpoint");
+    gb_error err;
+    if (gb_endpoint_check(endpoint, &err) == GB_OK)
+        gb_link_connect(gb_channel_link(client->channels[1 + shard]), endpoint, now_ms);
+}
+
+gb_pending *gb_client_send(gb_client *client, int to, gb_msg *request, bool changes)
+{
+    const int64_t now_ms = gb_now_ms();
+    const size_t index = (size_t)to + 1;
+    if (!client->channels[index]) {
+        client->channels[index] = gb_channel_new(client->context, to);
+        client->channel_count = GB_MAX(client->channel_count, index + 1);
+        follow_shard(client, (size_t)to, now_ms);
+    }
+    if (to == GB_TO_MERGER && client->cluster)
+        gb_put_u64(gb_root(request), "cluster", client->cluster);
+    return gb_channel_call(client->channels[index], request, changes, now_ms);
+}
+
+static void take_locations(gb_client *client, int64_t now_ms)
+{
+    GB_AUTO_MSG *reply = client->locating ? gb_pending_take(client->locating) : NULL;
+    if (!reply)
+        return;
+    gb_pending_destroy(&client->locating);
+    client->located_ms = now_ms;
+    gb_error err;
+    if (gb_reply_status(reply, &err) != GB_OK)
+        return;
+    gb_msg_destroy(&client->shards);
+    client->shards = GB_MOVE(reply);
+    for (size_t shard = 0; shard + 1 < client->channel_count; shard++) {
+        if (!client->channels[1 + shard])
+            continue;
+        follow_shard(client, shard, now_ms);
+        const gb_node record = shard_record(client, shard);
+        if (strcmp(gb_str(record, "state"), "lost") == 0) {
+            gb_error_set(&err, GB_DATA_LOST, "%s", gb_str(record, "problem"));
+            gb_channel_fail(client->channels[1 + shard], &err);
+        }
+    }
+}
+
+static void watch_for_silence(gb_client *client, size_t index, int64_t waited_ms, int64_t now_ms)
+{
+    const gb_link *link = gb_channel_link(client->channels[index]);
+    const int64_t stalled_ms = gb_link_stalled_ms(link, now_ms);
+    const bool unlocated = !*gb_link_endpoint(link);
+    if ((double)GB_MIN(stalled_ms, waited_ms) >= client->timeout * 1000)
+        gb_channel_time_out(client->channels[index], client->timeout);
+    else if (index > 0 && stalled_ms > (unlocated ? 0 : RELOCATE_MS) && !client->locating &&
+             now_ms - client->located_ms > RELOCATE_MS)
+        client->locating = gb_client_send(client, GB_TO_MERGER, gb_request_new("shards"), false);
+}
+
+/* Waits a little for any reply. `*since_ms` is when the caller began to wait. */
+static void step(gb_client *client, int64_t *since_ms)
+{
+    zmq_pollitem_t items[1 + GB_MAX_SHARDS];
+    bool readable[1 + GB_MAX_SHARDS] = {0};
+    size_t polled[1 + GB_MAX_SHARDS];
+    int count = 0;
+    for (size_t i = 0; i < client->channel_count; i++)
+        if (client->channels[i] &&
+            gb_link_poll_item(gb_channel_link(client->channels[i]), &items[count]))
+            polled[count++] = i;
+    const int64_t before_ms = gb_now_ms();
+    zmq_poll(items, count, GB_LINK_STEP_MS);
+    const int64_t now_ms = gb_now_ms();
+    if (now_ms - before_ms > SUSPENDED_MS)
+        *since_ms = now_ms;
+    for (int i = 0; i < count; i++)
+        readable[polled[i]] = items[i].revents & ZMQ_POLLIN;
+    for (size_t i = 0; i < client->channel_count; i++) {
+        if (!client->channels[i])
+            continue;
+        gb_channel_advance(client->channels[i], readable[i], now_ms);
+        watch_for_silence(client, i, now_ms - *since_ms, now_ms);
+    }
+    take_locations(client, now_ms);
+}
+
+gb_status gb_client_await(gb_client *client, gb_pending **pendingp, gb_msg **replyp, gb_error *err)
+{
+    GB_AUTO(gb_pending_destroy) gb_pending *pending = GB_MOVE(*pendingp);
+    GB_AUTO_MSG *reply = NULL;
+    for (int64_t since_ms = gb_now_ms(); !(reply = gb_pending_take(pending));) {
+        if (client->check)
+            GB_TRY(client->check(client->check_context, err));
+        step(client, &since_ms);
+    }
+    GB_TRY(gb_reply_status(reply, err));
+    if (replyp)
+        *replyp = GB_MOVE(reply);
+    return GB_OK;
+}
+
+gb_status gb_client_read(gb_client *client, gb_msg *request, gb_msg **reply, gb_error *err)
+{
+    gb_pending *pending = gb_client_send(client, GB_TO_MERGER, request, false);
+    return gb_client_await(client, &pending, reply, err);
+}
+
+gb_status gb_client_change(gb_client *client, gb_msg *request, gb_msg **reply, gb_error *err)
+{
+    gb_pending *pending = gb_client_send(client, GB_TO_MERGER, request, true);
+    return gb_client_await(client, &pending, reply, err);
+}
+
+static gb_node known_signature(const gb_client *client, const char *function)
+{
+    const gb_node list = gb_field(gb_root(client->functions), "functions");
+    for (size_t i = 0; i < gb_length(list); i++)
+        if (strcmp(gb_str(gb_item(list, i), "name"), function) == 0)
+            return gb_item(list, i);
+    return (gb_node){0};
+}
+
+gb_status gb_client_signature(gb_client *client, const char *function, gb_node *signature,
+                              gb_error *err)
+{
+    *signature = known_signature(client, function);
+    if (signature->value)
+        return GB_OK;
+    gb_msg_destroy(&client->functions);
+    GB_TRY(gb_client_read(client, gb_request_new("describe"), &client->functions, err));
+    *signature = known_signature(client, function);
+    return GB_OK;
+}
+
+gb_msg *gb_request_named(const char *op, const char *name)
+{
+    gb_msg *request = gb_request_new(op);
+    gb_put_str(gb_root(request), "name", name);
+    return request;
+}
+
+gb_msg *gb_request_about(const char *op, uint64_t object)
+{
+    gb_msg *request = gb_request_new(op);
+    gb_put_u64(gb_root(request), "object", object);
+    return request;
+}
+
+gb_status gb_drop(gb_client *client, const char *name, gb_error *err)
+{
+    return gb_client_change(client, gb_request_named("drop", name), NULL, err);
+}
+
+gb_status gb_rename(gb_client *client, const char *name, const char *to, bool replace,
+                    gb_error *err)
+{
+    gb_msg *request = gb_request_named("rename", name);
+    gb_put_str(gb_root(request), "to", to);
+    gb_put_bool(gb_root(request), "replace", replace);
+    return gb_client_change(client, request, NULL, err);
+}

@@ -1,0 +1,52 @@
+/* The client at the level of messages, which gradbus's own programs use beside the public API. */
+#pragma once
+
+#include "client/channel.h"
+#include "protocol/layout.h"
+
+#include <gradbus/client.h>
+
+#define GB_TO_MERGER (-1)
+
+/* Contacts nobody yet. */
+gb_status gb_client_new(const char *merger, double timeout, gb_client **client, gb_error *err);
+
+/* Learns the cluster and its shards from the merger, waiting at most `timeout` for it. */
+gb_status gb_client_greet(gb_client *client, double timeout, gb_error *err);
+
+void gb_client_set_timeout(gb_client *client, double timeout);
+
+/* `check` is called many times a second during a wait. An error from it ends the wait. */
+typedef gb_status gb_wait_check(void *context, gb_error *err);
+void gb_client_on_wait(gb_client *client, gb_wait_check *check, void *context);
+
+uint64_t gb_client_cluster(const gb_client *client);
+void *gb_client_context(gb_client *client);
+
+/* Starts a call to a shard or GB_TO_MERGER, and takes the request. Calls to one service take effect
+ * in order. */
+gb_pending *gb_client_send(gb_client *client, int to, gb_msg *request, bool changes);
+
+/* Waits for the call and destroys it. `reply` may be NULL, and is set only on success. */
+gb_status gb_client_await(gb_client *client, gb_pending **pending, gb_msg **reply, gb_error *err);
+
+/* A whole call to the merger. Both take the request. */
+gb_status gb_client_read(gb_client *client, gb_msg *request, gb_msg **reply, gb_error *err);
+gb_status gb_client_change(gb_client *client, gb_msg *request, gb_msg **reply, gb_error *err);
+
+/* The signature of a function in the cluster, until the next call; absent if there is none. */
+gb_status gb_client_signature(gb_client *client, const char *function, gb_node *signature,
+                              gb_error *err);
+
+/* A new request about the object with this name, or this id. */
+gb_msg *gb_request_named(const char *op, const char *name);
+gb_msg *gb_request_about(const char *op, uint64_t object);
+
+/* A handle from the reply to `create_matrix` or `lookup`. */
+gb_status gb_matrix_adopt(gb_client *client, gb_node description, gb_matrix **matrix,
+                          gb_error *err);
+const gb_layout *gb_matrix_layout(const gb_matrix *matrix);
+gb_client *gb_matrix_client(gb_matrix *matrix);
+
+/* Runs a function from the fields function, args and seed of `call`. The reply has the `result`. */
+gb_status gb_matrix_call(gb_matrix *matrix, gb_node call, gb_msg **reply, gb_error *err);

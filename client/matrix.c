@@ -1,0 +1,208 @@
+/* Reads and writes that go straight to the shards, in pieces and pipelined. */
+#include "client/client.h"
+
+#include "common/list.h"
+#include "protocol/cells.h"
+#include "protocol/reader.h"
+
+#include <stdlib.h>
+
+enum { PIECE_BYTES = 4 << 20, BYTES_IN_FLIGHT = 32 << 20, PIECES_IN_FLIGHT = 256 };
+
+/* Some of a call's cells, whose values lie together: whole rows, or a part of one. */
+typedef struct {
+    size_t bytes;
+    void *values;   /* where a get puts them; NULL for a write */
+    uint64_t *rows; /* copies, which the split borrows */
+    uint64_t *cols;
+    gb_split *split;
+    gb_pending *legs[]; /* by part */
+} piece;
+
+struct gb_matrix {
+    gb_client *client;
+    gb_layout layout;
+    gb_list pieces; /* in flight, oldest first */
+    size_t bytes_in_flight;
+    gb_error failure; /* the first since the last wait */
+};
+
+gb_status gb_matrix_adopt(gb_client *client, gb_node description, gb_matrix **matrixp,
+                          gb_error *err)
+{
+    if (strcmp(gb_str(description, "kind"), "matrix") != 0)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "'%s' is a %s, not a matrix",
+                       gb_str(description, "name"), gb_str(description, "kind"));
+    GB_AUTO(gb_matrix_destroy) gb_matrix *matrix = gb_alloc(1, sizeof *matrix);
+    matrix->client = client;
+    GB_TRY(gb_layout_read(description, &matrix->layout, err));
+    *matrixp = GB_MOVE(matrix);
+    return GB_OK;
+}
+
+gb_status gb_matrix_create(gb_client *client, const char *name, const gb_shape *shape,
+                           bool exist_ok, gb_matrix **matrix, gb_error *err)
+{
+    if (shape->dtype > GB_INT64)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "a matrix can't have dtype %d", shape->dtype);
+    gb_msg *request = gb_request_named("create_matrix", name);
+    gb_shape_write(shape, gb_root(request));
+    gb_put_bool(gb_root(request), "exist_ok", exist_ok);
+    GB_AUTO_MSG *reply = NULL;
+    GB_TRY(gb_client_change(client, request, &reply, err));
+    return gb_matrix_adopt(client, gb_root(reply), matrix, err);
+}
+
+gb_status gb_matrix_open(gb_client *client, const char *name, gb_matrix **matrix, gb_error *err)
+{
+    GB_AUTO_MSG *reply = NULL;
+    GB_TRY(gb_client_read(client, gb_request_named("lookup", name), &reply, err));
+    return gb_matrix_adopt(client, gb_root(reply), matrix, err);
+}
+
+static void drop_oldest(gb_matrix *matrix)
+{
+    piece *oldest = gb_list_remove_at(&matrix->pieces, 0);
+    matrix->bytes_in_flight -= oldest->bytes;
+    for (uint32_t part = 0; part < matrix->layout.part_count; part++)
+        gb_pending_destroy(&oldest->legs[part]);
+    gb_split_destroy(&oldest->split);
+    free(oldest->rows);
+    free(oldest->cols);
+    free(oldest);
+}
+
+void gb_matrix_destroy(gb_matrix **matrixp)
+{
+    gb_matrix *matrix = *matrixp;
+    if (!matrix)
+        return;
+    while (matrix->pieces.count)
+        drop_oldest(matrix);
+    gb_list_clear(&matrix->pieces, NULL);
+    gb_free(matrixp);
+}
+
+const gb_shape *gb_matrix_shape(const gb_matrix *matrix)
+{
+    return &matrix->layout.shape;
+}
+
+const gb_layout *gb_matrix_layout(const gb_matrix *matrix)
+{
+    return &matrix->layout;
+}
+
+gb_client *gb_matrix_client(gb_matrix *matrix)
+{
+    return matrix->client;
+}
+
+static void finish_oldest(gb_matrix *matrix)
+{
+    piece *oldest = matrix->pieces.items[0];
+    for (uint32_t part = 0; part < matrix->layout.part_count; part++) {
+        if (!oldest->legs[part])
+            continue;
+        GB_AUTO_MSG *reply = NULL;
+        gb_error err;
+        gb_status status = gb_client_await(matrix->client, &oldest->legs[part], &reply, &err);
+        if (status == GB_OK && oldest->values)
+            status = gb_split_gather(oldest->split, part, gb_root(reply), oldest->values, &err);
+        if (status != GB_OK && matrix->failure.code == GB_OK)
+            matrix->failure = err;
+    }
+    drop_oldest(matrix);
+}
+
+gb_status gb_matrix_wait(gb_matrix *matrix, gb_error *err)
+{
+    while (matrix->pieces.count)
+        finish_oldest(matrix);
+    const gb_status status = matrix->failure.code;
+    if (status != GB_OK)
+        *err = matrix->failure;
+    matrix->failure.code = GB_OK;
+    return status;
+}
+
+static uint64_t *copy_indices(const uint64_t *indices, size_t count)
+{
+    return indices
+               ? memcpy(gb_resize(NULL, count, sizeof *indices), indices, count * sizeof *indices)
+               : NULL;
+}
+
+static void start_piece(gb_matrix *matrix, const char *op, gb_cells cells, void *values,
+                        bool writes)
+{
+    const gb_layout *layout = &matrix->layout;
+    piece *fresh = gb_alloc(1, sizeof *fresh + layout->part_count * sizeof(gb_pending *));
+    fresh->bytes = cells.row_count * cells.col_count * gb_dtype_size(layout->shape.dtype);
+    fresh->values = writes ? NULL : values;
+    cells.rows = fresh->rows = copy_indices(cells.rows, cells.row_count);
+    cells.cols = fresh->cols = copy_indices(cells.cols, cells.col_count);
+    fresh->split = gb_split_new(&cells, layout);
+    for (uint32_t part = 0; part < layout->part_count; part++) {
+        if (!gb_split_touches(fresh->split, part))
+            continue;
+        gb_msg *request = gb_layout_request(layout, part, gb_client_cluster(matrix->client), op);
+        gb_split_scatter(fresh->split, part, writes ? values : NULL, gb_root(request));
+        fresh->legs[part] =
+            gb_client_send(matrix->client, (int)layout->shards[part], request, writes);
+    }
+    gb_list_append(&matrix->pieces, fresh);
+    matrix->bytes_in_flight += fresh->bytes;
+}
+
+static gb_status start(gb_matrix *matrix, const char *op, const gb_cells *cells, void *values,
+                       bool writes, gb_error *err)
+{
+    if (cells->row_count == 0 || cells->col_count == 0)
+        return GB_OK;
+    GB_TRY(gb_cells_check(cells, &matrix->layout.shape, err));
+    const size_t size = gb_dtype_size(matrix->layout.shape.dtype);
+    const size_t col_step = GB_MIN(cells->col_count, PIECE_BYTES / size);
+    const size_t row_step = PIECE_BYTES / size / col_step;
+    for (size_t row = 0; row < cells->row_count; row += row_step) {
+        for (size_t col = 0; col < cells->col_count; col += col_step) {
+            while (matrix->bytes_in_flight >= BYTES_IN_FLIGHT ||
+                   matrix->pieces.count >= PIECES_IN_FLIGHT)
+                finish_oldest(matrix);
+            if (matrix->failure.code != GB_OK)
+                return gb_matrix_wait(matrix, err);
+            const gb_cells part = {cells->rows + row, GB_MIN(row_step, cells->row_count - row),
+                                   cells->cols ? cells->cols + col : NULL, cells->start + col,
+                                   GB_MIN(col_step, cells->col_count - col)};
+            start_piece(matrix, op, part, (char *)values + (row * cells->col_count + col) * size,
+                        writes);
+        }
+    }
+    return GB_OK;
+}
+
+gb_status gb_matrix_start_get(gb_matrix *matrix, const gb_cells *cells, void *values, gb_error *err)
+{
+    return start(matrix, "get", cells, values, false, err);
+}
+
+gb_status gb_matrix_start_write(gb_matrix *matrix, gb_write how, const gb_cells *cells,
+                                const void *values, gb_error *err)
+{
+    if (how > GB_WRITE_MIN)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "%d is not a gb_write", how);
+    return start(matrix, gb_write_name(how), cells, (void *)values, true, err);
+}
+
+gb_status gb_matrix_get(gb_matrix *matrix, const gb_cells *cells, void *values, gb_error *err)
+{
+    GB_TRY(gb_matrix_start_get(matrix, cells, values, err));
+    return gb_matrix_wait(matrix, err);
+}
+
+gb_status gb_matrix_write(gb_matrix *matrix, gb_write how, const gb_cells *cells,
+                          const void *values, gb_error *err)
+{
+    GB_TRY(gb_matrix_start_write(matrix, how, cells, values, err));
+    return gb_matrix_wait(matrix, err);
+}

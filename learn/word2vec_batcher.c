@@ -1,0 +1,314 @@
+#include "learn/word2vec_batcher.h"
+
+#include "learn/corpus.h"
+#include "learn/sampler.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static double knob(const char *name, double fallback)
+{
+    const char *t = getenv(name);
+    return t ? atof(t) : fallback;
+}
+static size_t SHARING;
+static double FLIGHT, CAP_IN, CAP_OUT;
+enum { MOST_SHARING = 8, LEAST_BATCH = 128, MOST_BATCH_PAIRS = 1 << 18 };
+
+/* The last rate, as a share of the first. */
+static const double final_rate = 1e-4;
+
+/* Coefficients are computed before the adjustments in flight land, so a frequent row takes many
+ * steps in one direction without seeing their effect. Each row's rate is therefore held to
+ * cap / n, where n is the number of its examples expected in flight. */
+typedef struct {
+    double cap;
+    float *examples;  /* by word: expected for each position */
+    uint16_t *scales; /* bfloat16, for the first `damped` words; the next entry is 1 */
+    uint32_t damped;
+} damping;
+
+struct gb_batcher {
+    gb_word2vec settings;
+    gb_sampler negatives;
+    uint32_t *keep; /* by word: its chance to survive subsampling, out of UINT32_MAX */
+    double positions_per_epoch;
+    damping input, output;
+
+    gb_batcher_task task;
+    gb_random random;
+    const uint32_t *ids;
+    size_t count, next;
+    size_t line_start, line_end; /* around `next` */
+    size_t batch_positions;
+};
+
+static double keep_chance(double share, double subsample)
+{
+    return subsample > 0 ? fmin((sqrt(share / subsample) + 1) * subsample / share, 1) : 1;
+}
+
+/* Fills in all that depends on the words' counts. `noise` gets each word's share of negatives. */
+static void weigh_words(gb_batcher *batcher, const uint64_t *counts, double *noise)
+{
+    const gb_word2vec *settings = &batcher->settings;
+    double tokens = 0;
+    double noise_total = 0;
+    for (size_t word = 0; word < settings->words; word++) {
+        tokens += (double)counts[word];
+        noise_total += noise[word] = pow((double)counts[word], 0.75);
+    }
+    for (size_t word = 0; word < settings->words; word++) {
+        const double chance = keep_chance((double)counts[word] / tokens, settings->subsample);
+        batcher->keep[word] = (uint32_t)(chance * UINT32_MAX);
+        batcher->positions_per_epoch += chance * (double)counts[word];
+    }
+    const double neighbours = (double)settings->window + 1;
+    const double negatives = (double)settings->negative;
+    for (size_t word = 0; word < settings->words; word++) {
+        const double share =
+            (double)counts[word] * batcher->keep[word] / UINT32_MAX / batcher->positions_per_epoch;
+        noise[word] /= noise_total;
+        batcher->input.examples[word] = (float)(share * neighbours * (1 + negatives));
+        batcher->output.examples[word] =
+            (float)((share + negatives * noise[word]) * (settings->cbow ? 1 : neighbours));
+    }
+}
+
+static bool damping_init(damping *side, size_t words, double cap)
+{
+    *side = (damping){cap, calloc(words, sizeof(float)), calloc(words + 1, sizeof(uint16_t))};
+    return side->examples && side->scales;
+}
+
+gb_status gb_batcher_new(const gb_word2vec *settings, const uint64_t *counts, gb_batcher **batcherp,
+                         gb_error *err)
+{
+    SHARING = (size_t)knob("K_S", 2);
+    FLIGHT = knob("K_F", 4096);
+    CAP_IN = knob("K_I", 10);
+    CAP_OUT = knob("K_O", 10);
+    GB_AUTO(gb_batcher_destroy) gb_batcher *batcher = gb_alloc(1, sizeof *batcher);
+    batcher->settings = *settings;
+    batcher->keep = calloc(settings->words, sizeof *batcher->keep);
+    GB_AUTO(gb_free) double *noise = calloc(settings->words, sizeof *noise);
+    if (!batcher->keep || !noise || !damping_init(&batcher->input, settings->words, CAP_IN) ||
+        !damping_init(&batcher->output, settings->words, CAP_OUT))
+        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for the tables of the vocabulary");
+    weigh_words(batcher, counts, noise);
+    GB_TRY(gb_sampler_init(&batcher->negatives, noise, (uint32_t)settings->words, err));
+    *batcherp = GB_MOVE(batcher);
+    return GB_OK;
+}
+
+void gb_batcher_destroy(gb_batcher **batcherp)
+{
+    gb_batcher *batcher = *batcherp;
+    if (!batcher)
+        return;
+    gb_sampler_release(&batcher->negatives);
+    free(batcher->keep);
+    free(batcher->input.examples);
+    free(batcher->input.scales);
+    free(batcher->output.examples);
+    free(batcher->output.scales);
+    gb_free(batcherp);
+}
+
+static double current_rate(const gb_batcher *batcher)
+{
+    const double within = batcher->count ? (double)batcher->next / (double)batcher->count : 0;
+    const double progress = ((double)batcher->task.task + within) / (double)batcher->task.tasks;
+    return batcher->settings.lr * fmax(1 - progress, final_rate);
+}
+
+static void damp(damping *side, size_t words, double rate, double positions_in_flight)
+{
+    for (side->damped = 0; side->damped < words; side->damped++) {
+        const double scale =
+            side->cap / (rate * positions_in_flight * side->examples[side->damped]);
+        if (scale >= 1)
+            break;
+        side->scales[side->damped] = gb_bfloat16_from_float((float)scale);
+    }
+    side->scales[side->damped] = gb_bfloat16_from_float(1);
+}
+
+/* The examples that a position makes at most. */
+static size_t most_pairs(const gb_word2vec *settings)
+{
+    return (settings->cbow ? 1 : 2 * settings->window) * (1 + settings->negative);
+}
+
+/* A longer queue is faster, but damps more words. With a small vocabulary it would damp them all.
+ */
+static size_t choose_batch(const gb_batcher *batcher)
+{
+    const double in_flight = fmin(FLIGHT, (double)batcher->settings.words / 2);
+    const size_t positions = (size_t)(in_flight / (double)batcher->task.batches_in_flight);
+    return GB_MAX(
+        GB_MIN(GB_MAX(positions, LEAST_BATCH), MOST_BATCH_PAIRS / most_pairs(&batcher->settings)),
+        1);
+}
+
+void gb_batcher_start(gb_batcher *batcher, uint32_t *ids, size_t count, gb_batcher_task task)
+{
+    gb_random random = gb_random_stream(batcher->settings.seed, task.task);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t id = ids[kept] = ids[i];
+        const uint32_t chance = id == GB_LINE_END ? UINT32_MAX : batcher->keep[id];
+        kept += (uint32_t)gb_random_next(&random) <= chance;
+    }
+    batcher->task = task;
+    batcher->random = random;
+    batcher->ids = ids;
+    batcher->count = kept;
+    batcher->next = batcher->line_start = batcher->line_end = 0;
+    batcher->batch_positions = choose_batch(batcher);
+    const double in_flight =
+        (double)GB_MIN(batcher->batch_positions, GB_MAX(kept, 1)) * (double)task.batches_in_flight;
+    damp(&batcher->input, batcher->settings.words, current_rate(batcher), in_flight);
+    damp(&batcher->output, batcher->settings.words, current_rate(batcher), in_flight);
+}
+
+/* Moves to the next position that has a neighbour on its line. */
+static bool find_position(gb_batcher *batcher)
+{
+    while (batcher->next >= batcher->line_end || batcher->line_end - batcher->line_start < 2) {
+        size_t at = batcher->line_end;
+        while (at < batcher->count && batcher->ids[at] == GB_LINE_END)
+            at++;
+        batcher->next = batcher->line_start = at;
+        while (at < batcher->count && batcher->ids[at] != GB_LINE_END)
+            at++;
+        batcher->line_end = at;
+        if (batcher->next == batcher->count)
+            return false;
+    }
+    return true;
+}
+
+typedef struct {
+    size_t first, end; /* the position itself is among them */
+} window;
+
+static window draw_window(gb_batcher *batcher, size_t position)
+{
+    const uint32_t bits = (uint32_t)gb_random_next(&batcher->random);
+    const size_t reach = 1 + gb_random_below(bits, (uint32_t)batcher->settings.window);
+    return (window){position - GB_MIN(reach, position - batcher->line_start),
+                    GB_MIN(position + reach + 1, batcher->line_end)};
+}
+
+static void add_rows(gb_examples *batch, const uint32_t *words, size_t count, uint32_t first_row,
+                     const damping *side)
+{
+    uint32_t *rows = batch->groups + batch->group_words;
+    uint16_t *scales = batch->scales + batch->row_count;
+    const uint16_t *table = side->scales;
+    const uint32_t damped = side->damped;
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t word = words[i];
+        rows[i] = first_row + word;
+        scales[i] = table[GB_MIN(word, damped)];
+    }
+    batch->group_words += count;
+    batch->row_count += count;
+}
+
+static void start_group(gb_examples *batch, size_t inputs, size_t outputs)
+{
+    batch->groups[batch->group_words++] = (uint32_t)inputs;
+    batch->groups[batch->group_words++] = (uint32_t)outputs;
+}
+
+/* Adds the words at the next `centres` positions as outputs, then fresh `negatives`. */
+static void add_outputs(gb_batcher *batcher, gb_examples *batch, size_t centres,
+                        uint32_t *negatives)
+{
+    const gb_sampler sampler = batcher->negatives;
+    gb_random random = batcher->random;
+    const size_t count = batcher->settings.negative;
+    for (size_t j = 0; j < count; j++)
+        negatives[j] = gb_sampler_draw(&sampler, gb_random_next(&random));
+    batcher->random = random;
+    add_rows(batch, batcher->ids + batcher->next, centres, sampler.count, &batcher->output);
+    add_rows(batch, negatives, count, sampler.count, &batcher->output);
+}
+
+static void add_cbow_group(gb_batcher *batcher, gb_examples *batch)
+{
+    const size_t centre = batcher->next;
+    const window around = draw_window(batcher, centre);
+    const size_t negative = batcher->settings.negative;
+    uint32_t negatives[GB_WORD2VEC_MAX_NEGATIVE];
+    start_group(batch, around.end - around.first - 1, 1 + negative);
+    add_rows(batch, batcher->ids + around.first, centre - around.first, 0, &batcher->input);
+    add_rows(batch, batcher->ids + centre + 1, around.end - centre - 1, 0, &batcher->input);
+    add_outputs(batcher, batch, 1, negatives);
+    int8_t *weights = batch->weights + batch->pair_count;
+    weights[0] = 1;
+    for (size_t j = 0; j < negative; j++)
+        weights[1 + j] = (int8_t)(negatives[j] == batcher->ids[centre] ? 0 : -1);
+    batch->pair_count += 1 + negative;
+    batcher->next++;
+}
+
+static bool is_neighbour(window around, size_t centre, size_t position)
+{
+    return (position - around.first < around.end - around.first) & (position != centre);
+}
+
+/* Neighbouring positions share their negatives, and most of their inputs. So they make one group,
+ * in which an input's examples against the same negative fall together into one weighted pair. */
+static void add_skip_gram_group(gb_batcher *batcher, gb_examples *batch)
+{
+    const size_t first_centre = batcher->next;
+    const size_t centres = GB_MIN(SHARING, batcher->line_end - first_centre);
+    const size_t negative = batcher->settings.negative;
+    const size_t outputs = centres + negative;
+    window windows[MOST_SHARING];
+    window all = {first_centre, first_centre};
+    for (size_t c = 0; c < centres; c++) {
+        windows[c] = draw_window(batcher, first_centre + c);
+        all = (window){GB_MIN(all.first, windows[c].first), GB_MAX(all.end, windows[c].end)};
+    }
+    uint32_t negatives[GB_WORD2VEC_MAX_NEGATIVE];
+    start_group(batch, all.end - all.first, outputs);
+    add_rows(batch, batcher->ids + all.first, all.end - all.first, 0, &batcher->input);
+    add_outputs(batcher, batch, centres, negatives);
+
+    int8_t *const weights = batch->weights + batch->pair_count;
+    int8_t *row = weights;
+    for (size_t input = all.first; input < all.end; input++, row += outputs) {
+        uint8_t examples = 0;
+        for (size_t c = 0; c < centres; c++)
+            examples += row[c] = (int8_t)is_neighbour(windows[c], first_centre + c, input);
+        for (size_t j = 0; j < negative; j += GB_WEIGHT_SLACK)
+            memset(row + centres + j, -examples, GB_WEIGHT_SLACK);
+    }
+    /* A word is no negative example for itself. */
+    for (size_t c = 0; c < centres; c++)
+        for (size_t j = 0; j < negative; j++)
+            if (negatives[j] == batcher->ids[first_centre + c])
+                for (int8_t *each = weights; each < row; each += outputs)
+                    each[centres + j] = (int8_t)(each[centres + j] + each[c]);
+    batch->pair_count += (size_t)(row - weights);
+    batcher->next += centres;
+}
+
+bool gb_batcher_next(gb_batcher *batcher, gb_examples *batch)
+{
+    const gb_word2vec *settings = &batcher->settings;
+    gb_examples_reset(batch, batcher->batch_positions, 2 * settings->window + SHARING,
+                      SHARING + settings->negative);
+    batch->pooled = settings->cbow;
+    batch->rate = (float)current_rate(batcher);
+    for (size_t positions = 0; positions < batcher->batch_positions && find_position(batcher);) {
+        const size_t before = batcher->next;
+        (settings->cbow ? add_cbow_group : add_skip_gram_group)(batcher, batch);
+        positions += batcher->next - before;
+    }
+    return batch->pair_count > 0;
+}

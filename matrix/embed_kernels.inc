@@ -1,0 +1,180 @@
+/* Included once for each instruction set, with NAME, TARGET, splat and multiply_add defined, and
+ * NAME(vector) and NAME(fold) declared. Counts that are constants after inlining are unrolled. */
+
+#define vector NAME(vector)
+#define LANES (sizeof(vector) / sizeof(float))
+#define AT(row, col) (*(vector *)((row) + (col)))
+
+TARGET GB_INLINE vector NAME(sum_rows)(float *const *rows, size_t count, size_t col)
+{
+    vector sum = AT(rows[0], col);
+    for (size_t i = 1; i < count; i++)
+        sum += AT(rows[i], col);
+    return sum;
+}
+
+/* The dot products of the sum of `summed` inputs, times `factor`, with up to DOTS outputs. */
+TARGET GB_INLINE void NAME(dot_block)(float *const *inputs, size_t summed, float factor,
+                                      float *const *outputs, size_t count, size_t width,
+                                      float *dots)
+{
+    vector sums[DOTS] = {0};
+    for (size_t col = 0; col < width; col += LANES) {
+        const vector input = NAME(sum_rows)(inputs, summed, col) * splat(factor);
+        for (size_t j = 0; j < count; j++)
+            sums[j] = multiply_add(input, AT(outputs[j], col), sums[j]);
+    }
+    NAME(fold)(sums, dots);
+}
+
+/* Each input of a group against `count` of its outputs. */
+TARGET GB_INLINE void NAME(dot_columns)(const gb_embed_batch *batch, gb_embed_group group,
+                                        float *const *inputs, float *const *outputs, size_t count,
+                                        prefetcher *ahead, float *dots)
+{
+    if (batch->pooled) {
+        NAME(dot_block)
+        (inputs, group.inputs, 1 / (float)group.inputs, outputs, count, batch->width, dots);
+        return;
+    }
+    for (size_t i = 0; i < group.inputs; i++) {
+        prefetch_rows(ahead, 2);
+        NAME(dot_block)(inputs + i, 1, 1, outputs, count, batch->width, dots + i * group.outputs);
+    }
+}
+
+TARGET static void NAME(dot)(const gb_embed_batch *batch, float *dots)
+{
+    float *const *rows = batch->rows;
+    prefetcher ahead = {rows, rows, batch->width};
+    for (size_t g = 0; g < batch->group_count; g++) {
+        const gb_embed_group group = batch->groups[g];
+        float *const *outputs = rows + group.inputs;
+        prefetch_for(&ahead, outputs + group.outputs);
+        /* The short block writes past its end, into the next input's first block: so it goes first.
+         */
+        size_t j = (group.outputs - 1) / DOTS * DOTS;
+        switch (group.outputs - j) {
+#define BLOCK_OF(count)                                                                            \
+    case count:                                                                                    \
+        NAME(dot_columns)(batch, group, rows, outputs + j, count, &ahead, dots + j);               \
+        break;
+            BLOCK_OF(1)
+            BLOCK_OF(2)
+            BLOCK_OF(3)
+            BLOCK_OF(4)
+            BLOCK_OF(5)
+            BLOCK_OF(6)
+            BLOCK_OF(7)
+            BLOCK_OF(8)
+#undef BLOCK_OF
+        }
+        while (j) {
+            j -= DOTS;
+            NAME(dot_columns)(batch, group, rows, outputs + j, DOTS, &ahead, dots + j);
+        }
+        dots += gb_embed_pairs(group, batch->pooled);
+        rows = outputs + group.outputs;
+    }
+}
+
+/* For `targets` rows of steps: step t = the sum over k of weights[t * across + k * down] * rows[k],
+ * in `strip` vectors from `col`. */
+TARGET GB_INLINE void NAME(combine)(vector (*steps)[STRIP], size_t targets, const float *weights,
+                                    size_t across, size_t down, float *const *rows, size_t count,
+                                    size_t col, size_t strip)
+{
+    vector sums[2][STRIP] = {0};
+    for (size_t k = 0; k < count; k++)
+        for (size_t t = 0; t < targets; t++)
+            for (size_t s = 0; s < strip; s++)
+                sums[t][s] = multiply_add(splat(weights[t * across + k * down]),
+                                          AT(rows[k], col + s * LANES), sums[t][s]);
+    for (size_t t = 0; t < targets; t++)
+        for (size_t s = 0; s < strip; s++)
+            steps[t][s] = sums[t][s];
+}
+
+/* Two at a time, so that each load of a row serves twice. */
+TARGET GB_INLINE void NAME(combine_all)(vector (*steps)[STRIP], size_t targets,
+                                        const float *weights, size_t across, size_t down,
+                                        float *const *rows, size_t count, size_t col, size_t strip,
+                                        prefetcher *ahead)
+{
+    size_t t = 0;
+    for (; t + 2 <= targets; t += 2) {
+        prefetch_rows(ahead, 2);
+        NAME(combine)(steps + t, 2, weights + t * across, across, down, rows, count, col, strip);
+    }
+    if (t < targets)
+        NAME(combine)(steps + t, 1, weights + t * across, across, down, rows, count, col, strip);
+}
+
+TARGET GB_INLINE void NAME(move)(float *row, float scale, const vector *step, size_t col,
+                                 size_t strip)
+{
+    for (size_t s = 0; s < strip; s++)
+        AT(row, col + s * LANES) = multiply_add(splat(scale), step[s], AT(row, col + s * LANES));
+}
+
+TARGET GB_INLINE void NAME(adjust_strip)(float *const *inputs, gb_embed_group group, bool pooled,
+                                         const float *coefficients, const float *scales, size_t col,
+                                         size_t strip, vector (*steps)[STRIP], prefetcher *ahead)
+{
+    const size_t n = group.inputs;
+    const size_t m = group.outputs;
+    float *const *outputs = inputs + n;
+    if (pooled) {
+        const float share = 1 / (float)n;
+        NAME(combine)(steps, 1, coefficients, 0, 1, outputs, m, col, strip);
+        NAME(combine)(steps + 1, 1, &share, 0, 0, inputs, n, col, strip);
+        for (size_t i = 0; i < n; i++) {
+            prefetch_rows(ahead, 1);
+            NAME(move)(inputs[i], scales[i], steps[0], col, strip);
+        }
+        for (size_t j = 0; j < m; j++) {
+            prefetch_rows(ahead, 1);
+            NAME(move)(outputs[j], scales[n + j] * coefficients[j], steps[1], col, strip);
+        }
+        return;
+    }
+    NAME(combine_all)(steps, n, coefficients, m, 1, outputs, m, col, strip, ahead);
+    NAME(combine_all)(steps + n, m, coefficients, 1, m, inputs, n, col, strip, ahead);
+    for (size_t row = 0; row < n + m; row++)
+        NAME(move)(inputs[row], scales[row], steps[row], col, strip);
+}
+
+TARGET static void NAME(adjust)(const gb_embed_batch *batch, const float *coefficients,
+                                const float *scales)
+{
+    vector steps[GB_EMBED_GROUP_ROWS][STRIP];
+    float *const *rows = batch->rows;
+    const bool pooled = batch->pooled;
+    prefetcher ahead = {rows, rows, batch->width};
+    for (size_t g = 0; g < batch->group_count; g++) {
+        const gb_embed_group group = batch->groups[g];
+        const size_t count = (size_t)group.inputs + group.outputs;
+        prefetch_for(&ahead, rows + count);
+        size_t col = 0;
+        for (; col + STRIP * LANES <= batch->width; col += STRIP * LANES)
+            NAME(adjust_strip)
+            (rows, group, pooled, coefficients, scales, col, STRIP, steps, &ahead);
+        for (; col + 2 * LANES <= batch->width; col += 2 * LANES)
+            NAME(adjust_strip)(rows, group, pooled, coefficients, scales, col, 2, steps, &ahead);
+        if (col < batch->width)
+            NAME(adjust_strip)(rows, group, pooled, coefficients, scales, col, 1, steps, &ahead);
+        coefficients += gb_embed_pairs(group, pooled);
+        scales += count;
+        rows += count;
+    }
+}
+
+static const gb_embed_kernels NAME(kernels) = {NAME(dot), NAME(adjust)};
+
+#undef vector
+#undef LANES
+#undef AT
+#undef NAME
+#undef TARGET
+#undef splat
+#undef multiply_add

@@ -1,0 +1,148 @@
+#include "services/worker/embedding.h"
+
+#include "protocol/reader.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { MOST_DEPTH = 2 };
+
+/* Untrained vectors score ln 2. Far above that, steps are overshooting and feeding on each other.
+ */
+static const double diverged_error = 5;
+
+typedef struct {
+    gb_examples examples;
+    gb_msg *shared; /* its `groups`, which every request about the batch shares */
+    gb_pending *dots[GB_MAX_SHARDS];
+    gb_pending *adjusts[GB_MAX_SHARDS]; /* of the batch that was here before */
+} slot;
+
+typedef struct {
+    gb_client *client;
+    const gb_layout *layout;
+    gb_isa isa;
+    /* One more than are in flight, for the batch that is built while the shards work. */
+    slot slots[MOST_DEPTH + 1];
+} pipeline;
+
+size_t embedding_depth(uint64_t workers)
+{
+    if (getenv("K_D"))
+        return (size_t)atoi(getenv("K_D"));
+    /* A lone worker overlaps two batches, or the shards would idle while it computes. */
+    return workers == 1 ? MOST_DEPTH : 1;
+}
+
+static void release_pipeline(pipeline *line)
+{
+    for (slot *each = line->slots; each < line->slots + GB_COUNT(line->slots); each++) {
+        gb_examples_release(&each->examples);
+        gb_msg_destroy(&each->shared);
+        for (uint32_t part = 0; part < line->layout->part_count; part++) {
+            gb_pending_destroy(&each->dots[part]);
+            gb_pending_destroy(&each->adjusts[part]);
+        }
+    }
+}
+
+/* Starts a call's arguments with those that both functions take. */
+static gb_node start_call(gb_msg *call, const char *function, const slot *batch)
+{
+    gb_put_str(gb_root(call), "function", function);
+    const gb_node args = gb_put_list(gb_root(call), "args");
+    gb_put_copy(args, NULL, gb_field(gb_root(batch->shared), "groups"));
+    gb_put_u64(args, NULL, batch->examples.pooled);
+    return args;
+}
+
+static void send_to_all(const pipeline *line, gb_msg *call, bool writes, gb_pending **pending)
+{
+    for (uint32_t part = 0; part < line->layout->part_count; part++) {
+        gb_msg *request = gb_layout_request(line->layout, part, gb_client_cluster(line->client),
+                                            writes ? "psf_write" : "psf_read");
+        gb_put_fields(gb_root(request), gb_root(call));
+        pending[part] =
+            gb_client_send(line->client, (int)line->layout->shards[part], request, writes);
+    }
+}
+
+static void send_dot(const pipeline *line, slot *batch)
+{
+    gb_msg_destroy(&batch->shared);
+    batch->shared = gb_msg_new();
+    gb_put_array(gb_root(batch->shared), "groups",
+                 (gb_array){GB_UINT32, batch->examples.group_words, batch->examples.groups});
+    GB_AUTO_MSG *call = gb_msg_new();
+    gb_put_u64(start_call(call, "embed_dot", batch), NULL, 16);
+    send_to_all(line, call, false, batch->dots);
+}
+
+static gb_status await_adjusts(const pipeline *line, slot *batch, gb_error *err)
+{
+    for (uint32_t part = 0; part < line->layout->part_count; part++)
+        if (batch->adjusts[part])
+            GB_TRY(gb_client_await(line->client, &batch->adjusts[part], NULL, err));
+    return GB_OK;
+}
+
+/* The replies are kept in `holder`, for as long as their arrays are needed. */
+static gb_status await_dots(const pipeline *line, slot *batch, gb_msg *holder,
+                            const uint16_t **dots, gb_error *err)
+{
+    const gb_node kept = gb_put_list(gb_root(holder), "dots");
+    for (uint32_t part = 0; part < line->layout->part_count; part++) {
+        GB_AUTO_MSG *reply = NULL;
+        GB_TRY(gb_client_await(line->client, &batch->dots[part], &reply, err));
+        gb_put_copy(kept, NULL, gb_field(gb_root(reply), "result"));
+        gb_array array;
+        GB_TRY(gb_node_array(gb_item(kept, part), GB_BFLOAT16, &array, err));
+        if (array.count != batch->examples.pair_count)
+            return gb_fail(err, GB_MALFORMED, "shard %u sent %zu dot products for %zu pairs",
+                           line->layout->shards[part], array.count, batch->examples.pair_count);
+        dots[part] = array.data;
+    }
+    return GB_OK;
+}
+
+static gb_status send_adjust(const pipeline *line, slot *batch, gb_loss *total, gb_error *err)
+{
+    const gb_examples *examples = &batch->examples;
+    GB_AUTO_MSG *holder = gb_msg_new();
+    const uint16_t *dots[GB_MAX_SHARDS];
+    GB_TRY(await_dots(line, batch, holder, dots, err));
+    GB_TRY(await_adjusts(line, batch, err));
+    GB_AUTO_MSG *call = gb_msg_new();
+    const gb_node args = start_call(call, "embed_adjust", batch);
+    uint16_t *coefficients = gb_put_new_array(args, NULL, GB_BFLOAT16, examples->pair_count);
+    const gb_loss loss =
+        gb_examples_coefficients(examples, dots, line->layout->part_count, coefficients, line->isa);
+    *total = (gb_loss){total->sum + loss.sum, total->count + loss.count};
+    if (!(total->sum <= diverged_error * (double)total->count))
+        return gb_fail(err, GB_FAILED, "training diverged, with an error of %.3g; lower --lr",
+                       total->sum / (double)total->count);
+    gb_put_array(args, NULL, (gb_array){GB_BFLOAT16, examples->row_count, examples->scales});
+    send_to_all(line, call, true, batch->adjusts);
+    return GB_OK;
+}
+
+gb_status embedding_train(gb_matrix *matrix, size_t depth, batch_source *next, void *context,
+                          gb_loss *loss, gb_error *err)
+{
+    GB_AUTO(release_pipeline)
+    pipeline line = {gb_matrix_client(matrix), gb_matrix_layout(matrix), gb_cpu_isa()};
+    const size_t slots = depth + 1;
+    size_t sent = 0;
+    size_t adjusted = 0;
+    *loss = (gb_loss){0};
+    while (next(context, &line.slots[sent % slots].examples)) {
+        if (sent - adjusted == depth)
+            GB_TRY(send_adjust(&line, &line.slots[adjusted++ % slots], loss, err));
+        send_dot(&line, &line.slots[sent++ % slots]);
+    }
+    while (adjusted < sent)
+        GB_TRY(send_adjust(&line, &line.slots[adjusted++ % slots], loss, err));
+    for (size_t i = 0; i < slots; i++)
+        GB_TRY(await_adjusts(&line, &line.slots[i], err));
+    return GB_OK;
+}

@@ -1,0 +1,77 @@
+#include "services/worker/heartbeat.h"
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "protocol/reader.h"
+
+enum { BUSY_PERIOD_MS = 500, IDLE_PERIOD_MS = 100, SILENCE_MS = 2000 };
+
+void heartbeat_start(heartbeat *beat, void *context, const char *merger, const char *worker)
+{
+    *beat = (heartbeat){gb_link_new(context, false), worker};
+    gb_link_connect(beat->link, merger, gb_now_ms());
+}
+
+void heartbeat_stop(heartbeat *beat)
+{
+    gb_link_destroy(&beat->link);
+}
+
+static void take_answer(heartbeat *beat, int64_t now_ms)
+{
+    uint64_t tag;
+    GB_AUTO_MSG *reply = gb_link_receive(beat->link, &tag, now_ms);
+    if (!reply)
+        return;
+    beat->waiting = false;
+    gb_error err;
+    if (gb_reply_status(reply, &err) != GB_OK) {
+        if (!beat->warned)
+            gb_log(GB_LOG_WARNING, "%s: %s", gb_link_endpoint(beat->link), err.text);
+        beat->warned = true;
+        return;
+    }
+    if (beat->warned || tag == 1)
+        gb_log(GB_LOG_INFO, "joined the merger at %s", gb_link_endpoint(beat->link));
+    beat->warned = false;
+    beat->work_offered = gb_bool(gb_root(reply), "work");
+    beat->ended_job = gb_bool(gb_root(reply), "running") ? 0 : beat->asked_about;
+}
+
+static void look(heartbeat *beat, int64_t now_ms)
+{
+    beat->looked_ms = now_ms;
+    if (beat->waiting)
+        take_answer(beat, now_ms);
+    if (!beat->waiting && now_ms - beat->sent_ms >= (beat->job ? BUSY_PERIOD_MS : IDLE_PERIOD_MS)) {
+        gb_msg *request = gb_request_new("worker_heartbeat");
+        gb_put_str(gb_root(request), "worker", beat->worker);
+        gb_put_u64(gb_root(request), "job", beat->job);
+        gb_link_send(beat->link, ++beat->sent, request, now_ms);
+        beat->asked_about = beat->job;
+        beat->sent_ms = now_ms;
+        beat->waiting = true;
+    }
+    gb_link_advance(beat->link, now_ms);
+    if (beat->waiting && !beat->warned && now_ms - beat->sent_ms > SILENCE_MS) {
+        gb_log(GB_LOG_WARNING, "waiting for the merger at %s", gb_link_endpoint(beat->link));
+        beat->warned = true;
+    }
+}
+
+void heartbeat_advance(heartbeat *beat)
+{
+    const int64_t now_ms = gb_now_ms();
+    if (now_ms - beat->looked_ms >= GB_LINK_STEP_MS)
+        look(beat, now_ms);
+}
+
+void heartbeat_idle(heartbeat *beat)
+{
+    zmq_pollitem_t item;
+    if (gb_link_poll_item(beat->link, &item))
+        zmq_poll(&item, 1, GB_LINK_STEP_MS);
+    else
+        zmq_poll(&item, 0, GB_MAX(beat->sent_ms + IDLE_PERIOD_MS - gb_now_ms(), 1));
+    look(beat, gb_now_ms());
+}

@@ -1,0 +1,26 @@
+/* A worker's heartbeats. They have a link of their own, so they go on, and never block, whatever
+ * the worker is waiting for. */
+#pragma once
+
+#include "common/link.h"
+
+typedef struct {
+    gb_link *link;
+    const char *worker;
+    uint64_t job; /* being worked on, or 0 */
+    uint64_t sent, asked_about;
+    bool waiting, warned;
+    int64_t looked_ms, sent_ms;
+    /* What the merger has said. */
+    bool work_offered;
+    uint64_t ended_job;
+} heartbeat;
+
+void heartbeat_start(heartbeat *beat, void *context, const char *merger, const char *worker);
+void heartbeat_stop(heartbeat *beat);
+
+/* Cheap enough to call between any two requests. */
+void heartbeat_advance(heartbeat *beat);
+
+/* Sleeps until the merger answers or the next beat is due. */
+void heartbeat_idle(heartbeat *beat);

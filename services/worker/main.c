@@ -1,0 +1,48 @@
+#include "services/worker/worker.h"
+
+#include "common/endpoint.h"
+#include "common/log.h"
+#include "common/options.h"
+#include "common/process.h"
+#include "protocol/constants.h"
+#include "protocol/memory.h"
+#include "protocol/text.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+int main(int argc, char **argv)
+{
+    const char *merger = GB_DEFAULT_MERGER;
+    double timeout = 300;
+    bool quiet = false;
+    gb_option flags[] = {
+        {"merger", "ENDPOINT", "the cluster's merger", .text = &merger},
+        {"timeout", "SECONDS", "fail a job once a shard has been away this long", .real = &timeout,
+         .least = 0.001},
+        {"quiet", NULL, "log only warnings and errors", .on = &quiet},
+        {0},
+    };
+    const gb_command command = {"gradbus-worker", "--merger ENDPOINT [OPTION]...",
+                                "Trains on the tasks of a cluster's jobs.", .options = {flags}};
+    gb_options_parse(&command, argc, argv);
+    gb_error err;
+    if (gb_endpoint_check(merger, &err) != GB_OK)
+        gb_usage_error(&command, "%s", err.text);
+    gb_log_setup("worker", quiet);
+    gb_catch_stop_signals();
+    signal(SIGPIPE, SIG_IGN);
+    gb_tune_allocator();
+
+    /* Containers may share both host name and process id. */
+    char host[65] = "";
+    gethostname(host, sizeof host - 1);
+    gb_text_make_printable(host);
+    GB_AUTO(gb_free) char *name = gb_format("%s-%d-%04x", host, getpid(), (uint16_t)gb_entropy());
+    if (worker_run(merger, name, timeout, &err) != GB_OK) {
+        gb_log(GB_LOG_ERROR, "%s", err.text);
+        return GB_EXIT_FAILED;
+    }
+    gb_log(GB_LOG_INFO, "stopped");
+    return GB_EXIT_DONE;
+}

@@ -1,0 +1,8 @@
+/* A worker: it leases tasks from the merger and trains on them. It has no state worth saving. */
+#pragma once
+
+#include "protocol/error.h"
+
+/* Works until a signal asks it to stop. It outlives restarts, and even the replacement, of the
+ * cluster at that address. `timeout` is how long a task waits for a shard that is away. */
+gb_status worker_run(const char *merger, const char *name, double timeout, gb_error *err);
