@@ -207,13 +207,14 @@ static gb_status step(gb_server *server, gb_error *err)
             hear_peer(server, polled[i], now_ms);
     for (uint32_t peer = 0; peer < server->peer_count; peer++)
         gb_link_advance(server->peers[peer], now_ms);
-    gb_dispatch_submitted(&server->dispatcher, now_ms);
-    if (items[0].revents)
-        GB_TRY(serve_requests(server, err));
+    /* Before any request, so that a service that was held up knows it. */
     if (now_ms - server->ticked_ms >= TICK_MS) {
         server->ticked_ms = now_ms;
         gb_dispatch_tick(&server->dispatcher, now_ms);
     }
+    gb_dispatch_submitted(&server->dispatcher, now_ms);
+    if (items[0].revents)
+        GB_TRY(serve_requests(server, err));
     return release(server, err);
 }
 

@@ -64,8 +64,10 @@ static gb_status start(void *state, const gb_start *facts, gb_error *err)
 static void tick(void *state, int64_t now_ms)
 {
     merger_state *merger = state;
-    if (now_ms - merger->ticked_ms > STALL_MS)
+    if (now_ms - merger->ticked_ms > STALL_MS) {
         workers_renew_leases(merger, now_ms);
+        shards_excuse(merger, now_ms - merger->ticked_ms, now_ms);
+    }
     merger->ticked_ms = now_ms;
     workers_expire(merger, now_ms);
     relays_expire_reads(merger, now_ms);

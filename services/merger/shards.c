@@ -62,6 +62,15 @@ gb_status shards_check_ready(const merger_state *merger, const gb_layout *layout
     return relays_check_room(merger, err);
 }
 
+void shards_excuse(merger_state *merger, int64_t stall_ms, int64_t now_ms)
+{
+    for (uint32_t shard = 0; shard < merger->shard_count; shard++) {
+        shard_record *record = &merger->shards[shard];
+        if (record->seen_ms)
+            record->seen_ms = GB_MIN(record->seen_ms + stall_ms, now_ms);
+    }
+}
+
 static gb_status read_shard_id(const merger_state *merger, gb_node request, uint32_t *shard,
                                gb_error *err)
 {

@@ -12,6 +12,9 @@ gb_status shards_check_present(const merger_state *merger, uint32_t shard, int64
 gb_status shards_check_ready(const merger_state *merger, const gb_layout *layout, int64_t now_ms,
                              gb_error *err);
 
+/* The time that the merger itself was held up does not count as the shards' silence. */
+void shards_excuse(merger_state *merger, int64_t stall_ms, int64_t now_ms);
+
 /* The signatures that a shard has registered. */
 gb_node shards_functions(const merger_state *merger, uint32_t shard);
 
