@@ -1,0 +1,165 @@
+"""Jobs and leases, with scripts playing the workers."""
+
+import pytest
+from harness import Refused, Script, wait_for
+
+
+@pytest.fixture
+def cluster(new_cluster):
+    return new_cluster(shards=1, durable=True).start()
+
+
+@pytest.fixture(params=["undisturbed", "kill", "stop"])
+def restart(request, cluster):
+    """Brings the merger back from its journal, or from its snapshot, or leaves it alone."""
+
+    def act():
+        if request.param != "undisturbed":
+            assert not getattr(cluster.merger, request.param)()
+            cluster.merger.start()
+
+    return act
+
+
+def submit(cluster, name, tasks, owns=(), **rules):
+    model = cluster.call("create_model", name=name, weights=[[0]], **rules)["object"]
+    fields = {"kind": "demo", "settings": {"input": name}, "owns": [model, *owns]}
+    return cluster.call("submit_job", model=model, tasks=tasks, **fields)["job"]
+
+
+def lease(cluster, worker, finished=None, **fields):
+    """The worker's next task as {job, task}, or None."""
+    reply = cluster.call("lease", worker=worker, finished=finished, **fields)
+    return {"job": reply["job"], "task": reply["task"]} if reply else None
+
+
+def progress(cluster, job):
+    report = cluster.call("job", job=job)
+    return report["state"], report["done"], report["workers"]
+
+
+def names(cluster):
+    return [entry["name"] for entry in cluster.call("list")["objects"]]
+
+
+def test_each_task_is_done_once(cluster, restart):
+    job = submit(cluster, "m", tasks=10)
+    held = {worker: lease(cluster, worker) for worker in "abc"}
+    done = []
+    while any(held.values()):
+        for worker, task in held.items():
+            if task:
+                done.append(task["task"])
+                held[worker] = lease(cluster, worker, task)
+        restart()
+    assert sorted(done) == list(range(10))
+    assert progress(cluster, job) == ("done", 10, 0)
+    assert names(cluster) == ["m"]
+    events = cluster.call("events")["events"]
+    assert [event["number"] for event in events] == list(range(1, len(events) + 1))
+    assert [event["done"] for event in events if event["event"] == "job"] == list(range(11))
+
+
+def test_a_repeated_lease_gets_the_same_task(cluster, restart):
+    job = submit(cluster, "m", tasks=5)
+    numbering = {"session": cluster.call("open_session")["session"], "seq": 1}
+    first = lease(cluster, "a")
+    second = lease(cluster, "a", first, **numbering)
+    restart()
+    assert lease(cluster, "a", first, **numbering) == second == {"job": job, "task": 1}
+    assert progress(cluster, job) == ("running", 1, 1)
+
+
+def test_a_silent_workers_task_is_leased_again_after_a_restart(cluster):
+    job = submit(cluster, "m", tasks=2)
+    lost, kept = lease(cluster, "silent"), lease(cluster, "alive")
+    cluster.merger.kill()
+    cluster.merger.start()
+    assert lease(cluster, "spare") is None
+    with Script(cluster.endpoint) as call:
+
+        def work_is_free():
+            call("worker_heartbeat", worker="alive")
+            return call("worker_heartbeat", worker="spare")["work"]
+
+        wait_for(work_is_free, "the lease to expire")
+    assert "worker silent is silent" in cluster.merger.log
+    assert lease(cluster, "spare") == lost
+    # It was only slow: both report the task, and it counts once.
+    assert lease(cluster, "silent", lost) is None
+    assert lease(cluster, "spare", lost) is None
+    assert progress(cluster, job) == ("running", 1, 1)
+    lease(cluster, "alive", kept)
+    assert progress(cluster, job) == ("done", 2, 0)
+
+
+def test_a_worker_that_leaves_or_starts_again_gives_its_task_back(cluster, restart):
+    job = submit(cluster, "m", tasks=3)
+    task = lease(cluster, "a")
+    assert lease(cluster, "a") == task
+    cluster.call("leave", worker="a")
+    restart()
+    assert progress(cluster, job) == ("running", 0, 0)
+    assert lease(cluster, "b") == task
+    assert cluster.call("status")["workers"] == [{"worker": "b", "job": job}]
+
+
+@pytest.mark.parametrize(("op", "state"), [("cancel_job", "cancelled"), ("fail_job", "failed")])
+def test_ending_a_job_drops_only_what_it_owns(cluster, restart, op, state):
+    owned, other = (cluster.call("create_matrix", name=n, rows=2, cols=2)["object"] for n in "xy")
+    job = submit(cluster, "m", tasks=3, owns=[owned])
+    task = lease(cluster, "a")
+    restart()
+    assert cluster.call(op, job=job, reason="no input")["state"] == state
+    restart()
+    assert names(cluster) == ["y"]
+    assert not cluster.call("worker_heartbeat", worker="a", job=job)["running"]
+    assert lease(cluster, "a", task) is None
+    assert progress(cluster, job) == (state, 0, 0)
+    with Script(cluster.shards[0].endpoint) as shard:
+        wait_for(lambda: [s["object"] for s in shard("status")["slices"]] == [other], "the drop")
+
+
+def test_two_jobs_share_the_workers(cluster, restart):
+    first = submit(cluster, "m", tasks=100)
+    held = {worker: lease(cluster, worker) for worker in "abcd"}
+    assert progress(cluster, first) == ("running", 0, 4)
+    second = submit(cluster, "n", tasks=100)
+    restart()
+    held = {worker: lease(cluster, worker, task) for worker, task in held.items()}
+    assert progress(cluster, first) == ("running", 4, 2)
+    assert progress(cluster, second) == ("running", 0, 2)
+    cluster.call("cancel_job", job=first)
+    assert {lease(cluster, worker, task)["job"] for worker, task in held.items()} == {second}
+
+
+def test_merges_are_divided_by_the_number_of_members(cluster, restart):
+    def merge():
+        return cluster.call("merge", name="m", error=1, updates=[[12]])["weights"][0][0]
+
+    submit(cluster, "m", tasks=9, workers=12)
+    assert merge() == 1
+    for worker in "abc":
+        lease(cluster, worker)
+    restart()
+    assert merge() == 1 + 4
+    cluster.call("leave", worker="b")
+    assert merge() == 1 + 4 + 6
+    restart()
+    assert merge() == 1 + 4 + 6 + 6
+
+
+def test_convergence_ends_the_job_and_keeps_its_objects(cluster, restart):
+    job = submit(cluster, "m", tasks=9, merge_limit=1)
+    task = lease(cluster, "a")
+    cluster.call("merge", name="m", error=1, updates=[[1]])
+    restart()
+    assert lease(cluster, "a", task) is None
+    report = cluster.call("job", job=job)
+    assert (report["state"], report["reason"], names(cluster)) == ("done", "merge_limit", ["m"])
+
+
+def test_a_job_cannot_own_an_object_that_is_made_later(cluster):
+    with pytest.raises(Refused, match=r"not_found: owns\[1\]"):
+        submit(cluster, "m", tasks=1, owns=[2])
+    assert cluster.call("status")["jobs"] == []
