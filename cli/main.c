@@ -14,6 +14,7 @@ static const struct {
     {"train", cli_train, "train a model, on this machine or on a cluster"},
     {"attach", cli_attach, "follow a detached job, and fetch its model"},
     {"cancel", cli_cancel, "stop a job"},
+    {"similar", cli_similar, "list the words nearest to one, in a file of vectors"},
     {"up", cli_up, "start a cluster on this machine"},
     {"down", cli_down, "stop the cluster that `up` started"},
     {"status", cli_status, "show a cluster's shards, workers, jobs and objects"},

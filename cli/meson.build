@@ -16,6 +16,7 @@ cli_sources = files(
   'rename.c',
   'roster.c',
   'scratch.c',
+  'similar.c',
   'status.c',
   'train.c',
   'train_word2vec.c',
