@@ -1,0 +1,198 @@
+"""Text in the forms that people have it in, through `gradbus train word2vec`."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import os
+import random
+import signal
+import subprocess
+import tarfile
+import threading
+import zipfile
+from collections import Counter
+
+import pytest
+from harness import BIN, PATIENCE, run_gradbus
+from safetensors.numpy import load_file
+
+WORDS = [
+    *("the", "The", "the,", "</s>", "-1", "twelve_bytes", "twelve_bytes+", "twelve_bytes-"),
+    *("naïve", "слово", "言葉", "كلمة", "🙂", "no\u00a0break", "全角\u3000空白", "，", "x" * 5000),
+]
+_random = random.Random(1)
+LINES = [" ".join(_random.choices(WORDS, k=_random.randint(1, 12))) for _ in range(300)]
+TEXT = "\n".join(LINES) + "\n"
+CLEAN = TEXT.encode()
+FIRST, SECOND = ("\n".join(half).encode() for half in (LINES[:150], LINES[150:]))
+BOM = codecs.BOM_UTF8
+QUICK = ("--dim", 4, "--epochs", 1, "--shards", 1, "--workers", 1)
+
+
+def counted(text, min_count=1):
+    """Words and counts, most frequent first and then by their bytes."""
+    counts = [(word, n) for word, n in Counter(text.split()).items() if n >= min_count]
+    return sorted(counts, key=lambda item: (-item[1], item[0]))
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(*contents):
+    names = [f"input-{i}" for i in range(len(contents))]
+    for name, content in zip(names, contents, strict=True):
+        with open(name, "wb") as file:
+            file.write(content)
+    return names
+
+
+def train(*args, **options):
+    args = ("-o", "v.safetensors", "--min-count", 1, *QUICK, *args)
+    return run_gradbus("train", "word2vec", *args, **options)
+
+
+def vocabulary():
+    model = load_file("v.safetensors")
+    words = model["words"].tobytes().split(b"\n")[:-1]
+    return list(zip(words, model["counts"].tolist(), strict=True))
+
+
+def refusal(*args, **options):
+    done = train(*args, check=False, **options)
+    assert done.returncode == 1, done.stderr
+    assert not os.path.exists("v.safetensors")
+    return done.stderr.splitlines()[-1]
+
+
+FORMS = {
+    "clean": [CLEAN],
+    "two files, the first with no last newline": [FIRST, SECOND],
+    "gzip": [gzip.compress(CLEAN)],
+    "gzip members that split a word": [gzip.compress(CLEAN[:999]) + gzip.compress(CLEAN[999:])],
+    "gzip padded with zeros": [gzip.compress(CLEAN) + bytes(512)],
+    "CRLF": [CLEAN.replace(b"\n", b"\r\n")],
+    "CR": [CLEAN.replace(b"\n", b"\r")],
+    "tabs and runs of spaces": [CLEAN.replace(b" ", b" \t ").replace(b"\n", b" \n")],
+    "concatenated files with marks": [BOM + FIRST + b"\r\n" + BOM + SECOND + b"\x1a"],
+    "UTF-16LE": [codecs.BOM_UTF16_LE + TEXT.encode("utf-16-le")],
+    "UTF-16BE in gzip": [gzip.compress(codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"))],
+    "UTF-32": [TEXT.encode("utf-32")],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_clean_files_words_and_lines(form):
+    done = train(*write(*FORMS[form]))
+    assert vocabulary() == counted(CLEAN)
+    assert f"{len(CLEAN.split())} words in {len(LINES)} lines" in done.stderr
+
+
+def test_standard_input_and_a_named_pipe_mix_with_files():
+    os.mkfifo("pipe")
+
+    def feed():
+        with open("pipe", "wb") as pipe:
+            pipe.write(gzip.compress(SECOND))
+
+    threading.Thread(target=feed, daemon=True).start()
+    train(*write(FIRST), "-", "pipe", input=TEXT)
+    assert vocabulary() == counted(CLEAN * 2)
+
+
+def test_min_count_keeps_exactly_the_words_that_reach_it():
+    middle = counted(CLEAN)[len(WORDS) // 2][1]
+    train(*write(CLEAN), "--min-count", middle)
+    assert vocabulary() == counted(CLEAN, middle)
+
+
+def test_one_line_of_100_mb_with_no_newline():
+    words = [f"{i:0{10 + i % 180}}".encode() for i in range(1000)]
+    giant = b"y" * 3_000_000
+    phrase = b" ".join(words) + b" "
+    repeats = 100_000_000 // len(phrase) + 1
+    names = write(phrase * repeats + giant)
+    train(*names, "--window", 1, "--negative", 1, "--subsample", 1e-6)
+    os.remove(names[0])
+    assert vocabulary() == [(word, repeats) for word in sorted(words)] + [(giant, 1)]
+
+
+def zipped():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("text", CLEAN)
+    return buffer.getvalue()
+
+
+def tarred():
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("text"))
+    return buffer.getvalue()
+
+
+BAD_FILES = {
+    "empty": (b"", "is empty"),
+    "only white space": (BOM + b" \r\n\t\n", "no words"),
+    "empty gzip": (gzip.compress(b""), "no words"),
+    "binary": (b"one\r\ntwo\rthree \0\x01", "line 3: a NUL byte, so this is a binary file"),
+    "UTF-16 with no mark": (TEXT.encode("utf-16-le"), "iconv -f UTF-16LE"),
+    "Latin-1": (CLEAN + "\nle café".encode("latin-1"), "line 302: 'caf?' is not UTF-8"),
+    "a surrogate": (b"a\n\xed\xa0\x80\n", "line 2: '???' is not UTF-8"),
+    "cut inside a character": ("a 言葉".encode()[:-1], "truncated"),
+    "truncated gzip": (gzip.compress(CLEAN)[:500], "is truncated"),
+    "gzip without its trailer": (gzip.compress(CLEAN)[:-1], "is truncated"),
+    "gzip with a wrong checksum": (gzip.compress(CLEAN)[:-8] + bytes(8), "damaged gzip"),
+    "text after gzip": (gzip.compress(CLEAN) + b"more words", "damaged gzip"),
+    "gzip twice": (gzip.compress(gzip.compress(CLEAN)), "gzip inside gzip"),
+    "truncated UTF-16": (TEXT.encode("utf-16")[:-1], "is truncated"),
+    "broken UTF-16": (b"\xff\xfea\0\0\xdcb\0", "byte 5"),
+    "bzip2": (bz2.compress(CLEAN), "bzcat"),
+    "xz": (lzma.compress(CLEAN), "xzcat"),
+    "zstd": (bytes.fromhex("28b52ffd2002110000610a"), "zstdcat"),
+    "zip": (zipped(), "zip archive"),
+    "tar.gz": (tarred(), "tar archive"),
+}
+
+
+@pytest.mark.parametrize("kind", BAD_FILES)
+def test_a_bad_file_is_named_with_the_cause(kind):
+    content, cause = BAD_FILES[kind]
+    message = refusal(*write(CLEAN, content))
+    assert "input-1" in message and cause in message
+
+
+@pytest.fixture
+def silent_pipe():
+    reader, writer = os.pipe()
+    yield reader
+    os.close(reader)
+    os.close(writer)
+
+
+@pytest.mark.parametrize(
+    "args, cause",
+    [
+        (["absent"], "absent: No such file"),
+        (["."], ". is a directory"),
+        (["-"], "only once"),
+        (["-o", "absent/v.bin"], "can't write absent/v.bin"),
+    ],
+)
+def test_paths_are_checked_before_any_input_is_read(args, cause, silent_pipe):
+    assert cause in refusal("-", *args, stdin=silent_pipe, timeout=PATIENCE)
+
+
+def test_nothing_left_at_min_count_says_what_would_work():
+    message = refusal(*write(b"a b a"), "--min-count", 5)
+    assert "input-0" in message and "--min-count to 2" in message
+
+
+def test_ctrl_c_ends_the_wait_for_a_silent_pipe():
+    os.mkfifo("pipe")
+    command = [BIN / "gradbus", "train", "word2vec", "pipe", "-o", "v.bin", "--work-dir", "."]
+    with subprocess.Popen(command) as process, open("pipe", "wb"):
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == -signal.SIGINT
+    assert os.listdir() == ["pipe"]
