@@ -202,8 +202,9 @@ static gb_status run_repeat(job *work, const gb_outcome *outcome, gb_error *err)
     if (!outcome->waiting)
         return work->op->repeat ? work->op->repeat(work->state, &work->call, err) : GB_OK;
     /* Only to tell the client what the request waits for: it stays accepted. */
-    if (admit(work, err) != GB_OK && gb_status_is_passing(err->code))
-        return err->code;
+    const gb_status obstacle = admit(work, err);
+    if (obstacle == GB_DATA_LOST || gb_status_is_passing(obstacle))
+        return err->code = GB_UNAVAILABLE;
     work->call.deferred = true;
     return GB_OK;
 }
