@@ -6,3 +6,4 @@ foreach version : ['1', '2']
   shared_module('fragile_plugin_' + version, 'fragile_plugin.c', name_prefix: '',
     c_args: '-DVERSION=' + version, include_directories: includes)
 endforeach
+executable('counting_client', 'counting_client.c', dependencies: client)
