@@ -262,7 +262,8 @@ void gb_dispatch_submitted(gb_dispatcher *dispatcher, int64_t now_ms)
                 return;
             gb_log(GB_LOG_WARNING, "%s: %s", gb_str(work.call.request, "op"), err.text);
         }
-        GB_AUTO_MSG *done = gb_list_remove_at(queue, 0);
+        gb_msg *done = gb_list_remove_at(queue, 0);
+        gb_msg_destroy(&done);
     }
     gb_outbox_settle(dispatcher->out);
 }

@@ -301,7 +301,7 @@ void gb_put_plain_array(gb_node parent, const char *key, gb_array array)
 
 static gb_status make_plain(gb_node node, size_t *values, gb_error *err)
 {
-    if (!gb_node_frame(node)) {
+    if (!node.value || !gb_node_frame(node)) {
         for (size_t i = 0; i < gb_length(node); i++)
             GB_TRY(make_plain(gb_item(node, i), values, err));
         return GB_OK;
