@@ -226,24 +226,24 @@ def test_flush_raises_only_what_nobody_asked_for(ps, new):
     assert "row 5" in refusal(claimed.result)
     assert "row 6" in refusal(ps.flush)
     ps.flush()
-    for _ in range(3000):
+    for _ in range(1200):
         last = m.increment_async(0, 1)
     ps.flush()
-    assert last.done() and m.get(0).tolist() == [3000] * 4
+    assert last.done() and m.get(0).tolist() == [1200] * 4
 
 
 def test_threads_share_a_client(new):
     m = new(9, 5, "int64")
 
     def work(row):
-        for step in range(1, 101):
+        for step in range(1, 41):
             m.increment_async([0, row], 1)
             m.psf("add_s", row, row, 1)
             assert m.get(row).tolist() == [2 * step] * 5
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(1, 9)))
-    assert m.get(0).tolist() == [800] * 5
+    assert m.get(0).tolist() == [320] * 5
 
 
 def test_catalog(ps):

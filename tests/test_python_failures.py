@@ -226,7 +226,7 @@ def test_interrupts_at_any_moment_leave_the_client_usable(cluster):
     earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
     with gradbus.connect(cluster.endpoint) as ps:
         m = ps.create_matrix("w", 1, 3, "int64")
-        while interrupted < 300:
+        while interrupted < 200:
             try:
                 signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 2e-3))
                 while signal.getitimer(signal.ITIMER_REAL)[0]:
@@ -234,7 +234,7 @@ def test_interrupts_at_any_moment_leave_the_client_usable(cluster):
                     finished += 1
             except KeyboardInterrupt:
                 interrupted += 1
+                assert m.psf("sum", 0) == m.get(0).sum()
         signal.signal(signal.SIGALRM, earlier)
         counts = m.get(0)
         assert np.ptp(counts) == 0 and finished <= counts[0] <= finished + interrupted
-        assert m.psf("sum", 0) == counts.sum()

@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from harness import BUILD, PATIENCE, ROOT, Script, wait_for
+from harness import BUILD, ROOT, Script, wait_for
 
 import gradbus
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 
 WITH_PACKAGE = {"PYTHONPATH": str(ROOT / "python")}
 
@@ -50,7 +52,6 @@ def count_in_child(m):
         m.increment_async(1, 1)
 
 
-@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_children_use_the_handles_of_a_busy_parent(cluster, method):
     with gradbus.connect(cluster.endpoint) as ps:
@@ -67,6 +68,20 @@ def test_children_use_the_handles_of_a_busy_parent(cluster, method):
         assert [child.exitcode for child in children] == [0, 0]
         assert m.get().tolist() == [[pushes] * 3, [100] * 3]
         assert sessions(cluster.shards[0]) == 1
+
+
+def test_a_forked_child_cannot_wait_for_its_parents_call(cluster):
+    with gradbus.connect(cluster.endpoint) as ps:
+        m = ps.create_matrix("w", 1, 3)
+        psutil.Process(cluster.shards[0].process.pid).suspend()
+        future = m.increment_async(0, 1)
+        child = multiprocessing.get_context("fork").Process(
+            target=pytest.raises, args=[gradbus.Error, future.result]
+        )
+        child.start()
+        child.join()
+        psutil.Process(cluster.shards[0].process.pid).resume()
+        assert child.exitcode == 0 and m.get(0).tolist() == [1] * 3
 
 
 def test_exit_finishes_pipelined_calls_and_closes_sessions(cluster):
@@ -153,7 +168,7 @@ def test_a_local_cluster_keeps_its_data_dir(tmp_path):
     with gradbus.local(data_dir=folder) as ps:
         assert ps.matrix("w").get(0).tolist() == [1, 2]
     with pytest.raises(gradbus.Error, match="this cluster has 2 shards, not 3"):
-        gradbus.local(3, data_dir=folder, timeout=PATIENCE)
+        gradbus.local(3, data_dir=folder)
     shutil.rmtree(folder / "shard-1")
     with pytest.raises(gradbus.DataLost, match="shard 1 came back without its data"):
         gradbus.local(data_dir=folder)

@@ -236,9 +236,7 @@ def _wait_until_ready(connection: Connection, services: Services) -> Fields:
     deadline = time.monotonic() + connection.cluster.timeout
     while True:
         asked = connection.start_one("queries", Request("shards", {}), dict)
-        while not asked.done():
-            services.check_running()
-            time.sleep(0.005)
+        services.wait_until(asked.done)
         reply = asked.result()
         if reply["ready"]:
             return reply

@@ -53,6 +53,8 @@ class _Process:
                     self.failures.setdefault(call, batch.error)
                 self.backlog.pop(batch, None)
             elif call.pipelined or call.thread == thread:
+                if not batch.submitted:  # its call was interrupted just then
+                    self.pump.submit(batch)
                 found.append((batch, call))
         return found
 
@@ -78,8 +80,10 @@ class _Process:
             if call.pipelined:
                 batch.wait()
         self.unfinished()
-        failures, self.failures = self.failures, {}
-        for call, error in failures.copy().items():
+        failures = self.failures.copy()
+        for call in failures:
+            self.failures.pop(call, None)
+        for call, error in failures.items():
             if call.pipelined:
                 raise error
 
@@ -159,8 +163,8 @@ class Connection:
             process.wait_for_turn(call)
             if any(earlier.error for earlier in batches):
                 break
-            process.pump.submit(batch)
             process.backlog[batch] = call
+            process.pump.submit(batch)
             batches.append(batch)
         return Future(process, call, batches, value)
 

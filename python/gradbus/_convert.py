@@ -40,7 +40,7 @@ def as_numbers(given: ArrayLike, what: str) -> Array:
 def as_values(given: ArrayLike, dtype: np.dtype[Any], what: str) -> Array:
     """Numbers that `astype(dtype)` keeps exactly, or only rounds if that is a type of float."""
     if dtype.kind != "f":
-        return _integers(given, np.iinfo(dtype).min, np.iinfo(dtype).max, dtype.name, what)
+        return _integers(given, dtype, what)
     array = as_numbers(given, what)
     try:
         return array.astype(dtype) if array.dtype.kind == "O" else array
@@ -50,7 +50,7 @@ def as_values(given: ArrayLike, dtype: np.dtype[Any], what: str) -> Array:
 
 def as_keys(given: ArrayLike, what: str) -> Array:
     """Unsigned 64-bit keys. A negative one stands for the key with the same bits."""
-    array = _integers(given, -(2**63), 2**64 - 1, "64 bits", what)
+    array = _integers(given, KEY, what)
     if array.dtype.kind == "b":
         raise InvalidArgument(f"{what} must be integers, not booleans")
     if array.dtype.kind == "O":
@@ -58,23 +58,28 @@ def as_keys(given: ArrayLike, what: str) -> Array:
     return (array.astype(np.int64) if array.dtype.kind == "f" else array).astype(KEY, copy=False)
 
 
-def _integers(given: ArrayLike, least: int, most: int, room: str, what: str) -> Array:
+def _integers(given: ArrayLike, dtype: np.dtype[Any], what: str) -> Array:
     array = as_numbers(given, what)
+    if array.dtype == dtype or (array.dtype.kind in "iu" and dtype == KEY):
+        return array
     # NumPy makes floats of a list that mixes signed and unsigned integers, or integers and floats.
     if array.dtype.kind == "O" or (array.dtype.kind == "f" and not hasattr(given, "__array__")):
         items = [_integer(item, what) for item in np.array(given, object).flat]
         array = np.array(items, object).reshape(array.shape)
     elif array.dtype.kind == "f":
         _check_whole(array, what)
+    least, room = (-(2**63), "64 bits") if dtype == KEY else (np.iinfo(dtype).min, dtype)
     for extreme in (int(array.min()), int(array.max())) if array.size else ():
-        if not least <= extreme <= most:
+        if not least <= extreme <= np.iinfo(dtype).max:
             raise InvalidArgument(f"{what}: {extreme} does not fit in {room}", "out_of_range")
     return array
 
 
 def _integer(item: Any, what: str) -> int:
+    if isinstance(item, float) and item.is_integer() and abs(item) < 2**53:
+        return int(item)
     if isinstance(item, (float, np.floating, np.ndarray)):
-        return int(_integers(np.asarray(item), -(2**63), 2**64 - 1, "64 bits", what))
+        return int(_integers(np.asarray(item), KEY, what))
     if item != int(item):
         raise InvalidArgument(f"{what}: {item} is not an integer")
     return int(item)

@@ -28,6 +28,9 @@ _PROBE_REPEAT = 0.25
 _HELLO = Request("hello", {})
 # These refusals may come before the service counts a request, which would leave a gap for ever.
 _ENDS_SESSION = {"session_expired", "data_lost", "wrong_cluster", "unsupported_version"}
+# pyzmq's flags are enums, and combining those costs more than sending a frame.
+_NOW, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
+_IN, _IN_OR_OUT = int(zmq.POLLIN), int(zmq.POLLIN | zmq.POLLOUT)
 _UNKNOWN = "; the outcome is unknown"
 
 
@@ -94,8 +97,7 @@ class Link:
         return now - self._progress_at if self._entries else 0.0
 
     def poll_flags(self) -> int:
-        blocked = self._next_to_send() is not None
-        return zmq.POLLIN | zmq.POLLOUT if blocked else zmq.POLLIN
+        return _IN_OR_OUT if self._next_to_send() else _IN
 
     def aim(self, endpoint: str | None) -> None:
         """Sets or changes the address. Unanswered requests go to the new one."""
@@ -133,11 +135,13 @@ class Link:
         self._close_abandoned()
 
     def receive(self, now: float) -> None:
-        while self.socket:
+        while self.socket and self._entries:
             try:
-                frames = self.socket.recv_multipart(zmq.DONTWAIT, copy=False)
+                frames = [self.socket.recv(_NOW, copy=False)]
             except zmq.Again:
                 return
+            while frames[-1].more:
+                frames.append(self.socket.recv(copy=False))
             self._heard_at = now
             self._take(decode([frame.buffer for frame in frames]), now)
 
@@ -243,16 +247,20 @@ class Link:
         envelope["id"] = tag * _ATTEMPTS + attempt % _ATTEMPTS
         if not self.socket:
             return False
+        *frames, last = request.frames(envelope)
         try:
-            self.socket.send_multipart(request.frames(envelope), zmq.DONTWAIT)
+            for frame in frames:
+                self.socket.send(frame, _MORE)
+            self.socket.send(last, _NOW)
         except zmq.Again:
             return False
         return True
 
     def _probe_if_due(self, now: float) -> None:
-        if not self._entries or not self._oldest().sends or now - self._probe_at < _PROBE_REPEAT:
+        if not self._entries or now - self._probe_at < _PROBE_REPEAT:
             return
-        if now - self._oldest().sent_at < _backoff(self._first_probe, 2, self._probes):
+        oldest = self._oldest()
+        if not oldest.sends or now - oldest.sent_at < _backoff(self._first_probe, 2, self._probes):
             return
         if not self._probe_at:
             self._probe_round += 1

@@ -52,7 +52,7 @@ class Batch:
         self.requests = requests
         self.traffic = sum(request.traffic for _, request in requests)
         self.error: Error | None = None
-        self.done = False
+        self.submitted = self.done = False
         self._unanswered = len(requests)
         self._latch = threading.Lock()
         self._latch.acquire()
@@ -72,10 +72,11 @@ class Batch:
             self.end()
 
     def end(self, error: Error | None = None) -> None:
-        self.error = self.error or error
-        self.requests = []
-        self.done = True
-        self._latch.release()
+        if not self.done:
+            self.error = self.error or error
+            self.requests = []
+            self.done = True
+            self._latch.release()
 
 
 class Pump:
@@ -100,12 +101,14 @@ class Pump:
             close(self._button)
 
     def submit(self, batch: Batch | None) -> None:
-        """None tells the thread to fail what is left, close the sessions and end."""
+        """Can be repeated. None tells the thread to fail what is left, close sessions and end."""
         self._inbox.put(batch)
         with contextlib.suppress(BlockingIOError):
             os.write(self._button, b"!")
         if self._ended:
             self._turn_away(self._ended)
+        if batch:
+            batch.submitted = True
 
     def _turn_away(self, error: Error) -> None:
         with contextlib.suppress(queue.Empty):
@@ -146,21 +149,22 @@ class Pump:
             self._empty_inbox(now)
         self._locate_if_stalled(now)
         for link in self._links.values():
-            link.advance(now)
+            if link.busy:
+                link.advance(now)
         return True
 
     def _empty_inbox(self, now: float) -> None:
         while self._leave_at is None and not self._inbox.empty():
             batch = self._inbox.get()
-            if batch:
+            if not batch:
+                self._leave_at = now + _FAREWELL
+                for link in self._links.values():
+                    link.finish(now)
+            elif not batch.done and batch not in self._started:
                 self._started.add(batch)
                 for peer, request in batch.requests:
                     deliver = functools.partial(self._deliver, batch, request)
                     self._link(peer).submit(request, deliver, now)
-            else:
-                self._leave_at = now + _FAREWELL
-                for link in self._links.values():
-                    link.finish(now)
 
     def _deliver(self, batch: Batch, request: Request, outcome: Outcome) -> None:
         batch.take(request, outcome)

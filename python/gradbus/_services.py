@@ -8,8 +8,9 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ._errors import Error, NotFound
 
@@ -95,11 +96,15 @@ class Services:
             start_new_session=True,  # Ctrl-C is for the Python program
         )
 
-    def check_running(self) -> None:
-        if sum(process.poll() is None for process in self._processes) < len(self._commands):
-            self.stop()
-            self._keeper.join(1)
-            raise Error(f"the local cluster did not start:\n{''.join(self._log).rstrip()}")
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        """Raises, with the services' last words, if one of them ends first."""
+        while sum(process.poll() is None for process in self._processes) == len(self._commands):
+            time.sleep(0.005)
+            if condition():
+                return
+        self.stop()
+        self._keeper.join(1)
+        raise Error(f"the local cluster did not start:\n{''.join(self._log).rstrip()}")
 
     def stop(self) -> None:
         if os.getpid() != self._owner or not self._keeper.ident:

@@ -17,6 +17,11 @@ _VERSION = 1
 _MESSAGE_BYTES = 256 << 20
 _FRAMES = 4096
 _ENVELOPE_BYTES = 256
+_DTYPES = {
+    name: wire_dtype(name)
+    for name in ["float32", "float64", "int32", "int64", "uint8", "uint32", "uint64"]
+}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 class Request:
@@ -51,8 +56,10 @@ class Request:
 
     def _encode(self, value: object) -> object:
         if isinstance(value, np.ndarray) and value.ndim:
+            if value.dtype not in _NAMES:
+                raise TypeError(f"no message can hold an array of {value.dtype}")
             self._frames.append(value.tobytes())
-            return {"dtype": value.dtype.name, "frame": len(self._frames)}
+            return {"dtype": _NAMES[value.dtype], "frame": len(self._frames)}
         if isinstance(value, (np.ndarray, np.generic)):
             return float(value) if value.dtype.kind == "f" else value.item()
         if isinstance(value, int):
@@ -76,7 +83,7 @@ def decode(frames: Sequence[memoryview]) -> Fields:
     def resolve(fields: Fields) -> Fields | Array:
         if fields.keys() != {"dtype", "frame"}:
             return fields
-        return np.frombuffer(frames[fields["frame"]], wire_dtype(fields["dtype"]))
+        return np.frombuffer(frames[fields["frame"]], _DTYPES[fields["dtype"]])
 
     message: Fields = msgpack.unpackb(
         frames[0], object_hook=resolve if len(frames) > 1 else None, strict_map_key=False
