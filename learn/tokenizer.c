@@ -55,12 +55,31 @@ static bool scan(gb_tokenizer *tokenizer, gb_token_batch *batch)
     return is_text;
 }
 
-static void blank_byte_order_marks(char *text, const char *end)
+/* The size of the Unicode space or byte-order mark at `text`, or 0. */
+static size_t wide_separator_size(const char *text)
 {
-    static const char mark[GB_BYTE_ORDER_MARK_BYTES] = GB_BYTE_ORDER_MARK;
-    for (; (text = memchr(text, mark[0], (size_t)(end - text))); text++)
-        if ((size_t)(end - text) >= sizeof mark && memcmp(text, mark, sizeof mark) == 0)
-            memset(text, ' ', sizeof mark);
+    const unsigned char *byte = (const unsigned char *)text;
+    if (byte[0] == 0xC2)
+        return byte[1] == 0x85 || byte[1] == 0xA0 ? 2 : 0;
+    if ((byte[1] & 0xC0) != 0x80 || (byte[2] & 0xC0) != 0x80)
+        return 0;
+    const unsigned point = (byte[0] & 0x0FU) << 12 | (byte[1] & 0x3FU) << 6 | (byte[2] & 0x3FU);
+    const bool separates = point == 0x1680 || (point >= 0x2000 && point <= 0x200A) ||
+                           point == 0x2028 || point == 0x2029 || point == 0x202F ||
+                           point == 0x205F || point == 0x3000 || point == 0xFEFF;
+    return separates ? 3 : 0;
+}
+
+/* Turns them into spaces, so that `scan` can go by single bytes. */
+static void blank_wide_separators(char *text, const char *end)
+{
+    for (const char *lead = "\xC2\xE1\xE2\xE3\xEF"; *lead; lead++) {
+        for (char *at = text; (at = memchr(at, *lead, (size_t)(end - at))); at++) {
+            const size_t size = wide_separator_size(at);
+            if (size)
+                memset(at, ' ', size);
+        }
+    }
 }
 
 /* Keeps the unfinished token, and reads on. */
@@ -72,8 +91,8 @@ static gb_status refill(gb_tokenizer *tokenizer, bool *more, gb_error *err)
     gb_view *text = &tokenizer->text;
     GB_TRY(gb_input_peek(tokenizer->input, kept + 1, text, err));
     *more = text->size > kept;
-    tokenizer->scanned = *more ? kept - GB_MIN(kept, 2) : kept; /* a mark may have begun there */
-    blank_byte_order_marks(text->data + tokenizer->scanned, text->data + text->size);
+    tokenizer->scanned = *more ? kept - GB_MIN(kept, 2) : kept; /* a wide one may begin there */
+    blank_wide_separators(text->data + tokenizer->scanned, text->data + text->size);
     return GB_OK;
 }
 

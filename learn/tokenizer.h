@@ -1,5 +1,6 @@
-/* Splits text into tokens and lines. Spaces, ASCII control characters and byte-order marks separate
- * tokens. LF, CRLF and a lone CR each end a line, and so does the end of the input. */
+/* Splits text into tokens and lines. Unicode's white space, control characters below U+0020 and
+ * byte-order marks separate tokens. LF, CRLF and a lone CR each end a line, and so does the end of
+ * the input. */
 #pragma once
 
 #include "learn/input.h"

@@ -7,6 +7,7 @@ import io
 import lzma
 import os
 import random
+import re
 import signal
 import subprocess
 import tarfile
@@ -20,7 +21,7 @@ from safetensors.numpy import load_file
 
 WORDS = [
     *("the", "The", "the,", "</s>", "-1", "twelve_bytes", "twelve_bytes+", "twelve_bytes-"),
-    *("naïve", "слово", "言葉", "كلمة", "🙂", "no\u00a0break", "全角\u3000空白", "，", "x" * 5000),
+    *("naïve", "слово", "言葉", "كلمة", "🙂", "là—bas", "«ひらがな。»", "，", "x" * 5000),
 ]
 _random = random.Random(1)
 LINES = [" ".join(_random.choices(WORDS, k=_random.randint(1, 12))) for _ in range(300)]
@@ -101,6 +102,14 @@ def test_standard_input_and_a_named_pipe_mix_with_files():
     threading.Thread(target=feed, daemon=True).start()
     train(*write(FIRST), "-", "pipe", input=TEXT)
     assert vocabulary() == counted(CLEAN * 2)
+
+
+def test_every_character_separates_tokens_or_stays_in_one():
+    points = [*range(1, 0xD800), *range(0xE000, 0x10000), 0x10FFFF]
+    text = " ".join(f"a{chr(point)}b" for point in points)
+    train(*write(text.encode()), "--window", 1, "--negative", 1)
+    expected = " ".join(re.split(r"[\s\x01-\x1f\ufeff]+", text))
+    assert vocabulary() == counted(expected.encode())
 
 
 def test_min_count_keeps_exactly_the_words_that_reach_it():

@@ -72,7 +72,7 @@ TEST(rare_words_and_emptied_lines_leave_no_trace)
 /* Inputs are read in blocks of 128 KiB. */
 TEST(a_block_may_end_anywhere)
 {
-    const char *tail = "ab\r\ncd\xEF\xBB\xBFgh\xC3\xA9\n";
+    const char *tail = "ab\r\ncd\xEF\xBB\xBFgh\xC3\xA9\xC2\xA0\n";
     for (int shift = 0; shift <= (int)strlen(tail); shift++) {
         GB_AUTO(gb_free) char *text = gb_format("%*s%s", (128 << 10) - shift, "", tail);
         assert_reads_as(text, 1, "ab |cd gh\xC3\xA9 |");
