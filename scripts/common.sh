@@ -68,6 +68,7 @@ configure() {
     # Looks again for libraries that were missing last time.
     [[ ! -e $directory/build.ninja ]] || set -- "$@" --reconfigure
     output=$(meson setup "$directory" "$root" "$@" 2>&1) || die "meson failed:"$'\n'"$output"
+    ninja -C "$directory" -t restat build.ninja # or ninja would configure once more
 }
 
 # build DIRECTORY [MESON OPTION...]
