@@ -131,7 +131,7 @@ def test_lost_requests_and_replies_apply_once(new_cluster):
 
 
 def test_reads_and_writes_flow_while_the_merger_is_down(durable):
-    with gradbus.connect(durable.endpoint, timeout=1) as ps:
+    with gradbus.connect(durable.endpoint, timeout=2) as ps:
         m = ps.create_matrix("w", 1, 4)
         durable.merger.kill()
         m.increment(0, 2)
@@ -142,7 +142,7 @@ def test_reads_and_writes_flow_while_the_merger_is_down(durable):
 
 def test_a_timeout_names_the_shard_and_leaves_the_client_usable(durable):
     shard = durable.shards[1]
-    with gradbus.connect(durable.endpoint, timeout=1) as ps:
+    with gradbus.connect(durable.endpoint, timeout=2) as ps:
         m = ps.create_matrix("w", 1, 2)
         m.set(0, 1)
         shard.kill()

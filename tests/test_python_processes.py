@@ -197,14 +197,15 @@ def test_the_manuals_example_prints_what_it_says():
 @pytest.mark.heavy
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_package_runs_the_example(tmp_path, source):
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    pip = [sys.executable, "-m", "pip", "--python", python]
     package = f"git+{ROOT.as_uri()}"
     if source == "wheel":
-        run(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT, env=env)
+        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT, env=env)
         (package,) = tmp_path.glob("gradbus-*-py3-none-any.whl")
-    run(python, "-m", "pip", "install", "--no-compile", package, env=env)
+    run(*pip, "install", "--no-compile", package, env=env)
     assert list(tmp_path.glob("venv/lib/*/site-packages/gradbus/py.typed"))
     code = example_in("README.md" if (ROOT / "README.md").exists() else "docs/python.md")
     assert "11.0" in run(python, "-c", code, cwd=tmp_path, env=env).stdout
