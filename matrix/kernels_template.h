@@ -32,12 +32,12 @@
 /* NaN wins, from either side. */
 HELPER T OWN(larger)(T x, T y)
 {
-    return (x > y) | IS_NAN(x) ? x : y;
+    return ((x > y) | IS_NAN(x)) ? x : y;
 }
 
 HELPER T OWN(smaller)(T x, T y)
 {
-    return (x < y) | IS_NAN(x) ? x : y;
+    return ((x < y) | IS_NAN(x)) ? x : y;
 }
 
 HELPER T OWN(sign)(T x)
@@ -66,7 +66,7 @@ HELPER T OWN(soft)(T x, T a)
 HELPER T OWN(draw)(uint64_t bits, T a, T b)
 {
     const T value = (T)(a * (1 - unit(bits)) + b * unit(bits));
-    return (value >= a) & (value < b) ? value : a; /* rounding may have reached b */
+    return ((value >= a) & (value < b)) ? value : a; /* rounding may have reached b */
 }
 
 /* Turns a float's bits into an integer that sorts as the float does, with NaN at both ends, and
@@ -84,7 +84,7 @@ HELPER SIGNED OWN(flip)(SIGNED bits)
 
 HELPER T OWN(soft)(T x, T a)
 {
-    return (a < 0) | (MAGNITUDE(x) > W(a)) ? (T)(W(x) - W(OWN(sign)(x)) * W(a)) : 0;
+    return ((a < 0) | (MAGNITUDE(x) > W(a))) ? (T)(W(x) - W(OWN(sign)(x)) * W(a)) : 0;
 }
 
 HELPER T OWN(draw)(uint64_t bits, T a, T b)
@@ -99,14 +99,20 @@ HELPER SIGNED OWN(flip)(SIGNED bits)
 #endif
 
 /* The block is copied, so that the compiler knows that no store changes it. */
-#define LOOP(name, pragma, value)                                                                  \
+// clang-format off
+#define LOOP(name, before, value)                                                                  \
     TARGET static void OWN(name)(const gb_block *given)                                            \
     {                                                                                              \
         const gb_block block = *given;                                                             \
-        pragma for (size_t i = 0; i < block.count; i++)((T *)block.out[0])[i] = (T)(value);        \
+        before()                                                                                   \
+        for (size_t i = 0; i < block.count; i++)                                                   \
+            ((T *)block.out[0])[i] = (T)(value);                                                   \
     }
-#define VECTOR(name, value) LOOP(name, _Pragma("omp simd"), value)
-#define SCALAR(name, value) LOOP(name, , value)
+// clang-format on
+#define INDEPENDENT_STEPS() _Pragma("omp simd")
+#define NOTHING()
+#define VECTOR(name, value) LOOP(name, INDEPENDENT_STEPS, value)
+#define SCALAR(name, value) LOOP(name, NOTHING, value)
 
 VECTOR(add, W(X) + W(Y))
 VECTOR(max, OWN(larger)(X, Y))

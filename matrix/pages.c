@@ -38,7 +38,7 @@ static uint64_t resident_anonymous_bytes(void)
 
 static bool has_room(size_t bytes, gb_error *err)
 {
-    if (bytes < CHECK_EVERY && (unchecked += bytes) < CHECK_EVERY)
+    if (bytes < CHECK_EVERY && atomic_fetch_add(&unchecked, bytes) + bytes < CHECK_EVERY)
         return true;
     const uint64_t promised = granted;
     const uint64_t resident = resident_anonymous_bytes();

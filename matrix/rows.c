@@ -33,8 +33,8 @@ static void start_reading(reading *r, const gb_sparse *sparse, const gb_rows *ro
 {
     r->sparse = sparse;
     r->count = rows->count;
-    for (size_t i = 0; i < rows->count; i++)
-        r->rows[i] = gb_sparse_peek(sparse, rows->ids[i]);
+    for (size_t i = 0; i < GB_MAX_OPERANDS; i++)
+        r->rows[i] = i < rows->count ? gb_sparse_peek(sparse, rows->ids[i]) : &sparse->blank;
 }
 
 static void follow(reading *r, const gb_index *leader)
