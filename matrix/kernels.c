@@ -2,7 +2,7 @@
 
 #include "matrix/pages.h"
 
-#include <tgmath.h>
+#include <math.h>
 
 enum {
     /* Independent sums, enough to keep the widest vector units busy. */
@@ -46,11 +46,16 @@ static inline uint64_t wrapping_power(uint64_t base, uint64_t exponent)
     return power;
 }
 
+/* GCC vectorises nothing under AddressSanitizer, so the wider sets would only slow the build. */
+#if defined __x86_64__ && !defined __SANITIZE_ADDRESS__
+#define WIDER_SETS
+#endif
+
 #define ISA portable
 #define TARGET
 #include "matrix/kernels_dtypes.h"
 
-#ifdef __x86_64__
+#ifdef WIDER_SETS
 #define ISA avx2
 #define TARGET GB_TARGET_AVX2
 #include "matrix/kernels_dtypes.h"
@@ -62,14 +67,12 @@ static inline uint64_t wrapping_power(uint64_t base, uint64_t exponent)
 
 const gb_kernels *gb_kernels_for(gb_isa isa, gb_dtype dtype)
 {
-    static const gb_kernels *const *const sets[] = {
-        [GB_ISA_PORTABLE] = by_dtype_portable,
-#ifdef __x86_64__
-        [GB_ISA_AVX2] = by_dtype_avx2,
-        [GB_ISA_AVX512] = by_dtype_avx512,
+#ifdef WIDER_SETS
+    if (isa != GB_ISA_PORTABLE)
+        return (isa == GB_ISA_AVX2 ? by_dtype_avx2 : by_dtype_avx512)[dtype];
 #endif
-    };
-    return sets[isa][dtype];
+    (void)isa;
+    return by_dtype_portable[dtype];
 }
 
 gb_element gb_element_of(gb_number number, gb_dtype dtype)

@@ -8,10 +8,12 @@
 #define SIGNED int32_t
 #define SIGNED_MAX INT32_MAX
 #define UNSIGNED uint32_t
+#define LIBM(name) name##f
 #else
 #define SIGNED int64_t
 #define SIGNED_MAX INT64_MAX
 #define UNSIGNED uint64_t
+#define LIBM(name) name
 #endif
 #if FLOATING
 #define WRAPPING T
@@ -52,15 +54,15 @@ HELPER T OWN(choose)(bool first, T x, T y)
 }
 
 #if FLOATING
-#define MAGNITUDE(x) fabs(x)
-#define WHOLE(rounding, x) rounding(x)
-#define POWER(x, a) pow(x, a)
+#define MAGNITUDE(x) LIBM(fabs)(x)
+#define WHOLE(rounding, x) LIBM(rounding)(x)
+#define POWER(x, a) LIBM(pow)(x, a)
 #define NUMBER(x) gb_real(x)
 #define DIFFERS(x, y) (!(fabs((double)(x) - (y)) <= 1e-10))
 
 HELPER T OWN(soft)(T x, T a)
 {
-    return OWN(sign)(x) * OWN(larger)(fabs(x) - a, 0);
+    return OWN(sign)(x) * OWN(larger)(LIBM(fabs)(x) - a, 0);
 }
 
 HELPER T OWN(draw)(uint64_t bits, T a, T b)
@@ -140,12 +142,12 @@ VECTOR(uniform, OWN(draw)(gb_random_at(block.random, block.first + i), A, B))
 SCALAR(normal, A + B * standard_normal(block.random, block.first + i))
 VECTOR(divide, X / Y)
 VECTOR(div_s, X / A)
-VECTOR(root, sqrt(X))
-SCALAR(exp_of, exp(X))
-SCALAR(expm1_of, expm1(X))
-SCALAR(log_of, log(X))
-SCALAR(log10_of, log10(X))
-SCALAR(log1p_of, log1p(X))
+VECTOR(root, LIBM(sqrt)(X))
+SCALAR(exp_of, LIBM(exp)(X))
+SCALAR(expm1_of, LIBM(expm1)(X))
+SCALAR(log_of, LIBM(log)(X))
+SCALAR(log10_of, LIBM(log10)(X))
+SCALAR(log1p_of, LIBM(log1p)(X))
 #endif
 
 TARGET static void OWN(axpy)(const gb_block *given)
@@ -206,7 +208,7 @@ EXACT_SUM(sum_unequal, (uint64_t)DIFFERS(X, Y))
 REAL_SUM(sum_squares, 1, (double)X *(double)X)
 #if FLOATING
 REAL_SUM(sum_values, 1, X)
-REAL_SUM(sum_abs, 1, fabs(X))
+REAL_SUM(sum_abs, 1, LIBM(fabs)(X))
 REAL_SUM(sum_products, 2, (double)X *Y)
 #else
 EXACT_SUM(sum_values, (int64_t)X)
@@ -357,6 +359,7 @@ static const gb_kernels OWN(kernels) = {
 #undef SIGNED
 #undef SIGNED_MAX
 #undef UNSIGNED
+#undef LIBM
 #undef WRAPPING
 #undef IS_NAN
 #undef MAGNITUDE

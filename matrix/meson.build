@@ -24,4 +24,4 @@ matrix = declare_dependency(
     c_args: ['-fno-trapping-math', '-ffp-contract=off'],
     dependencies: matrix_uses))
 
-install_headers('../include/gradbus/plugin.h', '../include/gradbus/types.h', subdir: 'gradbus')
+install_headers('../include/gradbus/plugin.h', subdir: 'gradbus')

@@ -38,9 +38,16 @@ static gb_status topk(const gb_psf_call *call, gb_error *err)
     return GB_OK;
 }
 
-static double square_of(const gb_slice *slice, uint64_t row)
+static double sum_over(const gb_slice *slice, const gb_rows *rows, gb_sum_op sum, gb_block *block)
 {
-    return gb_rows_sum(slice, (gb_rows){1, {row}}, GB_SUM_SQUARES).real;
+    const gb_dense *dense = &slice->dense;
+    if (gb_slice_is_sparse(slice) || dense->width > GB_MAX_SUMMED)
+        return gb_total_real(gb_rows_sum(slice, *rows, sum));
+    /* Vectors are short and many, so setting up a visit to each would cost more than its sum. */
+    block->count = dense->width;
+    for (size_t i = 0; i < rows->count; i++)
+        block->in[i] = gb_dense_row(dense, rows->ids[i]);
+    return gb_total_real(slice->kernels->sum[sum](block));
 }
 
 /* A shard has only some columns of each row, so it can rule out none of them. */
@@ -58,14 +65,18 @@ static gb_status nearest(const gb_psf_call *call, gb_error *err)
     const gb_node result = gb_put_map(call->reply, "result");
     double *dots = gb_put_new_array(result, "dots", GB_FLOAT64, rows);
     double *squares = NULL;
+    gb_rows one = {1, {x}};
+    gb_rows two = {2, {0, x}};
+    gb_block block = {0};
     if (call->psf->signature.merge == GB_MERGE_ROWS_COSINE) {
         squares = gb_put_new_array(result, "squares", GB_FLOAT64, rows);
-        gb_put_f64(result, "square", square_of(slice, x));
+        gb_put_f64(result, "square", sum_over(slice, &one, GB_SUM_SQUARES, &block));
     }
     for (uint64_t row = 0; row < rows; row++) {
-        dots[row] = gb_total_real(gb_rows_sum(slice, (gb_rows){2, {row, x}}, GB_SUM_PRODUCTS));
+        one.ids[0] = two.ids[0] = row;
+        dots[row] = sum_over(slice, &two, GB_SUM_PRODUCTS, &block);
         if (squares)
-            squares[row] = square_of(slice, row);
+            squares[row] = sum_over(slice, &one, GB_SUM_SQUARES, &block);
     }
     return GB_OK;
 }
