@@ -159,7 +159,7 @@ class Trial:
 @pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
 def test_every_function_agrees_with_numpy(merger, dtype, sparse, cols):
-    functions = [f for f in merger("describe")["functions"] if "direct" not in f["flags"]]
+    functions = [f for f in merger("describe")["functions"] if not f["name"].startswith("embed_")]
     trial = Trial(merger, dtype, sparse, cols, [merger.shards, *dtype.encode(), sparse, cols])
     steps = [*functions, *list(WRITES) * 4, *["set"] * 10]
     with np.errstate(all="ignore"):
