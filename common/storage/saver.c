@@ -17,6 +17,8 @@
  */
 enum { POLL_US = 2000, SILENT_SECONDS = 60, SILENT_POLLS = SILENT_SECONDS * (1000000 / POLL_US) };
 
+enum { FLUSH_BYTES = 8 << 20 };
+
 struct gb_saver {
     gb_snapshot snapshot;
     uint64_t keep_from;
@@ -74,8 +76,15 @@ static void await_child(gb_saver *saver)
 {
     int status = 0;
     unsigned silent = 0;
+    uint64_t flushed = 0;
     while (waitpid(saver->child, &status, WNOHANG) == 0) {
         silent = draft_has_grown(saver) ? 0 : silent + 1;
+        /* Pages that wait for the disk count towards the limit at which the kernel holds up every
+         * writer, the journal too. */
+        if (saver->bytes_written - flushed >= FLUSH_BYTES) {
+            sync_file_range(saver->fd, (off_t)flushed, FLUSH_BYTES, SYNC_FILE_RANGE_WRITE);
+            flushed += FLUSH_BYTES;
+        }
         if (saver->stop || silent > SILENT_POLLS)
             kill(saver->child, SIGKILL);
         usleep(POLL_US);
