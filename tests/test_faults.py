@@ -13,12 +13,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-import gradbus
 import numpy as np
 import pytest
 from disk import watch
 from harness import BUILD, Script, free_endpoint, wait_for
 from proxy import Proxy
+
+import gradbus
 
 KILLS = int(os.environ.get("GRADBUS_TEST_KILLS", 20))
 SEED = int(os.environ.get("GRADBUS_TEST_SEED", 1))
