@@ -13,12 +13,18 @@
 
 static const double cluster_timeout = 5;
 
-static gb_status clean_cluster(const janitor_orders *orders, const char *merger, gb_error *err)
+static gb_status clean_cluster(const janitor_orders *orders, const janitor_duties *duties,
+                               gb_error *err)
 {
     GB_AUTO(gb_client_destroy) gb_client *client = NULL;
-    GB_TRY(gb_connect(merger, cluster_timeout, &client, err));
+    GB_TRY(gb_connect(duties->merger, cluster_timeout, &client, err));
     if (gb_client_cluster(client) != orders->cluster)
         return GB_OK;
+    return duties->clean_cluster(client, orders, err);
+}
+
+static gb_status remove_job(gb_client *client, const janitor_orders *orders, gb_error *err)
+{
     if (orders->job)
         GB_TRY(gb_client_change(client, cli_job_request("cancel_job", orders->job), NULL, err));
     for (size_t i = 0; i < JANITOR_MOST_OBJECTS; i++)
@@ -29,8 +35,8 @@ static gb_status clean_cluster(const janitor_orders *orders, const char *merger,
     return GB_OK;
 }
 
-_Noreturn static void keep_watch(int pipe, const janitor_orders *orders, const char *scratch,
-                                 const char *merger)
+_Noreturn static void keep_watch(int pipe, const janitor_orders *orders,
+                                 const janitor_duties *duties)
 {
     /* Out of the process group, to outlive a signal sent to all of it. */
     setsid();
@@ -44,15 +50,16 @@ _Noreturn static void keep_watch(int pipe, const janitor_orders *orders, const c
         continue;
     gb_error err;
     if (!orders->dismissed) {
-        if (merger && orders->cluster && clean_cluster(orders, merger, &err) != GB_OK)
-            fprintf(stderr, "gradbus: the job or its objects may be left in the cluster: %s\n",
+        if (duties->merger && orders->cluster && clean_cluster(orders, duties, &err) != GB_OK)
+            fprintf(stderr, "gradbus: %s may be left in the cluster: %s\n", duties->leftovers,
                     err.text);
-        scratch_remove(scratch);
+        if (duties->remove)
+            duties->remove(duties->path);
     }
     _exit(GB_EXIT_DONE);
 }
 
-gb_status janitor_start(janitor *keeper, const char *scratch, const char *merger, gb_error *err)
+gb_status janitor_hire(janitor *keeper, const janitor_duties *duties, gb_error *err)
 {
     int ends[2];
     void *shared = mmap(NULL, sizeof(janitor_orders), PROT_READ | PROT_WRITE,
@@ -62,13 +69,20 @@ gb_status janitor_start(janitor *keeper, const char *scratch, const char *merger
     const pid_t child = fork();
     if (child == 0) {
         close(ends[1]);
-        keep_watch(ends[0], shared, scratch, merger);
+        keep_watch(ends[0], shared, duties);
     }
     if (child < 0)
         return gb_fail_errno(err, "can't start a process");
     close(ends[0]);
     *keeper = (janitor){shared, child, ends[1]};
     return GB_OK;
+}
+
+gb_status janitor_start(janitor *keeper, const char *scratch, const char *merger, gb_error *err)
+{
+    const janitor_duties duties = {merger, remove_job, "the job or its objects", scratch_remove,
+                                   scratch};
+    return janitor_hire(keeper, &duties, err);
 }
 
 void janitor_finish(janitor *keeper)

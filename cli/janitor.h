@@ -1,18 +1,19 @@
-/* A small process that cleans up after `train`, however that ends: even kill -9 closes the pipe
+/* A small process that cleans up after a command, however that ends: even kill -9 closes the pipe
  * that the janitor is waiting on. */
 #pragma once
 
 #include "protocol/error.h"
 
+#include <gradbus/client.h>
 #include <stdint.h>
 #include <sys/types.h>
 
 enum { JANITOR_MOST_OBJECTS = 8 };
 
-/* In memory that both processes share. `train` keeps it up to date. */
+/* In memory that both processes share. The command keeps it up to date. */
 typedef struct {
     bool dismissed; /* leave everything: the job goes on */
-    uint64_t cluster, job;
+    uint64_t cluster, job, view, restore;
     uint64_t objects[JANITOR_MOST_OBJECTS]; /* to drop; 0 is none */
 } janitor_orders;
 
@@ -22,8 +23,20 @@ typedef struct {
     int pipe;
 } janitor;
 
-/* Call before there are threads or sockets. `merger` is NULL for a cluster that ends with `train`.
- */
+/* What a janitor does unless it is dismissed. `remove` may be NULL. */
+typedef struct {
+    const char *merger; /* NULL for a cluster that ends with the command */
+    /* Runs if the orders name the cluster that is there. */
+    gb_status (*clean_cluster)(gb_client *client, const janitor_orders *orders, gb_error *err);
+    const char *leftovers; /* what to warn of if that fails */
+    void (*remove)(const char *path);
+    const char *path;
+} janitor_duties;
+
+/* Call before there are threads or sockets. */
+gb_status janitor_hire(janitor *keeper, const janitor_duties *duties, gb_error *err);
+
+/* The same with the duties after `train`: its job, its objects and its scratch directory. */
 gb_status janitor_start(janitor *keeper, const char *scratch, const char *merger, gb_error *err);
 
 /* Has it clean up now, and waits for it. */

@@ -24,6 +24,8 @@ static const struct {
     {"create", cli_create, "make a matrix"},
     {"drop", cli_drop, "remove a matrix or a model"},
     {"rename", cli_rename, "rename one, atomically"},
+    {"checkpoint", cli_checkpoint, "save matrices and models to a directory, while writes go on"},
+    {"restore", cli_restore, "load a checkpoint, on any number of shards"},
     {"psf", cli_psf, "run a function on a matrix's rows"},
     {"call", cli_call, "send one request, written as JSON"},
 };

@@ -54,10 +54,30 @@ static gb_status close_session(void *context, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
+static gb_status read_view(void *context, gb_call *call, gb_error *err)
+{
+    gb_reader in = gb_read(call->request, err);
+    const uint64_t id = gb_need_u64(&in, "view", 1, UINT64_MAX);
+    const uint64_t piece = gb_need_u64(&in, "piece", 1, UINT64_MAX);
+    GB_TRY(in.status);
+    return gb_views_read(&((gb_dispatcher *)context)->out->views, id, piece, call->reply, err);
+}
+
+static gb_status close_view(void *context, gb_call *call, gb_error *err)
+{
+    gb_reader in = gb_read(call->request, err);
+    const uint64_t id = gb_need_u64(&in, "view", 1, UINT64_MAX);
+    GB_TRY(in.status);
+    gb_views_close(&((gb_dispatcher *)context)->out->views, id);
+    return GB_OK;
+}
+
 static const gb_op own_ops[] = {
     {"hello", hello},
     {"open_session", open_session, GB_OP_CHANGES | GB_OP_URGENT},
     {"close_session", close_session, GB_OP_CHANGES | GB_OP_URGENT},
+    {"read_view", read_view},
+    {"close_view", close_view},
     {0},
 };
 
@@ -272,6 +292,7 @@ void gb_dispatch_tick(gb_dispatcher *dispatcher, int64_t now_ms)
 {
     gb_outbox *out = dispatcher->out;
     dispatcher->service->tick(dispatcher->state, now_ms);
+    gb_views_tick(&out->views, now_ms);
     for (uint64_t idle; out->submitted.count < MOST_CLOSED_AT_ONCE &&
                         (idle = gb_sessions_find_idle(out->sessions, now_ms));) {
         gb_msg *request = gb_request_new("close_session");

@@ -8,6 +8,8 @@ common_uses = [xxhash, dependency('yajl', include_type: 'system'), protocol, thr
 common = declare_dependency(
   dependencies: common_uses,
   link_with: static_library('common',
+    'checkpoint_format.c',
+    'child.c',
     'clock.c',
     'cpu.c',
     'decimal.c',
@@ -37,4 +39,5 @@ common = declare_dependency(
     'storage/torn_tail.c',
     'store.c',
     'stream_file.c',
+    'views.c',
     dependencies: common_uses))

@@ -46,6 +46,7 @@ void gb_outbox_destroy(gb_outbox **outp)
     gb_list_clear(&out->submitted, destroy_request);
     gb_list_clear(&out->finished, destroy_held);
     gb_list_clear(&out->waiters, destroy_held);
+    gb_views_release(&out->views);
     gb_sessions_destroy(&out->sessions);
     gb_store_destroy(&out->store);
     gb_free(outp);
@@ -184,6 +185,12 @@ void gb_outbox_abandon(gb_outbox *out, const gb_error *why)
     out->abandoned = *why;
 }
 
+gb_status gb_outbox_open_view(gb_outbox *out, uint64_t id, gb_view_writer *write,
+                              const void *context, gb_error *err)
+{
+    return out->live ? gb_views_open(&out->views, id, write, context, err) : GB_OK;
+}
+
 uint64_t gb_outbox_last_command(gb_outbox *out)
 {
     return gb_sessions_last(out->sessions, GB_MERGER_SESSION);
@@ -197,6 +204,7 @@ bool gb_outbox_is_live(const gb_outbox *out)
 void gb_outbox_report(const gb_outbox *out, gb_node map)
 {
     gb_put_u64(map, "sessions", gb_sessions_count(out->sessions));
+    gb_put_u64(map, "views", out->views.open.count);
     if (out->store)
         gb_store_report(out->store, gb_put_map(map, "storage"));
 }

@@ -5,6 +5,7 @@
 #include "common/service.h"
 #include "common/sessions.h"
 #include "common/store.h"
+#include "common/views.h"
 #include "protocol/wire.h"
 
 typedef enum {
@@ -27,6 +28,7 @@ struct gb_outbox {
     bool live;
     gb_sessions *sessions;
     gb_store *store; /* NULL without a data directory */
+    gb_views views;
     gb_list effects;
     gb_list submitted; /* requests of the service to itself */
     gb_list finished;  /* deferred replies, until the call that gave them has its own outcome */

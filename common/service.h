@@ -61,11 +61,17 @@ void gb_outbox_withdraw(gb_outbox *out, uint32_t peer, uint64_t tag);
 /* Ends the process with a failure. */
 void gb_outbox_abandon(gb_outbox *out, const gb_error *why);
 
+/* Keeps a view of the state as it is now: a stream file that `write` produces in a forked child,
+ * and that a client fetches with `read_view`. A view is not saved, and a replay makes none. */
+typedef void gb_view_writer(const void *context, gb_sink *sink);
+gb_status gb_outbox_open_view(gb_outbox *out, uint64_t id, gb_view_writer *write,
+                              const void *context, gb_error *err);
+
 /* The number of the last command that the merger has had applied here. */
 uint64_t gb_outbox_last_command(gb_outbox *out);
 /* False during a replay, when a handler should not log what it logged the first time. */
 bool gb_outbox_is_live(const gb_outbox *out);
-/* Adds the open sessions and the data directory's figures to a status reply. */
+/* Adds the open sessions and views, and the data directory's figures to a status reply. */
 void gb_outbox_report(const gb_outbox *out, gb_node map);
 
 typedef struct {

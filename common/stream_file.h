@@ -8,7 +8,7 @@ typedef struct gb_file_source gb_file_source;
 
 /* Makes a new file; it is an error if `path` exists. */
 gb_status gb_file_sink_create(const char *path, gb_file_sink **file, gb_error *err);
-/* Writes to an empty file that the caller has opened, and will sync and close. */
+/* Writes to a pipe or an empty file that the caller has opened, and will sync and close. */
 gb_file_sink *gb_file_sink_over(int fd, const char *path);
 void gb_file_sink_destroy(gb_file_sink **filep);
 

@@ -98,7 +98,9 @@ gb_status gb_write_pieces(int fd, const char *path, const gb_bytes *pieces, size
             const size_t skipped = i == 0 ? done : 0;
             vectors[i] = (struct iovec){(char *)pieces[i].data + skipped, pieces[i].size - skipped};
         }
-        const ssize_t put = pwritev(fd, vectors, (int)taken, (off_t)offset);
+        ssize_t put = pwritev(fd, vectors, (int)taken, (off_t)offset);
+        if (put < 0 && errno == ESPIPE)
+            put = writev(fd, vectors, (int)taken);
         if (put < 0 && errno != EINTR)
             return gb_fail_errno(err, "can't write %s", path);
         offset += (size_t)GB_MAX(put, 0);

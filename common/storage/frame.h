@@ -53,6 +53,7 @@ uint64_t gb_checksum(const void *data, size_t size, uint64_t seed);
 void gb_frame_seal(gb_frame *frame, uint64_t salt);
 bool gb_frame_is_valid(const gb_frame *frame, uint64_t position, uint64_t salt);
 
-/* Writes the pieces one after another, with as few system calls as will do. */
+/* Writes the pieces one after another, with as few system calls as will do. A pipe ignores
+ * `offset`. */
 gb_status gb_write_pieces(int fd, const char *path, const gb_bytes *pieces, size_t count,
                           uint64_t offset, gb_error *err);

@@ -1,5 +1,6 @@
 #include "common/storage/saver.h"
 
+#include "common/child.h"
 #include "common/storage/data_dir.h"
 #include "common/storage/huge_pages.h"
 
@@ -8,7 +9,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -31,35 +31,8 @@ struct gb_saver {
     _Atomic uint64_t bytes_written;
 };
 
-/* The directory's lock and the listening sockets must go when the service does. */
-static void close_all_but(int kept)
+static _Noreturn void run_child(gb_saver *saver)
 {
-    const unsigned first = STDERR_FILENO + 1, keep = (unsigned)kept;
-    if ((keep <= first || close_range(first, keep - 1, 0) == 0) &&
-        close_range(GB_MAX(first, keep + 1), ~0U, 0) == 0)
-        return;
-    for (long fd = sysconf(_SC_OPEN_MAX); fd-- > first;) /* before Linux 5.9 */
-        if (fd != kept)
-            close((int)fd);
-}
-
-/* If the pages that the two processes stop sharing exhaust memory, the child is the one to lose. */
-static void volunteer_for_oom_killer(void)
-{
-    const int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-    if (fd >= 0) {
-        (void)!write(fd, "1000", 4);
-        close(fd);
-    }
-}
-
-static _Noreturn void run_child(gb_saver *saver, pid_t parent)
-{
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent)
-        _exit(EXIT_FAILURE);
-    close_all_but(saver->fd);
-    volunteer_for_oom_killer();
     saver->outcome->code =
         gb_snapshot_write(&saver->snapshot, saver->fd, saver->draft, saver->outcome);
     _exit(EXIT_SUCCESS);
@@ -127,10 +100,9 @@ static bool launch(gb_saver *saver)
     if (saver->outcome == MAP_FAILED)
         return false;
     gb_error_set(saver->outcome, GB_FAILED, "the process writing %s ended early", saver->draft);
-    const pid_t parent = getpid();
-    saver->child = fork();
+    saver->child = gb_fork_writer(saver->fd);
     if (saver->child == 0)
-        run_child(saver, parent);
+        run_child(saver);
     if (saver->child < 0)
         return false;
     if (pthread_create(&saver->thread, NULL, run_thread, saver) == 0)

@@ -100,6 +100,8 @@ catalog_entry *catalog_add(merger_state *merger, uint64_t id, gb_node request)
     *entry = (catalog_entry){gb_strdup(gb_str(request, "name")), id, .notes = gb_msg_new()};
     gb_put_copy(gb_root(entry->notes), "settings", gb_field(request, "settings"));
     gb_put_copy(gb_root(entry->notes), "row_names", gb_field(request, "row_names"));
+    if (gb_u64(request, "block"))
+        gb_put_u64(gb_root(entry->notes), "block", gb_u64(request, "block"));
     file_entry(merger, entry);
     return entry;
 }
@@ -153,6 +155,28 @@ gb_status op_drop(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
+gb_status catalog_check_unused(const merger_state *merger, const char *name, gb_error *err)
+{
+    const catalog_entry *old = catalog_find(merger, name);
+    return old ? gb_fail(err, GB_ALREADY_EXISTS, "there is already a %s named '%s'",
+                         catalog_kind_of(old), name)
+               : GB_OK;
+}
+
+void catalog_rename(merger_state *merger, catalog_entry *entry, const char *name)
+{
+    catalog_entry *old = catalog_find(merger, name);
+    if (old == entry)
+        return;
+    if (old)
+        catalog_drop(merger, old, NULL);
+    gb_list_remove(&merger->catalog, entry);
+    free(entry->name);
+    entry->name = gb_strdup(name);
+    file_entry(merger, entry);
+    catalog_announce(merger, entry, "renamed");
+}
+
 gb_status op_rename(void *state, gb_call *call, gb_error *err)
 {
     merger_state *merger = state;
@@ -163,19 +187,9 @@ gb_status op_rename(void *state, gb_call *call, gb_error *err)
     const bool replace = gb_opt_bool(&in, "replace");
     GB_TRY(in.status);
     GB_TRY(catalog_check_complete(entry, err));
-    catalog_entry *old = catalog_find(merger, name);
-    if (old == entry)
-        return GB_OK;
-    if (old && !replace)
-        return gb_fail(err, GB_ALREADY_EXISTS, "there is already a %s named '%s'",
-                       catalog_kind_of(old), name);
-    if (old)
-        catalog_drop(merger, old, NULL);
-    gb_list_remove(&merger->catalog, entry);
-    free(entry->name);
-    entry->name = gb_strdup(name);
-    file_entry(merger, entry);
-    catalog_announce(merger, entry, "renamed");
+    if (!replace && strcmp(name, entry->name) != 0)
+        GB_TRY(catalog_check_unused(merger, name, err));
+    catalog_rename(merger, entry, name);
     return GB_OK;
 }
 
@@ -252,10 +266,10 @@ void catalog_reconcile(merger_state *merger, uint32_t shard, gb_array objects, b
     }
 }
 
-void catalog_save(const merger_state *merger, gb_sink *sink)
+void catalog_save(const gb_list *entries, gb_sink *sink)
 {
-    for (size_t i = 0; i < merger->catalog.count; i++) {
-        const catalog_entry *entry = merger->catalog.items[i];
+    for (size_t i = 0; i < entries->count; i++) {
+        const catalog_entry *entry = entries->items[i];
         gb_msg *saved = entry->model ? model_save(entry->model) : gb_msg_new();
         catalog_describe(entry, gb_root(saved));
         gb_put_fields(gb_root(saved), gb_root(entry->notes));

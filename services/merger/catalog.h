@@ -24,6 +24,10 @@ void catalog_announce(merger_state *merger, const catalog_entry *entry, const ch
 /* A passing refusal while the entry is pending. */
 gb_status catalog_check_complete(const catalog_entry *entry, gb_error *err);
 
+gb_status catalog_check_unused(const merger_state *merger, const char *name, gb_error *err);
+/* Drops what has the name now. */
+void catalog_rename(merger_state *merger, catalog_entry *entry, const char *name);
+
 /* With a call, its reply waits until the shards have freed the memory. */
 void catalog_drop(merger_state *merger, catalog_entry *entry, gb_call *call);
 
@@ -37,6 +41,7 @@ void catalog_reconcile(merger_state *merger, uint32_t shard, gb_array objects, b
 gb_handler admit_named;
 gb_handler op_drop, op_rename, op_lookup, op_list;
 
-void catalog_save(const merger_state *merger, gb_sink *sink);
+/* The whole catalog for a snapshot, or some of it for a checkpoint. */
+void catalog_save(const gb_list *entries, gb_sink *sink);
 gb_status catalog_load(merger_state *merger, gb_source *source, gb_error *err);
 void catalog_release(merger_state *merger);

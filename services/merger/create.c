@@ -20,9 +20,8 @@ static gb_status check_create(const merger_state *merger, gb_node request, catal
         gb_node_raw_array(gb_field(request, "row_names"), &row_names, err) != GB_OK)
         return gb_explain(err, "field 'row_names'");
     *existing = catalog_find(merger, name);
-    if (*existing && !exist_ok)
-        return gb_fail(err, GB_ALREADY_EXISTS, "there is already a %s named '%s'",
-                       catalog_kind_of(*existing), name);
+    if (!exist_ok)
+        GB_TRY(catalog_check_unused(merger, name, err));
     if (!*existing && merger->catalog.count >= GB_MAX_OBJECTS)
         return gb_fail(err, GB_LIMIT_EXCEEDED, "the limit of %d objects is reached",
                        GB_MAX_OBJECTS);
@@ -96,13 +95,13 @@ gb_status op_create_matrix(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
-gb_status op_create_model(void *state, gb_call *call, gb_error *err)
+static gb_status add_model(merger_state *merger, gb_call *call,
+                           gb_status (*make)(gb_node, merged_model **, gb_error *), gb_error *err)
 {
-    merger_state *merger = state;
     catalog_entry *entry;
     GB_AUTO(model_destroy) merged_model *model = NULL;
     GB_TRY(check_create(merger, call->request, &entry, err));
-    GB_TRY(model_new(call->request, &model, err));
+    GB_TRY(make(call->request, &model, err));
     if (entry)
         return answer_existing(entry, entry->model && model_matches(entry->model, model), call,
                                err);
@@ -111,4 +110,14 @@ gb_status op_create_model(void *state, gb_call *call, gb_error *err)
     catalog_announce(merger, entry, "created");
     catalog_describe(entry, call->reply);
     return GB_OK;
+}
+
+gb_status op_create_model(void *state, gb_call *call, gb_error *err)
+{
+    return add_model(state, call, model_new, err);
+}
+
+gb_status op_load_model(void *state, gb_call *call, gb_error *err)
+{
+    return add_model(state, call, model_load, err);
 }

@@ -5,5 +5,7 @@
 #include "services/merger/relay.h"
 
 gb_handler admit_create_matrix, op_create_matrix, op_create_model;
+/* Like create_model, with the momentum and the progress that a checkpoint has. */
+gb_handler op_load_model;
 
 extern const relay_kind relay_create;

@@ -2,6 +2,7 @@
 
 #include "services/merger/access.h"
 #include "services/merger/catalog.h"
+#include "services/merger/checkpoint.h"
 #include "services/merger/create.h"
 #include "services/merger/events.h"
 #include "services/merger/jobs.h"
@@ -101,7 +102,7 @@ static void save(void *state, gb_sink *sink)
     gb_put_u64(gb_root(head), "last_seed", merger->last_seed);
     save_and_destroy(sink, head);
     shards_save(merger, sink);
-    catalog_save(merger, sink);
+    catalog_save(&merger->catalog, sink);
     relays_save(merger, sink);
     jobs_save(merger, sink);
     events_save(merger, sink);
@@ -109,7 +110,8 @@ static void save(void *state, gb_sink *sink)
 
 static gb_status load(void *state, gb_source *source, gb_error *err)
 {
-    static const relay_kind *const commands[] = {&relay_plain, &relay_create, &relay_psf, NULL};
+    static const relay_kind *const commands[] = {&relay_plain, &relay_create, &relay_psf,
+                                                 &relay_checkpoint, NULL};
     merger_state *merger = state;
     GB_AUTO_MSG *head = NULL;
     GB_TRY(source->message(source, &head, err));
@@ -160,6 +162,11 @@ static const gb_op ops[] = {
     {"rename", op_rename, GB_OP_CHANGES},
     {"lookup", op_lookup},
     {"list", op_list},
+
+    {"checkpoint", op_checkpoint, GB_OP_CHANGES, admit_checkpoint},
+    {"load_model", op_load_model, GB_OP_CHANGES},
+    {"commit_restore", op_commit_restore, GB_OP_CHANGES},
+    {"abort_restore", op_abort_restore, GB_OP_CHANGES | GB_OP_URGENT},
 
     {"submit_job", op_submit_job, GB_OP_CHANGES},
     {"cancel_job", op_cancel_job, GB_OP_CHANGES},

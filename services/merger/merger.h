@@ -26,7 +26,7 @@ typedef struct {
     char *name;
     uint64_t id;
     bool pending;        /* the shards have not all made it yet */
-    gb_msg *notes;       /* settings and row_names, kept for clients */
+    gb_msg *notes;       /* settings, row_names and block, kept for clients */
     gb_layout *layout;   /* of a matrix, else NULL */
     merged_model *model; /* of a model, else NULL */
 } catalog_entry;

@@ -1,6 +1,7 @@
 merger_sources = files(
   'access.c',
   'catalog.c',
+  'checkpoint.c',
   'create.c',
   'events.c',
   'jobs.c',

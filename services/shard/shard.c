@@ -1,6 +1,8 @@
 #include "services/shard/shard.h"
 
+#include "common/checkpoint_format.h"
 #include "common/cpu.h"
+#include "matrix/export.h"
 #include "protocol/reader.h"
 
 #include <inttypes.h>
@@ -161,6 +163,50 @@ static gb_status psf_write(void *state, gb_call *call, gb_error *err)
     return run_psf(state, call, true, err);
 }
 
+static gb_status load_rows(void *state, gb_call *call, gb_error *err)
+{
+    gb_slice *slice;
+    GB_TRY(find_slice(state, call->request, &slice, err));
+    return gb_slice_import_rows(slice, call->request, err);
+}
+
+typedef struct {
+    shard_state *shard;
+    uint64_t view;
+    gb_array objects;
+} view_order;
+
+static void write_view(const void *context, gb_sink *sink)
+{
+    const view_order *order = context;
+    GB_AUTO_MSG *head = gb_checkpoint_head(order->view);
+    gb_put_u64(gb_root(head), "shard", order->shard->id);
+    sink->message(sink, head);
+    const uint64_t *objects = order->objects.data;
+    for (size_t i = 0; i < order->objects.count; i++)
+        gb_slice_export(find_holding(order->shard, objects[i])->slice, sink);
+    GB_AUTO_MSG *end = gb_msg_new();
+    sink->message(sink, end);
+}
+
+static gb_status open_view(void *state, gb_call *call, gb_error *err)
+{
+    view_order order = {state};
+    GB_TRY(check_from_merger(call, "checkpoint", err));
+    gb_reader in = gb_read(call->request, err);
+    order.view = gb_need_u64(&in, "view", 1, UINT64_MAX);
+    order.objects = gb_need_array(&in, "objects", GB_UINT64);
+    GB_TRY(in.status);
+    const uint64_t *objects = order.objects.data;
+    for (size_t i = 0; i < order.objects.count; i++)
+        if (!find_holding(order.shard, objects[i]))
+            return gb_fail(err, GB_NOT_FOUND, "shard %u has no object %" PRIu64, order.shard->id,
+                           objects[i]);
+    if (gb_outbox_open_view(order.shard->out, order.view, write_view, &order, err) != GB_OK)
+        return gb_explain(err, "shard %u", order.shard->id);
+    return GB_OK;
+}
+
 static void hello(void *state, gb_node reply)
 {
     const shard_state *shard = state;
@@ -224,6 +270,8 @@ static const gb_op ops[] = {
     {"status", status},
     {"create_slice", create_slice, GB_OP_CHANGES},
     {"drop_slice", drop_slice, GB_OP_CHANGES | GB_OP_URGENT},
+    {"open_view", open_view, GB_OP_CHANGES | GB_OP_URGENT},
+    {"load_rows", load_rows, GB_OP_CHANGES},
     {"join", shard_join, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {0},
 };

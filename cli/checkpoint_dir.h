@@ -1,0 +1,23 @@
+/* A checkpoint's directory. It is filled under another name, and then put in place in one step. */
+#pragma once
+
+#include "protocol/error.h"
+
+/* The file with the view of a shard, or of GB_TO_MERGER. The caller frees the path. */
+char *checkpoint_file_path(const char *directory, int service);
+
+typedef struct {
+    char *target;
+    char *draft; /* beside it; after a publish, what it replaced */
+    bool replace;
+} checkpoint_dir;
+
+/* Refuses a path that is neither free nor an empty directory nor, with `replace`, a checkpoint. */
+gb_status checkpoint_dir_plan(checkpoint_dir *dir, const char *path, bool replace, gb_error *err);
+void checkpoint_dir_release(checkpoint_dir *dir);
+
+/* Makes the draft, or makes it empty again. */
+gb_status checkpoint_dir_begin(const checkpoint_dir *dir, gb_error *err);
+
+/* The draft's files must have been synced. */
+gb_status checkpoint_dir_publish(const checkpoint_dir *dir, gb_error *err);

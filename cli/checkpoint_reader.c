@@ -1,0 +1,239 @@
+#include "cli/checkpoint_reader.h"
+
+#include "cli/checkpoint_dir.h"
+#include "cli/cli.h"
+#include "common/checkpoint_format.h"
+#include "common/stream_file.h"
+#include "matrix/export.h"
+#include "protocol/cells.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+typedef struct {
+    char *path;
+    gb_file_source *file;
+    gb_source *source;
+    uint64_t id;
+    gb_msg *head;
+    gb_msg *message; /* the latest; NULL after the last */
+} part_file;
+
+#define PART_FILE GB_AUTO(close_part) part_file
+
+static void close_part(part_file *part)
+{
+    gb_msg_destroy(&part->head);
+    gb_msg_destroy(&part->message);
+    gb_file_source_destroy(&part->file);
+    free(part->path);
+}
+
+static gb_status blame(const part_file *part, gb_error *err)
+{
+    return gb_explain(err, "%s", part->path);
+}
+
+static gb_status open_part(part_file *part, const char *directory, int service, gb_error *err)
+{
+    part->path = checkpoint_file_path(directory, service);
+    GB_TRY(gb_file_source_open(part->path, &part->file, err));
+    part->source = gb_file_source_stream(part->file);
+    GB_TRY(part->source->message(part->source, &part->head, err));
+    if (gb_checkpoint_head_read(gb_root(part->head), &part->id, err) != GB_OK)
+        return blame(part, err);
+    const gb_node head = gb_root(part->head);
+    if (service == GB_TO_MERGER
+            ? gb_has(head, "shard")
+            : !gb_has(head, "shard") || gb_u64(head, "shard") != (size_t)service)
+        return gb_fail(err, GB_MALFORMED, "%s was written under another name", part->path);
+    return GB_OK;
+}
+
+static gb_status open_part_of(part_file *part, const saved_checkpoint *saved, int service,
+                              gb_error *err)
+{
+    GB_TRY(open_part(part, saved->directory, service, err));
+    if (part->id != saved->id)
+        return gb_fail(err, GB_MALFORMED, "%s belongs to another checkpoint", part->path);
+    return GB_OK;
+}
+
+static gb_status advance(part_file *part, gb_error *err)
+{
+    GB_TRY(cli_check_interrupt(NULL, err));
+    gb_msg_destroy(&part->message);
+    GB_TRY(part->source->message(part->source, &part->message, err));
+    if (gb_length(gb_root(part->message)) > 0)
+        return GB_OK;
+    gb_msg_destroy(&part->message);
+    return gb_file_source_finish(part->file, err);
+}
+
+gb_status checkpoint_recognize(const char *directory, gb_error *err)
+{
+    PART_FILE catalog = {0};
+    return open_part(&catalog, directory, GB_TO_MERGER, err);
+}
+
+static gb_status read_shards(saved_checkpoint *saved, gb_node head, gb_error *err)
+{
+    gb_reader in = gb_read(head, err);
+    const gb_array shards = gb_need_array(&in, "shards", GB_UINT8);
+    GB_TRY(in.status);
+    if (shards.count > GB_MAX_SHARDS)
+        return gb_fail(err, GB_MALFORMED, "it lists %zu shards", shards.count);
+    saved->shard_count = shards.count;
+    return gb_array_convert(shards, GB_UINT32, saved->shards, err);
+}
+
+static gb_status add_object(saved_checkpoint *saved, gb_node fields, gb_error *err)
+{
+    gb_reader in = gb_read(fields, err);
+    saved_object object = {gb_need_u64(&in, "object", 1, UINT64_MAX)};
+    const char *name = gb_need_name(&in, "name");
+    const char *kind = gb_need_str(&in, "kind");
+    GB_TRY(in.status);
+    object.is_matrix = strcmp(kind, "matrix") == 0;
+    if (object.is_matrix)
+        GB_TRY(gb_shape_read(fields, &object.shape, err));
+    else if (strcmp(kind, "model") != 0)
+        return gb_fail(err, GB_UNSUPPORTED, "'%s' is a %.80s, which this version lacks", name,
+                       kind);
+    if (saved->objects.count >= GB_MAX_OBJECTS ||
+        gb_list_find(&saved->by_id, &object.id, gb_compare_id))
+        return gb_fail(err, GB_MALFORMED, "'%s' is one object too many", name);
+    object.name = gb_strdup(name);
+    saved_object *kept = memcpy(gb_alloc(1, sizeof object), &object, sizeof object);
+    gb_list_append(&saved->objects, kept);
+    gb_list_insert(&saved->by_id, gb_list_position(&saved->by_id, kept, gb_compare_id), kept);
+    return GB_OK;
+}
+
+gb_status checkpoint_open(saved_checkpoint *saved, const char *directory, gb_error *err)
+{
+    *saved = (saved_checkpoint){directory};
+    PART_FILE catalog = {0};
+    GB_TRY(open_part(&catalog, directory, GB_TO_MERGER, err));
+    saved->id = catalog.id;
+    if (read_shards(saved, gb_root(catalog.head), err) != GB_OK)
+        return blame(&catalog, err);
+    for (;;) {
+        GB_TRY(advance(&catalog, err));
+        if (!catalog.message)
+            return GB_OK;
+        if (add_object(saved, gb_root(catalog.message), err) != GB_OK)
+            return blame(&catalog, err);
+    }
+}
+
+static void destroy_object(void *object)
+{
+    free(((saved_object *)object)->name);
+    free(object);
+}
+
+void checkpoint_release(saved_checkpoint *saved)
+{
+    gb_list_clear(&saved->by_id, NULL);
+    gb_list_clear(&saved->objects, destroy_object);
+}
+
+static gb_status visit_dense(part_file *part, const saved_object *object,
+                             const checkpoint_visitor *visitor, gb_error *err)
+{
+    const gb_shape *shape = &object->shape;
+    const size_t size = gb_dtype_size(shape->dtype);
+    const size_t most = GB_EXPORT_BYTES / size;
+    gb_reader in = gb_read(gb_root(part->message), err);
+    const uint64_t row = gb_need_u64(&in, "row", 0, shape->rows - 1);
+    gb_cells cells = {.start = gb_need_u64(&in, "start", 0, shape->cols - 1)};
+    cells.col_count = gb_need_u64(&in, "count", 1, GB_MIN(shape->cols - cells.start, most));
+    cells.row_count =
+        gb_need_u64(&in, "rows", 1, GB_MIN(shape->rows - row, most / cells.col_count));
+    if (in.status != GB_OK)
+        return blame(part, err);
+    const size_t count = cells.row_count * cells.col_count;
+    GB_AUTO(gb_free) void *values = gb_alloc(count, size);
+    GB_TRY(part->source->block(part->source, values, count * size, err));
+    if (object->skipped || !visitor->dense)
+        return GB_OK;
+    GB_AUTO(gb_free) uint64_t *rows = gb_resize(NULL, cells.row_count, sizeof *rows);
+    for (size_t i = 0; i < cells.row_count; i++)
+        rows[i] = row + i;
+    cells.rows = rows;
+    return visitor->dense(visitor->context, object, &cells, values, err);
+}
+
+static gb_status visit_sparse(part_file *part, const saved_object *object,
+                              const checkpoint_visitor *visitor, gb_error *err)
+{
+    gb_row_batch batch;
+    if (gb_row_batch_read(gb_root(part->message), &object->shape, &batch, err) != GB_OK)
+        return blame(part, err);
+    if (object->skipped || !visitor->sparse)
+        return GB_OK;
+    return visitor->sparse(visitor->context, object, &batch, err);
+}
+
+static gb_status visit_file(const saved_checkpoint *saved, int service,
+                            const checkpoint_visitor *visitor, gb_error *err)
+{
+    PART_FILE part = {0};
+    GB_TRY(open_part_of(&part, saved, service, err));
+    for (;;) {
+        GB_TRY(advance(&part, err));
+        if (!part.message)
+            return GB_OK;
+        const uint64_t id = gb_u64(gb_root(part.message), "object");
+        const saved_object *object = gb_list_find(&saved->by_id, &id, gb_compare_id);
+        if (!object || (service != GB_TO_MERGER && !object->is_matrix))
+            return gb_fail(err, GB_MALFORMED, "%s has object %" PRIu64 ", which is not its to have",
+                           part.path, id);
+        if (service != GB_TO_MERGER)
+            GB_TRY(
+                (object->shape.sparse ? visit_sparse : visit_dense)(&part, object, visitor, err));
+        else if (!object->skipped && visitor->object)
+            GB_TRY(visitor->object(visitor->context, object, gb_root(part.message), err));
+    }
+}
+
+gb_status checkpoint_visit(const saved_checkpoint *saved, const checkpoint_visitor *visitor,
+                           gb_error *err)
+{
+    GB_TRY(visit_file(saved, GB_TO_MERGER, visitor, err));
+    for (size_t i = 0; i < saved->shard_count; i++)
+        GB_TRY(visit_file(saved, (int)saved->shards[i], visitor, err));
+    return GB_OK;
+}
+
+static uint64_t file_bytes(const saved_checkpoint *saved, int service)
+{
+    GB_AUTO(gb_free) char *path = checkpoint_file_path(saved->directory, service);
+    struct stat info;
+    return stat(path, &info) == 0 ? (uint64_t)info.st_size : 0;
+}
+
+void checkpoint_report(const saved_checkpoint *saved, const char *verb, const char *preposition,
+                       bool json)
+{
+    uint64_t bytes = file_bytes(saved, GB_TO_MERGER);
+    for (size_t i = 0; i < saved->shard_count; i++)
+        bytes += file_bytes(saved, (int)saved->shards[i]);
+    GB_AUTO_MSG *result = gb_msg_new();
+    gb_put_str(gb_root(result), "directory", saved->directory);
+    gb_put_u64(gb_root(result), "bytes", bytes);
+    const gb_node names = gb_put_list(gb_root(result), "objects");
+    for (size_t i = 0; i < saved->objects.count; i++) {
+        const saved_object *object = saved->objects.items[i];
+        if (!object->skipped)
+            gb_put_str(names, NULL, object->name);
+    }
+    if (json)
+        cli_print_json(result);
+    else
+        printf("%s %zu object%s %s %s (%.1f MB)\n", verb, gb_length(names),
+               gb_length(names) == 1 ? "" : "s", preposition, saved->directory,
+               (double)bytes / 1e6);
+}

@@ -1,0 +1,48 @@
+/* Reading a checkpoint. Whatever is wrong with it is reported with the name of the file. */
+#pragma once
+
+#include "common/list.h"
+#include "matrix/row_batch.h"
+
+typedef struct {
+    uint64_t id; /* in the cluster that it came from */
+    char *name;
+    bool is_matrix;
+    gb_shape shape;
+    bool skipped; /* the caller's to set; visitors then don't see it */
+    size_t index; /* among those that are not skipped; the caller's too */
+} saved_object;
+
+typedef struct {
+    const char *directory;
+    uint64_t id;
+    uint32_t shards[GB_MAX_SHARDS];
+    size_t shard_count;
+    gb_list objects; /* saved_object, by name */
+    gb_list by_id;
+} saved_checkpoint;
+
+/* Whether the directory has a catalog that begins as a checkpoint's does. */
+gb_status checkpoint_recognize(const char *directory, gb_error *err);
+
+/* Reads and checks the catalog. It borrows `directory`. Release it also after an error. */
+gb_status checkpoint_open(saved_checkpoint *saved, const char *directory, gb_error *err);
+void checkpoint_release(saved_checkpoint *saved);
+
+/* Any member may be NULL. What it is given has been checked, and is valid during the call. */
+typedef struct {
+    void *context;
+    gb_status (*object)(void *context, const saved_object *object, gb_node fields, gb_error *err);
+    gb_status (*dense)(void *context, const saved_object *object, const gb_cells *cells,
+                       const void *values, gb_error *err);
+    gb_status (*sparse)(void *context, const saved_object *object, const gb_row_batch *batch,
+                        gb_error *err);
+} checkpoint_visitor;
+
+/* Reads and checks every file, the catalog first. A signal ends it. */
+gb_status checkpoint_visit(const saved_checkpoint *saved, const checkpoint_visitor *visitor,
+                           gb_error *err);
+
+/* Prints the result of a command: what it did to which objects, and the checkpoint's size. */
+void checkpoint_report(const saved_checkpoint *saved, const char *verb, const char *preposition,
+                       bool json);

@@ -1,0 +1,14 @@
+/* A slice's cells in a form that does not depend on the layout, as a checkpoint holds them. */
+#pragma once
+
+#include "matrix/slice.h"
+
+/* The most values in one rectangle of a dense slice. */
+enum { GB_EXPORT_BYTES = 2 << 20 };
+
+/* Dense: for each rectangle a message {object, row, rows, start, count} and a block of values.
+ * Sparse: batches (row_batch.h) with the `object`, at least one. A forked child can do it. */
+void gb_slice_export(const gb_slice *slice, gb_sink *sink);
+
+/* Sets the defaults and entries that a batch has, whose columns must be in this part. */
+gb_status gb_slice_import_rows(gb_slice *slice, gb_node request, gb_error *err);
