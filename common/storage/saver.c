@@ -13,9 +13,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* The wait for a silent child is counted in polls, so that pausing the service doesn't use it up.
- */
-enum { POLL_US = 2000, SILENT_SECONDS = 60, SILENT_POLLS = SILENT_SECONDS * (1000000 / POLL_US) };
+/* How long the child may write nothing before it is taken for stuck. AddressSanitizer's allocator,
+ * unlike glibc's, can stay locked in a child, so there it happens and must not hold things up. */
+#ifdef __SANITIZE_ADDRESS__
+enum { SILENT_SECONDS = 3 };
+#else
+enum { SILENT_SECONDS = 60 };
+#endif
+
+/* The silence is counted in polls, so that pausing the service doesn't add to it. */
+enum { POLL_US = 2000, SILENT_POLLS = SILENT_SECONDS * (1000000 / POLL_US) };
 
 enum { FLUSH_BYTES = 8 << 20 };
 
