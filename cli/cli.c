@@ -69,6 +69,22 @@ gb_status cli_change(cli_cluster *cluster, gb_msg *request, gb_msg **reply, gb_e
     return gb_client_change(cluster->client, GB_MOVE(taken), reply, err);
 }
 
+gb_status cli_lookup_contents(cli_cluster *cluster, const char *name, gb_msg **reply, gb_error *err)
+{
+    gb_msg *request = gb_request_named("lookup", name);
+    gb_put_bool(gb_root(request), "contents", true);
+    return cli_read(cluster, request, reply, err);
+}
+
+gb_status cli_check_name_is_free(cli_cluster *cluster, const char *name, gb_error *err)
+{
+    const gb_status status = cli_read(cluster, gb_request_named("lookup", name), NULL, err);
+    if (status == GB_OK)
+        return gb_fail(err, GB_ALREADY_EXISTS, "the cluster already has something named '%s'",
+                       name);
+    return status == GB_NOT_FOUND ? GB_OK : status;
+}
+
 int cli_exit_code(gb_status status, const gb_error *err)
 {
     if (status == GB_OK)

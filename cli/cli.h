@@ -26,6 +26,13 @@ void cli_disconnect(cli_cluster *cluster);
 gb_status cli_read(cli_cluster *cluster, gb_msg *request, gb_msg **reply, gb_error *err);
 gb_status cli_change(cli_cluster *cluster, gb_msg *request, gb_msg **reply, gb_error *err);
 
+/* Describes an object, with its row names or weights. */
+gb_status cli_lookup_contents(cli_cluster *cluster, const char *name, gb_msg **reply,
+                              gb_error *err);
+
+/* For saying so before long work, and not after it. */
+gb_status cli_check_name_is_free(cli_cluster *cluster, const char *name, gb_error *err);
+
 /* GB_INTERRUPTED once a signal has asked the command to stop. */
 gb_status cli_check_interrupt(void *unused, gb_error *err);
 

@@ -27,6 +27,8 @@ static const struct {
     {"checkpoint", cli_checkpoint, "save matrices and models to a directory, while writes go on"},
     {"restore", cli_restore, "load a checkpoint, on any number of shards"},
     {"psf", cli_psf, "run a function on a matrix's rows"},
+    {"export", cli_export, "write a matrix to .npy or .safetensors"},
+    {"import", cli_import, "make a matrix from such a file"},
     {"call", cli_call, "send one request, written as JSON"},
 };
 

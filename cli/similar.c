@@ -1,7 +1,77 @@
 #include "cli/cli.h"
 #include "cli/commands.h"
+#include "common/list.h"
 #include "learn/neighbours.h"
 #include "protocol/text.h"
+
+#include <unistd.h>
+
+/* Points `words` at each of a matrix's row names, which end with a NUL. */
+static gb_status read_row_names(gb_node matrix, gb_list *words, gb_error *err)
+{
+    gb_array names;
+    if (gb_node_array(gb_field(matrix, "row_names"), GB_UINT8, &names, err) != GB_OK)
+        return gb_fail(err, GB_UNSUPPORTED, "'%s' has no words; 'train --keep' makes one that has",
+                       gb_str(matrix, "name"));
+    const char *end = (const char *)names.data + names.count;
+    for (const char *at = names.data, *last; (last = memchr(at, '\0', (size_t)(end - at)));
+         at = last + 1)
+        gb_list_append(words, (void *)at);
+    return GB_OK;
+}
+
+static void clear_words(gb_list *words)
+{
+    gb_list_clear(words, NULL);
+}
+
+static gb_status nearest_rows(gb_matrix *matrix, const gb_list *words, uint64_t row, uint64_t top,
+                              gb_neighbours *found, gb_error *err)
+{
+    const uint64_t numbers[] = {row, words->count, GB_MIN(top, words->count - 1) + 1};
+    gb_value args[GB_COUNT(numbers)];
+    for (size_t i = 0; i < GB_COUNT(numbers); i++)
+        args[i] = (gb_value){GB_UINT64, GB_SCALAR, &numbers[i]};
+    GB_AUTO(gb_result_destroy) gb_result *result = NULL;
+    gb_value rows;
+    gb_value scores;
+    GB_TRY(gb_matrix_psf(matrix, "nearest_cosine", args, GB_COUNT(args), &result, err));
+    GB_TRY(gb_result_get(result, "rows", GB_UINT64, &rows, err));
+    GB_TRY(gb_result_get(result, "scores", GB_FLOAT64, &scores, err));
+    found->items = gb_alloc(numbers[2], sizeof *found->items);
+    for (size_t i = 0; i < GB_MIN(rows.count, scores.count) && found->count + 1 < numbers[2]; i++) {
+        const uint64_t near = ((const uint64_t *)rows.data)[i];
+        if (near != row && near < words->count)
+            found->items[found->count++] =
+                (gb_neighbour){gb_strdup(words->items[near]), ((const double *)scores.data)[i]};
+    }
+    return GB_OK;
+}
+
+static gb_status neighbours_in_cluster(cli_cluster *cluster, const char *name, const char *word,
+                                       uint64_t top, gb_neighbours *found, gb_error *err)
+{
+    GB_AUTO_MSG *reply = NULL;
+    GB_AUTO(gb_matrix_destroy) gb_matrix *matrix = NULL;
+    GB_AUTO(clear_words) gb_list words = {0};
+    if (cli_lookup_contents(cluster, name, &reply, err) != GB_OK)
+        return gb_explain(err, "%s is no file, nor a model in the cluster", name);
+    GB_TRY(gb_matrix_adopt(cluster->client, gb_root(reply), &matrix, err));
+    GB_TRY(read_row_names(gb_root(reply), &words, err));
+    for (size_t row = 0; row < words.count; row++)
+        if (strcmp(words.items[row], word) == 0)
+            return nearest_rows(matrix, &words, row, top, found, err);
+    return gb_fail(err, GB_NOT_FOUND, "'%.60s' is not among the %zu words of '%s'", word,
+                   words.count, name);
+}
+
+/* A name that looks like a path is taken for a mistyped one, unless --merger says otherwise. */
+static bool is_in_cluster(const gb_command *command, const char *model)
+{
+    const gb_option_source merger = gb_option_source_of(command, "merger");
+    return merger == GB_FROM_FLAG || (access(model, F_OK) != 0 && strcmp(model, "-") != 0 &&
+                                      (merger == GB_FROM_ENVIRONMENT || !strpbrk(model, "./")));
+}
 
 static void print_json(const char *word, gb_neighbours found)
 {
@@ -27,24 +97,28 @@ static void print_lines(gb_neighbours found)
 int cli_similar(int argc, char **argv)
 {
     uint64_t top = 10;
-    bool json = false;
+    CLI_CLUSTER cluster;
     gb_option flags[] = {
         {"top", "N", "how many words to list", .integer = &top, .least = 1},
-        {"json", NULL, "print the result as one JSON object", .on = &json},
         {0},
     };
-    const gb_command command = {"gradbus similar",
-                                "MODEL WORD [OPTION]...",
-                                "Lists the words nearest to WORD in a file of vectors, by cosine.",
-                                .options = {flags},
-                                .least_arguments = 2,
-                                .most_arguments = 2};
+    const gb_command command = {
+        "gradbus similar",
+        "MODEL WORD [OPTION]...",
+        "Lists the words nearest to WORD by cosine. MODEL is a file of vectors, or a model that\n"
+        "'train --keep' left in a cluster.",
+        .options = {flags, cli_cluster_flags(&cluster)},
+        .least_arguments = 2,
+        .most_arguments = 2};
     const gb_strings arguments = gb_options_parse(&command, argc, argv);
+    const char *model = arguments.items[0];
     const char *word = arguments.items[1];
     GB_AUTO(gb_neighbours_clear) gb_neighbours found = {0};
     gb_error err;
-    const gb_status status = gb_neighbours_in_file(arguments.items[0], word, top, &found, &err);
-    if (status == GB_OK && json)
+    const gb_status status = is_in_cluster(&command, model)
+                                 ? neighbours_in_cluster(&cluster, model, word, top, &found, &err)
+                                 : gb_neighbours_in_file(model, word, top, &found, &err);
+    if (status == GB_OK && cluster.json)
         print_json(word, found);
     else
         print_lines(found);

@@ -46,17 +46,6 @@ static gb_status submit(training *run, gb_node settings, uint64_t tasks, gb_erro
     return GB_OK;
 }
 
-/* Said now, and not after an hour of reading the input. */
-static gb_status check_name_is_free(training *run, gb_error *err)
-{
-    const gb_status status =
-        cli_read(&run->cluster, gb_request_named("lookup", run->name), NULL, err);
-    if (status == GB_OK)
-        return gb_fail(err, GB_ALREADY_EXISTS, "the cluster already has something named '%s'",
-                       run->name);
-    return status == GB_NOT_FOUND ? GB_OK : status;
-}
-
 static gb_status train(training *run, placement *place, gb_error *err)
 {
     GB_TRY(scratch_choose(place->work_dir, &run->scratch, err));
@@ -64,7 +53,7 @@ static gb_status train(training *run, placement *place, gb_error *err)
         janitor_start(&run->keeper, run->scratch, place->remote ? run->cluster.merger : NULL, err));
     GB_TRY(scratch_make(run->scratch, place->work_dir != NULL, err));
     if (place->remote)
-        GB_TRY(check_name_is_free(run, err));
+        GB_TRY(cli_check_name_is_free(&run->cluster, run->name, err));
 
     GB_AUTO_MSG *job = gb_msg_new();
     const gb_node settings = gb_root(job);

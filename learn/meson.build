@@ -16,5 +16,6 @@ learn = declare_dependency(
     'vocabulary.c',
     'word2vec.c',
     'word2vec_batcher.c',
-    c_args: '-fno-trapping-math',
+    # Without these, loops with a comparison stay scalar, and multiplies aren't fused with adds.
+    c_args: ['-fno-trapping-math', '-ffp-contract=fast'],
     dependencies: learn_uses))

@@ -17,8 +17,7 @@ static const char *const dtype_names[] = {
     [GB_UINT8] = "U8",    [GB_UINT32] = "U32",  [GB_UINT64] = "U64", [GB_BFLOAT16] = "BF16",
 };
 
-/* UINT64_MAX if it overflows. */
-static uint64_t tensor_bytes(const gb_tensor *tensor)
+uint64_t gb_tensor_bytes(const gb_tensor *tensor)
 {
     uint64_t bytes = gb_dtype_size(tensor->dtype);
     for (size_t i = 0; i < tensor->rank; i++)
@@ -35,7 +34,7 @@ void gb_safetensors_write_header(gb_output *output, const gb_tensor *tensors, si
     uint64_t span[2] = {0};
     for (const gb_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         span[0] = span[1];
-        span[1] += tensor_bytes(tensor);
+        span[1] += gb_tensor_bytes(tensor);
         const gb_node entry = gb_put_map(gb_root(header), tensor->name);
         gb_put_str(entry, "dtype", dtype_names[tensor->dtype]);
         gb_put_plain_array(entry, "shape", (gb_array){GB_UINT64, tensor->rank, tensor->shape});
@@ -157,7 +156,7 @@ static gb_status read_entry(gb_node entry, uint64_t data_offset, gb_tensor *tens
     tensor->rank = shape.count;
     memcpy(tensor->shape, shape.data, shape.count * sizeof *tensor->shape);
     uint64_t span[2];
-    if (!read_span(entry, span) || span[1] - span[0] != tensor_bytes(tensor))
+    if (!read_span(entry, span) || span[1] - span[0] != gb_tensor_bytes(tensor))
         return gb_fail(err, GB_MALFORMED, "its offsets do not fit its shape");
     tensor->offset = data_offset + span[0];
     return GB_OK;

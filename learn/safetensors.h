@@ -14,6 +14,9 @@ typedef struct {
     uint64_t offset; /* of the elements in the file; only for reading */
 } gb_tensor;
 
+/* UINT64_MAX if it overflows. */
+uint64_t gb_tensor_bytes(const gb_tensor *tensor);
+
 /* Begins a file; the caller then writes each tensor's elements, in this order. List wider types
  * first, so that all are aligned. `metadata` is a map of strings. Other readers refuse a header
  * over 100 MB, so whatever grows with the model belongs in a tensor. */

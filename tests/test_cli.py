@@ -1,0 +1,133 @@
+"""The commands that drive a cluster."""
+
+import json
+import socket
+
+import psutil
+import pytest
+from harness import free_endpoint, run_gradbus
+
+KEYS = [2, 2**32 + 2, 2**53 + 1, 2**63, 2**64 - 1]
+
+
+def call(cluster, **request):
+    return json.loads(cluster.cli("call", json.dumps(request)).stdout)
+
+
+def test_a_matrix_from_create_to_drop(cluster):
+    cluster.cli("create", "w", "--rows", 3, "--cols", 4, "--dtype", "float64")
+    call(cluster, op="set", name="w", rows=[0], values=[0.3, -11, 2, 10.1])
+    assert cluster.cli("psf", "w", "axpy", 0, 1, -2.5).stdout == ""
+    assert cluster.cli("psf", "w", "amax", 1).stdout == "27.5\n"
+    cluster.cli("psf", "w", "map", 1, 2, "abs")
+    top = json.loads(cluster.cli("psf", "w", "topk", 2, 2, "--json").stdout)
+    assert top == {"result": {"cols": [1, 3], "values": [27.5, 25.25]}}
+    cluster.cli("rename", "w", "v")
+    assert cluster.cli("ls").stdout == "v\tdense matrix, float64, 3 x 4\n"
+    cluster.cli("drop", "v")
+    assert json.loads(cluster.cli("ls", "--json").stdout) == {"objects": []}
+    events = cluster.cli("watch", "--since", 3, "--count", 3, "--json").stdout.splitlines()
+    assert [json.loads(event)["change"] for event in events] == ["created", "renamed", "dropped"]
+
+
+def test_five_keys_stay_five_and_a_repeated_one_counts_each_time(cluster):
+    cluster.cli("create", "s", "--rows", 1, "--sparse", "--dtype", "int64")
+    call(cluster, op="increment", name="s", rows=[0], cols=[*KEYS, -1], values=[1, 2, 3, 4, 5, 5])
+    assert call(cluster, op="get", name="s", rows=[0], cols=KEYS)["values"] == [1, 2, 3, 4, 10]
+    assert json.loads(cluster.cli("psf", "s", "topk", 0, 9).stdout)["cols"] == KEYS[::-1]
+    assert cluster.cli("psf", "s", "argmax", 0).stdout == f"{2**64 - 1}\n"
+
+
+def test_an_integer_argument_is_exact(cluster):
+    cluster.cli("create", "n", "--rows", 1, "--cols", 1, "--dtype", "int64")
+    cluster.cli("psf", "n", "fill", 0, 2**53 + 1)
+    assert cluster.cli("psf", "n", "sum", 0).stdout == f"{2**53 + 1}\n"
+
+
+def test_failures_exit_with_one_line_that_names_the_cause(cluster):
+    cluster.cli("create", "w", "--rows", 10, "--cols", 4)
+    for words, cause in [
+        ("psf w amax 10", "10"),
+        ("psf w amax -1", "-1"),
+        ("psf w amax zero", "'zero' is not a number"),
+        ("psf w amax", "amax"),
+        ("psf w nonsense 0", "nonsense"),
+        ("psf absent amax 0", "'absent'"),
+        ("create w --rows 1 --cols 1", "already"),
+        ("drop absent", "'absent'"),
+        ("cancel 7", "no job 7"),
+        ("call {", "the request"),
+        ("similar w word", "no words"),
+    ]:
+        done = cluster.cli(*words.split(), check=False)
+        assert (done.returncode, done.stdout) == (1, ""), words
+        assert cause in done.stderr and done.stderr.count("\n") == 1, words
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "",
+        "frobnicate",
+        "train",
+        "train glove x -o y.bin",
+        "train word2vec x",
+        "train word2vec x -o y.csv",
+        "train word2vec x -o y.bin --dim 0",
+        "train word2vec x -o y.bin --epochs 1.5",
+        "train word2vec x -o y.bin --shards 2 --merger tcp://127.0.0.1:1",
+        "train word2vec x -o y.bin --keep",
+        "create w --rows 3",
+        "cancel one",
+        "up --listen nowhere",
+        "ls --colour",
+    ],
+)
+def test_wrong_usage_exits_with_2(words, tmp_path):
+    done = run_gradbus(*words.split(), check=False, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "--help" in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_every_command_has_help():
+    listing = run_gradbus("--help").stdout.split("--help:\n")[1]
+    commands = [line.split()[0] for line in listing.splitlines()]
+    assert {"train", "up", "down", "similar", "status", "psf"} <= set(commands)
+    for command in commands:
+        assert run_gradbus(command, "--help").stdout.startswith(f"Usage: gradbus {command} ")
+    assert "amax" in run_gradbus("psf", "--help").stdout
+
+
+@pytest.mark.parametrize("words", ["status", "ls", "watch", "psf w amax 0", "call {}"])
+def test_an_absent_merger_is_named(words):
+    absent = free_endpoint()
+    done = run_gradbus(*words.split(), "--merger", absent, "--timeout", 0.1, check=False)
+    assert done.returncode == 1
+    assert absent in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_up_and_down_keep_the_data_and_leave_no_process(tmp_path):
+    endpoint = free_endpoint()
+    up = ["up", "--listen", endpoint, "--data-dir", tmp_path, "--shards", 3, "--json"]
+    for expected in ("3.0\n", "6.0\n"):
+        services = [psutil.Process(pid) for pid in json.loads(run_gradbus(*up).stdout)["pids"]]
+        try:
+            assert len(services) == 6
+            assert endpoint in run_gradbus(*up, check=False).stderr
+            for words in ("create w --rows 1 --cols 3 --exist-ok", "psf w add_s 0 0 1"):
+                run_gradbus(*words.split(), "--merger", endpoint)
+            assert run_gradbus("psf", "w", "sum", 0, "--merger", endpoint).stdout == expected
+        finally:
+            run_gradbus("down", "--merger", endpoint)
+        assert all(not s.is_running() or s.status() == psutil.STATUS_ZOMBIE for s in services)
+    assert run_gradbus("down", "--merger", endpoint, check=False).returncode == 1
+    refused = run_gradbus(*up, "--shards", 2, check=False)
+    assert refused.returncode == 1 and "has 3 shards" in refused.stderr
+
+
+def test_up_on_a_busy_port_names_it():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        endpoint = f"tcp://127.0.0.1:{taken.getsockname()[1]}"
+        done = run_gradbus("up", "--listen", endpoint, check=False)
+    assert done.returncode == 1
+    assert done.stderr == f"gradbus: can't listen on {endpoint}: Address already in use\n"
