@@ -30,11 +30,23 @@ void gb_examples_release(gb_examples *batch)
     *batch = (gb_examples){0};
 }
 
+/* For floats from 0 up, whose bits sort as they do. Compilers turn a float comparison with a
+ * constant into a branch, which stops the loop around it from being vectorised. */
+GB_INLINE float smaller(float a, float b)
+{
+    union {
+        float value;
+        int32_t bits;
+    } first = {a}, second = {b};
+    first.bits = GB_MIN(first.bits, second.bits);
+    return first.value;
+}
+
 /* e^-x for x >= 0, to within 0.02%: coefficients are rounded to 0.4% anyway. */
 GB_INLINE float exp_negative(float x)
 {
     /* Below 2^-60 nothing moves, and products would get near the slow subnormal numbers. */
-    const float power = x < 41 ? x * -1.442695F : -60;
+    const float power = -1.442695F * smaller(x, 41);
     const int32_t whole = (int32_t)(power + 127); /* the biased exponent, rounded down */
     const float part = power + 127 - (float)whole;
     const int32_t bits = whole << 23;
@@ -50,7 +62,8 @@ GB_INLINE float log_one_plus(float x)
 }
 
 GB_INLINE gb_loss slab_coefficients(const gb_examples *batch, const uint16_t *const *dots,
-                                    size_t shard_count, size_t first, uint16_t *coefficients)
+                                    size_t shard_count, size_t first,
+                                    uint16_t *restrict coefficients)
 {
     const size_t count = GB_MIN(SLAB, batch->pair_count - first);
     float f[SLAB];
@@ -61,19 +74,21 @@ GB_INLINE gb_loss slab_coefficients(const gb_examples *batch, const uint16_t *co
             f[i] += gb_bfloat16_to_float(dots[shard][first + i]);
     const int8_t *weights = batch->weights + first;
     const float rate = batch->rate;
-    float loss = 0;
-    float examples = 0;
-#pragma omp simd reduction(+ : loss, examples)
+    float losses[SLAB];
+    int32_t examples = 0;
     for (size_t i = 0; i < count; i++) {
         const float weight = weights[i];
-        const float miss = weight < 0 ? f[i] : -f[i]; /* how far on the wrong side */
+        const float miss = -f[i] * copysignf(1, weight); /* how far on the wrong side */
         const float tail = exp_negative(fabsf(miss));
-        f[i] = rate * weight * (miss > 0 ? 1 : tail) / (1 + tail);
-        loss += fabsf(weight) * (0.5F * (miss + fabsf(miss)) + log_one_plus(tail));
-        examples += fabsf(weight);
+        const float step = rate * weight * (miss > 0 ? 1 : tail) / (1 + tail);
+        coefficients[i] = gb_bfloat16_from_float(step);
+        losses[i] = fabsf(weight) * (0.5F * (miss + fabsf(miss)) + log_one_plus(tail));
+        examples += abs(weights[i]);
     }
+    float loss = 0;
+#pragma omp simd reduction(+ : loss)
     for (size_t i = 0; i < count; i++)
-        coefficients[first + i] = gb_bfloat16_from_float(f[i]);
+        loss += losses[i];
     return (gb_loss){loss, (uint64_t)examples};
 }
 GB_FOR_EACH_ISA(gb_loss, slab_coefficients,
@@ -87,7 +102,7 @@ gb_loss gb_examples_coefficients(const gb_examples *batch, const uint16_t *const
     gb_loss total = {0};
     for (size_t first = 0; first < batch->pair_count; first += SLAB) {
         const gb_loss loss =
-            slab_coefficients_by_isa[isa](batch, dots, shard_count, first, coefficients);
+            slab_coefficients_by_isa[isa](batch, dots, shard_count, first, coefficients + first);
         total = (gb_loss){total.sum + loss.sum, total.count + loss.count};
     }
     return total;

@@ -1,42 +1,40 @@
 #include "learn/word2vec_batcher.h"
 
 #include "learn/corpus.h"
+#include "learn/damping.h"
 #include "learn/sampler.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-static double knob(const char *name, double fallback)
-{
-    const char *t = getenv(name);
-    return t ? atof(t) : fallback;
-}
-static size_t SHARING;
-static double FLIGHT, CAP_IN, CAP_OUT;
-enum { MOST_SHARING = 8, LEAST_BATCH = 128, MOST_BATCH_PAIRS = 1 << 18 };
+enum {
+    /* Positions that share their negatives. Two nearly halve the rows that a position touches. */
+    SHARING = 2,
+    /* Positions in all workers' batches together. More need fewer messages, and more damping. */
+    MOST_IN_FLIGHT = 4096,
+    /* A damped row moves only so far for each flight, so a small job needs short ones. */
+    LEAST_FLIGHTS = 1000,
+    LEAST_BATCH = 32,
+    MOST_BATCH_PAIRS = 1 << 18,
+};
 
+/* The rate holds for this share of the job, and then falls linearly. Its mean is then 0.55 of the
+ * first, as in gensim with two threads, whose schedule steps down once an epoch. */
+static const double hold = 0.1;
 /* The last rate, as a share of the first. */
 static const double final_rate = 1e-4;
-
-/* Coefficients are computed before the adjustments in flight land, so a frequent row takes many
- * steps in one direction without seeing their effect. Each row's rate is therefore held to
- * cap / n, where n is the number of its examples expected in flight. */
-typedef struct {
-    double cap;
-    float *examples;  /* by word: expected for each position */
-    uint16_t *scales; /* bfloat16, for the first `damped` words; the next entry is 1 */
-    uint32_t damped;
-} damping;
 
 struct gb_batcher {
     gb_word2vec settings;
     gb_sampler negatives;
     uint32_t *keep; /* by word: its chance to survive subsampling, out of UINT32_MAX */
     double positions_per_epoch;
-    damping input, output;
+    gb_damping damping;
+    gb_scales input, output;
 
     gb_batcher_task task;
     gb_random random;
+    uint64_t noise_point;
     const uint32_t *ids;
     size_t count, next;
     size_t line_start, line_end; /* around `next` */
@@ -64,36 +62,30 @@ static void weigh_words(gb_batcher *batcher, const uint64_t *counts, double *noi
         batcher->positions_per_epoch += chance * (double)counts[word];
     }
     const double neighbours = (double)settings->window + 1;
+    /* In CBOW, a word's step reaches the mean only in part: by its own share, and by that of the
+     * other frequent words that move with it. */
+    const double as_input = settings->cbow ? 2 : neighbours;
     const double negatives = (double)settings->negative;
     for (size_t word = 0; word < settings->words; word++) {
         const double share =
             (double)counts[word] * batcher->keep[word] / UINT32_MAX / batcher->positions_per_epoch;
         noise[word] /= noise_total;
-        batcher->input.examples[word] = (float)(share * neighbours * (1 + negatives));
+        batcher->input.examples[word] = (float)(share * as_input * (1 + negatives));
         batcher->output.examples[word] =
             (float)((share + negatives * noise[word]) * (settings->cbow ? 1 : neighbours));
     }
 }
 
-static bool damping_init(damping *side, size_t words, double cap)
-{
-    *side = (damping){cap, calloc(words, sizeof(float)), calloc(words + 1, sizeof(uint16_t))};
-    return side->examples && side->scales;
-}
-
 gb_status gb_batcher_new(const gb_word2vec *settings, const uint64_t *counts, gb_batcher **batcherp,
                          gb_error *err)
 {
-    SHARING = (size_t)knob("K_S", 2);
-    FLIGHT = knob("K_F", 4096);
-    CAP_IN = knob("K_I", 10);
-    CAP_OUT = knob("K_O", 10);
     GB_AUTO(gb_batcher_destroy) gb_batcher *batcher = gb_alloc(1, sizeof *batcher);
     batcher->settings = *settings;
+    batcher->damping = gb_damping_start();
     batcher->keep = calloc(settings->words, sizeof *batcher->keep);
     GB_AUTO(gb_free) double *noise = calloc(settings->words, sizeof *noise);
-    if (!batcher->keep || !noise || !damping_init(&batcher->input, settings->words, CAP_IN) ||
-        !damping_init(&batcher->output, settings->words, CAP_OUT))
+    if (!batcher->keep || !noise || !gb_scales_init(&batcher->input, settings->words) ||
+        !gb_scales_init(&batcher->output, settings->words))
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for the tables of the vocabulary");
     weigh_words(batcher, counts, noise);
     GB_TRY(gb_sampler_init(&batcher->negatives, noise, (uint32_t)settings->words, err));
@@ -108,10 +100,8 @@ void gb_batcher_destroy(gb_batcher **batcherp)
         return;
     gb_sampler_release(&batcher->negatives);
     free(batcher->keep);
-    free(batcher->input.examples);
-    free(batcher->input.scales);
-    free(batcher->output.examples);
-    free(batcher->output.scales);
+    gb_scales_release(&batcher->input);
+    gb_scales_release(&batcher->output);
     gb_free(batcherp);
 }
 
@@ -119,19 +109,7 @@ static double current_rate(const gb_batcher *batcher)
 {
     const double within = batcher->count ? (double)batcher->next / (double)batcher->count : 0;
     const double progress = ((double)batcher->task.task + within) / (double)batcher->task.tasks;
-    return batcher->settings.lr * fmax(1 - progress, final_rate);
-}
-
-static void damp(damping *side, size_t words, double rate, double positions_in_flight)
-{
-    for (side->damped = 0; side->damped < words; side->damped++) {
-        const double scale =
-            side->cap / (rate * positions_in_flight * side->examples[side->damped]);
-        if (scale >= 1)
-            break;
-        side->scales[side->damped] = gb_bfloat16_from_float((float)scale);
-    }
-    side->scales[side->damped] = gb_bfloat16_from_float(1);
+    return batcher->settings.lr * fmax(fmin((1 - progress) / (1 - hold), 1), final_rate);
 }
 
 /* The examples that a position makes at most. */
@@ -140,11 +118,10 @@ static size_t most_pairs(const gb_word2vec *settings)
     return (settings->cbow ? 1 : 2 * settings->window) * (1 + settings->negative);
 }
 
-/* A longer queue is faster, but damps more words. With a small vocabulary it would damp them all.
- */
 static size_t choose_batch(const gb_batcher *batcher)
 {
-    const double in_flight = fmin(FLIGHT, (double)batcher->settings.words / 2);
+    const double in_job = batcher->positions_per_epoch * (double)batcher->settings.epochs;
+    const double in_flight = fmin(MOST_IN_FLIGHT, in_job / LEAST_FLIGHTS);
     const size_t positions = (size_t)(in_flight / (double)batcher->task.batches_in_flight);
     return GB_MAX(
         GB_MIN(GB_MAX(positions, LEAST_BATCH), MOST_BATCH_PAIRS / most_pairs(&batcher->settings)),
@@ -161,15 +138,17 @@ void gb_batcher_start(gb_batcher *batcher, uint32_t *ids, size_t count, gb_batch
         kept += (uint32_t)gb_random_next(&random) <= chance;
     }
     batcher->task = task;
+    batcher->noise_point = gb_random_next(&random);
     batcher->random = random;
     batcher->ids = ids;
     batcher->count = kept;
     batcher->next = batcher->line_start = batcher->line_end = 0;
     batcher->batch_positions = choose_batch(batcher);
-    const double in_flight =
-        (double)GB_MIN(batcher->batch_positions, GB_MAX(kept, 1)) * (double)task.batches_in_flight;
-    damp(&batcher->input, batcher->settings.words, current_rate(batcher), in_flight);
-    damp(&batcher->output, batcher->settings.words, current_rate(batcher), in_flight);
+}
+
+void gb_batcher_observe(gb_batcher *batcher, gb_loss loss)
+{
+    gb_damping_observe(&batcher->damping, loss);
 }
 
 /* Moves to the next position that has a neighbour on its line. */
@@ -202,16 +181,14 @@ static window draw_window(gb_batcher *batcher, size_t position)
 }
 
 static void add_rows(gb_examples *batch, const uint32_t *words, size_t count, uint32_t first_row,
-                     const damping *side)
+                     gb_scales side)
 {
     uint32_t *rows = batch->groups + batch->group_words;
     uint16_t *scales = batch->scales + batch->row_count;
-    const uint16_t *table = side->scales;
-    const uint32_t damped = side->damped;
     for (size_t i = 0; i < count; i++) {
         const uint32_t word = words[i];
         rows[i] = first_row + word;
-        scales[i] = table[GB_MIN(word, damped)];
+        scales[i] = gb_scale_of(side, word);
     }
     batch->group_words += count;
     batch->row_count += count;
@@ -228,13 +205,11 @@ static void add_outputs(gb_batcher *batcher, gb_examples *batch, size_t centres,
                         uint32_t *negatives)
 {
     const gb_sampler sampler = batcher->negatives;
-    gb_random random = batcher->random;
     const size_t count = batcher->settings.negative;
     for (size_t j = 0; j < count; j++)
-        negatives[j] = gb_sampler_draw(&sampler, gb_random_next(&random));
-    batcher->random = random;
-    add_rows(batch, batcher->ids + batcher->next, centres, sampler.count, &batcher->output);
-    add_rows(batch, negatives, count, sampler.count, &batcher->output);
+        negatives[j] = gb_sampler_draw(&sampler, batcher->noise_point += GB_RANDOM_STEP);
+    add_rows(batch, batcher->ids + batcher->next, centres, sampler.count, batcher->output);
+    add_rows(batch, negatives, count, sampler.count, batcher->output);
 }
 
 static void add_cbow_group(gb_batcher *batcher, gb_examples *batch)
@@ -244,8 +219,8 @@ static void add_cbow_group(gb_batcher *batcher, gb_examples *batch)
     const size_t negative = batcher->settings.negative;
     uint32_t negatives[GB_WORD2VEC_MAX_NEGATIVE];
     start_group(batch, around.end - around.first - 1, 1 + negative);
-    add_rows(batch, batcher->ids + around.first, centre - around.first, 0, &batcher->input);
-    add_rows(batch, batcher->ids + centre + 1, around.end - centre - 1, 0, &batcher->input);
+    add_rows(batch, batcher->ids + around.first, centre - around.first, 0, batcher->input);
+    add_rows(batch, batcher->ids + centre + 1, around.end - centre - 1, 0, batcher->input);
     add_outputs(batcher, batch, 1, negatives);
     int8_t *weights = batch->weights + batch->pair_count;
     weights[0] = 1;
@@ -268,7 +243,7 @@ static void add_skip_gram_group(gb_batcher *batcher, gb_examples *batch)
     const size_t centres = GB_MIN(SHARING, batcher->line_end - first_centre);
     const size_t negative = batcher->settings.negative;
     const size_t outputs = centres + negative;
-    window windows[MOST_SHARING];
+    window windows[SHARING];
     window all = {first_centre, first_centre};
     for (size_t c = 0; c < centres; c++) {
         windows[c] = draw_window(batcher, first_centre + c);
@@ -276,7 +251,7 @@ static void add_skip_gram_group(gb_batcher *batcher, gb_examples *batch)
     }
     uint32_t negatives[GB_WORD2VEC_MAX_NEGATIVE];
     start_group(batch, all.end - all.first, outputs);
-    add_rows(batch, batcher->ids + all.first, all.end - all.first, 0, &batcher->input);
+    add_rows(batch, batcher->ids + all.first, all.end - all.first, 0, batcher->input);
     add_outputs(batcher, batch, centres, negatives);
 
     int8_t *const weights = batch->weights + batch->pair_count;
@@ -305,6 +280,9 @@ bool gb_batcher_next(gb_batcher *batcher, gb_examples *batch)
                       SHARING + settings->negative);
     batch->pooled = settings->cbow;
     batch->rate = (float)current_rate(batcher);
+    const double in_flight = (double)(batcher->batch_positions * batcher->task.batches_in_flight);
+    gb_scales_update(&batcher->input, &batcher->damping, batch->rate, in_flight);
+    gb_scales_update(&batcher->output, &batcher->damping, batch->rate, in_flight);
     for (size_t positions = 0; positions < batcher->batch_positions && find_position(batcher);) {
         const size_t before = batcher->next;
         (settings->cbow ? add_cbow_group : add_skip_gram_group)(batcher, batch);

@@ -20,5 +20,8 @@ typedef struct {
 /* Subsamples `ids` in place, and borrows them until the last batch. */
 void gb_batcher_start(gb_batcher *batcher, uint32_t *ids, size_t count, gb_batcher_task task);
 
+/* Reports the loss of a batch, by which later ones are damped. */
+void gb_batcher_observe(gb_batcher *batcher, gb_loss loss);
+
 /* False once the chunk is used up. A batch is never empty. */
 bool gb_batcher_next(gb_batcher *batcher, gb_examples *batch);

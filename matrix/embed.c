@@ -26,18 +26,17 @@ static void release_batch(checked_batch *checked)
     free(checked->rows);
 }
 
-GB_INLINE bool resolve(const uint32_t *ids, size_t count, const gb_dense *dense, float **rows)
+/* Groups are too short for vector code to pay. Returns the index of the first bad id, or `count`.
+ */
+static size_t resolve(const uint32_t *ids, size_t count, const gb_dense *dense, float **rows)
 {
     float *const base = (float *)dense->base;
     const size_t stride = dense->stride;
-    uint32_t highest = 0;
-    for (size_t i = 0; i < count; i++)
-        highest = GB_MAX(highest, ids[i]);
-    if (highest >= dense->rows)
-        return false;
-    for (size_t i = 0; i < count; i++)
+    const size_t limit = dense->rows;
+    size_t i = 0;
+    for (; i < count && ids[i] < limit; i++)
         rows[i] = base + ids[i] * stride;
-    return true;
+    return i;
 }
 
 static gb_status read_groups(const gb_psf_call *call, checked_batch *checked, gb_error *err)
@@ -55,9 +54,10 @@ static gb_status read_groups(const gb_psf_call *call, checked_batch *checked, gb
             return gb_fail(err, GB_LIMIT_EXCEEDED, "a group of %zu rows is over the limit of %d",
                            count, GB_EMBED_GROUP_ROWS);
         const uint32_t *ids = words + at + 2;
-        if (!resolve(ids, count, &call->slice->dense, checked->rows + checked->row_count))
-            for (size_t i = 0; i < count; i++)
-                GB_TRY(gb_shape_check_row(&call->slice->layout.shape, ids[i], err));
+        const size_t bad =
+            resolve(ids, count, &call->slice->dense, checked->rows + checked->row_count);
+        if (bad < count)
+            return gb_shape_check_row(&call->slice->layout.shape, ids[bad], err);
         const size_t pairs = gb_embed_pairs(group, checked->batch.pooled);
         checked->groups[checked->batch.group_count++] = group;
         checked->row_count += count;
@@ -129,19 +129,18 @@ GB_INLINE void widen(const uint16_t *from, float *to, size_t count)
 GB_FOR_EACH_ISA(void, widen, (const uint16_t *from, float *to, size_t count),
                 widen(from, to, count));
 
-/* In both types, the top 16 bits hold the sign and all of the exponent. */
+/* Adding 1 to an exponent of all ones carries into the sign bit. */
 GB_INLINE bool all_finite(gb_array floats)
 {
-    enum { EXPONENT = 0x7F80 };
-    uint16_t highest = 0;
+    uint16_t narrow_carries = 0;
+    uint32_t wide_carries = 0;
     if (floats.dtype == GB_BFLOAT16)
         for (size_t i = 0; i < floats.count; i++)
-            highest = GB_MAX(highest, (uint16_t)(((const uint16_t *)floats.data)[i] & EXPONENT));
+            narrow_carries |= (uint16_t)((((const uint16_t *)floats.data)[i] & 0x7F80) + 0x80);
     else
         for (size_t i = 0; i < floats.count; i++)
-            highest =
-                GB_MAX(highest, (uint16_t)(((const uint32_t *)floats.data)[i] >> 16 & EXPONENT));
-    return highest != EXPONENT;
+            wide_carries |= (((const uint32_t *)floats.data)[i] & 0x7F800000) + 0x800000;
+    return !(narrow_carries >> 15 | wide_carries >> 31);
 }
 GB_FOR_EACH_ISA(bool, all_finite, (gb_array floats), return all_finite(floats));
 

@@ -5,25 +5,32 @@
 #define LANES (sizeof(vector) / sizeof(float))
 #define AT(row, col) (*(vector *)((row) + (col)))
 
-TARGET GB_INLINE vector NAME(sum_rows)(float *const *rows, size_t count, size_t col)
+/* Adds to the dot products of the mean of `pooled` inputs with `count` outputs. */
+TARGET GB_INLINE void NAME(dot_strip)(float *const *inputs, size_t pooled, float *const *outputs,
+                                      size_t count, size_t col, size_t strip, vector *sums)
 {
-    vector sum = AT(rows[0], col);
-    for (size_t i = 1; i < count; i++)
-        sum += AT(rows[i], col);
-    return sum;
+    vector input[STRIP];
+    for (size_t s = 0; s < strip; s++)
+        input[s] = AT(inputs[0], col + s * LANES);
+    for (size_t i = 1; i < pooled; i++)
+        for (size_t s = 0; s < strip; s++)
+            input[s] += AT(inputs[i], col + s * LANES);
+    for (size_t s = 0; s < strip; s++)
+        input[s] *= splat(1 / (float)pooled);
+    for (size_t j = 0; j < count; j++)
+        for (size_t s = 0; s < strip; s++)
+            sums[j] = multiply_add(input[s], AT(outputs[j], col + s * LANES), sums[j]);
 }
 
-/* The dot products of the sum of `summed` inputs, times `factor`, with up to DOTS outputs. */
-TARGET GB_INLINE void NAME(dot_block)(float *const *inputs, size_t summed, float factor,
-                                      float *const *outputs, size_t count, size_t width,
-                                      float *dots)
+TARGET GB_INLINE void NAME(dot_block)(float *const *inputs, size_t pooled, float *const *outputs,
+                                      size_t count, size_t width, float *dots)
 {
     vector sums[DOTS] = {0};
-    for (size_t col = 0; col < width; col += LANES) {
-        const vector input = NAME(sum_rows)(inputs, summed, col) * splat(factor);
-        for (size_t j = 0; j < count; j++)
-            sums[j] = multiply_add(input, AT(outputs[j], col), sums[j]);
-    }
+    size_t col = 0;
+    for (; col + STRIP * LANES <= width; col += STRIP * LANES)
+        NAME(dot_strip)(inputs, pooled, outputs, count, col, STRIP, sums);
+    for (; col < width; col += LANES)
+        NAME(dot_strip)(inputs, pooled, outputs, count, col, 1, sums);
     NAME(fold)(sums, dots);
 }
 
@@ -33,13 +40,12 @@ TARGET GB_INLINE void NAME(dot_columns)(const gb_embed_batch *batch, gb_embed_gr
                                         prefetcher *ahead, float *dots)
 {
     if (batch->pooled) {
-        NAME(dot_block)
-        (inputs, group.inputs, 1 / (float)group.inputs, outputs, count, batch->width, dots);
+        NAME(dot_block)(inputs, group.inputs, outputs, count, batch->width, dots);
         return;
     }
     for (size_t i = 0; i < group.inputs; i++) {
         prefetch_rows(ahead, 2);
-        NAME(dot_block)(inputs + i, 1, 1, outputs, count, batch->width, dots + i * group.outputs);
+        NAME(dot_block)(inputs + i, 1, outputs, count, batch->width, dots + i * group.outputs);
     }
 }
 
@@ -158,7 +164,7 @@ TARGET static void NAME(adjust)(const gb_embed_batch *batch, const float *coeffi
         size_t col = 0;
         for (; col + STRIP * LANES <= batch->width; col += STRIP * LANES)
             NAME(adjust_strip)
-            (rows, group, pooled, coefficients, scales, col, STRIP, steps, &ahead);
+        (rows, group, pooled, coefficients, scales, col, STRIP, steps, &ahead);
         for (; col + 2 * LANES <= batch->width; col += 2 * LANES)
             NAME(adjust_strip)(rows, group, pooled, coefficients, scales, col, 2, steps, &ahead);
         if (col < batch->width)

@@ -2,9 +2,6 @@
 
 #include "protocol/reader.h"
 
-#include <math.h>
-#include <stdlib.h>
-
 enum { MOST_DEPTH = 2 };
 
 /* Untrained vectors score ln 2. Far above that, steps are overshooting and feeding on each other.
@@ -22,14 +19,13 @@ typedef struct {
     gb_client *client;
     const gb_layout *layout;
     gb_isa isa;
+    batch_source source;
     /* One more than are in flight, for the batch that is built while the shards work. */
     slot slots[MOST_DEPTH + 1];
 } pipeline;
 
 size_t embedding_depth(uint64_t workers)
 {
-    if (getenv("K_D"))
-        return (size_t)atoi(getenv("K_D"));
     /* A lone worker overlaps two batches, or the shards would idle while it computes. */
     return workers == 1 ? MOST_DEPTH : 1;
 }
@@ -117,6 +113,7 @@ static gb_status send_adjust(const pipeline *line, slot *batch, gb_loss *total, 
     uint16_t *coefficients = gb_put_new_array(args, NULL, GB_BFLOAT16, examples->pair_count);
     const gb_loss loss =
         gb_examples_coefficients(examples, dots, line->layout->part_count, coefficients, line->isa);
+    line->source.observe(line->source.context, loss);
     *total = (gb_loss){total->sum + loss.sum, total->count + loss.count};
     if (!(total->sum <= diverged_error * (double)total->count))
         return gb_fail(err, GB_FAILED, "training diverged, with an error of %.3g; lower --lr",
@@ -126,16 +123,16 @@ static gb_status send_adjust(const pipeline *line, slot *batch, gb_loss *total, 
     return GB_OK;
 }
 
-gb_status embedding_train(gb_matrix *matrix, size_t depth, batch_source *next, void *context,
-                          gb_loss *loss, gb_error *err)
+gb_status embedding_train(gb_matrix *matrix, size_t depth, batch_source source, gb_loss *loss,
+                          gb_error *err)
 {
     GB_AUTO(release_pipeline)
-    pipeline line = {gb_matrix_client(matrix), gb_matrix_layout(matrix), gb_cpu_isa()};
+    pipeline line = {gb_matrix_client(matrix), gb_matrix_layout(matrix), gb_cpu_isa(), source};
     const size_t slots = depth + 1;
     size_t sent = 0;
     size_t adjusted = 0;
     *loss = (gb_loss){0};
-    while (next(context, &line.slots[sent % slots].examples)) {
+    while (source.next(source.context, &line.slots[sent % slots].examples)) {
         if (sent - adjusted == depth)
             GB_TRY(send_adjust(&line, &line.slots[adjusted++ % slots], loss, err));
         send_dot(&line, &line.slots[sent++ % slots]);

@@ -46,6 +46,11 @@ static bool next_batch(void *batcher, gb_examples *batch)
     return gb_batcher_next(batcher, batch);
 }
 
+static void observe_loss(void *batcher, gb_loss loss)
+{
+    gb_batcher_observe(batcher, loss);
+}
+
 static gb_status run_task(void *state, task given, double *error, gb_error *err)
 {
     word2vec *job = state;
@@ -57,7 +62,8 @@ static gb_status run_task(void *state, task given, double *error, gb_error *err)
     gb_batcher_start(job->batcher, ids, chunk.count,
                      (gb_batcher_task){given.number, given.count, given.workers * depth});
     gb_loss loss;
-    GB_TRY(embedding_train(job->matrix, depth, next_batch, job->batcher, &loss, err));
+    GB_TRY(embedding_train(job->matrix, depth,
+                           (batch_source){job->batcher, next_batch, observe_loss}, &loss, err));
     *error = loss.count ? loss.sum / (double)loss.count : NAN;
     return GB_OK;
 }

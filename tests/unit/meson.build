@@ -3,6 +3,7 @@ cmocka = dependency('cmocka', required: false, disabler: true)
 # test_NAME.c, and the part of the project that it tests.
 unit_tests = {
   'corpus': learn,
+  'embed': [learn, matrix],
   'index': matrix,
   'json': common,
   'kernels': matrix,
@@ -11,6 +12,7 @@ unit_tests = {
   'store': common,
   'store_faults': common,
   'stream_file': common,
+  'word2vec': learn,
 }
 foreach name, tested : unit_tests
   test(name, executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [tested, cmocka]),
