@@ -3,6 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 from harness import BIN, Cluster, Script
+from news import train_on_news
 
 for name in [name for name in os.environ if name.startswith("GRADBUS_")]:
     if not name.startswith("GRADBUS_TEST_"):
@@ -41,3 +42,9 @@ def cluster(new_cluster):
 def script(cluster):
     with Script(cluster.endpoint) as merger:
         yield merger
+
+
+@pytest.fixture(scope="session")
+def news_scores(tmp_path_factory):
+    """The scores of an undisturbed run with the default settings."""
+    return train_on_news(tmp_path_factory.mktemp("news"), "--shards", 2, "--workers", 2)

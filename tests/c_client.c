@@ -1,0 +1,108 @@
+/* A user of the installed C interface, which test_c_client.py runs: c_client MERGER TASK TIMEOUT.
+ */
+#include <gradbus/client.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static gb_error err;
+
+static void must(gb_status status)
+{
+    if (status != GB_OK) {
+        fprintf(stderr, "%s: %s\n", gb_status_name(status), err.text);
+        exit(1);
+    }
+}
+
+static void print_psf(gb_matrix *matrix, const char *function)
+{
+    const gb_value row = {GB_INT32, GB_SCALAR, &(int32_t){0}};
+    gb_result *result = NULL;
+    gb_value value;
+    must(gb_matrix_psf(matrix, function, &row, 1, &result, &err));
+    must(gb_result_get(result, NULL, GB_INT64, &value, &err));
+    printf("%" PRId64 "\n", *(const int64_t *)value.data);
+    gb_result_destroy(&result);
+}
+
+static void five_keys(gb_matrix *matrix)
+{
+    const uint64_t keys[] = {2,          (1ULL << 32) + 2, (1ULL << 53) + 1,
+                             1ULL << 63, UINT64_MAX,       UINT64_MAX};
+    const int64_t values[] = {1, 2, 3, 4, 5, 5};
+    int64_t got[6];
+    const gb_cells cells = {&(uint64_t){0}, 1, keys, 0, 6};
+    must(gb_matrix_start_write(matrix, GB_WRITE_INCREMENT, &cells, values, &err));
+    must(gb_matrix_get(matrix, &cells, got, &err));
+    for (int i = 0; i < 5; i++)
+        printf("%" PRId64 "\n", got[i]);
+    print_psf(matrix, "stored");
+}
+
+/* Numbers every cell in one call, and checks them in another. */
+static void whole_matrix(gb_matrix *matrix)
+{
+    const gb_shape shape = *gb_matrix_shape(matrix);
+    const size_t count = shape.rows * shape.cols;
+    uint64_t *rows = calloc(shape.rows, sizeof *rows);
+    int32_t *values = calloc(count, sizeof *values);
+    for (size_t row = 0; row < shape.rows; row++)
+        rows[row] = row;
+    for (size_t i = 0; i < count; i++)
+        values[i] = (int32_t)i;
+    const gb_cells cells = {rows, shape.rows, .col_count = shape.cols};
+    must(gb_matrix_write(matrix, GB_WRITE_SET, &cells, values, &err));
+    memset(values, 0, count * sizeof *values);
+    must(gb_matrix_get(matrix, &cells, values, &err));
+    size_t right = 0;
+    for (size_t i = 0; i < count; i++)
+        right += values[i] == (int32_t)i;
+    printf("%zu\n", right);
+    rows[shape.rows - 1] = UINT64_MAX;
+    printf("%s\n",
+           gb_matrix_write(matrix, GB_WRITE_INCREMENT, &cells, values, &err) ? err.text : "");
+    free(rows);
+    free(values);
+}
+
+/* For each line of input, adds 1 to keys 0..99 fifty times, pipelined, and prints the row's sum. */
+static void count(gb_matrix *matrix)
+{
+    uint64_t keys[100];
+    int64_t ones[100];
+    for (int i = 0; i < 100; i++) {
+        keys[i] = (uint64_t)i;
+        ones[i] = 1;
+    }
+    const gb_cells cells = {&(uint64_t){0}, 1, keys, 0, 100};
+    for (char line[8]; fgets(line, sizeof line, stdin); fflush(stdout)) {
+        for (int i = 0; i < 50; i++)
+            must(gb_matrix_start_write(matrix, GB_WRITE_INCREMENT, &cells, ones, &err));
+        print_psf(matrix, "sum");
+    }
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 4)
+        return 2;
+    static gb_client *client;
+    static gb_matrix *matrix;
+    must(gb_connect(argv[1], strtod(argv[3], NULL), &client, &err));
+    if (strcmp(argv[2], "whole") == 0) {
+        must(gb_matrix_open(client, "m", &matrix, &err));
+        whole_matrix(matrix);
+    } else {
+        must(
+            gb_matrix_create(client, "draft", &(gb_shape){GB_INT64, true, 1}, true, &matrix, &err));
+        must(gb_rename(client, "draft", "m", false, &err));
+        (strcmp(argv[2], "keys") == 0 ? five_keys : count)(matrix);
+        must(gb_drop(client, "m", &err));
+    }
+    gb_matrix_destroy(&matrix);
+    gb_client_destroy(&client);
+    return 0;
+}

@@ -1,0 +1,95 @@
+"""The C library, through a program that sees only its public header."""
+
+import contextlib
+import subprocess
+
+import pytest
+from harness import BUILD, PATIENCE, free_endpoint, wait_for
+
+
+@contextlib.contextmanager
+def c_client(cluster, task, timeout=PATIENCE):
+    command = [BUILD / "tests" / "c_client", cluster.endpoint, task, str(timeout)]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, text=True, bufsize=1, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finish(process):
+    output, errors = process.communicate(timeout=4 * PATIENCE)
+    assert process.returncode == 0, errors
+    return output.splitlines()
+
+
+def count_once(process):
+    process.stdin.write("\n")
+    return int(process.stdout.readline())
+
+
+def test_five_keys_stay_five_and_a_repeated_one_counts_each_time(cluster):
+    with c_client(cluster, "keys") as client:
+        assert finish(client) == ["1", "2", "3", "4", "10", "5"]
+    assert cluster.call("status")["sessions"] == 0
+
+
+@pytest.mark.parametrize(
+    ("rows", "cols"), [(100_000, 200), pytest.param(1, 2**28, marks=pytest.mark.heavy)]
+)
+def test_a_large_call_is_split_and_a_bad_row_stops_all_of_it(cluster, rows, cols):
+    cluster.call("create_matrix", name="m", rows=rows, cols=cols, dtype="int32")
+    with c_client(cluster, "whole") as client:
+        assert finish(client) == [str(rows * cols), f"row -1 is not in 0..{rows - 1}"]
+    assert cluster.call("get", name="m", rows=[0], cols=[5])["values"] == [5]
+
+
+def test_counts_stay_exact_across_kills_and_a_move(new_cluster):
+    cluster = new_cluster(shards=2, durable=True).start()
+    rounds = 0
+    with c_client(cluster, "count") as client:
+        for service, flags in [
+            (cluster.shards[0], {}),
+            (cluster.merger, {}),
+            (cluster.shards[1], {"listen": free_endpoint("127.0.0.2")}),
+            (cluster.shards[1], {"listen": free_endpoint("127.0.0.3")}),
+        ]:
+            client.stdin.write("\n" * 20)
+            sums = [int(client.stdout.readline())]
+            service.kill()
+            service.start(**flags)
+            sums += [int(client.stdout.readline()) for _ in range(19)]
+            assert sums == [5000 * (rounds + i + 1) for i in range(20)]
+            rounds += 20
+        finish(client)
+
+
+def test_an_expired_session_is_opened_again(new_cluster):
+    cluster = new_cluster(shards=1).start()
+    with c_client(cluster, "count") as client:
+        assert count_once(client) == 5000
+        cluster.call("close_session", session=cluster.call("open_session")["session"] - 1)
+        assert count_once(client) == 10000
+        finish(client)
+
+
+def test_a_shard_that_never_returns_is_named(new_cluster):
+    cluster = new_cluster(shards=2).start()
+    with c_client(cluster, "count", timeout=2) as client:
+        count_once(client)
+        cluster.shards[1].kill()
+        errors = client.communicate("\n", timeout=PATIENCE)[1]
+    assert errors.startswith(f"timeout: gave up on shard 1 at {cluster.shards[1].endpoint}")
+    assert "outcome of the change is unknown" in errors
+
+
+def test_a_shard_that_returns_empty_never_serves_zeros(new_cluster):
+    cluster = new_cluster(shards=2).start()
+    with c_client(cluster, "count") as client:
+        count_once(client)
+        cluster.shards[1].kill()
+        cluster.shards[1].start()
+        wait_for(lambda: cluster.call("shards")["shards"][1]["state"] == "lost", "the refusal")
+        errors = client.communicate("\n", timeout=PATIENCE)[1]
+    assert errors.startswith("data_lost: shard 1 came back without its data")

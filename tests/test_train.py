@@ -1,0 +1,239 @@
+"""The life of `gradbus train`: where it runs, what it shows, and what it leaves behind."""
+
+import contextlib
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from gensim.models import KeyedVectors
+from harness import BIN, PATIENCE, free_endpoint, run_gradbus, wait_for
+from texts import topic_purity, write_topics
+
+ENDLESS = ["--epochs", "1000000"]
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    return write_topics(tmp_path_factory.mktemp("text") / "text.txt", words=100, tokens=200_000)
+
+
+@pytest.fixture
+def working(new_cluster):
+    return new_cluster(shards=2, workers=2).start()
+
+
+@contextlib.contextmanager
+def training(corpus, folder, *flags, stderr=subprocess.PIPE):
+    """Both the scratch files and the model go to `folder`."""
+    command = [BIN / "gradbus", "train", "word2vec", corpus, "-o", folder / "m.bin", *flags]
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stderr=stderr,
+        env=os.environ | {"TMPDIR": str(folder), "TERM": "xterm"},
+        start_new_session=True,
+        text=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def busy_children(process):
+    """The janitor, the merger, two shards and two workers, once they are training."""
+
+    def started():
+        children = psutil.Process(process.pid).children()
+        shards = [child for child in children if child.name() == "gradbus-shard"]
+        return len(children) == 6 and shards[0].cpu_times().user > 0.2 and children
+
+    return wait_for(started, "training to start")
+
+
+def running_job(cluster):
+    def job():
+        return next((job for job in cluster.call("status")["jobs"] if job["done"]), None)
+
+    return wait_for(job, "a job to make progress")
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_command_leaves_nothing_behind(corpus, tmp_path, send, stop):
+    with training(corpus, tmp_path, "--shards", "2", "--workers", "2", *ENDLESS) as process:
+        children = busy_children(process)
+        socket_name = re.search(r"@gradbus-\w+", " ".join(children[-1].cmdline()))[0]
+        assert socket_name in Path("/proc/net/unix").read_text()
+        assert list(tmp_path.iterdir())
+        send(process.pid, stop)
+        assert process.wait(PATIENCE) == -stop
+    wait_for(lambda: not any(map(is_running, children)), "the services to end")
+    wait_for(lambda: socket_name not in Path("/proc/net/unix").read_text(), "the sockets to go")
+    assert not list(tmp_path.iterdir())
+
+
+def test_ctrl_c_works_while_a_pipe_is_silent(tmp_path):
+    with training("-", tmp_path) as process:
+        wait_for(lambda: list(tmp_path.glob("*/corpus")), "reading to start")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == -signal.SIGINT
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_local_service_that_dies_fails_the_command(corpus, tmp_path):
+    with training(corpus, tmp_path, "--shards", "2", "--workers", "2", *ENDLESS) as process:
+        children = busy_children(process)
+        next(child for child in children if child.name() == "gradbus-shard").kill()
+        assert "ended by signal 9" in process.communicate(timeout=PATIENCE)[1]
+        assert process.returncode == 1
+    assert not any(map(is_running, children))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_command_takes_its_job_out_of_a_cluster(working, corpus, tmp_path, stop):
+    with training(corpus, tmp_path, "--merger", working.endpoint, *ENDLESS) as process:
+        job = running_job(working)
+        process.send_signal(stop)
+        process.communicate(timeout=PATIENCE)
+    assert working.call("job", job=job["job"])["state"] == "cancelled"
+    assert working.call("list")["objects"] == []
+    assert not list(tmp_path.iterdir())
+
+
+def test_status_shows_a_running_model_and_cancel_stops_it(working, corpus, tmp_path):
+    flags = ["--merger", working.endpoint, "--name", "mine", "--dim", "48", "--window", "3"]
+    with training(corpus, tmp_path, *flags, *ENDLESS) as process:
+        job = running_job(working)
+
+        def all_rows_touched():
+            status = json.loads(working.cli("status", "--json").stdout)
+            slices = [shard["slices"][0] for shard in status["shards"]]
+            return [(s["cols"], s["input_rows"], s["output_rows"]) for s in slices] == [
+                (32, 100, 100),
+                (16, 100, 100),
+            ]
+
+        wait_for(all_rows_touched, "status to count the rows")
+        text = working.cli("status").stdout
+        assert re.search(r"mine: .*\n +settings: .*words=100 dim=48 window=3 negative=5", text)
+        assert text.count("input_rows=100 output_rows=100") == 2
+        working.cli("cancel", job["job"])
+        assert "was cancelled" in process.communicate(timeout=PATIENCE)[1]
+        assert process.returncode == 1
+    assert working.call("list")["objects"] == []
+    wait_for(lambda: all("job" not in w for w in working.call("status")["workers"]), "idle workers")
+
+
+def test_a_terminal_gets_a_bar_that_is_redrawn(corpus, tmp_path):
+    screen, terminal = pty.openpty()
+    shown = b""
+    with training(corpus, tmp_path, *ENDLESS, stderr=terminal):
+        os.close(terminal)
+        while shown.count(b" left") < 2:
+            shown += os.read(screen, 4096)
+    os.close(screen)
+    bar = rb"\rTraining \[[# ]+\] +\d+% +[\d.]+M? words/s +error 0\.\d+ +[\d:]+ left\x1b\[K"
+    assert re.search(bar, shown)
+
+
+def test_elsewhere_progress_is_plain_and_the_result_is_on_stdout(corpus, tmp_path):
+    done = run_gradbus("train", "word2vec", corpus, "-o", tmp_path / "m.bin", "--json")
+    assert not re.search("[\r\x1b]", done.stderr)
+    assert re.search(r"^Training 100%", done.stderr, re.MULTILINE)
+    result = json.loads(done.stdout)
+    assert (result["model"], result["words"], result["dim"]) == (str(tmp_path / "m.bin"), 100, 128)
+
+
+def test_a_flag_beats_the_environment_in_choosing_where_to_train(corpus, tmp_path, monkeypatch):
+    absent = free_endpoint()
+    monkeypatch.setenv("GRADBUS_MERGER", absent)
+    monkeypatch.setenv("GRADBUS_DATA_DIR", str(tmp_path / "not-for-this-cluster"))
+    command = ["train", "word2vec", corpus, "-o", tmp_path / "m.bin", "--epochs", 1]
+    run_gradbus(*command, "--shards", 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["m.bin"]
+    done = run_gradbus(*command, "--timeout", 0.2, check=False)
+    assert done.returncode == 1 and absent in done.stderr
+
+
+def test_a_kept_model_answers_similar_as_its_file_does(working, corpus, tmp_path):
+    model = tmp_path / "m.bin"
+    command = ["train", "word2vec", corpus, "-o", model, "--name", "words", "--keep"]
+    working.cli(*command)
+    assert [entry["name"] for entry in working.call("list")["objects"]] == ["words"]
+    expected = KeyedVectors.load_word2vec_format(model, binary=True).most_similar("t1_3", topn=7)
+    working.cli("export", "words", "-o", tmp_path / "words.safetensors")
+    working.cli("import", "again", tmp_path / "words.safetensors")
+    for name in ("words", "again"):
+        found = json.loads(working.cli("similar", name, "t1_3", "--top", 7, "--json").stdout)
+        assert [each["word"] for each in found["neighbours"]] == [word for word, _ in expected]
+        scores = [each["score"] for each in found["neighbours"]]
+        assert np.allclose(scores, [score for _, score in expected], atol=1e-5)
+    assert "not among the 100 words" in working.cli("similar", "words", "x", check=False).stderr
+    assert "already has" in working.cli(*command, check=False).stderr
+
+
+def test_a_detached_job_goes_on_and_attach_fetches_it(new_cluster, corpus, tmp_path):
+    cluster = new_cluster(shards=2).start()
+    work = tmp_path / "work"
+    job = cluster.cli("train", "word2vec", corpus, "--detach", "--work-dir", work).stdout.strip()
+    assert cluster.call("job", job=int(job))["done"] == 0
+    cluster.add_worker().start()
+    cluster.cli("attach", job, "-o", tmp_path / "m.bin")
+    assert topic_purity(KeyedVectors.load_word2vec_format(tmp_path / "m.bin", binary=True)) == 1
+    assert cluster.call("list")["objects"] == []
+    assert not list(work.iterdir())
+    again = cluster.cli("attach", job, "-o", tmp_path / "m.bin", check=False)
+    assert again.returncode == 1 and "fetched before" in again.stderr
+
+
+def test_a_job_outlives_each_service_and_takes_new_workers(new_cluster, corpus, tmp_path):
+    cluster = new_cluster(shards=2, workers=2, durable=True).start()
+    with training(corpus, tmp_path, "--merger", cluster.endpoint, "--epochs", "30") as process:
+        job = running_job(cluster)["job"]
+        for service in (cluster.shards[1], cluster.merger, cluster.workers[0]):
+            service.kill()
+            service.start()
+            done = cluster.call("job", job=job)["done"]
+            wait_for(lambda done=done: cluster.call("job", job=job)["done"] > done, "progress")
+        assert cluster.workers[1].stop() == 0
+        cluster.add_worker().start()
+        errors = process.communicate(timeout=4 * PATIENCE)[1]
+        assert process.returncode == 0, errors
+    assert topic_purity(KeyedVectors.load_word2vec_format(tmp_path / "m.bin", binary=True)) == 1
+
+
+def test_a_shard_that_never_returns_is_named(new_cluster, corpus, tmp_path):
+    cluster = new_cluster(shards=2, workers=1)
+    cluster.workers[0].flags["timeout"] = 2
+    cluster.start()
+    with training(corpus, tmp_path, "--merger", cluster.endpoint, *ENDLESS) as process:
+        running_job(cluster)
+        cluster.shards[1].kill()
+        errors = process.communicate(timeout=PATIENCE)[1]
+    assert process.returncode == 1
+    assert f"shard 1 at {cluster.shards[1].endpoint}" in errors
+
+
+def test_a_worker_that_cannot_read_the_work_dir_says_so(new_cluster, corpus, tmp_path):
+    cluster = new_cluster(shards=1).start()
+    job = cluster.cli("train", "word2vec", corpus, "--detach", "--work-dir", tmp_path).stdout
+    next(tmp_path.glob("*/corpus")).unlink()
+    cluster.add_worker().start()
+    done = cluster.cli("attach", job.strip(), "-o", tmp_path / "m.bin", check=False)
+    assert done.returncode == 1 and "--work-dir" in done.stderr
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,156 @@
+"""Training word vectors: its arithmetic on the shards, and the quality of what comes out."""
+
+import json
+
+import numpy as np
+import pytest
+from gensim.models import KeyedVectors
+from harness import Refused, Script, run_gradbus
+from news import train_on_news
+from texts import TOPICS, topic_purity, write_topics
+
+
+def create_embedding(script, values, block=1):
+    rows, cols = np.shape(values)
+    made = script("create_matrix", name="e", rows=rows, cols=cols, block=block)
+    script("set", name="e", rows=list(range(rows)), values=np.ravel(values).tolist())
+    return made
+
+
+def read_embedding(script, rows):
+    return np.reshape(script("get", name="e", rows=list(range(rows)))["values"], (rows, -1))
+
+
+def test_the_worked_example_on_two_shards(new_cluster):
+    cluster = new_cluster(shards=2).start()
+    with Script(cluster.endpoint) as script:
+        made = create_embedding(script, [[1, 2, 0, -1], [0.5, 0.25, 3, 1], [1, 0, 2, -1]])
+        group = [1, 2, 0, 1, 2]
+        call = {"function": "embed_dot", "args": [group, 0, 32]}
+        partials = []
+        for shard in cluster.shards:
+            with Script(shard.endpoint) as direct:
+                partials.append(direct("psf_read", object=made["object"], **call)["result"])
+        assert partials == [[1, 1], [-1, 1]]
+        dots = np.array(script("psf", name="e", **call)["result"])
+        steps = 0.1 * ([1, 0] - 1 / (1 + np.exp(-dots)))
+        assert steps == pytest.approx([0.05, -0.0880797])
+        script("psf", name="e", function="embed_adjust", args=[group, 0, list(steps), [1, 1, 1]])
+        moved = read_embedding(script, 3)[0]
+    assert moved == pytest.approx([0.936920, 2.0125, -0.026159, -0.861920], abs=1e-6)
+
+
+@pytest.mark.parametrize("pooled", [0, 1])
+@pytest.mark.parametrize("dim", [2, 50, 200])
+def test_dot_and_adjust_agree_with_numpy(script, dim, pooled):
+    random = np.random.default_rng(dim)
+    model = random.uniform(-1, 1, (30, dim))
+    create_embedding(script, model, block=16)
+    groups = [[random.integers(30, size=random.integers(1, 12)) for _ in "io"] for _ in range(400)]
+    words = [int(n) for i, o in groups for n in (len(i), len(o), *i, *o)]
+
+    def inputs_of(rows):
+        return model[rows].mean(axis=0, keepdims=True) if pooled else model[rows]
+
+    dots = script("psf", name="e", function="embed_dot", args=[words, pooled, 32])["result"]
+    expected = np.concatenate([(inputs_of(i) @ model[o].T).ravel() for i, o in groups])
+    assert dots == pytest.approx(expected, abs=1e-4)
+
+    coefficients, scales = [], []
+    for i, o in groups:
+        g = random.uniform(-0.02, 0.02, (len(inputs_of(i)), len(o)))
+        scale = random.uniform(0, 1, (len(i) + len(o), 1))
+        steps = np.vstack([np.broadcast_to(g @ model[o], (len(i), dim)), g.T @ inputs_of(i)])
+        np.add.at(model, np.concatenate([i, o]), scale * steps)
+        coefficients += g.ravel().tolist()
+        scales += scale.ravel().tolist()
+    script("psf", name="e", function="embed_adjust", args=[words, pooled, coefficients, scales])
+    assert read_embedding(script, 30) == pytest.approx(model, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("args", "code"),
+    [
+        ([[1, 1, 0, 1, 1, 1, 0, 2], 0, [1, 1], [1] * 4], "out_of_range"),
+        ([[1, 1, 0, 1, 1, 2, 0, 1], 0, [1, 1], [1] * 4], "shape_mismatch"),
+        ([[1, 1, 0, 1, 1], 0, [1], [1, 1]], "shape_mismatch"),
+        ([[0, 1, 0], 0, [], [1]], "shape_mismatch"),
+        ([[1, 1, 0, 1], 0, [1, 1], [1, 1]], "shape_mismatch"),
+        ([[1, 1, 0, 1], 0, [float("nan")], [1, 1]], "invalid_argument"),
+        ([[1, 1, 0, 1], 0, [1], [1, float("inf")]], "invalid_argument"),
+        ([[1, 1024] + [0] * 1025, 0, [1] * 1024, [1] * 1025], "limit_exceeded"),
+    ],
+)
+def test_a_bad_adjust_changes_nothing(script, args, code):
+    create_embedding(script, np.ones((2, 48)))
+    with pytest.raises(Refused) as refusal:
+        script("psf", name="e", function="embed_adjust", args=args)
+    assert refusal.value.code == code
+    assert (read_embedding(script, 2) == 1).all()
+
+
+def train(corpus, *flags, **options):
+    model = corpus.with_suffix(".bin")
+    done = run_gradbus("train", "word2vec", corpus, "-o", model, "--json", *flags, **options)
+    return json.loads(done.stdout), KeyedVectors.load_word2vec_format(model, binary=True)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--shards 3 --workers 8",
+        "--shards 3 --workers 8 --subsample 0 --epochs 1",
+        "--shards 3 --workers 8 --subsample 0 --epochs 1 --cbow",
+        "--shards 1 --workers 1 --dim 10",
+        "--shards 5 --workers 2 --dim 100 --window 10 --negative 15 --lr 0.1 --epochs 2",
+    ],
+)
+def test_fifty_words_neither_diverge_nor_fail_to_learn(tmp_path, flags):
+    result, vectors = train(write_topics(tmp_path / "few.txt", words=50), *flags.split())
+    assert len(vectors) == 50
+    assert result["error"] < 0.45
+    assert np.abs(vectors.vectors).max() < 5
+    assert topic_purity(vectors) == 1
+
+
+def test_the_portable_kernels_train_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRADBUS_KERNELS", "portable")
+    _, vectors = train(write_topics(tmp_path / "text.txt", words=20 * TOPICS))
+    assert topic_purity(vectors) == 1
+
+
+@pytest.mark.parametrize("text", ["a a a a a a", "a\nb\na\nb\n", "a b"])
+def test_a_corpus_with_almost_nothing_to_learn_gives_finite_vectors(tmp_path, text):
+    (tmp_path / "tiny.txt").write_text(text)
+    _, vectors = train(tmp_path / "tiny.txt", "--min-count", 1)
+    assert set(vectors.index_to_key) == set(text.split())
+    assert np.isfinite(vectors.vectors).all()
+
+
+def test_divergence_stops_the_job_with_advice_and_no_model(tmp_path):
+    corpus = write_topics(tmp_path / "text.txt", words=20_000, tokens=400_000)
+    model = tmp_path / "model.bin"
+    done = run_gradbus("train", "word2vec", corpus, "-o", model, "--lr", 50, check=False)
+    assert done.returncode == 1
+    assert "diverged" in done.stderr and "--lr" in done.stderr
+    assert not model.exists()
+
+
+def test_one_worker_repeats_its_model_for_a_seed(tmp_path):
+    corpus = write_topics(tmp_path / "text.txt", words=50, tokens=20_000)
+    first, again, other = (
+        train(corpus, "--workers", 1, "--seed", seed)[1].vectors for seed in (5, 5, 6)
+    )
+    assert (first == again).all()
+    assert not np.allclose(first, other)
+
+
+@pytest.mark.heavy
+def test_skip_gram_scores_on_news(news_scores):
+    assert np.all(np.greater_equal(news_scores, [0.49, 0.41, 0.18])), news_scores
+
+
+@pytest.mark.heavy
+def test_skip_gram_scores_on_news_with_more_in_flight(tmp_path):
+    scores = train_on_news(tmp_path, "--shards", 3, "--workers", 8)
+    assert np.all(np.greater_equal(scores, [0.47, 0.39, 0.16])), scores
