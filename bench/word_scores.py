@@ -22,7 +22,7 @@ class Scores(NamedTuple):
 
 
 def analogy_accuracy(vectors: KeyedVectors, questions: Path) -> float:
-    """What gensim's evaluate_word_analogies gives for lower-case words, in a few matrix products."""
+    """What gensim's evaluate_word_analogies gives for lower-case words, but much faster."""
     index = {word: i for i, word in enumerate(vectors.index_to_key[:ANALOGY_WORDS])}
     with gzip.open(questions, "rt") as lines:
         asked = [line.lower().split() for line in lines if not line.startswith(":")]
