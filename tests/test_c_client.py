@@ -29,6 +29,11 @@ def count_once(process):
     return int(process.stdout.readline())
 
 
+def test_the_example_runs(cluster):
+    output = subprocess.check_output([BUILD / "examples" / "client", cluster.endpoint], text=True)
+    assert output == "22\n"
+
+
 def test_five_keys_stay_five_and_a_repeated_one_counts_each_time(cluster):
     with c_client(cluster, "keys") as client:
         assert finish(client) == ["1", "2", "3", "4", "10", "5"]
