@@ -127,8 +127,8 @@ static gb_status write_sparse(const export *job, gb_error *err)
     const gb_shape *shape = gb_matrix_shape(job->matrix);
     const size_t size = gb_dtype_size(shape->dtype);
     GB_AUTO(release_rows)
-    sparse_rows all = {.offsets = calloc(shape->rows + 1, sizeof(uint64_t)),
-                       .defaults = calloc(shape->rows, size)};
+    sparse_rows all = {.offsets = gb_try_alloc(shape->rows + 1, sizeof(uint64_t)),
+                       .defaults = gb_try_alloc(shape->rows, size)};
     if (!all.offsets || !all.defaults)
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %" PRIu64 " rows", shape->rows);
     for (uint64_t row = 0; row < shape->rows; row++)

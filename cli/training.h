@@ -58,7 +58,7 @@ const trainer *trainer_named(const char *name);
 gb_status training_create(training *run, gb_msg *request, gb_msg **reply, gb_error *err);
 
 /* Shows the job's progress until it ends, then writes its model. */
-gb_status training_follow(training *run, uint64_t job, gb_error *err);
+gb_status training_follow(training *run, uint64_t id, gb_error *err);
 
 /* Cleans up, prints the result or the error, and returns the exit code. */
 int training_end(training *run, gb_status status, const gb_error *err);

@@ -37,7 +37,7 @@ gb_status gb_client_new(const char *merger, double timeout, gb_client **clientp,
         return gb_fail(err, GB_INVALID_ARGUMENT, "the timeout must be above 0, not %g", timeout);
     void *context = zmq_ctx_new();
     if (!context)
-        return gb_fail_errno(err, "can't start ZeroMQ");
+        return gb_fail(err, GB_IO_ERROR, "can't start ZeroMQ: %s", zmq_strerror(zmq_errno()));
     gb_client *client = *clientp = gb_alloc(1, sizeof *client);
     client->context = context;
     client->timeout = timeout;

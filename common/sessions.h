@@ -39,10 +39,10 @@ gb_status gb_sessions_check(gb_sessions *sessions, gb_numbering numbering,
 void gb_sessions_record(gb_sessions *sessions, gb_numbering numbering, gb_outcome outcome);
 
 /* The outcome of a request if it is still kept, or NULL. */
-gb_outcome *gb_sessions_outcome(gb_sessions *sessions, uint64_t session, uint64_t seq);
+gb_outcome *gb_sessions_outcome(gb_sessions *sessions, uint64_t id, uint64_t seq);
 
 /* The last number that a session has used. */
-uint64_t gb_sessions_last(gb_sessions *sessions, uint64_t session);
+uint64_t gb_sessions_last(gb_sessions *sessions, uint64_t id);
 
 /* Moves the sessions' clock on, and returns one that has been idle too long, or 0. */
 uint64_t gb_sessions_find_idle(gb_sessions *sessions, int64_t now_ms);

@@ -3,7 +3,6 @@
 #include "protocol/array.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 static const double first_cap = 2;
 static const double least_cap = 0.25;
@@ -36,7 +35,8 @@ void gb_damping_observe(gb_damping *damping, gb_loss batch)
 
 bool gb_scales_init(gb_scales *side, size_t count)
 {
-    *side = (gb_scales){count, calloc(count, sizeof(float)), calloc(count + 1, sizeof(uint16_t))};
+    *side = (gb_scales){count, gb_try_alloc(count, sizeof(float)),
+                        gb_try_alloc(count + 1, sizeof(uint16_t))};
     return side->examples && side->scales;
 }
 

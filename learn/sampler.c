@@ -1,13 +1,11 @@
 #include "learn/sampler.h"
 
-#include <stdlib.h>
-
 gb_status gb_sampler_init(gb_sampler *sampler, const double *shares, uint32_t count, gb_error *err)
 {
-    *sampler = (gb_sampler){count, calloc(count, sizeof *sampler->bins)};
-    GB_AUTO(gb_free) double *fill = calloc(count, sizeof *fill);
+    *sampler = (gb_sampler){count, gb_try_alloc(count, sizeof *sampler->bins)};
+    GB_AUTO(gb_free) double *fill = gb_try_alloc(count, sizeof *fill);
     /* Bins that are under full stack up from the front, and the others from the back. */
-    GB_AUTO(gb_free) uint32_t *stacks = calloc(count, sizeof *stacks);
+    GB_AUTO(gb_free) uint32_t *stacks = gb_try_alloc(count, sizeof *stacks);
     if (!sampler->bins || !fill || !stacks)
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory to sample from %u ids", count);
     uint32_t under = 0;

@@ -82,8 +82,8 @@ gb_status gb_batcher_new(const gb_word2vec *settings, const uint64_t *counts, gb
     GB_AUTO(gb_batcher_destroy) gb_batcher *batcher = gb_alloc(1, sizeof *batcher);
     batcher->settings = *settings;
     batcher->damping = gb_damping_start();
-    batcher->keep = calloc(settings->words, sizeof *batcher->keep);
-    GB_AUTO(gb_free) double *noise = calloc(settings->words, sizeof *noise);
+    batcher->keep = gb_try_alloc(settings->words, sizeof *batcher->keep);
+    GB_AUTO(gb_free) double *noise = gb_try_alloc(settings->words, sizeof *noise);
     if (!batcher->keep || !noise || !gb_scales_init(&batcher->input, settings->words) ||
         !gb_scales_init(&batcher->output, settings->words))
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for the tables of the vocabulary");

@@ -54,6 +54,7 @@ gb_status gb_shape_check_col(const gb_shape *shape, uint64_t col, gb_error *err)
 void gb_layout_plan(gb_layout *layout, const gb_shape *shape, uint64_t object, uint32_t shard_count,
                     uint64_t block)
 {
+    shard_count = GB_MAX(shard_count, 1);
     const uint64_t blocks = GB_MAX(shape->cols / block, 1);
     const uint32_t parts = shape->sparse ? shard_count : (uint32_t)GB_MIN(blocks, shard_count);
     *layout = (gb_layout){.shape = *shape, .object = object, .version = 1, .part_count = parts};

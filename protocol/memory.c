@@ -23,9 +23,14 @@ void *gb_allocated(void *pointer)
     return pointer;
 }
 
+void *gb_try_alloc(size_t count, size_t size)
+{
+    return calloc(GB_MAX(count, 1), size);
+}
+
 void *gb_alloc(size_t count, size_t size)
 {
-    return gb_allocated(calloc(GB_MAX(count, 1), size));
+    return gb_allocated(gb_try_alloc(count, size));
 }
 
 void *gb_resize(void *pointer, size_t count, size_t size)

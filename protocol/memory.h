@@ -1,5 +1,6 @@
-/* Allocation for bookkeeping, whose size a limit bounds. These end the process when memory runs
- * out. Memory whose size a user chooses (matrices, vocabularies) must be allocated with a check. */
+/* Allocation for bookkeeping, whose size a limit bounds. Most of these end the process when memory
+ * runs out. Memory whose size a user chooses (matrices, vocabularies) must be allocated with a
+ * check. */
 #pragma once
 
 #include "protocol/error.h"
@@ -19,6 +20,9 @@ void *gb_move(void *pointer_to_pointer);
 
 /* Returns `pointer`, which an allocator has just returned, unless it is NULL. */
 __attribute__((returns_nonnull)) void *gb_allocated(void *pointer);
+
+/* Zeroed, or NULL: for memory whose size a user chooses. */
+void *gb_try_alloc(size_t count, size_t size);
 
 /* Zeroed. */
 __attribute__((returns_nonnull)) void *gb_alloc(size_t count, size_t size);

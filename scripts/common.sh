@@ -2,10 +2,10 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
-build_packages=(gcc libc6-dev meson ninja-build pkg-config libczmq-dev libmsgpack-dev
-    libopenblas-dev libxxhash-dev libyajl-dev libzmq3-dev zlib1g-dev)
-test_packages=(libcmocka-dev python3-venv)
-lint_packages=(clang-format clang-tidy clang-tools git libc6-dev-arm64-cross shellcheck)
+build_packages=(gcc libc6-dev meson ninja-build pkg-config libmsgpack-dev libxxhash-dev
+    libyajl-dev libzmq3-dev zlib1g-dev)
+test_packages=(git libcmocka-dev libopenblas0 python3-venv)
+lint_packages=(clang-format clang-tidy clang-tools libc6-dev-arm64-cross shellcheck)
 
 say() {
     echo "==> $*" >&2

@@ -72,7 +72,7 @@ gb_status op_create_matrix(void *state, gb_call *call, gb_error *err)
 {
     merger_state *merger = state;
     gb_shape shape;
-    catalog_entry *entry;
+    catalog_entry *entry = NULL;
     gb_reader in = gb_read(call->request, err);
     const uint64_t block = gb_opt_u64(&in, "block", 1, UINT64_MAX, 1);
     GB_TRY(in.status);
@@ -98,7 +98,7 @@ gb_status op_create_matrix(void *state, gb_call *call, gb_error *err)
 static gb_status add_model(merger_state *merger, gb_call *call,
                            gb_status (*make)(gb_node, merged_model **, gb_error *), gb_error *err)
 {
-    catalog_entry *entry;
+    catalog_entry *entry = NULL;
     GB_AUTO(model_destroy) merged_model *model = NULL;
     GB_TRY(check_create(merger, call->request, &entry, err));
     GB_TRY(make(call->request, &model, err));

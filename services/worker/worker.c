@@ -41,7 +41,7 @@ static gb_msg *own_request(const worker *self, const char *op)
 
 static void close_job(worker *self)
 {
-    if (self->state)
+    if (self->trainer && self->state)
         self->trainer->close(GB_MOVE(self->state));
     gb_msg_destroy(&self->job);
 }
@@ -76,8 +76,8 @@ static gb_status train(worker *self, gb_node lease, gb_error *err)
     gb_msg *merge = own_request(self, "merge");
     gb_put_u64(gb_root(merge), "object", gb_u64(lease, "model"));
     gb_put_f64(gb_root(merge), "error", error);
-    GB_AUTO(gb_pending_destroy)
     gb_pending *sent = gb_client_send(self->client, GB_TO_MERGER, merge, true);
+    gb_pending_destroy(&sent);
     return GB_OK;
 }
 
