@@ -446,3 +446,25 @@ def test_a_name_taken_during_a_restore_stops_all_of_it(source, gated):
     gated.cluster.call("create_model", name="zeros")
     assert "already a model named 'zeros'" in gated.let_finish(process)
     assert (process.returncode, names(gated.cluster)) == (1, ["zeros"])
+
+
+def test_views_are_limited_and_end_with_their_service(new_cluster, tmp_path):
+    cluster = new_cluster(durable=True).start()
+    add_bulk(cluster)
+    for view in range(1, 5):
+        cluster.call("checkpoint", view=view)
+    assert "limit of 4 checkpoints" in refusal(cluster, "checkpoint", tmp_path)
+    children = [psutil.Process(shard.process.pid).children() for shard in cluster.shards]
+    assert [len(each) for each in children] == [4, 4]
+
+    def has_ended(child):
+        try:
+            return child.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    assert cluster.shards[0].stop() == 0
+    cluster.shards[1].kill()
+    cluster.merger.kill()
+    wait_for(lambda: all(map(has_ended, children[0] + children[1])), "the children to end")
+    wait_until_tidy(cluster.start())
