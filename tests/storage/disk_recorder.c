@@ -85,10 +85,9 @@ static bool switch_is_on(const char *variable)
 /* Makes the switch's file one byte long, to say that it has caught something. */
 static void stall_if_asked(const char *variable)
 {
-    while (switch_is_on(variable)) {
-        (void)!truncate(getenv(variable), 1);
+    const char *path = getenv(variable);
+    while (path && truncate(path, 1) == 0)
         usleep(2000);
-    }
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
