@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import msgpack
 import numpy as np
 import pytest
 import zmq
@@ -31,7 +32,7 @@ def paused(service):
 
 
 @contextmanager
-def proxy(listen, target, drops):
+def proxy(listen, target, drops, on_request=lambda frames: None):
     """Passes messages on, except where `drops(is_reply)` is true."""
     stop = threading.Event()
 
@@ -49,6 +50,7 @@ def proxy(listen, target, drops):
                     if socket is not front:
                         front.send_multipart([routes[socket], *frames])
                         continue
+                    on_request(frames)
                     if frames[0] not in routes.values():
                         back = context.socket(zmq.DEALER)
                         back.connect(target)
@@ -128,6 +130,27 @@ def test_lost_requests_and_replies_apply_once(new_cluster):
         assert all(read.result() > step for step, read in enumerate(reads))
         assert m.get(0, 0) == 100
     assert set(dropped) == {False, True}
+
+
+def test_a_read_that_the_merger_holds_is_not_sent_again(cluster):
+    requests = []
+
+    def note(frames):
+        requests.append(msgpack.unpackb(frames[1]).get("op"))
+
+    with (
+        proxy(free_endpoint(), cluster.endpoint, lambda _: False, note) as endpoint,
+        gradbus.connect(endpoint) as ps,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        m = ps.create_matrix("w", 1, 3)
+        m.psf("fill", 0, 2)
+        with paused(cluster.shards[2]):
+            requests.clear()
+            total = pool.submit(m.psf, "sum", 0)
+            wait_for(lambda: requests.count("hello") >= 2, "a second probe")
+            assert requests.count("psf") == 1
+        assert total.result() == 6
 
 
 def test_reads_and_writes_flow_while_the_merger_is_down(durable):

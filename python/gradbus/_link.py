@@ -2,8 +2,8 @@
 
 ZeroMQ loses what is in flight when a connection drops, and doesn't say so. A link that has waited
 a while therefore sends a `hello`. The service answers in order, so what is still unanswered when
-the hello comes back was lost, or is waiting for something. Changes are numbered in a session, which
-makes it safe to repeat them.
+the hello comes back was lost, or is waiting for something. The hello lists the reads that are
+waiting. Changes are numbered in a session, which makes it safe to repeat them.
 """
 
 from __future__ import annotations
@@ -71,12 +71,10 @@ class _Entry:
 class Link:
     """Belongs to one thread, which passes in the time."""
 
-    def __init__(self, context: zmq.Context[Any], name: str, timeout: float, probe: float) -> None:
-        """`probe` is how long a request waits before the first probe."""
+    def __init__(self, context: zmq.Context[Any], name: str, timeout: float) -> None:
         self.addressee: Fields = {}  # fields that every request carries
         self.socket: zmq.Socket[bytes] | None = None
-        self._context, self._name = context, name
-        self._timeout, self._first_probe = timeout, probe
+        self._context, self._name, self._timeout = context, name, timeout
         self._endpoint: str | None = None
         self._tags = itertools.count(1)
         self._entries: OrderedDict[int, _Entry] = OrderedDict()  # unanswered, by tag
@@ -151,8 +149,7 @@ class Link:
             self._time_out()
         if not self._entries or not self._endpoint:
             return
-        # A new socket finds a service that moved behind its name, or a connection that died unseen.
-        if self.socket and now - self._heard_at > _backoff(3, 24, self._redials):
+        if self._needs_new_socket(now):
             self._redials += 1
             self.hang_up()
         if not self.socket:
@@ -164,6 +161,14 @@ class Link:
 
     def _describe(self) -> str:
         return f"{self._name} at {self._endpoint}" if self._endpoint else self._name
+
+    def _needs_new_socket(self, now: float) -> bool:
+        """One finds a service that moved behind its name, or a connection that died unseen."""
+        silent = now - self._heard_at
+        if not self.socket or silent <= _backoff(3, 24, self._redials):
+            return False
+        # While connected it would also lose the reply of a service that is only busy.
+        return silent > _backoff(3, 3600, self._redials) or not self.socket.poll(0, zmq.POLLOUT)
 
     def _dial(self, endpoint: str, now: float) -> None:
         self._heard_at = now
@@ -260,7 +265,7 @@ class Link:
         if not self._entries or now - self._probe_at < _PROBE_REPEAT:
             return
         oldest = self._oldest()
-        if not oldest.sends or now - oldest.sent_at < _backoff(self._first_probe, 2, self._probes):
+        if not oldest.sends or now - oldest.sent_at < _backoff(0.1, 2, self._probes):
             return
         if not self._probe_at:
             self._probe_round += 1
@@ -269,18 +274,21 @@ class Link:
         self._transmit(_HELLO, {}, _PROBE_TAG, self._probe_round)
         self._probe_at = now
 
-    def _take_probe_reply(self, attempt: int) -> None:
+    def _take_probe_reply(self, attempt: int, waiting: list[int], now: float) -> None:
         if not self._probe_at or attempt != self._probe_round % _ATTEMPTS:
             return
         self._probe_at = 0.0
         if self._entries and self._oldest().probed and not self._resume_at:
             self._probes += 1
-            self._start_over()
+            held = self._entries.keys() & {wire_id // _ATTEMPTS for wire_id in waiting}
+            for tag in held:
+                self._entries[tag].sent_at, self._entries[tag].probed = now, False
+            self._unsent = deque(tag for tag in self._entries if tag not in held)
 
     def _take(self, reply: Fields, now: float) -> None:
         tag, attempt = divmod(reply.pop("id", 0), _ATTEMPTS)
         if tag == _PROBE_TAG:
-            self._take_probe_reply(attempt)
+            self._take_probe_reply(attempt, reply.get("waiting", []), now)
         entry = self._entries.get(tag)
         if not entry:
             return

@@ -176,9 +176,7 @@ class Pump:
         to_shard = isinstance(peer, int)
         if peer not in self._links:
             name = f"shard {peer}" if to_shard else "the merger"
-            # The merger answers a probe while a function runs, and would run a repeated read again.
-            probe = 1.0 if peer == "commands" else 0.1
-            self._links[peer] = Link(self._context, name, cluster.timeout, probe)
+            self._links[peer] = Link(self._context, name, cluster.timeout)
         link = self._links[peer]
         link.addressee = {"cluster": cluster.id, "shard": peer if to_shard else None}
         link.aim(cluster.shards.get(peer) if isinstance(peer, int) else cluster.merger)
