@@ -11,7 +11,10 @@ static gb_status cancel(cli_cluster *cluster, uint64_t id, gb_msg **reply, gb_er
     GB_TRY(cli_change(cluster, cli_job_request("cancel_job", id), reply, err));
     const char *state = gb_str(gb_root(*reply), "state");
     if (strcmp(state, "done") == 0)
-        return gb_fail(err, GB_FAILED, "job %" PRIu64 " is already done", id);
+        return gb_fail(err, GB_FAILED,
+                       "job %" PRIu64
+                       " is already done; 'gradbus attach' fetches its model, and cleans up",
+                       id);
     scratch_remove(gb_str(gb_field(gb_root(job), "settings"), "scratch"));
     return GB_OK;
 }

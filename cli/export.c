@@ -2,6 +2,7 @@
 #include "cli/matrix_file.h"
 #include "common/json.h"
 #include "learn/npy.h"
+#include "learn/vectors_format.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -204,9 +205,8 @@ int cli_export(int argc, char **argv)
                                 .least_arguments = 1,
                                 .most_arguments = 1};
     const gb_strings arguments = gb_options_parse(&command, argc, argv);
-    const char *extension = strrchr(path, '.') ? strrchr(path, '.') : "";
-    const bool npy = strcasecmp(extension, ".npy") == 0;
-    if (!npy && strcasecmp(extension, ".safetensors") != 0)
+    const bool npy = gb_has_extension(path, ".npy");
+    if (!npy && !gb_has_extension(path, ".safetensors"))
         gb_usage_error(&command, "%s must end in .npy or .safetensors", path);
     GB_AUTO_MSG *result = gb_msg_new();
     gb_put_str(gb_root(result), "file", path);

@@ -14,7 +14,7 @@ static const struct {
     {"train", cli_train, "train a model, on this machine or on a cluster"},
     {"attach", cli_attach, "follow a detached job, and fetch its model"},
     {"cancel", cli_cancel, "stop a job"},
-    {"similar", cli_similar, "list the words nearest to one, in a file of vectors"},
+    {"similar", cli_similar, "list the words nearest to one, in a model"},
     {"up", cli_up, "start a cluster on this machine"},
     {"down", cli_down, "stop the cluster that `up` started"},
     {"status", cli_status, "show a cluster's shards, workers, jobs and objects"},
@@ -65,6 +65,8 @@ int main(int argc, char **argv)
                                 list_commands,
                                 .least_arguments = 1,
                                 .most_arguments = 1};
+    if (argc > 2 && argv[1][0] == '-' && strcmp(argv[1], "--help") != 0)
+        gb_usage_error(&gradbus, "the command comes first, and its options after it");
     const gb_strings words = gb_options_parse(&gradbus, GB_MIN(argc, 2), argv);
     gb_usage_error(&gradbus, "unknown command '%s'", words.items[0]);
 }

@@ -13,10 +13,9 @@ static void list_functions(void)
 static gb_status put_numbers(gb_node list, const char *text, gb_error *err)
 {
     GB_AUTO(gb_free) char *copy = gb_strdup(text);
-    char *rest = NULL;
-    for (char *item = strtok_r(copy, ",", &rest); item; item = strtok_r(NULL, ",", &rest)) {
+    for (char *rest = *copy ? copy : NULL; rest;) {
         gb_number number;
-        GB_TRY(gb_number_parse(item, &number, err));
+        GB_TRY(gb_number_parse(strsep(&rest, ","), &number, err));
         gb_put_number(list, NULL, number);
     }
     return GB_OK;

@@ -55,7 +55,7 @@ static gb_status neighbours_in_cluster(cli_cluster *cluster, const char *name, c
     GB_AUTO(gb_matrix_destroy) gb_matrix *matrix = NULL;
     GB_AUTO(clear_words) gb_list words = {0};
     if (cli_lookup_contents(cluster, name, &reply, err) != GB_OK)
-        return gb_explain(err, "%s is no file, nor a model in the cluster", name);
+        return gb_explain(err, "looking for the model '%s' in the cluster", name);
     GB_TRY(gb_matrix_adopt(cluster->client, gb_root(reply), &matrix, err));
     GB_TRY(read_row_names(gb_root(reply), &words, err));
     for (size_t row = 0; row < words.count; row++)

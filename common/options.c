@@ -154,11 +154,14 @@ static void read_environment(const gb_command *command, gb_option *option)
             gb_usage_error(command, "%s: %s", variable, err.text);
 }
 
+/* Negative numbers, and lists such as -1,2,3, are arguments. */
 static bool is_option(const char *word)
 {
+    GB_AUTO(gb_free) char *first = gb_format("%.*s", (int)strcspn(word, ","), word);
     gb_number number;
     gb_error err;
-    return word[0] == '-' && word[1] && gb_number_parse(word, &number, &err) == GB_INVALID_ARGUMENT;
+    return word[0] == '-' && word[1] &&
+           gb_number_parse(first, &number, &err) == GB_INVALID_ARGUMENT;
 }
 
 /* `word` is "-x", "--name" or "--name=value". */
@@ -201,9 +204,10 @@ static gb_strings read_flags(const gb_command *command, int argc, char **argv)
             continue;
         gb_option *option = find_option(command, argv[i]);
         const char *equals = strchr(argv[i], '=');
-        if (!equals && !option->on && i + 1 == argc)
-            gb_usage_error(command, "--%s needs a value", option->name);
         const char *text = equals ? equals + 1 : option->on ? "true" : argv[++i];
+        /* An unset shell variable leaves an empty value, or the next flag in its place. */
+        if (!text || !*text || (!equals && strncmp(text, "--", 2) == 0))
+            gb_usage_error(command, "--%s needs a value", option->name);
         gb_error err;
         if (set_option(option, text, &err) != GB_OK)
             gb_usage_error(command, "--%s: %s", option->name, err.text);

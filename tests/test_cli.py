@@ -44,6 +44,13 @@ def test_an_integer_argument_is_exact(cluster):
     assert cluster.cli("psf", "n", "sum", 0).stdout == f"{2**53 + 1}\n"
 
 
+def test_an_array_argument_may_start_with_a_minus_but_has_no_gaps(cluster):
+    cluster.cli("create", "w", "--rows", 2, "--cols", 2)
+    cluster.cli("psf", "w", "diag", "-1,-3.5")
+    assert [cluster.cli("psf", "w", "sum", row).stdout for row in (0, 1)] == ["-1.0\n", "-3.5\n"]
+    assert "not a number" in cluster.cli("psf", "w", "diag", "1,,2", check=False).stderr
+
+
 def test_failures_exit_with_one_line_that_names_the_cause(cluster):
     cluster.cli("create", "w", "--rows", 10, "--cols", 4)
     for words, cause in [
@@ -81,6 +88,9 @@ def test_failures_exit_with_one_line_that_names_the_cause(cluster):
         "cancel one",
         "up --listen nowhere",
         "ls --colour",
+        "--merger tcp://127.0.0.1:1 ls",
+        "up --listen ipc://socket --data-dir=",
+        "train word2vec x -o y.bin --work-dir --cbow",
     ],
 )
 def test_wrong_usage_exits_with_2(words, tmp_path):
