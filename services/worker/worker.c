@@ -90,6 +90,13 @@ static gb_status fail_job(worker *self, uint64_t job, gb_error *err)
     return gb_client_change(self->client, request, NULL, err);
 }
 
+/* A worker that was paused, or is cut off from the merger too, says nothing about the job. */
+static bool is_fault_of_job(const worker *self, gb_status status)
+{
+    return status != GB_INTERRUPTED && status != GB_SESSION_EXPIRED &&
+           !(status == GB_TIMEOUT && self->beat.warned);
+}
+
 /* Takes one task after another, until there is none. An error means trouble with the merger. */
 static gb_status work(worker *self, gb_error *err)
 {
@@ -114,7 +121,7 @@ static gb_status work(worker *self, gb_error *err)
         close_job(self);
         if (gb_stop_signal())
             return GB_OK;
-        if (status != GB_INTERRUPTED)
+        if (is_fault_of_job(self, status))
             GB_TRY(fail_job(self, job, err));
     }
 }
