@@ -27,7 +27,8 @@ GB_API gb_status gb_matrix_create(gb_client *client, const char *name, const gb_
                                   bool exist_ok, gb_matrix **matrix, gb_error *err);
 GB_API gb_status gb_matrix_open(gb_client *client, const char *name, gb_matrix **matrix,
                                 gb_error *err);
-/* Frees the handle. The matrix stays in the cluster until gb_drop. */
+/* Frees the handle. The matrix stays in the cluster until gb_drop. Call gb_matrix_wait first, or
+ * writes that were only started may be lost. */
 GB_API void gb_matrix_destroy(gb_matrix **matrixp);
 GB_API const gb_shape *gb_matrix_shape(const gb_matrix *matrix);
 
