@@ -58,7 +58,7 @@ int cli_attach(int argc, char **argv)
                                 .most_arguments = 1};
     const gb_strings arguments = gb_options_parse(&command, argc, argv);
     const uint64_t id = cli_whole_number(&command, "JOB", arguments.items[0]);
-    run.result = gb_msg_new();
+    training_begin(&run);
     gb_error err;
     return training_end(&run, attach(&run, id, &err), &err);
 }

@@ -2,10 +2,10 @@
 #include "cli/janitor.h"
 #include "cli/matrix_file.h"
 #include "common/json.h"
-#include "common/process.h"
 #include "learn/npy.h"
 #include "protocol/text.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
@@ -65,6 +65,8 @@ static gb_status open_source(source *from, const char *tensor_name, gb_error *er
     char head[16];
     from->fd = open(from->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     const ssize_t got = from->fd < 0 ? -1 : pread(from->fd, head, sizeof head, 0);
+    if (got < 0 && errno == ESPIPE)
+        return gb_fail(err, GB_UNSUPPORTED, "%s is a pipe; save it to a file first", from->path);
     if (got < 0)
         return gb_fail_errno(err, "can't read %s", from->path);
     gb_tensor *tensor = &from->values.tensor;
@@ -76,9 +78,14 @@ static gb_status open_source(source *from, const char *tensor_name, gb_error *er
             return err->code == GB_NOT_FOUND ? gb_explain(err, "choose one with --tensor")
                                              : err->code;
     } else {
-        return gb_fail(err, GB_MALFORMED, "%s is neither .npy nor safetensors; is it compressed?",
+        return gb_fail(err, GB_MALFORMED,
+                       "%s is neither .npy nor safetensors; unpack an .npz or .gz first",
                        from->path);
     }
+    if (tensor->dtype > GB_INT64)
+        return gb_fail(err, GB_UNSUPPORTED,
+                       "%s holds %s; save it as float32, float64, int32 or int64", from->path,
+                       gb_dtype_name(tensor->dtype));
     const gb_node metadata = metadata_of(from);
     if (metadata.value && strcmp(gb_str(metadata, "format_version"), MATRIX_FILE_VERSION) != 0)
         return gb_fail(err, GB_UNSUPPORTED, "%s has format version %s, and this release reads %s",
@@ -181,22 +188,18 @@ static gb_status import(cli_cluster *cluster, const source *from, const char *na
     GB_AUTO(janitor_finish) janitor keeper = {0};
     GB_TRY(janitor_start(&keeper, "", cluster->merger, err));
     GB_TRY(replace ? cli_connect(cluster, err) : cli_check_name_is_free(cluster, name, err));
-    GB_AUTO(gb_free) char *draft = gb_format("import-%016" PRIx64, gb_entropy());
+    const char *draft = janitor_name_draft(&keeper, cluster->client);
     GB_AUTO_MSG *request = gb_request_named("create_matrix", draft);
     gb_shape_write(&from->shape, gb_root(request));
     GB_TRY(put_notes(from, gb_root(request), err));
     GB_AUTO_MSG *reply = NULL;
     GB_AUTO(gb_matrix_destroy) gb_matrix *matrix = NULL;
     GB_TRY(gb_client_change(cluster->client, GB_MOVE(request), &reply, err));
-    keeper.orders->objects[0] = gb_u64(gb_root(reply), "object");
-    keeper.orders->cluster = gb_client_cluster(cluster->client);
     GB_TRY(gb_matrix_adopt(cluster->client, gb_root(reply), &matrix, err));
     GB_TRY(from->shape.sparse ? load_sparse(from, matrix, err) : load_dense(from, matrix, err));
-    /* If the rename's outcome stays unknown, a leftover is better than dropping the result. */
+    GB_TRY(gb_rename(cluster->client, draft, name, replace, err));
     keeper.orders->dismissed = true;
-    const gb_status status = gb_rename(cluster->client, draft, name, replace, err);
-    keeper.orders->dismissed = status != GB_ALREADY_EXISTS;
-    return status;
+    return GB_OK;
 }
 
 int cli_import(int argc, char **argv)

@@ -2,9 +2,11 @@
 
 #include "cli/cli.h"
 #include "cli/scratch.h"
+#include "common/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -23,16 +25,21 @@ static gb_status clean_cluster(const janitor_orders *orders, const janitor_dutie
     return duties->clean_cluster(client, orders, err);
 }
 
+static gb_status drop_if_there(gb_client *client, gb_msg *request, gb_error *err)
+{
+    const gb_status status = gb_client_change(client, request, NULL, err);
+    return status == GB_NOT_FOUND ? GB_OK : status;
+}
+
 static gb_status remove_job(gb_client *client, const janitor_orders *orders, gb_error *err)
 {
     if (orders->job)
         GB_TRY(gb_client_change(client, cli_job_request("cancel_job", orders->job), NULL, err));
     for (size_t i = 0; i < JANITOR_MOST_OBJECTS; i++)
-        if (orders->objects[i] &&
-            gb_client_change(client, gb_request_about("drop", orders->objects[i]), NULL, err) &&
-            err->code != GB_NOT_FOUND)
-            return err->code;
-    return GB_OK;
+        if (orders->objects[i])
+            GB_TRY(drop_if_there(client, gb_request_about("drop", orders->objects[i]), err));
+    return *orders->draft ? drop_if_there(client, gb_request_named("drop", orders->draft), err)
+                          : GB_OK;
 }
 
 _Noreturn static void keep_watch(int pipe, const janitor_orders *orders,
@@ -83,6 +90,14 @@ gb_status janitor_start(janitor *keeper, const char *scratch, const char *merger
     const janitor_duties duties = {merger, remove_job, "the job or its objects", scratch_remove,
                                    scratch};
     return janitor_hire(keeper, &duties, err);
+}
+
+const char *janitor_name_draft(janitor *keeper, gb_client *client)
+{
+    janitor_orders *orders = keeper->orders;
+    snprintf(orders->draft, sizeof orders->draft, "draft-%016" PRIx64, gb_entropy());
+    orders->cluster = gb_client_cluster(client);
+    return orders->draft;
 }
 
 void janitor_finish(janitor *keeper)

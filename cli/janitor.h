@@ -15,6 +15,7 @@ typedef struct {
     bool dismissed; /* leave everything: the job goes on */
     uint64_t cluster, job, view, restore;
     uint64_t objects[JANITOR_MOST_OBJECTS]; /* to drop; 0 is none */
+    char draft[32];                         /* the name of one more to drop, or empty */
 } janitor_orders;
 
 typedef struct {
@@ -38,6 +39,10 @@ gb_status janitor_hire(janitor *keeper, const janitor_duties *duties, gb_error *
 
 /* The same with the duties after `train`: its job, its objects and its scratch directory. */
 gb_status janitor_start(janitor *keeper, const char *scratch, const char *merger, gb_error *err);
+
+/* A fresh name to create an object under. The janitor drops whatever still has it, so nothing is
+ * left even if the command ends before it hears the object's id. */
+const char *janitor_name_draft(janitor *keeper, gb_client *client);
 
 /* Has it clean up now, and waits for it. */
 void janitor_finish(janitor *keeper);

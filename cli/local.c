@@ -117,6 +117,11 @@ gb_status local_check(void *cluster, gb_error *err)
         const pid_t ended = local->pids[i];
         local->pids[i] = 0;
         GB_TRY(cli_check_interrupt(NULL, err));
+        if (local->spare_workers && i >= local->first_worker) {
+            local->spare_workers--;
+            fprintf(stderr, "gradbus: a worker (process %d) has ended; the others go on\n", ended);
+            continue;
+        }
         if (WIFSIGNALED(how))
             return gb_fail(err, GB_FAILED, "a local service (process %d) was ended by signal %d",
                            ended, WTERMSIG(how));
@@ -126,7 +131,17 @@ gb_status local_check(void *cluster, gb_error *err)
     return cli_check_interrupt(NULL, err);
 }
 
-static gb_status wait_until_ready(local_cluster *local, const local_plan *plan, gb_error *err)
+/* A shard that has lost data has started too, and `status` will say what is wrong with it. */
+static size_t count_started(gb_node shards)
+{
+    size_t started = 0;
+    for (size_t i = 0; i < gb_length(shards); i++)
+        started += strcmp(gb_str(gb_item(shards, i), "state"), "up") == 0 ||
+                   strcmp(gb_str(gb_item(shards, i), "state"), "lost") == 0;
+    return started;
+}
+
+gb_status local_await(local_cluster *local, const local_plan *plan, gb_error *err)
 {
     GB_AUTO(gb_client_destroy) gb_client *client = NULL;
     GB_TRY(gb_client_new(plan->listen, start_timeout, &client, err));
@@ -135,20 +150,19 @@ static gb_status wait_until_ready(local_cluster *local, const local_plan *plan, 
         GB_AUTO_MSG *reply = NULL;
         GB_TRY(gb_client_read(client, gb_request_new("status"), &reply, err));
         const gb_node status = gb_root(reply);
-        const gb_node shards = gb_field(status, "shards");
-        size_t settled = 0;
-        /* A shard that is refused has started too, and `status` will say what is wrong with it. */
-        for (size_t i = 0; i < gb_length(shards); i++)
-            settled += strcmp(gb_str(gb_item(shards, i), "state"), "up") == 0 ||
-                       strcmp(gb_str(gb_item(shards, i), "state"), "lost") == 0;
-        if (settled == plan->shards && gb_length(gb_field(status, "workers")) >= plan->workers)
-            return local_check(local, err);
+        if (count_started(gb_field(status, "shards")) == plan->shards &&
+            gb_length(gb_field(status, "workers")) >= plan->workers) {
+            GB_TRY(local_check(local, err));
+            local->first_worker = 1 + plan->shards;
+            local->spare_workers = GB_MAX(plan->workers, 1) - 1;
+            return GB_OK;
+        }
         GB_TRY(cli_pause(POLL_MS, err));
     }
     return gb_fail(err, GB_TIMEOUT, "the services did not start in %g s", start_timeout);
 }
 
-gb_status local_start(local_cluster *local, const local_plan *plan, gb_error *err)
+gb_status local_spawn(local_cluster *local, const local_plan *plan, gb_error *err)
 {
     clear_inherited_flags(plan);
     const int log = plan->log_path ? open(plan->log_path,
@@ -161,8 +175,7 @@ gb_status local_start(local_cluster *local, const local_plan *plan, gb_error *er
         status = spawn_service(local, plan, log, err);
     if (log >= 0)
         close(log);
-    GB_TRY(status);
-    return wait_until_ready(local, plan, err);
+    return status;
 }
 
 static void stop_range(local_cluster *local, size_t first, size_t end)

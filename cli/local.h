@@ -18,12 +18,16 @@ typedef struct {
 typedef struct {
     size_t count;
     pid_t pids[1 + GB_MAX_SHARDS + LOCAL_MOST_WORKERS]; /* the merger first; 0 once reaped */
+    size_t first_worker, spare_workers; /* once it is ready: how many workers it can lose */
 } local_cluster;
 
-/* Returns once every service has joined. After an error, those that did start must be stopped. */
-gb_status local_start(local_cluster *local, const local_plan *plan, gb_error *err);
+/* After an error in either, the services that did start must be stopped. */
+gb_status local_spawn(local_cluster *local, const local_plan *plan, gb_error *err);
+/* Returns once every service has joined. */
+gb_status local_await(local_cluster *local, const local_plan *plan, gb_error *err);
 
-/* An error if a service of the local_cluster has ended, or the command was interrupted. */
+/* An error if the local_cluster has lost a service that it needs, or the command was interrupted.
+ */
 gb_wait_check local_check;
 
 void local_stop(local_cluster *local);

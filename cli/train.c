@@ -6,7 +6,7 @@
 #include "protocol/text.h"
 
 #include <inttypes.h>
-#include <signal.h>
+#include <sys/stat.h>
 
 typedef struct {
     bool remote;
@@ -21,15 +21,17 @@ static gb_status start_local_cluster(training *run, placement *place, gb_error *
     static char endpoint[64];
     snprintf(endpoint, sizeof endpoint, "ipc://@gradbus-%016" PRIx64, gb_entropy());
     run->cluster.merger = place->plan.listen = endpoint;
-    GB_TRY(local_start(&run->local, &place->plan, err));
-    return cli_connect(&run->cluster, err);
+    GB_TRY(local_spawn(&run->local, &place->plan, err));
+    GB_TRY(local_await(&run->local, &place->plan, err));
+    GB_TRY(cli_connect(&run->cluster, err));
+    gb_client_on_wait(run->cluster.client, local_check, &run->local);
+    return GB_OK;
 }
 
 static gb_status submit(training *run, gb_node settings, uint64_t tasks, gb_error *err)
 {
     uint64_t model;
     janitor_orders *orders = run->keeper.orders;
-    orders->cluster = gb_client_cluster(run->cluster.client);
     GB_TRY(run->kind->create(run, settings, &model, err));
     gb_msg *request = gb_request_new("submit_job");
     gb_put_str(gb_root(request), "kind", run->kind->name);
@@ -44,6 +46,37 @@ static gb_status submit(training *run, gb_node settings, uint64_t tasks, gb_erro
     orders->job = gb_u64(gb_root(reply), "job");
     gb_put_u64(gb_root(run->result), "job", orders->job);
     return GB_OK;
+}
+
+/* The local cluster is about to go, so the model is written beside the scratch directory. */
+static void rescue_model(training *run, uint64_t id)
+{
+    const char *wanted = run->output_path;
+    const char *slash = strrchr(wanted, '/');
+    GB_AUTO(gb_free) char *path = gb_format("%s-%s", run->scratch, slash ? slash + 1 : wanted);
+    gb_error err;
+    run->kind->close_output(run);
+    run->output_path = path;
+    if (run->kind->open_output(run, &err) == GB_OK && training_follow(run, id, &err) == GB_OK)
+        progress_note(&run->display, "The output can't be written, so the model is in %s", path);
+    run->output_path = wanted;
+}
+
+/* Hours of training should outlast a full disk, or a merger that stays away for a while. */
+static gb_status follow(training *run, bool remote, uint64_t id, gb_error *err)
+{
+    const gb_status status = training_follow(run, id, err);
+    const bool unwritten = status == GB_IO_ERROR || status == GB_DISK_FULL;
+    if (remote && (unwritten || status == GB_TIMEOUT)) {
+        run->keeper.orders->dismissed = true;
+        progress_note(&run->display,
+                      "The job stays in the cluster. Fetch its model with: gradbus attach %" PRIu64
+                      " --merger %s -o MODEL",
+                      id, run->cluster.merger);
+    } else if (unwritten) {
+        rescue_model(run, id);
+    }
+    return status;
 }
 
 static gb_status train(training *run, placement *place, gb_error *err)
@@ -69,21 +102,56 @@ static gb_status train(training *run, placement *place, gb_error *err)
     if (place->remote)
         progress_note(&run->display, "Job %" PRIu64 " is training '%s'", id, run->name);
     run->keeper.orders->dismissed = place->detach;
-    return place->detach ? GB_OK : training_follow(run, id, err);
+    return place->detach ? GB_OK : follow(run, place->remote, id, err);
 }
 
-/* --merger chooses a cluster, and --shards or --workers this machine. A flag beats a variable. */
+/* Of a switch that is on. */
+static gb_option_source source_if_on(const gb_command *command, const char *name, bool on)
+{
+    return on ? gb_option_source_of(command, name) : GB_FROM_DEFAULT;
+}
+
+/* --merger, --keep and --detach choose a cluster, and --shards or --workers this machine. A flag
+ * beats a variable. */
 static void choose_place(const gb_command *command, placement *place)
 {
     const gb_option_source merger = gb_option_source_of(command, "merger");
+    const gb_option_source lasting = GB_MAX(source_if_on(command, "keep", place->keep),
+                                            source_if_on(command, "detach", place->detach));
     const gb_option_source local =
         GB_MAX(gb_option_source_of(command, "shards"), gb_option_source_of(command, "workers"));
     if (merger == GB_FROM_FLAG && local == GB_FROM_FLAG)
         gb_usage_error(command, "--shards and --workers start a cluster, so leave out --merger");
-    place->remote = merger != GB_FROM_DEFAULT && merger >= local;
-    if ((place->keep || place->detach) && local > merger)
+    if (lasting == GB_FROM_FLAG && local == GB_FROM_FLAG)
         gb_usage_error(command, "--keep and --detach need a cluster that outlasts the command");
-    place->remote |= place->keep || place->detach;
+    const gb_option_source remote = GB_MAX(merger, lasting);
+    place->remote = remote != GB_FROM_DEFAULT && remote >= local;
+    place->keep &= place->remote;
+    place->detach &= place->remote;
+}
+
+static bool is_same_file(const char *one, const char *other)
+{
+    struct stat first;
+    struct stat second;
+    return stat(one, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static void check_output(const gb_command *command, const training *run, placement *place)
+{
+    const gb_option_source output = gb_option_source_of(command, "output");
+    const gb_option_source detach = source_if_on(command, "detach", place->detach);
+    if (output == detach)
+        gb_usage_error(command, "%s",
+                       place->detach ? "with --detach, give -o to 'gradbus attach' instead"
+                                     : "-o MODEL is required");
+    place->detach = detach > output;
+    for (size_t i = 0; !place->detach && i < run->inputs.count; i++) {
+        const char *input = run->inputs.items[i];
+        if (is_same_file(strcmp(input, "-") == 0 ? "/dev/stdin" : input, run->output_path))
+            gb_usage_error(command, "-o %s would overwrite an input", run->output_path);
+    }
 }
 
 /* Thinner slices than this cost more in messages than they gain in cores. */
@@ -123,11 +191,8 @@ static int train_kind(const trainer *kind, int argc, char **argv)
     run.cluster.table[0].no_default = true;
     run.inputs = gb_options_parse(&command, argc, argv);
     choose_place(&command, &place);
+    check_output(&command, &run, &place);
     gb_error err;
-    if (!run.output_path && !place.detach)
-        gb_usage_error(&command, "-o MODEL is required");
-    if (run.output_path && place.detach)
-        gb_usage_error(&command, "with --detach, give -o to 'gradbus attach' instead");
     if (run.name ? gb_name_check(run.name, &err) != GB_OK : place.keep)
         gb_usage_error(&command, "--name: %s", run.name ? err.text : "--keep needs it");
     GB_AUTO(gb_free) char *own_name = gb_format("%s-%08x", kind->name, (uint32_t)gb_entropy());
@@ -136,9 +201,7 @@ static int train_kind(const trainer *kind, int argc, char **argv)
     gb_status status = place.detach ? GB_OK : kind->open_output(&run, &err);
     if (status == GB_INVALID_ARGUMENT)
         gb_usage_error(&command, "%s", err.text);
-    gb_catch_stop_signals();
-    signal(SIGPIPE, SIG_IGN); /* losing the reader of the progress is no reason to lose the model */
-    run.result = gb_msg_new();
+    training_begin(&run);
     if (status == GB_OK)
         status = train(&run, &place, &err);
     return training_end(&run, status, &err);

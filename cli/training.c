@@ -1,9 +1,11 @@
 #include "cli/training.h"
 
 #include "common/clock.h"
+#include "common/process.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <signal.h>
 
 enum { POLL_MS = 50 };
 static const double idle_warning_seconds = 3;
@@ -18,18 +20,25 @@ const trainer *trainer_named(const char *name)
     return *each;
 }
 
+void training_begin(training *run)
+{
+    gb_catch_stop_signals();
+    signal(SIGPIPE, SIG_IGN); /* losing the reader of the progress is no reason to lose the model */
+    run->result = gb_msg_new();
+}
+
 gb_status training_create(training *run, gb_msg *request, gb_msg **reply, gb_error *err)
 {
-    /* An interrupt has to wait for the id, or the object would be left behind. */
-    gb_client_on_wait(run->cluster.client, NULL, NULL);
-    const gb_status status = gb_client_change(run->cluster.client, request, reply, err);
-    gb_client_on_wait(run->cluster.client, local_check, &run->local);
-    GB_TRY(status);
+    gb_client *client = run->cluster.client;
+    GB_AUTO(gb_free) char *name = gb_strdup(gb_str(gb_root(request), "name"));
+    const char *draft = janitor_name_draft(&run->keeper, client);
+    gb_put_str(gb_root(request), "name", draft);
+    GB_TRY(gb_client_change(client, request, reply, err));
     uint64_t *slot = run->keeper.orders->objects;
     while (*slot)
         slot++;
     *slot = gb_u64(gb_root(*reply), "object");
-    return GB_OK;
+    return gb_rename(client, draft, name, false, err);
 }
 
 static void show_progress(training *run, gb_node job, bool last)

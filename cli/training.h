@@ -53,6 +53,9 @@ extern const trainer word2vec_trainer;
 extern const trainer *const trainers[];
 const trainer *trainer_named(const char *name);
 
+/* Call before the work, and training_end after it. */
+void training_begin(training *run);
+
 /* Sends a create request, which it takes, for an object that is dropped when the run ends. With
  * --keep, the first one stays. */
 gb_status training_create(training *run, gb_msg *request, gb_msg **reply, gb_error *err);

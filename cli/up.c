@@ -48,10 +48,16 @@ static gb_status bring_up(local_plan *plan, gb_node result, gb_error *err)
                        "services of a cluster at %s are still running; run 'gradbus down' first",
                        plan->listen);
     plan->log_path = log_path;
-    const gb_status status = local_start(&local, plan, err);
-    show_errors(log_path);
-    GB_TRY(status);
+    GB_TRY(local_spawn(&local, plan, err));
+    /* Before the wait, which may be long, so that `down` finds them even if `up` is killed. */
     GB_TRY(roster_write(roster, &local, err));
+    const gb_status status = local_await(&local, plan, err);
+    show_errors(log_path);
+    if (status != GB_OK) {
+        local_stop(&local);
+        unlink(roster);
+        return status;
+    }
     gb_put_str(result, "merger", plan->listen);
     gb_put_str(result, "log", log_path);
     gb_put_plain_array(result, "pids", (gb_array){GB_INT32, local.count, local.pids});

@@ -1,5 +1,6 @@
 """`export` and `import`, against NumPy and the safetensors package."""
 
+import os
 import threading
 
 import numpy as np
@@ -100,6 +101,8 @@ def test_a_bad_file_is_named_and_changes_nothing(cluster, ps, tmp_path):
     np.save(tmp_path / "half.npy", np.ones(2, np.float16))
     np.save(tmp_path / "none.npy", np.ones((0, 2)))
     save_file({"other": np.ones(2)}, tmp_path / "other.safetensors")
+    save_file({"values": np.ones(2, np.uint8)}, tmp_path / "bytes.safetensors")
+    os.mkfifo(tmp_path / "fifo.npy")
     sparse = {"offsets": np.array([0, 1, 3]), "cols": KEYS[:2], "values": np.ones(2)}
     metadata = {"format": "gradbus.matrix", "format_version": "1", "sparse": "true"}
     save_file(sparse | {"defaults": np.ones(2)}, tmp_path / "torn.safetensors", metadata)
@@ -112,6 +115,8 @@ def test_a_bad_file_is_named_and_changes_nothing(cluster, ps, tmp_path):
         "half.npy": "<f2",
         "none.npy": "some values",
         "other.safetensors": "--tensor",
+        "bytes.safetensors": "uint8",
+        "fifo.npy": "pipe",
         "torn.safetensors": "row 1",
         "newer.safetensors": "version 2",
     }.items():

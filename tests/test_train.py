@@ -14,6 +14,7 @@ import psutil
 import pytest
 from gensim.models import KeyedVectors
 from harness import BIN, PATIENCE, free_endpoint, run_gradbus, wait_for
+from proxy import Proxy
 from texts import topic_purity, write_topics
 
 ENDLESS = ["--epochs", "1000000"]
@@ -104,6 +105,90 @@ def test_a_local_service_that_dies_fails_the_command(corpus, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_local_training_goes_on_until_its_last_worker_dies(corpus, tmp_path):
+    with training(corpus, tmp_path, "--shards", "2", "--workers", "2", *ENDLESS) as process:
+        first, second = (each for each in busy_children(process) if each.name() == "gradbus-worker")
+        first.kill()
+        assert any("the others go on" in line for line in process.stderr)
+        second.kill()
+        assert f"(process {second.pid}) was ended" in process.stderr.read()
+        assert process.wait(PATIENCE) == 1
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_model_that_cannot_be_written_is_not_lost(new_cluster, corpus, tmp_path, remote):
+    cluster = new_cluster(shards=1, workers=1)
+    place = ["--merger", cluster.start().endpoint] if remote else ["--shards", "1"]
+    gone = tmp_path / "gone"
+    gone.mkdir()
+    with training("-", tmp_path, *place, "--epochs", "1", "-o", gone / "m.bin") as process:
+        wait_for(lambda: list(tmp_path.glob("*/corpus")), "reading to start")
+        gone.rmdir()
+        errors = process.communicate(corpus.read_text(), timeout=PATIENCE)[1]
+    assert process.returncode == 1 and f"can't write {gone}" in errors
+    if remote:
+        cluster.cli(
+            "attach", re.search(r"gradbus attach (\d+)", errors)[1], "-o", tmp_path / "m.bin"
+        )
+    (model,) = tmp_path.iterdir()
+    assert remote or f"the model is in {model}" in errors
+    assert len(KeyedVectors.load_word2vec_format(model, binary=True)) == 100
+
+
+def test_the_output_never_overwrites_an_input(tmp_path):
+    text = tmp_path / "text.txt"
+    text.write_text("a b " * 10)
+    for source in (text, "-"):
+        with text.open() as stdin:
+            command = ["train", "word2vec", source, "-o", text.name]
+            done = run_gradbus(*command, check=False, cwd=tmp_path, stdin=stdin)
+        assert done.returncode == 2 and "overwrite an input" in done.stderr
+    assert text.read_text() == "a b " * 10
+
+
+@pytest.mark.parametrize("command", ["train", "import"])
+def test_a_command_killed_while_its_matrix_is_made_leaves_none(cluster, corpus, tmp_path, command):
+    np.save(tmp_path / "a.npy", np.ones((2, 64)))
+    words = {
+        "train": ["word2vec", corpus, "--detach", "--work-dir", tmp_path],
+        "import": ["m", tmp_path / "a.npy"],
+    }[command]
+
+    def stop_before_the_reply(request):
+        if request["op"] == "create_matrix":
+            run.send_signal(signal.SIGSTOP)
+        return request
+
+    with contextlib.closing(Proxy(cluster.endpoint, 0, stop_before_the_reply)) as proxy:
+        run = subprocess.Popen([BIN / "gradbus", command, *words, "--merger", proxy.endpoint])
+        try:
+            wait_for(lambda: cluster.call("list")["objects"], "the matrix to be asked for")
+        finally:
+            run.kill()
+            run.wait()
+        wait_for(lambda: not cluster.call("list")["objects"], "the matrix to go")
+
+
+def test_a_job_outlasts_an_outage_longer_than_every_timeout(new_cluster, corpus, tmp_path):
+    cluster = new_cluster(shards=1, workers=1, durable=True)
+    worker = cluster.workers[0]
+    worker.flags["timeout"] = 4
+    cluster.start()
+    with training(
+        corpus, tmp_path, "--merger", cluster.endpoint, "--timeout", "2", *ENDLESS
+    ) as run:
+        job = running_job(cluster)["job"]
+        cluster.shards[0].kill()
+        cluster.merger.kill()
+        assert f"gradbus attach {job}" in run.communicate(timeout=PATIENCE)[1]
+    wait_for(lambda: "starting over" in worker.log, "the worker to give up")
+    assert "can't go on" not in worker.log
+    cluster.merger.start()
+    cluster.shards[0].start()
+    done = cluster.call("job", job=job)["done"]
+    wait_for(lambda: cluster.call("job", job=job)["done"] > done, "progress")
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_command_takes_its_job_out_of_a_cluster(working, corpus, tmp_path, stop):
     with training(corpus, tmp_path, "--merger", working.endpoint, *ENDLESS) as process:
@@ -164,7 +249,7 @@ def test_a_flag_beats_the_environment_in_choosing_where_to_train(corpus, tmp_pat
     monkeypatch.setenv("GRADBUS_MERGER", absent)
     monkeypatch.setenv("GRADBUS_DATA_DIR", str(tmp_path / "not-for-this-cluster"))
     command = ["train", "word2vec", corpus, "-o", tmp_path / "m.bin", "--epochs", 1]
-    run_gradbus(*command, "--shards", 1)
+    run_gradbus(*command, "--shards", 1, env=os.environ | {"GRADBUS_KEEP": "1"})
     assert [path.name for path in tmp_path.iterdir()] == ["m.bin"]
     done = run_gradbus(*command, "--timeout", 0.2, check=False)
     assert done.returncode == 1 and absent in done.stderr
