@@ -1,5 +1,6 @@
 """The Python client and processes: fork, exit, local clusters and installation."""
 
+import gc
 import multiprocessing
 import os
 import re
@@ -108,13 +109,21 @@ def test_short_lived_clients_leave_everything_level(new_cluster, clients):
         for _ in range(times):
             gradbus.connect(cluster.endpoint).matrix("w").increment(0, 1)
 
+    def live_blocks():
+        gc.collect()
+        return sys.getallocatedblocks()
+
     visit(clients // 10)
     before = [(process.num_fds(), process.memory_info().rss) for process in processes]
+    blocks = live_blocks()
     visit(clients - clients // 10)
+    assert live_blocks() < blocks + 1000
     assert cluster.call("get", name="w", rows=[0])["values"] == [clients] * 2
     assert [sessions(service) for service in cluster.services] == [0] * 3
     for process, (descriptors, memory) in zip(processes, before, strict=True):
         wait_for(lambda p=process, most=descriptors: p.num_fds() <= most, "descriptors to close")
+    # This process's own RSS also moves with what earlier tests left in the allocator.
+    for process, (_, memory) in zip(processes[1:], before[1:], strict=True):
         holds_freed_memory = any("libasan" in each.path for each in process.memory_maps())
         assert holds_freed_memory or process.memory_info().rss < memory + (2 << 20)
 

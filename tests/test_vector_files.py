@@ -15,7 +15,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
 DIM = 50
-WORDS = [f"w{i}" for i in range(300)] + ["naïve", "言葉", "no\u00a0break", 'a"b\\c']
+WORDS = [f"w{i}" for i in range(300)] + ["naïve", "言葉", "zero\u200dwidth", 'a"b\\c']
 TOKENS = [WORDS[-rank % len(WORDS)] for rank in np.random.default_rng(1).zipf(1.3, 3000)]
 KEPT = {word: count for word, count in Counter(TOKENS).items() if count >= 3}
 
