@@ -75,7 +75,8 @@ TEST(takes_an_unfinished_file_for_truncated)
 
 TEST(stores_zeros_in_no_space_and_gives_them_back)
 {
-    static uint8_t mostly_zeros[sizeof got] = {[600000] = 1};
+    static uint8_t mostly_zeros[sizeof got];
+    mostly_zeros[600000] = 1;
     GB_AUTO(gb_file_sink_destroy) gb_file_sink *output = NULL;
     unlink(path);
     assert_ok(gb_file_sink_create(path, &output, &err));
