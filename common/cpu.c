@@ -1,6 +1,6 @@
 #include "common/cpu.h"
 
-#include "protocol/memory.h"
+#include "protocol/layout.h"
 
 #include <sched.h>
 #include <stdio.h>
@@ -66,6 +66,23 @@ unsigned gb_cpu_count(void)
         period = number_in("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "", 0);
     }
     return (unsigned)(quota && period ? GB_MIN(cores, (quota + period - 1) / period) : cores);
+}
+
+uint64_t gb_memory_total(void)
+{
+    return number_in("/proc/meminfo", "MemTotal:", 0) * 1024;
+}
+
+uint64_t gb_machine_id(void)
+{
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    if (!file)
+        return 0;
+    uint64_t id = 0;
+    for (int letter; (letter = fgetc(file)) != EOF;)
+        id = gb_mix(id + (uint64_t)letter) | 1;
+    fclose(file);
+    return id;
 }
 
 uint64_t gb_memory_available(void)

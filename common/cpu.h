@@ -40,5 +40,11 @@ const char *gb_isa_name(gb_isa isa);
 /* Cores that this process may use, within its affinity and its cgroup's quota. */
 unsigned gb_cpu_count(void);
 
+/* The machine's memory, or 0 if unknown. Its processes and containers all share it. */
+uint64_t gb_memory_total(void);
+
+/* The same for all processes of this machine until it restarts, and never 0; or 0 if unknown. */
+uint64_t gb_machine_id(void);
+
 /* Bytes that this process could still use, within the machine's memory and its cgroup's limit. */
 uint64_t gb_memory_available(void);

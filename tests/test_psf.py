@@ -214,6 +214,14 @@ def test_a_shape_that_cannot_fit_leaves_nothing_behind(
     assert [found["cols"] for found in slices_on_shards(shared_cluster)] == [1, 1, 1]
 
 
+def test_shards_on_one_machine_do_not_count_on_the_same_memory(script):
+    """Each of the three slices would fit by itself."""
+    cols = psutil.virtual_memory().total * 11 // 10 // 4
+    with pytest.raises(Refused, match="out_of_memory: the matrices on the machine"):
+        Matrix(script, "w", 1, cols, "float32")
+    assert script("list")["objects"] == []
+
+
 def test_a_matrix_that_fits_only_some_shards_is_dropped_from_all(cluster, script):
     cramped = psutil.Process(cluster.shards[1].process.pid)
     limit = cramped.memory_info().vms + 2**28

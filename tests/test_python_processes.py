@@ -120,7 +120,7 @@ def test_short_lived_clients_leave_everything_level(new_cluster, clients):
     assert live_blocks() < blocks + 1000
     assert cluster.call("get", name="w", rows=[0])["values"] == [clients] * 2
     assert [sessions(service) for service in cluster.services] == [0] * 3
-    for process, (descriptors, memory) in zip(processes, before, strict=True):
+    for process, (descriptors, _) in zip(processes, before, strict=True):
         wait_for(lambda p=process, most=descriptors: p.num_fds() <= most, "descriptors to close")
     # This process's own RSS also moves with what earlier tests left in the allocator.
     for process, (_, memory) in zip(processes[1:], before[1:], strict=True):

@@ -1,4 +1,5 @@
 #include "common/storage/journal.h"
+#include "common/cpu.h"
 
 #include "common/file.h"
 #include "common/storage/data_dir.h"
@@ -8,22 +9,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* 0 if the system doesn't say. */
-static uint32_t this_boot(void)
-{
-    char id[36];
-    const int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return 0;
-    const bool known = read(fd, id, sizeof id) == sizeof id;
-    close(fd);
-    return known ? (uint32_t)gb_checksum(id, sizeof id, 0) | 1 : 0;
-}
-
 gb_journal gb_journal_make(const char *directory, bool sync_always)
 {
-    return (gb_journal){
-        .directory = directory, .boot = this_boot(), .sync_always = sync_always, .fd = -1};
+    return (gb_journal){.directory = directory,
+                        .boot = (uint32_t)gb_machine_id(),
+                        .sync_always = sync_always,
+                        .fd = -1};
 }
 
 void gb_journal_close(gb_journal *journal)

@@ -61,22 +61,70 @@ static gb_status finish_create(merger_state *merger, const relay *done, gb_node 
 
 const relay_kind relay_create = {"create", finish_create};
 
-gb_status admit_create_matrix(void *state, gb_call *call, gb_error *err)
+static uint64_t machine_of(const merger_state *merger, uint32_t shard)
+{
+    return gb_u64(gb_root(merger->shards[shard].registration), "machine");
+}
+
+static double dense_bytes_on(const merger_state *merger, const gb_layout *layout, uint64_t machine)
+{
+    uint64_t cols = 0;
+    for (uint32_t part = 0; layout && !layout->shape.sparse && part < layout->part_count; part++)
+        if (machine_of(merger, layout->shards[part]) == machine)
+            cols += layout->bounds[part + 1] - layout->bounds[part];
+    return cols ? (double)(cols * layout->shape.rows * gb_dtype_size(layout->shape.dtype)) : 0;
+}
+
+/* Each shard checks its own slice, but shards on one machine would all count on the same memory. */
+static gb_status check_machines(const merger_state *merger, const gb_layout *layout, gb_error *err)
+{
+    for (uint32_t part = 0; part < layout->part_count; part++) {
+        const uint32_t shard = layout->shards[part];
+        const uint64_t machine = machine_of(merger, shard);
+        const double total = gb_f64(gb_root(merger->shards[shard].registration), "machine_bytes");
+        double needed = dense_bytes_on(merger, layout, machine);
+        if (!machine || !total || !needed)
+            continue;
+        for (size_t i = 0; i < merger->catalog.count; i++)
+            needed += dense_bytes_on(merger, ((catalog_entry *)merger->catalog.items[i])->layout,
+                                     machine);
+        if (needed > total)
+            return gb_fail(err, GB_OUT_OF_MEMORY,
+                           "the matrices on the machine of shard %u would take %.0f bytes, and it "
+                           "has %.0f",
+                           shard, needed, total);
+    }
+    return GB_OK;
+}
+
+static gb_status plan_matrix(const merger_state *merger, gb_node request, gb_layout *layout,
+                             gb_error *err)
 {
     gb_shape shape;
-    GB_TRY(gb_shape_read(call->request, &shape, err));
-    return shards_check_ready(state, NULL, call->now_ms, err);
+    gb_reader in = gb_read(request, err);
+    const uint64_t block = gb_opt_u64(&in, "block", 1, UINT64_MAX, 1);
+    GB_TRY(in.status);
+    GB_TRY(gb_shape_read(request, &shape, err));
+    gb_layout_plan(layout, &shape, merger->last_object + 1, merger->shard_count, block);
+    return GB_OK;
+}
+
+gb_status admit_create_matrix(void *state, gb_call *call, gb_error *err)
+{
+    gb_layout layout;
+    GB_TRY(plan_matrix(state, call->request, &layout, err));
+    GB_TRY(shards_check_ready(state, NULL, call->now_ms, err));
+    return catalog_find(state, gb_str(call->request, "name")) ? GB_OK
+                                                              : check_machines(state, &layout, err);
 }
 
 gb_status op_create_matrix(void *state, gb_call *call, gb_error *err)
 {
     merger_state *merger = state;
-    gb_shape shape;
+    gb_layout layout;
     catalog_entry *entry = NULL;
-    gb_reader in = gb_read(call->request, err);
-    const uint64_t block = gb_opt_u64(&in, "block", 1, UINT64_MAX, 1);
-    GB_TRY(in.status);
-    GB_TRY(gb_shape_read(call->request, &shape, err));
+    GB_TRY(plan_matrix(merger, call->request, &layout, err));
+    const gb_shape shape = layout.shape;
     GB_TRY(check_create(merger, call->request, &entry, err));
     if (entry) {
         const gb_shape *old = entry->layout ? &entry->layout->shape : NULL;
@@ -87,7 +135,7 @@ gb_status op_create_matrix(void *state, gb_call *call, gb_error *err)
     entry = catalog_add(merger, ++merger->last_object, call->request);
     entry->pending = true;
     entry->layout = gb_alloc(1, sizeof *entry->layout);
-    gb_layout_plan(entry->layout, &shape, entry->id, merger->shard_count, block);
+    *entry->layout = layout;
     relay *creation = relay_new(&relay_create, entry->layout, call, true);
     for (uint32_t part = 0; part < entry->layout->part_count; part++)
         gb_layout_write(entry->layout, relay_add_leg(merger, creation, part, "create_slice"));

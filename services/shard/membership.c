@@ -2,6 +2,7 @@
  * know this run of it, and serves only requests that are meant for it. */
 #include "services/shard/shard.h"
 
+#include "common/cpu.h"
 #include "common/log.h"
 #include "protocol/reader.h"
 
@@ -63,6 +64,8 @@ static void ask_to_register(shard_state *shard, int64_t now_ms)
     gb_put_str(root, "endpoint", shard->endpoint);
     gb_put_u64(root, "member_of", shard->cluster);
     gb_put_u64(root, "incarnation", shard->incarnation);
+    gb_put_u64(root, "machine", gb_machine_id());
+    gb_put_u64(root, "machine_bytes", gb_memory_total());
     gb_put_bool(root, "behind", shard->behind);
     gb_put_copy(root, "functions", gb_psf_table_signatures(shard->functions));
     const gb_node objects = gb_put_list(root, "objects");
