@@ -5,7 +5,7 @@ import socket
 
 import psutil
 import pytest
-from harness import free_endpoint, run_gradbus
+from harness import Script, free_endpoint, run_gradbus, wait_for
 
 KEYS = [2, 2**32 + 2, 2**53 + 1, 2**63, 2**64 - 1]
 
@@ -141,3 +141,18 @@ def test_up_on_a_busy_port_names_it():
         done = run_gradbus("up", "--listen", endpoint, check=False)
     assert done.returncode == 1
     assert done.stderr == f"gradbus: can't listen on {endpoint}: Address already in use\n"
+
+
+def test_a_drop_that_waits_for_a_shard_names_it_and_finishes_later(new_cluster):
+    cluster = new_cluster(durable=True).start()
+    cluster.cli("create", "w", "--rows", 1, "--cols", 2)
+    cluster.shards[1].kill()
+    done = cluster.cli("drop", "w", "--timeout", 7, check=False)
+    assert f"shard 1 at {cluster.shards[1].endpoint}" in done.stderr
+    assert [each["waiting_for"] for each in cluster.call("status")["pending"]] == [[1]]
+    cluster.merger.kill()
+    cluster.merger.start()
+    cluster.shards[1].start()
+    wait_for(lambda: not cluster.call("status")["pending"], "the drop to finish")
+    with Script(cluster.shards[1].endpoint) as shard:
+        assert shard("status")["slices"] == []

@@ -142,6 +142,10 @@ void catalog_drop(merger_state *merger, catalog_entry *entry, gb_call *call)
 
 gb_status admit_named(void *state, gb_call *call, gb_error *err)
 {
+    /* The object of a request that is waiting may have left the catalog, as in a drop. */
+    const relay *waiting = relays_find(state, call->ticket);
+    if (waiting)
+        return shards_check_ready(state, &waiting->layout, call->now_ms, err);
     catalog_entry *entry;
     GB_TRY(catalog_need(state, call->request, &entry, err));
     return entry->layout ? shards_check_ready(state, entry->layout, call->now_ms, err) : GB_OK;
@@ -278,23 +282,15 @@ void catalog_save(const gb_list *entries, gb_sink *sink)
     save_end(sink);
 }
 
-gb_status catalog_load(merger_state *merger, gb_source *source, gb_error *err)
+gb_status catalog_load_entry(merger_state *merger, gb_node saved, gb_source *source, gb_error *err)
 {
-    for (;;) {
-        GB_AUTO_MSG *saved = NULL;
-        GB_TRY(source->message(source, &saved, err));
-        if (is_end(saved))
-            return GB_OK;
-        const gb_node map = gb_root(saved);
-        catalog_entry *entry = catalog_add(merger, gb_u64(map, "object"), map);
-        entry->pending = gb_bool(map, "pending");
-        if (strcmp(gb_str(map, "kind"), "model") == 0) {
-            GB_TRY(model_load(map, &entry->model, err));
-        } else {
-            entry->layout = gb_alloc(1, sizeof *entry->layout);
-            GB_TRY(gb_layout_read(map, entry->layout, err));
-        }
-    }
+    (void)source;
+    catalog_entry *entry = catalog_add(merger, gb_u64(saved, "object"), saved);
+    entry->pending = gb_bool(saved, "pending");
+    if (strcmp(gb_str(saved, "kind"), "model") == 0)
+        return model_load(saved, &entry->model, err);
+    entry->layout = gb_alloc(1, sizeof *entry->layout);
+    return gb_layout_read(saved, entry->layout, err);
 }
 
 void catalog_release(merger_state *merger)

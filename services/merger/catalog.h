@@ -43,5 +43,5 @@ gb_handler op_drop, op_rename, op_lookup, op_list;
 
 /* The whole catalog for a snapshot, or some of it for a checkpoint. */
 void catalog_save(const gb_list *entries, gb_sink *sink);
-gb_status catalog_load(merger_state *merger, gb_source *source, gb_error *err);
+item_loader catalog_load_entry;
 void catalog_release(merger_state *merger);

@@ -208,18 +208,13 @@ void jobs_save(const merger_state *merger, gb_sink *sink)
     save_end(sink);
 }
 
-gb_status jobs_load(merger_state *merger, gb_source *source, gb_error *err)
+gb_status jobs_load_one(merger_state *merger, gb_node saved, gb_source *source, gb_error *err)
 {
-    for (;;) {
-        GB_AUTO_MSG *saved = NULL;
-        GB_TRY(source->message(source, &saved, err));
-        if (is_end(saved))
-            return GB_OK;
-        const gb_node map = gb_root(saved);
-        job *loaded = add_job(merger, gb_u64(map, "job"), gb_msg_from(gb_field(map, "facts")));
-        loaded->state = (job_state)GB_MIN(gb_u64(map, "state"), JOB_CANCELLED);
-        schedule_load(&loaded->plan, map);
-    }
+    (void)source, (void)err;
+    job *loaded = add_job(merger, gb_u64(saved, "job"), gb_msg_from(gb_field(saved, "facts")));
+    loaded->state = (job_state)GB_MIN(gb_u64(saved, "state"), JOB_CANCELLED);
+    schedule_load(&loaded->plan, saved);
+    return GB_OK;
 }
 
 void jobs_release(merger_state *merger)

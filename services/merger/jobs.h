@@ -28,5 +28,5 @@ void jobs_report(const merger_state *merger, gb_node list);
 gb_handler op_submit_job, op_job, op_cancel_job, op_fail_job;
 
 void jobs_save(const merger_state *merger, gb_sink *sink);
-gb_status jobs_load(merger_state *merger, gb_source *source, gb_error *err);
+item_loader jobs_load_one;
 void jobs_release(merger_state *merger);

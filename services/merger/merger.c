@@ -85,9 +85,15 @@ void save_end(gb_sink *sink)
     save_and_destroy(sink, gb_msg_new());
 }
 
-bool is_end(gb_msg *saved)
+gb_status load_until_end(merger_state *merger, gb_source *source, item_loader *load, gb_error *err)
 {
-    return gb_length(gb_root(saved)) == 0;
+    for (;;) {
+        GB_AUTO_MSG *saved = NULL;
+        GB_TRY(source->message(source, &saved, err));
+        if (gb_length(gb_root(saved)) == 0)
+            return GB_OK;
+        GB_TRY(load(merger, gb_root(saved), source, err));
+    }
 }
 
 static void save(void *state, gb_sink *sink)
@@ -108,10 +114,11 @@ static void save(void *state, gb_sink *sink)
     events_save(merger, sink);
 }
 
+const relay_kind *const saved_relay_kinds[] = {&relay_plain, &relay_create, &relay_psf,
+                                               &relay_checkpoint, NULL};
+
 static gb_status load(void *state, gb_source *source, gb_error *err)
 {
-    static const relay_kind *const commands[] = {&relay_plain, &relay_create, &relay_psf,
-                                                 &relay_checkpoint, NULL};
     merger_state *merger = state;
     GB_AUTO_MSG *head = NULL;
     GB_TRY(source->message(source, &head, err));
@@ -127,9 +134,9 @@ static gb_status load(void *state, gb_source *source, gb_error *err)
     merger->last_event = gb_u64(map, "last_event");
     merger->last_seed = gb_u64(map, "last_seed");
     GB_TRY(shards_load(merger, source, err));
-    GB_TRY(catalog_load(merger, source, err));
-    GB_TRY(relays_load(merger, source, commands, err));
-    GB_TRY(jobs_load(merger, source, err));
+    GB_TRY(load_until_end(merger, source, catalog_load_entry, err));
+    GB_TRY(load_until_end(merger, source, relays_load_one, err));
+    GB_TRY(load_until_end(merger, source, jobs_load_one, err));
     return events_load(merger, source, err);
 }
 

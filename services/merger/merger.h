@@ -57,4 +57,6 @@ void merger_release(merger_state *merger);
 void save_and_destroy(gb_sink *sink, gb_msg *msg);
 /* An empty message ends each saved sequence. */
 void save_end(gb_sink *sink);
-bool is_end(gb_msg *saved);
+typedef gb_status item_loader(merger_state *merger, gb_node saved, gb_source *source,
+                              gb_error *err);
+gb_status load_until_end(merger_state *merger, gb_source *source, item_loader *load, gb_error *err);

@@ -151,6 +151,16 @@ static relay_leg *next_leg(const merger_state *merger, uint32_t shard, size_t *a
     return NULL;
 }
 
+const relay *relays_find(const merger_state *merger, gb_ticket ticket)
+{
+    for (size_t i = 0; ticket.session && i < merger->relays.count; i++) {
+        const relay *each = merger->relays.items[i];
+        if (each->ticket.session == ticket.session && each->ticket.number == ticket.number)
+            return each;
+    }
+    return NULL;
+}
+
 size_t relays_waiting_on(const merger_state *merger, uint32_t shard)
 {
     return merger->shards[shard].last_command - relays_acked(merger, shard);
@@ -290,9 +300,9 @@ void relays_save(const merger_state *merger, gb_sink *sink)
     save_end(sink);
 }
 
-static gb_status load_relay(merger_state *merger, gb_source *source, gb_node saved,
-                            const relay_kind *const *kinds, gb_error *err)
+gb_status relays_load_one(merger_state *merger, gb_node saved, gb_source *source, gb_error *err)
 {
+    const relay_kind *const *kinds = saved_relay_kinds;
     gb_layout layout;
     GB_TRY(gb_layout_read(saved, &layout, err));
     while (*kinds && strcmp((*kinds)->name, gb_str(saved, "kind")) != 0)
@@ -315,18 +325,6 @@ static gb_status load_relay(merger_state *merger, gb_source *source, gb_node sav
             GB_TRY(source->message(source, &leg->reply, err));
     }
     return GB_OK;
-}
-
-gb_status relays_load(merger_state *merger, gb_source *source, const relay_kind *const *kinds,
-                      gb_error *err)
-{
-    for (;;) {
-        GB_AUTO_MSG *saved = NULL;
-        GB_TRY(source->message(source, &saved, err));
-        if (is_end(saved))
-            return GB_OK;
-        GB_TRY(load_relay(merger, source, gb_root(saved), kinds, err));
-    }
 }
 
 void relays_release(merger_state *merger)

@@ -38,6 +38,9 @@ struct relay {
 /* Answers with nothing but the first error, if there was one. */
 extern const relay_kind relay_plain;
 
+/* The kinds that changes use, by which saved ones are resumed. Ends with NULL. */
+extern const relay_kind *const saved_relay_kinds[];
+
 /* `call` is NULL for the merger's own commands. Add legs, then start it; neither can fail. */
 relay *relay_new(const relay_kind *kind, const gb_layout *layout, gb_call *call, bool changes);
 /* Returns the root of a new request to the part's shard, to be filled in. */
@@ -51,6 +54,9 @@ gb_status relays_check_room(const merger_state *merger, gb_error *err);
 
 /* The first error among the shards' replies. */
 gb_status relay_status(const relay *done, gb_error *err);
+
+/* The relay that will answer this request, or NULL. */
+const relay *relays_find(const merger_state *merger, gb_ticket ticket);
 
 /* Commands that a shard has not yet answered. */
 size_t relays_waiting_on(const merger_state *merger, uint32_t shard);
@@ -66,6 +72,5 @@ void relays_expire_reads(merger_state *merger, int64_t now_ms);
 void relays_report(const merger_state *merger, gb_node list);
 
 void relays_save(const merger_state *merger, gb_sink *sink);
-gb_status relays_load(merger_state *merger, gb_source *source, const relay_kind *const *kinds,
-                      gb_error *err);
+item_loader relays_load_one;
 void relays_release(merger_state *merger);
