@@ -99,12 +99,11 @@ static void clear_inherited_flags(const local_plan *plan)
 {
     unsetenv("GRADBUS_DATA_DIR");
     unsetenv("GRADBUS_ADVERTISE");
+    unsetenv("GRADBUS_TIMEOUT"); /* meant for commands; a worker would fail its job that soon */
     if (!plan->data_dir)
         unsetenv("GRADBUS_SYNC");
-    if (!plan->log_path) {
+    if (!plan->log_path)
         unsetenv("GRADBUS_PUBLISH");
-        unsetenv("GRADBUS_TIMEOUT");
-    }
 }
 
 gb_status local_check(void *cluster, gb_error *err)
