@@ -99,6 +99,8 @@ static void clear_inherited_flags(const local_plan *plan)
 {
     unsetenv("GRADBUS_DATA_DIR");
     unsetenv("GRADBUS_ADVERTISE");
+    unsetenv("GRADBUS_ADVERTISE_LOOPBACK");
+    unsetenv("GRADBUS_ADVERTISE_PUBLISH");
     unsetenv("GRADBUS_TIMEOUT"); /* meant for commands; a worker would fail its job that soon */
     if (!plan->data_dir)
         unsetenv("GRADBUS_SYNC");

@@ -118,7 +118,11 @@ static gb_node shard_record(const gb_client *client, size_t shard)
 
 static void follow_shard(gb_client *client, size_t shard, int64_t now_ms)
 {
-    const char *endpoint = gb_str(shard_record(client, shard), "endpoint");
+    const gb_node record = shard_record(client, shard);
+    const bool forwarded =
+        gb_has(record, "loopback_endpoint") &&
+        gb_endpoint_is_loopback(gb_link_endpoint(gb_channel_link(client->channels[0])));
+    const char *endpoint = gb_str(record, forwarded ? "loopback_endpoint" : "endpoint");
     gb_error err;
     if (gb_endpoint_check(endpoint, &err) == GB_OK)
         gb_link_connect(gb_channel_link(client->channels[1 + shard]), endpoint, now_ms);

@@ -59,6 +59,17 @@ gb_status gb_endpoint_check(const char *endpoint, gb_error *err)
     return GB_OK;
 }
 
+bool gb_endpoint_is_loopback(const char *endpoint)
+{
+    address parts;
+    gb_error ignored;
+    if (parse(endpoint, &parts, &ignored) != GB_OK)
+        return false;
+    const bool numeric = parts.host[strspn(parts.host, "0123456789.")] == '\0';
+    return (numeric && strncmp(parts.host, "127.", 4) == 0) || !strcmp(parts.host, "localhost") ||
+           !strcmp(parts.host, "[::1]");
+}
+
 static gb_endpoint tcp_endpoint(const char *host, long port)
 {
     gb_endpoint endpoint;

@@ -3,12 +3,17 @@
 
 #include "protocol/error.h"
 
+#include <stdbool.h>
+
 typedef struct {
     char text[320];
 } gb_endpoint;
 
 /* For an endpoint to connect to. Its host need not resolve yet. */
 gb_status gb_endpoint_check(const char *endpoint, gb_error *err);
+
+/* Whether the host is localhost, [::1] or an address in 127.0.0.0/8. */
+bool gb_endpoint_is_loopback(const char *endpoint);
 
 /* An endpoint beside a checked one: any free port on the same host, or the path with a suffix. */
 gb_endpoint gb_endpoint_beside(const char *endpoint, const char *suffix);

@@ -199,6 +199,8 @@ def test_a_flag_wins_over_its_variable(new_cluster):
         ("gradbus-shard --id 0", {"GRADBUS_SYNC": "often"}, "never or always"),
         ("gradbus-shard --id 0 --merger localhost:1", {}, "'localhost:1' is not an endpoint"),
         ("gradbus-shard --id 0 --advertise tcp://*:1", {}, "name one host"),
+        ("gradbus-shard --id 0 --advertise-loopback 7710", {}, "'7710' is not an endpoint"),
+        ("gradbus-merger --shards 1 --advertise-publish tcp://*:1", {}, "name one host"),
     ],
 )
 def test_wrong_usage_gets_one_line_and_exit_code_2(words, variables, complaint):

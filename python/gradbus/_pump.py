@@ -10,6 +10,7 @@ import contextlib
 import functools
 import os
 import queue
+import re
 import threading
 import time
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ Peer = Union[int, Literal["commands", "models", "queries", "locator"]]
 _STEP_MS = 20
 _LOCATE_AFTER = 0.25
 _FAREWELL = 1.0
+_LOOPBACK = re.compile(r"tcp://(127\.[\d.]+|localhost|\[::1\]):")
 
 
 @dataclass
@@ -42,7 +44,10 @@ class Cluster:
     def learn(self, reply: Fields) -> None:
         """Takes in the merger's reply to `shards`."""
         self.id = reply["cluster"]
-        self.shards = {shard["shard"]: shard.get("endpoint") for shard in reply["shards"]}
+        preferred = "loopback_endpoint" if _LOOPBACK.match(self.merger) else "endpoint"
+        self.shards = {
+            shard["shard"]: shard.get(preferred, shard.get("endpoint")) for shard in reply["shards"]
+        }
 
 
 class Batch:

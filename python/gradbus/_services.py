@@ -24,7 +24,14 @@ if os.getppid() == int(sys.argv[1]):
     os.execv(sys.argv[2], sys.argv[2:])
 """
 # Settings for one service of some other cluster.
-_NOT_INHERITED = {"GRADBUS_ADVERTISE", "GRADBUS_DATA_DIR", "GRADBUS_HTTP", "GRADBUS_PUBLISH"}
+_NOT_INHERITED = {
+    "GRADBUS_ADVERTISE",
+    "GRADBUS_ADVERTISE_LOOPBACK",
+    "GRADBUS_ADVERTISE_PUBLISH",
+    "GRADBUS_DATA_DIR",
+    "GRADBUS_HTTP",
+    "GRADBUS_PUBLISH",
+}
 _STOP_SECONDS = 30
 
 

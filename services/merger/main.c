@@ -6,6 +6,7 @@
 
 int main(int argc, char **argv)
 {
+    static merger_state merger;
     gb_server_options options;
     uint64_t shards = 0;
     gb_option flags[] = {
@@ -13,6 +14,8 @@ int main(int argc, char **argv)
          .most = GB_MAX_SHARDS, .required = true},
         {"publish", "ENDPOINT", "where to publish events (default: any free port)",
          .text = &options.publish},
+        {"advertise-publish", "ENDPOINT", "where subscribers reach that, if not at --publish",
+         .text = &merger.advertise_publish},
         {0},
     };
     const gb_command command = {
@@ -22,12 +25,14 @@ int main(int argc, char **argv)
         .options = {flags, gb_server_flags(&options, GB_DEFAULT_MERGER)},
     };
     gb_options_parse(&command, argc, argv);
+    gb_error err;
+    if (merger.advertise_publish && gb_endpoint_check(merger.advertise_publish, &err) != GB_OK)
+        gb_usage_error(&command, "%s", err.text);
     const gb_endpoint beside = gb_endpoint_beside(options.listen, "events");
     if (!options.publish)
         options.publish = beside.text;
 
     GB_AUTO(gb_server_destroy) gb_server *server = gb_server_new("merger", &command, &options);
-    static merger_state merger;
     merger.cluster = gb_random_id();
     merger.shard_count = (uint32_t)shards;
     merger.out = gb_server_outbox(server);

@@ -54,7 +54,8 @@ static gb_status start(void *state, const gb_start *facts, gb_error *err)
 {
     (void)err;
     merger_state *merger = state;
-    merger->publish = gb_strdup(facts->publish);
+    merger->publish =
+        gb_strdup(merger->advertise_publish ? merger->advertise_publish : facts->publish);
     merger->ticked_ms = facts->now_ms;
     shards_connect(merger);
     relays_resend(merger);

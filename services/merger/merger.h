@@ -43,6 +43,7 @@ typedef struct {
 
     /* Not saved. */
     gb_outbox *out;
+    const char *advertise_publish; /* NULL for where it publishes */
     char *publish;
     uint64_t last_read;
     gb_list workers; /* by name */

@@ -173,10 +173,12 @@ gb_status admit_register_shard(void *state, gb_call *call, gb_error *err)
     gb_need_u64(&in, "last_command", 0, UINT64_C(1) << 42);
     const gb_array objects = gb_need_array(&in, "objects", GB_UINT64);
     const char *endpoint = gb_need_str(&in, "endpoint");
+    const char *loopback_endpoint = gb_opt_str(&in, "loopback_endpoint", endpoint);
     const gb_node functions = gb_need_list(&in, "functions");
     GB_TRY(in.status);
     GB_TRY(check_objects(objects, err));
     GB_TRY(gb_endpoint_check(endpoint, err));
+    GB_TRY(gb_endpoint_check(loopback_endpoint, err));
     GB_TRY(gb_signatures_check(functions, err));
 
     shard_record *record = &merger->shards[shard];
@@ -292,6 +294,8 @@ gb_status op_shards(void *state, gb_call *call, gb_error *err)
         gb_put_str(item, "state", state_name(record, presence));
         if (record->registration)
             gb_put_str(item, "endpoint", endpoint_of(record));
+        gb_put_copy(item, "loopback_endpoint",
+                    gb_field(registration_of(record), "loopback_endpoint"));
         if (presence != GB_OK)
             gb_put_str(item, "problem", err->text);
         ready &= presence == GB_OK;

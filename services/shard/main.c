@@ -16,6 +16,8 @@ int main(int argc, char **argv)
          .required = true},
         {"advertise", "ENDPOINT", "where others reach it, if not where it listens",
          .text = &shard.advertise},
+        {"advertise-loopback", "ENDPOINT", "the same, for those who reach the merger on loopback",
+         .text = &shard.advertise_loopback},
         {"plugin", "FILE", "a shared object with more functions", .texts = &plugins},
         {0},
     };
@@ -29,7 +31,8 @@ int main(int argc, char **argv)
     gb_options_parse(&command, argc, argv);
     gb_error err;
     if (gb_endpoint_check(shard.merger, &err) != GB_OK ||
-        (shard.advertise && gb_endpoint_check(shard.advertise, &err) != GB_OK))
+        (shard.advertise && gb_endpoint_check(shard.advertise, &err) != GB_OK) ||
+        (shard.advertise_loopback && gb_endpoint_check(shard.advertise_loopback, &err) != GB_OK))
         gb_usage_error(&command, "%s", err.text);
 
     shard.id = (uint32_t)id;

@@ -62,6 +62,8 @@ static void ask_to_register(shard_state *shard, int64_t now_ms)
     gb_msg *request = introduction(shard, "register_shard");
     const gb_node root = gb_root(request);
     gb_put_str(root, "endpoint", shard->endpoint);
+    if (shard->advertise_loopback)
+        gb_put_str(root, "loopback_endpoint", shard->advertise_loopback);
     gb_put_u64(root, "member_of", shard->cluster);
     gb_put_u64(root, "incarnation", shard->incarnation);
     gb_put_u64(root, "machine", gb_machine_id());

@@ -219,6 +219,7 @@ static gb_status status(void *state, gb_call *call, gb_error *err)
     (void)err;
     const shard_state *shard = state;
     hello(state, call->reply);
+    gb_put_bool(call->reply, "admitted", shard->admitted && shard->rejection.code == GB_OK);
     gb_put_str(call->reply, "kernels", gb_isa_name(gb_cpu_isa()));
     gb_outbox_report(shard->out, call->reply);
     const gb_node slices = gb_put_list(call->reply, "slices");

@@ -20,7 +20,8 @@ typedef struct {
     gb_psf_table *functions;
     uint32_t id;
     const char *merger;
-    const char *advertise; /* NULL for where it listens */
+    const char *advertise;          /* NULL for where it listens */
+    const char *advertise_loopback; /* or NULL */
     char *endpoint;
 
     /* Contact with the merger; see membership.c. */
