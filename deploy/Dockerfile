@@ -1,0 +1,31 @@
+# One image with the four executables. Build it from the root of the repository:
+#   docker build -f deploy/Dockerfile -t gradbus .
+ARG BASE=debian:12-slim
+
+FROM ${BASE} AS toolchain
+COPY scripts/common.sh /src/scripts/
+RUN bash -ec 'source /src/scripts/common.sh; install_packages "${build_packages[@]}"; apt-get clean'
+
+FROM toolchain AS build
+COPY . /src
+RUN meson setup /build /src -Ddebug=false \
+    && ninja -C /build --quiet bin/gradbus bin/gradbus-merger bin/gradbus-shard bin/gradbus-worker \
+    && mkdir /out \
+    && find /build/bin -maxdepth 1 -type f -exec install -s -t /out {} +
+# The packages that hold the libraries they link, whose names differ from one release to the next.
+RUN objdump -p /out/* | awk '$1 == "NEEDED" { print "*/" $2 }' | xargs dpkg-query --search >/owners \
+    && grep -v '^diversion' /owners | cut -d: -f1 | sort -u >/packages
+
+FROM ${BASE}
+COPY --from=build /packages /usr/share/gradbus/packages
+RUN apt-get -qq update \
+    && DEBIAN_FRONTEND=noninteractive xargs -a /usr/share/gradbus/packages \
+        apt-get -qq install --no-install-recommends >/dev/null \
+    && apt-get clean \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --user-group --no-log-init --home-dir /data gradbus \
+    && install -d -o gradbus -g gradbus /data
+COPY --from=build /out/ /usr/local/bin/
+ENV OPENBLAS_NUM_THREADS=1
+USER 10001:10001
+CMD ["gradbus", "--help"]

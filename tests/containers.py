@@ -1,0 +1,113 @@
+"""The deployment in deploy/, under a project name, ports and volumes of its own."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+
+import pytest
+from harness import ROOT, Script, free_endpoint, run_gradbus, wait_for
+
+IMAGE = "gradbus-test"
+PORTS = ["MERGER", "EVENTS", "SHARD_0", "SHARD_1"]
+
+
+def run(*words, **options):
+    done = subprocess.run(words, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+def works(*words):
+    if not shutil.which(words[0]):
+        return False
+    return subprocess.run(words, capture_output=True, check=False).returncode == 0
+
+
+def find_compose():
+    """$GRADBUS_TEST_COMPOSE chooses between versions."""
+    if not works("docker", "info"):
+        pytest.skip("needs a running Docker")
+    if chosen := os.environ.get("GRADBUS_TEST_COMPOSE"):
+        return chosen.split()
+    for command in ["docker", "compose"], ["docker-compose"]:
+        if works(*command, "version"):
+            return command
+    pytest.skip("needs Docker Compose")
+
+
+def base_image():
+    """A minimal copy of this machine's Debian release, so that no registry is needed."""
+    system = platform.freedesktop_os_release()
+    if system["ID"] != "debian" or not shutil.which("mmdebstrap"):
+        pytest.skip("needs Debian with mmdebstrap, to make a base image")
+    release = system["VERSION_CODENAME"]
+    tag = f"{IMAGE}-base:{release}"
+    if not works("docker", "image", "inspect", tag):
+        query = ["--no-release-info", "--format=$(REPO_URI)", f"Release: {release}"]
+        mirror = run("apt-get", "indextargets", *query, "Component: main").split()[0]
+        slim = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "man")]
+        options = ["--quiet", "--variant=apt", "--dpkgopt=force-unsafe-io", *slim]
+        command = ["mmdebstrap", *options, release, "-", mirror]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as tar:
+            image = run("docker", "import", "-", stdin=tar.stdout)
+        assert tar.returncode == 0, "mmdebstrap failed"
+        run("docker", "tag", image, tag)
+    # With a tag, the layer with the compiler outlives `docker image prune`.
+    stage = ["--target=toolchain", f"--tag={IMAGE}-toolchain", f"--build-arg=BASE={tag}"]
+    run("docker", "build", "--file", ROOT / "deploy/Dockerfile", *stage, ROOT)
+    return tag
+
+
+def inspect(container):
+    return json.loads(run("docker", "inspect", container))[0]
+
+
+def health(container):
+    return inspect(container)["State"]["Health"]["Status"]
+
+
+class Deployment:
+    def __init__(self, work_dir):
+        self.project = f"gradbus-test-{os.urandom(4).hex()}"
+        self.network = f"{self.project}_default"
+        self.work_dir = work_dir
+        self._command = [*find_compose(), "-p", self.project, "-f", ROOT / "deploy/compose.yaml"]
+        endpoints = {name: free_endpoint() for name in PORTS}
+        self.endpoint = endpoints["MERGER"]
+        self._variables = {
+            **{f"GRADBUS_{name}_PORT": each.split(":")[-1] for name, each in endpoints.items()},
+            "GRADBUS_BASE": base_image(),
+            "GRADBUS_IMAGE": IMAGE,
+            "GRADBUS_WORK_DIR": str(work_dir),
+        }
+
+    def compose(self, *words):
+        return run(*self._command, *words, env=os.environ | self._variables)
+
+    def containers(self, service=None):
+        labels = [f"project={self.project}", *([f"service={service}"] if service else [])]
+        filters = [f"--filter=label=com.docker.compose.{label}" for label in labels]
+        return run("docker", "ps", "--all", "--quiet", *filters).split()
+
+    def container(self, service):
+        return self.containers(service)[0]
+
+    def call(self, op, **fields):
+        with Script(self.endpoint) as script:
+            return script(op, **fields)
+
+    def cli(self, *args, **options):
+        return run_gradbus(*args, "--merger", self.endpoint, **options)
+
+    def state_of_shard(self, shard):
+        return self.call("shards")["shards"][shard]["state"]
+
+    def up(self, *options, workers=2):
+        def ready():
+            status = self.call("status")
+            return status["ready"] and len(status["workers"]) == workers
+
+        self.compose("up", "--detach", *options)
+        wait_for(ready, "the cluster to be ready")
