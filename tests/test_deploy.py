@@ -16,7 +16,8 @@ from word_scores import score
 
 import gradbus
 
-pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200)]
+# In one process, these share a deployment and the undisturbed scores.
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200), pytest.mark.xdist_group("news")]
 
 SERVERS = ["merger", "shard-0", "shard-1"]
 # Past the 3 s after which a shard is away and the 5 s after which a silent worker loses its task.

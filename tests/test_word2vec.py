@@ -146,11 +146,13 @@ def test_one_worker_repeats_its_model_for_a_seed(tmp_path):
 
 
 @pytest.mark.heavy
+@pytest.mark.xdist_group("news")
 def test_skip_gram_scores_on_news(news_scores):
     assert np.all(np.greater_equal(news_scores, [0.49, 0.41, 0.18])), news_scores
 
 
 @pytest.mark.heavy
+@pytest.mark.timeout(900)
 def test_skip_gram_scores_on_news_with_more_in_flight(tmp_path):
     scores = train_on_news(tmp_path, "--shards", 3, "--workers", 8)
     assert np.all(np.greater_equal(scores, [0.47, 0.39, 0.16])), scores
