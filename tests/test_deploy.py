@@ -59,8 +59,8 @@ def small_text(tmp_path):
 
 
 def submit(deployment, text, *flags):
-    job = deployment.cli("train", "word2vec", text, "--work-dir", deployment.work_dir, *flags)
-    return int(job.stdout)
+    flags += ("--detach", "--epochs=1", f"--work-dir={deployment.work_dir}")
+    return int(deployment.cli("train", "word2vec", text, *flags).stdout)
 
 
 def new_counters(client, name):
@@ -140,7 +140,7 @@ def test_a_client_carries_on_while_each_container_is_replaced(deployment, client
 
 def test_a_detached_job_waits_for_workers_to_be_scaled_up(deployment, small_text, tmp_path):
     deployment.up("--scale", "worker=0", workers=0)
-    job = submit(deployment, small_text, "--detach")
+    job = submit(deployment, small_text)
     deployment.up("--scale", "worker=3", workers=3)
     fetched = deployment.cli("attach", job, "-o", tmp_path / "model.bin", "--json")
     assert json.loads(fetched.stdout)["words"] == 200
@@ -150,7 +150,7 @@ def test_a_detached_job_waits_for_workers_to_be_scaled_up(deployment, small_text
 
 def test_the_data_outlasts_down_and_up(deployment, client, small_text, tmp_path):
     counters = new_counters(client, "lasting")
-    job = submit(deployment, small_text, "--detach", "--name", "small", "--keep")
+    job = submit(deployment, small_text, "--name", "small", "--keep")
     deployment.cli("attach", job, "-o", tmp_path / "model.bin")
     deployment.compose("down")
     assert not deployment.containers()
@@ -234,6 +234,7 @@ def test_word2vec_keeps_its_scores_through_faults(deployment, client, news_score
 
     scores = score(model, shared_data("word-eval"))
     print(f"with faults: {scores}\nundisturbed: {news_scores}")
+    # Two undisturbed runs differ by about 0.01, and scoring higher is no fault.
     assert np.all(np.array(scores) >= np.array(news_scores) - 0.02)
     deployment.compose("down")
     deployment.up()
