@@ -11,10 +11,10 @@ enum {
     /* Positions that share their negatives. Two nearly halve the rows that a position touches. */
     SHARING = 2,
     /* Positions in all workers' batches together. More need fewer messages, and more damping. */
-    MOST_IN_FLIGHT = 4096,
+    MOST_IN_FLIGHT = 8192,
     /* A damped row moves only so far for each flight, so a small job needs short ones. */
     LEAST_FLIGHTS = 1000,
-    LEAST_BATCH = 32,
+    LEAST_BATCH = 64,
     MOST_BATCH_PAIRS = 1 << 18,
 };
 

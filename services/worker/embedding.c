@@ -26,8 +26,8 @@ typedef struct {
 
 size_t embedding_depth(uint64_t workers)
 {
-    /* A lone worker overlaps two batches, or the shards would idle while it computes. */
-    return workers == 1 ? MOST_DEPTH : 1;
+    /* With few workers, each overlaps two batches, or the shards would idle while it computes. */
+    return workers <= 2 ? MOST_DEPTH : 1;
 }
 
 static void release_pipeline(pipeline *line)
