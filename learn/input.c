@@ -22,7 +22,8 @@ enum {
 /* Bytes pass through up to three stages: the file, gzip, and a change of encoding. */
 typedef struct stage stage;
 struct stage {
-    /* Fills some of `room` from the stage before, and cuts it to that. Nothing means the end. */
+    /* Fills some of `room` from the stage before, and cuts it to that. Nothing means the end.
+     * NULL in the first stage, which reads the file. */
     gb_status (*produce)(gb_input *input, stage *before, gb_view *room, gb_error *err);
     char *data;
     size_t start, end, capacity;
@@ -94,12 +95,15 @@ static gb_status make_room(const gb_input *input, stage *own, gb_error *err)
     return GB_OK;
 }
 
+static gb_status read_file(gb_input *input, gb_view *room, gb_error *err);
+
 static gb_status peek(gb_input *input, stage *own, size_t least, gb_view *view, gb_error *err)
 {
     while (own->end - own->start < least && !own->ended) {
         GB_TRY(make_room(input, own, err));
         gb_view room = {own->data + own->end, STEP_BYTES};
-        GB_TRY(own->produce(input, own == input->stages ? NULL : own - 1, &room, err));
+        GB_TRY(own->produce ? own->produce(input, own - 1, &room, err)
+                            : read_file(input, &room, err));
         own->end += room.size;
         own->ended = room.size == 0;
         memset(own->data + own->end, 0, GB_INPUT_PADDING);
@@ -114,9 +118,8 @@ static gb_status read_failure(const char *name, gb_error *err)
                           : gb_fail_errno(err, "can't read %s", name);
 }
 
-static gb_status read_file(gb_input *input, stage *before, gb_view *room, gb_error *err)
+static gb_status read_file(gb_input *input, gb_view *room, gb_error *err)
 {
-    (void)before;
     const gb_input_watcher watcher = input->watcher;
     while (!watcher.carry_on || watcher.carry_on(watcher.context)) {
         const int ready = poll(&(struct pollfd){input->fd, POLLIN}, 1, WATCH_MS);
@@ -238,8 +241,6 @@ static gb_status choose_stages(gb_input *input, gb_error *err)
 {
     const signature *found = NULL;
     input->last = input->stages;
-    input->last->produce = read_file;
-
     GB_TRY(recognise(input, gzip_format, &found, err));
     if (found) {
         enum { GZIP_WRAPPER = 16 };
