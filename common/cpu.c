@@ -2,10 +2,12 @@
 
 #include "protocol/layout.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static gb_isa widest_isa(void)
 {
@@ -75,13 +77,15 @@ uint64_t gb_memory_total(void)
 
 uint64_t gb_machine_id(void)
 {
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    if (!file)
+    const int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
         return 0;
+    unsigned char text[64];
+    const ssize_t size = read(fd, text, sizeof text);
+    close(fd);
     uint64_t id = 0;
-    for (int letter; (letter = fgetc(file)) != EOF;)
-        id = gb_mix(id + (uint64_t)letter) | 1;
-    fclose(file);
+    for (ssize_t i = 0; i < size; i++)
+        id = gb_mix(id + text[i]) | 1;
     return id;
 }
 

@@ -217,7 +217,7 @@ def test_a_shape_that_cannot_fit_leaves_nothing_behind(
 def test_shards_on_one_machine_do_not_count_on_the_same_memory(script):
     """Each of the three slices would fit by itself."""
     cols = psutil.virtual_memory().total * 11 // 10 // 4
-    with pytest.raises(Refused, match="out_of_memory: the matrices on the machine"):
+    with pytest.raises(Refused, match="out_of_memory: .* the matrices on the machine"):
         Matrix(script, "w", 1, cols, "float32")
     assert script("list")["objects"] == []
 

@@ -114,8 +114,10 @@ gb_status admit_create_matrix(void *state, gb_call *call, gb_error *err)
     gb_layout layout;
     GB_TRY(plan_matrix(state, call->request, &layout, err));
     GB_TRY(shards_check_ready(state, NULL, call->now_ms, err));
-    return catalog_find(state, gb_str(call->request, "name")) ? GB_OK
-                                                              : check_machines(state, &layout, err);
+    const char *name = gb_str(call->request, "name");
+    if (!catalog_find(state, name) && check_machines(state, &layout, err) != GB_OK)
+        return gb_explain(err, "can't create '%.200s'", name);
+    return GB_OK;
 }
 
 gb_status op_create_matrix(void *state, gb_call *call, gb_error *err)
