@@ -146,6 +146,7 @@ def test_calls_without_a_seed_draw_afresh(new_matrix):
     assert len({*first, *m.get(0)}) == 16
 
 
+@pytest.mark.heavy
 def test_nearest_rows_among_millions(new_matrix):
     rows = 2_000_000
     m = new_matrix(rows + 1, 3, "float32")
@@ -178,6 +179,7 @@ def test_racing_updates_leave_a_row_the_same_on_every_shard(shared_cluster, new_
     assert len(set(m.get(0))) == 1 and m.get(0)[0] >= 1000
 
 
+@pytest.mark.heavy
 def test_a_slice_of_more_than_2_to_the_31_elements(new_cluster):
     cols = 2**31 + 1000
     # Only the pages that are written take memory, but a shard wants room for them all.
