@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/matrix_file.h"
 #include "common/json.h"
+#include "common/list.h"
 #include "learn/npy.h"
 #include "learn/vectors_format.h"
 
@@ -55,7 +56,7 @@ static gb_status write_dense(const export *job, bool npy, gb_error *err)
 }
 
 typedef struct {
-    uint64_t col;
+    uint64_t col;   /* first, for gb_compare_id */
     uint64_t value; /* in its low bytes, if narrower */
 } entry;
 
@@ -96,12 +97,6 @@ static gb_status take_page(sparse_rows *all, gb_node page, gb_dtype dtype, gb_er
     return GB_OK;
 }
 
-static int by_col(const void *a, const void *b)
-{
-    return (((const entry *)a)->col > ((const entry *)b)->col) -
-           (((const entry *)a)->col < ((const entry *)b)->col);
-}
-
 static gb_status collect_row(const export *job, uint64_t row, sparse_rows *all, gb_error *err)
 {
     const gb_layout *layout = gb_matrix_layout(job->matrix);
@@ -117,7 +112,7 @@ static gb_status collect_row(const export *job, uint64_t row, sparse_rows *all, 
     all->offsets[row + 1] = all->count;
     if (all->count > all->offsets[row])
         qsort(all->entries + all->offsets[row], all->count - all->offsets[row], sizeof(entry),
-              by_col);
+              gb_compare_id);
     gb_number fallback;
     GB_TRY(gb_node_number(gb_field(gb_root(page), "default"), &fallback, err));
     return gb_number_store(fallback, layout->shape.dtype, all->defaults, row, err);
