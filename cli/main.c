@@ -14,6 +14,8 @@ static const struct {
     {"train", cli_train, "train a model, on this machine or on a cluster"},
     {"attach", cli_attach, "follow a detached job, and fetch its model"},
     {"cancel", cli_cancel, "stop a job"},
+    {"eval", cli_eval, "score a model file on labelled data"},
+    {"predict", cli_predict, "print a model file's prediction for each row"},
     {"similar", cli_similar, "list the words nearest to one, in a model"},
     {"up", cli_up, "start a cluster on this machine"},
     {"down", cli_down, "stop the cluster that `up` started"},

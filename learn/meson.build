@@ -7,6 +7,7 @@ learn = declare_dependency(
     'damping.c',
     'embed_batch.c',
     'input.c',
+    'metrics.c',
     'neighbours.c',
     'npy.c',
     'safetensors.c',

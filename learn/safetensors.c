@@ -139,6 +139,20 @@ gb_node gb_safetensors_metadata(const gb_safetensors *file)
     return gb_field(gb_root(file->header), METADATA_KEY);
 }
 
+gb_status gb_safetensors_expect(const gb_safetensors *file, const char *format, const char *version,
+                                gb_error *err)
+{
+    const gb_node metadata = gb_safetensors_metadata(file);
+    if (strcmp(gb_str(metadata, "format"), format) != 0)
+        return gb_fail(err, GB_UNSUPPORTED, "%s has the format '%.40s', and not '%s'", file->path,
+                       gb_str(metadata, "format"), format);
+    if (strcmp(gb_str(metadata, "format_version"), version) != 0)
+        return gb_fail(err, GB_UNSUPPORTED_VERSION,
+                       "%s has format version '%.20s', and this gradbus reads %s", file->path,
+                       gb_str(metadata, "format_version"), version);
+    return GB_OK;
+}
+
 static gb_status read_entry(gb_node entry, uint64_t data_offset, gb_tensor *tensor, gb_error *err)
 {
     gb_reader in = gb_read(entry, err);

@@ -35,6 +35,10 @@ void gb_safetensors_destroy(gb_safetensors **filep);
 /* Absent if the file has none. */
 gb_node gb_safetensors_metadata(const gb_safetensors *file);
 
+/* Fails unless the metadata has this "format" and "format_version". */
+gb_status gb_safetensors_expect(const gb_safetensors *file, const char *format, const char *version,
+                                gb_error *err);
+
 gb_status gb_safetensors_find(const gb_safetensors *file, const char *name, gb_tensor *tensor,
                               gb_error *err);
 

@@ -1,0 +1,35 @@
+#include "cli/cli.h"
+#include "cli/commands.h"
+#include "cli/scoring.h"
+
+int cli_eval(int argc, char **argv)
+{
+    GB_AUTO(scoring_close) scoring run = {0};
+    gb_option flags[] = {
+        {"label", "COLUMN", "the labels' column, if not the same as in training",
+         .text = &run.label},
+        {"labels", "IDX_FILE", "the labels of an IDX input", .text = &run.labels},
+        {"json", NULL, "changes nothing: the result is always JSON", .on = &run.json},
+        {0},
+    };
+    const gb_command command = {
+        "gradbus eval",
+        "MODEL INPUT [OPTION]...",
+        "Prints a model's metrics on INPUT as one JSON object. It needs no cluster.\n"
+        "For word vectors, INPUT lists scored pairs of words, or analogies.",
+        .options = {flags},
+        .least_arguments = 2,
+        .most_arguments = 2};
+    const gb_strings arguments = gb_options_parse(&command, argc, argv);
+    run.model_path = arguments.items[0];
+    run.input = arguments.items[1];
+    GB_AUTO_MSG *result = gb_msg_new();
+    const scorer *kind;
+    gb_error err;
+    gb_status status = scoring_open(&run, &kind, &err);
+    if (status == GB_OK)
+        status = kind->eval(&run, gb_root(result), &err);
+    if (status == GB_OK)
+        cli_print_json(result);
+    return cli_exit_code(status, &err);
+}

@@ -1,0 +1,23 @@
+/* How well predictions match labels. */
+#pragma once
+
+#include "protocol/message.h"
+
+typedef struct gb_metrics gb_metrics;
+
+gb_metrics *gb_metrics_new(void);
+void gb_metrics_destroy(gb_metrics **metricsp);
+
+/* Each adds one row. Use only one of the three on the same metrics. */
+
+/* For accuracy, logloss and auc. The last is exact, and so takes 4 bytes a row. */
+void gb_metrics_add_binary(gb_metrics *metrics, double logit, bool positive);
+/* For accuracy and logloss. A label of `classes` or more is one that the model doesn't know. */
+void gb_metrics_add_class(gb_metrics *metrics, const float *probabilities, size_t classes,
+                          size_t label);
+/* For rmse. Targets that are NaN are left out. */
+void gb_metrics_add_values(gb_metrics *metrics, const double *predicted, const double *targets,
+                           size_t count);
+
+/* Puts `rows`, and each metric that they define: there is no auc unless both labels occur. */
+void gb_metrics_put(gb_metrics *metrics, gb_node map);
