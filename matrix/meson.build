@@ -12,6 +12,7 @@ matrix = declare_dependency(
     'fills.c',
     'index.c',
     'kernels.c',
+    'optimizer.c',
     'packer.c',
     'pages.c',
     'plugin.c',

@@ -11,6 +11,7 @@ protocol = declare_dependency(
     'memory.c',
     'merge.c',
     'message.c',
+    'optimizer.c',
     'prepare.c',
     'ranking.c',
     'reader.c',

@@ -1,0 +1,194 @@
+#include "matrix/optimizer.h"
+
+#include <tgmath.h>
+
+#define UNUSED __attribute__((unused))
+
+enum { LINE_FLOATS = 16, ROWS_AHEAD = 8, PREFETCHED_FLOATS = 8 * LINE_FLOATS, LANES = 8 };
+
+/* The rate with AdaGrad's decay and Adam's bias correction, which are 1 for the other rules. */
+static double rate_at(const gb_optimizer *o, uint64_t step)
+{
+    const double t = (double)step;
+    const double correction = sqrt(1 - pow(o->beta2, t)) / (1 - pow(o->beta1, t));
+    return o->lr * correction / (1 + (t - 1) * o->lr_decay);
+}
+
+#define real float
+#define NAME(name) name##_f32
+#include "matrix/optimizer_rules.inc"
+
+#define real double
+#define NAME(name) name##_f64
+#include "matrix/optimizer_rules.inc"
+
+/* Applies `rule` to `count` values from `at`. */
+#define SPAN(rule, at, count)                                                                      \
+    _Pragma("omp simd") for (size_t i = 0; i < (count); i++)                                       \
+        rule(k, penalised, w + (at) + i, g[(at) + i], a + (at) + i, b + (at) + i)
+
+/* Rows are short, so spans of a fixed length beat a loop that works out its own remainder. */
+#define ROW(rule)                                                                                  \
+    size_t at = 0;                                                                                 \
+    for (; at + LANES <= dim; at += LANES)                                                         \
+        SPAN(rule, at, LANES);                                                                     \
+    if (dim & LANES / 2) {                                                                         \
+        SPAN(rule, at, LANES / 2);                                                                 \
+        at += LANES / 2;                                                                           \
+    }                                                                                              \
+    for (size_t left = dim & (LANES / 2 - 1); left; left--, at++)                                  \
+    rule(k, penalised, w + at, g[at], a + at, b + at)
+
+GB_INLINE void prefetch_row(const float *row, size_t floats)
+{
+    for (size_t i = 0; i + 1 < floats; i += LINE_FLOATS)
+        __builtin_prefetch(row + i, 1);
+    __builtin_prefetch(row + floats - 1, 1);
+}
+
+/* Defines `name##_batch_by_isa` from `name##_row`. */
+#define BATCH_KERNEL(name)                                                                         \
+    GB_INLINE void name##_rows(factors_f32 k, bool penalised, gb_optimizer_batch batch,            \
+                               size_t dim, size_t prefetched)                                      \
+    {                                                                                              \
+        for (size_t r = 0; r < batch.count; r++) {                                                 \
+            if (r + ROWS_AHEAD < batch.count)                                                      \
+                prefetch_row(batch.rows[r + ROWS_AHEAD], prefetched);                              \
+            name##_row(k, penalised, batch.rows[r], batch.gradients + r * dim, dim);               \
+        }                                                                                          \
+    }                                                                                              \
+    GB_INLINE void name##_batch(const factors_f32 *k, const gb_optimizer_batch *batch,             \
+                                size_t prefetched)                                                 \
+    {                                                                                              \
+        if (batch->dim == 1)                                                                       \
+            name##_rows(*k, true, *batch, 1, 1);                                                   \
+        else if (k->l1 != 0 || k->l2 != 0)                                                         \
+            name##_rows(*k, true, *batch, batch->dim, prefetched);                                 \
+        else                                                                                       \
+            name##_rows(*k, false, *batch, batch->dim, prefetched);                                \
+    }                                                                                              \
+    GB_FOR_EACH_ISA(void, name##_batch,                                                            \
+                    (const factors_f32 *k, const gb_optimizer_batch *batch, size_t prefetched),    \
+                    name##_batch(k, batch, prefetched))
+
+#define COLUMNS_OF(type, name, suffix)                                                             \
+    const factors_##suffix k = factors_of_##suffix(optimizer, step);                               \
+    __typeof__(type) *w = c->weights, *a = c->states[0] ? c->states[0] : w,                        \
+                     *b = c->states[1] ? c->states[1] : w;                                         \
+    const __typeof__(type) *g = c->gradients;                                                      \
+    SPAN(name##_##suffix, 0, count)
+
+/* Defines both kernels of a rule that keeps `states` floats for each value. */
+#define KERNELS(name, states)                                                                      \
+    GB_INLINE void name##_row(factors_f32 k, bool penalised, float *w, const float *g, size_t dim) \
+    {                                                                                              \
+        float *a = w + ((states) > 0 ? dim : 0), *b = w + ((states) > 1 ? 2 * dim : 0);            \
+        ROW(name##_f32);                                                                           \
+    }                                                                                              \
+    BATCH_KERNEL(name);                                                                            \
+    GB_INLINE void name##_columns(const gb_optimizer *optimizer, uint64_t step,                    \
+                                  const gb_optimizer_columns *c)                                   \
+    {                                                                                              \
+        const bool penalised = true;                                                               \
+        const size_t count = c->count;                                                             \
+        if (c->dtype == GB_FLOAT32) {                                                              \
+            COLUMNS_OF(float, name, f32);                                                          \
+        } else {                                                                                   \
+            COLUMNS_OF(double, name, f64);                                                         \
+        }                                                                                          \
+    }                                                                                              \
+    GB_FOR_EACH_ISA(void, name##_columns,                                                          \
+                    (const gb_optimizer *optimizer, uint64_t step, const gb_optimizer_columns *c), \
+                    name##_columns(optimizer, step, c))
+
+KERNELS(sgd, 0);
+KERNELS(sgd_momentum, 1);
+KERNELS(adagrad, 1);
+KERNELS(rmsprop, 1);
+KERNELS(rmsprop_momentum, 2);
+KERNELS(adadelta, 2);
+KERNELS(adam, 2);
+KERNELS(ftrl, 2);
+
+/* Sums in the same lanes whatever the width of a vector. */
+GB_INLINE float sum_of_squares(float l2, bool penalised, const float *w, const float *g, size_t dim)
+{
+    typedef float lanes __attribute__((vector_size(16), aligned(4), may_alias));
+    lanes sums = {0};
+    size_t at = 0;
+    for (; at + 4 <= dim; at += 4) {
+        lanes x = *(const lanes *)(g + at);
+        if (penalised)
+            x += l2 * *(const lanes *)(w + at);
+        sums += x * x;
+    }
+    float sum = (sums[0] + sums[2]) + (sums[1] + sums[3]);
+    for (; at < dim; at++) {
+        const float x = penalised ? g[at] + l2 * w[at] : g[at];
+        sum += x * x;
+    }
+    return sum;
+}
+
+GB_INLINE void rowwise_row(factors_f32 k, bool penalised, float *w, const float *g, size_t dim)
+{
+    w[dim] += sum_of_squares(k.l2, penalised, w, g, dim) / (float)dim;
+    k.rate /= sqrt(w[dim]) + k.eps;
+    sgd_row(k, penalised, w, g, dim);
+}
+BATCH_KERNEL(rowwise);
+
+typedef struct {
+    __typeof__(&sgd_batch_by_isa[0]) batch;
+    __typeof__(&sgd_columns_by_isa[0]) columns;
+} kernels;
+
+#define BOTH(name)                                                                                 \
+    {                                                                                              \
+        name##_batch_by_isa, name##_columns_by_isa                                                 \
+    }
+
+/* Without a momentum, and with one. */
+static const kernels kernels_by_rule[][2] = {
+    [GB_SGD] = {BOTH(sgd), BOTH(sgd_momentum)},
+    [GB_ADAGRAD] = {BOTH(adagrad)},
+    [GB_ROWWISE_ADAGRAD] = {{rowwise_batch_by_isa, adagrad_columns_by_isa}},
+    [GB_RMSPROP] = {BOTH(rmsprop), BOTH(rmsprop_momentum)},
+    [GB_ADADELTA] = {BOTH(adadelta)},
+    [GB_ADAM] = {BOTH(adam)},
+    [GB_FTRL] = {BOTH(ftrl)},
+};
+
+/* NULL if the step changes nothing: FTRL divides by its rate, which a schedule may start at 0. */
+static const kernels *kernels_of(const gb_optimizer *optimizer)
+{
+    if (optimizer->rule == GB_FTRL && !isnormal((float)optimizer->lr))
+        return NULL;
+    return &kernels_by_rule[optimizer->rule][optimizer->momentum != 0];
+}
+
+void gb_optimizer_init_state(const gb_optimizer *optimizer, size_t dim, float *state)
+{
+    const size_t floats = gb_optimizer_state_floats(optimizer, dim);
+    const float value = (float)optimizer->initial_accumulator_value;
+    for (size_t i = 0; i < floats; i++)
+        state[i] = value;
+}
+
+void gb_optimizer_step(gb_isa isa, const gb_optimizer *optimizer, uint64_t step,
+                       const gb_optimizer_batch *batch)
+{
+    const kernels *chosen = kernels_of(optimizer);
+    const factors_f32 factors = factors_of_f32(optimizer, step);
+    const size_t floats = batch->dim + gb_optimizer_state_floats(optimizer, batch->dim);
+    if (chosen)
+        chosen->batch[isa](&factors, batch, GB_MIN(floats, (size_t)PREFETCHED_FLOATS));
+}
+
+void gb_optimizer_step_columns(gb_isa isa, const gb_optimizer *optimizer, uint64_t step,
+                               const gb_optimizer_columns *columns)
+{
+    const kernels *chosen = kernels_of(optimizer);
+    if (chosen)
+        chosen->columns[isa](optimizer, step, columns);
+}
