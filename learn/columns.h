@@ -1,0 +1,25 @@
+/* What each column of a table is to a model: the label, a feature, or nothing. */
+#pragma once
+
+#include "common/options.h"
+#include "learn/csv.h"
+#include "protocol/message.h"
+
+/* What the user said. Each text is a column's name or number, a list of them with commas, or a
+ * range such as 2-14. */
+typedef struct {
+    const char *label; /* NULL for the default */
+    bool unlabelled;   /* no column is the label */
+    gb_strings numeric, categorical, ignored;
+    gb_column_role whole_numbers; /* the role of other columns that hold only whole numbers */
+} gb_column_choices;
+
+/* Other columns are numeric if nearly all their cells are numbers, and else categorical. A first
+ * column that the header leaves unnamed is a row number, and is ignored. Calls gb_csv_use. */
+gb_status gb_columns_choose(gb_csv *csv, const gb_column_choices *choices, gb_columns *columns,
+                            gb_error *err);
+void gb_columns_clear(gb_columns *columns);
+
+/* As the field "columns" of `map`: [{"name": ..., "role": ...}, ...]. */
+void gb_columns_write(const gb_columns *columns, gb_node map);
+gb_status gb_columns_read(gb_node map, gb_columns *columns, gb_error *err);
