@@ -56,4 +56,5 @@ extern const gb_psf gb_aggregate_psfs[];
 extern const gb_psf gb_elementwise_psfs[];
 extern const gb_psf gb_embed_psfs[];
 extern const gb_psf gb_fill_psfs[];
+extern const gb_psf gb_optimizer_psfs[];
 extern const gb_psf gb_top_psfs[];

@@ -13,6 +13,7 @@ matrix = declare_dependency(
     'index.c',
     'kernels.c',
     'optimizer.c',
+    'optimizer_psfs.c',
     'packer.c',
     'pages.c',
     'plugin.c',

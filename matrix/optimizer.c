@@ -60,9 +60,7 @@ GB_INLINE void prefetch_row(const float *row, size_t floats)
     GB_INLINE void name##_batch(const factors_f32 *k, const gb_optimizer_batch *batch,             \
                                 size_t prefetched)                                                 \
     {                                                                                              \
-        if (batch->dim == 1)                                                                       \
-            name##_rows(*k, true, *batch, 1, 1);                                                   \
-        else if (k->l1 != 0 || k->l2 != 0)                                                         \
+        if (k->l1 != 0 || k->l2 != 0)                                                              \
             name##_rows(*k, true, *batch, batch->dim, prefetched);                                 \
         else                                                                                       \
             name##_rows(*k, false, *batch, batch->dim, prefetched);                                \
@@ -78,14 +76,7 @@ GB_INLINE void prefetch_row(const float *row, size_t floats)
     const __typeof__(type) *g = c->gradients;                                                      \
     SPAN(name##_##suffix, 0, count)
 
-/* Defines both kernels of a rule that keeps `states` floats for each value. */
-#define KERNELS(name, states)                                                                      \
-    GB_INLINE void name##_row(factors_f32 k, bool penalised, float *w, const float *g, size_t dim) \
-    {                                                                                              \
-        float *a = w + ((states) > 0 ? dim : 0), *b = w + ((states) > 1 ? 2 * dim : 0);            \
-        ROW(name##_f32);                                                                           \
-    }                                                                                              \
-    BATCH_KERNEL(name);                                                                            \
+#define COLUMNS_KERNEL(name)                                                                       \
     GB_INLINE void name##_columns(const gb_optimizer *optimizer, uint64_t step,                    \
                                   const gb_optimizer_columns *c)                                   \
     {                                                                                              \
@@ -100,6 +91,16 @@ GB_INLINE void prefetch_row(const float *row, size_t floats)
     GB_FOR_EACH_ISA(void, name##_columns,                                                          \
                     (const gb_optimizer *optimizer, uint64_t step, const gb_optimizer_columns *c), \
                     name##_columns(optimizer, step, c))
+
+/* Defines both kernels of a rule that keeps `states` floats for each value. */
+#define KERNELS(name, states)                                                                      \
+    GB_INLINE void name##_row(factors_f32 k, bool penalised, float *w, const float *g, size_t dim) \
+    {                                                                                              \
+        float *a = w + ((states) > 0 ? dim : 0), *b = w + ((states) > 1 ? 2 * dim : 0);            \
+        ROW(name##_f32);                                                                           \
+    }                                                                                              \
+    BATCH_KERNEL(name);                                                                            \
+    COLUMNS_KERNEL(name)
 
 KERNELS(sgd, 0);
 KERNELS(sgd_momentum, 1);
@@ -137,6 +138,7 @@ GB_INLINE void rowwise_row(factors_f32 k, bool penalised, float *w, const float 
     sgd_row(k, penalised, w, g, dim);
 }
 BATCH_KERNEL(rowwise);
+COLUMNS_KERNEL(rowwise);
 
 typedef struct {
     __typeof__(&sgd_batch_by_isa[0]) batch;
@@ -152,7 +154,7 @@ typedef struct {
 static const kernels kernels_by_rule[][2] = {
     [GB_SGD] = {BOTH(sgd), BOTH(sgd_momentum)},
     [GB_ADAGRAD] = {BOTH(adagrad)},
-    [GB_ROWWISE_ADAGRAD] = {{rowwise_batch_by_isa, adagrad_columns_by_isa}},
+    [GB_ROWWISE_ADAGRAD] = {BOTH(rowwise)},
     [GB_RMSPROP] = {BOTH(rmsprop), BOTH(rmsprop_momentum)},
     [GB_ADADELTA] = {BOTH(adadelta)},
     [GB_ADAM] = {BOTH(adam)},
@@ -175,14 +177,52 @@ void gb_optimizer_init_state(const gb_optimizer *optimizer, size_t dim, float *s
         state[i] = value;
 }
 
+/* Keys of one value fill no vector, so they are copied side by side and stepped as columns. */
+static void step_scalars(gb_isa isa, const gb_optimizer *optimizer, uint64_t step,
+                         const gb_optimizer_batch *batch, size_t floats)
+{
+    enum { KEYS = 256 };
+    float copies[1 + GB_MAX_STATES][KEYS];
+    for (size_t at = 0; at < batch->count; at += KEYS) {
+        float *const *rows = batch->rows + at;
+        const gb_optimizer_columns columns = {GB_FLOAT32,
+                                              copies[0],
+                                              batch->gradients + at,
+                                              {copies[1], copies[2]},
+                                              GB_MIN(KEYS, batch->count - at)};
+        for (size_t f = 0; f < floats; f++)
+            for (size_t i = 0; i < columns.count; i++)
+                copies[f][i] = rows[i][f];
+        if (optimizer->rule == GB_ROWWISE_ADAGRAD)
+            gb_optimizer_accumulate_columns(optimizer, 1, &columns);
+        gb_optimizer_step_columns(isa, optimizer, step, &columns);
+        for (size_t f = 0; f < floats; f++)
+            for (size_t i = 0; i < columns.count; i++)
+                rows[i][f] = copies[f][i];
+    }
+}
+
 void gb_optimizer_step(gb_isa isa, const gb_optimizer *optimizer, uint64_t step,
                        const gb_optimizer_batch *batch)
 {
     const kernels *chosen = kernels_of(optimizer);
     const factors_f32 factors = factors_of_f32(optimizer, step);
     const size_t floats = batch->dim + gb_optimizer_state_floats(optimizer, batch->dim);
-    if (chosen)
+    if (batch->dim == 1)
+        step_scalars(isa, optimizer, step, batch, floats);
+    else if (chosen)
         chosen->batch[isa](&factors, batch, GB_MIN(floats, (size_t)PREFETCHED_FLOATS));
+}
+
+void gb_optimizer_accumulate_columns(const gb_optimizer *optimizer, size_t dim,
+                                     const gb_optimizer_columns *columns)
+{
+    if (columns->dtype == GB_FLOAT32)
+        accumulate_f32((float)optimizer->l2, (float)dim, columns->weights, columns->gradients,
+                       columns->states[0], columns->count);
+    else
+        accumulate_f64(optimizer->l2, (double)dim, columns->weights, columns->gradients,
+                       columns->states[0], columns->count);
 }
 
 void gb_optimizer_step_columns(gb_isa isa, const gb_optimizer *optimizer, uint64_t step,

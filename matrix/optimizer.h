@@ -29,6 +29,12 @@ typedef struct {
     size_t count;
 } gb_optimizer_columns;
 
-/* The same step, with each column as a key of one value. */
+/* The first half of a step of rowwise_adagrad, for one of the `dim` rows that share the state. It
+ * only reads the weights. */
+void gb_optimizer_accumulate_columns(const gb_optimizer *optimizer, size_t dim,
+                                     const gb_optimizer_columns *columns);
+
+/* The same step, with each column as a key. Of rowwise_adagrad it is the second half, which only
+ * reads the state. */
 void gb_optimizer_step_columns(gb_isa isa, const gb_optimizer *optimizer, uint64_t step,
                                const gb_optimizer_columns *columns);

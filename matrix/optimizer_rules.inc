@@ -56,6 +56,20 @@ RULE(adagrad)
     MOVE(step_size * g, step_size);
 }
 
+/* The accumulator has this step's squares already. */
+RULE(rowwise)
+{
+    const real step_size = k.rate / (sqrt(*a) + k.eps);
+    MOVE(step_size * DECAYED(g), step_size);
+}
+
+static void NAME(accumulate)(real l2, real dim, const real *w, const real *g, real *sums,
+                             size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        sums[i] += (g[i] + l2 * w[i]) * (g[i] + l2 * w[i]) / dim;
+}
+
 RULE(rmsprop)
 {
     g = DECAYED(g);

@@ -8,7 +8,8 @@
 #include <stdlib.h>
 
 static const gb_psf *const families[] = {
-    gb_aggregate_psfs, gb_elementwise_psfs, gb_embed_psfs, gb_fill_psfs, gb_top_psfs,
+    gb_aggregate_psfs, gb_elementwise_psfs, gb_embed_psfs,
+    gb_fill_psfs,      gb_optimizer_psfs,   gb_top_psfs,
 };
 
 struct gb_psf_table {

@@ -268,3 +268,22 @@ gb_status gb_rows_update(gb_slice *slice, const gb_update *update, gb_error *err
     update->kernel(&block);
     return GB_OK;
 }
+
+gb_status gb_rows_unite(gb_slice *slice, const uint64_t *rows, size_t count, size_t targets,
+                        gb_error *err)
+{
+    if (!gb_slice_is_sparse(slice))
+        return GB_OK;
+    gb_sparse *sparse = &slice->sparse;
+    const gb_index *first = &gb_sparse_peek(sparse, rows[0])->entries;
+    GB_AUTO(gb_index_clear) gb_index all = {.value_size = sizeof(uint32_t)};
+    for (size_t i = 0; i < count; i++) {
+        const gb_index *from = &gb_sparse_peek(sparse, rows[i])->entries;
+        if (i > 0 && is_prefix(from, first))
+            continue;
+        GB_TRY(gb_index_reserve_keys(&all, from->keys, from->count, err));
+        gb_index_add(&all, from->keys, from->count, &(uint32_t){0}, NULL);
+    }
+    const gb_cells cells = {rows, targets, all.keys, .col_count = all.count};
+    return gb_sparse_store(sparse, &cells, err);
+}

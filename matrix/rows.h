@@ -32,3 +32,8 @@ typedef struct {
 
 /* A sparse target ends up with the keys of all the sources. It fails only for lack of memory. */
 gb_status gb_rows_update(gb_slice *slice, const gb_update *update, gb_error *err);
+
+/* Gives the first `targets` of any number of different rows the keys of them all, at their
+ * defaults. Updates among these rows then can't fail. */
+gb_status gb_rows_unite(gb_slice *slice, const uint64_t *rows, size_t count, size_t targets,
+                        gb_error *err);

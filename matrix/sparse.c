@@ -157,6 +157,16 @@ gb_status gb_sparse_write(gb_sparse *sparse, gb_map_op op, const gb_cells *cells
     return GB_OK;
 }
 
+gb_status gb_sparse_store(gb_sparse *sparse, const gb_cells *cells, gb_error *err)
+{
+    GB_TRY(reserve_cells(sparse, cells, err));
+    for (size_t i = 0; i < cells->row_count; i++) {
+        gb_sparse_row *row = find_row(sparse, cells->rows[i]);
+        gb_index_add(&row->entries, cells->cols, cells->col_count, &row->fallback, NULL);
+    }
+    return GB_OK;
+}
+
 /* A position, and above it a hash of the key before, which changes if entries move down. It stays
  * below 2^53, so that it survives JSON. */
 static uint64_t cursor_at(const gb_index *entries, size_t position)

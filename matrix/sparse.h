@@ -48,6 +48,8 @@ void gb_sparse_fill_all(gb_sparse *sparse, gb_element value);
 void gb_sparse_get(const gb_sparse *sparse, const gb_cells *cells, void *values);
 gb_status gb_sparse_write(gb_sparse *sparse, gb_map_op op, const gb_cells *cells,
                           const void *values, gb_error *err);
+/* Stores those of the cells that are not, at their row's default. */
+gb_status gb_sparse_store(gb_sparse *sparse, const gb_cells *cells, gb_error *err);
 gb_status gb_sparse_entries(const gb_sparse *sparse, gb_node request, gb_node reply, gb_error *err);
 void gb_sparse_report(const gb_sparse *sparse, gb_node map);
 void gb_sparse_save(const gb_sparse *sparse, gb_sink *sink);

@@ -98,6 +98,10 @@ static gb_status wrong_arity(const gb_signature *signature, size_t given, gb_err
         snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "",
                  signature->params[i].name);
     }
+    const size_t required = gb_signature_required(signature);
+    if (required < arity)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "%s(%s) takes %zu to %zu arguments, not %zu",
+                       signature->name, names, required, arity, given);
     return gb_fail(err, GB_INVALID_ARGUMENT, "%s(%s) takes %zu argument%s, not %zu",
                    signature->name, names, arity, arity == 1 ? "" : "s", given);
 }
@@ -110,11 +114,13 @@ gb_status gb_args_read(const gb_signature *signature, gb_node request, const gb_
     if (list.value && !gb_is_list(list))
         return gb_fail(err, GB_INVALID_ARGUMENT, "field 'args': expected a list");
     const size_t arity = gb_signature_arity(signature);
-    if (gb_length(list) != arity)
+    if (gb_length(list) < gb_signature_required(signature) || gb_length(list) > arity)
         return wrong_arity(signature, gb_length(list), err);
     for (size_t i = 0; i < arity; i++) {
         const gb_param *param = &signature->params[i];
-        if (read_arg(gb_item(list, i), param->kind, shape, &args[i], err) != GB_OK)
+        if (i >= gb_length(list))
+            args[i].real = NAN;
+        else if (read_arg(gb_item(list, i), param->kind, shape, &args[i], err) != GB_OK)
             return gb_explain(err, "argument '%s' of %s", param->name, signature->name);
     }
     return GB_OK;

@@ -30,6 +30,16 @@ static void print_words(const char *text, size_t *column, FILE *out)
     }
 }
 
+static void print_call(const gb_signature *signature, FILE *out)
+{
+    const size_t arity = gb_signature_arity(signature);
+    const size_t required = gb_signature_required(signature);
+    fprintf(out, "  %s(", signature->name);
+    for (size_t i = 0; i < arity; i++)
+        fprintf(out, "%s%s%s", i == required ? "[" : "", i ? ", " : "", signature->params[i].name);
+    fputs(required < arity ? "])" : ")", out);
+}
+
 static void print_function(const gb_signature *signature, FILE *out)
 {
     static const struct {
@@ -41,10 +51,7 @@ static void print_function(const gb_signature *signature, FILE *out)
         {GB_PSF_FLOAT32_ONLY, "float32 only."},
         {GB_PSF_RANDOM, "Takes a seed."},
     };
-    fprintf(out, "  %s(", signature->name);
-    for (size_t i = 0; i < gb_signature_arity(signature); i++)
-        fprintf(out, "%s%s", i ? ", " : "", signature->params[i].name);
-    fputc(')', out);
+    print_call(signature, out);
     size_t column = LINE_WIDTH;
     print_words(signature->summary, &column, out);
     for (size_t i = 0; i < GB_COUNT(notes); i++)

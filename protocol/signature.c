@@ -34,6 +34,14 @@ size_t gb_signature_arity(const gb_signature *signature)
     return count;
 }
 
+size_t gb_signature_required(const gb_signature *signature)
+{
+    size_t count = gb_signature_arity(signature);
+    while (count && signature->params[count - 1].optional)
+        count--;
+    return count;
+}
+
 void gb_signature_write(const gb_signature *signature, gb_node map)
 {
     gb_put_str(map, "name", signature->name);
@@ -44,6 +52,8 @@ void gb_signature_write(const gb_signature *signature, gb_node map)
         const gb_node arg = gb_put_map(args, NULL);
         gb_put_str(arg, "name", signature->params[i].name);
         gb_put_str(arg, "kind", kind_names[signature->params[i].kind]);
+        if (signature->params[i].optional)
+            gb_put_bool(arg, "optional", true);
     }
     const gb_node flags = gb_put_list(map, "flags");
     for (size_t bit = 0; bit < GB_COUNT(flag_names); bit++)
@@ -90,6 +100,7 @@ static gb_status read_params(gb_node list, gb_param *params, gb_error *err)
         GB_TRY(read_choice(gb_field(in.map, "kind"), "kind of argument", kind_names,
                            GB_COUNT(kind_names), &kind, err));
         params[i].kind = (gb_arg_kind)kind;
+        params[i].optional = kind == GB_ARG_REAL && gb_bool(in.map, "optional");
     }
     return GB_OK;
 }

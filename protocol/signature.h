@@ -52,6 +52,7 @@ typedef enum {
 typedef struct {
     const char *name;
     gb_arg_kind kind;
+    bool optional; /* a GB_ARG_REAL at the end, which is NaN if the call leaves it out */
 } gb_param;
 
 typedef struct {
@@ -67,6 +68,8 @@ typedef struct {
 } gb_signature;
 
 size_t gb_signature_arity(const gb_signature *signature);
+/* The arguments that a call must give. */
+size_t gb_signature_required(const gb_signature *signature);
 void gb_signature_write(const gb_signature *signature, gb_node map);
 /* The strings belong to the map's message. */
 gb_status gb_signature_read(gb_node map, gb_signature *signature, gb_error *err);

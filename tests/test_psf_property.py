@@ -10,6 +10,7 @@ from psf_model import ELEMENTWISE, INDEXED, WRITES, Model, best_first
 ROWS = 5
 # The rest must match to the bit. These use logarithms and the like, which libraries round apart.
 INEXACT = ("exp", "log", "pow", "normal", "xavier")
+TESTED_ELSEWHERE = ("embed_", "sgd", "ada", "rowwise_", "rmsprop", "ftrl")
 
 
 @pytest.fixture(scope="module", params=[1, 2, 5], ids=lambda shards: f"{shards} shards")
@@ -159,7 +160,9 @@ class Trial:
 @pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
 def test_every_function_agrees_with_numpy(merger, dtype, sparse, cols):
-    functions = [f for f in merger("describe")["functions"] if not f["name"].startswith("embed_")]
+    functions = [
+        f for f in merger("describe")["functions"] if not f["name"].startswith(TESTED_ELSEWHERE)
+    ]
     trial = Trial(merger, dtype, sparse, cols, [merger.shards, *dtype.encode(), sparse, cols])
     steps = [*functions, *list(WRITES) * 4, *["set"] * 10]
     with np.errstate(all="ignore"):

@@ -188,7 +188,8 @@ class Matrix:
         if not signature:
             raise InvalidArgument(f"there is no function {function!r}", "unknown_function")
         params = signature["args"]
-        if len(args) != len(params):
+        required = sum(not param.get("optional") for param in params)
+        if not required <= len(args) <= len(params):
             names = ", ".join(param["name"] for param in params)
             raise InvalidArgument(f"{function}({names}) can't take {len(args)} arguments")
         encoded = [self._argument(function, param, arg) for param, arg in zip(params, args)]

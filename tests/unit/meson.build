@@ -8,6 +8,7 @@ unit_tests = {
   'json': common,
   'kernels': matrix,
   'layout': protocol,
+  'optimizer': matrix,
   'slice': matrix,
   'store': common,
   'store_faults': common,
