@@ -18,6 +18,7 @@ cli_sources = files(
   'main.c',
   'matrix_file.c',
   'predict.c',
+  'merge_rules.c',
   'progress.c',
   'psf.c',
   'readmit.c',

@@ -79,6 +79,13 @@ static gb_status follow(training *run, bool remote, uint64_t id, gb_error *err)
     return status;
 }
 
+/* Once an epoch, within reason. */
+static uint64_t tasks_between_validations(uint64_t tasks, uint64_t epochs)
+{
+    enum { LEAST_VALIDATIONS = 10, MOST_VALIDATIONS = 100 };
+    return GB_MAX(tasks / GB_MIN(GB_MAX(epochs, LEAST_VALIDATIONS), MOST_VALIDATIONS), 1);
+}
+
 static gb_status train(training *run, placement *place, gb_error *err)
 {
     GB_TRY(scratch_choose(place->work_dir, &run->scratch, err));
@@ -95,6 +102,8 @@ static gb_status train(training *run, placement *place, gb_error *err)
     gb_put_bool(settings, "keep", place->keep);
     gb_put_str(settings, "scratch", run->scratch);
     GB_TRY(run->kind->prepare(run, settings, &tasks, err));
+    if (run->valid && !gb_has(settings, "valid_every"))
+        gb_put_u64(settings, "valid_every", tasks_between_validations(tasks, run->epochs));
     if (!place->remote)
         GB_TRY(start_local_cluster(run, place, err));
     GB_TRY(submit(run, settings, tasks, err));
@@ -152,6 +161,8 @@ static void check_output(const gb_command *command, const training *run, placeme
         if (is_same_file(strcmp(input, "-") == 0 ? "/dev/stdin" : input, run->output_path))
             gb_usage_error(command, "-o %s would overwrite an input", run->output_path);
     }
+    if (!place->detach && run->valid && is_same_file(run->valid, run->output_path))
+        gb_usage_error(command, "-o %s would overwrite the file of --valid", run->output_path);
 }
 
 /* Thinner slices than this cost more in messages than they gain in cores. */
@@ -168,6 +179,8 @@ static int train_kind(const trainer *kind, int argc, char **argv)
         {"epochs", "N", "passes over the input", .integer = &run.epochs, .least = 1, .most = 1e6},
         {"lr", "X", "the learning rate at the start", .real = &run.lr, .least = 1e-12, .most = 1e6},
         {"seed", "N", "for all that is random", .integer = &run.seed},
+        {"init-from", "MODEL", "start from this model, and add what is new",
+         .text = &run.init_from},
         {"shards", "N", "shards to start on this machine", .integer = &place.plan.shards,
          .least = 1, .most = GB_MAX_SHARDS},
         {"workers", "N", "workers to start on this machine", .integer = &place.plan.workers,
@@ -180,11 +193,19 @@ static int train_kind(const trainer *kind, int argc, char **argv)
          .on = &place.detach},
         {0},
     };
+    gb_option valid_flags[] = {
+        {"valid", "FILE", "held-out rows to score as training goes", .text = &run.valid},
+        {"valid-patience", "N", "stop once this many scores in a row are worse than the best",
+         .integer = &run.rules.valid_patience, .least = 1, .most = 1e9},
+        {0},
+    };
     GB_AUTO(gb_free) char *title = gb_format("gradbus train %s", kind->name);
     const gb_command command = {title,
                                 "INPUT... -o MODEL [OPTION]...",
                                 kind->summary,
-                                .options = {kind->flags, flags, cli_cluster_flags(&run.cluster)},
+                                .options = {kind->flags, flags, merge_rules_flags(&run.rules),
+                                            kind->has_labels ? valid_flags : (gb_option[]){{0}},
+                                            cli_cluster_flags(&run.cluster)},
                                 .least_arguments = 1,
                                 .most_arguments = SIZE_MAX};
     run.cluster.table[0].help = "train on this cluster, instead of starting one";
@@ -192,6 +213,9 @@ static int train_kind(const trainer *kind, int argc, char **argv)
     run.inputs = gb_options_parse(&command, argc, argv);
     choose_place(&command, &place);
     check_output(&command, &run, &place);
+    merge_rules_check(&run.rules, &command);
+    if (run.rules.valid_patience && !run.valid)
+        gb_usage_error(&command, "--valid-patience needs --valid");
     gb_error err;
     if (run.name ? gb_name_check(run.name, &err) != GB_OK : place.keep)
         gb_usage_error(&command, "--name: %s", run.name ? err.text : "--keep needs it");

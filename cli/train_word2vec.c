@@ -118,12 +118,7 @@ static gb_status create_matrix(training *run, gb_node settings, gb_error *err)
 static gb_status create(training *run, gb_node settings, uint64_t *model, gb_error *err)
 {
     GB_TRY(create_matrix(run, settings, err));
-    /* The vectors stay on the shards, so this model has no weights: workers merge only errors. */
-    GB_AUTO(gb_free) char *name = gb_format("errors-%016" PRIx64, gb_entropy());
-    GB_AUTO_MSG *reply = NULL;
-    GB_TRY(training_create(run, gb_request_named("create_model", name), &reply, err));
-    *model = gb_u64(gb_root(reply), "object");
-    return GB_OK;
+    return training_create_model(run, NULL, model, err);
 }
 
 static gb_status fetch_rows(void *matrix, uint64_t first_row, size_t count, float *values,

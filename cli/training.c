@@ -41,9 +41,42 @@ gb_status training_create(training *run, gb_msg *request, gb_msg **reply, gb_err
     return gb_rename(client, draft, name, false, err);
 }
 
+gb_status training_create_model(training *run, gb_msg *request, uint64_t *model, gb_error *err)
+{
+    if (!request) {
+        GB_AUTO(gb_free) char *name = gb_format("errors-%016" PRIx64, gb_entropy());
+        request = gb_request_named("create_model", name);
+    }
+    merge_rules_write(&run->rules, gb_root(request));
+    GB_AUTO_MSG *reply = NULL;
+    GB_TRY(training_create(run, request, &reply, err));
+    *model = gb_u64(gb_root(reply), "object");
+    return GB_OK;
+}
+
+/* Each validation that is seen gets a line of its own. */
+static void show_validation(training *run, gb_node job, double share)
+{
+    const gb_node latest = gb_field(job, "validation");
+    if (gb_u64(latest, "count") <= run->validations_shown)
+        return;
+    run->validations_shown = gb_u64(latest, "count");
+    const gb_node metrics = gb_field(latest, "metrics");
+    char text[256] = "";
+    for (size_t i = 0, used = 0; i < gb_length(metrics) && used < sizeof text; i++) {
+        const char *name = "";
+        gb_error ignored;
+        gb_node_str(gb_key(metrics, i), &name, &ignored);
+        used += (size_t)snprintf(text + used, sizeof text - used, "  %s %.4f", name,
+                                 gb_f64(metrics, name));
+    }
+    progress_note(&run->display, "Validation at %3.0f%%:%s", floor(100 * share), text);
+}
+
 static void show_progress(training *run, gb_node job, bool last)
 {
     const double share = (double)gb_u64(job, "done") / (double)GB_MAX(gb_u64(job, "tasks"), 1);
+    show_validation(run, job, share);
     progress_training(
         &run->display,
         (training_progress){share, gb_f64(gb_field(job, "settings"), "examples"), run->kind->unit,
@@ -80,12 +113,16 @@ gb_status training_follow(training *run, uint64_t id, gb_error *err)
     if (strcmp(gb_str(job, "state"), "done") != 0)
         return gb_fail(err, GB_FAILED, "job %" PRIu64 " was %s", id, gb_str(job, "state"));
     show_progress(run, job, true);
+    progress_note(&run->display, "Stopped after %" PRIu64 " merges: %s", gb_u64(job, "merges"),
+                  merge_rules_explain(gb_str(job, "reason")));
 
     const gb_node settings = gb_field(job, "settings");
     const gb_node result = gb_root(run->result);
     gb_put_str(result, "model", run->output_path);
     gb_put_copy(result, "error", gb_field(job, "last_error"));
     gb_put_copy(result, "reason", gb_field(job, "reason"));
+    gb_put_copy(result, "merges", gb_field(job, "merges"));
+    gb_put_copy(result, "validation", gb_field(gb_field(job, "validation"), "metrics"));
     if (gb_bool(settings, "keep")) {
         if (run->keeper.orders)
             run->keeper.orders->objects[0] = 0;

@@ -4,6 +4,7 @@
 
 #include "cli/janitor.h"
 #include "cli/local.h"
+#include "cli/merge_rules.h"
 #include "cli/progress.h"
 
 typedef struct trainer trainer;
@@ -16,14 +17,17 @@ typedef struct {
     gb_strings inputs;
     const char *output_path;
     const char *name;
-    uint64_t epochs, seed;
+    const char *init_from, *valid; /* files, or NULL */
+    uint64_t epochs, seed;         /* `epochs` and `lr` start as the kind's defaults */
     double lr;
+    merge_rules rules;
 
     cli_cluster cluster;
     local_cluster local;
     char *scratch;
     janitor keeper;
     progress display;
+    uint64_t validations_shown;
     gb_msg *result;
 } training;
 
@@ -32,16 +36,17 @@ struct trainer {
     const char *summary;
     const char *unit; /* what its examples are called */
     gb_option *flags;
-    uint64_t epochs; /* the defaults */
+    uint64_t epochs; /* the defaults; 0 if `prepare` chooses by the data */
     double lr;
+    bool has_labels; /* it takes --valid, and its worker can validate */
 
     /* GB_INVALID_ARGUMENT is wrong usage. */
     gb_status (*open_output)(training *run, gb_error *err);
     void (*close_output)(training *run);
     /* Parses the inputs into the scratch directory. Fills in the job's settings, with the number of
-     * `examples` in all its tasks. */
+     * `examples` in all its tasks. With --valid, it may set `valid_every`, in tasks. */
     gb_status (*prepare)(training *run, gb_node settings, uint64_t *tasks, gb_error *err);
-    /* Makes the job's objects with training_create, and puts the id of its model in `model`. */
+    /* Makes the job's objects with training_create, and its `model` with training_create_model. */
     gb_status (*create)(training *run, gb_node settings, uint64_t *model, gb_error *err);
     /* Writes the model file, and adds to the result. */
     gb_status (*save)(training *run, gb_node settings, gb_error *err);
@@ -59,6 +64,10 @@ void training_begin(training *run);
 /* Sends a create request, which it takes, for an object that is dropped when the run ends. With
  * --keep, the first one stays. */
 gb_status training_create(training *run, gb_msg *request, gb_msg **reply, gb_error *err);
+
+/* The same for the job's model, to whose `create_model` request it adds the rules of merging. With
+ * `request` NULL the model has no weights, and workers merge only their errors. */
+gb_status training_create_model(training *run, gb_msg *request, uint64_t *model, gb_error *err);
 
 /* Shows the job's progress until it ends, then writes its model. */
 gb_status training_follow(training *run, uint64_t id, gb_error *err);

@@ -101,6 +101,11 @@ void gb_client_on_wait(gb_client *client, gb_wait_check *check, void *context)
     client->check_context = context;
 }
 
+gb_status gb_client_check(gb_client *client, gb_error *err)
+{
+    return client->check ? client->check(client->check_context, err) : GB_OK;
+}
+
 uint64_t gb_client_cluster(const gb_client *client)
 {
     return client->cluster;
@@ -210,8 +215,7 @@ gb_status gb_client_await(gb_client *client, gb_pending **pendingp, gb_msg **rep
     GB_AUTO(gb_pending_destroy) gb_pending *pending = GB_MOVE(*pendingp);
     GB_AUTO_MSG *reply = NULL;
     for (int64_t since_ms = gb_now_ms(); !(reply = gb_pending_take(pending));) {
-        if (client->check)
-            GB_TRY(client->check(client->check_context, err));
+        GB_TRY(gb_client_check(client, err));
         step(client, &since_ms);
     }
     GB_TRY(gb_reply_status(reply, err));

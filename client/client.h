@@ -20,6 +20,9 @@ void gb_client_set_timeout(gb_client *client, double timeout);
 typedef gb_status gb_wait_check(void *context, gb_error *err);
 void gb_client_on_wait(gb_client *client, gb_wait_check *check, void *context);
 
+/* Runs that check now, for a caller that won't wait for a while. */
+gb_status gb_client_check(gb_client *client, gb_error *err);
+
 uint64_t gb_client_cluster(const gb_client *client);
 void *gb_client_context(gb_client *client);
 

@@ -36,7 +36,7 @@ typedef struct {
     gb_option_source source; /* filled in by parsing */
 } gb_option;
 
-enum { GB_OPTION_TABLES = 4 };
+enum { GB_OPTION_TABLES = 6 };
 
 typedef struct {
     const char *name;     /* "gradbus train word2vec" */

@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "services/merger/events.h"
+#include "services/merger/rounds.h"
 #include "services/merger/shards.h"
 
 #include <inttypes.h>
@@ -137,6 +138,7 @@ void catalog_drop(merger_state *merger, catalog_entry *entry, gb_call *call)
         catalog_announce(merger, entry, "dropped");
     if (entry->layout)
         drop_slices(merger, entry->layout, call);
+    rounds_disband(merger, entry->id, &(gb_error){GB_NOT_FOUND, "the model was dropped"});
     destroy_entry(entry);
 }
 
@@ -203,6 +205,7 @@ gb_status op_lookup(void *state, gb_call *call, gb_error *err)
     GB_TRY(catalog_need(state, call->request, &entry, err));
     GB_TRY(catalog_check_complete(entry, err));
     catalog_describe(entry, call->reply);
+    rounds_report(state, entry->id, call->reply);
     if (gb_bool(call->request, "contents")) {
         gb_put_copy(call->reply, "row_names", gb_field(gb_root(entry->notes), "row_names"));
         if (entry->model)

@@ -4,6 +4,7 @@
 #include "services/merger/catalog.h"
 #include "services/merger/events.h"
 #include "services/merger/notes.h"
+#include "services/merger/rounds.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -93,6 +94,8 @@ void jobs_end(merger_state *merger, job *ended, job_state state, const char *rea
 {
     ended->state = state;
     schedule_close(&ended->plan);
+    rounds_disband(merger, gb_u64(gb_root(ended->facts), "model"),
+                   &(gb_error){GB_INTERRUPTED, "the job has ended"});
     gb_put_str(gb_root(ended->facts), "reason", reason);
     jobs_announce(merger, ended);
     if (gb_outbox_is_live(merger->out))
@@ -144,6 +147,7 @@ gb_status op_submit_job(void *state, gb_call *call, gb_error *err)
     gb_put_copy(gb_root(facts), "settings", settings);
     job *fresh = add_job(merger, ++merger->last_job, facts);
     fresh->plan.tasks = tasks;
+    rounds_disband(merger, model, &(gb_error){GB_INTERRUPTED, "a job has taken the model over"});
     jobs_announce(merger, fresh);
     gb_put_u64(call->reply, "job", fresh->id);
     forget_old_jobs(merger);

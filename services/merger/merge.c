@@ -4,43 +4,94 @@
 #include "services/merger/events.h"
 #include "services/merger/jobs.h"
 #include "services/merger/notes.h"
+#include "services/merger/rounds.h"
 
 static void announce(merger_state *merger, const char *kind, const catalog_entry *entry,
                      gb_node metrics)
 {
     gb_msg *event = event_new(kind);
     gb_put_str(gb_root(event), "name", entry->name);
+    gb_put_u64(gb_root(event), "object", entry->id);
     model_report(entry->model, gb_root(event));
     gb_put_copy(gb_root(event), "metrics", metrics);
     events_publish(merger, event);
 }
 
-static void answer(const catalog_entry *entry, gb_node reply)
+static void end_job_if_converged(merger_state *merger, const catalog_entry *entry)
 {
-    model_report(entry->model, reply);
-    model_put_values(entry->model, reply);
+    job *training = jobs_of_model(merger, entry->id);
+    if (training && model_convergence(entry->model))
+        jobs_end(merger, training, JOB_DONE, model_convergence(entry->model));
+}
+
+/* Follows a change of a model that had not converged. */
+static void conclude(merger_state *merger, const catalog_entry *entry, const char *kind,
+                     gb_node metrics)
+{
+    announce(merger, kind, entry, metrics);
+    if (model_convergence(entry->model))
+        announce(merger, "converged", entry, metrics);
+    end_job_if_converged(merger, entry);
+}
+
+typedef struct {
+    catalog_entry *entry;
+    double error;
+    gb_node metrics;
+} report;
+
+static gb_status read_report(const merger_state *merger, gb_node request, report *sent,
+                             gb_error *err)
+{
+    GB_TRY(catalog_need_model(merger, request, &sent->entry, err));
+    gb_reader in = gb_read(request, err);
+    sent->error = gb_need_f64(&in, "error");
+    sent->metrics = gb_opt_map(&in, "metrics");
+    GB_TRY(in.status);
+    return notes_check(sent->metrics, "metrics", err);
 }
 
 gb_status op_merge(void *state, gb_call *call, gb_error *err)
 {
     merger_state *merger = state;
+    report sent;
+    weight_change change;
+    GB_TRY(read_report(merger, call->request, &sent, err));
+    const catalog_entry *entry = sent.entry;
+    merged_model *model = entry->model;
+    GB_TRY(weights_read_change(model->values, call->request, &change, err));
+    bool counts = !model_convergence(model);
+    if (counts && model->rules.mode != MODE_ASYNC)
+        GB_TRY(rounds_enter(merger, entry, call->request, &counts, err));
+
+    const bool merges_now = counts && model->rules.mode != MODE_SYNC;
+    if (merges_now) {
+        const job *training = jobs_of_model(merger, entry->id);
+        const uint64_t members = training ? schedule_members(&training->plan) : 0;
+        weights_merge(model->values, change, members ? members : model->rules.workers);
+        model_count_merge(model, sent.error);
+    } else if (counts) {
+        team_collect(rounds_team(merger, entry->id), change, sent.error);
+    }
+    const bool stepped = rounds_settle(merger, entry) || merges_now;
+    rounds_answer(merger, entry, call);
+    if (stepped)
+        conclude(merger, entry, "progress", sent.metrics);
+    return GB_OK;
+}
+
+gb_status op_join_model(void *state, gb_call *call, gb_error *err)
+{
     catalog_entry *entry;
-    GB_TRY(catalog_need_model(merger, call->request, &entry, err));
-    gb_reader in = gb_read(call->request, err);
-    const gb_node metrics = gb_opt_map(&in, "metrics");
-    GB_TRY(in.status);
-    GB_TRY(notes_check(metrics, "metrics", err));
-    job *training = jobs_of_model(merger, entry->id);
-    const bool had_converged = model_has_converged(entry->model);
-    GB_TRY(model_merge(entry->model, call->request,
-                       training ? schedule_members(&training->plan) : 0, err));
-    answer(entry, call->reply);
-    if (!had_converged)
-        announce(merger, "progress", entry, metrics);
-    if (!had_converged && model_has_converged(entry->model))
-        announce(merger, "converged", entry, metrics);
-    if (training && model_has_converged(entry->model))
-        jobs_end(merger, training, JOB_DONE, gb_str(call->reply, "reason"));
+    GB_TRY(catalog_need_model(state, call->request, &entry, err));
+    if (entry->model->rules.mode != MODE_ASYNC && !model_convergence(entry->model))
+        GB_TRY(rounds_join(state, entry, call->request, err));
+    const bool stepped = rounds_settle(state, entry);
+    rounds_answer(state, entry, call);
+    if (stepped)
+        conclude(state, entry, "progress", (gb_node){0});
+    /* A job may have been given a model that had converged before. */
+    end_job_if_converged(state, entry);
     return GB_OK;
 }
 
@@ -48,6 +99,46 @@ gb_status repeat_merge(void *state, gb_call *call, gb_error *err)
 {
     catalog_entry *entry;
     GB_TRY(catalog_need_model(state, call->request, &entry, err));
-    answer(entry, call->reply);
+    rounds_put_state(state, entry, call);
+    return GB_OK;
+}
+
+void merge_without(merger_state *merger, uint64_t model, const char *worker)
+{
+    const catalog_entry *entry = catalog_find_id(merger, model);
+    rounds_leave(merger, model, worker);
+    if (entry && rounds_settle(merger, entry))
+        conclude(merger, entry, "progress", (gb_node){0});
+}
+
+gb_status op_leave_model(void *state, gb_call *call, gb_error *err)
+{
+    catalog_entry *entry;
+    GB_TRY(catalog_need_model(state, call->request, &entry, err));
+    gb_reader in = gb_read(call->request, err);
+    const char *name = gb_need_name(&in, "worker");
+    GB_TRY(in.status);
+    merge_without(state, entry->id, name);
+    return GB_OK;
+}
+
+gb_status op_expire_member(void *state, gb_call *call, gb_error *err)
+{
+    (void)err;
+    const char *name = gb_has(call->request, "worker") ? gb_str(call->request, "worker") : NULL;
+    merge_without(state, gb_u64(call->request, "object"), name);
+    return GB_OK;
+}
+
+gb_status op_report_validation(void *state, gb_call *call, gb_error *err)
+{
+    report sent;
+    GB_TRY(read_report(state, call->request, &sent, err));
+    if (!model_convergence(sent.entry->model)) {
+        model_count_validation(sent.entry->model, sent.error, sent.metrics);
+        rounds_settle(state, sent.entry);
+        conclude(state, sent.entry, "validation", sent.metrics);
+    }
+    model_report(sent.entry->model, call->reply);
     return GB_OK;
 }

@@ -7,6 +7,7 @@
 #include "services/merger/events.h"
 #include "services/merger/jobs.h"
 #include "services/merger/merge.h"
+#include "services/merger/rounds.h"
 #include "services/merger/shards.h"
 #include "services/merger/workers.h"
 
@@ -66,12 +67,14 @@ static gb_status start(void *state, const gb_start *facts, gb_error *err)
 static void tick(void *state, int64_t now_ms)
 {
     merger_state *merger = state;
-    if (now_ms - merger->ticked_ms > STALL_MS) {
+    const bool stalled = now_ms - merger->ticked_ms > STALL_MS;
+    if (stalled) {
         workers_renew_leases(merger, now_ms);
         shards_excuse(merger, now_ms - merger->ticked_ms, now_ms);
     }
     merger->ticked_ms = now_ms;
     workers_expire(merger, now_ms);
+    rounds_expire(merger, stalled, now_ms);
     relays_expire_reads(merger, now_ms);
 }
 
@@ -112,6 +115,7 @@ static void save(void *state, gb_sink *sink)
     catalog_save(&merger->catalog, sink);
     relays_save(merger, sink);
     jobs_save(merger, sink);
+    rounds_save(merger, sink);
     events_save(merger, sink);
 }
 
@@ -138,6 +142,7 @@ static gb_status load(void *state, gb_source *source, gb_error *err)
     GB_TRY(load_until_end(merger, source, catalog_load_entry, err));
     GB_TRY(load_until_end(merger, source, relays_load_one, err));
     GB_TRY(load_until_end(merger, source, jobs_load_one, err));
+    GB_TRY(load_until_end(merger, source, rounds_load_one, err));
     return events_load(merger, source, err);
 }
 
@@ -147,6 +152,7 @@ void merger_release(merger_state *merger)
     catalog_release(merger);
     relays_release(merger);
     jobs_release(merger);
+    rounds_release(merger);
     events_release(merger);
     workers_release(merger);
     gb_free(&merger->publish);
@@ -175,6 +181,11 @@ static const gb_op ops[] = {
     {"load_model", op_load_model, GB_OP_CHANGES},
     {"commit_restore", op_commit_restore, GB_OP_CHANGES},
     {"abort_restore", op_abort_restore, GB_OP_CHANGES | GB_OP_URGENT},
+
+    {"join_model", op_join_model, GB_OP_CHANGES, .repeat = repeat_merge},
+    {"leave_model", op_leave_model, GB_OP_CHANGES},
+    {"expire_member", op_expire_member, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+    {"report_validation", op_report_validation, GB_OP_CHANGES},
 
     {"submit_job", op_submit_job, GB_OP_CHANGES},
     {"cancel_job", op_cancel_job, GB_OP_CHANGES},

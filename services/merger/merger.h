@@ -39,6 +39,7 @@ typedef struct {
     gb_list catalog; /* catalog_entry, by name */
     gb_list relays;  /* oldest first; only changes are saved */
     gb_list jobs;    /* by id */
+    gb_list teams;   /* by model */
     gb_list events;  /* the latest, oldest first */
 
     /* Not saved. */

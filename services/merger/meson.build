@@ -11,6 +11,9 @@ merger_sources = files(
   'model.c',
   'notes.c',
   'relay.c',
+  'rounds.c',
   'schedule.c',
   'shards.c',
+  'team.c',
+  'weights.c',
   'workers.c')

@@ -2,9 +2,32 @@
  * convergence on the errors that come with them. */
 #pragma once
 
-#include "protocol/message.h"
+#include "services/merger/weights.h"
 
-typedef struct merged_model merged_model;
+typedef enum { MODE_ASYNC, MODE_BOUNDED, MODE_SYNC } merge_mode;
+
+typedef struct {
+    merge_mode mode;
+    uint64_t workers;
+    uint64_t staleness;                                     /* 0 unless the mode is bounded */
+    double expiry;                                          /* seconds; for a model without a job */
+    uint64_t window, patience, merge_limit, valid_patience; /* 0 is none */
+} model_rules;
+
+/* Means or validation errors, as they come. */
+typedef struct {
+    double last, best;
+    uint64_t count, worse; /* `worse` than the best, in a row */
+} error_trend;
+
+typedef struct {
+    model_rules rules;
+    weight_set *values;
+    uint64_t merges;
+    double error, window_sum;
+    error_trend windows, validations;
+    gb_msg *metrics; /* of the last validation */
+} merged_model;
 
 /* From the fields of a `create_model` request. */
 gb_status model_new(gb_node request, merged_model **model, gb_error *err);
@@ -13,15 +36,15 @@ void model_destroy(merged_model **modelp);
 /* Whether two models have the same type, sizes and rules. */
 bool model_matches(const merged_model *a, const merged_model *b);
 
-/* Checks a `merge` request and, unless the model has converged, applies it. `workers` overrides the
- * model's own number if it is not 0. */
-gb_status model_merge(merged_model *model, gb_node request, uint64_t workers, gb_error *err);
+void model_count_merge(merged_model *model, double error);
+void model_count_validation(merged_model *model, double error, gb_node metrics);
 
-bool model_has_converged(const merged_model *model);
+/* Why the model has converged, or NULL if it hasn't. */
+const char *model_convergence(const merged_model *model);
 
 /* The type, sizes and rules. */
 void model_describe(const merged_model *model, gb_node map);
-/* merges, last_error, window_mean, converged and reason. */
+/* merges, last_error, window_mean, validation, converged and reason. */
 void model_report(const merged_model *model, gb_node map);
 /* Copies of the weights and the momentum. */
 void model_put_values(const merged_model *model, gb_node map);

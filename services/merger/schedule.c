@@ -71,10 +71,10 @@ uint64_t schedule_lease(schedule *plan, const char *worker)
     return task->number;
 }
 
-void schedule_finish(schedule *plan, uint64_t task)
+void schedule_finish(schedule *plan, uint64_t task, const char *worker)
 {
     open_task *done = gb_list_find(&plan->open, &task, gb_compare_id);
-    if (done) {
+    if (done && (!done->worker || strcmp(done->worker, worker) == 0)) {
         gb_list_remove(&plan->open, done);
         destroy_task(done);
     }

@@ -21,8 +21,8 @@ bool schedule_is_member(const schedule *plan, const char *worker);
 
 /* There must be work. */
 uint64_t schedule_lease(schedule *plan, const char *worker);
-/* Counts the first report of a task, from whomever. */
-void schedule_finish(schedule *plan, uint64_t task);
+/* Does nothing if the task has gone to another worker, who stays a member until it has done it. */
+void schedule_finish(schedule *plan, uint64_t task, const char *worker);
 void schedule_release(schedule *plan, const char *worker);
 /* Ends all leases for good. */
 void schedule_close(schedule *plan);

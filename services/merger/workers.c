@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "services/merger/jobs.h"
+#include "services/merger/merge.h"
 
 #include <stdlib.h>
 
@@ -45,6 +46,13 @@ static void end_lease(merger_state *merger, const char *name)
         schedule_release(&held->plan, name);
 }
 
+/* Nobody must wait for a worker that has no task of their job. */
+static void update_rounds(merger_state *merger, const job *of, const char *name)
+{
+    if (of && !schedule_is_member(&of->plan, name))
+        merge_without(merger, gb_u64(gb_root(of->facts), "model"), name);
+}
+
 gb_status admit_worker(void *state, gb_call *call, gb_error *err)
 {
     const merger_state *merger = state;
@@ -70,16 +78,30 @@ gb_status op_worker_heartbeat(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
-static void finish_task(merger_state *merger, uint64_t id, uint64_t task)
+static void finish_task(merger_state *merger, const char *name, uint64_t id, uint64_t task)
 {
     job *worked_on = jobs_find(merger, id);
     if (!worked_on || worked_on->state != JOB_RUNNING)
         return;
-    schedule_finish(&worked_on->plan, task);
+    schedule_finish(&worked_on->plan, task, name);
     if (schedule_done(&worked_on->plan) == worked_on->plan.tasks)
         jobs_end(merger, worked_on, JOB_DONE, "all_tasks_done");
     else
         jobs_announce(merger, worked_on);
+}
+
+static void grant_lease(const merger_state *merger, job *next, const char *name, gb_node reply)
+{
+    gb_put_u64(reply, "job", next->id);
+    gb_put_u64(reply, "task", schedule_lease(&next->plan, name));
+    gb_put_u64(reply, "tasks", next->plan.tasks);
+    gb_put_fields(reply, gb_root(next->facts));
+    /* Idle workers are about to join, and trainers size their steps by how many take part. */
+    size_t workers = GB_MAX(merger->workers.count, schedule_members(&next->plan));
+    for (size_t i = 0; i < merger->jobs.count; i++)
+        if (merger->jobs.items[i] != next)
+            workers -= GB_MIN(workers, schedule_members(&((job *)merger->jobs.items[i])->plan));
+    gb_put_u64(reply, "workers", GB_MAX(workers, schedule_members(&next->plan)));
 }
 
 gb_status op_lease(void *state, gb_call *call, gb_error *err)
@@ -93,21 +115,13 @@ gb_status op_lease(void *state, gb_call *call, gb_error *err)
     GB_TRY(in.status);
     if (gb_outbox_is_live(merger->out))
         note_alive(merger, name, call->now_ms);
-    finish_task(merger, finished_job, finished_task);
+    const job *previous = job_of(merger, name);
+    finish_task(merger, name, finished_job, finished_task);
     end_lease(merger, name);
     job *next = jobs_next(merger);
-    if (!next)
-        return GB_OK;
-    gb_put_u64(call->reply, "job", next->id);
-    gb_put_u64(call->reply, "task", schedule_lease(&next->plan, name));
-    gb_put_u64(call->reply, "tasks", next->plan.tasks);
-    gb_put_fields(call->reply, gb_root(next->facts));
-    /* Idle workers are about to join, and trainers size their steps by how many take part. */
-    size_t workers = GB_MAX(merger->workers.count, schedule_members(&next->plan));
-    for (size_t i = 0; i < merger->jobs.count; i++)
-        if (merger->jobs.items[i] != next)
-            workers -= GB_MIN(workers, schedule_members(&((job *)merger->jobs.items[i])->plan));
-    gb_put_u64(call->reply, "workers", GB_MAX(workers, schedule_members(&next->plan)));
+    if (next)
+        grant_lease(merger, next, name, call->reply);
+    update_rounds(merger, previous, name);
     return GB_OK;
 }
 
@@ -117,7 +131,9 @@ gb_status op_leave(void *state, gb_call *call, gb_error *err)
     gb_reader in = gb_read(call->request, err);
     const char *name = gb_need_name(&in, "worker");
     GB_TRY(in.status);
+    const job *previous = job_of(merger, name);
     end_lease(merger, name);
+    update_rounds(merger, previous, name);
     worker *known = gb_list_find(&merger->workers, name, gb_compare_name);
     if (known) {
         gb_list_remove(&merger->workers, known);

@@ -1,23 +1,28 @@
 /* What a kind of job looks like to the worker. To add one, write a trainer and list it in worker.c.
- */
+ *
+ * A worker renews its lease, and notices that it should stop, whenever it waits for the client.
+ * Work that goes on for a second without that must call gb_client_check. */
 #pragma once
 
-#include "client/client.h"
+#include "services/worker/merges.h"
 
 typedef struct {
     uint64_t number, count;
     uint64_t workers; /* how many take part in the job, this one included */
+    merges *rounds;
 } task;
 
 typedef struct {
     const char *kind;
     /* Prepares for a job's tasks. `settings` outlives the state. */
     gb_status (*open)(gb_client *client, gb_node settings, void **state, gb_error *err);
-    /* Trains on one task, and gives its mean error; NaN if it had no examples. It must wait for the
-     * client often, since that is when the worker renews its lease and notices that it should stop.
-     */
+    /* Trains on one task, and gives its mean error, which is then merged as one round. It gives NaN
+     * if it had no examples, or has merged its rounds itself. */
     gb_status (*run)(void *state, task given, double *error, gb_error *err);
     void (*close)(void *state);
+    /* Optional. Scores the model on the --valid data, after every `valid_every` tasks: the mean
+     * `error`, by which the job may stop early, and named numbers in the map `metrics`. */
+    gb_status (*validate)(void *state, task given, double *error, gb_node metrics, gb_error *err);
 } trainer;
 
 extern const trainer word2vec_trainer;

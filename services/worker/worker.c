@@ -21,6 +21,7 @@ typedef struct {
     gb_msg *job;
     const trainer *trainer;
     void *state;
+    merges rounds;
 } worker;
 
 static gb_status check_wait(void *context, gb_error *err)
@@ -43,6 +44,7 @@ static void close_job(worker *self)
 {
     if (self->trainer && self->state)
         self->trainer->close(GB_MOVE(self->state));
+    merges_release(&self->rounds);
     gb_msg_destroy(&self->job);
 }
 
@@ -59,26 +61,34 @@ static gb_status open_job(worker *self, gb_node lease, gb_error *err)
         return gb_fail(err, GB_UNSUPPORTED, "this release can't train '%s'", gb_str(lease, "kind"));
     gb_log(GB_LOG_INFO, "working on job %" PRIu64, gb_u64(lease, "job"));
     self->job = gb_msg_from(lease);
-    return self->trainer->open(self->client, gb_field(gb_root(self->job), "settings"), &self->state,
-                               err);
+    self->rounds = (merges){self->client, self->name, gb_u64(lease, "model")};
+    GB_TRY(self->trainer->open(self->client, gb_field(gb_root(self->job), "settings"), &self->state,
+                               err));
+    return merges_join(&self->rounds, err);
+}
+
+static gb_status validate_if_due(worker *self, task given, gb_error *err)
+{
+    const uint64_t every = gb_u64(gb_field(gb_root(self->job), "settings"), "valid_every");
+    /* Counted from the end, so that the last task is one of them. */
+    if (!every || !self->trainer->validate || (given.count - 1 - given.number) % every)
+        return GB_OK;
+    GB_AUTO_MSG *metrics = gb_msg_new();
+    double error;
+    GB_TRY(self->trainer->validate(self->state, given, &error, gb_root(metrics), err));
+    return merges_report_validation(&self->rounds, error, gb_root(metrics), err);
 }
 
 static gb_status train(worker *self, gb_node lease, gb_error *err)
 {
     const task given = {gb_u64(lease, "task"), GB_MAX(gb_u64(lease, "tasks"), 1),
-                        GB_MAX(gb_u64(lease, "workers"), 1)};
+                        GB_MAX(gb_u64(lease, "workers"), 1), &self->rounds};
     double error;
     GB_TRY(open_job(self, lease, err));
     GB_TRY(self->trainer->run(self->state, given, &error, err));
-    if (isnan(error))
-        return GB_OK;
-    /* No need to wait: the request for the next lease follows it, in order. */
-    gb_msg *merge = own_request(self, "merge");
-    gb_put_u64(gb_root(merge), "object", gb_u64(lease, "model"));
-    gb_put_f64(gb_root(merge), "error", error);
-    gb_pending *sent = gb_client_send(self->client, GB_TO_MERGER, merge, true);
-    gb_pending_destroy(&sent);
-    return GB_OK;
+    if (!isnan(error))
+        GB_TRY(merges_send(&self->rounds, merges_request(&self->rounds, error), err));
+    return validate_if_due(self, given, err);
 }
 
 static gb_status fail_job(worker *self, uint64_t job, gb_error *err)

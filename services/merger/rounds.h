@@ -1,0 +1,43 @@
+/* Keeps the workers of bounded and synchronous models in step, by holding back the reply to one
+ * that is too far ahead. In a job, a member lasts as long as its lease; otherwise until it leaves,
+ * or has been silent for the model's `expiry`. */
+#pragma once
+
+#include "services/merger/merger.h"
+#include "services/merger/team.h"
+
+/* NULL until a worker has joined. */
+team *rounds_team(const merger_state *merger, uint64_t model);
+
+/* Makes the request's `worker` a member, unless it is one. */
+gb_status rounds_join(merger_state *merger, const catalog_entry *entry, gb_node request,
+                      gb_error *err);
+
+/* Joins for a `merge`, and moves the member on a round. `*counts` is false, and nothing moves, if
+ * the member has merged that round before. */
+gb_status rounds_enter(merger_state *merger, const catalog_entry *entry, gb_node request,
+                       bool *counts, gb_error *err);
+
+/* Answers the call with the model and the worker's round. */
+void rounds_put_state(const merger_state *merger, const catalog_entry *entry, gb_call *call);
+/* The same, as soon as the worker may start that round. */
+void rounds_answer(merger_state *merger, const catalog_entry *entry, gb_call *call);
+
+/* Ends a synchronous round that is complete, and answers all who need wait no longer. Returns
+ * whether the model has taken a step. */
+bool rounds_settle(merger_state *merger, const catalog_entry *entry);
+
+/* With `worker` NULL, stops waiting for those that have never joined. Settle afterwards. */
+void rounds_leave(merger_state *merger, uint64_t model, const char *worker);
+/* Refuses the waiting calls with `why`, and forgets the members. */
+void rounds_disband(merger_state *merger, uint64_t model, const gb_error *why);
+
+/* With `excused`, the merger was held up, and nobody's silence so far counts. */
+void rounds_expire(merger_state *merger, bool excused, int64_t now_ms);
+
+/* Adds the `members`, each with its round, to a description of the model. */
+void rounds_report(const merger_state *merger, uint64_t model, gb_node map);
+
+void rounds_save(const merger_state *merger, gb_sink *sink);
+item_loader rounds_load_one;
+void rounds_release(merger_state *merger);
