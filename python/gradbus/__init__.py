@@ -4,7 +4,7 @@ from ._client import Client, connect, local
 from ._connection import Future
 from ._errors import AlreadyExists, DataLost, Error, InvalidArgument, NotFound, Timeout
 from ._matrix import Entries, Matrix
-from ._model import Model, ModelState
+from ._model import Member, Model, ModelState
 
 __version__ = "0.1.0"
 
@@ -17,6 +17,7 @@ __all__ = [
     "Future",
     "InvalidArgument",
     "Matrix",
+    "Member",
     "Model",
     "ModelState",
     "NotFound",

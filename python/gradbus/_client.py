@@ -84,6 +84,9 @@ class Client:
         weights: Iterable[ArrayLike],
         *,
         workers: int = 1,
+        mode: str = "async",
+        staleness: int | None = None,
+        expiry: float | None = None,
         window: int | None = None,
         patience: int = 1,
         merge_limit: int | None = None,
@@ -91,6 +94,9 @@ class Client:
         exist_ok: bool = False,
     ) -> Model:
         """Makes a model that holds float32 if that can hold all of `weights`, or else float64.
+
+        In the modes "bounded" (by `staleness` rounds) and "sync", workers `join` it and merge in
+        rounds; one that is silent for `expiry` seconds, by default 30, is no longer waited for.
 
         It converges after `merge_limit` merges, or when the mean error of `window` merges has been
         above the best mean `patience` times in a row. With `exist_ok`, a model of that name is
@@ -108,6 +114,9 @@ class Client:
             dtype=wire_dtype(dtype).name,
             settings=shape_settings(given),
             workers=workers,
+            mode=mode,
+            staleness=staleness,
+            expiry=expiry,
             window=window,
             patience=patience,
             merge_limit=merge_limit,

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, SupportsFloat
 
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ._connection import Connection, Future
 from ._convert import Array, as_values, wire_dtype
-from ._errors import InvalidArgument
+from ._errors import InvalidArgument, NotFound, Timeout
 from ._wire import Fields, Request
 
 
@@ -21,8 +22,9 @@ class ModelState:
     weights: list[Array]
     momentum: list[Array]
     merges: int
-    reason: str | None  # why it converged: "error_rose" or "merge_limit"
+    reason: str | None  # why it converged: "error_rose", "merge_limit" or "validation_rose"
     window_mean: float | None  # the mean error of the last full window
+    round: int | None  # a member's next round, if the model is bounded or synchronous
 
 
 class Model:
@@ -33,6 +35,7 @@ class Model:
         self._id: int = description["object"]
         self.name: str = description["name"]
         self.dtype = wire_dtype(description["dtype"])
+        self.mode: str = description["mode"]
         self.shapes = _read_shapes(description)
 
     def __repr__(self) -> str:
@@ -42,6 +45,10 @@ class Model:
         """Reads the model without counting a merge."""
         request = Request("lookup", {"name": self.name, "object": self._id, "contents": True})
         return self._connection.start_one("models", request, self._state).result()
+
+    def join(self, worker: str | int) -> Member:
+        """Takes part in the rounds. A worker that returns under its id goes on where it was."""
+        return Member(self, str(worker))
 
     def merge(
         self,
@@ -74,8 +81,10 @@ class Model:
         momentum: Iterable[ArrayLike] | None,
         metrics: Mapping[str, SupportsFloat] | None,
         pipelined: bool,
+        **member: object,
     ) -> Future[ModelState]:
-        fields: Fields = {"name": self.name, "object": self._id, "error": _real(error, "error")}
+        fields: Fields = {"name": self.name, "object": self._id, **member}
+        fields["error"] = _real(error, "error")
         fields["updates"] = self._matching(updates, "updates")
         if momentum is not None:
             fields["momentum"] = self._matching(momentum, "momentum")
@@ -107,6 +116,52 @@ class Model:
             merges=reply["merges"],
             reason=reply.get("reason"),
             window_mean=reply.get("window_mean"),
+            round=reply.get("round"),
+        )
+
+
+class Member:
+    """One worker's place in a model's rounds. As a context manager, it leaves at the end."""
+
+    def __init__(self, model: Model, worker: str) -> None:
+        self._model = model
+        self.worker = worker
+        self.state = model._state(self._ask("join_model"))  # the latest that it has heard
+
+    def __repr__(self) -> str:
+        return f"<gradbus.Member {self.worker!r} of {self._model.name!r}>"
+
+    def __enter__(self) -> Member:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # After a timeout the merger is away, and will let this member expire.
+        if kind is None or not issubclass(kind, Timeout):
+            self.leave()
+
+    def merge(
+        self,
+        error: SupportsFloat,
+        updates: Iterable[ArrayLike],
+        momentum: Iterable[ArrayLike] | None = None,
+        *,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+    ) -> ModelState:
+        """Merges this round, and returns once the slowest member is near enough for the next."""
+        self.state = self._model._merge(
+            error, updates, momentum, metrics, False, worker=self.worker, round=self.state.round
+        ).result()
+        return self.state
+
+    def leave(self) -> None:
+        """Lets the others go on without this worker."""
+        with suppress(NotFound):
+            self._ask("leave_model")
+
+    def _ask(self, op: str) -> Fields:
+        model = self._model
+        return model._connection.change(
+            "models", op, name=model.name, object=model._id, worker=self.worker
         )
 
 
