@@ -79,6 +79,15 @@ static gb_status follow(training *run, bool remote, uint64_t id, gb_error *err)
     return status;
 }
 
+static gb_status survey_cluster(training *run, gb_error *err)
+{
+    GB_AUTO_MSG *status = NULL;
+    GB_TRY(cli_check_name_is_free(&run->cluster, run->name, err));
+    GB_TRY(cli_read(&run->cluster, gb_request_new("status"), &status, err));
+    run->workers = GB_MAX(gb_length(gb_field(gb_root(status), "workers")), 1);
+    return GB_OK;
+}
+
 /* Once an epoch, within reason. */
 static uint64_t tasks_between_validations(uint64_t tasks, uint64_t epochs)
 {
@@ -92,8 +101,9 @@ static gb_status train(training *run, placement *place, gb_error *err)
     GB_TRY(
         janitor_start(&run->keeper, run->scratch, place->remote ? run->cluster.merger : NULL, err));
     GB_TRY(scratch_make(run->scratch, place->work_dir != NULL, err));
+    run->workers = place->plan.workers;
     if (place->remote)
-        GB_TRY(cli_check_name_is_free(&run->cluster, run->name, err));
+        GB_TRY(survey_cluster(run, err));
 
     GB_AUTO_MSG *job = gb_msg_new();
     const gb_node settings = gb_root(job);
@@ -172,8 +182,9 @@ static int train_kind(const trainer *kind, int argc, char **argv)
 {
     const unsigned cores = gb_cpu_count();
     training run = {kind, .epochs = kind->epochs, .lr = kind->lr, .seed = 1};
-    placement place = {.plan = {.shards = GB_MIN(cores, MOST_DEFAULT_SHARDS),
-                                .workers = GB_MIN(cores, MOST_DEFAULT_SHARDS)}};
+    placement place = {
+        .plan = {.shards = kind->merger_only ? 1 : GB_MIN(cores, MOST_DEFAULT_SHARDS),
+                 .workers = GB_MIN(cores, MOST_DEFAULT_SHARDS)}};
     gb_option flags[] = {
         {"output", "MODEL", "the file to write", .text = &run.output_path, .letter = 'o'},
         {"epochs", "N", "passes over the input", .integer = &run.epochs, .least = 1, .most = 1e6},

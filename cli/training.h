@@ -21,6 +21,7 @@ typedef struct {
     uint64_t epochs, seed;         /* `epochs` and `lr` start as the kind's defaults */
     double lr;
     merge_rules rules;
+    uint64_t workers; /* to expect, as far as is known when the job is prepared; at least 1 */
 
     cli_cluster cluster;
     local_cluster local;
@@ -38,7 +39,8 @@ struct trainer {
     gb_option *flags;
     uint64_t epochs; /* the defaults; 0 if `prepare` chooses by the data */
     double lr;
-    bool has_labels; /* it takes --valid, and its worker can validate */
+    bool merger_only; /* it keeps nothing on the shards */
+    bool has_labels;  /* it takes --valid, and its worker can validate */
 
     /* GB_INVALID_ARGUMENT is wrong usage. */
     gb_status (*open_output)(training *run, gb_error *err);
