@@ -49,15 +49,19 @@ install_packages() {
         die "apt-get failed. $advice"
 }
 
-# Brings .venv up to date with scripts/requirements.txt, and puts it first on PATH.
+# use_venv FILE...: brings .venv up to date with these files of scripts/, and puts it first on PATH.
 use_venv() {
-    local venv=$root/.venv requirements=$root/scripts/requirements.txt
-    if ! cmp -s "$requirements" "$venv/requirements.txt"; then
-        say "Installing Python packages into .venv"
-        python3 -m venv "$venv"
-        "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$requirements"
-        cp "$requirements" "$venv/requirements.txt"
-    fi
+    local venv=$root/.venv name
+    local pip=("$venv/bin/pip" install --quiet --disable-pip-version-check)
+    for name in "$@"; do
+        ! cmp -s "$root/scripts/$name" "$venv/$name" || continue
+        say "Installing scripts/$name into .venv"
+        [[ -x $venv/bin/uv ]] || { python3 -m venv "$venv" && "${pip[@]}" uv; }
+        # uv is several times faster, but doesn't read pip's settings for a mirror.
+        "$venv/bin/uv" pip install --quiet --python "$venv" -r "$root/scripts/$name" ||
+            "${pip[@]}" -r "$root/scripts/$name"
+        cp "$root/scripts/$name" "$venv/$name"
+    done
     PATH=$venv/bin:$PATH
 }
 
