@@ -30,6 +30,7 @@ cli_sources = files(
   'scratch.c',
   'similar.c',
   'status.c',
+  'tabular.c',
   'train.c',
   'train_word2vec.c',
   'training.c',

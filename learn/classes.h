@@ -1,4 +1,5 @@
-/* The classes that a label column names. 1, 1.0 and +1 are one class; so are Yes and yes. */
+/* The classes that a label column names. 1, 1.0 and +1 are one class; so are TRUE and true,
+ * and Yes and yes. Other names count with their letter case. */
 #pragma once
 
 #include "learn/csv.h"

@@ -10,8 +10,10 @@
 typedef struct {
     const char *label; /* NULL for the default */
     bool unlabelled;   /* no column is the label */
+    bool two_classes;  /* the label has two values, which helps to find it */
     gb_strings numeric, categorical, ignored;
-    gb_column_role whole_numbers; /* the role of other columns that hold only whole numbers */
+    gb_column_role whole_numbers; /* the role of other columns that hold only whole numbers;
+                                     numeric if left 0 */
 } gb_column_choices;
 
 /* Other columns are numeric if nearly all their cells are numbers, and else categorical. A first

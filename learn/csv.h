@@ -61,8 +61,11 @@ typedef struct {
     uint64_t filled;    /* cells that are not missing */
     uint64_t numbers;   /* of those */
     uint64_t fractions; /* numbers that are not whole */
-    bool two_valued;    /* exactly two different values */
+    unsigned distinct;  /* different values, counted up to 3 */
 } gb_csv_profile;
+
+/* What errors call the file at hand. */
+const char *gb_csv_name(const gb_csv *csv);
 
 size_t gb_csv_column_count(const gb_csv *csv);
 const gb_csv_profile *gb_csv_column(const gb_csv *csv, size_t column);
@@ -83,7 +86,8 @@ typedef struct {
 gb_status gb_csv_next(gb_csv *csv, gb_csv_row *row, gb_error *err);
 
 /* The cell of the last row as a finite float32-sized number, or NAN if it is missing (empty, NA,
- * NaN, null, ? and the like). Anything else is an error with file, line and column. */
+ * NaN, null, ? and the like). Anything else is an error with file, line and column; `err` may be
+ * NULL. */
 gb_status gb_csv_number(const gb_csv *csv, size_t column, double *value, gb_error *err);
 
 /* The cell as a category: empty if it is missing, and "12" for 12.0. It lasts until the next call

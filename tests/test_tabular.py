@@ -1,0 +1,169 @@
+"""CSV and TSV in the forms that people save them in, as the trainers see them."""
+
+import csv
+import gzip
+import io
+import json
+import random
+import subprocess
+
+import pytest
+from harness import BUILD
+
+NAMES = ["age", "town", "rate", "visits", "bought"]
+ROWS = [
+    [31, "Köln", 0.5, 1200, "yes"],
+    [47, 'the "Old", new; town', -12.25, 3, "no"],
+    [None, "two\nlines", 1234.5, 45000, "no"],
+    [18, "", 0.125, 0, "yes"],
+    [65, "Oslo", None, 7, "no"],
+]
+ROLES = ["numeric", "categorical", "numeric", "numeric", "label"]
+
+
+def written(rows, header=NAMES, number=str, **dialect):
+    out = io.StringIO()
+    cells = [[number(c) if isinstance(c, (int, float)) else c for c in row] for row in rows]
+    csv.writer(out, **{"lineterminator": "\n", **dialect}).writerows([header, *cells][not header :])
+    return out.getvalue()
+
+
+def german(number):
+    return f"{number:,}".translate(str.maketrans(",.", ".,"))
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(*contents, flags=()):
+        paths = [tmp_path / f"part{i}.csv" for i in range(len(contents))]
+        for path, content in zip(paths, contents):
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        done = subprocess.run(
+            [BUILD / "tests/read_table", *paths, *flags], capture_output=True, check=False
+        )
+        if done.returncode != 0:
+            assert done.returncode == 1 and done.stderr.count(b"\n") == 1, done.stderr
+            return done.stderr.decode().replace(f"{tmp_path}/", "")
+        head, *rows = map(json.loads, done.stdout.splitlines())
+        return {column["name"]: column["role"] for column in head["columns"]}, rows
+
+    return run
+
+
+CLEAN = written(ROWS)
+TOP, BOTTOM = written(ROWS[:2]), written(ROWS[2:])
+REVERSED = written([row[::-1] for row in ROWS[2:]], NAMES[::-1])
+BOM = "\ufeff"
+FORMS = {
+    "clean": [CLEAN],
+    "gzip": [gzip.compress(CLEAN.encode())],
+    "mark": [BOM + written(ROWS, quoting=csv.QUOTE_ALL)],
+    "crlf": [written(ROWS, lineterminator="\r\n")],
+    "cr": [written(ROWS, lineterminator="\r", quoting=csv.QUOTE_ALL)],
+    "no last line end": [CLEAN[:-1]],
+    "tabs": [written(ROWS, delimiter="\t")],
+    "pipes": [written(ROWS, delimiter="|")],
+    "utf-16": [written(ROWS, delimiter="\t", lineterminator="\r\n").encode("utf-16")],
+    "decimal commas": [written(ROWS, delimiter=";", number=german)],
+    "thousands": [written(ROWS, number="{:,}".format)],
+    "exponents": [written(ROWS, number="{:.6E}".format)],
+    "accounts": [written(ROWS, number=lambda x: f"(${-x})" if x < 0 else f"${x}")],
+    "sep line": ["sep=;\n" + written(ROWS, delimiter=";")],
+    "title": ["Sales, by town\n\n" + CLEAN],
+    "padded title": ["Sales,,,,\n,,,,\n" + CLEAN],
+    "comments": ['# made "today", a, b, c, d\n#1\n' + TOP + "# more\n" + written(ROWS[2:], None)],
+    "commented header": ["# " + CLEAN],
+    "blank rows": [TOP + "\n  \n,,,,\n" + written(ROWS[2:], None) + ",,,,\n\n"],
+    "missing": [written([["NA" if cell in (None, "") else cell for cell in row] for row in ROWS])],
+    "padding": [written(ROWS, [f" {name} " for name in NAMES], number=" {}\u00a0".format)],
+    "trailing separators": [written([[*row, ""] for row in ROWS], [*NAMES, ""])],
+    "concatenated": [
+        "".join(BOM + written(r, lineterminator="\r\n") for r in (ROWS[:2], ROWS[2:]))
+    ],
+    "concatenated without a line end": [BOM + TOP[:-1] + BOM + BOTTOM],
+    "concatenated in another order": [TOP + REVERSED],
+    "files in another order": [TOP, REVERSED],
+    "files in other forms": [TOP, written(ROWS[2:], [n.upper() for n in NAMES], delimiter=";")],
+    "a later file without header": [TOP, written(ROWS[2:], None)],
+    "files with only a header": [written([]), TOP, written([]), BOTTOM],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_clean_table(read, form):
+    assert read(*FORMS[form]) == (dict(zip(NAMES, ROLES)), ROWS)
+
+
+@pytest.mark.parametrize("title", ["", "Sales\n"])
+def test_without_a_header_columns_have_numbers(read, title):
+    assert read(title + written(ROWS, None)) == (dict(zip("12345", ROLES)), ROWS)
+
+
+def test_a_header_among_words_is_told_by_not_recurring(read):
+    rows = "red,round,apple\nred,long,pepper\ngreen,round,apple\n"
+    assert len(read(rows)[1]) == len(read("colour,shape,kind\n" + rows)[1]) == 3
+
+
+def test_quoted_header_and_an_empty_cell(read):
+    assert read('"y","x1","x2"\n1,0.5,2\n0,,3\n') == (
+        {"y": "label", "x1": "numeric", "x2": "numeric"},
+        [["1", 0.5, 2], ["0", None, 3]],
+    )
+
+
+def test_what_pandas_adds_is_undone(read):
+    roles, rows = read(",0,1,2,3\n0,5,6,7.5,1.0\n1,8,9,1,0.0\n2,8,9,1,1\n")
+    assert list(roles.values()) == ["ignored", "numeric", "numeric", "numeric", "label"]
+    assert [row[-1] for row in rows] == ["1", "0", "1"]
+
+
+def test_flags_choose_the_columns(read):
+    flags = ["--label", "1", "--categorical", "visits", "--ignore", "2-3,-1"]
+    roles, _ = read(written(ROWS[:2]), flags=flags)
+    assert list(roles.values()) == ["label", "ignored", "ignored", "categorical", "ignored"]
+
+
+def test_a_flag_settles_an_ambiguous_number(read):
+    text = "a;b\n1.234;x\n"
+    assert read(text, flags=["--decimal", "point"])[1] == [[1.234, "x"]]
+    assert read(text, flags=["--decimal", "comma"])[1] == [[1234, "x"]]
+
+
+MANY = "a,b,c\n" + "1,2.5,x\n" * 9
+
+
+@pytest.mark.parametrize(
+    ("contents", "flags", "message"),
+    [
+        (["a;b\n1.234;x\n"], [], "part0.csv, line 2, column 1 (a): '1.234' could have"),
+        (["a\tb\n5\tx\n1,234\tx\n"], [], "line 3, column 1 (a): '1,234' could have"),
+        ([MANY + "1,about 3,x\n"], [], "line 11, column 2 (b): 'about 3' is not a number"),
+        ([MANY + "1,inf,x\n"], [], "line 11, column 2 (b): 'inf' is too large"),
+        ([MANY + "1,2,5,x\n"], [], "line 11, column 4: the row has 4 cells"),
+        ([MANY + '1,2,"x\ny"\n1,2'], [], "line 13, column 3 (c): the row has 2 cells"),
+        ([MANY + "1,2,\n"], [], "line 11, column 3 (c): the label is missing"),
+        ([MANY + '1,2,"x\n1,2,y\n'], [], "line 11, column 3 (c): the quote"),
+        ([MANY + "1,2,x\0\n"], [], "line 11, column 3 (c): a NUL byte"),
+        ([MANY.encode() + b"1,2,K\xf6ln\n"], [], "line 11, column 3 (c): this is not UTF-8"),
+        ([MANY.replace("\n", "\nkg,cm,-\n", 1)], [], "lines 1 and 2 both look like the header"),
+        ([MANY, "a,c\n1,x\n"], [], "part1.csv, line 1: the header has no column 'b'"),
+        ([MANY, "1,2\n"], [], "part1.csv, line 1: 2 columns where 3 are expected"),
+        (["a,b,c\n"], [], "part0.csv has no rows"),
+        (["\n\n"], [], "part0.csv has no rows"),
+        ([MANY], ["--label", "d"], "has no column 'd'; its 3 columns are a, b, c"),
+        ([MANY], ["--numeric", "a", "--ignore", "1"], "'a' is named in both"),
+    ],
+)
+def test_faults_name_their_place(read, contents, flags, message):
+    assert message in read(*contents, flags=flags)
+
+
+def test_a_long_file_agrees_with_the_csv_module(read):
+    """Rows of every kind come to lie across the ends of the reader's buffers."""
+    rng = random.Random(1)
+    pieces = ["a", "é", '"', ",", "\n", "\r\n", " b", "x" * 70]
+    rows = [
+        [rng.randrange(10**6) / 8, f"<{''.join(rng.choices(pieces, k=rng.randrange(9)))}>", "k"]
+        for _ in range(45_000)
+    ]
+    assert read(written(rows, ["x", "text", "label"], lineterminator="\r\n"))[1] == rows
