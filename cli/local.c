@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/endpoint.h"
+#include "common/monitor/address.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -70,6 +71,26 @@ static gb_status spawn(local_cluster *local, command_line *line, int log, gb_err
     return GB_OK;
 }
 
+void local_check_http(const gb_command *command, const local_plan *plan)
+{
+    gb_address first;
+    gb_error err;
+    if (plan->http && gb_address_parse(plan->http, &first, &err) != GB_OK)
+        gb_usage_error(command, "--http: %s", err.text);
+    const uint64_t last_allowed = UINT16_MAX - plan->shards - plan->workers;
+    if (plan->http && (first.port == 0 || first.port > last_allowed))
+        gb_usage_error(command, "--http: each service takes the next port, so give 1 to %" PRIu64,
+                       last_allowed);
+}
+
+static void add_http(command_line *line, const local_plan *plan, size_t index)
+{
+    gb_address first;
+    gb_error checked;
+    if (plan->http && gb_address_parse(plan->http, &first, &checked) == GB_OK)
+        add_word(line, gb_format("--http=%s:%zu", first.host, first.port + index));
+}
+
 static gb_status spawn_service(local_cluster *local, const local_plan *plan, int log, gb_error *err)
 {
     GB_AUTO(free_command_line) command_line line = {0};
@@ -77,6 +98,7 @@ static gb_status spawn_service(local_cluster *local, const local_plan *plan, int
     if (index > plan->shards) {
         GB_TRY(find_program("gradbus-worker", &line, err));
         add_word(&line, gb_format("--merger=%s", plan->listen));
+        add_http(&line, plan, index);
         return spawn(local, &line, log, err);
     }
     GB_AUTO(gb_free) char *name = index ? gb_format("shard-%zu", index - 1) : gb_strdup("merger");
@@ -91,6 +113,7 @@ static gb_status spawn_service(local_cluster *local, const local_plan *plan, int
                               index ? gb_endpoint_beside(plan->listen, name).text : plan->listen));
     if (plan->data_dir)
         add_word(&line, gb_format("--data-dir=%s/%s", plan->data_dir, name));
+    add_http(&line, plan, index);
     return spawn(local, &line, log, err);
 }
 
@@ -98,6 +121,7 @@ static gb_status spawn_service(local_cluster *local, const local_plan *plan, int
 static void clear_inherited_flags(const local_plan *plan)
 {
     unsetenv("GRADBUS_DATA_DIR");
+    unsetenv("GRADBUS_HTTP");
     unsetenv("GRADBUS_ADVERTISE");
     unsetenv("GRADBUS_ADVERTISE_LOOPBACK");
     unsetenv("GRADBUS_ADVERTISE_PUBLISH");

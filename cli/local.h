@@ -13,6 +13,7 @@ typedef struct {
     const char *data_dir; /* may be NULL */
     /* With a log, the services go on after this process. Otherwise they die with it. */
     const char *log_path;
+    const char *http; /* the merger's, or NULL; shards and workers take the ports after it */
 } local_plan;
 
 typedef struct {
@@ -20,6 +21,9 @@ typedef struct {
     pid_t pids[1 + GB_MAX_SHARDS + LOCAL_MOST_WORKERS]; /* the merger first; 0 once reaped */
     size_t first_worker, spare_workers; /* once it is ready: how many workers it can lose */
 } local_cluster;
+
+/* Exits unless the plan's `http` leaves a port for each service. */
+void local_check_http(const gb_command *command, const local_plan *plan);
 
 /* After an error in either, the services that did start must be stopped. */
 gb_status local_spawn(local_cluster *local, const local_plan *plan, gb_error *err);

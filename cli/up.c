@@ -27,7 +27,8 @@ static void show_errors(const char *log_path)
     FILE *log = fopen(log_path, "re");
     char line[2048];
     while (log && fgets(line, sizeof line, log))
-        if (strstr(line, ": error: ") || strncmp(line, "gradbus-", strlen("gradbus-")) == 0)
+        if (strstr(line, ": error: ") || strstr(line, "\"level\": \"error\"") ||
+            strncmp(line, "gradbus-", strlen("gradbus-")) == 0)
             fputs(line, stderr);
     if (log)
         fclose(log);
@@ -75,18 +76,21 @@ int cli_up(int argc, char **argv)
         {"workers", "N", "how many workers", .integer = &plan.workers, .most = LOCAL_MOST_WORKERS},
         {"data-dir", "DIR", "keep the cluster's state here", .text = &plan.data_dir},
         {"listen", "ENDPOINT", "where the merger serves", .text = &plan.listen},
+        {"http", "HOST:PORT", "the merger's page and metrics; the others take the next ports",
+         .text = &plan.http},
         {"json", NULL, "print the result as JSON", .on = &json},
         {0},
     };
     const gb_command command = {
         "gradbus up", "[OPTION]...",
         "Starts a cluster in the background, and returns once it is ready. The services inherit\n"
-        "the environment, so GRADBUS_PLUGIN and GRADBUS_SYNC reach them.",
+        "the environment, so GRADBUS_PLUGIN, GRADBUS_SYNC and GRADBUS_LOG_FORMAT reach them.",
         .options = {flags}};
     gb_options_parse(&command, argc, argv);
     gb_error err;
     if (gb_endpoint_check(plan.listen, &err) != GB_OK)
         gb_usage_error(&command, "--listen: %s", err.text);
+    local_check_http(&command, &plan);
     gb_catch_stop_signals();
     GB_AUTO_MSG *result = gb_msg_new();
     const gb_status status = bring_up(&plan, gb_root(result), &err);

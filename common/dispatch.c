@@ -119,6 +119,11 @@ static const gb_op *op_named(const gb_op *ops, const char *name)
     return ops->name ? ops : NULL;
 }
 
+bool gb_dispatch_knows(const gb_dispatcher *dispatcher, const char *op)
+{
+    return op_named(dispatcher->service->ops, op) || op_named(own_ops, op);
+}
+
 static gb_status find_op(job *work, bool trusted, gb_error *err)
 {
     gb_dispatcher *dispatcher = work->dispatcher;
@@ -214,6 +219,7 @@ static gb_status run_fresh(job *work, gb_error *err)
 
 static gb_status run_repeat(job *work, const gb_outcome *outcome, gb_error *err)
 {
+    work->dispatcher->repeats++;
     if (outcome->reply) {
         gb_put_fields(work->call.reply, gb_root(outcome->reply));
         return GB_OK;

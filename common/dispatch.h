@@ -8,7 +8,10 @@ typedef struct {
     void *state;
     gb_outbox *out;
     uint64_t next_ticket; /* starts at random, so that no saved ticket names a later request */
+    uint64_t repeats;     /* changes that came again */
 } gb_dispatcher;
+
+bool gb_dispatch_knows(const gb_dispatcher *dispatcher, const char *op);
 
 /* Opens the data directory, and brings the service to its last acknowledged state. It fills in the
  * options' context and functions. */

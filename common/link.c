@@ -1,5 +1,6 @@
 #include "common/link.h"
 
+#include "common/clock.h"
 #include "common/endpoint.h"
 #include "common/list.h"
 #include "protocol/reader.h"
@@ -32,8 +33,9 @@ typedef struct {
     gb_msg *request;
     unsigned sends;
     int64_t sent_ms;
-    bool probed; /* it went out before the probe in flight */
-    bool held;   /* the peer says that it has the request, so starting over skips it */
+    double began; /* only if the link is observed */
+    bool probed;  /* it went out before the probe in flight */
+    bool held;    /* the peer says that it has the request, so starting over skips it */
 } entry;
 
 struct gb_link {
@@ -51,6 +53,19 @@ struct gb_link {
     unsigned probes, refusals, redials; /* since the last final reply */
     gb_error refusal;
 };
+
+static _Thread_local gb_link_observer *observer;
+
+void gb_link_observe(gb_link_observer *new_observer)
+{
+    observer = new_observer;
+}
+
+static void count_reply(const entry *asked, gb_msg *reply)
+{
+    const uint32_t row = gb_tally_row(observer->tally, gb_str(gb_root(asked->request), "op"));
+    gb_tally_count(observer->tally, row, reply, gb_now_seconds() - asked->began);
+}
 
 static int64_t wait_ms(backoff wait, unsigned times)
 {
@@ -126,6 +141,8 @@ static void send_waiting(gb_link *link, int64_t now_ms)
         entry *next = link->entries.items[link->sent];
         if (!next->held && !transmit(link, next->request, next->tag, next->sends + 1))
             return;
+        if (!next->held && observer)
+            observer->resends += next->sends > 0;
         if (!next->held)
             link->resends += next->sends++ > 0;
         next->sent_ms = now_ms;
@@ -138,7 +155,7 @@ void gb_link_send(gb_link *link, uint64_t tag, gb_msg *request, int64_t now_ms)
     if (link->entries.count == 0)
         link->progress_ms = link->heard_ms = now_ms;
     entry *fresh = gb_alloc(1, sizeof *fresh);
-    *fresh = (entry){.tag = tag, .request = request};
+    *fresh = (entry){.tag = tag, .request = request, .began = observer ? gb_now_seconds() : 0};
     gb_list_append(&link->entries, fresh);
     send_waiting(link, now_ms);
 }
@@ -233,6 +250,8 @@ gb_msg *gb_link_receive(gb_link *link, uint64_t *tag, int64_t now_ms)
         if (*tag == PROBE_TAG)
             take_probe_reply(link, id, gb_root(reply));
         if (asked && is_final(link, reply, asked, id % ATTEMPTS, now_ms)) {
+            if (observer)
+                count_reply(asked, reply);
             gb_link_withdraw(link, *tag);
             link->progress_ms = now_ms;
             link->probes = link->refusals = link->redials = 0;

@@ -7,6 +7,7 @@
  * deadlines and sequence numbers. */
 #pragma once
 
+#include "common/monitor/tally.h"
 #include "protocol/message.h"
 
 #include <zmq.h>
@@ -33,6 +34,14 @@ void gb_link_withdraw(gb_link *link, uint64_t tag);
 
 /* How many times so far a request has gone out again. */
 uint64_t gb_link_resends(const gb_link *link);
+
+/* From now on all the links of the calling thread count into the observer, unless it is NULL. */
+typedef struct {
+    gb_tally *tally;
+    uint64_t resends;
+} gb_link_observer;
+
+void gb_link_observe(gb_link_observer *new_observer);
 
 /* The next final reply, which the caller owns, or NULL. It does not wait. */
 gb_msg *gb_link_receive(gb_link *link, uint64_t *tag, int64_t now_ms);

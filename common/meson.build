@@ -4,6 +4,9 @@ if cc.has_function('XXH3_64bits_withSeed_dispatch', dependencies: xxhash) and cc
   xxhash = declare_dependency(dependencies: xxhash, compile_args: '-DGB_HAVE_XXH_DISPATCH')
 endif
 
+# Only the services link it, so the client library and the command line do without.
+http = dependency('libmicrohttpd', version: '>= 0.9.71', include_type: 'system')
+
 common_uses = [xxhash, dependency('yajl', include_type: 'system'), protocol, threads]
 common = declare_dependency(
   dependencies: common_uses,
@@ -20,6 +23,14 @@ common = declare_dependency(
     'link.c',
     'list.c',
     'log.c',
+    'monitor/address.c',
+    'monitor/exposition.c',
+    'monitor/http.c',
+    'monitor/load.c',
+    'monitor/monitor.c',
+    'monitor/serving.c',
+    'monitor/site.c',
+    'monitor/tally.c',
     'options.c',
     'outbox.c',
     'process.c',
@@ -40,4 +51,4 @@ common = declare_dependency(
     'store.c',
     'stream_file.c',
     'views.c',
-    dependencies: common_uses))
+    dependencies: [common_uses, http.partial_dependency(compile_args: true, includes: true)]))

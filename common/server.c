@@ -5,6 +5,7 @@
 #include "common/endpoint.h"
 #include "common/link.h"
 #include "common/log.h"
+#include "common/monitor/serving.h"
 #include "common/process.h"
 #include "common/replies.h"
 #include "protocol/constants.h"
@@ -30,6 +31,7 @@ struct gb_server {
     gb_link *peers[GB_MAX_SHARDS];
     uint32_t peer_count;
     int64_t ticked_ms;
+    gb_serving serving;
 };
 
 gb_option *gb_server_flags(gb_server_options *options, const char *default_listen)
@@ -54,6 +56,7 @@ gb_option *gb_server_flags(gb_server_options *options, const char *default_liste
                 {"quiet", NULL, "log only warnings and errors", .on = &options->quiet},
             },
     };
+    gb_monitor_flags(&options->monitor);
     return options->table;
 }
 
@@ -66,6 +69,7 @@ gb_server *gb_server_new(const char *name, const gb_command *command,
     if (sync_always && !options->data_dir)
         gb_usage_error(command, "--sync always needs --data-dir");
     gb_log_setup(name, options->quiet);
+    gb_monitor_apply_flags(&options->monitor, command);
     gb_catch_stop_signals();
     signal(SIGPIPE, SIG_IGN);
     gb_tune_allocator();
@@ -85,6 +89,7 @@ void gb_server_destroy(gb_server **serverp)
     gb_server *server = *serverp;
     if (!server)
         return;
+    gb_serving_release(&server->serving);
     for (uint32_t peer = 0; peer < server->peer_count; peer++)
         gb_link_destroy(&server->peers[peer]);
     if (server->router)
@@ -122,6 +127,7 @@ static void carry_out(gb_server *server, gb_effect *effect, int64_t now_ms)
 {
     switch (effect->kind) {
     case GB_EFFECT_REPLY:
+        gb_serving_reply(&server->serving, effect->msg, &effect->route);
         gb_replies_send(&server->replies, effect->msg, server->router, &effect->route);
         break;
     case GB_EFFECT_PUBLISH:
@@ -169,6 +175,7 @@ static gb_status serve_requests(gb_server *server, gb_error *err)
         const gb_status status = gb_msg_receive(server->router, &route, &request, err);
         if (status == GB_UNAVAILABLE)
             break;
+        gb_serving_request(&server->serving, request, &route);
         if (status == GB_OK && gb_replies_check_room(&server->replies, &route, err) == GB_OK)
             gb_dispatch_request(&server->dispatcher, request, &route, now_ms);
         else
@@ -211,6 +218,7 @@ static gb_status step(gb_server *server, gb_error *err)
     if (now_ms - server->ticked_ms >= TICK_MS) {
         server->ticked_ms = now_ms;
         gb_dispatch_tick(&server->dispatcher, now_ms);
+        gb_monitor_advance(server->serving.monitor, now_ms);
     }
     gb_dispatch_submitted(&server->dispatcher, now_ms);
     if (items[0].revents)
@@ -224,6 +232,7 @@ static gb_status start(gb_server *server, gb_error *err)
     gb_dispatcher *dispatcher = &server->dispatcher;
     gb_endpoint endpoint;
     gb_endpoint publish_endpoint;
+    GB_TRY(gb_serving_start(&server->serving, dispatcher, &options->monitor, err));
     GB_TRY(gb_socket_listen(server->context, ZMQ_ROUTER, options->listen, &server->router,
                             &endpoint, err));
     if (options->publish)
@@ -250,6 +259,7 @@ int gb_server_run(gb_server *server, const gb_service *service, void *state)
     gb_status status = start(server, &err);
     while (status == GB_OK && !gb_stop_signal())
         status = step(server, &err);
+    gb_monitor_retire(server->serving.monitor);
     gb_store *store = server->dispatcher.out->store;
     if (status == GB_OK && store && gb_store_save(store, &err) != GB_OK)
         status = gb_explain(&err, "the last snapshot failed, but the journal has everything");

@@ -13,6 +13,7 @@ typedef struct {
     uint64_t journal_budget;
     bool quiet;
     gb_option table[7];
+    gb_monitor_options monitor; /* list its table beside this one */
 } gb_server_options;
 
 /* Sets the defaults, and returns the flags that every server has. */

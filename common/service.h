@@ -6,6 +6,7 @@
  * timer or on a peer's reply, a service submits a request to itself. */
 #pragma once
 
+#include "common/monitor/monitor.h"
 #include "common/stream.h"
 
 /* Names a request whose reply comes later. It can be saved: the client's retry claims the reply. */
@@ -94,4 +95,5 @@ typedef struct {
     void (*answer)(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, int64_t now_ms);
     void (*save)(void *state, gb_sink *sink);
     gb_status (*load)(void *state, gb_source *source, gb_error *err);
+    gb_subject shown; /* with --http */
 } gb_service;

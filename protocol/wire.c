@@ -13,6 +13,13 @@ typedef struct {
     uint64_t values;
 } scan;
 
+static _Thread_local gb_wire_totals totals;
+
+gb_wire_totals gb_wire_totals_so_far(void)
+{
+    return totals;
+}
+
 gb_status gb_extent_check(gb_extent extent, gb_error *err)
 {
     if (extent.values > GB_MAX_HEADER_VALUES)
@@ -173,6 +180,8 @@ gb_status gb_msg_receive(void *socket, gb_route *route, gb_msg **msg, gb_error *
             zmq_msg_move(gb_msg_add_frame(*msg), &frame);
     }
     zmq_msg_close(&frame);
+    totals.received_messages++;
+    totals.received_bytes += bytes;
     GB_TRY(parse_header(*msg, err));
     return gb_extent_check((gb_extent){.bytes = bytes, .frames = frames}, err);
 }
@@ -222,14 +231,17 @@ static bool send_header(const gb_msg *msg, void *socket, atomic_size_t *queued)
 {
     msgpack_sbuffer header;
     pack_header(msg, &header);
+    const size_t bytes = header.size + gb_msg_payload_bytes(msg);
     if (!queued) {
         const bool sent = send_bytes(socket, header.data, header.size, msg->frame_count > 0);
         msgpack_sbuffer_destroy(&header);
+        totals.sent_bytes += sent ? bytes : 0;
         return sent;
     }
     charge *owed = gb_alloc(1, sizeof *owed);
-    *owed = (charge){queued, header.size + gb_msg_payload_bytes(msg)};
-    atomic_fetch_add(queued, owed->bytes);
+    *owed = (charge){queued, bytes};
+    atomic_fetch_add(queued, bytes);
+    totals.sent_bytes += bytes;
     zmq_msg_t frame;
     const int failure = zmq_msg_init_data(&frame, header.data, header.size, lift_charge, owed);
     return send_frame(socket, gb_allocated(failure ? NULL : &frame), msg->frame_count > 0);

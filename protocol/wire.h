@@ -10,6 +10,9 @@ typedef struct {
     uint8_t size;
     uint8_t id[255];
     bool delimited; /* an empty frame came first, as REQ sockets send, and must go back */
+    /* The receiver's notes, for its metrics. */
+    uint32_t tally_row;
+    double arrived;
 } gb_route;
 
 bool gb_route_equal(const gb_route *a, const gb_route *b);
@@ -39,6 +42,13 @@ bool gb_msg_send(gb_msg *msg, void *socket, const gb_route *route);
 
 /* The same. The message's bytes count in `*queued` until libzmq's thread writes or drops it. */
 bool gb_msg_send_counted(gb_msg *msg, void *socket, const gb_route *route, atomic_size_t *queued);
+
+/* What the calling thread has received and sent since it began. */
+typedef struct {
+    uint64_t received_messages, received_bytes, sent_bytes;
+} gb_wire_totals;
+
+gb_wire_totals gb_wire_totals_so_far(void);
 
 /* The frames of `msg`, header first. They live as long as the message, and until the next put. */
 size_t gb_msg_encode(gb_msg *msg, const gb_bytes **frames);

@@ -2,3 +2,4 @@ executable('c_client', 'c_client.c', include_directories: '../include', link_wit
 executable('read_table', 'read_table.c', '../cli/tabular.c', dependencies: learn)
 subdir('storage')
 subdir('unit')
+shared_module('gate_plugin', 'gate_plugin.c', name_prefix: '', include_directories: includes)

@@ -1,5 +1,7 @@
 #include "services/merger/events.h"
 
+#include "services/merger/curves.h"
+
 enum { KEPT_EVENTS = 1000 };
 
 gb_msg *event_new(const char *kind)
@@ -19,6 +21,7 @@ void events_publish(merger_state *merger, gb_msg *event)
 {
     gb_put_u64(gb_root(event), "number", ++merger->last_event);
     gb_outbox_publish(merger->out, gb_msg_from(gb_root(event)));
+    curves_note(merger, gb_root(event));
     gb_list_append(&merger->events, event);
     if (merger->events.count > KEPT_EVENTS)
         destroy_event(gb_list_remove_at(&merger->events, 0));
@@ -53,8 +56,10 @@ gb_status events_load(merger_state *merger, gb_source *source, gb_error *err)
     GB_AUTO_MSG *saved = NULL;
     GB_TRY(source->message(source, &saved, err));
     const gb_node events = gb_field(gb_root(saved), "events");
-    for (size_t i = 0; i < gb_length(events); i++)
+    for (size_t i = 0; i < gb_length(events); i++) {
+        curves_note(merger, gb_item(events, i));
         gb_list_append(&merger->events, gb_msg_from(gb_item(events, i)));
+    }
     return GB_OK;
 }
 

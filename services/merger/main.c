@@ -16,13 +16,15 @@ int main(int argc, char **argv)
          .text = &options.publish},
         {"advertise-publish", "ENDPOINT", "where subscribers reach that, if not at --publish",
          .text = &merger.advertise_publish},
+        {"public-page", NULL, "with --http, show the page to other machines too; it has no login",
+         .on = &options.monitor.public_page},
         {0},
     };
     const gb_command command = {
         "gradbus-merger",
         "--shards N [OPTION]...",
         "Keeps a cluster's catalog, relays requests to its shards, merges updates and runs jobs.",
-        .options = {flags, gb_server_flags(&options, GB_DEFAULT_MERGER)},
+        .options = {flags, gb_server_flags(&options, GB_DEFAULT_MERGER), options.monitor.table},
     };
     gb_options_parse(&command, argc, argv);
     gb_error err;
@@ -35,6 +37,7 @@ int main(int argc, char **argv)
     GB_AUTO(gb_server_destroy) gb_server *server = gb_server_new("merger", &command, &options);
     merger.cluster = gb_random_id();
     merger.shard_count = (uint32_t)shards;
+    merger.watched = options.monitor.address != NULL;
     merger.out = gb_server_outbox(server);
     const int exit_code = gb_server_run(server, &merger_service, &merger);
     merger_release(&merger);

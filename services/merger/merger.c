@@ -4,9 +4,12 @@
 #include "services/merger/catalog.h"
 #include "services/merger/checkpoint.h"
 #include "services/merger/create.h"
+#include "services/merger/curves.h"
 #include "services/merger/events.h"
 #include "services/merger/jobs.h"
+#include "services/merger/loads.h"
 #include "services/merger/merge.h"
+#include "services/merger/overview.h"
 #include "services/merger/rounds.h"
 #include "services/merger/shards.h"
 #include "services/merger/workers.h"
@@ -155,6 +158,8 @@ void merger_release(merger_state *merger)
     rounds_release(merger);
     events_release(merger);
     workers_release(merger);
+    curves_release(merger);
+    loads_release(merger);
     gb_free(&merger->publish);
 }
 
@@ -214,4 +219,5 @@ const gb_service merger_service = {
     .answer = relays_hear_shard,
     .save = save,
     .load = load,
+    .shown = {overview_check_ready, overview_expose, &overview_page, overview_write},
 };

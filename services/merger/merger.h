@@ -31,6 +31,8 @@ typedef struct {
     merged_model *model; /* of a model, else NULL */
 } catalog_entry;
 
+typedef struct process_load process_load;
+
 typedef struct {
     uint64_t cluster;
     uint32_t shard_count;
@@ -49,6 +51,10 @@ typedef struct {
     uint64_t last_read;
     gb_list workers; /* by name */
     int64_t ticked_ms;
+    bool watched;   /* it has --http; otherwise the rest stay empty */
+    gb_list curves; /* by object */
+    process_load *shard_loads[GB_MAX_SHARDS];
+    gb_list worker_loads; /* by name */
 } merger_state;
 
 extern const gb_service merger_service;

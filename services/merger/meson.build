@@ -1,15 +1,21 @@
+subdir('page')
+
 merger_sources = files(
   'access.c',
   'catalog.c',
   'checkpoint.c',
   'create.c',
+  'curves.c',
   'events.c',
   'jobs.c',
+  'loads.c',
   'main.c',
   'merge.c',
   'merger.c',
+  'metrics.c',
   'model.c',
   'notes.c',
+  'overview.c',
   'relay.c',
   'rounds.c',
   'schedule.c',

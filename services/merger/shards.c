@@ -5,6 +5,7 @@
 #include "protocol/signature.h"
 #include "services/merger/catalog.h"
 #include "services/merger/events.h"
+#include "services/merger/loads.h"
 #include "services/merger/relay.h"
 
 #include <inttypes.h>
@@ -248,6 +249,7 @@ gb_status op_shard_heartbeat(void *state, gb_call *call, gb_error *err)
             record->longest_silence_ms =
                 GB_MAX(record->longest_silence_ms, call->now_ms - record->seen_ms);
         record->seen_ms = call->now_ms;
+        loads_hear_shard(merger, shard, call);
         gb_put_u64(call->reply, "acked", relays_acked(merger, shard));
     }
     return GB_OK;

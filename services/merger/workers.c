@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "services/merger/jobs.h"
+#include "services/merger/loads.h"
 #include "services/merger/merge.h"
 
 #include <stdlib.h>
@@ -71,6 +72,7 @@ gb_status op_worker_heartbeat(void *state, gb_call *call, gb_error *err)
     merger_state *merger = state;
     const char *name = gb_str(call->request, "worker");
     note_alive(merger, name, call->now_ms);
+    loads_hear_worker(merger, name, call);
     /* A worker that says it is idle and has a lease lost it in a crash, and must ask again. */
     gb_put_bool(call->reply, "work", jobs_next(merger) || job_of(merger, name));
     const job *current = jobs_find(merger, gb_u64(call->request, "job"));

@@ -26,7 +26,7 @@ int main(int argc, char **argv)
         "gradbus-shard",
         "--merger ENDPOINT --id K [OPTION]...",
         "Holds one slice of every matrix, and runs functions on it.",
-        .options = {flags, gb_server_flags(&options, "tcp://127.0.0.1:0")},
+        .options = {flags, gb_server_flags(&options, "tcp://127.0.0.1:0"), options.monitor.table},
     };
     gb_options_parse(&command, argc, argv);
     gb_error err;

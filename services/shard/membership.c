@@ -57,6 +57,14 @@ static void ask(shard_state *shard, gb_msg *request, int64_t now_ms)
     gb_outbox_ask(shard->out, MERGER, shard->asked, request);
 }
 
+static void send_heartbeat(shard_state *shard, int64_t now_ms)
+{
+    gb_msg *request = introduction(shard, "shard_heartbeat");
+    if (shard->watched)
+        shard_report_load(shard, gb_root(request), now_ms);
+    ask(shard, request, now_ms);
+}
+
 static void ask_to_register(shard_state *shard, int64_t now_ms)
 {
     gb_msg *request = introduction(shard, "register_shard");
@@ -90,7 +98,7 @@ void shard_tick(void *state, int64_t now_ms)
 {
     shard_state *shard = state;
     if (!shard->asked && now_ms - shard->asked_ms >= HEARTBEAT_MS)
-        ask(shard, introduction(shard, "shard_heartbeat"), now_ms);
+        send_heartbeat(shard, now_ms);
     if (shard->asked && now_ms - shard->asked_ms >= SILENCE_MS && !shard->warned_of_silence) {
         gb_log(GB_LOG_WARNING, "waiting for the merger at %s", shard->merger);
         shard->warned_of_silence = true;
@@ -130,6 +138,7 @@ void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, 
     const gb_node root = gb_root(reply);
     shard->asked = 0;
     shard->warned_of_silence = false;
+    shard->watched = gb_bool(root, "watched");
     gb_error why;
     if (gb_reply_status(reply, &why) != GB_OK) {
         take_rejection(shard, &why);

@@ -214,7 +214,7 @@ static void hello(void *state, gb_node reply)
     gb_put_u64(reply, "shard", shard->id);
 }
 
-static gb_status status(void *state, gb_call *call, gb_error *err)
+gb_status shard_status(void *state, gb_call *call, gb_error *err)
 {
     (void)err;
     const shard_state *shard = state;
@@ -268,7 +268,7 @@ static const gb_op ops[] = {
     {"increment", write_cells, GB_OP_CHANGES},
     {"max_a", write_cells, GB_OP_CHANGES},
     {"min_a", write_cells, GB_OP_CHANGES},
-    {"status", status},
+    {"status", shard_status},
     {"create_slice", create_slice, GB_OP_CHANGES},
     {"drop_slice", drop_slice, GB_OP_CHANGES | GB_OP_URGENT},
     {"open_view", open_view, GB_OP_CHANGES | GB_OP_URGENT},
@@ -287,4 +287,5 @@ const gb_service shard_service = {
     .answer = shard_hear_merger,
     .save = save,
     .load = load,
+    .shown = {shard_check_ready, shard_expose},
 };

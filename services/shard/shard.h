@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/list.h"
+#include "common/monitor/load.h"
 #include "common/service.h"
 #include "matrix/psf.h"
 
@@ -33,11 +34,20 @@ typedef struct {
     bool behind; /* it lacks commands that it has acknowledged */
     bool warned_of_silence;
     gb_error rejection; /* why the merger won't have this shard */
+    bool watched;       /* the merger wants to hear of its load */
+    gb_load_meter meter;
+    int64_t next_count_ms;
 } shard_state;
 
 extern const gb_service shard_service;
 
 void shard_release(shard_state *shard);
+gb_handler shard_status;
+
+/* watched.c */
+gb_status shard_check_ready(void *state, int64_t now_ms, gb_error *err);
+void shard_expose(void *state, gb_exposition *text, int64_t now_ms);
+void shard_report_load(shard_state *shard, gb_node heartbeat, int64_t now_ms);
 
 /* membership.c */
 gb_handler shard_check_addressee, shard_join;

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "protocol/reader.h"
+#include "services/worker/watched.h"
 
 enum { BUSY_PERIOD_MS = 500, IDLE_PERIOD_MS = 100, SILENCE_MS = 2000 };
 
@@ -34,6 +35,8 @@ static void take_answer(heartbeat *beat, int64_t now_ms)
     if (beat->warned || tag == 1)
         gb_log(GB_LOG_INFO, "joined the merger at %s", gb_link_endpoint(beat->link));
     beat->warned = false;
+    beat->joined = true;
+    beat->watched = gb_bool(gb_root(reply), "watched");
     beat->work_offered = gb_bool(gb_root(reply), "work");
     beat->ended_job = gb_bool(gb_root(reply), "running") ? 0 : beat->asked_about;
 }
@@ -47,6 +50,8 @@ static void look(heartbeat *beat, int64_t now_ms)
         gb_msg *request = gb_request_new("worker_heartbeat");
         gb_put_str(gb_root(request), "worker", beat->worker);
         gb_put_u64(gb_root(request), "job", beat->job);
+        if (beat->watched)
+            gb_load_read(&beat->meter, gb_root(request), now_ms);
         gb_link_send(beat->link, ++beat->sent, request, now_ms);
         beat->asked_about = beat->job;
         beat->sent_ms = now_ms;
@@ -57,6 +62,7 @@ static void look(heartbeat *beat, int64_t now_ms)
         gb_log(GB_LOG_WARNING, "waiting for the merger at %s", gb_link_endpoint(beat->link));
         beat->warned = true;
     }
+    watched_advance(beat, now_ms);
 }
 
 void heartbeat_advance(heartbeat *beat)

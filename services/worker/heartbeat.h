@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/link.h"
+#include "common/monitor/load.h"
 
 typedef struct {
     gb_link *link;
@@ -11,7 +12,9 @@ typedef struct {
     uint64_t sent, asked_about;
     bool waiting, warned;
     int64_t looked_ms, sent_ms;
+    gb_load_meter meter;
     /* What the merger has said. */
+    bool joined, watched;
     bool work_offered;
     uint64_t ended_job;
 } heartbeat;

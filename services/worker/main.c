@@ -7,6 +7,7 @@
 #include "protocol/constants.h"
 #include "protocol/memory.h"
 #include "protocol/text.h"
+#include "services/worker/watched.h"
 
 #include <signal.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@ int main(int argc, char **argv)
     const char *merger = GB_DEFAULT_MERGER;
     double timeout = 300;
     bool quiet = false;
+    gb_monitor_options monitor;
     gb_option flags[] = {
         {"merger", "ENDPOINT", "the cluster's merger", .text = &merger},
         {"timeout", "SECONDS", "fail a job once a shard has been away this long", .real = &timeout,
@@ -24,12 +26,14 @@ int main(int argc, char **argv)
         {0},
     };
     const gb_command command = {"gradbus-worker", "--merger ENDPOINT [OPTION]...",
-                                "Trains on the tasks of a cluster's jobs.", .options = {flags}};
+                                "Trains on the tasks of a cluster's jobs.",
+                                .options = {flags, gb_monitor_flags(&monitor)}};
     gb_options_parse(&command, argc, argv);
     gb_error err;
     if (gb_endpoint_check(merger, &err) != GB_OK)
         gb_usage_error(&command, "%s", err.text);
     gb_log_setup("worker", quiet);
+    gb_monitor_apply_flags(&monitor, &command);
     gb_catch_stop_signals();
     signal(SIGPIPE, SIG_IGN);
     gb_tune_allocator();
@@ -39,7 +43,11 @@ int main(int argc, char **argv)
     gethostname(host, sizeof host - 1);
     gb_text_make_printable(host);
     GB_AUTO(gb_free) char *name = gb_format("%s-%d-%04x", host, getpid(), (uint16_t)gb_entropy());
-    if (worker_run(merger, name, timeout, &err) != GB_OK) {
+    gb_status status = watched_start(&monitor, &err);
+    if (status == GB_OK)
+        status = worker_run(merger, name, timeout, &err);
+    watched_stop();
+    if (status != GB_OK) {
         gb_log(GB_LOG_ERROR, "%s", err.text);
         return GB_EXIT_FAILED;
     }

@@ -1,0 +1,210 @@
+#include "common/monitor/http.h"
+
+#include "common/clock.h"
+#include "common/json.h"
+#include "common/list.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <time.h>
+
+enum {
+    MOST_CONNECTIONS = 128,
+    MOST_FROM_ONE_HOST = 32,
+    IDLE_SECONDS = 10,
+    REPORT_PATIENCE_MS = 1000,
+};
+
+/* A suspended request. */
+typedef struct {
+    struct MHD_Connection *connection;
+    gb_report_kind kind;
+    uint64_t number;
+    int64_t until_ms;
+} waiter;
+
+struct gb_http {
+    gb_site site;
+    gb_mailbox *mailbox;
+    struct MHD_Daemon *daemon;
+    pthread_t thread;
+    gb_list waiters; /* oldest first */
+    char *reports[GB_REPORT_KINDS];
+};
+
+static void await_report(gb_http *http, struct MHD_Connection *connection, gb_report_kind kind)
+{
+    waiter *fresh = gb_alloc(1, sizeof *fresh);
+    *fresh = (waiter){connection, kind, .until_ms = gb_now_ms() + REPORT_PATIENCE_MS};
+    pthread_mutex_lock(&http->mailbox->lock);
+    fresh->number = ++http->mailbox->reports[kind].asked;
+    pthread_mutex_unlock(&http->mailbox->lock);
+    gb_list_append(&http->waiters, fresh);
+    MHD_suspend_connection(connection);
+}
+
+static enum MHD_Result send_answer(struct MHD_Connection *connection, gb_answer answer)
+{
+    struct MHD_Response *response = gb_allocated(
+        MHD_create_response_from_buffer(strlen(answer.body), answer.body, MHD_RESPMEM_MUST_FREE));
+    MHD_add_response_header(response, "Content-Type", answer.type);
+    MHD_add_response_header(response, "Content-Security-Policy", answer.policy);
+    MHD_add_response_header(response, "Cache-Control", "no-store");
+    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    MHD_add_response_header(response, "Allow", "GET, HEAD");
+    const enum MHD_Result queued = MHD_queue_response(connection, answer.status, response);
+    MHD_destroy_response(response);
+    return queued;
+}
+
+/* Called when the headers are here, again when the request is whole, and again after a wait. */
+static enum MHD_Result serve(void *context, struct MHD_Connection *connection, const char *path,
+                             const char *method, const char *version, const char *upload,
+                             size_t *upload_size, void **stage)
+{
+    (void)version, (void)upload;
+    static char begun, waited;
+    gb_http *http = context;
+    if (*upload_size)
+        return MHD_NO;
+    if (!*stage && gb_site_allows(method)) {
+        *stage = &begun;
+        return MHD_YES;
+    }
+    gb_question question = {
+        .method = method,
+        .path = path,
+        .host = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Host"),
+        .peer =
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
+    };
+    gb_report_kind kind;
+    if (*stage == &begun && gb_site_needs_report(&http->site, &question, &kind)) {
+        *stage = &waited;
+        await_report(http, connection, kind);
+        return MHD_YES;
+    }
+    pthread_mutex_lock(&http->mailbox->lock);
+    gb_knowledge known = {.obstacle = http->mailbox->obstacle, .reports = http->reports};
+    const int64_t advanced_ms = http->mailbox->advanced_ms;
+    pthread_mutex_unlock(&http->mailbox->lock);
+    known.busy_ms = advanced_ms ? gb_now_ms() - advanced_ms : 0;
+    return send_answer(connection, gb_site_answer(&http->site, &question, &known));
+}
+
+/* Takes in new reports, and ends the waits that are over. False once the mailbox is closed. */
+static bool collect(gb_http *http)
+{
+    gb_mailbox *mailbox = http->mailbox;
+    gb_report_slot slots[GB_REPORT_KINDS];
+    eventfd_t rings;
+    eventfd_read(mailbox->doorbell, &rings);
+    pthread_mutex_lock(&mailbox->lock);
+    for (int kind = 0; kind < GB_REPORT_KINDS; kind++) {
+        slots[kind] = mailbox->reports[kind];
+        mailbox->reports[kind] = (gb_report_slot){slots[kind].asked, slots[kind].answered};
+    }
+    const bool closed = mailbox->closed;
+    pthread_mutex_unlock(&mailbox->lock);
+
+    for (int kind = 0; kind < GB_REPORT_KINDS; kind++) {
+        GB_AUTO_MSG *msg = slots[kind].msg;
+        if (msg || slots[kind].text) {
+            free(http->reports[kind]);
+            http->reports[kind] = msg ? gb_json_text(gb_root(msg)) : slots[kind].text;
+        }
+    }
+    const int64_t now_ms = gb_now_ms();
+    for (size_t i = http->waiters.count; i-- > 0;) {
+        const waiter *each = http->waiters.items[i];
+        if (closed || each->number <= slots[each->kind].answered || now_ms >= each->until_ms) {
+            MHD_resume_connection(each->connection);
+            free(gb_list_remove_at(&http->waiters, i));
+        }
+    }
+    return !closed;
+}
+
+static int patience_ms(const gb_http *http)
+{
+    MHD_UNSIGNED_LONG_LONG most = IDLE_SECONDS * 1000;
+    MHD_get_timeout(http->daemon, &most);
+    if (http->waiters.count == 0)
+        return (int)most;
+    const int64_t left_ms = ((waiter *)http->waiters.items[0])->until_ms - gb_now_ms();
+    return (int)GB_MIN((int64_t)most, GB_MAX(left_ms, 0));
+}
+
+static void *run(void *context)
+{
+    gb_http *http = context;
+    struct pollfd watched[] = {
+        {MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, POLLIN},
+        {http->mailbox->doorbell, POLLIN},
+    };
+    while (collect(http)) {
+        MHD_run(http->daemon);
+        poll(watched, GB_COUNT(watched), patience_ms(http));
+    }
+    return NULL;
+}
+
+/* Signals must interrupt the service's thread, so the new one blocks them all. */
+static int start_thread(gb_http *http)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int failure = pthread_create(&http->thread, NULL, run, http);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return failure;
+}
+
+gb_status gb_http_start(gb_site *site, gb_mailbox *mailbox, gb_http **httpp, gb_error *err)
+{
+    int listener;
+    GB_TRY(gb_address_listen(&site->address, &listener, err));
+    GB_AUTO(gb_free) gb_http *http = gb_alloc(1, sizeof *http);
+    *http = (gb_http){*site, mailbox};
+    http->site.started = time(NULL);
+    const struct MHD_OptionItem options[] = {
+        {MHD_OPTION_LISTEN_SOCKET, listener},
+        {MHD_OPTION_CONNECTION_LIMIT, MOST_CONNECTIONS},
+        {MHD_OPTION_PER_IP_CONNECTION_LIMIT, MOST_FROM_ONE_HOST},
+        {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS},
+        {MHD_OPTION_END},
+    };
+    http->daemon = MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, serve,
+                                    http, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+    if (!http->daemon)
+        return gb_fail_errno(err, "can't serve HTTP");
+    const int failure = start_thread(http);
+    if (failure) {
+        MHD_stop_daemon(http->daemon);
+        errno = failure;
+        return gb_fail_errno(err, "can't start a thread for HTTP");
+    }
+    *httpp = GB_MOVE(http);
+    return GB_OK;
+}
+
+void gb_http_destroy(gb_http **httpp)
+{
+    gb_http *http = *httpp;
+    if (!http)
+        return;
+    pthread_mutex_lock(&http->mailbox->lock);
+    http->mailbox->closed = true;
+    pthread_mutex_unlock(&http->mailbox->lock);
+    eventfd_write(http->mailbox->doorbell, 1);
+    pthread_join(http->thread, NULL);
+    MHD_stop_daemon(http->daemon);
+    gb_list_clear(&http->waiters, NULL);
+    for (int kind = 0; kind < GB_REPORT_KINDS; kind++)
+        free(http->reports[kind]);
+    gb_free(httpp);
+}

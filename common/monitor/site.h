@@ -1,0 +1,41 @@
+/* What each path answers, and to whom. */
+#pragma once
+
+#include "common/monitor/address.h"
+#include "common/monitor/mailbox.h"
+#include "common/monitor/monitor.h"
+
+#include <sys/socket.h>
+
+typedef struct {
+    gb_address address;
+    const char *role;
+    const gb_page *page; /* or NULL */
+    bool public_page;
+    time_t started;
+} gb_site;
+
+typedef struct {
+    const char *method, *path;
+    const char *host; /* the header, or NULL */
+    const struct sockaddr *peer;
+} gb_question;
+
+/* The latest from the service. */
+typedef struct {
+    gb_error obstacle;
+    int64_t busy_ms;      /* since its loop last came round */
+    char *const *reports; /* by kind; NULL before the first */
+} gb_knowledge;
+
+typedef struct {
+    unsigned status;
+    const char *type;
+    char *body; /* the caller's */
+    char policy[320];
+} gb_answer;
+
+bool gb_site_allows(const char *method);
+bool gb_site_needs_report(const gb_site *site, const gb_question *question, gb_report_kind *kind);
+gb_answer gb_site_answer(const gb_site *site, const gb_question *question,
+                         const gb_knowledge *known);
