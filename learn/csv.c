@@ -211,7 +211,7 @@ static bool holds_no_row(const gb_csv *csv, gb_view text)
     const gb_record *record = &csv->record;
     if (record->cells[0].size == 0)
         return gb_record_filled(record) == 0;
-    return (text.data[0] == '#' || record->count <= 2) &&
+    return (text.data[0] == '#' || text.data[0] == '%' || !record->ascii || record->count <= 2) &&
            gb_record_is_remark(record, text, csv->source.format.ragged ? 0 : csv->file.width);
 }
 
@@ -318,6 +318,11 @@ const gb_csv_profile *gb_csv_column(const gb_csv *csv, size_t column)
 const char *gb_csv_name(const gb_csv *csv)
 {
     return gb_input_name(csv->input);
+}
+
+uint64_t gb_csv_line(const gb_csv *csv)
+{
+    return csv->line;
 }
 
 void gb_csv_use(gb_csv *csv, const gb_columns *columns)

@@ -64,8 +64,9 @@ typedef struct {
     unsigned distinct;  /* different values, counted up to 3 */
 } gb_csv_profile;
 
-/* What errors call the file at hand. */
+/* What errors call the file at hand, and the line there on which the last row starts. */
 const char *gb_csv_name(const gb_csv *csv);
+uint64_t gb_csv_line(const gb_csv *csv);
 
 size_t gb_csv_column_count(const gb_csv *csv);
 const gb_csv_profile *gb_csv_column(const gb_csv *csv, size_t column);

@@ -78,6 +78,8 @@ static char announced_separator(gb_view text)
 bool gb_record_is_remark(const gb_record *record, gb_view text, size_t width)
 {
     text = without_mark(text);
+    if (text.data[0] == '%')
+        return width == 0;
     if (text.data[0] == '#')
         return text.data[1] == ' ' || record->count != width;
     return announced_separator(text) || (record->count == 1 && gb_view_starts(text, "```"));
@@ -114,7 +116,7 @@ static fit fit_of(cursor at, bool ragged)
     size_t widths[HEAD_RECORDS], count = 0, split = 0;
     fit best = {.width = 1};
     while (count < HEAD_RECORDS && advance(&at)) {
-        if (at_remark(&at, at.record->count))
+        if (at_remark(&at, ragged ? 0 : at.record->count))
             continue;
         widths[count++] = at.record->count;
         split += at.record->count > 1;
@@ -504,7 +506,7 @@ static gb_status read_header(const search *s, cursor *at, gb_survey *survey, gb_
             found = find_commented_header(s, at);
         }
     }
-    *at = found ? before(*at) : skip_titles(top, s->width);
+    *at = found ? before(*at) : s->format.ragged ? top : skip_titles(top, s->width);
     survey->has_header = found && advance(at);
     if (found && !gb_text_is_utf8(text_at(at, at->start).data, at->record->bytes))
         return gb_fail(err, GB_MALFORMED,
@@ -537,7 +539,8 @@ gb_status gb_survey_take(gb_input *input, gb_csv_format format, const gb_columns
     survey->skipped_lines = at.next_line;
     survey->notation = choose_notation(at, format.decimal, survey->width);
     profile(at, survey);
-    survey->has_rows = advance_to_row(&at, survey->width) || at.next < at.sample.size;
+    survey->has_rows =
+        advance_to_row(&at, format.ragged ? 0 : survey->width) || at.next < at.sample.size;
 
     /* Separators at the ends of lines make no columns. */
     const size_t least = known && !survey->has_header ? known->count : 1;

@@ -32,5 +32,6 @@ bool gb_names_alike(gb_view name, const char *other);
 /* Whether no header gave them their names. */
 bool gb_columns_are_numbered(const gb_columns *columns);
 
-/* Whether the record that `text` starts with is a comment, a sep= line or a code fence. */
+/* Whether the record that `text` starts with is a comment, a sep= line or a code fence. A `width`
+ * of 0 is for ragged files, where all lines that start with # or % are comments. */
 bool gb_record_is_remark(const gb_record *record, gb_view text, size_t width);
