@@ -1,14 +1,17 @@
 #include "cli/cli.h"
 #include "cli/commands.h"
 #include "cli/scoring.h"
+#include "cli/tabular.h"
 
 int cli_eval(int argc, char **argv)
 {
     GB_AUTO(scoring_close) scoring run = {0};
+    tabular_flags table = {0};
     gb_option flags[] = {
         {"label", "COLUMN", "the labels' column, if not the same as in training",
          .text = &run.label},
         {"labels", "IDX_FILE", "the labels of an IDX input", .text = &run.labels},
+        TABULAR_FORMAT_OPTIONS(table),
         {"json", NULL, "changes nothing: the result is always JSON", .on = &run.json},
         {0},
     };
@@ -23,6 +26,7 @@ int cli_eval(int argc, char **argv)
     const gb_strings arguments = gb_options_parse(&command, argc, argv);
     run.model_path = arguments.items[0];
     run.input = arguments.items[1];
+    run.format = tabular_format(&table, &command);
     GB_AUTO_MSG *result = gb_msg_new();
     const scorer *kind;
     gb_error err;

@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 #include "cli/commands.h"
 #include "cli/scoring.h"
+#include "cli/tabular.h"
 
 static gb_status predict(scoring *run, gb_error *err)
 {
@@ -18,7 +19,11 @@ static gb_status predict(scoring *run, gb_error *err)
 int cli_predict(int argc, char **argv)
 {
     GB_AUTO(scoring_close) scoring run = {0};
+    tabular_flags table = {0};
     gb_option flags[] = {
+        {"reconstruct", NULL, "print an auto-encoder's output, and not its code",
+         .on = &run.reconstruct},
+        TABULAR_FORMAT_OPTIONS(table),
         {"json", NULL, "print one JSON object", .on = &run.json},
         {0},
     };
@@ -32,6 +37,7 @@ int cli_predict(int argc, char **argv)
     const gb_strings arguments = gb_options_parse(&command, argc, argv);
     run.model_path = arguments.items[0];
     run.input = arguments.items[1];
+    run.format = tabular_format(&table, &command);
     gb_error err;
     return cli_exit_code(predict(&run, &err), &err);
 }

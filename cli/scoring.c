@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 static const scorer *const scorers[] = {
+    &mlp_scorer,
     NULL,
 };
 

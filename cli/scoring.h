@@ -2,6 +2,7 @@
  * scorer and list it in scoring.c. */
 #pragma once
 
+#include "learn/csv.h"
 #include "learn/safetensors.h"
 
 typedef struct {
@@ -10,6 +11,8 @@ typedef struct {
     const char *input;
     const char *label;  /* the column, if not the one that the model was trained on; or NULL */
     const char *labels; /* an IDX file, or NULL */
+    gb_csv_format format;
+    bool reconstruct;
     bool json;
     uint64_t printed; /* predictions so far */
 } scoring;
@@ -22,6 +25,8 @@ typedef struct {
     /* Calls scoring_print for each row. NULL if the kind predicts nothing. */
     gb_status (*predict)(scoring *run, gb_error *err);
 } scorer;
+
+extern const scorer mlp_scorer;
 
 /* Opens the model, if it is a .safetensors file, and finds its kind. */
 gb_status scoring_open(scoring *run, const scorer **kind, gb_error *err);

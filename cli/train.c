@@ -225,6 +225,8 @@ static int train_kind(const trainer *kind, int argc, char **argv)
     choose_place(&command, &place);
     check_output(&command, &run, &place);
     merge_rules_check(&run.rules, &command);
+    if (kind->check_flags)
+        kind->check_flags(&run, &command);
     if (run.rules.valid_patience && !run.valid)
         gb_usage_error(&command, "--valid-patience needs --valid");
     gb_error err;

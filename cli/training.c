@@ -10,7 +10,7 @@
 enum { POLL_MS = 50 };
 static const double idle_warning_seconds = 3;
 
-const trainer *const trainers[] = {&word2vec_trainer, NULL};
+const trainer *const trainers[] = {&word2vec_trainer, &mlp_trainer, NULL};
 
 const trainer *trainer_named(const char *name)
 {

@@ -42,6 +42,8 @@ struct trainer {
     bool merger_only; /* it keeps nothing on the shards */
     bool has_labels;  /* it takes --valid, and its worker can validate */
 
+    /* Optional. Follows the parsing of `train`'s flags, and exits on wrong usage. */
+    void (*check_flags)(training *run, const gb_command *command);
     /* GB_INVALID_ARGUMENT is wrong usage. */
     gb_status (*open_output)(training *run, gb_error *err);
     void (*close_output)(training *run);
@@ -55,6 +57,7 @@ struct trainer {
 };
 
 extern const trainer word2vec_trainer;
+extern const trainer mlp_trainer;
 
 /* Ends with NULL. */
 extern const trainer *const trainers[];

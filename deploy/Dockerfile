@@ -15,6 +15,8 @@ RUN meson setup /build /src -Ddebug=false \
 # The packages that hold the libraries they link, whose names differ from one release to the next.
 RUN objdump -p /out/* | awk '$1 == "NEEDED" { print "*/" $2 }' | xargs dpkg-query --search >/owners \
     && grep -v '^diversion' /owners | cut -d: -f1 | sort -u >/packages
+# Networks load this one when they first need it.
+RUN echo libopenblas0-pthread >>/packages
 
 FROM ${BASE}
 COPY --from=build /packages /usr/share/gradbus/packages
@@ -26,6 +28,5 @@ RUN apt-get -qq update \
     && useradd --uid 10001 --user-group --no-log-init --home-dir /data gradbus \
     && install -d -o gradbus -g gradbus /data
 COPY --from=build /out/ /usr/local/bin/
-ENV OPENBLAS_NUM_THREADS=1
 USER 10001:10001
 CMD ["gradbus", "--help"]

@@ -1,4 +1,8 @@
-learn_uses = [common, dependency('libxxhash'), dependency('zlib')]
+# Only its header: mlp/blas.c loads the library.
+openblas = dependency('openblas', include_type: 'system').partial_dependency(
+  compile_args: true, includes: true)
+learn_uses = [common, cc.find_library('dl', required: false), dependency('libxxhash'),
+  dependency('zlib'), openblas]
 learn = declare_dependency(
   dependencies: learn_uses,
   link_with: static_library('learn',
@@ -11,8 +15,20 @@ learn = declare_dependency(
     'csv_survey.c',
     'damping.c',
     'embed_batch.c',
+    'idx.c',
     'input.c',
     'metrics.c',
+    'mlp/backprop.c',
+    'mlp/blas.c',
+    'mlp/categories.c',
+    'mlp/encoding.c',
+    'mlp/model.c',
+    'mlp/network.c',
+    'mlp/plan.c',
+    'mlp/reader.c',
+    'mlp/runner.c',
+    'mlp/samples.c',
+    'mlp/survey.c',
     'neighbours.c',
     'npy.c',
     'record.c',

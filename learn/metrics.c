@@ -99,6 +99,11 @@ static double area_under_curve(scores negatives, scores positives)
 void gb_metrics_put(gb_metrics *metrics, gb_node map)
 {
     gb_put_u64(map, "rows", metrics->rows);
+    gb_metrics_put_scores(metrics, map);
+}
+
+void gb_metrics_put_scores(gb_metrics *metrics, gb_node map)
+{
     if (metrics->classified) {
         gb_put_f64(map, "accuracy", (double)metrics->correct / (double)metrics->classified);
         gb_put_f64(map, "logloss", metrics->log_loss / (double)metrics->classified);

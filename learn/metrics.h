@@ -19,5 +19,7 @@ void gb_metrics_add_class(gb_metrics *metrics, const float *probabilities, size_
 void gb_metrics_add_values(gb_metrics *metrics, const double *predicted, const double *targets,
                            size_t count);
 
-/* Puts `rows`, and each metric that they define: there is no auc unless both labels occur. */
+/* Puts each metric that the rows define: there is no auc unless both labels occur. */
+void gb_metrics_put_scores(gb_metrics *metrics, gb_node map);
+/* The same, after the number of `rows`. */
 void gb_metrics_put(gb_metrics *metrics, gb_node map);

@@ -3,9 +3,9 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 build_packages=(gcc libc6-dev meson ninja-build pkg-config libmsgpack-dev libxxhash-dev
-    libmicrohttpd-dev libyajl-dev libzmq3-dev zlib1g-dev)
-test_packages=(git libcmocka-dev libopenblas0 python3-venv)
-heavy_packages=(mmdebstrap uidmap)
+    libmicrohttpd-dev libopenblas-dev libyajl-dev libzmq3-dev zlib1g-dev)
+test_packages=(git libcmocka-dev python3-venv)
+heavy_packages=(dataset-fashion-mnist mmdebstrap uidmap)
 lint_packages=(clang-format clang-tidy clang-tools libc6-dev-arm64-cross shellcheck)
 
 say() {

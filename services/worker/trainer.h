@@ -26,3 +26,4 @@ typedef struct {
 } trainer;
 
 extern const trainer word2vec_trainer;
+extern const trainer mlp_trainer;

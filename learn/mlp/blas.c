@@ -1,0 +1,43 @@
+#include "learn/mlp/blas.h"
+
+#include "common/cpu.h"
+
+#include <cblas.h>
+#include <dlfcn.h>
+#include <stdlib.h>
+
+static __typeof__(cblas_sgemm) *sgemm;
+
+/* OpenBLAS reads these as it loads, and they can only be set safely before there are threads. */
+__attribute__((constructor)) static void configure(void)
+{
+    /* Otherwise it starts a thread for each core. More cores take more workers. */
+    setenv("OPENBLAS_NUM_THREADS", "1", true);
+#ifdef __x86_64__
+    /* It goes by the CPU's model, and gives one that is newer than itself its slowest kernels. */
+    __builtin_cpu_init();
+    if (gb_cpu_isa() != GB_ISA_PORTABLE)
+        setenv("OPENBLAS_CORETYPE", gb_cpu_isa() == GB_ISA_AVX512 ? "SkylakeX" : "Haswell", false);
+#endif
+}
+
+gb_status gb_blas_load(gb_error *err)
+{
+    if (sgemm)
+        return GB_OK;
+    void *library = dlopen("libopenblas.so.0", RTLD_LAZY | RTLD_LOCAL);
+    if (!library || !(sgemm = dlsym(library, "cblas_sgemm")))
+        return gb_fail(err, GB_UNSUPPORTED, "networks need OpenBLAS (libopenblas0 on Debian): %s",
+                       dlerror());
+    return GB_OK;
+}
+
+void gb_blas_multiply(gb_factor a, gb_factor b, float keep, float *product)
+{
+    const int rows = (int)(a.transposed ? a.cols : a.rows);
+    const int inner = (int)(a.transposed ? a.rows : a.cols);
+    const int cols = (int)(b.transposed ? b.rows : b.cols);
+    sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
+          b.transposed ? CblasTrans : CblasNoTrans, rows, cols, inner, 1, a.values, (int)a.cols,
+          b.values, (int)b.cols, keep, product, cols);
+}

@@ -1,0 +1,20 @@
+/* Matrix products on one thread of OpenBLAS. It is loaded on first use, since loading it would slow
+ * down the start of every command. */
+#pragma once
+
+#include "protocol/error.h"
+
+#include <stddef.h>
+
+/* A row-major matrix, to be used as it is or transposed. */
+typedef struct {
+    const float *values;
+    size_t rows, cols;
+    bool transposed;
+} gb_factor;
+
+/* Call before the first product. */
+gb_status gb_blas_load(gb_error *err);
+
+/* product = a b + keep * product */
+void gb_blas_multiply(gb_factor a, gb_factor b, float keep, float *product);
