@@ -141,6 +141,12 @@ void cli_print_shape(gb_node object)
                gb_bool(object, "converged") ? ", converged" : "");
         return;
     }
+    if (strcmp(gb_str(object, "kind"), "table") == 0) {
+        printf("table, dim %" PRIu64 ", %s, lr %g%s", gb_u64(object, "dim"),
+               gb_str(object, "optimizer"), gb_f64(object, "lr"),
+               gb_bool(object, "pending") ? ", being created" : "");
+        return;
+    }
     printf("%s matrix, %s, %" PRIu64 " x ", gb_bool(object, "sparse") ? "sparse" : "dense",
            gb_str(object, "dtype"), gb_u64(object, "rows"));
     if (gb_has(object, "cols"))

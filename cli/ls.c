@@ -5,7 +5,7 @@ int cli_ls(int argc, char **argv)
 {
     CLI_CLUSTER cluster;
     const gb_command command = {"gradbus ls", "[OPTION]...",
-                                "Lists a cluster's matrices and models.",
+                                "Lists a cluster's matrices, tables and models.",
                                 .options = {cli_cluster_flags(&cluster)}};
     gb_options_parse(&command, argc, argv);
     GB_AUTO_MSG *reply = NULL;

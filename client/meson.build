@@ -1,8 +1,10 @@
 client_parts = static_library('client', 'channel.c', 'client.c', 'matrix.c', 'psf.c',
+  'table.c', 'table_calls.c',
   dependencies: common)
 client = declare_dependency(dependencies: common, link_with: client_parts)
 
-# What users link. It exports only what include/gradbus/client.h declares.
+# What users link. It exports only what client.h and table.h in include/gradbus/ declare.
 libgradbus = shared_library('gradbus', link_whole: client_parts, dependencies: common,
   version: '1.0.0', install: true)
-install_headers('../include/gradbus/client.h', '../include/gradbus/types.h', subdir: 'gradbus')
+install_headers('../include/gradbus/client.h', '../include/gradbus/table.h',
+  '../include/gradbus/types.h', subdir: 'gradbus')

@@ -30,7 +30,7 @@ gb_status gb_matrix_psf(gb_matrix *matrix, const char *function, const gb_value 
         const gb_array array = {args[i].dtype, args[i].count, args[i].data};
         if (args[i].name)
             gb_put_str(list, NULL, args[i].name);
-        else if (array.dtype > GB_BFLOAT16 || (array.count && !array.data))
+        else if (array.dtype > GB_FLOAT16 || (array.count && !array.data))
             return gb_fail(err, GB_INVALID_ARGUMENT, "argument %zu lacks a dtype or data", i);
         else if (array.count == GB_SCALAR)
             gb_put_number(list, NULL, gb_array_at(array, 0));
@@ -55,7 +55,7 @@ gb_status gb_result_get(gb_result *result, const char *field, gb_dtype dtype, gb
     node = field ? gb_field(node, field) : node;
     if (!node.value)
         return gb_fail(err, GB_NOT_FOUND, "the function gave no %s", field ? field : "result");
-    if (dtype > GB_BFLOAT16)
+    if (dtype > GB_FLOAT16)
         return gb_fail(err, GB_INVALID_ARGUMENT, "%d is not a gb_dtype", dtype);
     gb_number number;
     if (gb_node_number(node, &number, err) == GB_OK) {

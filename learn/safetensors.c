@@ -13,8 +13,9 @@
 enum { MAX_HEADER_BYTES = 100 * 1000 * 1000 };
 
 static const char *const dtype_names[] = {
-    [GB_FLOAT32] = "F32", [GB_FLOAT64] = "F64", [GB_INT32] = "I32",  [GB_INT64] = "I64",
-    [GB_UINT8] = "U8",    [GB_UINT32] = "U32",  [GB_UINT64] = "U64", [GB_BFLOAT16] = "BF16",
+    [GB_FLOAT32] = "F32", [GB_FLOAT64] = "F64",   [GB_INT32] = "I32",
+    [GB_INT64] = "I64",   [GB_UINT8] = "U8",      [GB_UINT32] = "U32",
+    [GB_UINT64] = "U64",  [GB_BFLOAT16] = "BF16", [GB_FLOAT16] = "F16",
 };
 
 uint64_t gb_tensor_bytes(const gb_tensor *tensor)

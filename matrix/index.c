@@ -217,7 +217,7 @@ static size_t array_room(const gb_index *index)
 gb_status gb_index_reserve(gb_index *index, size_t extra, gb_error *err)
 {
     if (extra > GB_MAX_INDEX_KEYS - index->count)
-        return gb_fail(err, GB_OUT_OF_MEMORY, "one shard holds at most %u keys of a row",
+        return gb_fail(err, GB_OUT_OF_MEMORY, "one shard holds at most %u keys of a row or table",
                        GB_MAX_INDEX_KEYS);
     const size_t keys = index->count + extra;
     /* Near the end of memory, an exact fit may still be had. */
@@ -378,6 +378,72 @@ static void rebuild(gb_index *index)
     table_release(&old->next);
     *old = (struct gb_lookup){.current = old->current};
     index->lookup = old;
+}
+
+void gb_index_trim(gb_index *index)
+{
+    if (index->count == 0)
+        gb_index_clear(index);
+    else if (index->key_capacity >= GRADUAL_FROM && index->count < index->key_capacity / 4)
+        rebuild(index);
+}
+
+static uint32_t *slot_at(const table *t, const uint64_t *keys, size_t position)
+{
+    uint32_t *slot = home(t, gb_mix(keys[position]));
+    while (position_in(t, *slot) != position)
+        slot = after(t, slot);
+    return slot;
+}
+
+static size_t distance(const table *t, const uint32_t *from, const uint32_t *to)
+{
+    return (size_t)(to - from) + (to < from ? t->size : 0);
+}
+
+/* Frees a position's slot, and moves back the later ones that a probe would no longer reach. */
+static void vacate(const table *t, const uint64_t *keys, size_t position)
+{
+    uint32_t *gap = slot_at(t, keys, position);
+    for (uint32_t *slot = after(t, gap); *slot; slot = after(t, slot))
+        __builtin_prefetch(keys + position_in(t, *slot));
+    for (uint32_t *slot = after(t, gap); *slot; slot = after(t, slot)) {
+        const uint32_t *wanted = home(t, gb_mix(keys[position_in(t, *slot)]));
+        if (distance(t, wanted, slot) >= distance(t, gap, slot)) {
+            *gap = *slot;
+            gap = slot;
+        }
+    }
+    *gap = 0;
+}
+
+/* Has a table with the first `placed` positions follow a removal, before the keys move. */
+static void follow_removal(const table *t, const uint64_t *keys, size_t placed, size_t position,
+                           size_t last)
+{
+    if (position >= placed)
+        return;
+    vacate(t, keys, position);
+    if (position == last)
+        return;
+    const uint64_t hash = gb_mix(keys[last]);
+    *settle(t, keys, home(t, hash), keys[last], hash) = slot_value(t, hash, position);
+}
+
+void gb_index_remove(gb_index *index, size_t position)
+{
+    struct gb_lookup *lookup = index->lookup;
+    const size_t last = index->count - 1;
+    if (lookup) {
+        /* Removals come in runs, and later ones move the keys before the last. */
+        prefetch_home(&lookup->current, index->keys[last - GB_MIN(last, 2)]);
+        follow_removal(&lookup->current, index->keys, index->count, position, last);
+        follow_removal(&lookup->next, index->keys, lookup->placed, position, last);
+        lookup->placed = GB_MIN(lookup->placed, last);
+    }
+    index->keys[position] = index->keys[last];
+    memmove(gb_index_value(index, position), gb_index_value(index, last), index->value_size);
+    index->count--;
 }
 
 void gb_index_filter(gb_index *index, bool (*keep)(void *value, uint64_t position, void *context),

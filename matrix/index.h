@@ -49,6 +49,11 @@ gb_status gb_index_reserve_keys(gb_index *index, const uint64_t *keys, size_t co
 void gb_index_add(gb_index *index, const uint64_t *keys, size_t count, const void *initial,
                   uint64_t *positions);
 
+/* Removes one entry, and moves the last into its position. It frees no memory. */
+void gb_index_remove(gb_index *index, size_t position);
+/* Gives memory back if most of it is unused. Positions stay. */
+void gb_index_trim(gb_index *index);
+
 /* Removes the entries that `keep` refuses. The others keep their order, but not their positions. */
 void gb_index_filter(gb_index *index, bool (*keep)(void *value, uint64_t position, void *context),
                      void *context);

@@ -2,6 +2,7 @@ matrix_uses = [common, cc.find_library('dl', required: false)]
 matrix = declare_dependency(
   dependencies: matrix_uses,
   link_with: static_library('matrix',
+    'ages.c',
     'aggregates.c',
     'dense.c',
     'elementwise.c',
@@ -11,6 +12,7 @@ matrix = declare_dependency(
     'export.c',
     'fills.c',
     'index.c',
+    'initial.c',
     'kernels.c',
     'optimizer.c',
     'optimizer_psfs.c',
@@ -20,8 +22,12 @@ matrix = declare_dependency(
     'psf.c',
     'row_batch.c',
     'rows.c',
+    'sightings.c',
     'slice.c',
     'sparse.c',
+    'table.c',
+    'table_change.c',
+    'table_read.c',
     'top.c',
     # Nothing reads the floating-point flags, and keeping them stops comparisons from vectorising.
     # Fusing a multiply with an add would make results depend on the CPU.

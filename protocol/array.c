@@ -22,6 +22,7 @@ static const struct {
     [GB_UINT32] = {"uint32", 4, 0, UINT32_MAX},
     [GB_UINT64] = {"uint64", 8, INT64_MIN, UINT64_MAX},
     [GB_BFLOAT16] = {"bfloat16", 2},
+    [GB_FLOAT16] = {"float16", 2},
 };
 
 size_t gb_dtype_size(gb_dtype dtype)
@@ -77,6 +78,67 @@ gb_status gb_number_parse(const char *text, gb_number *number, gb_error *err)
     return GB_OK;
 }
 
+static inline uint32_t bits_of(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline float float_of(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* A choice that compilers vectorise, as they won't one between floats. */
+static inline uint32_t choose(bool condition, uint32_t yes, uint32_t no)
+{
+    return (yes & -(uint32_t)condition) | (no & ((uint32_t)condition - 1));
+}
+
+static inline float float16_to_float(uint16_t half)
+{
+    const int32_t size = half & 0x7FFF;
+    const uint32_t rebiased = ((uint32_t)size << 13) + choose(size >= 0x7C00, 224 << 23, 112 << 23);
+    const uint32_t subnormal = bits_of((float)size * 0x1p-24F);
+    return float_of(choose(size < 0x400, subnormal, rebiased) | (uint32_t)(half & 0x8000) << 16);
+}
+
+/* Rounds to nearest, ties to even. */
+static inline uint16_t float16_from_float(float value)
+{
+    const int32_t size = (int32_t)(bits_of(value) & INT32_MAX);
+    const uint32_t normal = ((uint32_t)size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
+    /* Adding 0.5 rounds to multiples of 2^-24. */
+    const uint32_t subnormal = bits_of(float_of((uint32_t)size) + 0.5F) - bits_of(0.5F);
+    const uint32_t beyond = choose(size > 0x7F800000, 0x7E00, 0x7C00);
+    const uint32_t half =
+        choose(size >= 0x47800000, beyond, choose(size < 0x38800000, subnormal, normal));
+    return (uint16_t)(half | (bits_of(value) >> 16 & 0x8000));
+}
+
+void gb_floats_narrow(const float *from, size_t count, gb_dtype dtype, uint16_t *to)
+{
+    if (dtype == GB_FLOAT16)
+        for (size_t i = 0; i < count; i++)
+            to[i] = float16_from_float(from[i]);
+    else
+        for (size_t i = 0; i < count; i++)
+            to[i] = gb_bfloat16_from_float(from[i]);
+}
+
+static void widen(const uint16_t *from, size_t count, gb_dtype dtype, float *to)
+{
+    if (dtype == GB_FLOAT16)
+        for (size_t i = 0; i < count; i++)
+            to[i] = float16_to_float(from[i]);
+    else
+        for (size_t i = 0; i < count; i++)
+            to[i] = gb_bfloat16_to_float(from[i]);
+}
+
 gb_number gb_array_at(gb_array array, size_t index)
 {
     switch (array.dtype) {
@@ -94,6 +156,8 @@ gb_number gb_array_at(gb_array array, size_t index)
         return gb_integer(((const uint32_t *)array.data)[index]);
     case GB_UINT64:
         return gb_integer(((const uint64_t *)array.data)[index]);
+    case GB_FLOAT16:
+        return gb_real(float16_to_float(((const uint16_t *)array.data)[index]));
     case GB_BFLOAT16:
         break;
     }
@@ -124,8 +188,8 @@ gb_status gb_number_store(gb_number number, gb_dtype dtype, void *data, size_t i
         ((float *)data)[index] = (float)number.real;
     else if (dtype == GB_FLOAT64)
         ((double *)data)[index] = number.real;
-    else if (dtype == GB_BFLOAT16)
-        ((uint16_t *)data)[index] = gb_bfloat16_from_float((float)number.real);
+    else if (dtype == GB_BFLOAT16 || dtype == GB_FLOAT16)
+        gb_floats_narrow(&(float){(float)number.real}, 1, dtype, (uint16_t *)data + index);
     else
         return store_integer(number, dtype, (char *)data + index * dtypes[dtype].size, err);
     return GB_OK;
@@ -135,6 +199,10 @@ gb_status gb_array_convert(gb_array from, gb_dtype dtype, void *to, gb_error *er
 {
     if (from.dtype == dtype || (from.dtype == GB_INT64 && dtype == GB_UINT64)) {
         memcpy(to, from.data, from.count * dtypes[dtype].size);
+        return GB_OK;
+    }
+    if (dtype == GB_FLOAT32 && (from.dtype == GB_FLOAT16 || from.dtype == GB_BFLOAT16)) {
+        widen(from.data, from.count, from.dtype, to);
         return GB_OK;
     }
     for (size_t i = 0; i < from.count; i++)

@@ -45,6 +45,9 @@ gb_status gb_number_store(gb_number number, gb_dtype dtype, void *data, size_t i
 /* Converts every element by the rule of gb_number_store. */
 gb_status gb_array_convert(gb_array from, gb_dtype dtype, void *to, gb_error *err);
 
+/* Rounds to GB_FLOAT16 or GB_BFLOAT16. */
+void gb_floats_narrow(const float *from, size_t count, gb_dtype dtype, uint16_t *to);
+
 static inline float gb_bfloat16_to_float(uint16_t half)
 {
     const uint32_t bits = (uint32_t)half << 16;

@@ -91,8 +91,14 @@ static bool is_consistent(const gb_layout *layout)
 
 gb_status gb_layout_read(gb_node map, gb_layout *layout, gb_error *err)
 {
-    *layout = (gb_layout){0};
-    GB_TRY(gb_shape_read(map, &layout->shape, err));
+    gb_shape shape;
+    GB_TRY(gb_shape_read(map, &shape, err));
+    return gb_layout_read_map(map, &shape, layout, err);
+}
+
+gb_status gb_layout_read_map(gb_node map, const gb_shape *shape, gb_layout *layout, gb_error *err)
+{
+    *layout = (gb_layout){*shape};
     const bool sparse = layout->shape.sparse;
     gb_reader in = gb_read(map, err);
     layout->object = gb_need_u64(&in, "object", 1, UINT64_MAX);
@@ -116,8 +122,13 @@ gb_status gb_layout_read(gb_node map, gb_layout *layout, gb_error *err)
 
 void gb_layout_write(const gb_layout *layout, gb_node map)
 {
-    gb_put_u64(map, "object", layout->object);
     gb_shape_write(&layout->shape, map);
+    gb_layout_write_map(layout, map);
+}
+
+void gb_layout_write_map(const gb_layout *layout, gb_node map)
+{
+    gb_put_u64(map, "object", layout->object);
     const gb_node split = gb_put_map(map, "map");
     gb_put_u64(split, "version", layout->version);
     gb_put_plain_array(split, "shards", (gb_array){GB_UINT32, layout->part_count, layout->shards});

@@ -45,6 +45,9 @@ void gb_layout_plan(gb_layout *layout, const gb_shape *shape, uint64_t object, u
 /* The shape's fields, object and map. */
 gb_status gb_layout_read(gb_node map, gb_layout *layout, gb_error *err);
 void gb_layout_write(const gb_layout *layout, gb_node map);
+/* The same without the shape's fields. */
+gb_status gb_layout_read_map(gb_node map, const gb_shape *shape, gb_layout *layout, gb_error *err);
+void gb_layout_write_map(const gb_layout *layout, gb_node map);
 
 uint32_t gb_layout_part_of(const gb_layout *layout, uint64_t col);
 

@@ -7,6 +7,9 @@
 #define GB_MAX_DIM 65536
 /* In one pull or push. */
 #define GB_MAX_TABLES 1024
+#define GB_MAX_NEAREST 65536
+/* Ages are counted on a 32-bit clock that wraps. */
+#define GB_MAX_AGE (UINT32_C(1) << 31)
 
 typedef enum { GB_INIT_ZEROS, GB_INIT_UNIFORM, GB_INIT_NORMAL } gb_init;
 
@@ -24,6 +27,8 @@ typedef struct {
 /* The fields of `create_table`, which a description has too. */
 gb_status gb_table_settings_read(gb_node map, gb_table_settings *settings, gb_error *err);
 void gb_table_settings_write(const gb_table_settings *settings, gb_node map);
+/* Also refuses a field that is no setting, which a service would ignore. */
+gb_status gb_table_settings_check(gb_node map, gb_error *err);
 
 /* The floats of optimizer state that each key has. */
 size_t gb_table_state_floats(const gb_table_settings *settings);
@@ -59,11 +64,16 @@ typedef struct {
 /* The items of a request's `tables`, or else the request alone. */
 gb_status gb_table_items_count(gb_node request, size_t *count, gb_error *err);
 gb_node gb_table_item(gb_node request_or_reply, size_t index);
-/* Whether a pull creates keys in any of its tables. */
-bool gb_pull_creates(gb_node request);
+/* The next item of `tables` if `listed`, or else the message's own map. */
+gb_node gb_table_item_add(gb_node request_or_reply, bool listed);
+/* Whether a pull creates keys in any of its tables, and so is a change. */
+bool gb_pull_creates(void *unused, gb_node request);
 
 gb_status gb_table_access_read(gb_node item, gb_table_op op, const gb_table_settings *settings,
                                gb_table_access *access, gb_error *err);
+/* Adds the access's values to the `bytes` of its message, and refuses too many. */
+gb_status gb_table_access_tally(const gb_table_access *access, size_t dim, uint64_t *bytes,
+                                gb_error *err);
 
 gb_status gb_wire_check(gb_dtype dtype, gb_error *err);
 /* Names the first key whose row has a value that is not finite, or would not be as `wire`. */

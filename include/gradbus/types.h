@@ -57,6 +57,7 @@ typedef enum {
     GB_UINT32,
     GB_UINT64,
     GB_BFLOAT16,
+    GB_FLOAT16,
 } gb_dtype;
 
 typedef struct {

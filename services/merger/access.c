@@ -7,12 +7,6 @@
 #include "services/merger/catalog.h"
 #include "services/merger/shards.h"
 
-static void copy_fields(gb_node to, gb_node from, const char *const *keys, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        gb_put_copy(to, keys[i], gb_field(from, keys[i]));
-}
-
 static gb_status finish_get(merger_state *merger, const relay *done, gb_node reply, gb_error *err)
 {
     (void)merger;
@@ -42,7 +36,7 @@ static gb_status relay_cells(merger_state *merger, gb_call *call, bool writes, g
     relay *pending = relay_new(writes ? &relay_plain : &relay_get, layout, call, writes);
     static const char *const keys[] = {"rows", "cols", "start", "count"};
     if (!writes)
-        copy_fields(gb_root(pending->context), call->request, keys, GB_COUNT(keys));
+        relay_copy_fields(gb_root(pending->context), call->request, keys, GB_COUNT(keys));
     for (uint32_t part = 0; part < layout->part_count; part++)
         if (gb_split_touches(split, part))
             gb_split_scatter(split, part, values.data,
@@ -64,14 +58,13 @@ gb_status op_write(void *state, gb_call *call, gb_error *err)
 
 /* A script pages through one part after another, so its cursor is a part and that shard's cursor.
  */
-static gb_status finish_entries(merger_state *merger, const relay *done, gb_node reply,
-                                gb_error *err)
+static gb_status finish_page(merger_state *merger, const relay *done, gb_node reply, gb_error *err)
 {
     (void)merger;
     GB_TRY(relay_status(done, err));
     const gb_node page = gb_root(done->legs[0].reply);
-    static const char *const keys[] = {"cols", "values", "default"};
-    copy_fields(reply, page, keys, GB_COUNT(keys));
+    static const char *const keys[] = {"cols", "keys", "values", "default", "state", "ages"};
+    relay_copy_fields(reply, page, keys, GB_COUNT(keys));
     const uint32_t part = done->legs[0].part + !gb_has(page, "cursor");
     if (part < done->layout.part_count) {
         const gb_node cursor = gb_put_map(reply, "cursor");
@@ -81,22 +74,27 @@ static gb_status finish_entries(merger_state *merger, const relay *done, gb_node
     return GB_OK;
 }
 
-static const relay_kind relay_entries = {"entries", finish_entries};
+static const relay_kind relay_page = {"page", finish_page};
+
+gb_status access_page(merger_state *merger, const gb_layout *layout, gb_call *call, gb_error *err)
+{
+    gb_reader in = gb_read(call->request, err);
+    in.map = gb_opt_map(&in, "cursor");
+    const uint32_t part = (uint32_t)gb_opt_u64(&in, "part", 0, layout->part_count - 1, 0);
+    GB_TRY(in.status);
+    relay *pending = relay_new(&relay_page, layout, call, false);
+    const gb_node request = relay_add_leg(merger, pending, part, gb_str(call->request, "op"));
+    static const char *const keys[] = {"row", "limit", "state"};
+    relay_copy_fields(request, call->request, keys, GB_COUNT(keys));
+    gb_put_copy(request, "cursor", gb_field(in.map, "at"));
+    return relay_start_checked(merger, pending, err);
+}
 
 gb_status op_entries(void *state, gb_call *call, gb_error *err)
 {
     catalog_entry *entry;
     GB_TRY(catalog_need_matrix(state, call->request, &entry, err));
-    gb_reader in = gb_read(call->request, err);
-    in.map = gb_opt_map(&in, "cursor");
-    const uint32_t part = (uint32_t)gb_opt_u64(&in, "part", 0, entry->layout->part_count - 1, 0);
-    GB_TRY(in.status);
-    relay *pending = relay_new(&relay_entries, entry->layout, call, false);
-    const gb_node request = relay_add_leg(state, pending, part, "entries");
-    static const char *const keys[] = {"row", "limit"};
-    copy_fields(request, call->request, keys, GB_COUNT(keys));
-    gb_put_copy(request, "cursor", gb_field(in.map, "at"));
-    return relay_start_checked(state, pending, err);
+    return access_page(state, entry->layout, call, err);
 }
 
 static gb_node signature_for(const merger_state *merger, const gb_layout *layout, gb_node request)
@@ -141,7 +139,7 @@ gb_status op_psf(void *state, gb_call *call, gb_error *err)
         functions[part] = shards_functions(merger, layout->shards[part]);
     GB_AUTO_MSG *prepared = gb_msg_new();
     static const char *const keys[] = {"function", "args", "seed"};
-    copy_fields(gb_root(prepared), call->request, keys, GB_COUNT(keys));
+    relay_copy_fields(gb_root(prepared), call->request, keys, GB_COUNT(keys));
     gb_random seeds = gb_random_stream(merger->cluster, merger->last_seed);
     GB_TRY(gb_psf_prepare(gb_root(prepared), layout, functions, gb_random_next(&seeds), err));
     /* Raw frames are shared between the legs, but each gets its own copy of a plain list. */

@@ -5,6 +5,9 @@
 
 gb_handler op_get, op_write, op_entries, op_psf, op_describe;
 
+/* Relays `entries` or `scan` to the part that its cursor is in. */
+gb_status access_page(merger_state *merger, const gb_layout *layout, gb_call *call, gb_error *err);
+
 /* Whether a `psf` request names a function that writes. */
 bool psf_changes(void *state, gb_node request);
 

@@ -39,7 +39,7 @@ gb_status catalog_need(const merger_state *merger, gb_node request, catalog_entr
 
 const char *catalog_kind_of(const catalog_entry *entry)
 {
-    return entry->layout ? "matrix" : "model";
+    return entry->table ? "table" : entry->layout ? "matrix" : "model";
 }
 
 static gb_status need_kind(const merger_state *merger, gb_node request, const char *kind,
@@ -58,6 +58,12 @@ gb_status catalog_need_matrix(const merger_state *merger, gb_node request, catal
     return need_kind(merger, request, "matrix", entry, err);
 }
 
+gb_status catalog_need_table(const merger_state *merger, gb_node request, catalog_entry **entry,
+                             gb_error *err)
+{
+    return need_kind(merger, request, "table", entry, err);
+}
+
 gb_status catalog_need_model(const merger_state *merger, gb_node request, catalog_entry **entry,
                              gb_error *err)
 {
@@ -69,7 +75,9 @@ void catalog_describe(const catalog_entry *entry, gb_node map)
     gb_put_str(map, "name", entry->name);
     gb_put_str(map, "kind", catalog_kind_of(entry));
     gb_put_u64(map, "object", entry->id);
-    if (entry->layout) {
+    if (entry->table) {
+        gb_table_description_write(entry->table, entry->layout, map);
+    } else if (entry->layout) {
         gb_layout_write(entry->layout, map);
     } else {
         model_describe(entry->model, map);
@@ -113,6 +121,7 @@ static void destroy_entry(void *item)
     gb_msg_destroy(&entry->notes);
     model_destroy(&entry->model);
     free(entry->layout);
+    free(entry->table);
     free(entry->name);
     free(entry);
 }
@@ -293,7 +302,10 @@ gb_status catalog_load_entry(merger_state *merger, gb_node saved, gb_source *sou
     if (strcmp(gb_str(saved, "kind"), "model") == 0)
         return model_load(saved, &entry->model, err);
     entry->layout = gb_alloc(1, sizeof *entry->layout);
-    return gb_layout_read(saved, entry->layout, err);
+    if (strcmp(gb_str(saved, "kind"), "table") != 0)
+        return gb_layout_read(saved, entry->layout, err);
+    entry->table = gb_alloc(1, sizeof *entry->table);
+    return gb_table_description_read(saved, entry->table, entry->layout, err);
 }
 
 void catalog_release(merger_state *merger)

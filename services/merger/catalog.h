@@ -1,4 +1,4 @@
-/* The named objects of a cluster: matrices and models. */
+/* The named objects of a cluster: matrices, tables and models. */
 #pragma once
 
 #include "services/merger/relay.h"
@@ -12,6 +12,8 @@ gb_status catalog_need(const merger_state *merger, gb_node request, catalog_entr
                        gb_error *err);
 gb_status catalog_need_matrix(const merger_state *merger, gb_node request, catalog_entry **entry,
                               gb_error *err);
+gb_status catalog_need_table(const merger_state *merger, gb_node request, catalog_entry **entry,
+                             gb_error *err);
 gb_status catalog_need_model(const merger_state *merger, gb_node request, catalog_entry **entry,
                              gb_error *err);
 

@@ -47,7 +47,7 @@ static gb_status finish_create(merger_state *merger, const relay *done, gb_node 
 {
     catalog_entry *entry = catalog_find_id(merger, done->layout.object);
     if (!entry)
-        return gb_fail(err, GB_NOT_FOUND, "the matrix was dropped while it was being created");
+        return gb_fail(err, GB_NOT_FOUND, "the object was dropped while it was being created");
     if (relay_status(done, err) != GB_OK) {
         gb_explain(err, "can't create '%s'", entry->name);
         catalog_drop(merger, entry, NULL);
@@ -120,6 +120,29 @@ gb_status admit_create_matrix(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
+/* Files a pending matrix, or with `settings` a table, and has the shards make their parts. */
+static void add_on_shards(merger_state *merger, gb_call *call, const gb_layout *layout,
+                          const gb_table_settings *settings)
+{
+    catalog_entry *entry = catalog_add(merger, ++merger->last_object, call->request);
+    entry->pending = true;
+    entry->layout = memcpy(gb_alloc(1, sizeof *layout), layout, sizeof *layout);
+    if (settings)
+        entry->table = memcpy(gb_alloc(1, sizeof *settings), settings, sizeof *settings);
+    relay *creation = relay_new(&relay_create, layout, call, true);
+    for (uint32_t part = 0; part < layout->part_count; part++) {
+        const gb_node request = relay_add_leg(merger, creation, part, "create_slice");
+        gb_put_str(request, "kind", catalog_kind_of(entry));
+        if (settings) {
+            gb_table_description_write(settings, layout, request);
+            gb_put_u64(request, "step", gb_u64(call->request, "step"));
+        } else {
+            gb_layout_write(layout, request);
+        }
+    }
+    relay_start(merger, creation);
+}
+
 gb_status op_create_matrix(void *state, gb_call *call, gb_error *err)
 {
     merger_state *merger = state;
@@ -129,19 +152,54 @@ gb_status op_create_matrix(void *state, gb_call *call, gb_error *err)
     const gb_shape shape = layout.shape;
     GB_TRY(check_create(merger, call->request, &entry, err));
     if (entry) {
-        const gb_shape *old = entry->layout ? &entry->layout->shape : NULL;
+        const gb_shape *old = entry->layout && !entry->table ? &entry->layout->shape : NULL;
         const bool matches = old && old->dtype == shape.dtype && old->sparse == shape.sparse &&
                              old->rows == shape.rows && old->cols == shape.cols;
         return answer_existing(entry, matches, call, err);
     }
-    entry = catalog_add(merger, ++merger->last_object, call->request);
-    entry->pending = true;
-    entry->layout = gb_alloc(1, sizeof *entry->layout);
-    *entry->layout = layout;
-    relay *creation = relay_new(&relay_create, entry->layout, call, true);
-    for (uint32_t part = 0; part < entry->layout->part_count; part++)
-        gb_layout_write(entry->layout, relay_add_leg(merger, creation, part, "create_slice"));
-    relay_start(merger, creation);
+    add_on_shards(merger, call, &layout, NULL);
+    return GB_OK;
+}
+
+/* A script that is run again asks for the first rate, though a schedule has changed it since. */
+static gb_status check_same_table(const catalog_entry *entry, gb_table_settings wanted,
+                                  gb_error *err)
+{
+    if (wanted.optimizer.lr == entry->table->first_lr)
+        wanted.optimizer.lr = entry->table->optimizer.lr;
+    wanted.first_lr = entry->table->first_lr;
+    GB_AUTO_MSG *old = gb_msg_new();
+    GB_AUTO_MSG *fresh = gb_msg_new();
+    gb_table_settings_write(entry->table, gb_root(old));
+    gb_table_settings_write(&wanted, gb_root(fresh));
+    for (size_t i = 0; i < gb_length(gb_root(old)); i++) {
+        const char *setting;
+        GB_TRY(gb_node_str(gb_key(gb_root(old), i), &setting, err));
+        if (!gb_node_equal(gb_item(gb_root(old), i), gb_field(gb_root(fresh), setting)))
+            return gb_fail(err, GB_ALREADY_EXISTS,
+                           "there is already a table named '%s', with another '%s'", entry->name,
+                           setting);
+    }
+    return GB_OK;
+}
+
+gb_status op_create_table(void *state, gb_call *call, gb_error *err)
+{
+    merger_state *merger = state;
+    gb_table_settings settings;
+    catalog_entry *entry = NULL;
+    gb_reader in = gb_read(call->request, err);
+    gb_opt_u64(&in, "step", 0, INT64_MAX, 0);
+    GB_TRY(in.status);
+    GB_TRY(gb_table_settings_read(call->request, &settings, err));
+    GB_TRY(check_create(merger, call->request, &entry, err));
+    if (entry && entry->table)
+        GB_TRY(check_same_table(entry, settings, err));
+    if (entry)
+        return answer_existing(entry, entry->table != NULL, call, err);
+    gb_layout layout;
+    gb_layout_plan(&layout, &GB_TABLE_SHAPE, merger->last_object + 1, merger->shard_count, 1);
+    add_on_shards(merger, call, &layout, &settings);
     return GB_OK;
 }
 

@@ -12,6 +12,7 @@
 #include "services/merger/overview.h"
 #include "services/merger/rounds.h"
 #include "services/merger/shards.h"
+#include "services/merger/tables.h"
 #include "services/merger/workers.h"
 
 #include <inttypes.h>
@@ -122,8 +123,8 @@ static void save(void *state, gb_sink *sink)
     events_save(merger, sink);
 }
 
-const relay_kind *const saved_relay_kinds[] = {&relay_plain, &relay_create, &relay_psf,
-                                               &relay_checkpoint, NULL};
+const relay_kind *const saved_relay_kinds[] = {&relay_plain,      &relay_create, &relay_psf,
+                                               &relay_checkpoint, &relay_pull,   NULL};
 
 static gb_status load(void *state, gb_source *source, gb_error *err)
 {
@@ -175,6 +176,16 @@ static const gb_op ops[] = {
     {"shard_answered", op_shard_answered, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {"describe", op_describe},
 
+    {"pull", op_access_keys, .admit = admit_tables, .changes = gb_pull_creates},
+    {"push", op_access_keys, GB_OP_CHANGES, admit_tables},
+    {"set_keys", op_access_keys, GB_OP_CHANGES, admit_tables},
+    {"delete_keys", op_access_keys, GB_OP_CHANGES, admit_tables},
+    {"count_keys", op_count_keys, .admit = admit_tables},
+    {"set_lr", op_set_lr, GB_OP_CHANGES, admit_tables},
+    {"scan", op_scan, .admit = admit_tables},
+    {"nearest", op_nearest, .admit = admit_tables},
+
+    {"create_table", op_create_table, GB_OP_CHANGES, admit_tables},
     {"create_matrix", op_create_matrix, GB_OP_CHANGES, admit_create_matrix},
     {"create_model", op_create_model, GB_OP_CHANGES},
     {"drop", op_drop, GB_OP_CHANGES, admit_named},

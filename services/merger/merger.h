@@ -6,6 +6,7 @@
 #include "common/service.h"
 #include "protocol/layout.h"
 #include "protocol/reader.h"
+#include "protocol/table.h"
 #include "services/merger/model.h"
 
 typedef struct {
@@ -21,14 +22,15 @@ typedef struct {
     int64_t rival_ms;
 } shard_record;
 
-/* A matrix or a model in the catalog. */
+/* A matrix, a table or a model in the catalog. */
 typedef struct {
     char *name;
     uint64_t id;
-    bool pending;        /* the shards have not all made it yet */
-    gb_msg *notes;       /* settings, row_names and block, kept for clients */
-    gb_layout *layout;   /* of a matrix, else NULL */
-    merged_model *model; /* of a model, else NULL */
+    bool pending;             /* the shards have not all made it yet */
+    gb_msg *notes;            /* settings, row_names and block, kept for clients */
+    gb_layout *layout;        /* of a matrix or a table, else NULL */
+    gb_table_settings *table; /* of a table, else NULL */
+    merged_model *model;      /* of a model, else NULL */
 } catalog_entry;
 
 typedef struct process_load process_load;

@@ -20,6 +20,7 @@ merger_sources = files(
   'rounds.c',
   'schedule.c',
   'shards.c',
+  'tables.c',
   'team.c',
   'weights.c',
   'workers.c')

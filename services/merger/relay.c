@@ -53,6 +53,17 @@ static void destroy_relay(void *item)
     free(gone);
 }
 
+void relay_discard(relay *pending)
+{
+    destroy_relay(pending);
+}
+
+void relay_copy_fields(gb_node to, gb_node from, const char *const *keys, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        gb_put_copy(to, keys[i], gb_field(from, keys[i]));
+}
+
 gb_node relay_add_leg(merger_state *merger, relay *pending, uint32_t part, const char *op)
 {
     const uint32_t shard = pending->layout.shards[part];

@@ -48,6 +48,11 @@ gb_node relay_add_leg(merger_state *merger, relay *pending, uint32_t part, const
 void relay_start(merger_state *merger, relay *pending);
 /* For legs that carry what a client sent. If one is too large, it destroys the relay instead. */
 gb_status relay_start_checked(merger_state *merger, relay *pending, gb_error *err);
+/* Destroys one that has not been started. */
+void relay_discard(relay *pending);
+
+/* Passes on those of the fields that `from` has. */
+void relay_copy_fields(gb_node to, gb_node from, const char *const *keys, size_t count);
 
 /* A passing refusal while the relays under way hold too much memory. */
 gb_status relays_check_room(const merger_state *merger, gb_error *err);

@@ -21,7 +21,7 @@ gb_status shard_check_addressee(void *state, gb_call *call, gb_error *err)
         return gb_fail(err, GB_STALE_MAP, "shard %u is at this address now", shard->id);
     if (gb_u64(call->request, "session") == GB_MERGER_SESSION && !gb_bool(call->request, "relayed"))
         return gb_fail(err, GB_INVALID_ARGUMENT, "that session is the merger's; use open_session");
-    if (!cluster && !gb_has(call->request, "object"))
+    if (!cluster && !gb_has(call->request, "object") && !gb_has(call->request, "tables"))
         return GB_OK;
     if (shard->rejection.code == GB_DATA_LOST)
         return gb_fail(err, GB_DATA_LOST, "%s", shard->rejection.text);

@@ -13,10 +13,16 @@ static shard_holding *find_holding(shard_state *shard, uint64_t object)
     return gb_list_find(&shard->holdings, &object, gb_compare_id);
 }
 
-static void hold(shard_state *shard, gb_slice *slice)
+static const gb_layout *layout_of(const shard_holding *holding)
+{
+    return holding->table ? gb_table_part_layout(holding->table) : gb_slice_layout(holding->slice);
+}
+
+static void hold(shard_state *shard, shard_holding made)
 {
     shard_holding *holding = gb_alloc(1, sizeof *holding);
-    *holding = (shard_holding){gb_slice_layout(slice)->object, slice};
+    *holding = made;
+    holding->object = layout_of(holding)->object;
     gb_list_insert(&shard->holdings, gb_list_position(&shard->holdings, holding, gb_compare_id),
                    holding);
 }
@@ -24,6 +30,7 @@ static void hold(shard_state *shard, gb_slice *slice)
 static void destroy_holding(void *holding)
 {
     gb_slice_destroy(&((shard_holding *)holding)->slice);
+    gb_table_part_destroy(&((shard_holding *)holding)->table);
     free(holding);
 }
 
@@ -34,25 +41,44 @@ void shard_release(shard_state *shard)
     gb_free(&shard->endpoint);
 }
 
-static gb_status find_slice(shard_state *shard, gb_node request, gb_slice **slice, gb_error *err)
+static gb_status need_holding(shard_state *shard, gb_node request, bool table,
+                              const shard_holding **found, gb_error *err)
 {
     gb_reader in = gb_read(request, err);
     const uint64_t object = gb_need_u64(&in, "object", 1, UINT64_MAX);
     const uint64_t version = gb_opt_u64(&in, "map_version", 1, UINT64_MAX, 0);
     GB_TRY(in.status);
-    const shard_holding *holding = find_holding(shard, object);
+    const shard_holding *holding = *found = find_holding(shard, object);
     if (!holding)
         return gb_fail(err, GB_NOT_FOUND, "shard %u has no object %" PRIu64 "; was it dropped?",
                        shard->id, object);
-    *slice = holding->slice;
-    if (version && version != gb_slice_layout(*slice)->version)
+    if (table != (holding->table != NULL))
+        return gb_fail(err, GB_INVALID_ARGUMENT, "object %" PRIu64 " is not a %s", object,
+                       table ? "table" : "matrix");
+    if (version && version != layout_of(holding)->version)
         return gb_fail(err, GB_STALE_MAP, "object %" PRIu64 " has map version %" PRIu64, object,
-                       gb_slice_layout(*slice)->version);
+                       layout_of(holding)->version);
     return GB_OK;
 }
 
-/* Changes that span shards must reach them all in one order, which only the merger can give. */
-static gb_status check_from_merger(const gb_call *call, const char *what, gb_error *err)
+static gb_status find_slice(shard_state *shard, gb_node request, gb_slice **slice, gb_error *err)
+{
+    const shard_holding *holding;
+    GB_TRY(need_holding(shard, request, false, &holding, err));
+    *slice = holding->slice;
+    return GB_OK;
+}
+
+gb_status shard_find_table(shard_state *shard, gb_node request, gb_table_part **table,
+                           gb_error *err)
+{
+    const shard_holding *holding;
+    GB_TRY(need_holding(shard, request, true, &holding, err));
+    *table = holding->table;
+    return GB_OK;
+}
+
+gb_status shard_check_from_merger(const gb_call *call, const char *what, gb_error *err)
 {
     if (call->ticket.session != GB_MERGER_SESSION)
         return gb_fail(err, GB_UNSUPPORTED, "send '%s' to the merger, not to a shard", what);
@@ -63,22 +89,25 @@ static gb_status create_slice(void *state, gb_call *call, gb_error *err)
 {
     shard_state *shard = state;
     gb_layout layout;
-    GB_TRY(check_from_merger(call, "create_matrix", err));
-    GB_TRY(gb_layout_read(call->request, &layout, err));
+    const bool table = strcmp(gb_str(call->request, "kind"), "table") == 0;
+    GB_TRY(shard_check_from_merger(call, table ? "create_table" : "create_matrix", err));
+    GB_TRY(table ? gb_layout_read_map(call->request, &GB_TABLE_SHAPE, &layout, err)
+                 : gb_layout_read(call->request, &layout, err));
     const int part = gb_layout_part_on(&layout, shard->id);
     if (part < 0 || find_holding(shard, layout.object))
         return gb_fail(err, GB_INVALID_ARGUMENT, "object %" PRIu64 " has no new part for shard %u",
                        layout.object, shard->id);
-    gb_slice *slice;
-    GB_TRY(gb_slice_new(&layout, (uint32_t)part, &slice, err));
-    hold(shard, slice);
+    shard_holding made = {0};
+    GB_TRY(table ? gb_table_part_new(call->request, shard->id, &made.table, err)
+                 : gb_slice_new(&layout, (uint32_t)part, &made.slice, err));
+    hold(shard, made);
     return GB_OK;
 }
 
 static gb_status drop_slice(void *state, gb_call *call, gb_error *err)
 {
     shard_state *shard = state;
-    GB_TRY(check_from_merger(call, "drop", err));
+    GB_TRY(shard_check_from_merger(call, "drop", err));
     shard_holding *holding = find_holding(shard, gb_u64(call->request, "object"));
     if (holding) {
         gb_list_remove(&shard->holdings, holding);
@@ -136,7 +165,7 @@ static gb_status run_psf(shard_state *shard, gb_call *call, bool may_write, gb_e
         return gb_fail(err, GB_INVALID_ARGUMENT, "on a shard, '%s' is run by the operation '%s'",
                        name, may_write ? "psf_read" : "psf_write");
     if (signature.value && may_write && !gb_signature_has(signature, GB_PSF_DIRECT))
-        GB_TRY(check_from_merger(call, name, err));
+        GB_TRY(shard_check_from_merger(call, name, err));
     return gb_psf_run(shard->functions, slice, call->request, call->reply, err);
 }
 
@@ -184,7 +213,8 @@ static void write_view(const void *context, gb_sink *sink)
     sink->message(sink, head);
     const uint64_t *objects = order->objects.data;
     for (size_t i = 0; i < order->objects.count; i++)
-        gb_slice_export(find_holding(order->shard, objects[i])->slice, sink);
+        if (find_holding(order->shard, objects[i])->slice)
+            gb_slice_export(find_holding(order->shard, objects[i])->slice, sink);
     GB_AUTO_MSG *end = gb_msg_new();
     sink->message(sink, end);
 }
@@ -192,7 +222,7 @@ static void write_view(const void *context, gb_sink *sink)
 static gb_status open_view(void *state, gb_call *call, gb_error *err)
 {
     view_order order = {state};
-    GB_TRY(check_from_merger(call, "checkpoint", err));
+    GB_TRY(shard_check_from_merger(call, "checkpoint", err));
     gb_reader in = gb_read(call->request, err);
     order.view = gb_need_u64(&in, "view", 1, UINT64_MAX);
     order.objects = gb_need_array(&in, "objects", GB_UINT64);
@@ -227,7 +257,10 @@ gb_status shard_status(void *state, gb_call *call, gb_error *err)
         const shard_holding *holding = shard->holdings.items[i];
         const gb_node item = gb_put_map(slices, NULL);
         gb_put_u64(item, "object", holding->object);
-        gb_slice_report(holding->slice, item);
+        if (holding->table)
+            gb_table_part_report(holding->table, item);
+        else
+            gb_slice_report(holding->slice, item);
     }
     return GB_OK;
 }
@@ -238,10 +271,19 @@ static void save(void *state, gb_sink *sink)
     GB_AUTO_MSG *head = gb_msg_new();
     gb_put_u64(gb_root(head), "cluster", shard->cluster);
     gb_put_u64(gb_root(head), "incarnation", shard->incarnation);
-    gb_put_u64(gb_root(head), "slices", shard->holdings.count);
+    size_t tables = 0;
+    shard_holding *const *holdings = (shard_holding **)shard->holdings.items;
+    for (size_t i = 0; i < shard->holdings.count; i++)
+        tables += holdings[i]->table != NULL;
+    gb_put_u64(gb_root(head), "slices", shard->holdings.count - tables);
+    gb_put_u64(gb_root(head), "tables", tables);
     sink->message(sink, head);
     for (size_t i = 0; i < shard->holdings.count; i++)
-        gb_slice_save(((shard_holding *)shard->holdings.items[i])->slice, sink);
+        if (holdings[i]->slice)
+            gb_slice_save(holdings[i]->slice, sink);
+    for (size_t i = 0; i < shard->holdings.count; i++)
+        if (holdings[i]->table)
+            gb_table_part_save(holdings[i]->table, sink);
 }
 
 static gb_status load(void *state, gb_source *source, gb_error *err)
@@ -254,7 +296,12 @@ static gb_status load(void *state, gb_source *source, gb_error *err)
     for (uint64_t i = 0; i < gb_u64(gb_root(head), "slices"); i++) {
         gb_slice *slice;
         GB_TRY(gb_slice_load(source, &slice, err));
-        hold(shard, slice);
+        hold(shard, (shard_holding){.slice = slice});
+    }
+    for (uint64_t i = 0; i < gb_u64(gb_root(head), "tables"); i++) {
+        gb_table_part *table;
+        GB_TRY(gb_table_part_load(source, &table, err));
+        hold(shard, (shard_holding){.table = table});
     }
     return GB_OK;
 }
@@ -268,6 +315,14 @@ static const gb_op ops[] = {
     {"increment", write_cells, GB_OP_CHANGES},
     {"max_a", write_cells, GB_OP_CHANGES},
     {"min_a", write_cells, GB_OP_CHANGES},
+    {"pull", shard_pull, .repeat = shard_pull_again, .changes = gb_pull_creates},
+    {"push", shard_change_keys, GB_OP_CHANGES},
+    {"set_keys", shard_change_keys, GB_OP_CHANGES},
+    {"delete_keys", shard_change_keys, GB_OP_CHANGES},
+    {"count_keys", shard_count_keys},
+    {"scan", shard_scan},
+    {"nearest", shard_nearest},
+    {"set_lr", shard_set_lr, GB_OP_CHANGES},
     {"status", shard_status},
     {"create_slice", create_slice, GB_OP_CHANGES},
     {"drop_slice", drop_slice, GB_OP_CHANGES | GB_OP_URGENT},

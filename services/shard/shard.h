@@ -5,10 +5,12 @@
 #include "common/monitor/load.h"
 #include "common/service.h"
 #include "matrix/psf.h"
+#include "matrix/table.h"
 
 typedef struct {
     uint64_t object;
-    gb_slice *slice;
+    gb_slice *slice;      /* of a matrix, else NULL */
+    gb_table_part *table; /* of a table, else NULL */
 } shard_holding;
 
 typedef struct {
@@ -48,6 +50,16 @@ gb_handler shard_status;
 gb_status shard_check_ready(void *state, int64_t now_ms, gb_error *err);
 void shard_expose(void *state, gb_exposition *text, int64_t now_ms);
 void shard_report_load(shard_state *shard, gb_node heartbeat, int64_t now_ms);
+
+/* The table that a request, or an item of its `tables`, names. */
+gb_status shard_find_table(shard_state *shard, gb_node request, gb_table_part **table,
+                           gb_error *err);
+/* Changes that span shards must reach them all in one order, which only the merger can give. */
+gb_status shard_check_from_merger(const gb_call *call, const char *what, gb_error *err);
+
+/* tables.c */
+gb_handler shard_pull, shard_pull_again, shard_change_keys, shard_count_keys, shard_set_lr;
+gb_handler shard_scan, shard_nearest;
 
 /* membership.c */
 gb_handler shard_check_addressee, shard_join;

@@ -31,7 +31,15 @@ import zmq
 
 SCRIPTS = sorted(Path(__file__).parent.glob("*.script"))
 PASSING = {"sequence_gap", "stale_map", "unavailable", "disk_full"}
-PACKING = {"float32": "f", "float64": "d", "int32": "i", "int64": "q", "uint8": "B", "uint64": "Q"}
+PACKING = {
+    "float16": "e",
+    "float32": "f",
+    "float64": "d",
+    "int32": "i",
+    "int64": "q",
+    "uint8": "B",
+    "uint64": "Q",
+}
 
 
 class Failure(Exception):
@@ -138,7 +146,9 @@ class Run:
             self.undo.append((self.peer, "cancel_job", {"job": self.reply["job"]}))
         elif op in ("lease", "worker_heartbeat"):
             self.undo.append((self.peer, "leave", {"worker": request["worker"]}))
-        elif op in ("create_matrix", "create_model") and request["name"].startswith(self.prefix):
+        elif op in ("create_matrix", "create_table", "create_model") and request["name"].startswith(
+            self.prefix
+        ):
             self.undo.append((self.peer, "drop", {"object": self.reply["object"]}))
 
     def matches(self, want, got):

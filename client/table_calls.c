@@ -1,0 +1,318 @@
+/* Pulls, pushes, sets and deletes, which go straight to the shards, in pieces and pipelined. */
+#include "client/table_private.h"
+#include "protocol/keys.h"
+
+#include <stdlib.h>
+
+enum { PIECE_BYTES = 6 << 20, BYTES_IN_FLIGHT = 32 << 20, CALLS_IN_FLIGHT = 256 };
+
+/* What a call wants of one table. */
+typedef struct {
+    gb_table *table;
+    gb_table_access access; /* its arrays are the caller's, and valid only while the call starts */
+    float *values;          /* where a pull puts them */
+    bool *found;
+    gb_key_split *split;
+    bool shares_split; /* with the wish before it, which has the same keys */
+} wish;
+
+/* One piece's message to one shard. */
+typedef struct {
+    gb_msg *request; /* until it is sent */
+    gb_pending *pending;
+} leg;
+
+/* A piece has an equal share of each table's keys on each shard. A cluster's tables all have the
+ * same map. */
+typedef struct {
+    gb_client *client;
+    const gb_layout *layout;
+    size_t bytes;
+    size_t pieces, sent, finished;
+    leg *legs; /* by piece, then part */
+    size_t count;
+    wish wishes[];
+} table_call;
+
+static table_call *call_new(size_t count)
+{
+    table_call *call = gb_alloc(1, sizeof *call + count * sizeof(wish));
+    call->count = count;
+    return call;
+}
+
+static void call_destroy(table_call **callp)
+{
+    table_call *call = *callp;
+    if (!call)
+        return;
+    for (size_t i = 0; call->legs && i < call->pieces * call->layout->part_count; i++) {
+        gb_msg_destroy(&call->legs[i].request);
+        gb_pending_destroy(&call->legs[i].pending);
+    }
+    for (size_t i = 0; i < call->count; i++)
+        if (!call->wishes[i].shares_split)
+            gb_key_split_destroy(&call->wishes[i].split);
+    free(call->legs);
+    gb_free(callp);
+}
+
+static leg *leg_of(const table_call *call, size_t piece, uint32_t part)
+{
+    return &call->legs[piece * call->layout->part_count + part];
+}
+
+static gb_key_run run_of(const table_call *call, size_t index, size_t piece, uint32_t part)
+{
+    return gb_key_run_of(call->wishes[index].split, part, piece, call->pieces);
+}
+
+static gb_status finish_leg(table_call *call, size_t piece, uint32_t part, gb_error *err)
+{
+    GB_AUTO_MSG *reply = NULL;
+    GB_TRY(gb_client_await(call->client, &leg_of(call, piece, part)->pending, &reply, err));
+    for (size_t i = 0; i < call->count; i++) {
+        const wish *each = &call->wishes[i];
+        if (each->access.op == GB_PULL)
+            GB_TRY(gb_key_run_gather(run_of(call, i, piece, part), gb_table_item(gb_root(reply), i),
+                                     each->table->settings.dim, each->values,
+                                     (uint8_t *)each->found, err));
+    }
+    return GB_OK;
+}
+
+/* Keeps the first error in `failure`. */
+static void finish_piece(table_call *call, gb_error *failure)
+{
+    const size_t piece = call->finished++;
+    for (uint32_t part = 0; part < call->layout->part_count; part++) {
+        gb_error err;
+        if (leg_of(call, piece, part)->pending && finish_leg(call, piece, part, &err) != GB_OK &&
+            failure->code == GB_OK)
+            *failure = err;
+    }
+}
+
+static void retire(table_call *call, const gb_error *failure)
+{
+    for (size_t i = 0; i < call->count; i++) {
+        gb_table *table = call->wishes[i].table;
+        gb_list_remove(&table->calls, call);
+        table->bytes_in_flight -= call->bytes;
+        if (table->failure.code == GB_OK && failure->code != GB_OK)
+            table->failure = *failure;
+    }
+    call_destroy(&call);
+}
+
+static void finish_oldest(gb_table *table)
+{
+    table_call *call = table->calls.items[0];
+    gb_error failure = {GB_OK};
+    while (call->finished < call->sent)
+        finish_piece(call, &failure);
+    retire(call, &failure);
+}
+
+void gb_table_abandon_calls(gb_table *table)
+{
+    while (table->calls.count)
+        retire(
+            table->calls.items[0],
+            &(gb_error){GB_INTERRUPTED, "the handle of another table in the call was destroyed"});
+    gb_list_clear(&table->calls, NULL);
+}
+
+gb_status gb_table_wait(gb_table *table, gb_error *err)
+{
+    while (table->calls.count)
+        finish_oldest(table);
+    const gb_status status = table->failure.code;
+    if (status != GB_OK)
+        *err = table->failure;
+    table->failure.code = GB_OK;
+    return status;
+}
+
+static gb_status check_wishes(const table_call *call, gb_error *err)
+{
+    for (size_t i = 0; i < call->count; i++) {
+        const wish *each = &call->wishes[i];
+        if (each->access.count > GB_MAX_CALL_KEYS)
+            return gb_fail(err, GB_LIMIT_EXCEEDED, "%zu keys are over the limit of %u a call",
+                           each->access.count, GB_MAX_CALL_KEYS);
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (call->wishes[earlier].table->layout.object == each->table->layout.object ||
+                call->wishes[earlier].table->client != each->table->client)
+                return gb_fail(err, GB_INVALID_ARGUMENT,
+                               "a call takes different tables, all of one client");
+    }
+    return GB_OK;
+}
+
+static gb_status make_room(gb_table *table, gb_error *err)
+{
+    while (table->bytes_in_flight >= BYTES_IN_FLIGHT || table->calls.count >= CALLS_IN_FLIGHT)
+        finish_oldest(table);
+    return table->failure.code == GB_OK ? GB_OK : gb_table_wait(table, err);
+}
+
+static size_t bytes_per_key(const wish *each)
+{
+    const gb_table_settings *settings = &each->table->settings;
+    const size_t floats = (each->access.op == GB_DELETE_KEYS ? 0 : settings->dim) +
+                          (each->access.state ? gb_table_state_floats(settings) : 0);
+    return sizeof(uint64_t) + floats * sizeof(float);
+}
+
+static void plan(table_call *call)
+{
+    call->client = call->wishes[0].table->client;
+    call->layout = &call->wishes[0].table->layout;
+    for (size_t i = 0; i < call->count; i++) {
+        wish *each = &call->wishes[i];
+        const gb_table_access *access = &each->access;
+        each->shares_split =
+            i && access->keys == each[-1].access.keys && access->count == each[-1].access.count;
+        each->split = each->shares_split
+                          ? each[-1].split
+                          : gb_key_split_new(access->keys, access->count, call->layout);
+    }
+    call->pieces = 1;
+    for (uint32_t part = 0; part < call->layout->part_count; part++) {
+        size_t bytes = 0;
+        for (const wish *each = call->wishes; each < call->wishes + call->count; each++)
+            bytes += gb_key_run_of(each->split, part, 0, 1).count * bytes_per_key(each);
+        call->bytes += bytes;
+        call->pieces = GB_MAX(call->pieces, bytes / PIECE_BYTES + 1);
+    }
+    call->legs = gb_alloc(call->pieces * call->layout->part_count, sizeof(leg));
+}
+
+/* The last piece of a push goes to every shard, so that all count the step. */
+static bool is_needed(const table_call *call, size_t piece, uint32_t part)
+{
+    bool needed = call->wishes[0].access.op == GB_PUSH && piece + 1 == call->pieces;
+    for (size_t i = 0; !needed && i < call->count; i++)
+        needed = run_of(call, i, piece, part).count > 0;
+    return needed;
+}
+
+static gb_status write_piece(table_call *call, size_t piece, gb_error *err)
+{
+    for (uint32_t part = 0; part < call->layout->part_count; part++) {
+        if (!is_needed(call, piece, part))
+            continue;
+        gb_msg *request = leg_of(call, piece, part)->request =
+            gb_layout_request(call->layout, part, gb_client_cluster(call->client),
+                              gb_table_op_name(call->wishes[0].access.op));
+        for (size_t i = 0; i < call->count; i++) {
+            const gb_table *table = call->wishes[i].table;
+            gb_table_access access = call->wishes[i].access;
+            access.more |= access.op == GB_PUSH && piece + 1 < call->pieces;
+            const gb_node item = gb_table_item_add(gb_root(request), call->count > 1);
+            gb_put_u64(item, "object", table->layout.object);
+            gb_put_u64(item, "map_version", table->layout.version);
+            GB_TRY(gb_key_run_scatter(run_of(call, i, piece, part), &access, &table->settings, item,
+                                      err));
+        }
+    }
+    return GB_OK;
+}
+
+static void send_piece(table_call *call)
+{
+    bool changes = call->wishes[0].access.op != GB_PULL;
+    for (size_t i = 0; i < call->count; i++)
+        changes |= call->wishes[i].access.create;
+    for (uint32_t part = 0; part < call->layout->part_count; part++) {
+        leg *each = leg_of(call, call->sent, part);
+        if (each->request)
+            each->pending = gb_client_send(call->client, (int)call->layout->shards[part],
+                                           GB_MOVE(each->request), changes);
+    }
+    call->sent++;
+}
+
+static gb_status send_pieces(table_call *call, gb_error *err)
+{
+    /* Writing a push checks its gradients, and a bad one must stop all of it. */
+    const bool pushes = call->wishes[0].access.op == GB_PUSH;
+    for (size_t piece = 0; pushes && piece < call->pieces; piece++)
+        GB_TRY(write_piece(call, piece, err));
+    const size_t window = BYTES_IN_FLIGHT / (call->bytes / call->pieces + 1) + 2;
+    gb_error failure = {GB_OK};
+    while (call->sent < call->pieces && failure.code == GB_OK) {
+        if (!pushes)
+            GB_TRY(write_piece(call, call->sent, err));
+        send_piece(call);
+        if (call->sent - call->finished >= window)
+            finish_piece(call, &failure);
+    }
+    if (failure.code != GB_OK)
+        *err = failure;
+    return failure.code;
+}
+
+/* Takes the call. */
+static gb_status start(table_call *taken, gb_error *err)
+{
+    GB_AUTO(call_destroy) table_call *call = taken;
+    if (call->count == 0)
+        return GB_OK;
+    GB_TRY(check_wishes(call, err));
+    for (size_t i = 0; i < call->count; i++)
+        GB_TRY(make_room(call->wishes[i].table, err));
+    plan(call);
+    GB_TRY(send_pieces(call, err));
+    for (size_t i = 0; i < call->count; i++) {
+        gb_list_append(&call->wishes[i].table->calls, call);
+        call->wishes[i].table->bytes_in_flight += call->bytes;
+    }
+    call = NULL;
+    return GB_OK;
+}
+
+static gb_status check_count(size_t tables, gb_error *err)
+{
+    return tables <= GB_MAX_TABLES
+               ? GB_OK
+               : gb_fail(err, GB_LIMIT_EXCEEDED, "%zu tables are over the limit of %d a call",
+                         tables, GB_MAX_TABLES);
+}
+
+gb_status gb_table_start(gb_table *table, const gb_table_access *access, gb_error *err)
+{
+    table_call *call = call_new(1);
+    call->wishes[0] = (wish){table, *access};
+    return start(call, err);
+}
+
+gb_status gb_table_start_pull(const gb_pull *pulls, size_t count, gb_error *err)
+{
+    GB_TRY(check_count(count, err));
+    table_call *call = call_new(count);
+    for (size_t i = 0; i < count; i++) {
+        const gb_pull *pull = &pulls[i];
+        call->wishes[i] = (wish){pull->table,
+                                 {GB_PULL, pull->keys, pull->count, .wire = pull->table->wire,
+                                  .create = pull->create, .found = pull->found != NULL},
+                                 pull->values,
+                                 pull->found};
+    }
+    return start(call, err);
+}
+
+gb_status gb_table_start_push(const gb_push *pushes, size_t count, gb_error *err)
+{
+    GB_TRY(check_count(count, err));
+    table_call *call = call_new(count);
+    for (size_t i = 0; i < count; i++) {
+        const gb_push *push = &pushes[i];
+        call->wishes[i] =
+            (wish){push->table,
+                   {GB_PUSH, push->keys, push->count, push->gradients, .wire = push->table->wire,
+                    .has_lr = push->lr != NULL, .lr = push->lr ? *push->lr : 0}};
+    }
+    return start(call, err);
+}

@@ -1,0 +1,18 @@
+/* What table.c and table_calls.c share. */
+#pragma once
+
+#include "client/table.h"
+#include "common/list.h"
+
+struct gb_table {
+    gb_client *client;
+    gb_table_settings settings;
+    gb_layout layout;
+    gb_dtype wire;
+    gb_list calls; /* under way, oldest first; one to several tables is in the list of each */
+    size_t bytes_in_flight;
+    gb_error failure; /* the first since the last wait */
+};
+
+/* Forgets the calls under way, which then fail on their other tables. */
+void gb_table_abandon_calls(gb_table *table);

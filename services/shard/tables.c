@@ -1,0 +1,107 @@
+/* A shard's operations on tables. */
+#include "services/shard/shard.h"
+
+#include <stdlib.h>
+
+/* What a request wants of each of its tables. */
+typedef struct {
+    size_t count;
+    struct {
+        gb_table_part *table;
+        gb_table_access access;
+        gb_table_change *change;
+    } * items;
+} wishes;
+
+static void release_wishes(wishes *wanted)
+{
+    for (size_t i = 0; wanted->items && i < wanted->count; i++)
+        gb_table_change_destroy(&wanted->items[i].change);
+    free(wanted->items);
+}
+
+static gb_status read_wishes(shard_state *shard, gb_node request, wishes *wanted, gb_error *err)
+{
+    const gb_table_op op = gb_table_op_from_name(gb_str(request, "op"));
+    GB_TRY(gb_table_items_count(request, &wanted->count, err));
+    wanted->items = gb_alloc(wanted->count, sizeof *wanted->items);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < wanted->count; i++) {
+        const gb_node item = gb_table_item(request, i);
+        gb_table_access *access = &wanted->items[i].access;
+        gb_table_part *table;
+        GB_TRY(shard_find_table(shard, item, &table, err));
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (wanted->items[earlier].table == table)
+                return gb_fail(err, GB_INVALID_ARGUMENT, "field 'tables' has a table twice");
+        wanted->items[i].table = table;
+        GB_TRY(gb_table_access_read(item, op, gb_table_part_settings(table), access, err));
+        GB_TRY(gb_table_access_tally(access, gb_table_part_settings(table)->dim, &bytes, err));
+        GB_TRY(gb_table_part_check(table, access, err));
+    }
+    return GB_OK;
+}
+
+static gb_status serve(shard_state *shard, gb_call *call, bool changes, gb_error *err)
+{
+    GB_AUTO(release_wishes) wishes wanted = {0};
+    GB_TRY(read_wishes(shard, call->request, &wanted, err));
+    for (size_t i = 0; changes && i < wanted.count; i++)
+        if (gb_table_change_prepare(wanted.items[i].table, &wanted.items[i].access,
+                                    &wanted.items[i].change, err) != GB_OK)
+            return gb_explain(err, "shard %u", shard->id);
+    for (size_t i = 0; i < wanted.count; i++) {
+        if (wanted.items[i].access.op == GB_PULL)
+            gb_table_part_pull(wanted.items[i].table, &wanted.items[i].access,
+                               gb_table_item_add(call->reply, gb_has(call->request, "tables")));
+        if (changes)
+            gb_table_change_apply(wanted.items[i].change);
+    }
+    return GB_OK;
+}
+
+gb_status shard_pull(void *state, gb_call *call, gb_error *err)
+{
+    return serve(state, call, gb_pull_creates(state, call->request), err);
+}
+
+gb_status shard_pull_again(void *state, gb_call *call, gb_error *err)
+{
+    return serve(state, call, false, err);
+}
+
+gb_status shard_change_keys(void *state, gb_call *call, gb_error *err)
+{
+    return serve(state, call, true, err);
+}
+
+gb_status shard_count_keys(void *state, gb_call *call, gb_error *err)
+{
+    gb_table_part *table;
+    GB_TRY(shard_find_table(state, call->request, &table, err));
+    gb_put_u64(call->reply, "count", gb_table_part_count(table));
+    gb_put_u64(call->reply, "step", gb_table_part_step(table));
+    return GB_OK;
+}
+
+gb_status shard_set_lr(void *state, gb_call *call, gb_error *err)
+{
+    gb_table_part *table;
+    GB_TRY(shard_check_from_merger(call, "set_lr", err));
+    GB_TRY(shard_find_table(state, call->request, &table, err));
+    return gb_table_part_set_lr(table, gb_f64(call->request, "lr"), err);
+}
+
+gb_status shard_scan(void *state, gb_call *call, gb_error *err)
+{
+    gb_table_part *table;
+    GB_TRY(shard_find_table(state, call->request, &table, err));
+    return gb_table_part_scan(table, call->request, call->reply, err);
+}
+
+gb_status shard_nearest(void *state, gb_call *call, gb_error *err)
+{
+    gb_table_part *table;
+    GB_TRY(shard_find_table(state, call->request, &table, err));
+    return gb_table_part_nearest(table, call->request, call->reply, err);
+}
