@@ -3,14 +3,14 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from multiprocessing.util import Finalize
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ._connection import Connection
+from ._connection import Connection, Future
 from ._convert import as_numbers, wire_dtype
 from ._errors import DataLost, InvalidArgument, Timeout
 from ._events import follow
@@ -18,6 +18,7 @@ from ._matrix import Matrix
 from ._model import Model, as_arrays, shape_settings
 from ._pump import Cluster
 from ._services import Services
+from ._table import Push, Table, check_settings, check_wire, start_pull, start_push
 from ._wire import Fields, Request
 
 _DEFAULT_MERGER = "tcp://127.0.0.1:7700"
@@ -77,6 +78,55 @@ class Client:
     def matrix(self, name: str) -> Matrix:
         """Opens a matrix that exists."""
         return self._open_matrix(self._look_up(name, "matrix"))
+
+    def create_table(
+        self,
+        name: str,
+        dim: int,
+        optimizer: str = "sgd",
+        lr: float | None = None,
+        *,
+        wire: str = "float32",
+        exist_ok: bool = False,
+        **settings: float | str | None,
+    ) -> Table:
+        """Makes an empty table. `settings` are the optimizer's, and `init`, `init_scale`, `seed`,
+        `admit_after`, `max_candidates`, `max_age` and `max_keys`. `wire` is as for `table`.
+
+        With `exist_ok`, one of that name is opened instead if its settings are the same.
+        """
+        check_wire(wire)
+        check_settings(settings)
+        fields = {"name": name, "dim": dim, "optimizer": optimizer, "lr": lr, **settings}
+        description = self._connection.change(
+            "commands", "create_table", **fields, exist_ok=exist_ok
+        )
+        return self._open_table(description, wire)
+
+    def table(self, name: str, *, wire: str = "float32") -> Table:
+        """Opens a table that exists. The handle's pulled values and pushed gradients travel as
+        `wire`: "float32", "float16" or "bfloat16".
+        """
+        check_wire(wire)
+        return self._open_table(self._look_up(name, "table"), wire)
+
+    def pull(
+        self, keys: Mapping[Table, ArrayLike], *, create: bool = False, return_found: bool = False
+    ) -> dict[Table, Any]:
+        """`Table.pull` for several tables, in one round trip."""
+        return start_pull(self._connection, keys, create, return_found, dict, False).result()
+
+    def push(self, pushes: Mapping[Table, tuple[ArrayLike, ArrayLike]]) -> None:
+        """`Table.push` for several tables, each with its keys and gradients, in one round trip."""
+        self._push(pushes, pipelined=False).result()
+
+    def pull_async(
+        self, keys: Mapping[Table, ArrayLike], *, create: bool = False, return_found: bool = False
+    ) -> Future[dict[Table, Any]]:
+        return start_pull(self._connection, keys, create, return_found, dict, True)
+
+    def push_async(self, pushes: Mapping[Table, tuple[ArrayLike, ArrayLike]]) -> Future[None]:
+        return self._push(pushes, pipelined=True)
 
     def create_model(
         self,
@@ -181,6 +231,16 @@ class Client:
         if description["kind"] != kind:
             raise InvalidArgument(f"'{name}' is a {description['kind']}, not a {kind}")
         return description
+
+    def _push(
+        self, pushes: Mapping[Table, tuple[ArrayLike, ArrayLike]], pipelined: bool
+    ) -> Future[None]:
+        listed = [Push(table, keys, gradients, None) for table, (keys, gradients) in pushes.items()]
+        return start_push(self._connection, listed, pipelined)
+
+    def _open_table(self, description: Fields, wire: str) -> Table:
+        self._connection.cluster.learn(self._connection.ask("shards"))
+        return Table(self._connection, description, wire)
 
     def _open_matrix(self, description: Fields) -> Matrix:
         # With the shards' addresses in hand, the matrix works while the merger is down.

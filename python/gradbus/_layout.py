@@ -16,6 +16,8 @@ Columns = Union[range, Array]
 
 PIECE_BYTES = 2 << 20
 _SLOT_BITS = 10
+# Up to here, a pass over the keys for each shard is faster than sorting them.
+_FEW_SHARDS = 8
 
 
 def slots_of(keys: Array) -> Array:
@@ -60,6 +62,16 @@ class Layout:
         ]
         return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*cuts)))
 
+    def split(self, keys: Array) -> list[Array]:
+        """For each of `shards`, the positions of its keys in rising order."""
+        if len(self.shards) == 1:
+            return [np.arange(len(keys))]
+        parts = self._parts_of(keys)
+        if len(self.shards) <= _FEW_SHARDS:
+            return [(parts == part).nonzero()[0] for part in range(len(self.shards))]
+        ends = np.bincount(parts, minlength=len(self.shards)).cumsum()
+        return np.split(np.argsort(parts, kind="stable"), ends[:-1])
+
     def _shares(self, cols: Columns) -> Iterator[_Share]:
         if isinstance(cols, range):
             for shard, first, end in zip(self.shards, self._bounds, self._bounds[1:]):
@@ -68,16 +80,13 @@ class Layout:
         elif len(self.shards) == 1:
             yield _Share(self.shards[0], cols, range(len(cols)))
         else:
-            parts = self._parts_of(cols)
-            order = np.argsort(parts, kind="stable")
-            ends = np.bincount(parts, minlength=len(self.shards)).cumsum().tolist()
-            for shard, first, end in zip(self.shards, [0, *ends], ends):
-                yield _Share(shard, cols[order[first:end]], order[first:end])
+            for shard, positions in zip(self.shards, self.split(cols)):
+                yield _Share(shard, cols.take(positions), positions)
 
     def _parts_of(self, cols: Array) -> Array:
         if self._bounds:
             return np.array(self._bounds[1:], KEY).searchsorted(cols, "right").astype(np.uint8)
-        return self._slots[slots_of(cols)]
+        return self._slots.take(slots_of(cols))
 
     def _cut(self, share: _Share, rows: Array, item_bytes: int) -> Iterator[Piece]:
         column_bytes = item_bytes + (0 if isinstance(share.cols, range) else KEY.itemsize)

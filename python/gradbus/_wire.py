@@ -19,13 +19,18 @@ _FRAMES = 4096
 _ENVELOPE_BYTES = 256
 _DTYPES = {
     name: wire_dtype(name)
-    for name in ["float32", "float64", "int32", "int64", "uint8", "uint32", "uint64"]
+    for name in ["float16", "float32", "float64", "int32", "int64", "uint8", "uint32", "uint64"]
 }
+# NumPy has no such type, so this one only carries the bits.
+BFLOAT16 = _DTYPES["bfloat16"] = np.dtype([("bfloat16", "<u2")])
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 class Request:
-    """An operation, encoded at once: it holds copies of its arrays, and can be sent many times."""
+    """An operation, encoded at once, that can be sent many times.
+
+    It copies its arrays, unless it is to `adopt` them: then nobody may change them.
+    """
 
     def __init__(
         self,
@@ -35,10 +40,12 @@ class Request:
         changes: bool = False,
         on_reply: Callable[[Fields], None] | None = None,
         reply_bytes: int = 0,
+        adopt: bool = False,
     ) -> None:
         self.changes = changes
         self.on_reply = on_reply
-        self._frames: list[bytes] = []
+        self._adopt = adopt
+        self._frames: list[bytes | memoryview] = []
         fields = {"v": _VERSION, "op": op, **fields}
         self._field_count = len(fields)
         try:
@@ -58,7 +65,8 @@ class Request:
         if isinstance(value, np.ndarray) and value.ndim:
             if value.dtype not in _NAMES:
                 raise TypeError(f"no message can hold an array of {value.dtype}")
-            self._frames.append(value.tobytes())
+            frame = value.ravel().view(np.uint8).data if self._adopt else value.tobytes()
+            self._frames.append(frame)
             return {"dtype": _NAMES[value.dtype], "frame": len(self._frames)}
         if isinstance(value, (np.ndarray, np.generic)):
             return float(value) if value.dtype.kind == "f" else value.item()
@@ -66,7 +74,7 @@ class Request:
             raise OverflowError(f"{value} does not fit in 64 bits")
         raise TypeError(f"{value!r} is not a number, a string or an array")
 
-    def frames(self, envelope: Fields) -> list[bytes]:
+    def frames(self, envelope: Fields) -> list[bytes | memoryview]:
         map16 = b"\xde" + (self._field_count + len(envelope)).to_bytes(2, "big")
         return [map16 + _pack_pairs(envelope) + self._pairs, *self._frames]
 

@@ -1,0 +1,255 @@
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Callable, Literal, NamedTuple, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _layout
+from ._connection import Connection, Future
+from ._convert import KEY, Array, as_keys, as_values
+from ._errors import InvalidArgument
+from ._table_calls import FLOAT, WIRES, Format, Part, Pull, messages, push_parts, write_parts
+from ._wire import Fields, Request
+
+T = TypeVar("T")
+
+# The merger checks their values, but would ignore a misspelt name.
+_SETTINGS = (
+    *("optimizer", "lr", "l1", "l2", "weight_decay", "momentum", "eps", "lr_decay"),
+    *("initial_accumulator_value", "alpha", "rho", "beta", "beta1", "beta2"),
+    *("init", "init_scale", "seed", "admit_after", "max_candidates", "max_age", "max_keys"),
+)
+
+
+class Neighbours(NamedTuple):
+    """The nearest keys, best first, and their scores."""
+
+    keys: Array
+    scores: Array
+
+
+class Table:
+    """A handle to a table on the shards: any 64-bit key has `dim` floats and optimizer state.
+
+    `keys` may have any shape and may repeat. Values and gradients have one more axis, of `dim`.
+    Handles to the same table are equal.
+    """
+
+    def __init__(self, connection: Connection, description: Fields, wire: str) -> None:
+        self._connection = connection
+        self._id: int = description["object"]
+        self.name: str = description["name"]
+        self.dim: int = description["dim"]
+        self.wire = wire
+        self._format = Format(self.name, _layout.Layout(description), self.dim, wire)
+
+    def __repr__(self) -> str:
+        return f"<gradbus.Table {self.name!r}: dim {self.dim}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Table) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._id)
+
+    def __deepcopy__(self, _: object) -> Table:
+        """Stays on the client, so that the calls of both handles keep their order."""
+        return copy.copy(self)
+
+    def __len__(self) -> int:
+        return sum(reply["count"] for reply in self._ask_shards("count_keys", {}))
+
+    def settings(self) -> dict[str, Any]:
+        """The optimizer and every other setting as they are now, named as in `create_table`."""
+        description = self._connection.ask("lookup", name=self.name, object=self._id)
+        return {name: value for name, value in description.items() if name in _SETTINGS}
+
+    def set_lr(self, lr: float) -> None:
+        """Changes the learning rate of all clients' later pushes."""
+        self._connection.wait_for_earlier()
+        self._connection.change("commands", "set_lr", name=self.name, object=self._id, lr=lr)
+
+    @overload
+    def pull(
+        self, keys: ArrayLike, *, create: bool = False, return_found: Literal[False] = False
+    ) -> Array: ...
+    @overload
+    def pull(
+        self, keys: ArrayLike, *, create: bool = False, return_found: Literal[True]
+    ) -> tuple[Array, Array]: ...
+    def pull(self, keys: ArrayLike, *, create: bool = False, return_found: bool = False) -> Any:
+        """Reads rows into a new array. An absent key reads as its initial value.
+
+        `create` adds such keys. `return_found` also returns whether each key was there before.
+        """
+        return self._pull(keys, create, return_found, pipelined=False).result()
+
+    def push(self, keys: ArrayLike, gradients: ArrayLike, *, lr: float | None = None) -> None:
+        """One step of the optimizer, on the sum of each key's gradients. `lr` is for it alone."""
+        start_push(self._connection, [Push(self, keys, gradients, lr)], pipelined=False).result()
+
+    def set(self, keys: ArrayLike, values: ArrayLike) -> None:
+        """Adds or overwrites keys. Of a key that is named twice, the last row stays."""
+        self._set(keys, values, pipelined=False).result()
+
+    def delete(self, keys: ArrayLike) -> None:
+        """Removes those of the keys that are there, with their optimizer state."""
+        self._delete(keys, pipelined=False).result()
+
+    @overload
+    def pull_async(
+        self, keys: ArrayLike, *, create: bool = False, return_found: Literal[False] = False
+    ) -> Future[Array]: ...
+    @overload
+    def pull_async(
+        self, keys: ArrayLike, *, create: bool = False, return_found: Literal[True]
+    ) -> Future[tuple[Array, Array]]: ...
+    def pull_async(
+        self, keys: ArrayLike, *, create: bool = False, return_found: bool = False
+    ) -> Future[Any]:
+        return self._pull(keys, create, return_found, pipelined=True)
+
+    def push_async(
+        self, keys: ArrayLike, gradients: ArrayLike, *, lr: float | None = None
+    ) -> Future[None]:
+        return start_push(self._connection, [Push(self, keys, gradients, lr)], pipelined=True)
+
+    def set_async(self, keys: ArrayLike, values: ArrayLike) -> Future[None]:
+        return self._set(keys, values, pipelined=True)
+
+    def delete_async(self, keys: ArrayLike) -> Future[None]:
+        return self._delete(keys, pipelined=True)
+
+    def scan(self) -> Iterator[tuple[Array, Array]]:
+        """Every key and its row, as pages of (keys, values) in no order."""
+        limit = max(_layout.PIECE_BYTES // (KEY.itemsize + self.dim * FLOAT.itemsize), 1)
+        for shard in self._format.layout.shards:
+            page: Fields = {"cursor": None}
+            while "cursor" in page:
+                (page,) = self._ask_shards(
+                    "scan", {"cursor": page["cursor"], "limit": limit}, [shard]
+                )
+                if len(page["keys"]):
+                    yield page["keys"].copy(), page["values"].reshape(-1, self.dim).copy()
+
+    def nearest(self, vector: ArrayLike, k: int = 10, metric: str = "cosine") -> Neighbours:
+        """The `k` keys whose rows are most like `vector`, by "cosine" or "dot"."""
+        query = self._rows(vector, (), "vector").ravel()
+        replies = self._ask_shards("nearest", {"vector": query, "k": k, "metric": metric})
+        keys = np.concatenate([reply["keys"] for reply in replies])
+        scores = np.concatenate([reply["scores"] for reply in replies])
+        best = np.lexsort((keys, -scores))[:k]
+        return Neighbours(keys[best], scores[best])
+
+    def _identity(self) -> tuple[int | None, int]:
+        return self._connection.cluster.id, self._id
+
+    def _ask_shards(
+        self, op: str, fields: Fields, shards: Iterable[int] | None = None
+    ) -> list[Fields]:
+        layout = self._format.layout
+        replies: list[Fields] = []
+        requests = [
+            (shard, Request(op, {**layout.address, **fields}, on_reply=replies.append))
+            for shard in shards or layout.shards
+        ]
+        return self._connection.start(requests, lambda: replies, self._id).result()
+
+    def _rows(self, given: ArrayLike, shape: tuple[int, ...], what: str) -> Array:
+        """A row for each key of an array of this shape. It is copied only if it must be."""
+        array = as_values(given, FLOAT, what)
+        wanted = (*shape, self.dim)
+        if array.ndim == 0 or not (array.size or all(shape)):
+            array = np.full(wanted, array if array.size else 0, FLOAT)
+        elif array.shape != wanted and (array.shape != shape or self.dim > 1):
+            raise InvalidArgument(
+                f"got {what} of shape {array.shape} where '{self.name}' needs {wanted}",
+                "shape_mismatch",
+            )
+        return np.ascontiguousarray(array, FLOAT).reshape(-1, self.dim)
+
+    def _pull(self, keys: ArrayLike, create: bool, found: bool, pipelined: bool) -> Future[Any]:
+        def only(pulled: dict[Table, Any]) -> Any:
+            return pulled[self]
+
+        return start_pull(self._connection, {self: keys}, create, found, only, pipelined)
+
+    def _set(self, keys: ArrayLike, values: ArrayLike, pipelined: bool) -> Future[None]:
+        listed = as_keys(keys, "keys")
+        rows = self._rows(values, listed.shape, "values")
+        return self._write("set_keys", write_parts(self._format, listed.ravel(), rows), pipelined)
+
+    def _delete(self, keys: ArrayLike, pipelined: bool) -> Future[None]:
+        parts = write_parts(self._format, as_keys(keys, "keys").ravel(), None)
+        return self._write("delete_keys", parts, pipelined)
+
+    def _write(self, op: str, parts: list[Part], pipelined: bool) -> Future[None]:
+        requests = messages(op, [parts], changes=True)
+        return self._connection.start(requests, lambda: None, self._id, pipelined)
+
+
+class Push(NamedTuple):
+    table: Table
+    keys: ArrayLike
+    gradients: ArrayLike
+    lr: float | None
+
+
+def check_settings(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in _SETTINGS:
+            raise InvalidArgument(f"a table has no setting {name!r}, only {', '.join(_SETTINGS)}")
+
+
+def check_wire(wire: str) -> None:
+    if wire not in WIRES:
+        raise InvalidArgument(f"wire must be one of {', '.join(WIRES)}, not {wire!r}")
+
+
+def start_pull(
+    connection: Connection,
+    keys: Mapping[Table, ArrayLike],
+    create: bool,
+    found: bool,
+    value: Callable[[dict[Table, Any]], T],
+    pipelined: bool,
+) -> Future[T]:
+    object_id = _check_tables(connection, keys)
+    create, found = bool(create), bool(found)
+    pulls = {
+        table: Pull(table._format, as_keys(listed, "keys"), create, found)
+        for table, listed in keys.items()
+    }
+
+    def pulled() -> T:
+        if found:
+            return value({table: (pull.values(), pull.found()) for table, pull in pulls.items()})
+        return value({table: pull.values() for table, pull in pulls.items()})
+
+    requests = messages("pull", (pull.parts for pull in pulls.values()), changes=create)
+    return connection.start(requests, pulled, object_id, pipelined)
+
+
+def start_push(connection: Connection, pushes: Sequence[Push], pipelined: bool) -> Future[None]:
+    """Checks every push before it sends any. Each is for another table."""
+    object_id = _check_tables(connection, [push.table for push in pushes])
+    parts = []
+    for table, keys, gradients, lr in pushes:
+        listed = as_keys(keys, "keys")
+        rows = table._rows(gradients, listed.shape, "gradients")
+        parts.append(push_parts(table._format, listed.ravel(), rows, lr))
+    requests = messages("push", parts, changes=True)
+    return connection.start(requests, lambda: None, object_id, pipelined)
+
+
+def _check_tables(connection: Connection, tables: Iterable[Table]) -> int | None:
+    """Returns the id of one of them, under which the call takes its turn."""
+    object_id = None
+    for table in tables:
+        if not isinstance(table, Table) or table._connection.cluster.id != connection.cluster.id:
+            raise InvalidArgument(f"{table!r} is not a table of this cluster")
+        object_id = table._id
+    return object_id

@@ -1,0 +1,223 @@
+"""Turns pulls and writes of one or more tables into messages to their shards."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Callable, NamedTuple
+
+import numpy as np
+
+from ._convert import KEY, Array, wire_dtype
+from ._errors import InvalidArgument
+from ._layout import Layout
+from ._wire import BFLOAT16, Fields, Request
+
+FLOAT = np.dtype("<f4")
+# How rows can travel, and the least magnitude that each type rounds to infinity.
+WIRES = {"float32": np.inf, "float16": 65520.0, "bfloat16": 2.0**128 - 2.0**119}
+_MOST_TABLES = 1024
+# Twice what matrices use, since a push that has to be split must first be summed.
+_PART_BYTES = 4 << 20
+
+
+class Format(NamedTuple):
+    """What it takes to address a table and to encode its rows."""
+
+    name: str
+    layout: Layout
+    dim: int
+    wire: str
+
+
+class Part(NamedTuple):
+    """Some keys of one table on one shard. Its fields are made when there is room to send them."""
+
+    shard: int
+    size: int
+    fields: Callable[[], Fields]
+    on_reply: Callable[[Fields], None] | None = None
+
+
+class _Run(NamedTuple):
+    shard: int
+    positions: Array  # among the keys of the call
+    last: bool  # on its shard
+
+
+def _keys_a_message(table: Format) -> int:
+    return max(_PART_BYTES // _key_bytes(table), 1)
+
+
+def _key_bytes(table: Format) -> int:
+    return KEY.itemsize + table.dim * FLOAT.itemsize
+
+
+def _runs(table: Format, keys: Array) -> list[_Run]:
+    """At least one for each shard, though it may be empty."""
+    most = _keys_a_message(table)
+    return [
+        _Run(shard, positions[first : first + most], first + most >= len(positions))
+        for shard, positions in zip(table.layout.shards, table.layout.split(keys))
+        for first in range(0, max(len(positions), 1), most)
+    ]
+
+
+def _part(table: Format, keys: Array, run: _Run, rest: Callable[[Array], Fields]) -> Part:
+    def fields() -> Fields:
+        return {**table.layout.address, "keys": keys.take(run.positions), **rest(run.positions)}
+
+    return Part(run.shard, len(run.positions) * _key_bytes(table), fields)
+
+
+class Pull:
+    """The parts of one table's pull, and the arrays that their replies fill."""
+
+    def __init__(self, table: Format, keys: Array, create: bool, found: bool) -> None:
+        self._shape, self._dim = keys.shape, table.dim
+        self._places: Array | None = None
+        keys = keys.ravel()
+        runs = _runs(table, keys)
+        if create and not all(run.last for run in runs):
+            # A key in two messages would be sighted twice, and found by the second.
+            keys, self._places = np.unique(keys, return_inverse=True)
+            runs = _runs(table, keys)
+        self._values = np.empty((len(keys), table.dim), FLOAT)
+        self._found = np.empty(len(keys) if found else 0, np.bool_)
+        options = {"wire": table.wire, "create": create, "found": found}
+        self.parts = [
+            _part(table, keys, run, lambda _: options)._replace(
+                on_reply=functools.partial(_gather, self._values, self._found, run.positions)
+            )
+            for run in runs
+            if len(run.positions) or not len(keys)
+        ]
+
+    def values(self) -> Array:
+        return self._as_asked(self._values).reshape(*self._shape, self._dim)
+
+    def found(self) -> Array:
+        return self._as_asked(self._found).reshape(self._shape)
+
+    def _as_asked(self, array: Array) -> Array:
+        return array if self._places is None else array.take(self._places, 0)
+
+
+def _gather(values: Array, found: Array, positions: Array, reply: Fields) -> None:
+    # Moving a row as one item is four times as fast as assigning to an index.
+    row = np.dtype((np.void, values.shape[1] * FLOAT.itemsize))
+    values.view(row).put(positions, _widened(reply["values"]).view(row))
+    if "found" in reply:
+        found[positions] = reply["found"]
+
+
+def push_parts(table: Format, keys: Array, gradients: Array, lr: float | None) -> list[Part]:
+    """Every shard gets a part, so that all count the step."""
+    runs = _runs(table, keys)
+    # Such gradients fit every wire, and the shards can add them up without overflow.
+    small = _all_below(gradients, WIRES["float16"])
+    if not small or not all(run.last for run in runs):
+        keys, gradients = _summed(keys, gradients)
+        _check_finite(table, keys, gradients)
+        runs = _runs(table, keys)
+    encoded = _narrowed(gradients, table.wire)
+
+    def rest(more: bool, positions: Array) -> Fields:
+        return {"gradients": encoded.take(positions, 0), "lr": lr, "more": more}
+
+    return [_part(table, keys, run, functools.partial(rest, not run.last)) for run in runs]
+
+
+def write_parts(table: Format, keys: Array, values: Array | None) -> list[Part]:
+    """Of a set, or without `values` of a delete."""
+
+    def rest(positions: Array) -> Fields:
+        return {} if values is None else {"values": values.take(positions, 0)}
+
+    runs = [run for run in _runs(table, keys) if len(run.positions) or not len(keys)]
+    return [_part(table, keys, run, rest) for run in runs]
+
+
+def _summed(keys: Array, gradients: Array) -> tuple[Array, Array]:
+    """Adds in the order given, as a shard would."""
+    distinct, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    if len(distinct) == len(keys):
+        return keys, gradients
+    sums = gradients.take(firsts, 0)
+    later = np.delete(np.arange(len(keys)), firsts)
+    dim = gradients.shape[1]
+    step = max(_PART_BYTES // (dim * KEY.itemsize), 1)
+    for first in range(0, len(later), step):
+        some = later[first : first + step]
+        # NumPy has a fast path for flat indices only.
+        cells = places[some, None] * dim + np.arange(dim)
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.add.at(sums.ravel(), cells.ravel(), gradients.take(some, 0).ravel())
+    return distinct, sums
+
+
+def _all_below(values: Array, limit: float) -> bool:
+    return not values.size or bool(-limit < values.min() <= values.max() < limit)
+
+
+def _check_finite(table: Format, keys: Array, gradients: Array) -> None:
+    """The shards check too, but one's refusal would not undo the others' steps."""
+    limit = WIRES[table.wire]
+    if not _all_below(gradients, limit):
+        key = keys[(np.abs(gradients) < limit).all(1).argmin()]
+        raise InvalidArgument(
+            f"the gradient of key {key} of '{table.name}' is not a finite {table.wire}"
+        )
+
+
+def _narrowed(gradients: Array, wire: str) -> Array:
+    if wire != "bfloat16":
+        return gradients.astype(wire_dtype(wire), copy=False)
+    bits = gradients.view("<u4")
+    rounded: Array = (bits + (np.uint32(0x7FFF) + (bits >> 16 & 1))) >> 16  # halves to even
+    return rounded.astype("<u2").view(BFLOAT16)
+
+
+def _widened(values: Array) -> Array:
+    if values.dtype == BFLOAT16:
+        values = np.left_shift(values.view("<u2"), 16, dtype="<u4").view(FLOAT)
+    return values.astype(FLOAT, copy=False)
+
+
+def messages(
+    op: str, tables: Iterable[Sequence[Part]], changes: bool
+) -> Iterator[tuple[int, Request]]:
+    """Parts of different tables share a message where they fit. The shards take turns."""
+    queues: dict[int, list[list[Part]]] = {}
+    room: dict[int, int] = {}
+    for parts in tables:
+        for part in parts:
+            queue = queues.setdefault(part.shard, [])
+            if not queue or part.size > room[part.shard] or len(queue[-1]) == _MOST_TABLES:
+                queue.append([])
+                room[part.shard] = _PART_BYTES
+            queue[-1].append(part)
+            room[part.shard] -= part.size
+    for group in itertools.chain.from_iterable(itertools.zip_longest(*queues.values())):
+        if group:
+            yield group[0].shard, _message(op, group, changes)
+
+
+def _message(op: str, parts: list[Part], changes: bool) -> Request:
+    takers = [part.on_reply for part in parts]
+
+    def deliver(reply: Fields) -> None:
+        for take, item in zip(takers, reply.get("tables", [reply])):
+            if take:
+                take(item)
+
+    items = [part.fields() for part in parts]
+    return Request(
+        op,
+        items[0] if len(items) == 1 else {"tables": items},
+        changes=changes,
+        on_reply=deliver,
+        reply_bytes=sum(part.size for part in parts if part.on_reply),
+        adopt=True,
+    )
