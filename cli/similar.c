@@ -1,9 +1,11 @@
 #include "cli/cli.h"
 #include "cli/commands.h"
+#include "client/table.h"
 #include "common/list.h"
 #include "learn/neighbours.h"
 #include "protocol/text.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 /* Points `words` at each of a matrix's row names, which end with a NUL. */
@@ -48,6 +50,37 @@ static gb_status nearest_rows(gb_matrix *matrix, const gb_list *words, uint64_t 
     return GB_OK;
 }
 
+static gb_status nearest_keys(gb_client *client, gb_node description, const char *word,
+                              uint64_t top, gb_neighbours *found, gb_error *err)
+{
+    gb_number number;
+    if (gb_number_parse(word, &number, err) != GB_OK || !number.is_integer)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "a table's key is a whole number, not '%.60s'",
+                       word);
+    const uint64_t key = (uint64_t)number.integer;
+    GB_AUTO(gb_table_destroy) gb_table *table = NULL;
+    GB_TRY(gb_table_adopt(client, description, &table, err));
+    GB_AUTO(gb_free) float *vector = gb_alloc(gb_table_dim(table), sizeof *vector);
+    bool present = false;
+    GB_TRY(gb_table_start_pull(&(gb_pull){table, &key, 1, vector, &present}, 1, err));
+    GB_TRY(gb_table_wait(table, err));
+    if (!present)
+        return gb_fail(err, GB_NOT_FOUND, "'%s' has no key %s", gb_str(description, "name"), word);
+    if (top >= GB_MAX_NEAREST)
+        return gb_fail(err, GB_LIMIT_EXCEEDED, "--top must be below %d for a table",
+                       GB_MAX_NEAREST);
+    size_t count = top + 1;
+    GB_AUTO(gb_free) uint64_t *keys = gb_alloc(count, sizeof *keys);
+    GB_AUTO(gb_free) float *scores = gb_alloc(count, sizeof *scores);
+    found->items = gb_alloc(count, sizeof *found->items);
+    GB_TRY(gb_table_nearest(table, vector, "cosine", &count, keys, scores, err));
+    for (size_t i = 0; i < count && found->count < top; i++)
+        if (keys[i] != key)
+            found->items[found->count++] =
+                (gb_neighbour){gb_format("%" PRIu64, keys[i]), scores[i]};
+    return GB_OK;
+}
+
 static gb_status neighbours_in_cluster(cli_cluster *cluster, const char *name, const char *word,
                                        uint64_t top, gb_neighbours *found, gb_error *err)
 {
@@ -56,6 +89,8 @@ static gb_status neighbours_in_cluster(cli_cluster *cluster, const char *name, c
     GB_AUTO(clear_words) gb_list words = {0};
     if (cli_lookup_contents(cluster, name, &reply, err) != GB_OK)
         return gb_explain(err, "looking for the model '%s' in the cluster", name);
+    if (strcmp(gb_str(gb_root(reply), "kind"), "table") == 0)
+        return nearest_keys(cluster->client, gb_root(reply), word, top, found, err);
     GB_TRY(gb_matrix_adopt(cluster->client, gb_root(reply), &matrix, err));
     GB_TRY(read_row_names(gb_root(reply), &words, err));
     for (size_t row = 0; row < words.count; row++)
@@ -106,7 +141,7 @@ int cli_similar(int argc, char **argv)
         "gradbus similar",
         "MODEL WORD [OPTION]...",
         "Lists the words nearest to WORD by cosine. MODEL is a file of vectors, or a model that\n"
-        "'train --keep' left in a cluster.",
+        "'train --keep' left in a cluster, or a table; then WORD is a key.",
         .options = {flags, cli_cluster_flags(&cluster)},
         .least_arguments = 2,
         .most_arguments = 2};

@@ -1,5 +1,6 @@
 executable('c_client', 'c_client.c', include_directories: '../include', link_with: libgradbus)
 executable('read_table', 'read_table.c', '../cli/tabular.c', dependencies: learn)
+executable('c_tables', 'c_tables.c', include_directories: '../include', link_with: libgradbus)
 subdir('storage')
 subdir('unit')
 shared_module('gate_plugin', 'gate_plugin.c', name_prefix: '', include_directories: includes)

@@ -31,7 +31,7 @@ def count_once(process):
 
 def test_the_example_runs(cluster):
     output = subprocess.check_output([BUILD / "examples" / "client", cluster.endpoint], text=True)
-    assert output == "22\n"
+    assert output == "22\n1.00 -2.00\n"
 
 
 def test_five_keys_stay_five_and_a_repeated_one_counts_each_time(cluster):

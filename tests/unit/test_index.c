@@ -71,6 +71,36 @@ TEST(keys_survive_growth_and_filtering)
     }
 }
 
+/* Removals fall in every phase of the table's growth, and then shrink it to nothing. */
+TEST(keys_survive_removals)
+{
+    enum { RANGE = 40000, ROUNDS = 400000 };
+    static bool held[RANGE];
+    gb_error err;
+    gb_random random = {5};
+    AUTO_INDEX index = {.value_size = sizeof(uint64_t)};
+    for (size_t round = 0; round < ROUNDS || index.count; round++) {
+        const bool adds = round < ROUNDS && gb_random_next(&random) % 3;
+        const uint64_t key = adds || !index.count
+                                 ? gb_random_next(&random) % RANGE
+                                 : index.keys[gb_random_next(&random) % index.count];
+        uint64_t position;
+        gb_index_find(&index, &key, 1, &position);
+        assert_int_equal(position != GB_ABSENT, held[key]);
+        if (held[key])
+            assert_memory_equal(gb_index_value(&index, position), &key, sizeof key);
+        if (adds) {
+            assert_ok(gb_index_reserve(&index, 1, &err));
+            gb_index_add(&index, &key, 1, &key, NULL);
+        } else if (held[key]) {
+            gb_index_remove(&index, position);
+            gb_index_trim(&index);
+        }
+        held[key] = adds;
+    }
+    assert_int_equal(gb_index_bytes(&index), 0);
+}
+
 TEST(a_key_with_a_float_never_takes_over_27_bytes)
 {
     gb_error err;
@@ -87,6 +117,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(keys_survive_growth_and_filtering),
+        cmocka_unit_test(keys_survive_removals),
         cmocka_unit_test(a_key_with_a_float_never_takes_over_27_bytes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

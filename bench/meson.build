@@ -1,0 +1,2 @@
+executable('table_driver', 'table_driver.c', include_directories: '../include',
+  link_with: libgradbus)
