@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/endpoint.h"
 #include "common/json.h"
+#include "common/knock.h"
 #include "protocol/wire.h"
 
 #include <zmq.h>
@@ -32,12 +33,23 @@ static bool wait_for(void *socket, short event, int64_t deadline_ms)
     return zmq_poll(&item, 1, GB_MAX(deadline_ms - gb_now_ms(), 0)) > 0;
 }
 
+static gb_status await_connection(const gb_dialer *dialer, void *socket, const char *endpoint,
+                                  int64_t deadline_ms, gb_error *err)
+{
+    GB_AUTO(gb_knock_destroy) gb_knock *knock = gb_knock_new(dialer, endpoint);
+    while (gb_now_ms() < deadline_ms &&
+           !wait_for(socket, ZMQ_POLLOUT, gb_now_ms() + GB_LINK_STEP_MS))
+        GB_TRY(gb_knock_advance(knock, err));
+    return GB_OK;
+}
+
 /* The request goes as it is written, and only once: without a session a retry could apply twice. */
-static gb_status exchange(void *socket, const char *endpoint, double timeout, gb_msg *request,
-                          gb_msg **reply, gb_error *err)
+static gb_status exchange(const gb_dialer *dialer, void *socket, const char *endpoint,
+                          double timeout, gb_msg *request, gb_msg **reply, gb_error *err)
 {
     const int64_t deadline_ms = gb_now_ms() + (int64_t)GB_MIN(timeout * 1000, INT32_MAX);
-    if (!wait_for(socket, ZMQ_POLLOUT, deadline_ms) || !gb_msg_send(request, socket, NULL))
+    GB_TRY(await_connection(dialer, socket, endpoint, deadline_ms, err));
+    if (!gb_msg_send(request, socket, NULL))
         return gb_fail(err, GB_TIMEOUT, "could not connect to %s in %g s", endpoint, timeout);
     gb_error_set(err, GB_TIMEOUT, "no reply from %s in %g s; the outcome is unknown", endpoint,
                  timeout);
@@ -51,13 +63,13 @@ static gb_status call(const cli_cluster *cluster, const char *text, gb_error *er
     GB_AUTO_MSG *reply = NULL;
     GB_TRY(parse_request(text, &request, err));
     GB_TRY(gb_endpoint_check(cluster->merger, err));
-    void *context = gb_allocated(zmq_ctx_new());
-    void *socket = gb_allocated(gb_socket_dial(context, cluster->merger));
+    GB_AUTO(gb_dialer_close) gb_dialer dialer = {0};
+    GB_TRY(gb_dialer_open(NULL, &dialer, err));
+    void *socket = gb_allocated(gb_socket_dial(&dialer, cluster->merger));
     const gb_status status =
-        exchange(socket, cluster->merger, cluster->timeout ? cluster->timeout : default_timeout,
-                 request, &reply, err);
+        exchange(&dialer, socket, cluster->merger,
+                 cluster->timeout ? cluster->timeout : default_timeout, request, &reply, err);
     zmq_close(socket);
-    zmq_ctx_term(context);
     GB_TRY(status);
     gb_json_print(gb_root(reply), stdout);
     return gb_reply_status(reply, err);

@@ -20,6 +20,7 @@ gb_option *cli_cluster_flags(cli_cluster *cluster)
                 {"merger", "ENDPOINT", "the cluster's merger", .text = &cluster->merger},
                 {"timeout", "SECONDS", "how long to wait for a service (default 60; 5 at first)",
                  .real = &cluster->timeout, .least = 0.001},
+                {"key", "FILE", "the key to connect with", .text = &cluster->key, .exported = true},
                 {"json", NULL, "print the result as JSON", .on = &cluster->json},
             },
     };

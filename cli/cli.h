@@ -7,15 +7,16 @@
 
 typedef struct {
     const char *merger;
+    const char *key;
     double timeout; /* 0 for the defaults */
     bool json;
-    gb_option table[4];
+    gb_option table[5];
     gb_client *client;
 } cli_cluster;
 
 #define CLI_CLUSTER GB_AUTO(cli_disconnect) cli_cluster
 
-/* Sets the defaults, and returns the flags --merger, --timeout and --json. */
+/* Sets the defaults, and returns the flags --merger, --key, --timeout and --json. */
 gb_option *cli_cluster_flags(cli_cluster *cluster);
 
 /* From here on, a signal interrupts whatever the client waits for. */

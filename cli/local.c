@@ -132,6 +132,15 @@ static void clear_inherited_flags(const local_plan *plan)
         unsetenv("GRADBUS_PUBLISH");
 }
 
+/* For the services and for this process, whose key may have been for some other cluster. */
+static void hand_out_keys(const char *directory)
+{
+    GB_AUTO(gb_free)
+    char *key = directory ? gb_key_path(directory, GB_CLUSTER_KEY_NAME, GB_KEY_SUFFIX) : NULL;
+    setenv("GRADBUS_KEYS", directory ? directory : "", true);
+    setenv(GB_KEY_VARIABLE, key ? key : "", true);
+}
+
 gb_status local_check(void *cluster, gb_error *err)
 {
     local_cluster *local = cluster;
@@ -190,6 +199,7 @@ gb_status local_await(local_cluster *local, const local_plan *plan, gb_error *er
 gb_status local_spawn(local_cluster *local, const local_plan *plan, gb_error *err)
 {
     clear_inherited_flags(plan);
+    hand_out_keys(plan->keys);
     const int log = plan->log_path ? open(plan->log_path,
                                           O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666)
                                    : -1;

@@ -14,6 +14,7 @@ typedef struct {
     /* With a log, the services go on after this process. Otherwise they die with it. */
     const char *log_path;
     const char *http; /* the merger's, or NULL; shards and workers take the ports after it */
+    const char *keys; /* a directory, or NULL */
 } local_plan;
 
 typedef struct {

@@ -19,6 +19,7 @@ static const struct {
     {"similar", cli_similar, "list the words nearest to one, in a model"},
     {"up", cli_up, "start a cluster on this machine"},
     {"down", cli_down, "stop the cluster that `up` started"},
+    {"keygen", cli_keygen, "make or revoke the keys of a cluster and its clients"},
     {"status", cli_status, "show a cluster's shards, workers, jobs and objects"},
     {"watch", cli_watch, "print a cluster's events as they happen"},
     {"readmit", cli_readmit, "go on with a shard that has lost data"},

@@ -13,6 +13,7 @@ cli_sources = files(
   'export.c',
   'import.c',
   'janitor.c',
+  'keygen.c',
   'local.c',
   'ls.c',
   'main.c',

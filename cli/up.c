@@ -12,12 +12,10 @@
 static gb_status check_address_is_free(const char *endpoint, gb_error *err)
 {
     void *context = gb_allocated(zmq_ctx_new());
-    void *socket = NULL;
+    void *socket = gb_allocated(gb_socket_new(context, ZMQ_ROUTER, endpoint));
     gb_endpoint reachable;
-    const gb_status status =
-        gb_socket_listen(context, ZMQ_ROUTER, endpoint, &socket, &reachable, err);
-    if (socket)
-        zmq_close(socket);
+    const gb_status status = gb_socket_listen(socket, endpoint, &reachable, err);
+    zmq_close(socket);
     zmq_ctx_term(context);
     return status;
 }
@@ -39,6 +37,8 @@ static gb_status bring_up(local_plan *plan, gb_node result, gb_error *err)
     GB_AUTO(gb_free) char *roster = NULL;
     GB_AUTO(gb_free) char *log_path = NULL;
     GB_AUTO(local_stop) local_cluster local = {0};
+    if (plan->keys)
+        GB_TRY(gb_cluster_identity_read(plan->keys, &(gb_identity){0}, err));
     GB_TRY(check_address_is_free(plan->listen, err));
     GB_TRY(roster_path(plan->listen, "pids", &roster, err));
     GB_TRY(roster_path(plan->listen, "log", &log_path, err));
@@ -70,6 +70,8 @@ int cli_up(int argc, char **argv)
 {
     local_plan plan = {GB_DEFAULT_MERGER, .shards = 2, .workers = 2};
     bool json = false;
+    bool insecure = false;
+    gb_strings work_dirs = {0};
     gb_option flags[] = {
         {"shards", "N", "how many shards", .integer = &plan.shards, .least = 1,
          .most = GB_MAX_SHARDS},
@@ -78,6 +80,11 @@ int cli_up(int argc, char **argv)
         {"listen", "ENDPOINT", "where the merger serves", .text = &plan.listen},
         {"http", "HOST:PORT", "the merger's page and metrics; the others take the next ports",
          .text = &plan.http},
+        {"keys", "DIR", "encrypt, and accept only the keys here", .text = &plan.keys},
+        {"insecure", NULL, "listen beyond loopback without keys", .on = &insecure,
+         .exported = true},
+        {"work-dir", "DIR", "let workers read prepared data here, and not in /tmp and /var/tmp",
+         .texts = &work_dirs, .exported = true},
         {"json", NULL, "print the result as JSON", .on = &json},
         {0},
     };
@@ -88,7 +95,8 @@ int cli_up(int argc, char **argv)
         .options = {flags}};
     gb_options_parse(&command, argc, argv);
     gb_error err;
-    if (gb_endpoint_check(plan.listen, &err) != GB_OK)
+    if (gb_endpoint_check(plan.listen, &err) != GB_OK ||
+        (!plan.keys && !insecure && gb_endpoint_check_private(plan.listen, &err) != GB_OK))
         gb_usage_error(&command, "--listen: %s", err.text);
     local_check_http(&command, &plan);
     gb_catch_stop_signals();

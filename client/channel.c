@@ -27,10 +27,10 @@ struct gb_channel {
     uint64_t opening; /* the tag of an open_session in flight, or 0 */
 };
 
-gb_channel *gb_channel_new(void *context, int shard)
+gb_channel *gb_channel_new(const gb_dialer *dialer, int shard)
 {
     gb_channel *channel = gb_alloc(1, sizeof *channel);
-    channel->link = gb_link_new(context, false);
+    channel->link = gb_link_new(dialer, false);
     channel->shard = shard;
     return channel;
 }
@@ -165,11 +165,16 @@ void gb_channel_fail(gb_channel *channel, const gb_error *why)
         settle(channel, channel->calls.count - 1, gb_refusal_new(why));
 }
 
+static const char *doubt(const gb_channel *channel)
+{
+    for (size_t i = 0; i < channel->launched; i++)
+        if (((gb_pending *)channel->calls.items[i])->changes)
+            return "; the outcome of the change is unknown";
+    return "";
+}
+
 void gb_channel_time_out(gb_channel *channel, double seconds)
 {
-    bool in_doubt = false;
-    for (size_t i = 0; i < channel->launched; i++)
-        in_doubt |= ((gb_pending *)channel->calls.items[i])->changes;
     char who[32] = "the merger";
     if (channel->shard >= 0)
         snprintf(who, sizeof who, "shard %d", channel->shard);
@@ -178,8 +183,7 @@ void gb_channel_time_out(gb_channel *channel, double seconds)
     gb_error why;
     gb_error_set(&why, GB_TIMEOUT, "gave up on %s at %s after %g s: %s%s", who,
                  *endpoint ? endpoint : "an unknown address", seconds,
-                 refusal ? refusal->text : "no answer",
-                 in_doubt ? "; the outcome of the change is unknown" : "");
+                 refusal ? refusal->text : "no answer", doubt(channel));
     gb_channel_fail(channel, &why);
 }
 
@@ -215,7 +219,8 @@ static void take_reply(gb_channel *channel, uint64_t tag, gb_msg **reply)
         if (call->tag != tag)
             continue;
         if (call->session == channel->session &&
-            (status == GB_SESSION_EXPIRED || status == GB_DATA_LOST || status == GB_WRONG_CLUSTER))
+            (status == GB_SESSION_EXPIRED || status == GB_DATA_LOST || status == GB_WRONG_CLUSTER ||
+             status == GB_PERMISSION_DENIED))
             forget_session(channel);
         settle(channel, i, GB_MOVE(*reply));
         return;
@@ -233,6 +238,12 @@ void gb_channel_advance(gb_channel *channel, bool readable, int64_t now_ms)
     }
     launch(channel, now_ms);
     gb_link_advance(channel->link, now_ms);
+    const gb_error *denial = gb_link_take_denial(channel->link);
+    if (denial) {
+        gb_error why;
+        gb_error_set(&why, denial->code, "%s%s", denial->text, doubt(channel));
+        gb_channel_fail(channel, &why);
+    }
 }
 
 gb_pending *gb_channel_close(gb_channel *channel, int64_t now_ms)

@@ -9,7 +9,7 @@ typedef struct gb_channel gb_channel;
 typedef struct gb_pending gb_pending;
 
 /* `shard` is -1 for the merger. */
-gb_channel *gb_channel_new(void *context, int shard);
+gb_channel *gb_channel_new(const gb_dialer *dialer, int shard);
 /* Fails what is unanswered. */
 void gb_channel_destroy(gb_channel **channelp);
 

@@ -17,7 +17,7 @@ enum {
 static const double goodbye_seconds = 0.5;
 
 struct gb_client {
-    void *context;
+    gb_dialer dialer;
     double timeout;
     uint64_t cluster;
     gb_channel *channels[1 + GB_MAX_SHARDS]; /* the merger's, then the shards' once they are used */
@@ -30,20 +30,25 @@ struct gb_client {
     void *check_context;
 };
 
-gb_status gb_client_new(const char *merger, double timeout, gb_client **clientp, gb_error *err)
+static gb_status new_client(const char *merger, const char *key_file, double timeout,
+                            gb_client **clientp, gb_error *err)
 {
     GB_TRY(gb_endpoint_check(merger, err));
     if (!(timeout > 0))
         return gb_fail(err, GB_INVALID_ARGUMENT, "the timeout must be above 0, not %g", timeout);
-    void *context = zmq_ctx_new();
-    if (!context)
-        return gb_fail(err, GB_IO_ERROR, "can't start ZeroMQ: %s", zmq_strerror(zmq_errno()));
+    gb_dialer dialer;
+    GB_TRY(gb_dialer_open(key_file, &dialer, err));
     gb_client *client = *clientp = gb_alloc(1, sizeof *client);
-    client->context = context;
+    client->dialer = dialer;
     client->timeout = timeout;
-    client->channels[client->channel_count++] = gb_channel_new(context, GB_TO_MERGER);
+    client->channels[client->channel_count++] = gb_channel_new(&client->dialer, GB_TO_MERGER);
     gb_link_connect(gb_channel_link(client->channels[0]), merger, gb_now_ms());
     return GB_OK;
+}
+
+gb_status gb_client_new(const char *merger, double timeout, gb_client **clientp, gb_error *err)
+{
+    return new_client(merger, NULL, timeout, clientp, err);
 }
 
 gb_status gb_client_greet(gb_client *client, double timeout, gb_error *err)
@@ -59,8 +64,14 @@ gb_status gb_client_greet(gb_client *client, double timeout, gb_error *err)
 
 gb_status gb_connect(const char *merger, double timeout, gb_client **clientp, gb_error *err)
 {
+    return gb_connect_with_key(merger, NULL, timeout, clientp, err);
+}
+
+gb_status gb_connect_with_key(const char *merger, const char *key_file, double timeout,
+                              gb_client **clientp, gb_error *err)
+{
     GB_AUTO(gb_client_destroy) gb_client *client = NULL;
-    GB_TRY(gb_client_new(merger, timeout, &client, err));
+    GB_TRY(new_client(merger, key_file, timeout, &client, err));
     GB_TRY(gb_client_greet(client, timeout, err));
     *clientp = GB_MOVE(client);
     return GB_OK;
@@ -84,7 +95,7 @@ void gb_client_destroy(gb_client **clientp)
     gb_pending_destroy(&client->locating);
     for (size_t i = 0; i < client->channel_count; i++)
         gb_channel_destroy(&client->channels[i]);
-    zmq_ctx_term(client->context);
+    gb_dialer_close(&client->dialer);
     gb_msg_destroy(&client->shards);
     gb_msg_destroy(&client->functions);
     gb_free(clientp);
@@ -111,9 +122,9 @@ uint64_t gb_client_cluster(const gb_client *client)
     return client->cluster;
 }
 
-void *gb_client_context(gb_client *client)
+const gb_dialer *gb_client_context(gb_client *client)
 {
-    return client->context;
+    return &client->dialer;
 }
 
 static gb_node shard_record(const gb_client *client, size_t shard)
@@ -138,7 +149,7 @@ gb_pending *gb_client_send(gb_client *client, int to, gb_msg *request, bool chan
     const int64_t now_ms = gb_now_ms();
     const size_t index = (size_t)to + 1;
     if (!client->channels[index]) {
-        client->channels[index] = gb_channel_new(client->context, to);
+        client->channels[index] = gb_channel_new(&client->dialer, to);
         client->channel_count = GB_MAX(client->channel_count, index + 1);
         follow_shard(client, (size_t)to, now_ms);
     }

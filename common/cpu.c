@@ -89,15 +89,27 @@ uint64_t gb_machine_id(void)
     return id;
 }
 
+static const struct {
+    const char *limit, *stat, *used;
+} cgroups[] = {
+    {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon "},
+    {"/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat",
+     "total_rss "},
+};
+
+uint64_t gb_memory_limit(void)
+{
+    const uint64_t machine = gb_memory_total();
+    uint64_t most = machine ? machine : UINT64_MAX;
+    for (size_t i = 0; i < GB_COUNT(cgroups); i++) {
+        const uint64_t limit = number_in(cgroups[i].limit, "", 0);
+        most = limit ? GB_MIN(most, limit) : most;
+    }
+    return most;
+}
+
 uint64_t gb_memory_available(void)
 {
-    static const struct {
-        const char *limit, *stat, *used;
-    } cgroups[] = {
-        {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon "},
-        {"/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat",
-         "total_rss "},
-    };
     const uint64_t machine = number_in("/proc/meminfo", "MemAvailable:", 0) * 1024;
     uint64_t available = machine ? machine : UINT64_MAX;
     for (size_t i = 0; i < GB_COUNT(cgroups); i++) {

@@ -43,6 +43,9 @@ unsigned gb_cpu_count(void);
 /* The machine's memory, or 0 if unknown. Its processes and containers all share it. */
 uint64_t gb_memory_total(void);
 
+/* The most that this process could ever use: the machine's memory, or its cgroup's limit. */
+uint64_t gb_memory_limit(void);
+
 /* The same for all processes of this machine until it restarts, and never 0; or 0 if unknown. */
 uint64_t gb_machine_id(void);
 

@@ -32,6 +32,7 @@ static gb_status hello(void *context, gb_call *call, gb_error *err)
     gb_put_u64(limits, "nesting", GB_MAX_NESTING);
     gb_put_u64(limits, "name_bytes", GB_MAX_NAME_BYTES);
     gb_put_u64(limits, "objects", GB_MAX_OBJECTS);
+    gb_put_u64(limits, "sessions", GB_MAX_SESSIONS);
     gb_put_u64(limits, "unacknowledged", GB_MAX_UNACKNOWLEDGED);
     dispatcher->service->hello(dispatcher->state, call->reply);
     return GB_OK;
@@ -73,7 +74,7 @@ static gb_status close_view(void *context, gb_call *call, gb_error *err)
 }
 
 static const gb_op own_ops[] = {
-    {"hello", hello},
+    {"hello", hello, GB_OP_READS},
     {"open_session", open_session, GB_OP_CHANGES | GB_OP_URGENT},
     {"close_session", close_session, GB_OP_CHANGES | GB_OP_URGENT},
     {"read_view", read_view},
@@ -145,7 +146,7 @@ static gb_status apply(job *work, gb_error *err)
 {
     GB_TRY(work->op->run(work->state, &work->call, err));
     gb_outcome outcome = {.waiting = work->call.deferred};
-    if (work->numbering.seq && !outcome.waiting && !work->op->repeat)
+    if (work->numbering.seq && !outcome.waiting && !work->op->repeat && gb_length(work->call.reply))
         outcome.reply = gb_msg_from(work->call.reply);
     gb_sessions_record(work->dispatcher->out->sessions, work->numbering, outcome);
     return GB_OK;
@@ -205,11 +206,16 @@ static gb_status admit(job *work, gb_error *err)
     return work->op->admit ? work->op->admit(work->state, &work->call, err) : GB_OK;
 }
 
+static bool is_change(const job *work)
+{
+    return work->op->changes ? work->op->changes(work->state, work->call.request)
+                             : work->op->flags & GB_OP_CHANGES;
+}
+
 static gb_status run_fresh(job *work, gb_error *err)
 {
     GB_TRY(find_op(work, false, err));
-    const bool changes = work->op->changes ? work->op->changes(work->state, work->call.request)
-                                           : work->op->flags & GB_OP_CHANGES;
+    const bool changes = is_change(work);
     if (!changes && work->numbering.seq)
         return gb_fail(err, GB_INVALID_ARGUMENT, "this '%s' changes nothing, so it takes no 'seq'",
                        work->op->name);
@@ -242,8 +248,10 @@ static gb_status check_envelope(job *work, gb_error *err)
         return gb_fail(err, GB_UNSUPPORTED_VERSION,
                        "field 'v' must be a protocol version that this service speaks: %d",
                        GB_PROTOCOL_VERSION);
-    if (gb_is_map(gb_field(request, "id")) || gb_is_list(gb_field(request, "id")))
-        return gb_fail(err, GB_INVALID_ARGUMENT, "field 'id' must be a number or a string");
+    if (!gb_is_request_id(gb_field(request, "id")))
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "field 'id' must be a number or a string, within the limit of %d bytes",
+                       GB_MAX_NAME_BYTES);
     gb_reader in = gb_read(request, err);
     gb_opt_bool(&in, "plain");
     GB_TRY(in.status);
@@ -251,9 +259,26 @@ static gb_status check_envelope(job *work, gb_error *err)
     return work->dispatcher->service->check(work->dispatcher->state, &work->call, err);
 }
 
-static gb_status serve(job *work, gb_error *err)
+/* Naming a session is enough to keep it open, use up its numbers or read its outcomes. */
+static gb_status authorize(job *work, gb_access access, gb_error *err)
+{
+    if (access == GB_ACCESS_WRITE)
+        return GB_OK;
+    if (access != GB_ACCESS_READ)
+        return gb_fail(err, GB_PERMISSION_DENIED, "this key was revoked");
+    GB_TRY(find_op(work, false, err));
+    if (!(work->op->flags & GB_OP_READS) || is_change(work) ||
+        gb_has(work->call.request, "session"))
+        return gb_fail(err, GB_PERMISSION_DENIED,
+                       "this key is read-only, and can't change anything (here by '%s')",
+                       work->op->name);
+    return GB_OK;
+}
+
+static gb_status serve(job *work, gb_access access, gb_error *err)
 {
     const gb_outcome *outcome;
+    GB_TRY(authorize(work, access, err));
     GB_TRY(check_envelope(work, err));
     GB_TRY(gb_sessions_check(work->dispatcher->out->sessions, work->numbering, &outcome, err));
     if (outcome)
@@ -262,12 +287,12 @@ static gb_status serve(job *work, gb_error *err)
 }
 
 void gb_dispatch_request(gb_dispatcher *dispatcher, gb_msg *request, const gb_route *route,
-                         int64_t now_ms)
+                         gb_access access, int64_t now_ms)
 {
     GB_AUTO(end_job) job work = job_for(dispatcher, request, now_ms);
     gb_error err;
-    const gb_status status = serve(&work, &err);
-    if (work.op && work.op->run == hello)
+    const gb_status status = serve(&work, access, &err);
+    if (status == GB_OK && work.op && work.op->run == hello)
         gb_outbox_list_waiting(dispatcher->out, route, gb_put_list(work.call.reply, "waiting"));
     if (status != GB_OK)
         gb_outbox_answer(dispatcher->out, route, work.call.request, gb_refusal_new(&err));
@@ -294,17 +319,25 @@ void gb_dispatch_submitted(gb_dispatcher *dispatcher, int64_t now_ms)
     gb_outbox_settle(dispatcher->out);
 }
 
+static void submit_closing(gb_outbox *out, uint64_t session)
+{
+    gb_msg *request = gb_request_new("close_session");
+    gb_put_u64(gb_root(request), "session", session);
+    gb_outbox_submit(out, request);
+}
+
 void gb_dispatch_tick(gb_dispatcher *dispatcher, int64_t now_ms)
 {
     gb_outbox *out = dispatcher->out;
     dispatcher->service->tick(dispatcher->state, now_ms);
     gb_views_tick(&out->views, now_ms);
     for (uint64_t idle; out->submitted.count < MOST_CLOSED_AT_ONCE &&
-                        (idle = gb_sessions_find_idle(out->sessions, now_ms));) {
-        gb_msg *request = gb_request_new("close_session");
-        gb_put_u64(gb_root(request), "session", idle);
-        gb_outbox_submit(out, request);
-    }
+                        (idle = gb_sessions_find_idle(out->sessions, now_ms));)
+        submit_closing(out, idle);
+    uint64_t hoarders[MOST_CLOSED_AT_ONCE];
+    for (size_t i = gb_sessions_find_hoarders(out->sessions, hoarders, GB_COUNT(hoarders)); i > 0;
+         i--)
+        submit_closing(out, hoarders[i - 1]);
 }
 
 static gb_status replay(void *context, uint8_t kind, gb_msg *record, bool set_aside, gb_error *err)

@@ -1,6 +1,7 @@
 /* The path of a request through a service: envelope, duplicate detection, journal, handler. */
 #pragma once
 
+#include "common/keys.h"
 #include "common/outbox.h"
 
 typedef struct {
@@ -19,7 +20,7 @@ gb_status gb_dispatch_recover(gb_dispatcher *dispatcher, gb_store_options option
 
 /* Leaves the reply in the outbox, unless it is deferred. */
 void gb_dispatch_request(gb_dispatcher *dispatcher, gb_msg *request, const gb_route *route,
-                         int64_t now_ms);
+                         gb_access access, int64_t now_ms);
 
 /* Runs what the service has submitted. What the journal can't take yet stays queued. */
 void gb_dispatch_submitted(gb_dispatcher *dispatcher, int64_t now_ms);

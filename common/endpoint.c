@@ -70,6 +70,18 @@ bool gb_endpoint_is_loopback(const char *endpoint)
            !strcmp(parts.host, "[::1]");
 }
 
+gb_status gb_endpoint_check_private(const char *endpoint, gb_error *err)
+{
+    address parts;
+    GB_TRY(parse(endpoint, &parts, err));
+    if (parts.path || gb_endpoint_is_loopback(endpoint))
+        return GB_OK;
+    return gb_fail(err, GB_PERMISSION_DENIED,
+                   "%s is beyond loopback, where anyone could read and change everything: make "
+                   "keys with 'gradbus keygen DIR' and give --keys DIR, or else give --insecure",
+                   endpoint);
+}
+
 static gb_endpoint tcp_endpoint(const char *host, long port)
 {
     gb_endpoint endpoint;
@@ -88,24 +100,23 @@ gb_endpoint gb_endpoint_beside(const char *endpoint, const char *suffix)
     return beside;
 }
 
-static void set_option(void *socket, int option, int value)
+void gb_socket_set(void *socket, int option, int value)
 {
     zmq_setsockopt(socket, option, &value, sizeof value);
 }
 
-static void *new_socket(void *context, int type, const char *endpoint)
+void *gb_socket_new(void *context, int type, const char *endpoint)
 {
     void *socket = zmq_socket(context, type);
     if (!socket)
         return NULL;
-    /* Past this libzmq drops the connection unexplained. Up to it, we can name the real limit. */
-    const int64_t frame_bytes = 4 * GB_MAX_MESSAGE_BYTES;
+    const int64_t frame_bytes = GB_MAX_FRAME_BYTES;
     zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &frame_bytes, sizeof frame_bytes);
-    set_option(socket, ZMQ_SNDHWM, 4 * GB_MAX_UNACKNOWLEDGED);
-    set_option(socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
+    gb_socket_set(socket, ZMQ_SNDHWM, 4 * GB_MAX_UNACKNOWLEDGED);
+    gb_socket_set(socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
     /* libzmq's own heartbeats can abort a process whose queue is full, so the kernel's are used. */
-    set_option(socket, ZMQ_TCP_KEEPALIVE, 1);
-    set_option(socket, ZMQ_TCP_KEEPALIVE_IDLE, 60);
+    gb_socket_set(socket, ZMQ_TCP_KEEPALIVE, 1);
+    gb_socket_set(socket, ZMQ_TCP_KEEPALIVE_IDLE, 60);
     return socket;
 }
 
@@ -185,34 +196,71 @@ static gb_endpoint reachable_endpoint(void *socket, address parts)
     return tcp_endpoint(parts.host, strtol(strrchr(bound.text, ':') + 1, NULL, 10));
 }
 
-gb_status gb_socket_listen(void *context, int type, const char *endpoint, void **socket,
-                           gb_endpoint *reachable, gb_error *err)
+gb_status gb_socket_listen(void *socket, const char *endpoint, gb_endpoint *reachable,
+                           gb_error *err)
 {
     address parts;
     gb_endpoint numeric;
     GB_TRY(parse(endpoint, &parts, err));
     if (parts.path ? await_free_path(parts.path, err) : resolve(&parts, &numeric, err))
         return gb_explain(err, "can't listen on %s", endpoint);
-    *socket = new_socket(context, type, endpoint);
-    if (*socket) {
-        set_option(*socket, ZMQ_LINGER, LAST_REPLY_LINGER_MS);
-        set_option(*socket, ZMQ_BACKLOG, BACKLOG);
-    }
-    if (!*socket || !bind_when_free(*socket, parts.path ? endpoint : numeric.text))
+    gb_socket_set(socket, ZMQ_LINGER, LAST_REPLY_LINGER_MS);
+    gb_socket_set(socket, ZMQ_BACKLOG, BACKLOG);
+    if (!bind_when_free(socket, parts.path ? endpoint : numeric.text))
         return gb_fail(err, GB_IO_ERROR, "can't listen on %s: %s", endpoint, zmq_strerror(errno));
-    *reachable = reachable_endpoint(*socket, parts);
+    *reachable = reachable_endpoint(socket, parts);
     return GB_OK;
 }
 
-void *gb_socket_dial(void *context, const char *endpoint)
+gb_status gb_dialer_open(const char *key_file, gb_dialer *dialer, gb_error *err)
 {
-    void *socket = new_socket(context, ZMQ_DEALER, endpoint);
+    const char *path = key_file ? key_file : getenv(GB_KEY_VARIABLE);
+    GB_AUTO(gb_free) gb_identity *identity = NULL;
+    if (path && *path) {
+        identity = gb_alloc(1, sizeof *identity);
+        GB_TRY(gb_identity_read(path, identity, err));
+    }
+    void *context = zmq_ctx_new();
+    if (!context)
+        return gb_fail(err, GB_IO_ERROR, "can't start ZeroMQ: %s", zmq_strerror(zmq_errno()));
+    *dialer = (gb_dialer){context, GB_MOVE(identity)};
+    return GB_OK;
+}
+
+void gb_dialer_close(gb_dialer *dialer)
+{
+    while (dialer->context && zmq_ctx_term(dialer->context) != 0 && errno == EINTR)
+        continue;
+    dialer->context = NULL;
+    gb_free(&dialer->identity);
+}
+
+static bool set_key(void *socket, int option, const gb_curve_key *key)
+{
+    return zmq_setsockopt(socket, option, key->text, sizeof key->text) == 0;
+}
+
+void *gb_socket_to_dial(const gb_dialer *dialer, int type, const char *endpoint)
+{
+    void *socket = gb_socket_new(dialer->context, type, endpoint);
     if (!socket)
         return NULL;
-    set_option(socket, ZMQ_IMMEDIATE, 1);
-    set_option(socket, ZMQ_LINGER, 0);
-    set_option(socket, ZMQ_RECONNECT_IVL, 10);
-    set_option(socket, ZMQ_RECONNECT_IVL_MAX, 250);
-    zmq_connect(socket, endpoint);
+    gb_socket_set(socket, ZMQ_IMMEDIATE, 1);
+    gb_socket_set(socket, ZMQ_LINGER, 0);
+    gb_socket_set(socket, ZMQ_RECONNECT_IVL, 10);
+    gb_socket_set(socket, ZMQ_RECONNECT_IVL_MAX, 250);
+    const gb_identity *own = dialer->identity;
+    if (own && !(set_key(socket, ZMQ_CURVE_SERVERKEY, &own->cluster) &&
+                 set_key(socket, ZMQ_CURVE_PUBLICKEY, &own->public) &&
+                 set_key(socket, ZMQ_CURVE_SECRETKEY, &own->secret)))
+        zmq_close(GB_MOVE(socket));
+    return socket;
+}
+
+void *gb_socket_dial(const gb_dialer *dialer, const char *endpoint)
+{
+    void *socket = gb_socket_to_dial(dialer, ZMQ_DEALER, endpoint);
+    if (socket)
+        zmq_connect(socket, endpoint);
     return socket;
 }

@@ -1,7 +1,7 @@
 #include "common/link.h"
 
 #include "common/clock.h"
-#include "common/endpoint.h"
+#include "common/knock.h"
 #include "common/list.h"
 #include "protocol/reader.h"
 #include "protocol/wire.h"
@@ -14,6 +14,7 @@ enum {
     /* An id on the wire is a tag and a count of attempts, so that an old refusal can be ignored. */
     ATTEMPTS = 256,
     PROBE_REPEAT_MS = 250,
+    BEFORE_KNOCK_MS = 100,
 };
 
 /* A wait that doubles each time it passes in vain. */
@@ -39,7 +40,7 @@ typedef struct {
 } entry;
 
 struct gb_link {
-    void *context;
+    const gb_dialer *dialer;
     void *socket;
     gb_endpoint endpoint;
     bool patient;
@@ -52,6 +53,10 @@ struct gb_link {
     unsigned probe_round;
     unsigned probes, refusals, redials; /* since the last final reply */
     gb_error refusal;
+    gb_knock *knock;
+    bool knocked; /* since this socket was last connected */
+    bool denied;
+    gb_error denial;
 };
 
 static _Thread_local gb_link_observer *observer;
@@ -72,10 +77,10 @@ static int64_t wait_ms(backoff wait, unsigned times)
     return GB_MIN(wait.first << GB_MIN(times, 16), wait.most);
 }
 
-gb_link *gb_link_new(void *context, bool patient)
+gb_link *gb_link_new(const gb_dialer *dialer, bool patient)
 {
     gb_link *link = gb_alloc(1, sizeof *link);
-    link->context = context;
+    link->dialer = dialer;
     link->patient = patient;
     return link;
 }
@@ -93,6 +98,7 @@ void gb_link_destroy(gb_link **linkp)
         return;
     if (link->socket)
         zmq_close(link->socket);
+    gb_knock_destroy(&link->knock);
     gb_list_clear(&link->entries, destroy_entry);
     gb_free(linkp);
 }
@@ -103,11 +109,18 @@ static void start_over(gb_link *link)
     link->resume_ms = 0;
 }
 
+static void forget_knock(gb_link *link)
+{
+    gb_knock_destroy(&link->knock);
+    link->knocked = false;
+}
+
 static void redial(gb_link *link, int64_t now_ms)
 {
+    forget_knock(link);
     if (link->socket)
         zmq_close(link->socket);
-    link->socket = gb_socket_dial(link->context, link->endpoint.text);
+    link->socket = gb_socket_dial(link->dialer, link->endpoint.text);
     link->heard_ms = now_ms;
     link->probe_ms = 0;
     for (size_t i = 0; i < link->entries.count; i++)
@@ -152,6 +165,9 @@ static void send_waiting(gb_link *link, int64_t now_ms)
 
 void gb_link_send(gb_link *link, uint64_t tag, gb_msg *request, int64_t now_ms)
 {
+    /* libzmq never tries again after it has been turned away. */
+    if (link->entries.count == 0 && link->knocked)
+        redial(link, now_ms);
     if (link->entries.count == 0)
         link->progress_ms = link->heard_ms = now_ms;
     entry *fresh = gb_alloc(1, sizeof *fresh);
@@ -244,6 +260,7 @@ gb_msg *gb_link_receive(gb_link *link, uint64_t *tag, int64_t now_ms)
             reply = gb_refusal_new(&err);
         }
         link->heard_ms = now_ms;
+        forget_knock(link);
         *tag = id / ATTEMPTS;
         size_t index;
         const entry *asked = find(link, *tag, &index);
@@ -281,6 +298,19 @@ static bool is_connected(const gb_link *link)
            events & ZMQ_POLLOUT;
 }
 
+static void knock_if_unconnected(gb_link *link)
+{
+    if (link->knocked || is_connected(link)) {
+        gb_knock_destroy(&link->knock);
+        return;
+    }
+    if (!link->knock)
+        link->knock = gb_knock_new(link->dialer, link->endpoint.text);
+    link->knocked = link->denied = gb_knock_advance(link->knock, &link->denial) != GB_OK;
+    if (link->knocked)
+        gb_knock_destroy(&link->knock);
+}
+
 void gb_link_advance(gb_link *link, int64_t now_ms)
 {
     if (link->entries.count == 0 || !link->endpoint.text[0])
@@ -292,6 +322,8 @@ void gb_link_advance(gb_link *link, int64_t now_ms)
         link->refusals = 0;
         redial(link, now_ms);
     }
+    if (now_ms - link->heard_ms > BEFORE_KNOCK_MS)
+        knock_if_unconnected(link);
     if (link->resume_ms && now_ms >= link->resume_ms)
         start_over(link);
     send_waiting(link, now_ms);
@@ -316,4 +348,11 @@ int64_t gb_link_stalled_ms(const gb_link *link, int64_t now_ms)
 const gb_error *gb_link_refusal(const gb_link *link)
 {
     return link->refusals ? &link->refusal : NULL;
+}
+
+const gb_error *gb_link_take_denial(gb_link *link)
+{
+    const bool denied = link->denied;
+    link->denied = false;
+    return denied ? &link->denial : NULL;
 }

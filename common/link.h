@@ -7,6 +7,7 @@
  * deadlines and sequence numbers. */
 #pragma once
 
+#include "common/endpoint.h"
 #include "common/monitor/tally.h"
 #include "protocol/message.h"
 
@@ -18,8 +19,8 @@
 typedef struct gb_link gb_link;
 
 /* With `patient`, numbered requests wait out a peer that has lost its data or is of another
- * cluster. */
-gb_link *gb_link_new(void *context, bool patient);
+ * cluster. `dialer` outlives the link. */
+gb_link *gb_link_new(const gb_dialer *dialer, bool patient);
 void gb_link_destroy(gb_link **linkp);
 
 /* Sets or changes the checked endpoint. Unanswered requests go to the new one. */
@@ -56,3 +57,7 @@ int64_t gb_link_stalled_ms(const gb_link *link, int64_t now_ms);
 
 /* The passing refusal that the link is waiting out, or NULL. */
 const gb_error *gb_link_refusal(const gb_link *link);
+
+/* Why the peer turns this process away, once each time that is found; else NULL. The link itself
+ * keeps trying. */
+const gb_error *gb_link_take_denial(gb_link *link);

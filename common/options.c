@@ -139,11 +139,26 @@ static gb_status set_option(const gb_option *option, const char *text, gb_error 
     return GB_OK;
 }
 
-static void read_environment(const gb_command *command, gb_option *option)
+static char *variable_of(const gb_option *option)
 {
-    GB_AUTO(gb_free) char *variable = gb_format("GRADBUS_%s", option->name);
+    char *variable = gb_format("GRADBUS_%s", option->name);
     for (char *letter = variable; *letter; letter++)
         *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
+    return variable;
+}
+
+static void export_flag(const gb_option *option, const char *text)
+{
+    GB_AUTO(gb_free) char *variable = variable_of(option);
+    const bool repeated = option->texts && option->texts->count > 1;
+    GB_AUTO(gb_free)
+    char *value = repeated ? gb_format("%s:%s", getenv(variable), text) : gb_strdup(text);
+    setenv(variable, value, true);
+}
+
+static void read_environment(const gb_command *command, gb_option *option)
+{
+    GB_AUTO(gb_free) char *variable = variable_of(option);
     const char *text = getenv(variable);
     if (!text || !*text)
         return;
@@ -212,6 +227,8 @@ static gb_strings read_flags(const gb_command *command, int argc, char **argv)
         if (set_option(option, text, &err) != GB_OK)
             gb_usage_error(command, "--%s: %s", option->name, err.text);
         option->source = GB_FROM_FLAG;
+        if (option->exported)
+            export_flag(option, text);
     }
     return arguments;
 }

@@ -32,6 +32,7 @@ typedef struct {
     double least, most; /* for numbers; no upper bound if `most` is 0 */
     char letter;
     bool required;
+    bool exported;           /* a flag sets its variable, for the client library and children */
     bool no_default;         /* leaving it out means something other than a value */
     gb_option_source source; /* filled in by parsing */
 } gb_option;

@@ -62,10 +62,17 @@ static void queue(gb_outbox *out, const gb_effect *effect)
         gb_effect_destroy(copy);
 }
 
+bool gb_is_request_id(gb_node id)
+{
+    if (id.value && (id.value->type == MSGPACK_OBJECT_STR || id.value->type == MSGPACK_OBJECT_BIN))
+        return id.value->via.str.size <= GB_MAX_NAME_BYTES;
+    return !gb_is_map(id) && !gb_is_list(id);
+}
+
 static void repeat_id(gb_node request, gb_msg *reply)
 {
     const gb_node id = gb_field(request, "id");
-    if (!gb_is_map(id) && !gb_is_list(id))
+    if (gb_is_request_id(id))
         gb_put_copy(gb_root(reply), "id", id);
 }
 
@@ -140,7 +147,8 @@ void gb_outbox_settle(gb_outbox *out)
         gb_outcome *outcome =
             gb_sessions_outcome(out->sessions, done->ticket.session, done->ticket.number);
         if (outcome && outcome->waiting)
-            *outcome = (gb_outcome){.reply = gb_msg_from(gb_root(done->msg))};
+            *outcome = (gb_outcome){
+                .reply = gb_length(gb_root(done->msg)) ? gb_msg_from(gb_root(done->msg)) : NULL};
         held *waiter = take_waiter(out, done->ticket);
         if (waiter) {
             gb_outbox_answer(out, &waiter->route, gb_root(waiter->msg), GB_MOVE(done->msg));

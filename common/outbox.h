@@ -39,6 +39,9 @@ struct gb_outbox {
 gb_outbox *gb_outbox_new(uint64_t entropy);
 void gb_outbox_destroy(gb_outbox **outp);
 
+/* Whether a reply can repeat it. Even a refusal does, so it must be small. It may be absent. */
+bool gb_is_request_id(gb_node id);
+
 /* Queues `reply`, which it takes, with the id of `request` and in the form that it asked for. */
 void gb_outbox_answer(gb_outbox *out, const gb_route *route, gb_node request, gb_msg *reply);
 

@@ -1,14 +1,15 @@
 #include "common/replies.h"
 
-#include "protocol/constants.h"
+#include "common/capacity.h"
 
 #include <stdlib.h>
 
-/* A queue full of smaller replies takes no more than one large message. */
-#define COUNTED_FROM_BYTES (GB_MAX_MESSAGE_BYTES / 4 / GB_MAX_UNACKNOWLEDGED)
-#define REFUSE_FROM_BYTES (2 * GB_MAX_MESSAGE_BYTES)
-/* Only deferred replies get this far, since their requests were admitted earlier. */
-#define DROP_FROM_BYTES (8 * GB_MAX_MESSAGE_BYTES)
+enum {
+    /* A queue full of smaller replies takes 32 MiB. */
+    COUNTED_FROM_BYTES = 8 << 10,
+    /* Only deferred replies get this far over the limit, since they were admitted earlier. */
+    DROP_FROM_LIMITS = 4,
+};
 
 typedef struct {
     gb_route route;
@@ -32,26 +33,28 @@ gb_status gb_replies_check_room(gb_replies *replies, const gb_route *route, gb_e
 {
     client *known = find(replies, route);
     const size_t queued = known ? atomic_load(&known->queued) : 0;
-    if (queued >= REFUSE_FROM_BYTES)
-        return gb_fail(err, GB_UNAVAILABLE, "this connection has %zu MiB of replies to read first",
-                       queued >> 20);
+    const size_t most = gb_service_capacity()->connection_reply_bytes;
+    if (queued >= most)
+        return gb_fail(err, GB_UNAVAILABLE,
+                       "this connection has %zu MiB of replies to read first; the limit is %zu MiB",
+                       queued >> 20, most >> 20);
     return GB_OK;
 }
 
-void gb_replies_send(gb_replies *replies, gb_msg *reply, void *router, const gb_route *route)
+size_t gb_replies_send(gb_replies *replies, gb_msg *reply, void *router, const gb_route *route)
 {
-    if (gb_msg_extent(reply).bytes < COUNTED_FROM_BYTES) {
-        gb_msg_send(reply, router, route);
-        return;
-    }
+    if (gb_msg_extent(reply).bytes < COUNTED_FROM_BYTES)
+        return gb_msg_send_counted(reply, router, route, NULL);
     client *known = find(replies, route);
     if (!known) {
         known = gb_alloc(1, sizeof *known);
         known->route = *route;
         gb_list_append(&replies->clients, known);
     }
-    if (atomic_load(&known->queued) < DROP_FROM_BYTES)
-        gb_msg_send_counted(reply, router, route, &known->queued);
+    if (atomic_load(&known->queued) >=
+        DROP_FROM_LIMITS * gb_service_capacity()->connection_reply_bytes)
+        return 0;
+    return gb_msg_send_counted(reply, router, route, &known->queued);
 }
 
 void gb_replies_release(gb_replies *replies)

@@ -14,8 +14,9 @@ typedef struct {
 /* A passing refusal for a client that should first read what it has asked for. */
 gb_status gb_replies_check_room(gb_replies *replies, const gb_route *route, gb_error *err);
 
-/* The reply is dropped if the client has gone or is far behind; it can ask again. */
-void gb_replies_send(gb_replies *replies, gb_msg *reply, void *router, const gb_route *route);
+/* The reply is dropped if the client has gone or is far behind; it can ask again. Returns how
+ * many bytes it queued. */
+size_t gb_replies_send(gb_replies *replies, gb_msg *reply, void *router, const gb_route *route);
 
 /* Only after the ZeroMQ context has ended. */
 void gb_replies_release(gb_replies *replies);

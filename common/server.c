@@ -2,7 +2,7 @@
 
 #include "common/clock.h"
 #include "common/dispatch.h"
-#include "common/endpoint.h"
+#include "common/gate.h"
 #include "common/link.h"
 #include "common/log.h"
 #include "common/monitor/serving.h"
@@ -27,6 +27,7 @@ struct gb_server {
     bool sync_always;
     gb_dispatcher dispatcher;
     void *context, *router, *publisher;
+    gb_gate *gate;
     gb_replies replies;
     gb_link *peers[GB_MAX_SHARDS];
     uint32_t peer_count;
@@ -53,6 +54,11 @@ gb_option *gb_server_flags(gb_server_options *options, const char *default_liste
                 {"journal-budget", "SIZE",
                  "the largest journal between snapshots (default: 256M and 4 times the state)",
                  .bytes = &options->journal_budget, .least = 1024},
+                {"keys", "DIR", "encrypt, and accept only the keys here; see 'gradbus keygen'",
+                 .text = &options->keys},
+                {"insecure", NULL, "listen beyond loopback without keys", .on = &options->insecure},
+                {"max-connections", "N", "turn away more (default: by memory, 16384 at most)",
+                 .integer = &options->max_connections, .least = 1},
                 {"quiet", NULL, "log only warnings and errors", .on = &options->quiet},
             },
     };
@@ -68,6 +74,11 @@ gb_server *gb_server_new(const char *name, const gb_command *command,
         gb_usage_error(command, "--sync is never or always, not '%s'", options->sync);
     if (sync_always && !options->data_dir)
         gb_usage_error(command, "--sync always needs --data-dir");
+    gb_error err;
+    const char *const endpoints[] = {options->listen, options->publish};
+    for (size_t i = 0; i < GB_COUNT(endpoints) && !options->keys && !options->insecure; i++)
+        if (endpoints[i] && gb_endpoint_check_private(endpoints[i], &err) == GB_PERMISSION_DENIED)
+            gb_usage_error(command, "%s", err.text);
     gb_log_setup(name, options->quiet);
     gb_monitor_apply_flags(&options->monitor, command);
     gb_catch_stop_signals();
@@ -92,10 +103,7 @@ void gb_server_destroy(gb_server **serverp)
     gb_serving_release(&server->serving);
     for (uint32_t peer = 0; peer < server->peer_count; peer++)
         gb_link_destroy(&server->peers[peer]);
-    if (server->router)
-        zmq_close(server->router);
-    if (server->publisher)
-        zmq_close(server->publisher);
+    gb_gate_destroy(&server->gate);
     while (zmq_ctx_term(server->context) != 0 && errno == EINTR)
         continue;
     gb_replies_release(&server->replies);
@@ -112,7 +120,7 @@ gb_outbox *gb_server_outbox(gb_server *server)
 static gb_link *link_to(gb_server *server, uint32_t peer)
 {
     while (server->peer_count <= peer)
-        server->peers[server->peer_count++] = gb_link_new(server->context, true);
+        server->peers[server->peer_count++] = gb_link_new(gb_gate_dialer(server->gate), true);
     return server->peers[peer];
 }
 
@@ -128,7 +136,9 @@ static void carry_out(gb_server *server, gb_effect *effect, int64_t now_ms)
     switch (effect->kind) {
     case GB_EFFECT_REPLY:
         gb_serving_reply(&server->serving, effect->msg, &effect->route);
-        gb_replies_send(&server->replies, effect->msg, server->router, &effect->route);
+        gb_traffic_answered(
+            gb_gate_traffic(server->gate), effect->route.fd,
+            gb_replies_send(&server->replies, effect->msg, server->router, &effect->route));
         break;
     case GB_EFFECT_PUBLISH:
         publish(server, effect->msg);
@@ -177,9 +187,11 @@ static gb_status serve_requests(gb_server *server, gb_error *err)
             break;
         gb_serving_request(&server->serving, request, &route);
         if (status == GB_OK && gb_replies_check_room(&server->replies, &route, err) == GB_OK)
-            gb_dispatch_request(&server->dispatcher, request, &route, now_ms);
+            gb_dispatch_request(&server->dispatcher, request, &route,
+                                gb_gate_access(server->gate, request), now_ms);
         else
             gb_outbox_answer(server->dispatcher.out, &route, gb_root(request), gb_refusal_new(err));
+        gb_traffic_served(gb_gate_traffic(server->gate), route.fd, request);
         /* With a sync to pay for, the whole burst shares one. */
         if (!server->sync_always)
             GB_TRY(release(server, err));
@@ -212,8 +224,12 @@ static gb_status step(gb_server *server, gb_error *err)
     for (int i = 1; i < count; i++)
         if (items[i].revents & ZMQ_POLLIN)
             hear_peer(server, polled[i], now_ms);
-    for (uint32_t peer = 0; peer < server->peer_count; peer++)
+    for (uint32_t peer = 0; peer < server->peer_count; peer++) {
         gb_link_advance(server->peers[peer], now_ms);
+        const gb_error *denial = gb_link_take_denial(server->peers[peer]);
+        if (denial)
+            gb_log(GB_LOG_ERROR, "%s", denial->text);
+    }
     /* Before any request, so that a service that was held up knows it. */
     if (now_ms - server->ticked_ms >= TICK_MS) {
         server->ticked_ms = now_ms;
@@ -233,11 +249,14 @@ static gb_status start(gb_server *server, gb_error *err)
     gb_endpoint endpoint;
     gb_endpoint publish_endpoint;
     GB_TRY(gb_serving_start(&server->serving, dispatcher, &options->monitor, err));
-    GB_TRY(gb_socket_listen(server->context, ZMQ_ROUTER, options->listen, &server->router,
-                            &endpoint, err));
+    GB_TRY(
+        gb_gate_new(server->context, options->keys, options->max_connections, &server->gate, err));
+    GB_TRY(gb_gate_listen(server->gate, GB_PORT_REQUESTS, options->listen, &server->router,
+                          &endpoint, err));
     if (options->publish)
-        GB_TRY(gb_socket_listen(server->context, ZMQ_PUB, options->publish, &server->publisher,
-                                &publish_endpoint, err));
+        GB_TRY(gb_gate_listen(server->gate, GB_PORT_EVENTS, options->publish, &server->publisher,
+                              &publish_endpoint, err));
+    GB_TRY(gb_gate_start(server->gate, err));
     const gb_store_options storage = {options->data_dir, server->name, server->sync_always,
                                       .replay_budget = options->replay_budget,
                                       .journal_budget = options->journal_budget};

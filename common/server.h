@@ -11,8 +11,11 @@ typedef struct {
     const char *sync;
     double replay_budget;
     uint64_t journal_budget;
+    const char *keys; /* a directory, or NULL */
+    bool insecure;
+    uint64_t max_connections;
     bool quiet;
-    gb_option table[7];
+    gb_option table[10];
     gb_monitor_options monitor; /* list its table beside this one */
 } gb_server_options;
 

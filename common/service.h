@@ -32,6 +32,9 @@ typedef enum {
     GB_OP_URGENT = 1 << 2,   /* so cheap to replay that it never waits for a snapshot */
     /* A replay that no longer finds its function stops start-up. */
     GB_OP_USES_PLUGINS = 1 << 3,
+    /* A read-only key may use it. So it alters nothing at all, saved or not, unless `changes` says
+     * that the request does. */
+    GB_OP_READS = 1 << 8,
 } gb_op_flag;
 
 typedef struct {

@@ -1,13 +1,19 @@
 #include "common/sessions.h"
 
 #include "common/list.h"
+#include "common/log.h"
 #include "protocol/constants.h"
 #include "protocol/reader.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { MOST_SESSIONS = 100000, SWEEP_MS = 10000 };
+enum {
+    SWEEP_MS = 10000,
+    /* Each takes a few KiB. A success with nothing to say is not kept as a reply. */
+    MOST_KEPT_REPLIES = 50000,
+    RECORDS_BETWEEN_COUNTS = 4096,
+};
 
 typedef struct {
     uint64_t id;
@@ -21,6 +27,7 @@ struct gb_sessions {
     gb_list open; /* by id */
     int64_t swept_ms;
     uint64_t sweep_from; /* the id at which the sweep under way goes on */
+    size_t uncounted;    /* outcomes recorded since the replies were last found to be few enough */
 };
 
 gb_status gb_numbering_read(gb_node request, gb_numbering *numbering, gb_error *err)
@@ -77,9 +84,9 @@ static session *find(gb_sessions *sessions, uint64_t id)
 
 gb_status gb_sessions_open(gb_sessions *sessions, uint64_t *id, gb_error *err)
 {
-    if (gb_sessions_count(sessions) >= MOST_SESSIONS)
+    if (gb_sessions_count(sessions) >= GB_MAX_SESSIONS)
         return gb_fail(err, GB_LIMIT_EXCEEDED, "the limit of %d open sessions is reached",
-                       MOST_SESSIONS);
+                       GB_MAX_SESSIONS);
     *id = add_session(sessions, sessions->next_id++)->id;
     return GB_OK;
 }
@@ -151,6 +158,7 @@ void gb_sessions_record(gb_sessions *sessions, gb_numbering numbering, gb_outcom
         return;
     }
     client->last = numbering.seq;
+    sessions->uncounted++;
     keep_outcome(client, outcome);
     while (client->outcomes.count > client->last - numbering.acked)
         destroy_outcome(gb_list_remove_at(&client->outcomes, 0));
@@ -186,6 +194,40 @@ uint64_t gb_sessions_find_idle(gb_sessions *sessions, int64_t now_ms)
     sessions->swept_ms = now_ms;
     sessions->sweep_from = 0;
     return 0;
+}
+
+static size_t kept_replies(const session *client)
+{
+    size_t count = 0;
+    for (size_t i = 0; client->id != GB_MERGER_SESSION && i < client->outcomes.count; i++) {
+        const gb_outcome *outcome = client->outcomes.items[i];
+        count += outcome->reply != NULL;
+    }
+    return count;
+}
+
+size_t gb_sessions_find_hoarders(gb_sessions *sessions, uint64_t *ids, size_t most)
+{
+    if (sessions->uncounted < RECORDS_BETWEEN_COUNTS)
+        return 0;
+    size_t total = 0;
+    for (size_t i = 0; i < sessions->open.count; i++)
+        total += kept_replies(sessions->open.items[i]);
+    const size_t share = GB_MAX(MOST_KEPT_REPLIES / sessions->open.count, 1);
+    size_t found = 0;
+    for (size_t i = 0; i < sessions->open.count && total > MOST_KEPT_REPLIES && found < most; i++) {
+        const session *client = sessions->open.items[i];
+        if (kept_replies(client) > share) {
+            total -= kept_replies(client);
+            ids[found++] = client->id;
+            gb_log(GB_LOG_WARNING,
+                   "closing session %" PRIu64 ": unacknowledged replies are over the limit of %d",
+                   client->id, MOST_KEPT_REPLIES);
+        }
+    }
+    if (found < most)
+        sessions->uncounted = 0;
+    return found;
 }
 
 size_t gb_sessions_count(const gb_sessions *sessions)

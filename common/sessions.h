@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     bool waiting;  /* for a deferred reply */
-    gb_msg *reply; /* NULL for a success that is answered from the current state */
+    gb_msg *reply; /* NULL for a success that is empty, or is answered from the current state */
 } gb_outcome;
 
 gb_status gb_numbering_read(gb_node request, gb_numbering *numbering, gb_error *err);
@@ -46,6 +46,10 @@ uint64_t gb_sessions_last(gb_sessions *sessions, uint64_t id);
 
 /* Moves the sessions' clock on, and returns one that has been idle too long, or 0. */
 uint64_t gb_sessions_find_idle(gb_sessions *sessions, int64_t now_ms);
+
+/* While too many replies are kept in all: up to `most` sessions that hold more than their share,
+ * and should be closed. Returns how many. */
+size_t gb_sessions_find_hoarders(gb_sessions *sessions, uint64_t *ids, size_t most);
 
 size_t gb_sessions_count(const gb_sessions *sessions);
 

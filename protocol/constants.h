@@ -8,6 +8,8 @@
 #define GB_MAX_MESSAGE_BYTES (UINT64_C(256) << 20)
 /* The values of one read or write. Half a message, which leaves room for their indices. */
 #define GB_MAX_VALUE_BYTES (GB_MAX_MESSAGE_BYTES / 2)
+/* Past this libzmq drops the connection unexplained. Up to it, we can name the real limit. */
+#define GB_MAX_FRAME_BYTES (4 * GB_MAX_MESSAGE_BYTES)
 #define GB_MAX_FRAMES 4096
 /* Values in one msgpack header. Each costs 24 bytes once decoded. */
 #define GB_MAX_HEADER_VALUES (UINT64_C(1) << 22)
@@ -17,6 +19,7 @@
 #define GB_MAX_NAME_BYTES 200
 #define GB_MAX_SHARDS 256
 #define GB_MAX_OBJECTS 10000
+#define GB_MAX_SESSIONS 100000
 /* Changing requests that one session may have sent and not yet acknowledged. */
 #define GB_MAX_UNACKNOWLEDGED 1024
 

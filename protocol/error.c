@@ -34,6 +34,7 @@ static const char *const status_names[] = {
     [GB_TIMEOUT] = "timeout",
     [GB_INTERRUPTED] = "interrupted",
     [GB_FAILED] = "failed",
+    [GB_PERMISSION_DENIED] = "permission_denied",
 };
 
 const char *gb_status_name(gb_status code)

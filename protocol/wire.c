@@ -167,6 +167,7 @@ gb_status gb_msg_receive(void *socket, gb_route *route, gb_msg **msg, gb_error *
         route->delimited = zmq_msg_size(&frame) == 0 && zmq_msg_more(&frame);
         if (route->delimited)
             receive_next(&frame, socket);
+        route->fd = zmq_msg_get(&frame, ZMQ_SRCFD);
     }
     *msg = msg_with_header();
     size_t frames = 1;
@@ -182,8 +183,21 @@ gb_status gb_msg_receive(void *socket, gb_route *route, gb_msg **msg, gb_error *
     zmq_msg_close(&frame);
     totals.received_messages++;
     totals.received_bytes += bytes;
+    (*msg)->wire_bytes = bytes;
+    (*msg)->wire_frames = frames;
     GB_TRY(parse_header(*msg, err));
     return gb_extent_check((gb_extent){.bytes = bytes, .frames = frames}, err);
+}
+
+void gb_msg_wire_size(const gb_msg *msg, size_t *bytes, size_t *frames)
+{
+    *bytes = msg->wire_bytes;
+    *frames = msg->wire_frames;
+}
+
+const char *gb_msg_user(const gb_msg *msg)
+{
+    return msg->header ? zmq_msg_gets(msg->header, "User-Id") : NULL;
 }
 
 static void pack_header(const gb_msg *msg, msgpack_sbuffer *header)
@@ -227,7 +241,8 @@ static void lift_charge(void *header, void *hint)
     free(header);
 }
 
-static bool send_header(const gb_msg *msg, void *socket, atomic_size_t *queued)
+/* Returns the bytes of the whole message, or 0. */
+static size_t send_header(const gb_msg *msg, void *socket, atomic_size_t *queued)
 {
     msgpack_sbuffer header;
     pack_header(msg, &header);
@@ -236,7 +251,7 @@ static bool send_header(const gb_msg *msg, void *socket, atomic_size_t *queued)
         const bool sent = send_bytes(socket, header.data, header.size, msg->frame_count > 0);
         msgpack_sbuffer_destroy(&header);
         totals.sent_bytes += sent ? bytes : 0;
-        return sent;
+        return sent ? bytes : 0;
     }
     charge *owed = gb_alloc(1, sizeof *owed);
     *owed = (charge){queued, bytes};
@@ -244,16 +259,17 @@ static bool send_header(const gb_msg *msg, void *socket, atomic_size_t *queued)
     totals.sent_bytes += bytes;
     zmq_msg_t frame;
     const int failure = zmq_msg_init_data(&frame, header.data, header.size, lift_charge, owed);
-    return send_frame(socket, gb_allocated(failure ? NULL : &frame), msg->frame_count > 0);
+    return send_frame(socket, gb_allocated(failure ? NULL : &frame), msg->frame_count > 0) ? bytes
+                                                                                           : 0;
 }
 
-bool gb_msg_send_counted(gb_msg *msg, void *socket, const gb_route *route, atomic_size_t *queued)
+size_t gb_msg_send_counted(gb_msg *msg, void *socket, const gb_route *route, atomic_size_t *queued)
 {
     if (route && !send_bytes(socket, route->id, route->size, true))
-        return false;
+        return 0;
     if (route && route->delimited)
         send_bytes(socket, "", 0, true);
-    const bool sent = send_header(msg, socket, queued);
+    const size_t sent = send_header(msg, socket, queued);
     for (size_t i = 0; sent && i < msg->frame_count; i++) {
         zmq_msg_t shared;
         zmq_msg_init(&shared);
@@ -265,7 +281,7 @@ bool gb_msg_send_counted(gb_msg *msg, void *socket, const gb_route *route, atomi
 
 bool gb_msg_send(gb_msg *msg, void *socket, const gb_route *route)
 {
-    return gb_msg_send_counted(msg, socket, route, NULL);
+    return gb_msg_send_counted(msg, socket, route, NULL) > 0;
 }
 
 bool gb_route_equal(const gb_route *a, const gb_route *b)

@@ -10,6 +10,7 @@ typedef struct {
     uint8_t size;
     uint8_t id[255];
     bool delimited; /* an empty frame came first, as REQ sockets send, and must go back */
+    int fd;         /* of the connection, or -1 */
     /* The receiver's notes, for its metrics. */
     uint32_t tally_row;
     double arrived;
@@ -27,6 +28,12 @@ typedef struct {
  * after an error, when it holds as much of the header as could be read. */
 gb_status gb_msg_receive(void *socket, gb_route *route, gb_msg **msg, gb_error *err);
 
+/* What a received message took on the wire, frames past the limit included. */
+void gb_msg_wire_size(const gb_msg *msg, size_t *bytes, size_t *frames);
+
+/* The User-Id that the handshake gave the sender of a received message, or NULL. */
+const char *gb_msg_user(const gb_msg *msg);
+
 /* The size of a message that is yet to be sent. `bytes` takes every number at its longest. */
 typedef struct {
     size_t bytes, values, frames;
@@ -40,8 +47,9 @@ gb_status gb_extent_check(gb_extent extent, gb_error *err);
 /* Sends without waiting, and keeps `msg` for the caller. False, with errno set, if nothing went. */
 bool gb_msg_send(gb_msg *msg, void *socket, const gb_route *route);
 
-/* The same. The message's bytes count in `*queued` until libzmq's thread writes or drops it. */
-bool gb_msg_send_counted(gb_msg *msg, void *socket, const gb_route *route, atomic_size_t *queued);
+/* The same, but returns the bytes that went, or 0. They count in `*queued`, unless that is NULL,
+ * until libzmq's thread writes or drops the message. */
+size_t gb_msg_send_counted(gb_msg *msg, void *socket, const gb_route *route, atomic_size_t *queued);
 
 /* What the calling thread has received and sent since it began. */
 typedef struct {

@@ -87,11 +87,11 @@ static void count(gb_matrix *matrix)
 
 int main(int argc, char **argv)
 {
-    if (argc != 4)
+    if (argc != 4 && argc != 5)
         return 2;
     static gb_client *client;
     static gb_matrix *matrix;
-    must(gb_connect(argv[1], strtod(argv[3], NULL), &client, &err));
+    must(gb_connect_with_key(argv[1], argv[4], strtod(argv[3], NULL), &client, &err));
     if (strcmp(argv[2], "whole") == 0) {
         must(gb_matrix_open(client, "m", &matrix, &err));
         whole_matrix(matrix);

@@ -1,5 +1,6 @@
 """Real gradbus processes on loopback, and a bare client that uses only pyzmq and msgpack."""
 
+import json
 import os
 import signal
 import socket
@@ -67,12 +68,23 @@ class Refused(Exception):
         self.code, self.message, self.retry = error["code"], error["message"], error["retry"]
 
 
+def keyed_socket(kind, key=None):
+    """A socket that connects with the key in this file."""
+    made = zmq.Context.instance().socket(kind)
+    made.linger = 0
+    if key:
+        fields = json.loads(Path(key).read_text())
+        made.curve_serverkey = fields["cluster"].encode()
+        made.curve_secretkey = fields["secret"].encode()
+        made.curve_publickey = zmq.curve_public(fields["secret"].encode())
+    return made
+
+
 class Script:
     """One DEALER socket, with no sessions and no retries."""
 
-    def __init__(self, endpoint):
-        self.socket = zmq.Context.instance().socket(zmq.DEALER)
-        self.socket.linger = 0
+    def __init__(self, endpoint, key=None):
+        self.socket = keyed_socket(zmq.DEALER, key)
         self.socket.rcvtimeo = PATIENCE * 1000
         self.socket.reconnect_ivl = 10
         self.socket.connect(endpoint)
@@ -170,6 +182,8 @@ class Cluster:
     def __init__(self, folder, shards=2, workers=0, durable=False, **server_flags):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
+        keys = server_flags.get("keys")
+        self.key = keys and keys / "admin.key"
 
         def server(program, name, **flags):
             return Service(
@@ -196,16 +210,17 @@ class Cluster:
 
     def add_worker(self):
         log_path = self.folder / f"worker-{len(self.workers)}.log"
-        self.workers.append(Service("gradbus-worker", log_path, merger=self.endpoint))
+        self.workers.append(Service("gradbus-worker", log_path, merger=self.endpoint, key=self.key))
         return self.workers[-1]
 
     def call(self, op, **fields):
         """One request to the merger on a new socket, so a restart in between does no harm."""
-        with Script(self.endpoint) as script:
+        with Script(self.endpoint, self.key) as script:
             return script(op, **fields)
 
     def cli(self, *args, **options):
-        return run_gradbus(*args, "--merger", self.endpoint, **options)
+        key = [f"--key={self.key}"] if self.key else []
+        return run_gradbus(*args, "--merger", self.endpoint, *key, **options)
 
     def wait_until_ready(self):
         def ready():

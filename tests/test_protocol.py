@@ -14,6 +14,8 @@ MANUAL = (ROOT / "docs/protocol.md").read_text()
 CLIENT_CODES = {"io_error", "timeout"}
 # No request brings these about: they take a full disk, and a request that keeps crashing a service.
 FAULT_CODES = {"disk_full", "failed"}
+# Scripts play without keys. test_keys.py replays them with one.
+KEY_CODES = {"permission_denied"}
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +73,7 @@ def test_script_passes_and_leaves_nothing_behind(shared, lone_merger, path):
 def test_scripts_cover_every_operation_and_code(shared, lone_merger):
     services = [shared.merger, shared.shards[0], lone_merger]
     seen = set().union(*(play_everywhere(path, services) for path in play.SCRIPTS))
-    wanted = {("error", code) for code in codes() - CLIENT_CODES - FAULT_CODES}
+    wanted = {("error", code) for code in codes() - CLIENT_CODES - FAULT_CODES - KEY_CODES}
     for role in ("merger", "shard"):
         wanted |= {
             (role, op) for op in operations("common/dispatch.c", f"services/{role}/{role}.c")

@@ -16,8 +16,13 @@ typedef struct gb_matrix gb_matrix;
 typedef struct gb_result gb_result;
 
 /* `timeout` is for how many seconds a call keeps trying a service that is away. It then fails with
- * GB_TIMEOUT, and a change may or may not have been applied. */
+ * GB_TIMEOUT, and a change may or may not have been applied. For a cluster with keys, the
+ * environment variable GRADBUS_KEY names the client's key file. */
 GB_API gb_status gb_connect(const char *merger, double timeout, gb_client **client, gb_error *err);
+
+/* The same with this key file, or with "" for no key. NULL stands for GRADBUS_KEY. */
+GB_API gb_status gb_connect_with_key(const char *merger, const char *key_file, double timeout,
+                                     gb_client **client, gb_error *err);
 
 /* Destroy the client's matrices first. Like every destroy, it accepts and leaves NULL. */
 GB_API void gb_client_destroy(gb_client **clientp);

@@ -39,6 +39,7 @@ typedef enum {
     GB_TIMEOUT,
     GB_INTERRUPTED,
     GB_FAILED,
+    GB_PERMISSION_DENIED,
 } gb_status;
 
 /* A failing call fills this in: a code for programs and a sentence for people. */

@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING
 
 from ._client import Client, connect, local
 from ._connection import Future
-from ._errors import AlreadyExists, DataLost, Error, InvalidArgument, NotFound, Timeout
+from ._errors import (
+    AlreadyExists,
+    DataLost,
+    Error,
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    Timeout,
+)
 from ._matrix import Entries, Matrix
 from ._model import Member, Model, ModelState
 from ._table import Neighbours, Table
@@ -26,6 +34,7 @@ __all__ = [
     "ModelState",
     "Neighbours",
     "NotFound",
+    "PermissionDenied",
     "Table",
     "Timeout",
     "connect",

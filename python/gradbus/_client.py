@@ -14,6 +14,7 @@ from ._connection import Connection, Future
 from ._convert import as_numbers, wire_dtype
 from ._errors import DataLost, InvalidArgument, Timeout
 from ._events import follow
+from ._keys import read_identity
 from ._matrix import Matrix
 from ._model import Model, as_arrays, shape_settings
 from ._pump import Cluster
@@ -248,7 +249,9 @@ class Client:
         return Matrix(self._connection, description)
 
 
-def _new_connection(endpoint: str, timeout: float) -> Connection:
+def _new_connection(
+    endpoint: str, timeout: float, key: str | os.PathLike[str] | None
+) -> Connection:
     match = _ENDPOINT.fullmatch(endpoint)
     if not match or not 0 < int(match[1] or 1) < 2**16:
         raise InvalidArgument(
@@ -256,17 +259,22 @@ def _new_connection(endpoint: str, timeout: float) -> Connection:
         )
     if not timeout > 0:
         raise InvalidArgument(f"timeout must be above 0, not {timeout}")
-    return Connection(Cluster(endpoint, timeout))
+    return Connection(Cluster(endpoint, timeout, read_identity(key) if key else None))
 
 
-def connect(endpoint: str | None = None, timeout: float = 60) -> Client:
+def connect(
+    endpoint: str | None = None, timeout: float = 60, *, key: str | os.PathLike[str] | None = None
+) -> Client:
     """Connects to the merger at `endpoint`, by default $GRADBUS_MERGER or tcp://127.0.0.1:7700.
 
     `timeout` is how many seconds this and every later call keeps trying a service that is away.
+    `key` is the file of a key from `gradbus keygen`: by default $GRADBUS_KEY, and "" for none.
     """
     if endpoint is None:
         endpoint = os.environ.get("GRADBUS_MERGER") or _DEFAULT_MERGER
-    connection = _new_connection(endpoint, timeout)
+    if key is None:
+        key = os.environ.get("GRADBUS_KEY")
+    connection = _new_connection(endpoint, timeout, key)
     try:
         connection.cluster.learn(connection.ask("shards"))
     except BaseException:
@@ -280,16 +288,19 @@ def local(
     *,
     data_dir: str | os.PathLike[str] | None = None,
     plugins: Iterable[str | os.PathLike[str]] = (),
+    keys: str | os.PathLike[str] | None = None,
     timeout: float = 60,
 ) -> Client:
     """Starts a cluster from the executables on PATH. It ends with the client, or this process.
 
     With `data_dir`, its contents are kept there for the next time. Every shard loads `plugins`.
+    With `keys`, a directory from `gradbus keygen`, other processes need one of its keys to connect.
     """
     if not 1 <= shards <= _MOST_SHARDS:
         raise InvalidArgument(f"shards must be in 1..{_MOST_SHARDS}, not {shards}", "out_of_range")
-    services = Services(shards, data_dir, plugins)
-    connection = _new_connection(services.endpoint, timeout)
+    services = Services(shards, data_dir, plugins, keys)
+    own_key = None if keys is None else os.path.join(keys, "cluster.key")
+    connection = _new_connection(services.endpoint, timeout, own_key)
     Finalize(connection, services.stop, exitpriority=0)
     client = Client(connection, services)
     try:

@@ -36,6 +36,12 @@ class DataLost(Error):
     code = "data_lost"
 
 
+class PermissionDenied(Error, PermissionError):
+    """The key is missing, wrong, revoked, or read-only."""
+
+    code = "permission_denied"
+
+
 class Timeout(Error, TimeoutError):
     """A service stayed away. A change may or may not have been applied."""
 

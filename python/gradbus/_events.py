@@ -14,7 +14,7 @@ import zmq
 
 from ._connection import Connection
 from ._errors import DataLost
-from ._link import dial
+from ._network import Network
 from ._wire import Fields, decode
 
 _POLL_SECONDS = 0.2
@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.2
 class _Subscription:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._context = zmq.Context()
+        self._network = Network(connection.cluster.identity)
         self._endpoint = ""
         self._socket: zmq.Socket[bytes] | None = None
 
@@ -33,7 +33,7 @@ class _Subscription:
         if endpoint != self._endpoint:
             if self._socket:
                 self._socket.close()
-            self._endpoint, self._socket = endpoint, dial(self._context, zmq.SUB, endpoint)
+            self._endpoint, self._socket = endpoint, self._network.dial(zmq.SUB, endpoint)
             self._socket.subscribe(b"")
 
     def wait(self, seconds: float) -> bool:
@@ -47,7 +47,7 @@ class _Subscription:
         return events
 
     def close(self) -> None:
-        self._context.destroy()
+        self._network.context.destroy()
 
 
 def follow(

@@ -11,11 +11,12 @@ from __future__ import annotations
 import itertools
 from collections import OrderedDict, deque
 from dataclasses import dataclass
-from typing import Any, Callable, Union
+from typing import Callable, Union
 
 import zmq
 
-from ._errors import Error, Timeout, error_for
+from ._errors import Error, PermissionDenied, Timeout, error_for
+from ._network import Knock, Network
 from ._wire import Fields, Request, decode
 
 Outcome = Union[Fields, Error]
@@ -25,32 +26,20 @@ Deliver = Callable[[Outcome], None]
 _ATTEMPTS = 1 << 16
 _PROBE_TAG = 0
 _PROBE_REPEAT = 0.25
+_BEFORE_KNOCK = 0.1
 _HELLO = Request("hello", {})
 # These refusals may come before the service counts a request, which would leave a gap for ever.
-_ENDS_SESSION = {"session_expired", "data_lost", "wrong_cluster", "unsupported_version"}
+_ENDS_SESSION = {
+    "session_expired",
+    "data_lost",
+    "wrong_cluster",
+    "unsupported_version",
+    "permission_denied",
+}
 # pyzmq's flags are enums, and combining those costs more than sending a frame.
 _NOW, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 _IN, _IN_OR_OUT = int(zmq.POLLIN), int(zmq.POLLIN | zmq.POLLOUT)
 _UNKNOWN = "; the outcome is unknown"
-
-
-def dial(context: zmq.Context[Any], kind: int, endpoint: str) -> zmq.Socket[bytes]:
-    socket: zmq.Socket[bytes] = context.socket(kind)
-    socket.linger = 0
-    # Queues nothing without a connection, so that a restarted service gets no stale requests.
-    socket.immediate = kind == zmq.DEALER
-    socket.rcvhwm = 0
-    socket.reconnect_ivl = 10
-    socket.reconnect_ivl_max = 250
-    socket.ipv6 = "[" in endpoint
-    socket.tcp_keepalive = 1
-    socket.tcp_keepalive_idle = 60
-    try:
-        socket.connect(endpoint)
-    except zmq.ZMQError:
-        socket.close()
-        raise
-    return socket
 
 
 def _backoff(first: float, most: float, times: int) -> float:
@@ -71,10 +60,11 @@ class _Entry:
 class Link:
     """Belongs to one thread, which passes in the time."""
 
-    def __init__(self, context: zmq.Context[Any], name: str, timeout: float) -> None:
+    def __init__(self, network: Network, name: str, timeout: float) -> None:
         self.addressee: Fields = {}  # fields that every request carries
         self.socket: zmq.Socket[bytes] | None = None
-        self._context, self._name, self._timeout = context, name, timeout
+        self._knock: Knock | None = None
+        self._network, self._name, self._timeout = network, name, timeout
         self._endpoint: str | None = None
         self._tags = itertools.count(1)
         self._entries: OrderedDict[int, _Entry] = OrderedDict()  # unanswered, by tag
@@ -107,6 +97,7 @@ class Link:
         if self.socket:
             self.socket.close()
         self.socket = None
+        self._stop_knocking()
         self._probe_at = 0.0
         self._start_over()
 
@@ -122,7 +113,8 @@ class Link:
     def fail(self, code: str, message: str) -> None:
         """Gives up on every request. Later ones start a new session."""
         for entry in self._reset():
-            entry.deliver(error_for(code, message + (_UNKNOWN if entry.request.changes else "")))
+            in_doubt = entry.request.changes and (entry.sends or code != PermissionDenied.code)
+            entry.deliver(error_for(code, message + (_UNKNOWN if in_doubt else "")))
 
     def finish(self, now: float) -> None:
         """Gives up on every request, and starts to close the session."""
@@ -141,6 +133,7 @@ class Link:
             while frames[-1].more:
                 frames.append(self.socket.recv(copy=False))
             self._heard_at = now
+            self._stop_knocking()
             self._take(decode([frame.buffer for frame in frames]), now)
 
     def advance(self, now: float) -> None:
@@ -158,6 +151,23 @@ class Link:
             self._start_over()
         self._send_waiting(now)
         self._probe_if_due(now)
+        if now - self._heard_at > _BEFORE_KNOCK:
+            self._knock_if_unconnected(self._endpoint)
+
+    def _knock_if_unconnected(self, endpoint: str) -> None:
+        if not self.socket or self.socket.poll(0, zmq.POLLOUT):
+            self._stop_knocking()
+            return
+        self._knock = self._knock or Knock(self._network, endpoint)
+        try:
+            self._knock.advance()
+        except Error as denial:
+            self.fail(denial.code, str(denial))
+
+    def _stop_knocking(self) -> None:
+        if self._knock:
+            self._knock.close()
+        self._knock = None
 
     def _describe(self) -> str:
         return f"{self._name} at {self._endpoint}" if self._endpoint else self._name
@@ -173,7 +183,7 @@ class Link:
     def _dial(self, endpoint: str, now: float) -> None:
         self._heard_at = now
         try:
-            self.socket = dial(self._context, zmq.DEALER, endpoint)
+            self.socket = self._network.dial(zmq.DEALER, endpoint)
         except zmq.ZMQError as cause:
             self.fail("io_error", f"can't connect to {self._describe()}: {cause}")
 

@@ -19,7 +19,9 @@ from typing import Callable, Literal, Union
 import zmq
 
 from ._errors import DataLost, Error
+from ._keys import Identity
 from ._link import Link, Outcome
+from ._network import Network
 from ._wire import Fields, Request
 
 # A shard's number, or one of several links to the merger. A refusal holds up the rest of its link,
@@ -38,6 +40,7 @@ class Cluster:
 
     merger: str
     timeout: float
+    identity: Identity | None = None
     id: int | None = None
     shards: dict[int, str | None] = field(default_factory=dict)
 
@@ -87,7 +90,7 @@ class Batch:
 class Pump:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._context = zmq.Context()
+        self._network = Network(cluster.identity)
         self._links: dict[Peer, Link] = {}
         self._inbox: queue.SimpleQueue[Batch | None] = queue.SimpleQueue()
         self._started: set[Batch] = set()
@@ -136,7 +139,7 @@ class Pump:
         for link in self._links.values():
             link.hang_up()
         self._links.clear()
-        self._context.term()
+        self._network.context.term()
 
     def _step(self) -> bool:
         busy = [link for link in self._links.values() if link.busy]
@@ -181,7 +184,7 @@ class Pump:
         to_shard = isinstance(peer, int)
         if peer not in self._links:
             name = f"shard {peer}" if to_shard else "the merger"
-            self._links[peer] = Link(self._context, name, cluster.timeout)
+            self._links[peer] = Link(self._network, name, cluster.timeout)
         link = self._links[peer]
         link.addressee = {"cluster": cluster.id, "shard": peer if to_shard else None}
         link.aim(cluster.shards.get(peer) if isinstance(peer, int) else cluster.merger)

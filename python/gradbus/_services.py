@@ -30,6 +30,7 @@ _NOT_INHERITED = {
     "GRADBUS_ADVERTISE_PUBLISH",
     "GRADBUS_DATA_DIR",
     "GRADBUS_HTTP",
+    "GRADBUS_KEYS",
     "GRADBUS_PUBLISH",
 }
 _STOP_SECONDS = 30
@@ -50,12 +51,14 @@ class Services:
         shards: int,
         data_dir: str | os.PathLike[str] | None,
         plugins: Iterable[str | os.PathLike[str]],
+        keys: str | os.PathLike[str] | None,
     ) -> None:
         self.endpoint = f"ipc://@gradbus-{os.urandom(8).hex()}"
 
         def command(program: str, name: str, endpoint: str, *flags: str) -> list[str]:
             stored = [] if data_dir is None else [f"--data-dir={os.path.join(data_dir, name)}"]
-            return [_find(program), "--quiet", f"--listen={endpoint}", *stored, *flags]
+            locked = [] if keys is None else [f"--keys={os.path.abspath(keys)}"]
+            return [_find(program), "--quiet", f"--listen={endpoint}", *stored, *locked, *flags]
 
         shard_flags = [f"--merger={self.endpoint}"]
         shard_flags += [f"--plugin={os.path.abspath(plugin)}" for plugin in plugins]

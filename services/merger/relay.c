@@ -1,5 +1,6 @@
 #include "services/merger/relay.h"
 
+#include "common/capacity.h"
 #include "protocol/wire.h"
 #include "services/merger/shards.h"
 
@@ -9,7 +10,6 @@
 enum { READ_PATIENCE_MS = 3000 };
 
 enum { MOST_RELAYS = 4096 };
-#define MOST_RELAYED_BYTES (4 * GB_MAX_MESSAGE_BYTES)
 
 /* Commands and reads share a shard's link, so the lowest bit of a tag tells them apart. */
 static uint64_t command_tag(uint64_t seq)
@@ -135,10 +135,12 @@ gb_status relays_check_room(const merger_state *merger, gb_error *err)
     size_t bytes = 0;
     for (size_t i = 0; i < merger->relays.count; i++)
         bytes += ((const relay *)merger->relays.items[i])->bytes;
-    if (merger->relays.count >= MOST_RELAYS || bytes >= MOST_RELAYED_BYTES)
-        return gb_fail(err, GB_UNAVAILABLE,
-                       "the shards have yet to answer %zu requests for %zu MiB",
-                       merger->relays.count, bytes >> 20);
+    const size_t most_bytes = gb_service_capacity()->relayed_bytes;
+    if (merger->relays.count >= MOST_RELAYS || bytes >= most_bytes)
+        return gb_fail(
+            err, GB_UNAVAILABLE,
+            "the shards have yet to answer %zu requests for %zu MiB; the limit is %d or %zu MiB",
+            merger->relays.count, bytes >> 20, MOST_RELAYS, most_bytes >> 20);
     return GB_OK;
 }
 

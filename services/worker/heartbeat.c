@@ -7,9 +7,10 @@
 
 enum { BUSY_PERIOD_MS = 500, IDLE_PERIOD_MS = 100, SILENCE_MS = 2000 };
 
-void heartbeat_start(heartbeat *beat, void *context, const char *merger, const char *worker)
+void heartbeat_start(heartbeat *beat, const gb_dialer *dialer, const char *merger,
+                     const char *worker)
 {
-    *beat = (heartbeat){gb_link_new(context, false), worker};
+    *beat = (heartbeat){gb_link_new(dialer, false), worker};
     gb_link_connect(beat->link, merger, gb_now_ms());
 }
 
@@ -58,6 +59,11 @@ static void look(heartbeat *beat, int64_t now_ms)
         beat->waiting = true;
     }
     gb_link_advance(beat->link, now_ms);
+    const gb_error *denial = gb_link_take_denial(beat->link);
+    if (denial) {
+        gb_log(GB_LOG_ERROR, "%s", denial->text);
+        beat->warned = true;
+    }
     if (beat->waiting && !beat->warned && now_ms - beat->sent_ms > SILENCE_MS) {
         gb_log(GB_LOG_WARNING, "waiting for the merger at %s", gb_link_endpoint(beat->link));
         beat->warned = true;

@@ -19,7 +19,8 @@ typedef struct {
     uint64_t ended_job;
 } heartbeat;
 
-void heartbeat_start(heartbeat *beat, void *context, const char *merger, const char *worker);
+void heartbeat_start(heartbeat *beat, const gb_dialer *dialer, const char *merger,
+                     const char *worker);
 void heartbeat_stop(heartbeat *beat);
 
 /* Cheap enough to call between any two requests. */

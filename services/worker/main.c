@@ -18,8 +18,10 @@ int main(int argc, char **argv)
     double timeout = 300;
     bool quiet = false;
     gb_monitor_options monitor;
+    const char *key = NULL;
     gb_option flags[] = {
         {"merger", "ENDPOINT", "the cluster's merger", .text = &merger},
+        {"key", "FILE", "the key to connect with", .text = &key, .exported = true},
         {"timeout", "SECONDS", "fail a job once a shard has been away this long", .real = &timeout,
          .least = 0.001},
         {"quiet", NULL, "log only warnings and errors", .on = &quiet},

@@ -16,10 +16,12 @@ A script has one step a line. An indented line continues the one before, and # s
 
 "@w" is an object name that is fresh for each run. "$x" takes the value that it first meets in a
 reply, and stands for it from then on. Objects, jobs and sessions are removed afterwards.
+For a cluster with keys, GRADBUS_KEY names the file of one that may write.
 """
 
 import argparse
 import json
+import os
 import re
 import secrets
 import struct
@@ -71,6 +73,11 @@ class Peer:
         self.socket = zmq.Context.instance().socket(zmq.DEALER)
         self.socket.linger = 0
         self.socket.rcvtimeo = int(timeout * 1000)
+        if path := os.environ.get("GRADBUS_KEY"):
+            key = json.loads(Path(path).read_text())
+            self.socket.curve_serverkey = key["cluster"].encode()
+            self.socket.curve_secretkey = key["secret"].encode()
+            self.socket.curve_publickey = zmq.curve_public(key["secret"].encode())
         self.socket.connect(endpoint)
 
     def exchange(self, frames):

@@ -1,0 +1,279 @@
+#include "common/gate.h"
+
+#include "common/capacity.h"
+#include "common/clock.h"
+#include "common/keyring.h"
+#include "common/knock.h"
+#include "common/log.h"
+#include "common/socket_events.h"
+#include "protocol/constants.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+#include <zmq.h>
+
+enum {
+    STEP_MS = 10,
+    REFRESH_MS = 500,
+    LOG_PAUSE_MS = 1000,
+    HANDSHAKE_MS = 10000,
+    /* Over the limit, this many connections at a time are told so. Others are just closed. */
+    SPARE_CONNECTIONS = 64,
+    GROWTH_TO_LOOK_BYTES = 8 << 20,
+    /* With the 4 MiB pieces of our clients, TCP holds a sender back before it is over budget. */
+    QUEUED_REQUESTS = 64,
+    /* A subscriber sends only its handshake and the names of events. */
+    SUBSCRIBER_FRAME_BYTES = 1024,
+};
+
+/* The frames of a request in ZeroMQ's authentication protocol, RFC 27. */
+enum {
+    ZAP_VERSION,
+    ZAP_ID,
+    ZAP_DOMAIN,
+    ZAP_ADDRESS,
+    ZAP_ROUTING_ID,
+    ZAP_MECHANISM,
+    ZAP_KEY,
+    ZAP_FRAMES
+};
+
+struct gb_gate {
+    gb_dialer dialer;
+    gb_keyring *ring; /* NULL without keys */
+    gb_traffic *traffic;
+    uint64_t most_connections;
+    void *sockets[GB_PORTS];
+    int stop; /* an eventfd */
+    bool started;
+    pthread_t thread;
+
+    /* The thread's. */
+    void *handshakes, *monitors[GB_PORTS];
+    int statm;
+    uint64_t least_resident; /* since the last look at the traffic */
+    int64_t refreshed_ms, logged_ms;
+};
+
+gb_status gb_gate_new(void *context, const char *keys, uint64_t most_connections, gb_gate **gatep,
+                      gb_error *err)
+{
+    const uint64_t possible = gb_service_capacity()->connections;
+    gb_gate *gate = *gatep = gb_alloc(1, sizeof *gate);
+    *gate = (gb_gate){
+        .dialer = {context},
+        .traffic = gb_traffic_new(),
+        .most_connections = most_connections ? most_connections : possible,
+        .stop = eventfd(0, EFD_CLOEXEC),
+        .handshakes = zmq_socket(context, ZMQ_REP),
+        .statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC),
+    };
+    /* Without a handler at this address, libzmq would let any key in. */
+    if (gate->stop < 0 || zmq_bind(gate->handshakes, "inproc://zeromq.zap.01") != 0)
+        return gb_fail_errno(err, "can't set up authentication");
+    if (keys) {
+        GB_TRY(gb_keyring_open(keys, &gate->ring, err));
+        gate->dialer.identity = gb_keyring_identity(gate->ring);
+    }
+    return GB_OK;
+}
+
+void gb_gate_destroy(gb_gate **gatep)
+{
+    gb_gate *gate = *gatep;
+    if (!gate)
+        return;
+    if (gate->started) {
+        eventfd_write(gate->stop, 1);
+        pthread_join(gate->thread, NULL);
+    }
+    for (size_t port = 0; port < GB_PORTS; port++) {
+        if (gate->monitors[port]) {
+            gb_socket_events_stop(gate->sockets[port]);
+            zmq_close(gate->monitors[port]);
+        }
+        if (gate->sockets[port])
+            zmq_close(gate->sockets[port]);
+    }
+    if (gate->handshakes)
+        zmq_close(gate->handshakes);
+    close(gate->stop);
+    close(gate->statm);
+    gb_keyring_destroy(&gate->ring);
+    gb_traffic_destroy(&gate->traffic);
+    gb_free(gatep);
+}
+
+gb_status gb_gate_listen(gb_gate *gate, gb_port port, const char *endpoint, void **socketp,
+                         gb_endpoint *reachable, gb_error *err)
+{
+    const bool requests = port == GB_PORT_REQUESTS;
+    void *socket = gb_socket_new(gate->dialer.context, requests ? ZMQ_ROUTER : ZMQ_PUB, endpoint);
+    *socketp = gate->sockets[port] = socket;
+    if (socket)
+        gate->monitors[port] = gb_socket_events_start(gate->dialer.context, socket,
+                                                      ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED);
+    if (!gate->monitors[port])
+        return gb_fail_errno(err, "can't listen on %s", endpoint);
+    const int64_t frame_bytes =
+        requests ? (int64_t)GB_MIN(GB_MAX_FRAME_BYTES, gb_service_capacity()->request_bytes)
+                 : SUBSCRIBER_FRAME_BYTES;
+    zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &frame_bytes, sizeof frame_bytes);
+    gb_socket_set(socket, ZMQ_HANDSHAKE_IVL, HANDSHAKE_MS);
+    gb_socket_set(socket, ZMQ_RCVHWM, QUEUED_REQUESTS);
+    if (requests) /* so that a reply that is dropped is not counted as waiting */
+        gb_socket_set(socket, ZMQ_ROUTER_MANDATORY, 1);
+    /* With a domain, connections without a key come to the gate too. */
+    zmq_setsockopt(socket, ZMQ_ZAP_DOMAIN, "gradbus", strlen("gradbus"));
+    if (gate->ring && zmq_setsockopt(socket, ZMQ_CURVE_SECRETKEY,
+                                     gate->dialer.identity->secret.text, sizeof(gb_curve_key)) != 0)
+        return gb_fail_errno(err, "can't encrypt %s", endpoint);
+    if (gate->ring)
+        gb_socket_set(socket, ZMQ_CURVE_SERVER, 1);
+    return gb_socket_listen(socket, endpoint, reachable, err);
+}
+
+static void follow_connections(gb_gate *gate)
+{
+    for (gb_port port = 0; port < GB_PORTS; port++) {
+        for (gb_socket_event event;
+             gate->monitors[port] && gb_socket_events_read(gate->monitors[port], &event);) {
+            const bool accepted = event.kind == ZMQ_EVENT_ACCEPTED;
+            if (!accepted && event.kind != ZMQ_EVENT_DISCONNECTED)
+                continue;
+            gb_traffic_set_open(gate->traffic, port, (int)event.value, accepted);
+            if (accepted &&
+                gb_traffic_connections(gate->traffic) > gate->most_connections + SPARE_CONNECTIONS)
+                shutdown((int)event.value, SHUT_RDWR);
+        }
+    }
+}
+
+static void refresh_keys(gb_gate *gate)
+{
+    gate->refreshed_ms = gb_now_ms();
+    if (!gb_keyring_refresh(gate->ring))
+        return;
+    /* libzmq doesn't say which subscriber has which key. The others come back by themselves. */
+    gb_log(GB_LOG_INFO, "a key was revoked");
+    follow_connections(gate);
+    gb_traffic_close_all(gate->traffic, GB_PORT_EVENTS);
+}
+
+static bool knows(gb_gate *gate, const gb_curve_key *public)
+{
+    if (gb_keyring_access(gate->ring, public->text) == GB_ACCESS_NONE)
+        refresh_keys(gate);
+    return gb_keyring_access(gate->ring, public->text) != GB_ACCESS_NONE;
+}
+
+static void log_refusal(gb_gate *gate, const gb_short_frame *address, int status)
+{
+    if (gb_now_ms() - gate->logged_ms < LOG_PAUSE_MS)
+        return;
+    gate->logged_ms = gb_now_ms();
+    if (status == GB_HANDSHAKE_FULL)
+        gb_log(GB_LOG_WARNING, "refused %.*s: the limit of %" PRIu64 " connections is reached",
+               address->size, address->data, gate->most_connections);
+    else
+        gb_log(GB_LOG_WARNING, "refused %.*s: its key is unknown", address->size, address->data);
+}
+
+static void answer_handshake(gb_gate *gate, const gb_short_frame *request)
+{
+    gb_curve_key public = {""};
+    if (request[ZAP_KEY].size == GB_KEY_BYTES)
+        zmq_z85_encode(public.text, request[ZAP_KEY].data, GB_KEY_BYTES);
+    const bool own = gate->ring && strcmp(public.text, gate->dialer.identity->public.text) == 0;
+    follow_connections(gate);
+    int status = GB_HANDSHAKE_ACCEPTED;
+    if (gate->ring && !knows(gate, &public))
+        status = GB_HANDSHAKE_UNKNOWN_KEY;
+    else if (!own && gb_traffic_connections(gate->traffic) > gate->most_connections)
+        status = GB_HANDSHAKE_FULL;
+    if (status != GB_HANDSHAKE_ACCEPTED)
+        log_refusal(gate, &request[ZAP_ADDRESS], status);
+
+    GB_AUTO(gb_free) char *code = gb_format("%d", status);
+    const gb_bytes reply[] = {{"1.0", 3},
+                              {request[ZAP_ID].data, (size_t)request[ZAP_ID].size},
+                              {code, strlen(code)},
+                              {"", 0},
+                              {public.text, strlen(public.text)}, /* becomes the User-Id */
+                              {"", 0}};
+    for (size_t i = 0; i < GB_COUNT(reply); i++)
+        zmq_send(gate->handshakes, reply[i].data, reply[i].size,
+                 i + 1 < GB_COUNT(reply) ? ZMQ_SNDMORE : 0);
+}
+
+/* Looking at every connection takes a system call for each, so it waits until memory has grown. */
+static void watch_memory(gb_gate *gate)
+{
+    char text[128] = "";
+    const char *second =
+        pread(gate->statm, text, sizeof text - 1, 0) > 0 ? strchr(text, ' ') : NULL;
+    const uint64_t resident = second ? strtoull(second, NULL, 10) * (uint64_t)getpagesize() : 0;
+    gate->least_resident = GB_MIN(gate->least_resident, resident);
+    if (second && resident - gate->least_resident < GROWTH_TO_LOOK_BYTES)
+        return;
+    gate->least_resident = resident;
+    gb_traffic_enforce(gate->traffic);
+}
+
+static void *keep_gate(void *argument)
+{
+    gb_gate *gate = argument;
+    zmq_pollitem_t items[2 + GB_PORTS] = {{NULL, gate->stop, ZMQ_POLLIN},
+                                          {gate->handshakes, 0, ZMQ_POLLIN}};
+    int count = 2;
+    for (size_t port = 0; port < GB_PORTS; port++)
+        if (gate->monitors[port])
+            items[count++] = (zmq_pollitem_t){gate->monitors[port], 0, ZMQ_POLLIN};
+    while (!items[0].revents) {
+        gb_short_frame request[ZAP_FRAMES];
+        const int ready = zmq_poll(items, count, STEP_MS);
+        if (ready > 0)
+            follow_connections(gate);
+        if (items[1].revents && gb_receive_short(gate->handshakes, request, ZAP_FRAMES))
+            answer_handshake(gate, request);
+        if (gate->ring && gb_now_ms() - gate->refreshed_ms >= REFRESH_MS)
+            refresh_keys(gate);
+        watch_memory(gate);
+    }
+    return NULL;
+}
+
+gb_status gb_gate_start(gb_gate *gate, gb_error *err)
+{
+    /* Signals are for the main thread, whose wait they interrupt. */
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    errno = pthread_create(&gate->thread, NULL, keep_gate, gate);
+    gate->started = errno == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return gate->started ? GB_OK : gb_fail_errno(err, "can't start a thread");
+}
+
+const gb_dialer *gb_gate_dialer(const gb_gate *gate)
+{
+    return &gate->dialer;
+}
+
+gb_traffic *gb_gate_traffic(gb_gate *gate)
+{
+    return gate->traffic;
+}
+
+gb_access gb_gate_access(gb_gate *gate, const gb_msg *request)
+{
+    return gate->ring ? gb_keyring_access(gate->ring, gb_msg_user(request)) : GB_ACCESS_WRITE;
+}

@@ -1,0 +1,28 @@
+/* What libzmq reports of a socket's connections. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    uint16_t kind; /* a ZMQ_EVENT_ */
+    uint32_t value;
+} gb_socket_event;
+
+/* Call it before `socket` binds or connects. Returns the socket on which the events come, or NULL
+ * if the process is out of descriptors. */
+void *gb_socket_events_start(void *context, void *socket, int events);
+
+/* It does not wait. */
+bool gb_socket_events_read(void *monitor, gb_socket_event *event);
+
+/* Comes before closing the monitor, or libzmq's thread could block on it. */
+void gb_socket_events_stop(void *socket);
+
+/* Takes the next message without waiting, and keeps the start of its first `count` frames. */
+typedef struct {
+    int size;
+    uint8_t data[64];
+} gb_short_frame;
+
+bool gb_receive_short(void *socket, gb_short_frame *frames, int count);
