@@ -6,6 +6,7 @@ build_packages=(gcc libc6-dev meson ninja-build pkg-config libmsgpack-dev libxxh
     libmicrohttpd-dev libopenblas-dev libyajl-dev libzmq3-dev zlib1g-dev)
 test_packages=(git libcmocka-dev python3-venv)
 heavy_packages=(dataset-fashion-mnist mmdebstrap uidmap)
+fuzz_packages=(clang libclang-rt-dev)
 lint_packages=(clang-format clang-tidy clang-tools libc6-dev-arm64-cross shellcheck)
 
 say() {

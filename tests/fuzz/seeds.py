@@ -1,0 +1,79 @@
+"""The first inputs of each fuzz target: small files and requests that the product accepts."""
+
+import gzip
+import json
+import re
+import shutil
+
+import msgpack
+from harness import BUILD, Cluster
+from protocol import play
+
+NEXT_PART, NEXT_FRAME = b"\xf0gb\n", b"\xf1gb\n"
+TO_SHARD, AS_JSON = 1, 4
+NO_CHECKSUMS = {"LD_PRELOAD": str(BUILD / "tests/fuzz/libno_checksums.so")}
+TEXT = "the cat sat on the mat\nthe café dog sat\r\non a log\n"
+TABLE = 'y,x,"c"\n1,0.5,red\n0,,"a,b"\n1,-2e3,red\n0,7,NA\n'
+
+
+def spellings(text):
+    return [text.encode(), text.encode("utf-16"), gzip.compress(text.encode("utf-8-sig"), mtime=0)]
+
+
+def packed(folder):
+    files = sorted(path for path in folder.iterdir() if path.stat().st_size)
+    return NEXT_PART.join(f"{path.name}\n".encode() + path.read_bytes() for path in files)
+
+
+def messages(_):
+    """The protocol scripts. In a fresh cluster, most numbers that they wait to hear are 1."""
+    for script in play.SCRIPTS:
+        parts, where = [], 0
+        for _, verb, rest, frames in play.parse(script.read_text()):
+            if verb == "to":
+                where = TO_SHARD * (rest != "merger")
+            elif verb == ">" and not rest.startswith("hex"):
+                rest = re.sub(r'"\$\w+"', "1", re.sub(r'("session": )"\$\w+"', r"\g<1>2", rest))
+                header = msgpack.packb({"v": 1} | json.loads(rest))
+                parts.append(bytes([where]) + NEXT_FRAME.join([header, *frames]))
+        yield NEXT_PART.join(parts)
+        # Short ones run faster, and more of their mutations reach the request that matters.
+        yield from (NEXT_PART.join(parts[:2] + [part]) for part in parts[2:])
+    yield bytes([AS_JSON]) + b'{"v": 1, "op": "create_model", "name": "m", "weights": [[1.5e0]]}'
+
+
+def filled_cluster(folder):
+    cluster = Cluster(folder / "cluster", shards=1, durable=True)
+    for service in cluster.services:
+        service.env = NO_CHECKSUMS
+    cluster.start()
+    for op, fields in json.loads((play.SCRIPTS[0].parents[1] / "fuzz/state.json").read_text()):
+        cluster.call(op, **fields)
+    return cluster
+
+
+def storage(folder):
+    with filled_cluster(folder) as cluster:
+        for _ in "from the journal", "from a snapshot":
+            for whose, service in enumerate(cluster.services):
+                yield bytes([whose]) + packed(service.flags["data_dir"])
+            cluster.stop()
+    shutil.rmtree(cluster.folder)
+
+
+def checkpoint(folder):
+    with filled_cluster(folder) as cluster:
+        for entry in cluster.call("list")["objects"]:
+            saved = folder / entry["name"]
+            cluster.cli("checkpoint", saved, "--only", entry["name"], env=NO_CHECKSUMS)
+            yield packed(saved)
+
+
+def text(_):
+    return spellings(TEXT)
+
+
+def csv(_):
+    european = "Title\n\ny;x\r\n1;1.234,5\r\n0;0,5\r\n"
+    two_files = NEXT_PART.join([TABLE.encode(), b"c\tx\ty\nblue\t1\t0\n"])
+    return [*spellings(TABLE), european.encode(), b"sep=|\n1|2\n3|4\n", two_files]
