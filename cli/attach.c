@@ -11,8 +11,11 @@ static gb_status clean_up(training *run, gb_node job, gb_error *err)
     gb_reader in = gb_read(job, err);
     const gb_array owned = gb_need_array(&in, "owns", GB_UINT64);
     GB_TRY(in.status);
-    for (size_t i = gb_bool(settings, "keep"); i < owned.count; i++) {
-        gb_msg *request = gb_request_about("drop", ((const uint64_t *)owned.data)[i]);
+    for (size_t i = 0; i < owned.count; i++) {
+        const uint64_t object = ((const uint64_t *)owned.data)[i];
+        if (training_keeps(job, object))
+            continue;
+        gb_msg *request = gb_request_about("drop", object);
         if (cli_change(&run->cluster, request, NULL, err) != GB_OK && err->code != GB_NOT_FOUND)
             return err->code;
     }

@@ -103,6 +103,13 @@ static gb_status wait_for_end(training *run, uint64_t id, gb_msg **job, gb_error
     }
 }
 
+bool training_keeps(gb_node job, uint64_t object)
+{
+    const gb_node owned = gb_field(job, "owns");
+    const bool only_errors = object == gb_u64(job, "model") && gb_length(owned) > 1;
+    return gb_bool(gb_field(job, "settings"), "keep") && !only_errors;
+}
+
 gb_status training_follow(training *run, uint64_t id, gb_error *err)
 {
     GB_AUTO_MSG *reply = NULL;
@@ -123,11 +130,11 @@ gb_status training_follow(training *run, uint64_t id, gb_error *err)
     gb_put_copy(result, "reason", gb_field(job, "reason"));
     gb_put_copy(result, "merges", gb_field(job, "merges"));
     gb_put_copy(result, "validation", gb_field(gb_field(job, "validation"), "metrics"));
-    if (gb_bool(settings, "keep")) {
-        if (run->keeper.orders)
-            run->keeper.orders->objects[0] = 0;
+    for (size_t i = 0; run->keeper.orders && i < JANITOR_MOST_OBJECTS; i++)
+        if (training_keeps(job, run->keeper.orders->objects[i]))
+            run->keeper.orders->objects[i] = 0;
+    if (gb_bool(settings, "keep"))
         gb_put_copy(result, "name", gb_field(settings, "name"));
-    }
     return run->kind->save(run, settings, err);
 }
 

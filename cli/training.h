@@ -66,13 +66,16 @@ const trainer *trainer_named(const char *name);
 /* Call before the work, and training_end after it. */
 void training_begin(training *run);
 
-/* Sends a create request, which it takes, for an object that is dropped when the run ends. With
- * --keep, the first one stays. */
+/* Sends a create request, which it takes, for an object that is dropped when the run ends, unless
+ * --keep was given. */
 gb_status training_create(training *run, gb_msg *request, gb_msg **reply, gb_error *err);
 
 /* The same for the job's model, to whose `create_model` request it adds the rules of merging. With
  * `request` NULL the model has no weights, and workers merge only their errors. */
 gb_status training_create_model(training *run, gb_msg *request, uint64_t *model, gb_error *err);
+
+/* Whether one of a job's objects outlasts it. */
+bool training_keeps(gb_node job, uint64_t object);
 
 /* Shows the job's progress until it ends, then writes its model. */
 gb_status training_follow(training *run, uint64_t id, gb_error *err);

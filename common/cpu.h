@@ -13,7 +13,21 @@ typedef enum { GB_ISA_PORTABLE, GB_ISA_AVX2, GB_ISA_AVX512 } gb_isa;
 #define GB_TARGET_AVX512
 #endif
 
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define GB_SANITIZED
+#endif
+#endif
+#ifdef __SANITIZE_ADDRESS__
+#define GB_SANITIZED
+#endif
+
+/* Instrumented code is not vectorised anyway, and takes minutes to compile when it is inlined. */
+#ifdef GB_SANITIZED
+#define GB_INLINE static __attribute__((unused))
+#else
 #define GB_INLINE static inline __attribute__((always_inline))
+#endif
 
 /* Has the compiler vectorise the GB_INLINE function `name` once for each instruction set, and
  * defines `name##_by_isa`, an array of the results. */

@@ -46,8 +46,8 @@ static inline uint64_t wrapping_power(uint64_t base, uint64_t exponent)
     return power;
 }
 
-/* GCC vectorises nothing under AddressSanitizer, so the wider sets would only slow the build. */
-#if defined __x86_64__ && !defined __SANITIZE_ADDRESS__
+/* Nothing is vectorised under AddressSanitizer, so the wider sets would only slow the build. */
+#if defined __x86_64__ && !defined GB_SANITIZED
 #define WIDER_SETS
 #endif
 

@@ -11,6 +11,29 @@ enum { MOST_EXCHANGES = 20 };
 static const gb_route from_client = {.id = "c", .size = 1};
 static const gb_route from_peer = {.id = "p", .size = 1};
 
+/* The linker sends calls of these two here. Small objects keep each input quick, and a refusal for
+ * memory becomes an ordinary event. */
+// NOLINTBEGIN(bugprone-reserved-identifier)
+__typeof__(gb_pages_alloc) __real_gb_pages_alloc, __wrap_gb_pages_alloc;
+__typeof__(gb_pages_resize) __real_gb_pages_resize, __wrap_gb_pages_resize;
+
+static bool is_small(size_t bytes, gb_error *err)
+{
+    gb_error_set(err, GB_OUT_OF_MEMORY, "too large for a fuzz target");
+    return bytes <= 1 << 18;
+}
+
+void *__wrap_gb_pages_alloc(size_t bytes, gb_error *err)
+{
+    return is_small(bytes, err) ? __real_gb_pages_alloc(bytes, err) : NULL;
+}
+
+void *__wrap_gb_pages_resize(void *pages, size_t old_bytes, size_t bytes, gb_error *err)
+{
+    return is_small(bytes, err) ? __real_gb_pages_resize(pages, old_bytes, bytes, err) : NULL;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
 fuzz_cluster *fuzz_cluster_new(void)
 {
     fuzz_cluster *cluster = gb_alloc(1, sizeof *cluster);
@@ -105,7 +128,8 @@ void fuzz_cluster_tick(fuzz_cluster *cluster, int64_t elapsed_ms)
 static void take_message(gb_sink *sink, gb_msg *msg)
 {
     (void)sink;
-    GB_AUTO_MSG *copy = over_the_wire(msg);
+    gb_msg *copy = over_the_wire(msg);
+    gb_msg_destroy(&copy);
 }
 
 static void take_block(gb_sink *sink, const void *data, size_t size)

@@ -60,7 +60,6 @@ void fuzz_files(gb_bytes input)
 
 void fuzz_touch(const void *data, size_t size)
 {
-    static volatile uint8_t sum;
     for (size_t i = 0; i < size; i++)
-        sum += ((const uint8_t *)data)[i];
+        (void)((const volatile uint8_t *)data)[i];
 }

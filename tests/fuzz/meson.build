@@ -6,10 +6,11 @@ if not get_option('fuzz')
 endif
 
 # As archives, so that the linker leaves out each one's main.
-services = declare_dependency(dependencies: matrix, link_with: [
-  static_library('merger', merger_sources, dependencies: common),
-  static_library('shard', shard_sources, dependencies: matrix),
-])
+services = declare_dependency(dependencies: [matrix, http], link_with: [
+  static_library('merger', merger_sources, dependencies: [common, http],
+    include_directories: merger_page),
+  static_library('shard', shard_sources, dependencies: [matrix, http]),
+], link_args: '-Wl,--wrap=gb_pages_alloc,--wrap=gb_pages_resize')
 commands = declare_dependency(dependencies: [client, learn, matrix],
   link_with: static_library('commands', cli_sources, dependencies: [client, learn, matrix]))
 
@@ -17,7 +18,9 @@ commands = declare_dependency(dependencies: [client, learn, matrix],
 fuzz_targets = {
   'checkpoint': [no_checksums, commands],
   'csv': [[], learn],
+  'idx': [[], learn],
   'messages': ['cluster.c', services],
+  'models': [[], commands],
   'storage': [['cluster.c', no_checksums], services],
   'text': [[], learn],
 }

@@ -4,9 +4,11 @@ import gzip
 import json
 import re
 import shutil
+import struct
 
 import msgpack
-from harness import BUILD, Cluster
+import numpy as np
+from harness import BUILD, Cluster, run_gradbus
 from protocol import play
 
 NEXT_PART, NEXT_FRAME = b"\xf0gb\n", b"\xf1gb\n"
@@ -77,3 +79,24 @@ def csv(_):
     european = "Title\n\ny;x\r\n1;1.234,5\r\n0;0,5\r\n"
     two_files = NEXT_PART.join([TABLE.encode(), b"c\tx\ty\nblue\t1\t0\n"])
     return [*spellings(TABLE), european.encode(), b"sep=|\n1|2\n3|4\n", two_files]
+
+
+def idx(_):
+    images = bytes([0, 0, 8, 3]) + struct.pack(">3I", 2, 2, 2) + bytes(range(8))
+    floats = bytes([0, 0, 13, 1]) + struct.pack(">I2f", 2, 0.5, -1)
+    return [images, gzip.compress(images, mtime=0), floats]
+
+
+def models(folder):
+    def trained(kind, content, suffix, *flags):
+        (data := folder / "data").write_text(content)
+        model = folder / f"model{suffix}"
+        run_gradbus("train", kind, data, "-o", model, "--epochs", 1, "--workers", 1, *flags)
+        return model.read_bytes() + NEXT_PART
+
+    tasks = [b"cat\tdog\t7.5\nmat log 3\nthe on 1\n", b": animals\ncat mat dog log\n"] * 2
+    for suffix, task in zip([".bin", ".txt", ".safetensors"], tasks, strict=False):
+        yield trained("word2vec", TEXT, suffix, "--dim", 2, "--min-count", 1) + task
+    yield trained("mlp", TABLE, ".safetensors", "--hidden", 2, "--label", "y") + TABLE.encode()
+    np.save(folder / "array.npy", np.eye(2, dtype="f4"))
+    yield (folder / "array.npy").read_bytes()

@@ -1,0 +1,56 @@
+/* A model file of any kind, and in a second part what `eval` and `predict` apply it to. */
+#include "cli/scoring.h"
+#include "learn/npy.h"
+#include "learn/vectors.h"
+#include "tests/fuzz/fuzz.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+static void read_as_array(const char *path)
+{
+    const int fd = open(path, O_RDONLY);
+    gb_npy npy;
+    gb_error err;
+    gb_npy_read_header(fd, path, &npy, &err);
+    close(fd);
+}
+
+static void read_as_vectors(const char *path)
+{
+    GB_AUTO(gb_vectors_reader_destroy) gb_vectors_reader *reader = NULL;
+    gb_error err;
+    if (gb_vectors_reader_open(path, &reader, &err) != GB_OK)
+        return;
+    GB_AUTO(gb_free) float *values = gb_resize(NULL, gb_vectors_dim(reader), sizeof *values);
+    for (const char *word; gb_vectors_next(reader, &word, &err) == GB_OK && word;)
+        if (strlen(word) % 4 && gb_vectors_values(reader, values, &err) != GB_OK)
+            return;
+}
+
+static void score(const char *model, const char *input)
+{
+    GB_AUTO(scoring_close) scoring run = {.model_path = model, .input = input};
+    GB_AUTO_MSG *result = gb_msg_new();
+    const scorer *kind;
+    gb_error err;
+    if (scoring_open(&run, &kind, &err) != GB_OK)
+        return;
+    kind->eval(&run, gb_root(result), &err);
+    if (kind->predict)
+        kind->predict(&run, &err);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    fuzz_begin();
+    gb_bytes rest = {data, size};
+    const gb_bytes content = fuzz_split(&rest, FUZZ_NEXT_PART);
+    GB_AUTO(gb_free) char *model = fuzz_file("model", content);
+    GB_AUTO(gb_free) char *input = fuzz_file("input", rest);
+    if (gb_npy_recognise(content.data, content.size))
+        read_as_array(model);
+    read_as_vectors(model);
+    score(model, input);
+    return 0;
+}
