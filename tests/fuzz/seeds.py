@@ -9,6 +9,7 @@ import struct
 import msgpack
 import numpy as np
 from harness import BUILD, Cluster, run_gradbus
+
 from protocol import play
 
 NEXT_PART, NEXT_FRAME = b"\xf0gb\n", b"\xf1gb\n"
