@@ -10,6 +10,7 @@
 
 static const scorer *const scorers[] = {
     &mlp_scorer,
+    &click_scorer,
     NULL,
 };
 

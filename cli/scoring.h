@@ -27,6 +27,7 @@ typedef struct {
 } scorer;
 
 extern const scorer mlp_scorer;
+extern const scorer click_scorer;
 
 /* Opens the model, if it is a .safetensors file, and finds its kind. */
 gb_status scoring_open(scoring *run, const scorer **kind, gb_error *err);

@@ -58,6 +58,8 @@ struct trainer {
 
 extern const trainer word2vec_trainer;
 extern const trainer mlp_trainer;
+extern const trainer logistic_trainer;
+extern const trainer fm_trainer;
 
 /* Ends with NULL. */
 extern const trainer *const trainers[];

@@ -27,3 +27,5 @@ typedef struct {
 
 extern const trainer word2vec_trainer;
 extern const trainer mlp_trainer;
+extern const trainer logistic_trainer;
+extern const trainer fm_trainer;

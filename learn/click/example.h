@@ -1,0 +1,16 @@
+/* A row of sparse features. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Holds the bias in a table. It is the key that a column with no name would have. */
+#define GB_BIAS_KEY UINT64_C(0x2D06800538D394C2)
+
+typedef struct {
+    const uint64_t *keys; /* all different */
+    size_t count;
+    const float *values; /* of the first `valued` keys; the others have the value 1 */
+    size_t valued;
+    uint32_t label; /* the id of its class: 0 or 1 */
+} gb_example;

@@ -1,0 +1,327 @@
+#include "learn/click/model.h"
+
+#include "common/json.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static const struct {
+    const char *values, *states;
+} names[GB_CLICK_PARTS] = {
+    {"weights", "weight_states"},
+    {"factors", "factor_states"},
+};
+
+int gb_click_parts(const gb_click_recipe *recipe)
+{
+    return recipe->dim > 0 ? GB_CLICK_PARTS : 1;
+}
+
+size_t gb_click_width(const gb_click_recipe *recipe, int part)
+{
+    return part == GB_WEIGHTS ? 1 : recipe->dim;
+}
+
+size_t gb_click_state_width(const gb_click_recipe *recipe, int part)
+{
+    return gb_optimizer_state_floats(&recipe->optimizers[part], gb_click_width(recipe, part));
+}
+
+void gb_click_model_clear(gb_click_model *model)
+{
+    gb_click_schema_clear(&model->schema);
+    gb_scaling_clear(&model->scaling);
+    gb_key_set_clear(&model->keys);
+    for (int part = 0; part < GB_CLICK_PARTS; part++) {
+        gb_free((void *)&model->values[part]);
+        gb_free((void *)&model->states[part]);
+    }
+}
+
+static gb_status resize_rows(float **rows, size_t old_count, size_t count, size_t width,
+                             gb_error *err)
+{
+    GB_TRY(gb_features_resize((void *)rows, count, width * sizeof(float), err));
+    memset(*rows + old_count * width, 0, (count - old_count) * width * sizeof(float));
+    return GB_OK;
+}
+
+gb_status gb_click_model_set(gb_click_model *model, int part, const uint64_t *keys, size_t count,
+                             const float *values, const float *states, gb_error *err)
+{
+    const gb_click_recipe *recipe = &model->recipe;
+    const size_t room = model->keys.capacity;
+    GB_TRY(gb_key_set_reserve(&model->keys, count, err));
+    for (int each = 0; model->keys.capacity != room && each < gb_click_parts(recipe); each++) {
+        GB_TRY(resize_rows(&model->values[each], room, model->keys.capacity,
+                           gb_click_width(recipe, each), err));
+        GB_TRY(resize_rows(&model->states[each], room, model->keys.capacity,
+                           gb_click_state_width(recipe, each), err));
+    }
+    const size_t width = gb_click_width(recipe, part), floats = gb_click_state_width(recipe, part);
+    for (size_t i = 0; i < count; i++) {
+        const size_t number = gb_key_set_add(&model->keys, keys[i]);
+        memcpy(model->values[part] + number * width, values + i * width, width * sizeof(float));
+        if (floats > 0)
+            memcpy(model->states[part] + number * floats, states + i * floats,
+                   floats * sizeof(float));
+    }
+    return GB_OK;
+}
+
+void gb_click_model_fill(const gb_click_model *model, gb_click_batch *batch)
+{
+    const size_t dim = model->recipe.dim;
+    for (size_t slot = 0; slot < batch->keys.count; slot++) {
+        const size_t number = gb_key_set_find(&model->keys, batch->keys.keys[slot]);
+        const bool known = number != GB_NO_KEY;
+        batch->values[GB_WEIGHTS][slot] = known ? model->values[GB_WEIGHTS][number] : 0;
+        for (size_t k = 0; k < dim; k++) {
+            batch->values[GB_FACTORS][slot * dim + k] =
+                known ? model->values[GB_FACTORS][number * dim + k] : 0;
+        }
+    }
+}
+
+static bool all_finite(const float *values, size_t count)
+{
+    bool finite = true;
+    for (size_t i = 0; i < count; i++)
+        finite &= isfinite(values[i]) != 0;
+    return finite;
+}
+
+static bool is_zero(const gb_click_model *model, size_t number)
+{
+    const size_t dim = model->recipe.dim;
+    bool zero = model->values[GB_WEIGHTS][number] == 0;
+    for (size_t k = 0; zero && k < dim; k++)
+        zero = model->values[GB_FACTORS][number * dim + k] == 0;
+    return zero;
+}
+
+/* Sorts the numbers by their keys as signed integers, a byte at a time. */
+static void sort_by_key(const uint64_t *keys, uint32_t *numbers, uint32_t *spare, size_t count,
+                        int shift)
+{
+    enum { FEW = 32 };
+    if (count < FEW || shift < 0) {
+        for (size_t i = 1; i < count; i++) {
+            const uint32_t moved = numbers[i];
+            size_t to = i;
+            for (; to > 0 && (int64_t)keys[numbers[to - 1]] > (int64_t)keys[moved]; to--)
+                numbers[to] = numbers[to - 1];
+            numbers[to] = moved;
+        }
+        return;
+    }
+    const uint64_t sign = UINT64_C(1) << 63;
+    size_t ends[257] = {0};
+    for (size_t i = 0; i < count; i++)
+        ends[((keys[numbers[i]] ^ sign) >> shift & 0xFF) + 1]++;
+    for (size_t byte = 1; byte < 256; byte++)
+        ends[byte] += ends[byte - 1];
+    for (size_t i = 0; i < count; i++)
+        spare[ends[(keys[numbers[i]] ^ sign) >> shift & 0xFF]++] = numbers[i];
+    memcpy(numbers, spare, count * sizeof *numbers);
+    for (size_t byte = 0, start = 0; byte < 256; start = ends[byte++])
+        sort_by_key(keys, numbers + start, spare, ends[byte] - start, shift - 8);
+}
+
+static void write_rows(gb_output *output, const void *rows, size_t bytes, const uint32_t *numbers,
+                       size_t count)
+{
+    enum { BLOCK_BYTES = GB_CLICK_MAX_DIM * GB_MAX_STATES * sizeof(float) };
+    char block[BLOCK_BYTES] = {0};
+    for (size_t i = 0; bytes > 0 && i < count;) {
+        size_t used = 0;
+        for (; i < count && used + bytes <= sizeof block; i++, used += bytes)
+            memcpy(block + used, (const char *)rows + numbers[i] * bytes, bytes);
+        gb_output_write(output, block, used);
+    }
+}
+
+static char *settings_text(const gb_click_model *model)
+{
+    GB_AUTO_MSG *msg = gb_msg_new();
+    const gb_node settings = gb_root(msg);
+    const gb_click_recipe *recipe = &model->recipe;
+    gb_put_str(settings, "kind", recipe->dim ? "fm" : "logistic");
+    gb_put_u64(settings, "dim", recipe->dim);
+    if (model->schema.columns.count)
+        gb_columns_write(&model->schema.columns, settings);
+    gb_classes_write(model->schema.classes, settings);
+    for (int part = 0; part < gb_click_parts(recipe); part++)
+        gb_optimizer_write(&recipe->optimizers[part], gb_put_map(settings, names[part].values));
+    gb_put_f64(settings, "factor_l2", recipe->factor_l2);
+    gb_put_u64(settings, "steps", recipe->steps);
+    return gb_json_text(settings);
+}
+
+static void write_header(const gb_click_model *model, size_t count, gb_output *output)
+{
+    GB_AUTO_MSG *metadata = gb_msg_new();
+    GB_AUTO(gb_free) char *settings = settings_text(model);
+    gb_put_str(gb_root(metadata), "format", GB_CLICK_FORMAT);
+    gb_put_str(gb_root(metadata), "format_version", GB_CLICK_VERSION);
+    gb_put_str(gb_root(metadata), "settings", settings);
+    const gb_click_recipe *recipe = &model->recipe;
+    const size_t scaled = model->scaling.keys.count;
+    const gb_tensor tensors[] = {
+        {"keys", GB_INT64, 1, {count}},
+        {"scaled_keys", GB_INT64, 1, {scaled}},
+        {"scales", GB_FLOAT32, 2, {scaled, 2}},
+        {"bias", GB_FLOAT32, 1, {1}},
+        {names[GB_WEIGHTS].values, GB_FLOAT32, 1, {count}},
+        {names[GB_WEIGHTS].states,
+         GB_FLOAT32,
+         2,
+         {count, gb_click_state_width(recipe, GB_WEIGHTS)}},
+        {names[GB_FACTORS].values, GB_FLOAT32, 2, {count, recipe->dim}},
+        {names[GB_FACTORS].states,
+         GB_FLOAT32,
+         2,
+         {count, gb_click_state_width(recipe, GB_FACTORS)}},
+    };
+    gb_safetensors_write_header(output, tensors, GB_COUNT(tensors) - (recipe->dim ? 0 : 2),
+                                gb_root(metadata));
+}
+
+gb_status gb_click_model_write(const gb_click_model *model, gb_output *output, uint64_t *features,
+                               gb_error *err)
+{
+    const gb_click_recipe *recipe = &model->recipe;
+    for (int part = 0; part < gb_click_parts(recipe); part++) {
+        if (!all_finite(model->values[part], model->keys.count * gb_click_width(recipe, part)) ||
+            !all_finite(model->states[part],
+                        model->keys.count * gb_click_state_width(recipe, part)))
+            return gb_fail(err, GB_FAILED, "training diverged: the %s are not finite; lower --lr",
+                           names[part].values);
+    }
+    GB_AUTO(gb_free) uint32_t *numbers = NULL;
+    GB_TRY(gb_features_resize((void *)&numbers, model->keys.count, 2 * sizeof *numbers, err));
+    float bias = model->bias;
+    size_t count = 0;
+    for (size_t number = 0; number < model->keys.count; number++) {
+        if (model->keys.keys[number] == GB_BIAS_KEY)
+            bias += model->values[GB_WEIGHTS][number];
+        else if (!is_zero(model, number))
+            numbers[count++] = (uint32_t)number;
+    }
+    sort_by_key(model->keys.keys, numbers, numbers + count, count, 56);
+
+    const gb_scaling *scaling = &model->scaling;
+    write_header(model, count, output);
+    write_rows(output, model->keys.keys, sizeof(uint64_t), numbers, count);
+    if (scaling->keys.count > 0) {
+        gb_output_write(output, scaling->keys.keys, scaling->keys.count * sizeof(uint64_t));
+        gb_output_write(output, scaling->scales, scaling->keys.count * sizeof(gb_scale));
+    }
+    gb_output_write(output, &bias, sizeof bias);
+    for (int part = 0; part < gb_click_parts(recipe); part++) {
+        write_rows(output, model->values[part], gb_click_width(recipe, part) * sizeof(float),
+                   numbers, count);
+        write_rows(output, model->states[part], gb_click_state_width(recipe, part) * sizeof(float),
+                   numbers, count);
+    }
+    *features = count;
+    return gb_output_commit(output, err);
+}
+
+static gb_status read_settings(const char *text, gb_click_model *model, gb_error *err)
+{
+    GB_AUTO_MSG *msg = NULL;
+    GB_TRY(gb_json_parse(text, strlen(text), &msg, err));
+    const gb_node settings = gb_root(msg);
+    gb_click_recipe *recipe = &model->recipe;
+    gb_reader in = gb_read(settings, err);
+    recipe->dim = gb_need_u64(&in, "dim", 0, GB_CLICK_MAX_DIM);
+    recipe->factor_l2 = gb_need_f64(&in, "factor_l2");
+    recipe->steps = gb_need_u64(&in, "steps", 0, INT64_MAX);
+    for (int part = 0; part < gb_click_parts(recipe); part++) {
+        const gb_node optimizer = gb_need_map(&in, names[part].values);
+        GB_TRY(in.status);
+        GB_TRY(gb_optimizer_read(optimizer, &recipe->optimizers[part], err));
+    }
+    gb_click_schema *schema = &model->schema;
+    if (gb_has(settings, "columns"))
+        GB_TRY(gb_columns_read(settings, &schema->columns, err));
+    GB_TRY(gb_classes_read(settings, &schema->classes, err));
+    if (gb_classes_count(schema->classes) != 2 ||
+        (schema->columns.count > 0 && schema->columns.label == schema->columns.count))
+        return gb_fail(err, GB_MALFORMED, "there must be a label, with two classes");
+    return GB_OK;
+}
+
+/* Reads a whole tensor of `*rows` rows, or of any number if that is SIZE_MAX, into new memory. */
+static gb_status read_tensor(const gb_safetensors *file, const char *name, gb_dtype dtype,
+                             size_t *rows, size_t width, void *pointer_to_array, gb_error *err)
+{
+    gb_tensor tensor;
+    GB_TRY(gb_safetensors_find(file, name, &tensor, err));
+    if (tensor.dtype != dtype || tensor.rank < 1 || tensor.rank > 2 ||
+        (*rows != SIZE_MAX && tensor.shape[0] != *rows) ||
+        (tensor.rank == 2 ? tensor.shape[1] : 1) != width)
+        return gb_fail(err, GB_MALFORMED, "the tensor '%s' has the wrong type or shape", name);
+    *rows = tensor.shape[0];
+    GB_TRY(gb_features_resize(pointer_to_array, *rows, width * gb_dtype_size(dtype), err));
+    void *elements;
+    memcpy((void *)&elements, pointer_to_array, sizeof elements);
+    GB_TRY(gb_safetensors_read(file, &tensor, 0, *rows * width, elements, err));
+    if (dtype == GB_FLOAT32 && !all_finite(elements, *rows * width))
+        return gb_fail(err, GB_MALFORMED, "the tensor '%s' has values that are not finite", name);
+    return GB_OK;
+}
+
+static gb_status read_scaling(const gb_safetensors *file, gb_click_model *model, gb_error *err)
+{
+    GB_AUTO(gb_free) uint64_t *keys = NULL;
+    GB_AUTO(gb_free) gb_scale *scales = NULL;
+    size_t count = SIZE_MAX;
+    GB_TRY(read_tensor(file, "scaled_keys", GB_INT64, &count, 1, (void *)&keys, err));
+    GB_TRY(read_tensor(file, "scales", GB_FLOAT32, &count, 2, (void *)&scales, err));
+    for (size_t i = 0; i < count; i++)
+        GB_TRY(
+            gb_scaling_add(&model->scaling, keys[i], scales[i], !model->schema.columns.count, err));
+    return GB_OK;
+}
+
+static gb_status read_contents(const gb_safetensors *file, bool with_states, gb_click_model *model,
+                               gb_error *err)
+{
+    GB_TRY(read_settings(gb_str(gb_safetensors_metadata(file), "settings"), model, err));
+    GB_TRY(read_scaling(file, model, err));
+    GB_AUTO(gb_free) float *bias = NULL;
+    GB_AUTO(gb_free) uint64_t *keys = NULL;
+    size_t count = SIZE_MAX;
+    GB_TRY(read_tensor(file, "bias", GB_FLOAT32, &(size_t){1}, 1, (void *)&bias, err));
+    model->bias = *bias;
+    GB_TRY(read_tensor(file, "keys", GB_INT64, &count, 1, (void *)&keys, err));
+    if (count == 0)
+        return GB_OK;
+    GB_TRY(gb_key_set_reserve(&model->keys, count, err));
+    for (size_t i = 0; i < count; i++) {
+        if (gb_key_set_add(&model->keys, keys[i]) != i)
+            return gb_fail(err, GB_MALFORMED, "it has a key twice");
+    }
+    const gb_click_recipe *recipe = &model->recipe;
+    for (int part = 0; part < gb_click_parts(recipe); part++) {
+        GB_TRY(read_tensor(file, names[part].values, GB_FLOAT32, &count,
+                           gb_click_width(recipe, part), (void *)&model->values[part], err));
+        if (with_states)
+            GB_TRY(read_tensor(file, names[part].states, GB_FLOAT32, &count,
+                               gb_click_state_width(recipe, part), (void *)&model->states[part],
+                               err));
+    }
+    return GB_OK;
+}
+
+gb_status gb_click_model_read(const char *path, bool with_states, gb_click_model *model,
+                              gb_error *err)
+{
+    GB_AUTO(gb_safetensors_destroy) gb_safetensors *file = NULL;
+    GB_TRY(gb_safetensors_open(path, &file, err));
+    GB_TRY(gb_safetensors_expect(file, GB_CLICK_FORMAT, GB_CLICK_VERSION, err));
+    return read_contents(file, with_states, model, err) == GB_OK ? GB_OK
+                                                                 : gb_explain(err, "%s", path);
+}

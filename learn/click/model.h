@@ -1,0 +1,55 @@
+/* A logistic regression or factorization machine, and its file. docs/clicks.md has the layout. */
+#pragma once
+
+#include "learn/click/batch.h"
+#include "learn/click/log.h"
+#include "learn/safetensors.h"
+#include "protocol/optimizer.h"
+
+#define GB_CLICK_FORMAT "gradbus.clicks"
+#define GB_CLICK_VERSION "1"
+enum { GB_CLICK_MAX_DIM = 1024 };
+
+/* In a job's scratch directory: the model without features, and the rows. */
+#define GB_CLICK_DRAFT "draft.safetensors"
+#define GB_CLICK_EXAMPLES "examples"
+#define GB_CLICK_VALID "valid"
+
+/* How a model is trained. */
+typedef struct {
+    size_t dim; /* 0 for logistic regression */
+    gb_optimizer optimizers[GB_CLICK_PARTS];
+    double factor_l2;
+    uint64_t steps; /* taken so far */
+} gb_click_recipe;
+
+/* All zeros is an empty model. */
+typedef struct {
+    gb_click_schema schema;
+    gb_scaling scaling;
+    gb_click_recipe recipe;
+    float bias;
+    gb_key_set keys;
+    float *values[GB_CLICK_PARTS], *states[GB_CLICK_PARTS]; /* by the keys' numbers */
+} gb_click_model;
+
+void gb_click_model_clear(gb_click_model *model);
+
+/* How many parts it has, and the floats that each key has in one. */
+int gb_click_parts(const gb_click_recipe *recipe);
+size_t gb_click_width(const gb_click_recipe *recipe, int part);
+size_t gb_click_state_width(const gb_click_recipe *recipe, int part);
+
+/* Sets one part of these keys; the other part of a new key is zeros. Not for a model that has
+ * features from a file. */
+gb_status gb_click_model_set(gb_click_model *model, int part, const uint64_t *keys, size_t count,
+                             const float *values, const float *states, gb_error *err);
+
+/* Fills in the batch's values, with zeros for keys that the model lacks. */
+void gb_click_model_fill(const gb_click_model *model, gb_click_batch *batch);
+
+/* Leaves out keys whose values are all zero, and says how many `features` stay. Commits. */
+gb_status gb_click_model_write(const gb_click_model *model, gb_output *output, uint64_t *features,
+                               gb_error *err);
+gb_status gb_click_model_read(const char *path, bool with_states, gb_click_model *model,
+                              gb_error *err);
