@@ -106,6 +106,8 @@ static gb_status spawn_service(local_cluster *local, const local_plan *plan, int
     if (index) {
         add_word(&line, gb_format("--merger=%s", plan->listen));
         add_word(&line, gb_format("--id=%zu", index - 1));
+        if (plan->max_memory)
+            add_word(&line, gb_format("--max-memory=%" PRIu64, plan->max_memory));
     } else {
         add_word(&line, gb_format("--shards=%" PRIu64, plan->shards));
     }

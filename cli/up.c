@@ -77,6 +77,8 @@ int cli_up(int argc, char **argv)
          .most = GB_MAX_SHARDS},
         {"workers", "N", "how many workers", .integer = &plan.workers, .most = LOCAL_MOST_WORKERS},
         {"data-dir", "DIR", "keep the cluster's state here", .text = &plan.data_dir},
+        {"max-memory", "SIZE", "limit each shard's data to this size", .bytes = &plan.max_memory,
+         .no_default = true},
         {"listen", "ENDPOINT", "where the merger serves", .text = &plan.listen},
         {"http", "HOST:PORT", "the merger's page and metrics; the others take the next ports",
          .text = &plan.http},

@@ -1,6 +1,7 @@
 #include "common/cpu.h"
 
 #include "protocol/layout.h"
+#include "protocol/memory.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -89,34 +90,57 @@ uint64_t gb_machine_id(void)
     return id;
 }
 
-static const struct {
-    const char *limit, *stat, *used;
-} cgroups[] = {
-    {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon "},
-    {"/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat",
-     "total_rss "},
-};
+typedef struct {
+    const char *marker; /* in its line of /proc/self/cgroup, before the path */
+    const char *mount, *limit, *used;
+} cgroup_kind;
+
+static void narrow_to_cgroup(gb_memory *memory, const cgroup_kind *kind, const char *path)
+{
+    GB_AUTO(gb_free) char *limit_file = gb_format("%s%s/%s", kind->mount, path, kind->limit);
+    const uint64_t limit = number_in(limit_file, "", 0);
+    if (!limit)
+        return;
+    GB_AUTO(gb_free) char *stat_file = gb_format("%s%s/memory.stat", kind->mount, path);
+    const uint64_t available = limit - GB_MIN(number_in(stat_file, kind->used, 0), limit);
+    if (available < memory->available)
+        *memory = (gb_memory){limit, available, true, memory->lowest_total};
+    memory->lowest_total = GB_MIN(memory->lowest_total, limit);
+}
+
+gb_memory gb_memory_now(void)
+{
+    static const cgroup_kind kinds[] = {
+        {"0::", "/sys/fs/cgroup", "memory.max", "anon "},
+        {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "},
+    };
+    const uint64_t machine = number_in("/proc/meminfo", "MemAvailable:", 0) * 1024;
+    gb_memory memory = {gb_memory_total(), machine};
+    if (!machine)
+        memory = (gb_memory){UINT64_MAX / 2, UINT64_MAX / 2};
+    memory.lowest_total = memory.total;
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    char line[1024];
+    while (file && fgets(line, sizeof line, file)) {
+        line[strcspn(line, "\n")] = '\0';
+        for (const cgroup_kind *kind = kinds; kind < kinds + GB_COUNT(kinds); kind++) {
+            char *path = strstr(line, kind->marker);
+            if (!path)
+                continue;
+            /* Each group above this process's own may have a limit too. */
+            path += strlen(kind->marker);
+            for (char *end = strchr(path, '\0'); end; end = strrchr(path, '/')) {
+                *end = '\0';
+                narrow_to_cgroup(&memory, kind, path);
+            }
+        }
+    }
+    if (file)
+        fclose(file);
+    return memory;
+}
 
 uint64_t gb_memory_limit(void)
 {
-    const uint64_t machine = gb_memory_total();
-    uint64_t most = machine ? machine : UINT64_MAX;
-    for (size_t i = 0; i < GB_COUNT(cgroups); i++) {
-        const uint64_t limit = number_in(cgroups[i].limit, "", 0);
-        most = limit ? GB_MIN(most, limit) : most;
-    }
-    return most;
-}
-
-uint64_t gb_memory_available(void)
-{
-    const uint64_t machine = number_in("/proc/meminfo", "MemAvailable:", 0) * 1024;
-    uint64_t available = machine ? machine : UINT64_MAX;
-    for (size_t i = 0; i < GB_COUNT(cgroups); i++) {
-        const uint64_t limit = number_in(cgroups[i].limit, "", 0);
-        const uint64_t used = number_in(cgroups[i].stat, cgroups[i].used, 0);
-        if (limit)
-            available = GB_MIN(available, limit - GB_MIN(used, limit));
-    }
-    return available;
+    return gb_memory_now().lowest_total;
 }

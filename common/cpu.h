@@ -1,6 +1,7 @@
 /* What this machine offers: vector instructions, cores and memory. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef enum { GB_ISA_PORTABLE, GB_ISA_AVX2, GB_ISA_AVX512 } gb_isa;
@@ -63,5 +64,11 @@ uint64_t gb_memory_limit(void);
 /* The same for all processes of this machine until it restarts, and never 0; or 0 if unknown. */
 uint64_t gb_machine_id(void);
 
-/* Bytes that this process could still use, within the machine's memory and its cgroup's limit. */
-uint64_t gb_memory_available(void);
+typedef struct {
+    uint64_t total, available; /* vast if unknown */
+    bool of_cgroup;
+    uint64_t lowest_total; /* of the machine and all the cgroups */
+} gb_memory;
+
+/* The machine's memory or a cgroup's limit, whichever leaves this process the least to use. */
+gb_memory gb_memory_now(void);

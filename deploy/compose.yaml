@@ -26,6 +26,7 @@ x-environment: &environment
   GRADBUS_MERGER: tcp://merger:7700
   GRADBUS_DATA_DIR: /data
   GRADBUS_SYNC: ${GRADBUS_SYNC:-never}
+  GRADBUS_MAX_MEMORY: ${GRADBUS_MAX_MEMORY:-0}
 
 x-healthcheck: &healthcheck
   interval: 5s

@@ -29,6 +29,13 @@ static size_t mark_bytes(const gb_dense *dense)
     return GB_ROW_MARKS * mark_words(dense) * sizeof(uint64_t);
 }
 
+size_t gb_dense_footprint(const gb_layout *layout, uint32_t part)
+{
+    const size_t width = layout->bounds[part + 1] - layout->bounds[part];
+    return gb_pages_footprint(layout->shape.rows *
+                              padded(width * gb_dtype_size(layout->shape.dtype)));
+}
+
 gb_status gb_dense_init(gb_dense *dense, const gb_layout *layout, uint32_t part, gb_error *err)
 {
     *dense = (gb_dense){.dtype = layout->shape.dtype,

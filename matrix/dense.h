@@ -23,6 +23,7 @@ typedef struct {
     uint64_t *marks[GB_ROW_MARKS];
 } gb_dense;
 
+size_t gb_dense_footprint(const gb_layout *layout, uint32_t part);
 gb_status gb_dense_init(gb_dense *dense, const gb_layout *layout, uint32_t part, gb_error *err);
 void gb_dense_release(gb_dense *dense);
 

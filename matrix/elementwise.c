@@ -43,7 +43,7 @@ static gb_status axpy_stored(gb_slice *slice, const gb_index *x, const gb_update
                              gb_error *err)
 {
     const size_t bytes = (size_t)x->count * x->value_size;
-    gb_block block = {x->count, {x->values}, {gb_pages_alloc(bytes, err)}, .a = update->block.a};
+    gb_block block = {x->count, {x->values}, {gb_pages_borrow(bytes, err)}, .a = update->block.a};
     if (!block.out[0])
         return GB_OUT_OF_MEMORY;
     slice->kernels->map[GB_MAP_MUL_S](&block);
@@ -86,7 +86,7 @@ static gb_status compress(const gb_psf_call *call, GB_UNUSED gb_error *err)
     const gb_dtype dtype = slice->layout.shape.dtype;
     gb_sparse_row *row =
         gb_slice_is_sparse(slice) ? gb_sparse_opened(&slice->sparse, call->args[0].row) : NULL;
-    if (row)
+    if (row && !slice->sparse.rehearsal)
         gb_index_filter(&row->entries, stands_out,
                         &(compression){dtype, gb_element_number(row->fallback, dtype)});
     return GB_OK;

@@ -93,6 +93,15 @@ static gb_status make_room(gb_sparse *sparse, const gb_row_batch *batch, gb_erro
     return GB_OK;
 }
 
+static size_t growth_by(const gb_sparse *sparse, const gb_row_batch *batch)
+{
+    size_t bytes = gb_sparse_growth(sparse, &(gb_cells){batch->rows, batch->row_count});
+    for (size_t i = 0, at = 0; i < batch->row_count; at += batch->counts[i++])
+        bytes += gb_index_growth_by_keys(&gb_sparse_peek(sparse, batch->rows[i])->entries,
+                                         batch->cols + at, batch->counts[i]);
+    return bytes;
+}
+
 gb_status gb_slice_import_rows(gb_slice *slice, gb_node request, gb_error *err)
 {
     if (!gb_slice_is_sparse(slice))
@@ -102,6 +111,10 @@ gb_status gb_slice_import_rows(gb_slice *slice, gb_node request, gb_error *err)
     GB_TRY(gb_row_batch_read(request, &slice->layout.shape, &batch, err));
     GB_TRY(gb_cells_check_part(&(gb_cells){.cols = batch.cols, .col_count = batch.entry_count},
                                &slice->layout, slice->part, err));
+    if (sparse->rehearsal) {
+        *sparse->rehearsal += growth_by(sparse, &batch);
+        return GB_OK;
+    }
     GB_TRY(check_rows_differ(&batch, err));
     GB_TRY(make_room(sparse, &batch, err));
     const size_t size = gb_dtype_size(slice->layout.shape.dtype);

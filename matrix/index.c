@@ -49,9 +49,14 @@ static size_t grown(size_t keys)
     return GB_MIN(keys + keys / 2, GB_MAX_INDEX_KEYS);
 }
 
+static size_t table_slots(size_t keys)
+{
+    return grown(keys) * 10 / 7 + 2;
+}
+
 static gb_status table_init(table *t, size_t keys, gb_error *err)
 {
-    const size_t size = grown(keys) * 10 / 7 + 2;
+    const size_t size = table_slots(keys);
     uint32_t *slots = gb_pages_alloc(size * sizeof *slots, err);
     if (!slots)
         return GB_OUT_OF_MEMORY;
@@ -166,11 +171,16 @@ static size_t lookup_room(const struct gb_lookup *lookup)
     return lookup->next.slots ? full(&lookup->current) : comfortable(&lookup->current);
 }
 
+static bool needs_table(const struct gb_lookup *lookup, size_t keys)
+{
+    return keys > lookup_room(lookup) && (!lookup || keys > comfortable(&lookup->next));
+}
+
 static gb_status reserve_lookup(gb_index *index, size_t keys, gb_error *err)
 {
     if (keys <= lookup_room(index->lookup))
         return GB_OK;
-    if (!index->lookup || keys > comfortable(&index->lookup->next)) {
+    if (needs_table(index->lookup, keys)) {
         table next;
         GB_TRY(table_init(&next, keys, err));
         if (!index->lookup)
@@ -214,14 +224,41 @@ static size_t array_room(const gb_index *index)
     return GB_MIN(index->key_capacity, index->value_capacity);
 }
 
+static size_t array_growth(size_t capacity, size_t keys, size_t size)
+{
+    return keys > capacity ? gb_pages_footprint(keys * size) - gb_pages_footprint(capacity * size)
+                           : 0;
+}
+
+size_t gb_index_growth(const gb_index *index, size_t extra)
+{
+    const size_t keys = index->count + extra;
+    const size_t slots = needs_table(index->lookup, keys) ? table_slots(keys) : 0;
+    return array_growth(index->key_capacity, keys, sizeof *index->keys) +
+           array_growth(index->value_capacity, keys, index->value_size) +
+           gb_pages_footprint(slots * sizeof(uint32_t));
+}
+
+size_t gb_index_growth_by_keys(const gb_index *index, const uint64_t *keys, size_t count)
+{
+    return gb_index_growth(index, count)
+               ? gb_index_growth(index, gb_index_missing(index, keys, count))
+               : 0;
+}
+
 gb_status gb_index_reserve(gb_index *index, size_t extra, gb_error *err)
 {
     if (extra > GB_MAX_INDEX_KEYS - index->count)
         return gb_fail(err, GB_OUT_OF_MEMORY, "one shard holds at most %u keys of a row or table",
                        GB_MAX_INDEX_KEYS);
     const size_t keys = index->count + extra;
-    /* Near the end of memory, an exact fit may still be had. */
-    if (keys > array_room(index) && resize_arrays(index, grown(keys), err) != GB_OK)
+    const size_t least = gb_index_growth(index, extra);
+    GB_TRY(gb_pages_check(least, err));
+    /* Near the end of memory, room for later keys would only be missed elsewhere. */
+    const size_t spare = gb_pages_spare() - GB_MIN(gb_pages_spare(), least);
+    const size_t ahead = spare / 8 / (sizeof *index->keys + index->value_size);
+    if (keys > array_room(index) &&
+        resize_arrays(index, GB_MIN(grown(keys), keys + ahead), err) != GB_OK)
         GB_TRY(resize_arrays(index, keys, err));
     return reserve_lookup(index, keys, err);
 }

@@ -44,6 +44,10 @@ gb_status gb_index_reserve(gb_index *index, size_t extra, gb_error *err);
 /* The same for those of `keys` that are absent. */
 gb_status gb_index_reserve_keys(gb_index *index, const uint64_t *keys, size_t count, gb_error *err);
 
+/* The least footprint (pages.h) that those two would add. */
+size_t gb_index_growth(const gb_index *index, size_t extra);
+size_t gb_index_growth_by_keys(const gb_index *index, const uint64_t *keys, size_t count);
+
 /* Like gb_index_find, but adds absent keys with the value `initial`. They must have room.
  * `positions` may be NULL. */
 void gb_index_add(gb_index *index, const uint64_t *keys, size_t count, const void *initial,

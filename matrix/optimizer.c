@@ -190,14 +190,14 @@ static void step_scalars(gb_isa isa, const gb_optimizer *optimizer, uint64_t ste
                                               batch->gradients + at,
                                               {copies[1], copies[2]},
                                               GB_MIN(KEYS, batch->count - at)};
-        for (size_t f = 0; f < floats; f++)
-            for (size_t i = 0; i < columns.count; i++)
+        for (size_t i = 0; i < columns.count; i++)
+            for (size_t f = 0; f <= GB_MAX_STATES && f < floats; f++)
                 copies[f][i] = rows[i][f];
         if (optimizer->rule == GB_ROWWISE_ADAGRAD)
             gb_optimizer_accumulate_columns(optimizer, 1, &columns);
         gb_optimizer_step_columns(isa, optimizer, step, &columns);
-        for (size_t f = 0; f < floats; f++)
-            for (size_t i = 0; i < columns.count; i++)
+        for (size_t i = 0; i < columns.count; i++)
+            for (size_t f = 0; f <= GB_MAX_STATES && f < floats; f++)
                 rows[i][f] = copies[f][i];
     }
 }

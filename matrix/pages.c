@@ -14,13 +14,20 @@
 enum {
     MAPPED_FROM = 256 << 10,
     HUGE_PAGE = 2 << 20,
-    /* Asking the kernel is slow, so small grants are checked together. It is also the room that
-     * is kept free for messages. */
-    CHECK_EVERY = 32 << 20,
+    /* Asking the kernel is slow, so small grants are checked together. */
+    CHECK_EVERY = 16 << 20,
+    /* An eighth of the memory, within these bounds, is kept free for messages and snapshots. */
+    LEAST_KEPT_FREE = 32 << 20,
+    MOST_KEPT_FREE = 512 << 20,
+    HEAP_GRAIN = 32,
 };
 
 static _Atomic uint64_t granted;
 static _Atomic uint64_t unchecked;
+/* What `granted` could grow to when the kernel was last asked. */
+static _Atomic uint64_t ceiling;
+static uint64_t limit = UINT64_MAX;
+static bool is_enforced;
 
 static uint64_t resident_anonymous_bytes(void)
 {
@@ -36,27 +43,74 @@ static uint64_t resident_anonymous_bytes(void)
     return (pages[1] - pages[2]) * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
-static bool has_room(size_t bytes, gb_error *err)
+static uint64_t less(uint64_t a, uint64_t b)
 {
-    if (bytes < CHECK_EVERY && atomic_fetch_add(&unchecked, bytes) + bytes < CHECK_EVERY)
-        return true;
+    return a - GB_MIN(a, b);
+}
+
+static gb_status check_machine(size_t bytes, bool keep_free, gb_error *err)
+{
+    if (bytes < CHECK_EVERY && atomic_fetch_add(&unchecked, bytes) + bytes < CHECK_EVERY &&
+        granted + bytes <= ceiling)
+        return GB_OK;
+    const gb_memory memory = gb_memory_now();
+    const uint64_t kept_free = GB_MIN(GB_MAX(memory.total / 8, LEAST_KEPT_FREE), MOST_KEPT_FREE);
     const uint64_t promised = granted;
-    const uint64_t resident = resident_anonymous_bytes();
-    const uint64_t spoken_for = promised - GB_MIN(promised, resident) + CHECK_EVERY;
-    const uint64_t available = gb_memory_available();
-    const uint64_t room = available - GB_MIN(available, spoken_for);
-    if (bytes <= room) {
-        unchecked = 0;
-        return true;
-    }
-    gb_error_set(err, GB_OUT_OF_MEMORY, "%zu bytes are needed, and memory has room for %" PRIu64,
-                 bytes, room);
-    return false;
+    const uint64_t backed = less(memory.available, less(promised, resident_anonymous_bytes()));
+    ceiling = promised + less(backed, kept_free);
+    unchecked = 0;
+    const uint64_t room = keep_free ? less(backed, kept_free) : backed;
+    if (bytes <= room)
+        return GB_OK;
+    return gb_fail(err, GB_OUT_OF_MEMORY,
+                   "%zu more bytes are needed, and %s of %" PRIu64 " bytes has room for %" PRIu64,
+                   bytes, memory.of_cgroup ? "the cgroup's memory limit" : "the machine's memory",
+                   memory.total, room);
+}
+
+gb_status gb_pages_check(size_t footprint, gb_error *err)
+{
+    if (footprint == 0)
+        return GB_OK;
+    if (is_enforced && footprint > less(limit, granted) && limit != UINT64_MAX)
+        return gb_fail(err, GB_OUT_OF_MEMORY,
+                       "%zu more bytes are needed, and --max-memory of %" PRIu64
+                       " bytes has room for %" PRIu64,
+                       footprint, limit, less(limit, granted));
+    return check_machine(footprint, is_enforced, err);
+}
+
+uint64_t gb_pages_used(void)
+{
+    return granted;
+}
+
+uint64_t gb_pages_spare(void)
+{
+    return less(GB_MIN(limit, ceiling), granted);
+}
+
+void gb_pages_set_limit(uint64_t max_bytes)
+{
+    limit = max_bytes ? max_bytes : UINT64_MAX;
+}
+
+bool gb_pages_enforce_limit(bool enforced)
+{
+    const bool before = is_enforced;
+    is_enforced = enforced;
+    return before;
 }
 
 static size_t round_up(size_t bytes, size_t unit)
 {
     return (bytes + unit - 1) / unit * unit;
+}
+
+/* The heap's headers outweigh the rows of a tall sparse matrix. */
+size_t gb_pages_footprint(size_t bytes)
+{
+    return bytes && bytes < MAPPED_FROM ? round_up(bytes + HEAP_GRAIN / 2, HEAP_GRAIN) : bytes;
 }
 
 /* The kernel gives huge pages only to aligned ranges. */
@@ -78,7 +132,7 @@ static void *map_aligned(size_t bytes)
 static void *account(void *pages, size_t old_bytes, size_t bytes, gb_error *err)
 {
     if (pages)
-        granted += bytes - old_bytes;
+        granted += gb_pages_footprint(bytes) - gb_pages_footprint(old_bytes);
     else
         gb_error_set(err, GB_OUT_OF_MEMORY, "the system refused %zu bytes of memory", bytes);
     return pages;
@@ -94,7 +148,7 @@ static void release(void *pages, size_t bytes)
 
 void *gb_pages_alloc(size_t bytes, gb_error *err)
 {
-    if (!has_room(bytes, err))
+    if (gb_pages_check(gb_pages_footprint(bytes), err) != GB_OK)
         return NULL;
     void *pages = NULL;
     if (bytes >= MAPPED_FROM)
@@ -102,6 +156,14 @@ void *gb_pages_alloc(size_t bytes, gb_error *err)
     else if (posix_memalign(&pages, GB_CACHE_LINE, GB_MAX(bytes, 1)) == 0)
         memset(pages, 0, bytes);
     return account(pages, 0, bytes, err);
+}
+
+void *gb_pages_borrow(size_t bytes, gb_error *err)
+{
+    const bool enforced = gb_pages_enforce_limit(false);
+    void *pages = gb_pages_alloc(bytes, err);
+    gb_pages_enforce_limit(enforced);
+    return pages;
 }
 
 static void *move(void *pages, size_t old_bytes, size_t bytes)
@@ -123,7 +185,8 @@ static void *move(void *pages, size_t old_bytes, size_t bytes)
 
 void *gb_pages_resize(void *pages, size_t old_bytes, size_t bytes, gb_error *err)
 {
-    if (bytes > old_bytes && !has_room(bytes - old_bytes, err))
+    if (gb_pages_check(less(gb_pages_footprint(bytes), gb_pages_footprint(old_bytes)), err) !=
+        GB_OK)
         return NULL;
     return account(move(pages, old_bytes, bytes), old_bytes, bytes, err);
 }
@@ -131,7 +194,7 @@ void *gb_pages_resize(void *pages, size_t old_bytes, size_t bytes, gb_error *err
 void gb_pages_free(void *pages, size_t bytes)
 {
     if (pages) {
-        granted -= bytes;
+        granted -= gb_pages_footprint(bytes);
         release(pages, bytes);
     }
 }

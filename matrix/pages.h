@@ -1,5 +1,5 @@
-/* Memory whose size a user chooses. It is refused unless the machine can back every page of it,
- * along with the untouched pages of all that was granted before. */
+/* Memory whose size a user chooses. It is refused unless it fits the limit, and the machine can
+ * back every page of it along with the untouched pages of all that was granted before. */
 #pragma once
 
 #include "protocol/error.h"
@@ -11,6 +11,8 @@
 /* Zeroed, and aligned to a cache line. NULL, with GB_OUT_OF_MEMORY in `err`, if there is no room.
  */
 void *gb_pages_alloc(size_t bytes, gb_error *err);
+/* The same for what a request frees before it ends, which may pass the limit. */
+void *gb_pages_borrow(size_t bytes, gb_error *err);
 
 /* Like realloc, for `bytes` above 0. Large blocks move without a copy, and their new pages take no
  * memory until they are written. If it fails, the old block is as it was. */
@@ -18,3 +20,17 @@ void *gb_pages_resize(void *pages, size_t old_bytes, size_t bytes, gb_error *err
 
 /* `bytes` is the size that it was asked for with. */
 void gb_pages_free(void *pages, size_t bytes);
+
+/* What a block of this size counts as. */
+size_t gb_pages_footprint(size_t bytes);
+/* Fails as allocations with this much footprint would. */
+gb_status gb_pages_check(size_t footprint, gb_error *err);
+/* The footprint of all that is granted, and roughly how much more can be. */
+uint64_t gb_pages_used(void);
+uint64_t gb_pages_spare(void);
+
+/* The limit is `max_bytes`, unless that is 0, and also keeps some of the machine's memory free for
+ * messages. At first it is lifted, so that a start can load whatever was once accepted. */
+void gb_pages_set_limit(uint64_t max_bytes);
+/* Returns whether it was enforced before. */
+bool gb_pages_enforce_limit(bool enforced);

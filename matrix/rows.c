@@ -1,5 +1,7 @@
 #include "matrix/rows.h"
 
+#include "matrix/pages.h"
+
 gb_rows gb_call_rows(const gb_psf_call *call)
 {
     const gb_param *params = call->psf->signature.params;
@@ -71,19 +73,24 @@ static void read_defaults(const reading *r, gb_block *block)
         block->in[i] = &r->rows[i]->fallback;
 }
 
-/* Keeps those of a batch of keys that the first `rows` rows lack, and returns how many they are. */
+/* Keeps those of a batch of keys that the index lacks, and returns how many they are. */
+static size_t keep_absent(const gb_index *index, uint64_t *keys, size_t count)
+{
+    uint64_t positions[GB_BATCH];
+    gb_index_find(index, keys, count, positions);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        keys[kept] = keys[i];
+        kept += positions[i] == GB_ABSENT;
+    }
+    return kept;
+}
+
+/* The same for keys that the first `rows` rows all lack. */
 static size_t keep_unstored(const reading *r, size_t rows, uint64_t *keys, size_t count)
 {
-    for (size_t row = 0; row < rows; row++) {
-        uint64_t positions[GB_BATCH];
-        gb_index_find(&r->rows[row]->entries, keys, count, positions);
-        size_t kept = 0;
-        for (size_t i = 0; i < count; i++) {
-            keys[kept] = keys[i];
-            kept += positions[i] == GB_ABSENT;
-        }
-        count = kept;
-    }
+    for (size_t row = 0; row < rows; row++)
+        count = keep_absent(&r->rows[row]->entries, keys, count);
     return count;
 }
 
@@ -160,6 +167,37 @@ uint64_t gb_rows_lowest_unstored(const gb_slice *slice, const gb_rows *rows)
     }
 }
 
+/* The keys of a source that neither the target nor a source before it has. */
+static size_t count_further(const reading *r, size_t source, const gb_index *target)
+{
+    const gb_index *from = &r->rows[source]->entries;
+    if (is_prefix(from, target))
+        return 0;
+    for (size_t before = 0; before < source; before++)
+        if (is_prefix(from, &r->rows[before]->entries))
+            return 0;
+    size_t further = 0;
+    for (size_t at = 0; at < from->count; at += GB_BATCH) {
+        uint64_t keys[GB_BATCH];
+        const size_t count = GB_MIN(GB_BATCH, from->count - at);
+        memcpy(keys, from->keys + at, count * sizeof *keys);
+        further += keep_unstored(r, source, keys, keep_absent(target, keys, count));
+    }
+    return further;
+}
+
+/* Returns how many keys the target lacks, and marks the sources that they come from. */
+static size_t count_lacking(const reading *r, const gb_index *target, bool *lacks)
+{
+    size_t extra = 0;
+    for (size_t s = 0; s < r->count; s++) {
+        const size_t further = count_further(r, s, target);
+        lacks[s] = further > 0;
+        extra += further;
+    }
+    return extra;
+}
+
 /* Makes room in each target for the sources' keys, and only then adds them. */
 static gb_status unite_keys(const reading *r, gb_sparse_row *const *targets, size_t count,
                             gb_error *err)
@@ -167,17 +205,7 @@ static gb_status unite_keys(const reading *r, gb_sparse_row *const *targets, siz
     bool lacks[GB_MAX_OPERANDS][GB_MAX_OPERANDS];
     for (size_t t = 0; t < count; t++) {
         gb_index *to = &targets[t]->entries;
-        size_t extra = 0;
-        for (size_t s = 0; s < r->count; s++) {
-            const gb_index *from = &r->rows[s]->entries;
-            /* An empty target gets the first source's keys first, so those needn't count twice. */
-            const gb_index *base = to->count || s == 0 ? to : &r->rows[0]->entries;
-            const size_t missing =
-                is_prefix(from, base) ? 0 : gb_index_missing(base, from->keys, from->count);
-            lacks[t][s] = missing > 0;
-            extra += missing;
-        }
-        GB_TRY(gb_index_reserve(to, extra, err));
+        GB_TRY(gb_index_reserve(to, count_lacking(r, to, lacks[t]), err));
     }
     for (size_t t = 0; t < count; t++)
         for (size_t s = 0; s < r->count; s++)
@@ -231,8 +259,27 @@ static bool is_reusable(const reading *r, const gb_sparse_row *target)
     return is_prefix(&target->entries, &r->rows[0]->entries);
 }
 
+static size_t growth_by(const gb_sparse *sparse, const gb_update *update)
+{
+    reading r;
+    start_reading(&r, sparse, &update->sources);
+    size_t bytes =
+        gb_sparse_growth(sparse, &(gb_cells){update->targets.ids, update->targets.count});
+    for (size_t t = 0; t < update->targets.count; t++) {
+        const gb_sparse_row *target = gb_sparse_peek(sparse, update->targets.ids[t]);
+        const gb_index *to = &(is_reusable(&r, target) ? target : &sparse->blank)->entries;
+        bool lacks[GB_MAX_OPERANDS];
+        bytes += gb_index_growth(to, count_lacking(&r, to, lacks));
+    }
+    return bytes;
+}
+
 static gb_status update_sparse(gb_sparse *sparse, const gb_update *update, gb_error *err)
 {
+    if (sparse->rehearsal) {
+        *sparse->rehearsal += growth_by(sparse, update);
+        return GB_OK;
+    }
     GB_TRY(gb_sparse_open(sparse, update->targets.ids, update->targets.count, err));
     reading r;
     start_reading(&r, sparse, &update->sources);
@@ -277,13 +324,18 @@ gb_status gb_rows_unite(gb_slice *slice, const uint64_t *rows, size_t count, siz
     gb_sparse *sparse = &slice->sparse;
     const gb_index *first = &gb_sparse_peek(sparse, rows[0])->entries;
     GB_AUTO(gb_index_clear) gb_index all = {.value_size = sizeof(uint32_t)};
-    for (size_t i = 0; i < count; i++) {
+    const bool enforced = gb_pages_enforce_limit(false); /* `all` is only borrowed */
+    gb_status status = GB_OK;
+    for (size_t i = 0; status == GB_OK && i < count; i++) {
         const gb_index *from = &gb_sparse_peek(sparse, rows[i])->entries;
         if (i > 0 && is_prefix(from, first))
             continue;
-        GB_TRY(gb_index_reserve_keys(&all, from->keys, from->count, err));
-        gb_index_add(&all, from->keys, from->count, &(uint32_t){0}, NULL);
+        status = gb_index_reserve_keys(&all, from->keys, from->count, err);
+        if (status == GB_OK)
+            gb_index_add(&all, from->keys, from->count, &(uint32_t){0}, NULL);
     }
+    gb_pages_enforce_limit(enforced);
+    GB_TRY(status);
     const gb_cells cells = {rows, targets, all.keys, .col_count = all.count};
     return gb_sparse_store(sparse, &cells, err);
 }

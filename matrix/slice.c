@@ -29,6 +29,16 @@ void gb_slice_destroy(gb_slice **slicep)
     gb_free(slicep);
 }
 
+size_t gb_slice_footprint(const gb_layout *layout, uint32_t part)
+{
+    return layout->shape.sparse ? 0 : gb_dense_footprint(layout, part);
+}
+
+void gb_slice_rehearse(gb_slice *slice, size_t *needed)
+{
+    slice->sparse.rehearsal = needed;
+}
+
 const gb_layout *gb_slice_layout(const gb_slice *slice)
 {
     return &slice->layout;

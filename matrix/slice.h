@@ -10,6 +10,12 @@ typedef struct gb_slice gb_slice;
 gb_status gb_slice_new(const gb_layout *layout, uint32_t part, gb_slice **slice, gb_error *err);
 void gb_slice_destroy(gb_slice **slicep);
 
+/* The memory (pages.h) that a new slice takes. */
+size_t gb_slice_footprint(const gb_layout *layout, uint32_t part);
+/* Until it is called again with NULL, writes and functions leave a sparse slice as it is, and add
+ * the memory that they would take to `*needed`. */
+void gb_slice_rehearse(gb_slice *slice, size_t *needed);
+
 const gb_layout *gb_slice_layout(const gb_slice *slice);
 uint32_t gb_slice_part(const gb_slice *slice);
 

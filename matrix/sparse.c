@@ -76,10 +76,28 @@ gb_status gb_sparse_open(gb_sparse *sparse, const uint64_t *rows, size_t count, 
     return GB_OK;
 }
 
+size_t gb_sparse_growth(const gb_sparse *sparse, const gb_cells *cells)
+{
+    size_t bytes = gb_index_growth_by_keys(&sparse->rows, cells->rows, cells->row_count);
+    for (size_t i = 0; i < cells->row_count; i++)
+        bytes += gb_index_growth_by_keys(&gb_sparse_peek(sparse, cells->rows[i])->entries,
+                                         cells->cols, cells->col_count);
+    return bytes;
+}
+
+static gb_status rehearse(const gb_sparse *sparse, const gb_cells *cells)
+{
+    *sparse->rehearsal += gb_sparse_growth(sparse, cells);
+    return GB_OK;
+}
+
 gb_status gb_sparse_fill(gb_sparse *sparse, const uint64_t *rows, size_t count, gb_element value,
                          gb_error *err)
 {
-    if (value.bits != sparse->blank.fallback.bits)
+    const bool opens = value.bits != sparse->blank.fallback.bits;
+    if (sparse->rehearsal)
+        return rehearse(sparse, &(gb_cells){rows, opens ? count : 0});
+    if (opens)
         GB_TRY(gb_sparse_open(sparse, rows, count, err));
     for (size_t i = 0; i < count; i++) {
         gb_sparse_row *row = find_row(sparse, rows[i]);
@@ -93,6 +111,8 @@ gb_status gb_sparse_fill(gb_sparse *sparse, const uint64_t *rows, size_t count, 
 
 void gb_sparse_fill_all(gb_sparse *sparse, gb_element value)
 {
+    if (sparse->rehearsal)
+        return;
     gb_sparse_release(sparse);
     sparse->blank.fallback = value;
 }
@@ -141,6 +161,8 @@ gb_status gb_sparse_write(gb_sparse *sparse, gb_map_op op, const gb_cells *cells
 {
     if (cells->col_count == 0)
         return GB_OK;
+    if (sparse->rehearsal)
+        return rehearse(sparse, cells);
     GB_TRY(reserve_cells(sparse, cells, err));
     const size_t size = sparse->blank.entries.value_size;
     for (size_t i = 0; i < cells->row_count; i++) {
@@ -159,6 +181,8 @@ gb_status gb_sparse_write(gb_sparse *sparse, gb_map_op op, const gb_cells *cells
 
 gb_status gb_sparse_store(gb_sparse *sparse, const gb_cells *cells, gb_error *err)
 {
+    if (sparse->rehearsal)
+        return rehearse(sparse, cells);
     GB_TRY(reserve_cells(sparse, cells, err));
     for (size_t i = 0; i < cells->row_count; i++) {
         gb_sparse_row *row = find_row(sparse, cells->rows[i]);

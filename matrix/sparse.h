@@ -21,6 +21,8 @@ typedef struct {
     gb_wide cols;        /* that belong to this part */
     gb_index rows;       /* of gb_sparse_row */
     gb_sparse_row blank; /* stands for every other row */
+    /* Unless NULL, whatever would change the rows only adds the memory that it needs to this. */
+    size_t *rehearsal;
 } gb_sparse;
 
 /* It borrows the layout. */
@@ -35,6 +37,9 @@ const gb_sparse_row *gb_sparse_peek(const gb_sparse *sparse, uint64_t row);
 gb_sparse_row *gb_sparse_opened(gb_sparse *sparse, uint64_t row);
 /* Gives rows a place of their own, so that they can be changed. */
 gb_status gb_sparse_open(gb_sparse *sparse, const uint64_t *rows, size_t count, gb_error *err);
+
+/* The least memory that opening the cells' rows and storing their columns would take. */
+size_t gb_sparse_growth(const gb_sparse *sparse, const gb_cells *cells);
 
 /* Reads up to GB_BATCH columns. */
 void gb_sparse_row_get(const gb_sparse *sparse, const gb_sparse_row *row, const uint64_t *cols,

@@ -10,6 +10,7 @@
 #include "services/merger/loads.h"
 #include "services/merger/merge.h"
 #include "services/merger/overview.h"
+#include "services/merger/rehearsal.h"
 #include "services/merger/rounds.h"
 #include "services/merger/shards.h"
 #include "services/merger/tables.h"
@@ -173,6 +174,7 @@ static const gb_op ops[] = {
     {"increment", op_write, GB_OP_CHANGES, admit_named},
     {"max_a", op_write, GB_OP_CHANGES, admit_named},
     {"min_a", op_write, GB_OP_CHANGES, admit_named},
+    {"rehearsed", op_rehearsed, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {"shard_answered", op_shard_answered, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {"describe", op_describe, GB_OP_READS},
 

@@ -16,6 +16,7 @@ merger_sources = files(
   'model.c',
   'notes.c',
   'overview.c',
+  'rehearsal.c',
   'relay.c',
   'rounds.c',
   'schedule.c',

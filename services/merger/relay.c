@@ -2,6 +2,7 @@
 
 #include "common/capacity.h"
 #include "protocol/wire.h"
+#include "services/merger/rehearsal.h"
 #include "services/merger/shards.h"
 
 #include <stdlib.h>
@@ -15,6 +16,11 @@ enum { MOST_RELAYS = 4096 };
 static uint64_t command_tag(uint64_t seq)
 {
     return 2 * seq + 1;
+}
+
+uint64_t relay_read_tag(merger_state *merger)
+{
+    return 2 * ++merger->last_read;
 }
 
 static bool is_command(uint64_t tag)
@@ -76,18 +82,31 @@ gb_node relay_add_leg(merger_state *merger, relay *pending, uint32_t part, const
         gb_put_u64(gb_root(request), "seq", last_command + 1);
     else
         gb_put_u64(gb_root(request), "after", last_command);
-    const uint64_t tag = pending->changes ? command_tag(last_command + 1) : 2 * ++merger->last_read;
+    const uint64_t tag = pending->changes ? command_tag(last_command + 1) : relay_read_tag(merger);
     pending->legs[pending->leg_count++] = (relay_leg){shard, part, tag, request};
     return gb_root(request);
 }
 
-static void send_legs(merger_state *merger, const relay *pending)
+/* `held` marks the shards that wait for an earlier rehearsal. */
+static void send_legs(merger_state *merger, relay *pending, bool *held)
 {
-    for (size_t i = 0; i < pending->leg_count; i++) {
-        const relay_leg *leg = &pending->legs[i];
-        if (!leg->reply)
+    for (relay_leg *leg = pending->legs; leg < pending->legs + pending->leg_count; leg++) {
+        if (leg->reply || held[leg->shard])
+            continue;
+        if (!leg->sent && pending->rehearsing)
+            rehearsal_ask(merger, leg);
+        else if (!leg->sent)
             gb_outbox_ask(merger->out, leg->shard, leg->tag, gb_msg_from(gb_root(leg->request)));
+        leg->sent = true;
+        held[leg->shard] = pending->rehearsing;
     }
+}
+
+void relays_send(merger_state *merger)
+{
+    bool held[GB_MAX_SHARDS] = {0};
+    for (size_t i = 0; i < merger->relays.count; i++)
+        send_legs(merger, merger->relays.items[i], held);
 }
 
 static void finish_if_answered(merger_state *merger, relay *pending)
@@ -110,7 +129,7 @@ void relay_start(merger_state *merger, relay *pending)
     for (size_t i = 0; pending->changes && i < pending->leg_count; i++)
         merger->shards[pending->legs[i].shard].last_command++;
     gb_list_append(&merger->relays, pending);
-    send_legs(merger, pending);
+    relays_send(merger);
     finish_if_answered(merger, pending);
 }
 
@@ -126,6 +145,8 @@ gb_status relay_start_checked(merger_state *merger, relay *pending, gb_error *er
             return GB_LIMIT_EXCEEDED;
         }
     }
+    pending->rehearsing =
+        pending->changes && pending->layout.shape.sparse && pending->leg_count > 1;
     relay_start(merger, pending);
     return GB_OK;
 }
@@ -194,7 +215,10 @@ static void take_reply(merger_state *merger, uint32_t shard, uint64_t tag, gb_no
     for (size_t at = 0; (leg = next_leg(merger, shard, &at)); at++) {
         if (leg->tag == tag) {
             leg->reply = gb_msg_from(reply);
-            finish_if_answered(merger, merger->relays.items[at]);
+            relay *pending = merger->relays.items[at];
+            if (pending->rehearsing)
+                rehearsal_end_if_cleared(merger, pending);
+            finish_if_answered(merger, pending);
             return;
         }
     }
@@ -203,6 +227,7 @@ static void take_reply(merger_state *merger, uint32_t shard, uint64_t tag, gb_no
 static void fail_leg(merger_state *merger, const relay_leg *leg, const gb_error *why)
 {
     GB_AUTO_MSG *refusal = gb_refusal_new(why);
+    gb_outbox_withdraw(merger->out, leg->shard, leg->rehearsal_tag);
     gb_outbox_withdraw(merger->out, leg->shard, leg->tag);
     take_reply(merger, leg->shard, leg->tag, gb_root(refusal));
 }
@@ -212,6 +237,7 @@ void relays_fail_shard(merger_state *merger, uint32_t shard, const gb_error *why
     const relay_leg *leg;
     for (size_t at = 0; (leg = next_leg(merger, shard, &at));)
         fail_leg(merger, leg, why);
+    relays_send(merger);
 }
 
 void relays_hear_shard(void *state, uint32_t shard, uint64_t tag, gb_msg *reply, int64_t now_ms)
@@ -219,7 +245,8 @@ void relays_hear_shard(void *state, uint32_t shard, uint64_t tag, gb_msg *reply,
     (void)now_ms;
     merger_state *merger = state;
     if (!is_command(tag)) {
-        take_reply(merger, shard, tag, gb_root(reply));
+        if (!rehearsal_hear(merger, shard, tag, reply))
+            take_reply(merger, shard, tag, gb_root(reply));
         return;
     }
     gb_msg *request = gb_request_new("shard_answered");
@@ -239,8 +266,14 @@ gb_status op_shard_answered(void *state, gb_call *call, gb_error *err)
 
 void relays_resend(merger_state *merger)
 {
-    for (size_t i = 0; i < merger->relays.count; i++)
-        send_legs(merger, merger->relays.items[i]);
+    for (size_t at = 0; at < merger->relays.count; at++) {
+        relay *pending = merger->relays.items[at];
+        for (size_t i = 0; i < pending->leg_count; i++)
+            pending->legs[i].sent = false;
+        if (pending->rehearsing)
+            rehearsal_end_if_cleared(merger, pending);
+    }
+    relays_send(merger);
 }
 
 void relays_expire_reads(merger_state *merger, int64_t now_ms)
@@ -286,6 +319,7 @@ static void save_relay(const relay *pending, gb_sink *sink)
     gb_msg *saved = gb_msg_new();
     const gb_node map = gb_root(saved);
     gb_put_str(map, "kind", pending->kind->name);
+    gb_put_bool(map, "rehearsing", pending->rehearsing);
     gb_put_u64(map, "session", pending->ticket.session);
     gb_put_u64(map, "number", pending->ticket.number);
     gb_layout_write(&pending->layout, map);
@@ -326,6 +360,7 @@ gb_status relays_load_one(merger_state *merger, gb_node saved, gb_source *source
     relay *pending = relay_new(*kinds, &layout, NULL, true);
     gb_list_append(&merger->relays, pending);
     pending->ticket = (gb_ticket){gb_u64(saved, "session"), gb_u64(saved, "number")};
+    pending->rehearsing = gb_bool(saved, "rehearsing");
     gb_msg_destroy(&pending->context);
     GB_TRY(source->message(source, &pending->context, err));
     for (size_t i = 0; i < gb_length(legs); i++) {

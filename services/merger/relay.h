@@ -13,6 +13,9 @@ typedef struct {
     uint64_t tag;
     gb_msg *request;
     gb_msg *reply; /* NULL until it has come */
+    /* Not saved. */
+    bool sent, has_room;
+    uint64_t rehearsal_tag;
 } relay_leg;
 
 typedef struct relay relay;
@@ -26,6 +29,7 @@ typedef struct {
 struct relay {
     const relay_kind *kind;
     bool changes;
+    bool rehearsing;  /* see rehearsal.h */
     gb_ticket ticket; /* all zeros if nobody waits for it */
     int64_t started_ms;
     size_t bytes;    /* about what its requests and replies take; not saved */
@@ -46,7 +50,8 @@ relay *relay_new(const relay_kind *kind, const gb_layout *layout, gb_call *call,
 /* Returns the root of a new request to the part's shard, to be filled in. */
 gb_node relay_add_leg(merger_state *merger, relay *pending, uint32_t part, const char *op);
 void relay_start(merger_state *merger, relay *pending);
-/* For legs that carry what a client sent. If one is too large, it destroys the relay instead. */
+/* For legs that carry what a client sent. If one is too large, it destroys the relay instead. A
+ * change that may take memory on several shards is rehearsed first. */
 gb_status relay_start_checked(merger_state *merger, relay *pending, gb_error *err);
 /* Destroys one that has not been started. */
 void relay_discard(relay *pending);
@@ -72,6 +77,9 @@ void relays_fail_shard(merger_state *merger, uint32_t shard, const gb_error *why
 
 void relays_hear_shard(void *state, uint32_t shard, uint64_t tag, gb_msg *reply, int64_t now_ms);
 gb_handler op_shard_answered;
+uint64_t relay_read_tag(merger_state *merger);
+/* Sends what has not been sent, and need not wait for a rehearsal. */
+void relays_send(merger_state *merger);
 void relays_resend(merger_state *merger);
 void relays_expire_reads(merger_state *merger, int64_t now_ms);
 void relays_report(const merger_state *merger, gb_node list);

@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "common/process.h"
 #include "common/server.h"
+#include "matrix/pages.h"
 
 int main(int argc, char **argv)
 {
@@ -18,6 +19,8 @@ int main(int argc, char **argv)
          .text = &shard.advertise},
         {"advertise-loopback", "ENDPOINT", "the same, for those who reach the merger on loopback",
          .text = &shard.advertise_loopback},
+        {"max-memory", "SIZE", "refuse changes that would take the data past this size",
+         .bytes = &shard.max_memory, .no_default = true},
         {"plugin", "FILE", "a shared object with more functions", .texts = &plugins},
         {0},
     };
@@ -36,6 +39,7 @@ int main(int argc, char **argv)
         gb_usage_error(&command, "%s", err.text);
 
     shard.id = (uint32_t)id;
+    gb_pages_set_limit(shard.max_memory);
     GB_AUTO(gb_free) char *name = gb_format("shard %u", shard.id);
     GB_AUTO(gb_server_destroy) gb_server *server = gb_server_new(name, &command, &options);
     shard.out = gb_server_outbox(server);

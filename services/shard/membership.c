@@ -4,6 +4,7 @@
 
 #include "common/cpu.h"
 #include "common/log.h"
+#include "matrix/pages.h"
 #include "protocol/reader.h"
 
 #include <inttypes.h>
@@ -89,6 +90,11 @@ gb_status shard_start(void *state, const gb_start *start, gb_error *err)
     (void)err;
     shard_state *shard = state;
     shard->endpoint = gb_strdup(shard->advertise ? shard->advertise : start->endpoint);
+    gb_pages_enforce_limit(true);
+    if (shard->max_memory && gb_pages_used() > shard->max_memory)
+        gb_log(GB_LOG_WARNING,
+               "the data takes %" PRIu64 " bytes, over --max-memory, and can't grow",
+               gb_pages_used());
     gb_outbox_connect(shard->out, MERGER, shard->merger);
     ask_to_register(shard, start->now_ms);
     return GB_OK;

@@ -1,1 +1,1 @@
-shard_sources = files('main.c', 'membership.c', 'shard.c', 'tables.c', 'watched.c')
+shard_sources = files('main.c', 'membership.c', 'memory.c', 'shard.c', 'tables.c', 'watched.c')

@@ -3,6 +3,7 @@
 #include "common/checkpoint_format.h"
 #include "common/cpu.h"
 #include "matrix/export.h"
+#include "matrix/pages.h"
 #include "protocol/reader.h"
 
 #include <inttypes.h>
@@ -61,7 +62,7 @@ static gb_status need_holding(shard_state *shard, gb_node request, bool table,
     return GB_OK;
 }
 
-static gb_status find_slice(shard_state *shard, gb_node request, gb_slice **slice, gb_error *err)
+gb_status shard_find_slice(shard_state *shard, gb_node request, gb_slice **slice, gb_error *err)
 {
     const shard_holding *holding;
     GB_TRY(need_holding(shard, request, false, &holding, err));
@@ -119,7 +120,7 @@ static gb_status drop_slice(void *state, gb_call *call, gb_error *err)
 static gb_status find_cells(shard_state *shard, gb_node request, gb_slice **slice, gb_cells *cells,
                             gb_array *values, gb_error *err)
 {
-    GB_TRY(find_slice(shard, request, slice, err));
+    GB_TRY(shard_find_slice(shard, request, slice, err));
     const gb_layout *layout = gb_slice_layout(*slice);
     GB_TRY(gb_cells_read(request, &layout->shape, cells, values, err));
     return gb_cells_check_part(cells, layout, gb_slice_part(*slice), err);
@@ -141,7 +142,7 @@ static gb_status get_cells(void *state, gb_call *call, gb_error *err)
 static gb_status get_entries(void *state, gb_call *call, gb_error *err)
 {
     gb_slice *slice;
-    GB_TRY(find_slice(state, call->request, &slice, err));
+    GB_TRY(shard_find_slice(state, call->request, &slice, err));
     return gb_slice_entries(slice, call->request, call->reply, err);
 }
 
@@ -152,13 +153,14 @@ static gb_status write_cells(void *state, gb_call *call, gb_error *err)
     gb_array values;
     GB_TRY(find_cells(state, call->request, &slice, &cells, &values, err));
     const gb_write how = gb_write_from_name(gb_str(call->request, "op"));
+    GB_AUTO(shard_end_overdraft) const bool enforced = shard_begin_overdraft(call);
     return values.count ? gb_slice_write(slice, how, &cells, values.data, err) : GB_OK;
 }
 
 static gb_status run_psf(shard_state *shard, gb_call *call, bool may_write, gb_error *err)
 {
     gb_slice *slice;
-    GB_TRY(find_slice(shard, call->request, &slice, err));
+    GB_TRY(shard_find_slice(shard, call->request, &slice, err));
     const char *name = gb_str(call->request, "function");
     const gb_node signature = gb_signature_find(gb_psf_table_signatures(shard->functions), name);
     if (signature.value && gb_signature_has(signature, GB_PSF_WRITES) != may_write)
@@ -184,18 +186,19 @@ static gb_status admit_function(void *state, gb_call *call, gb_error *err)
     if (!gb_signature_find(gb_psf_table_signatures(shard->functions), name).value)
         return gb_fail(err, GB_UNKNOWN_FUNCTION, "shard %u has no function '%.200s'", shard->id,
                        name);
-    return GB_OK;
+    return shard_admit_growth(state, call, err);
 }
 
 static gb_status psf_write(void *state, gb_call *call, gb_error *err)
 {
+    GB_AUTO(shard_end_overdraft) const bool enforced = shard_begin_overdraft(call);
     return run_psf(state, call, true, err);
 }
 
 static gb_status load_rows(void *state, gb_call *call, gb_error *err)
 {
     gb_slice *slice;
-    GB_TRY(find_slice(state, call->request, &slice, err));
+    GB_TRY(shard_find_slice(state, call->request, &slice, err));
     return gb_slice_import_rows(slice, call->request, err);
 }
 
@@ -251,6 +254,9 @@ gb_status shard_status(void *state, gb_call *call, gb_error *err)
     hello(state, call->reply);
     gb_put_bool(call->reply, "admitted", shard->admitted && shard->rejection.code == GB_OK);
     gb_put_str(call->reply, "kernels", gb_isa_name(gb_cpu_isa()));
+    gb_put_u64(call->reply, "memory_bytes", gb_pages_used());
+    if (shard->max_memory)
+        gb_put_u64(call->reply, "max_memory", shard->max_memory);
     gb_outbox_report(shard->out, call->reply);
     const gb_node slices = gb_put_list(call->reply, "slices");
     for (size_t i = 0; i < shard->holdings.count; i++) {
@@ -311,23 +317,24 @@ static const gb_op ops[] = {
     {"psf_write", psf_write, GB_OP_CHANGES | GB_OP_USES_PLUGINS, admit_function},
     {"get", get_cells, GB_OP_READS},
     {"entries", get_entries, GB_OP_READS},
-    {"set", write_cells, GB_OP_CHANGES},
-    {"increment", write_cells, GB_OP_CHANGES},
-    {"max_a", write_cells, GB_OP_CHANGES},
-    {"min_a", write_cells, GB_OP_CHANGES},
-    {"pull", shard_pull, GB_OP_READS, .repeat = shard_pull_again, .changes = gb_pull_creates},
-    {"push", shard_change_keys, GB_OP_CHANGES},
-    {"set_keys", shard_change_keys, GB_OP_CHANGES},
-    {"delete_keys", shard_change_keys, GB_OP_CHANGES},
+    {"set", write_cells, GB_OP_CHANGES, shard_admit_growth},
+    {"increment", write_cells, GB_OP_CHANGES, shard_admit_growth},
+    {"max_a", write_cells, GB_OP_CHANGES, shard_admit_growth},
+    {"min_a", write_cells, GB_OP_CHANGES, shard_admit_growth},
+    {"pull", shard_pull, GB_OP_READS, shard_admit_growth, shard_pull_again, gb_pull_creates},
+    {"push", shard_change_keys, GB_OP_CHANGES, shard_admit_growth},
+    {"set_keys", shard_change_keys, GB_OP_CHANGES, shard_admit_growth},
+    {"delete_keys", shard_change_keys, GB_OP_CHANGES, shard_admit_growth},
     {"count_keys", shard_count_keys, GB_OP_READS},
     {"scan", shard_scan, GB_OP_READS},
     {"nearest", shard_nearest, GB_OP_READS},
     {"set_lr", shard_set_lr, GB_OP_CHANGES},
     {"status", shard_status, GB_OP_READS},
-    {"create_slice", create_slice, GB_OP_CHANGES},
+    {"create_slice", create_slice, GB_OP_CHANGES, shard_admit_slice},
+    {"rehearse", shard_rehearse},
     {"drop_slice", drop_slice, GB_OP_CHANGES | GB_OP_URGENT},
     {"open_view", open_view, GB_OP_CHANGES | GB_OP_URGENT},
-    {"load_rows", load_rows, GB_OP_CHANGES},
+    {"load_rows", load_rows, GB_OP_CHANGES, shard_admit_growth},
     {"join", shard_join, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {0},
 };

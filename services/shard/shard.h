@@ -22,6 +22,7 @@ typedef struct {
     gb_outbox *out;
     gb_psf_table *functions;
     uint32_t id;
+    uint64_t max_memory; /* 0 for no limit but the machine's */
     const char *merger;
     const char *advertise;          /* NULL for where it listens */
     const char *advertise_loopback; /* or NULL */
@@ -51,6 +52,7 @@ gb_status shard_check_ready(void *state, int64_t now_ms, gb_error *err);
 void shard_expose(void *state, gb_exposition *text, int64_t now_ms);
 void shard_report_load(shard_state *shard, gb_node heartbeat, int64_t now_ms);
 
+gb_status shard_find_slice(shard_state *shard, gb_node request, gb_slice **slice, gb_error *err);
 /* The table that a request, or an item of its `tables`, names. */
 gb_status shard_find_table(shard_state *shard, gb_node request, gb_table_part **table,
                            gb_error *err);
@@ -60,6 +62,12 @@ gb_status shard_check_from_merger(const gb_call *call, const char *what, gb_erro
 /* tables.c */
 gb_handler shard_pull, shard_pull_again, shard_change_keys, shard_count_keys, shard_set_lr;
 gb_handler shard_scan, shard_nearest;
+
+/* memory.c */
+gb_handler shard_admit_slice, shard_admit_growth, shard_rehearse;
+/* Lifts the limit for a command that all shards had room for, as the others will apply it. */
+bool shard_begin_overdraft(const gb_call *call);
+void shard_end_overdraft(const bool *enforced);
 
 /* membership.c */
 gb_handler shard_check_addressee, shard_join;

@@ -138,8 +138,8 @@ TEST(untouched_slices_count_against_memory)
 {
     gb_error err;
     gb_layout layout;
-    gb_layout_plan(&layout, &(gb_shape){GB_INT32, false, 1, gb_memory_available() / 4 * 6 / 10}, 1,
-                   1, 1);
+    gb_layout_plan(&layout, &(gb_shape){GB_INT32, false, 1, gb_memory_now().available / 4 * 6 / 10},
+                   1, 1, 1);
     gb_slice *first = NULL;
     gb_slice *second = NULL;
     assert_ok(gb_slice_new(&layout, 0, &first, &err));

@@ -1,0 +1,202 @@
+"""--max-memory: what won't fit is refused, whole, and everything else goes on."""
+
+import json
+import subprocess
+
+import numpy as np
+import psutil
+import pytest
+from harness import BIN, Cluster, Refused, Script, free_endpoint, persist, run_gradbus, wait_for
+
+import gradbus
+
+MIB = 2**20
+LIMIT = 8 * MIB
+NAMED = rf"shard 1: \d+ more bytes are needed, and --max-memory of {LIMIT} bytes has room for \d+"
+
+
+@pytest.fixture(scope="module")
+def lopsided(tmp_path_factory):
+    """Only shard 1 has a limit."""
+    with Cluster(tmp_path_factory.mktemp("cluster"), shards=2, durable=True) as cluster:
+        cluster.shards[1].flags["max_memory"] = "8M"
+        yield cluster.start()
+
+
+@pytest.fixture
+def ps(lopsided):
+    with gradbus.connect(lopsided.endpoint) as client:
+        yield client
+        for name in client.objects():
+            client.drop(name)
+    assert [status(shard)["memory_bytes"] for shard in lopsided.shards] == [0, 0]
+
+
+def status(shard):
+    with Script(shard.endpoint) as call:
+        return call("status")
+
+
+def fill_up(write, batch=20_000):
+    """Writes new keys until shard 1 refuses some, and returns how many all shards took."""
+    with pytest.raises(gradbus.Error, match=NAMED) as refusal:
+        for done in range(0, 10**7, batch):
+            write(np.arange(done, done + batch))
+    assert refusal.value.code == "out_of_memory"
+    return done
+
+
+def test_a_dense_matrix_must_fit_beside_the_others(lopsided, ps):
+    ps.create_matrix("first", 5, MIB // 2, "float32")
+    with pytest.raises(gradbus.Error, match=f"can't create 'second': {NAMED}"):
+        ps.create_matrix("second", 4, MIB // 2, "float32")
+    assert list(ps.objects()) == ["first"]
+    shown = status(lopsided.shards[1])
+    assert (shown["memory_bytes"], shown["max_memory"]) == (5 * MIB, LIMIT)
+    ps.drop("first")
+    ps.create_matrix("second", 8, MIB // 2, "float32")
+
+
+def test_a_full_shard_keeps_serving_its_sparse_rows(lopsided, ps):
+    m = ps.create_matrix("m", 2, dtype="int64", sparse=True)
+    stored = fill_up(lambda cols: m.increment(0, cols + 1, cols=cols))
+    shown = status(lopsided.shards[1])
+    assert 0.6 * LIMIT < shown["slices"][0]["bytes"] <= shown["memory_bytes"] <= LIMIT
+    cols = np.arange(stored)
+    m.increment(0, cols, cols=cols)
+    m.psf("mul_s", 0, 0, 3)
+    assert np.array_equal(m.get(0, cols=cols), 6 * cols + 3)
+    assert m.psf("topk", 0, 1)["cols"].tolist() == [stored - 1]
+    m.psf("reset", 0)
+    m.set(1, cols, cols=cols)
+
+
+def test_many_short_rows_count_with_their_overhead(new_cluster):
+    cluster = new_cluster(shards=1)
+    shard = cluster.shards[0]
+    shard.flags["max_memory"] = "32M"
+    with gradbus.connect(cluster.start().endpoint) as ps:
+        m = ps.create_matrix("m", 2**40, sparse=True, dtype="float32")
+        process = psutil.Process(shard.process.pid)
+        before = process.memory_info().rss
+        with pytest.raises(gradbus.Error, match="--max-memory"):
+            for first in range(0, 10**7, 10_000):
+                m.set(np.arange(first, first + 10_000), np.ones((10_000, 1)), cols=[7])
+        assert m.get([first - 1, first], cols=[7]).tolist() == [[1], [0]]
+        if not any("asan" in mapping.path for mapping in process.memory_maps()):
+            assert 16 * MIB < process.memory_info().rss - before < 40 * MIB
+
+
+def test_a_full_table_trains_reads_and_deletes(lopsided, ps):
+    t = ps.create_table("t", dim=16, optimizer="adagrad", lr=1, init="zeros")
+    keys = np.arange(fill_up(lambda keys: t.push(keys, np.ones((len(keys), 16))), 4000))
+    shard = lopsided.shards[1]
+    before = status(shard)
+    assert 0.85 * LIMIT < before["slices"][0]["bytes"] <= before["memory_bytes"] <= LIMIT
+    fresh = np.arange(10**9, 10**9 + 20_000)
+    for refused in (lambda: t.pull(fresh, create=True), lambda: t.set(fresh, t.pull(fresh))):
+        with pytest.raises(gradbus.Error, match=NAMED):
+            refused()
+    after = status(shard)
+    assert (after["slices"], after["memory_bytes"]) == (before["slices"], before["memory_bytes"])
+    if after["storage"]["snapshots"] == before["storage"]["snapshots"]:
+        assert after["storage"]["journal_bytes"] - before["storage"]["journal_bytes"] < 2000
+
+    t.push(keys, np.ones((len(keys), 16)))
+    np.testing.assert_allclose(t.pull(keys), -1 - 0.5**0.5, rtol=1e-6)
+    t.delete(keys[:30_000])
+    t.pull(fresh, create=True)
+
+
+def test_a_change_through_the_merger_applies_on_all_shards_or_none(lopsided, ps):
+    m = ps.create_matrix("m", 4, dtype="float64", sparse=True)
+    t = ps.create_table("t", dim=64, optimizer="adam")
+    cols = np.arange(300_000)
+    m.psf("fill", 0, 2)
+    m.set(0, np.ones(len(cols)), cols=cols)
+    with Script(lopsided.endpoint) as script:
+        some = cols[:100_000].tolist()
+        refused = [
+            ("psf", {"name": "m", "function": "adam", "args": [1, 0, 2, 3, 1]}),
+            ("psf", {"name": "m", "function": "rowwise_adagrad", "args": [1, 0, 2]}),
+            ("set", {"name": "m", "rows": [1, 2, 3], "cols": some, "values": some * 3}),
+            ("pull", {"name": "t", "keys": some, "create": True}),
+        ]
+        # Sent at once, so that later requests find a rehearsal under way.
+        for op, fields in refused:
+            script.send("psf", name="m", function="add_s", args=[0, 0, 1], id="add")
+            script.send(op, **fields, id="refused")
+            script.send("psf", name="m", function="min", args=[0], id="min")
+        replies = [script.receive() for _ in range(3 * len(refused))]
+    codes = [r.get("error", {}).get("code") for r in replies if r["id"] != "min"]
+    assert codes.count("out_of_memory") == codes.count(None) == len(refused)
+    assert [r["result"] for r in replies if r["id"] == "min"] == [2, 3, 4, 5]
+    assert [(m.psf("stored", row), m.psf("amax", row)) for row in (1, 2, 3)] == [(0, 0)] * 3
+    assert (len(t), m.psf("max", 0)) == (0, 6)
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_a_rehearsal_outlasts_the_merger(lopsided, ps, fits):
+    m = ps.create_matrix("m", 2, dtype="int64", sparse=True)
+    cols = np.arange(10 if fits else 500_000)
+    m.set(0, np.ones(len(cols), int), cols=cols)
+    paused = psutil.Process(lopsided.shards[1].process.pid)
+    with Script(lopsided.endpoint) as script:
+        session = script("open_session")["session"]
+        call = {"name": "m", "function": "add_s", "args": [0, 1, 5], "session": session, "seq": 1}
+        paused.suspend()
+        script.send("psf", **call)
+        wait_for(lambda: lopsided.call("status")["pending"], "the command to be numbered")
+    # Once from the journal, and once from a snapshot.
+    lopsided.merger.kill()
+    lopsided.merger.start()
+    assert lopsided.call("status")["pending"][0]["waiting_for"] == [0, 1]
+    assert lopsided.merger.stop() == 0
+    lopsided.merger.start()
+    paused.resume()
+    with Script(lopsided.endpoint) as script:
+        if fits:
+            persist(script, "psf", **call)
+        else:
+            with pytest.raises(Refused, match=NAMED):
+                persist(script, "psf", **call)
+    assert (m.psf("min", 1), m.psf("max", 1)) == ((5, 6) if fits else (0, 0))
+
+
+def test_a_replay_ignores_the_limit_and_keeps_the_refusals(new_cluster):
+    cluster = new_cluster(shards=2, durable=True)
+    shard = cluster.shards[1]
+    shard.flags["max_memory"] = "8M"
+    with gradbus.connect(cluster.start().endpoint) as ps:
+        t = ps.create_table("t", dim=32, init="zeros", lr=1)
+        stored = fill_up(lambda keys: t.push(keys, np.ones((len(keys), 32))))
+        count = len(t)
+        for limit in ("1M", "1G"):
+            shard.kill()
+            shard.start(max_memory=limit)
+            assert len(t) == count and (t.pull(np.arange(stored)) == -1).all()
+        assert shard.log.count("over --max-memory") == 1
+        t.pull(np.arange(2 * stored), create=True)
+
+
+def test_without_a_limit_the_error_names_the_machine_or_cgroup(new_cluster):
+    cluster = new_cluster(shards=1).start()
+    with gradbus.connect(cluster.endpoint) as ps:
+        m = ps.create_matrix("m", 1, 1, "float32")
+        phrase = r"(machine's memory|cgroup's memory limit) of \d+ bytes has room for"
+        with pytest.raises(gradbus.Error, match=phrase):
+            ps.create_matrix("vast", 1, psutil.virtual_memory().total // 4 - 1000, "float32")
+        assert m.psf("sum", 0) == 0
+
+
+def test_up_gives_each_shard_the_limit():
+    merger = ["--merger", free_endpoint()]
+    run_gradbus("up", "--listen", merger[1], "--workers", 0, "--max-memory", "1M")
+    try:
+        request = {"op": "create_matrix", "name": "m", "rows": 1, "cols": MIB}
+        done = run_gradbus("call", json.dumps(request), *merger, check=False)
+        assert f"--max-memory of {MIB} bytes" in done.stdout + done.stderr
+    finally:
+        run_gradbus("down", *merger)
+    wrong = [BIN / "gradbus-shard", "--id=0", "--max-memory=lots"]
+    assert subprocess.run(wrong, capture_output=True, check=False).returncode == 2
