@@ -206,14 +206,14 @@ int cli_checkpoint(int argc, char **argv)
     gb_strings only = {0};
     bool replace = false;
     gb_option flags[] = {
-        {"only", "NAME", "save just this matrix or model", .texts = &only},
+        {"only", "NAME", "save just this matrix, table or model", .texts = &only},
         {"replace", NULL, "replace a checkpoint in DIR, once the new one is whole", .on = &replace},
         {0},
     };
     const gb_command command = {
         "gradbus checkpoint",
         "DIR [OPTION]...",
-        "Saves a cluster's matrices and models as they are at one moment, while writes go on.",
+        "Saves a cluster's objects as they are at one moment, while writes go on.",
         .options = {flags, cli_cluster_flags(&cluster)},
         .least_arguments = 1,
         .most_arguments = 1};

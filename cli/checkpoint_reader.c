@@ -95,9 +95,13 @@ static gb_status add_object(saved_checkpoint *saved, gb_node fields, gb_error *e
     const char *name = gb_need_name(&in, "name");
     const char *kind = gb_need_str(&in, "kind");
     GB_TRY(in.status);
-    object.is_matrix = strcmp(kind, "matrix") == 0;
-    if (object.is_matrix)
+    object.kind = strcmp(kind, "matrix") == 0  ? SAVED_MATRIX
+                  : strcmp(kind, "table") == 0 ? SAVED_TABLE
+                                               : SAVED_MODEL;
+    if (object.kind == SAVED_MATRIX)
         GB_TRY(gb_shape_read(fields, &object.shape, err));
+    else if (object.kind == SAVED_TABLE)
+        GB_TRY(gb_table_settings_read(fields, &object.table, err));
     else if (strcmp(kind, "model") != 0)
         return gb_fail(err, GB_UNSUPPORTED, "'%s' is a %.80s, which this version lacks", name,
                        kind);
@@ -177,6 +181,27 @@ static gb_status visit_sparse(part_file *part, const saved_object *object,
     return visitor->sparse(visitor->context, object, &batch, err);
 }
 
+static gb_status visit_keys(part_file *part, saved_object *object,
+                            const checkpoint_visitor *visitor, gb_error *err)
+{
+    const gb_node fields = gb_root(part->message);
+    gb_table_access set;
+    if (gb_table_access_read(fields, GB_SET_KEYS, &object->table, &set, err) != GB_OK)
+        return blame(part, err);
+    object->step = GB_MAX(object->step, gb_u64(fields, "step"));
+    if (object->skipped || !visitor->keys || set.count == 0)
+        return GB_OK;
+    return visitor->keys(visitor->context, object, &set, err);
+}
+
+static gb_status visit_share(part_file *part, saved_object *object,
+                             const checkpoint_visitor *visitor, gb_error *err)
+{
+    if (object->kind == SAVED_TABLE)
+        return visit_keys(part, object, visitor, err);
+    return (object->shape.sparse ? visit_sparse : visit_dense)(part, object, visitor, err);
+}
+
 static gb_status visit_file(const saved_checkpoint *saved, int service,
                             const checkpoint_visitor *visitor, gb_error *err)
 {
@@ -187,13 +212,12 @@ static gb_status visit_file(const saved_checkpoint *saved, int service,
         if (!part.message)
             return GB_OK;
         const uint64_t id = gb_u64(gb_root(part.message), "object");
-        const saved_object *object = gb_list_find(&saved->by_id, &id, gb_compare_id);
-        if (!object || (service != GB_TO_MERGER && !object->is_matrix))
+        saved_object *object = gb_list_find(&saved->by_id, &id, gb_compare_id);
+        if (!object || (service != GB_TO_MERGER && object->kind == SAVED_MODEL))
             return gb_fail(err, GB_MALFORMED, "%s has object %" PRIu64 ", which is not its to have",
                            part.path, id);
         if (service != GB_TO_MERGER)
-            GB_TRY(
-                (object->shape.sparse ? visit_sparse : visit_dense)(&part, object, visitor, err));
+            GB_TRY(visit_share(&part, object, visitor, err));
         else if (!object->skipped && visitor->object)
             GB_TRY(visitor->object(visitor->context, object, gb_root(part.message), err));
     }

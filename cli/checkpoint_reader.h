@@ -3,14 +3,19 @@
 
 #include "common/list.h"
 #include "matrix/row_batch.h"
+#include "protocol/table.h"
+
+typedef enum { SAVED_MATRIX, SAVED_TABLE, SAVED_MODEL } saved_kind;
 
 typedef struct {
     uint64_t id; /* in the cluster that it came from */
     char *name;
-    bool is_matrix;
+    saved_kind kind;
     gb_shape shape;
-    bool skipped; /* the caller's to set; visitors then don't see it */
-    size_t index; /* among those that are not skipped; the caller's too */
+    gb_table_settings table;
+    uint64_t step; /* a table's highest on any shard, once the checkpoint has been visited */
+    bool skipped;  /* the caller's to set; visitors then don't see it */
+    size_t index;  /* among those that are not skipped; the caller's too */
 } saved_object;
 
 typedef struct {
@@ -37,6 +42,8 @@ typedef struct {
                        const void *values, gb_error *err);
     gb_status (*sparse)(void *context, const saved_object *object, const gb_row_batch *batch,
                         gb_error *err);
+    gb_status (*keys)(void *context, const saved_object *object, const gb_table_access *set,
+                      gb_error *err);
 } checkpoint_visitor;
 
 /* Reads and checks every file, the catalog first. A signal ends it. */

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/matrix_file.h"
+#include "cli/table_file.h"
 #include "common/json.h"
 #include "common/list.h"
 #include "learn/npy.h"
@@ -171,7 +172,8 @@ static gb_status run(cli_cluster *cluster, const char *name, const char *path, b
     GB_TRY(gb_output_open(path, &output, err));
     GB_TRY(cli_lookup_contents(cluster, name, &reply, err));
     const gb_node object = gb_root(reply);
-    if (!gb_has(object, "weights"))
+    const bool table = strcmp(gb_str(object, "kind"), "table") == 0;
+    if (!table && !gb_has(object, "weights"))
         GB_TRY(gb_matrix_adopt(cluster->client, object, &matrix, err));
     const bool dense = matrix && !gb_matrix_shape(matrix)->sparse;
     if (npy && !dense)
@@ -180,6 +182,7 @@ static gb_status run(cli_cluster *cluster, const char *name, const char *path, b
     const export job = {cluster->client, object, matrix, output};
     GB_TRY(dense    ? write_dense(&job, npy, err)
            : matrix ? write_sparse(&job, err)
+           : table  ? table_file_write(cluster->client, object, path, output, err)
                     : write_weights(&job, err));
     return gb_output_commit(output, err);
 }
@@ -193,12 +196,13 @@ int cli_export(int argc, char **argv)
          .required = true},
         {0},
     };
-    const gb_command command = {"gradbus export",
-                                "NAME -o FILE [OPTION]...",
-                                "Writes a matrix, or a model's weights, to a file for other tools.",
-                                .options = {flags, cli_cluster_flags(&cluster)},
-                                .least_arguments = 1,
-                                .most_arguments = 1};
+    const gb_command command = {
+        "gradbus export",
+        "NAME -o FILE [OPTION]...",
+        "Writes a matrix, a table or a model's weights to a file for other tools.",
+        .options = {flags, cli_cluster_flags(&cluster)},
+        .least_arguments = 1,
+        .most_arguments = 1};
     const gb_strings arguments = gb_options_parse(&command, argc, argv);
     const bool npy = gb_has_extension(path, ".npy");
     if (!npy && !gb_has_extension(path, ".safetensors"))

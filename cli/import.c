@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/janitor.h"
 #include "cli/matrix_file.h"
+#include "cli/table_file.h"
 #include "common/json.h"
 #include "learn/npy.h"
 #include "protocol/text.h"
@@ -17,6 +18,8 @@ typedef struct {
     gb_npy values;
     gb_tensor offsets, cols, defaults; /* of a sparse matrix */
     gb_shape shape;
+    bool is_table;
+    table_file table;
 } source;
 
 static void close_source(source *from)
@@ -26,18 +29,12 @@ static void close_source(source *from)
     gb_safetensors_destroy(&from->tensors);
 }
 
+/* Absent unless `export` wrote the file, and it is read as what it holds. */
 static gb_node metadata_of(const source *from)
 {
     const gb_node metadata = from->tensors ? gb_safetensors_metadata(from->tensors) : (gb_node){0};
-    return strcmp(gb_str(metadata, "format"), MATRIX_FILE_FORMAT) == 0 ? metadata : (gb_node){0};
-}
-
-static gb_status read_elements(const source *from, const gb_tensor *tensor, uint64_t first,
-                               size_t count, void *elements, gb_error *err)
-{
-    const size_t size = gb_dtype_size(tensor->dtype);
-    return gb_read_at(from->fd, from->path, elements, count * size, tensor->offset + first * size,
-                      err);
+    const bool ours = from->is_table || strcmp(gb_str(metadata, "format"), MATRIX_FILE_FORMAT) == 0;
+    return ours ? metadata : (gb_node){0};
 }
 
 static gb_status find_sparse(source *from, gb_error *err)
@@ -74,7 +71,12 @@ static gb_status open_source(source *from, const char *tensor_name, gb_error *er
         GB_TRY(gb_npy_read_header(from->fd, from->path, &from->values, err));
     } else if (gb_safetensors_recognise(head, (size_t)got)) {
         GB_TRY(gb_safetensors_open(from->path, &from->tensors, err));
-        if (gb_safetensors_find(from->tensors, tensor_name, tensor, err) != GB_OK)
+        const char *format = gb_str(gb_safetensors_metadata(from->tensors), "format");
+        from->is_table = !tensor_name && strcmp(format, TABLE_FILE_FORMAT) == 0;
+        if (from->is_table)
+            return table_file_open(&from->table, from->tensors, from->path, err);
+        if (gb_safetensors_find(from->tensors, tensor_name ? tensor_name : "values", tensor, err) !=
+            GB_OK)
             return err->code == GB_NOT_FOUND ? gb_explain(err, "choose one with --tensor")
                                              : err->code;
     } else {
@@ -123,8 +125,8 @@ static gb_status load_dense(const source *from, gb_matrix *matrix, gb_error *err
     GB_AUTO(gb_free) char *read = gb_resize(NULL, BLOCK_ELEMENTS, sizeof(uint64_t));
     GB_AUTO(gb_free) char *values = gb_resize(NULL, BLOCK_ELEMENTS, sizeof(uint64_t));
     for (matrix_block block = {0}; matrix_block_next(&block, outer, inner);) {
-        GB_TRY(read_elements(from, &from->values.tensor, block.row * inner + block.col,
-                             block.rows * block.cols, read, err));
+        GB_TRY(gb_tensor_read(from->fd, from->path, &from->values.tensor,
+                              block.row * inner + block.col, block.rows * block.cols, read, err));
         if (!as_is)
             normalise(from, block, read, values);
         const gb_cells cells = matrix_block_cells(
@@ -141,20 +143,21 @@ static gb_status load_sparse(const source *from, gb_matrix *matrix, gb_error *er
     const uint64_t total = from->cols.shape[0];
     for (uint64_t row = 0; row < from->shape.rows; row++) {
         uint64_t span[2];
-        GB_TRY(read_elements(from, &from->offsets, row, 2, span, err));
+        GB_TRY(gb_safetensors_read(from->tensors, &from->offsets, row, 2, span, err));
         if (span[0] > span[1] || span[1] > total || (row == 0 && span[0] != 0) ||
             (row + 1 == from->shape.rows && span[1] != total))
             return gb_fail(err, GB_MALFORMED, "%s: the offsets of row %" PRIu64 " are damaged",
                            from->path, row);
-        GB_TRY(read_elements(from, &from->defaults, row, 1, values, err));
+        GB_TRY(gb_safetensors_read(from->tensors, &from->defaults, row, 1, values, err));
         const gb_value args[] = {{GB_UINT64, GB_SCALAR, &row},
                                  {from->shape.dtype, GB_SCALAR, values}};
         if (memcmp(values, &(uint64_t){0}, gb_dtype_size(from->shape.dtype)) != 0)
             GB_TRY(gb_matrix_psf(matrix, "fill", args, GB_COUNT(args), NULL, err));
         for (uint64_t at = span[0]; at < span[1]; at += BLOCK_ELEMENTS) {
             const gb_cells cells = {&row, 1, cols, 0, GB_MIN(span[1] - at, BLOCK_ELEMENTS)};
-            GB_TRY(read_elements(from, &from->cols, at, cells.col_count, cols, err));
-            GB_TRY(read_elements(from, &from->values.tensor, at, cells.col_count, values, err));
+            GB_TRY(gb_safetensors_read(from->tensors, &from->cols, at, cells.col_count, cols, err));
+            GB_TRY(gb_safetensors_read(from->tensors, &from->values.tensor, at, cells.col_count,
+                                       values, err));
             GB_TRY(gb_matrix_start_write(matrix, GB_WRITE_SET, &cells, values, err));
         }
     }
@@ -181,6 +184,23 @@ static gb_status put_notes(const source *from, gb_node request, gb_error *err)
                       bytes, names.offset, err);
 }
 
+static void describe(const source *from, gb_node map)
+{
+    if (from->is_table)
+        table_file_describe(&from->table, map);
+    else
+        gb_shape_write(&from->shape, map);
+}
+
+static gb_status load(const source *from, gb_client *client, gb_node description, gb_error *err)
+{
+    if (from->is_table)
+        return table_file_load(&from->table, client, description, err);
+    GB_AUTO(gb_matrix_destroy) gb_matrix *matrix = NULL;
+    GB_TRY(gb_matrix_adopt(client, description, &matrix, err));
+    return from->shape.sparse ? load_sparse(from, matrix, err) : load_dense(from, matrix, err);
+}
+
 /* Loads under another name, so that `name` never shows a part of the file. */
 static gb_status import(cli_cluster *cluster, const source *from, const char *name, bool replace,
                         gb_error *err)
@@ -189,14 +209,13 @@ static gb_status import(cli_cluster *cluster, const source *from, const char *na
     GB_TRY(janitor_start(&keeper, "", cluster->merger, err));
     GB_TRY(replace ? cli_connect(cluster, err) : cli_check_name_is_free(cluster, name, err));
     const char *draft = janitor_name_draft(&keeper, cluster->client);
-    GB_AUTO_MSG *request = gb_request_named("create_matrix", draft);
-    gb_shape_write(&from->shape, gb_root(request));
+    GB_AUTO_MSG *request =
+        gb_request_named(from->is_table ? "create_table" : "create_matrix", draft);
+    describe(from, gb_root(request));
     GB_TRY(put_notes(from, gb_root(request), err));
     GB_AUTO_MSG *reply = NULL;
-    GB_AUTO(gb_matrix_destroy) gb_matrix *matrix = NULL;
     GB_TRY(gb_client_change(cluster->client, GB_MOVE(request), &reply, err));
-    GB_TRY(gb_matrix_adopt(cluster->client, gb_root(reply), &matrix, err));
-    GB_TRY(from->shape.sparse ? load_sparse(from, matrix, err) : load_dense(from, matrix, err));
+    GB_TRY(load(from, cluster->client, gb_root(reply), err));
     GB_TRY(gb_rename(cluster->client, draft, name, replace, err));
     keeper.orders->dismissed = true;
     return GB_OK;
@@ -205,16 +224,16 @@ static gb_status import(cli_cluster *cluster, const source *from, const char *na
 int cli_import(int argc, char **argv)
 {
     CLI_CLUSTER cluster;
-    const char *tensor = "values";
+    const char *tensor = NULL;
     bool replace = false;
     gb_option flags[] = {
-        {"tensor", "NAME", "which tensor of a safetensors file", .text = &tensor},
+        {"tensor", "NAME", "make a matrix of this tensor, if not of 'values'", .text = &tensor},
         {"replace", NULL, "take the place of what has the name, atomically", .on = &replace},
         {0},
     };
     const gb_command command = {"gradbus import",
                                 "NAME FILE [OPTION]...",
-                                "Makes a matrix from a .npy or safetensors file.",
+                                "Makes a matrix or table from a .npy or safetensors file.",
                                 .options = {flags, cli_cluster_flags(&cluster)},
                                 .least_arguments = 2,
                                 .most_arguments = 2};
@@ -228,6 +247,7 @@ int cli_import(int argc, char **argv)
         status = import(&cluster, &from, arguments.items[0], replace, &err);
     GB_AUTO_MSG *result = gb_msg_new();
     gb_put_str(gb_root(result), "name", arguments.items[0]);
-    gb_shape_write(&from.shape, gb_root(result));
+    if (status == GB_OK)
+        describe(&from, gb_root(result));
     return cli_conclude(&cluster, status, result, &err);
 }

@@ -36,6 +36,7 @@ cli_sources = files(
   'scratch.c',
   'similar.c',
   'status.c',
+  'table_file.c',
   'tabular.c',
   'train.c',
   'train_click.c',

@@ -99,7 +99,7 @@ int cli_restore(int argc, char **argv)
     gb_strings only = {0};
     bool replace = false;
     gb_option flags[] = {
-        {"only", "NAME", "restore just this matrix or model", .texts = &only},
+        {"only", "NAME", "restore just this matrix, table or model", .texts = &only},
         {"replace", NULL, "drop the objects that have the same names", .on = &replace},
         {0},
     };

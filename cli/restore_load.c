@@ -1,5 +1,6 @@
 #include "cli/restore_load.h"
 
+#include "client/table.h"
 #include "common/checkpoint_format.h"
 #include "protocol/reader.h"
 
@@ -7,13 +8,19 @@
 
 enum { BATCHES_IN_FLIGHT = 16 };
 
+/* At most one of them. */
+typedef struct {
+    gb_matrix *matrix;
+    gb_table *table;
+} handle;
+
 typedef struct {
     gb_client *client;
     uint64_t restore;
     size_t count;
-    gb_matrix **matrices; /* by index */
-    gb_matrix *writing;   /* the only one with writes in flight */
-    gb_list batches;      /* gb_pending, oldest first */
+    handle *handles; /* by index */
+    handle writing;  /* the only one with writes in flight */
+    gb_list batches; /* gb_pending, oldest first */
 } loader;
 
 static void destroy_pending(void *item)
@@ -25,36 +32,81 @@ static void destroy_pending(void *item)
 static void release_loader(loader *load)
 {
     gb_list_clear(&load->batches, destroy_pending);
-    for (size_t i = 0; i < load->count; i++)
-        gb_matrix_destroy(&load->matrices[i]);
-    free((void *)load->matrices);
+    for (size_t i = 0; i < load->count; i++) {
+        gb_matrix_destroy(&load->handles[i].matrix);
+        gb_table_destroy(&load->handles[i].table);
+    }
+    free(load->handles);
+}
+
+/* The saved fields, but for those with which a file could put words into the envelope. */
+static gb_msg *creation_of(const saved_object *object, const char *name, gb_node fields)
+{
+    static const char *const ops[] = {[SAVED_MATRIX] = "create_matrix",
+                                      [SAVED_TABLE] = "create_table",
+                                      [SAVED_MODEL] = "load_model"};
+    static const char *const left_out[] = {"id",    "plain",    "session",  "seq",
+                                           "acked", "after",    "cluster",  "object",
+                                           "map",   "exist_ok", "row_names"};
+    GB_AUTO_MSG *envelope = gb_request_named(ops[object->kind], name);
+    gb_msg *request = gb_msg_new();
+    for (size_t i = 0; i < gb_length(fields); i++) {
+        const char *key;
+        gb_error ignored;
+        bool wanted = gb_node_str(gb_key(fields, i), &key, &ignored) == GB_OK;
+        for (size_t j = 0; j < GB_COUNT(left_out); j++)
+            wanted &= strcmp(key, left_out[j]) != 0;
+        if (wanted)
+            gb_put_copy(gb_root(request), key, gb_item(fields, i));
+    }
+    gb_put_fields(gb_root(request), gb_root(envelope));
+    if (object->kind == SAVED_TABLE)
+        gb_put_u64(gb_root(request), "step", object->step);
+    return request;
+}
+
+/* They go apart, since a model's weights and momentum alone may fill a message. */
+static gb_status load_row_names(const loader *load, const char *name, gb_node fields, gb_error *err)
+{
+    if (!gb_has(fields, "row_names"))
+        return GB_OK;
+    gb_msg *request = gb_request_named("load_row_names", name);
+    gb_put_copy(gb_root(request), "row_names", gb_field(fields, "row_names"));
+    return gb_client_change(load->client, request, NULL, err);
 }
 
 static gb_status create_object(void *context, const saved_object *object, gb_node fields,
                                gb_error *err)
 {
-    /* Named one by one, so that a file can't put words into the request's envelope. */
-    static const char *const keys[] = {"settings",    "row_names", "dtype",        "sparse",
-                                       "rows",        "cols",      "block",        "weights",
-                                       "momentum",    "workers",   "window",       "patience",
-                                       "merge_limit", "merges",    "last_error",   "window_sum",
-                                       "window_mean", "best_mean", "worse_windows"};
     loader *load = context;
     GB_AUTO(gb_free) char *name = gb_staged_name(load->restore, object->index);
-    gb_msg *request = gb_request_named(object->is_matrix ? "create_matrix" : "load_model", name);
-    for (size_t i = 0; i < GB_COUNT(keys); i++)
-        gb_put_copy(gb_root(request), keys[i], gb_field(fields, keys[i]));
     GB_AUTO_MSG *reply = NULL;
-    if (gb_client_change(load->client, request, &reply, err) != GB_OK)
+    if (gb_client_change(load->client, creation_of(object, name, fields), &reply, err) != GB_OK ||
+        load_row_names(load, name, fields, err) != GB_OK)
         return gb_explain(err, "can't restore '%s'", object->name);
-    if (!object->is_matrix)
-        return GB_OK;
-    return gb_matrix_adopt(load->client, gb_root(reply), &load->matrices[object->index], err);
+    handle *made = &load->handles[object->index];
+    if (object->kind == SAVED_TABLE)
+        return gb_table_adopt(load->client, gb_root(reply), &made->table, err);
+    if (object->kind == SAVED_MATRIX)
+        return gb_matrix_adopt(load->client, gb_root(reply), &made->matrix, err);
+    return GB_OK;
 }
 
-static gb_status finish_writes(loader *load, gb_error *err)
+static gb_status turn_to(loader *load, handle next, gb_error *err)
 {
-    return load->writing ? gb_matrix_wait(GB_MOVE(load->writing), err) : GB_OK;
+    const handle last = load->writing;
+    load->writing = next;
+    if (last.matrix && last.matrix != next.matrix)
+        return gb_matrix_wait(last.matrix, err);
+    return last.table && last.table != next.table ? gb_table_wait(last.table, err) : GB_OK;
+}
+
+static gb_status load_keys(void *context, const saved_object *object, const gb_table_access *set,
+                           gb_error *err)
+{
+    loader *load = context;
+    GB_TRY(turn_to(load, load->handles[object->index], err));
+    return gb_table_start(load->writing.table, set, err);
 }
 
 static gb_status load_dense(void *context, const saved_object *object, const gb_cells *cells,
@@ -66,11 +118,8 @@ static gb_status load_dense(void *context, const saved_object *object, const gb_
     /* A new matrix is zeros already, and those take no memory until they are written. */
     if (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0)
         return GB_OK;
-    gb_matrix *matrix = load->matrices[object->index];
-    if (matrix != load->writing)
-        GB_TRY(finish_writes(load, err));
-    load->writing = matrix;
-    return gb_matrix_start_write(matrix, GB_WRITE_SET, cells, values, err);
+    GB_TRY(turn_to(load, load->handles[object->index], err));
+    return gb_matrix_start_write(load->writing.matrix, GB_WRITE_SET, cells, values, err);
 }
 
 static gb_status finish_batches(loader *load, size_t left, gb_error *err)
@@ -100,7 +149,7 @@ static gb_status load_sparse(void *context, const saved_object *object, const gb
                              gb_error *err)
 {
     loader *load = context;
-    const gb_layout *layout = gb_matrix_layout(load->matrices[object->index]);
+    const gb_layout *layout = gb_matrix_layout(load->handles[object->index].matrix);
     const gb_dtype dtype = object->shape.dtype;
     GB_AUTO(gb_free) uint8_t *owners = gb_alloc(batch->entry_count + 1, 1);
     for (size_t i = 0; i < batch->entry_count; i++)
@@ -122,9 +171,9 @@ gb_status restore_load(gb_client *client, const saved_checkpoint *saved, uint64_
                        gb_error *err)
 {
     GB_AUTO(release_loader) loader load = {client, restore, saved->objects.count};
-    load.matrices = (gb_matrix **)gb_alloc(load.count + 1, sizeof(gb_matrix *));
-    const checkpoint_visitor visitor = {&load, create_object, load_dense, load_sparse};
+    load.handles = gb_alloc(load.count + 1, sizeof *load.handles);
+    const checkpoint_visitor visitor = {&load, create_object, load_dense, load_sparse, load_keys};
     GB_TRY(checkpoint_visit(saved, &visitor, err));
-    GB_TRY(finish_writes(&load, err));
+    GB_TRY(turn_to(&load, (handle){0}, err));
     return finish_batches(&load, 0, err);
 }

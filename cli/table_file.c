@@ -28,12 +28,14 @@ static bool evicts(const gb_table_settings *settings)
 static void plan_file(const gb_table_settings *settings, uint64_t keys, file_plan *plan)
 {
     const gb_optimizer_states states = gb_optimizer_states_of(&settings->optimizer, settings->dim);
-    *plan = (file_plan){2,
-                        settings->dim + states.count * states.width + evicts(settings),
-                        {{"keys", GB_UINT64, 1, {keys}}, {"values", GB_FLOAT32, 2, {keys, settings->dim}}}};
+    *plan = (file_plan){
+        2,
+        settings->dim + states.count * states.width + evicts(settings),
+        {{"keys", GB_UINT64, 1, {keys}}, {"values", GB_FLOAT32, 2, {keys, settings->dim}}}};
     for (size_t i = 0; i < states.count; i++) {
         snprintf(plan->names[i], NAME_BYTES, "state.%s", states.names[i]);
-        plan->tensors[plan->count++] = (gb_tensor){plan->names[i], GB_FLOAT32, 2, {keys, states.width}};
+        plan->tensors[plan->count++] =
+            (gb_tensor){plan->names[i], GB_FLOAT32, 2, {keys, states.width}};
     }
     if (evicts(settings))
         plan->tensors[plan->count++] = (gb_tensor){"ages", GB_UINT32, 1, {keys}};
@@ -127,8 +129,8 @@ static void put_settings(const gb_table_settings *settings, uint64_t step, gb_no
     gb_put_u64(map, "step", step);
 }
 
-static void write_header(gb_output *output, const file_plan *plan, const gb_table_settings *settings,
-                         uint64_t step, gb_node notes)
+static void write_header(gb_output *output, const file_plan *plan,
+                         const gb_table_settings *settings, uint64_t step, gb_node notes)
 {
     GB_AUTO_MSG *fields = gb_msg_new();
     put_settings(settings, step, gb_root(fields));
@@ -247,7 +249,8 @@ static gb_status read_state(const table_file *table, uint64_t first, size_t coun
     const size_t width = states.width;
     GB_AUTO(gb_free) float *one = gb_resize(NULL, count * width, sizeof *one);
     for (size_t s = 0; s < states.count; s++) {
-        GB_TRY(gb_safetensors_read(table->file, &table->states[s], first * width, count * width, one, err));
+        GB_TRY(gb_safetensors_read(table->file, &table->states[s], first * width, count * width,
+                                   one, err));
         for (size_t i = 0; i < count; i++)
             memcpy(state + (i * states.count + s) * width, one + i * width, width * sizeof *one);
     }
@@ -268,13 +271,18 @@ gb_status table_file_load(const table_file *table, gb_client *client, gb_node de
     for (uint64_t first = 0; first < table->count; first += step) {
         const size_t count = GB_MIN(step, table->count - first);
         GB_TRY(gb_safetensors_read(table->file, &table->keys, first, count, keys, err));
-        GB_TRY(gb_safetensors_read(table->file, &table->values, first * dim, count * dim, values, err));
+        GB_TRY(gb_safetensors_read(table->file, &table->values, first * dim, count * dim, values,
+                                   err));
         if (table->has_state)
             GB_TRY(read_state(table, first, count, state, err));
         if (table->has_ages)
             GB_TRY(gb_safetensors_read(table->file, &table->ages, first, count, ages, err));
-        const gb_table_access set = {GB_SET_KEYS, keys, count, values,
-                                     table->has_state ? state : NULL, table->has_ages ? ages : NULL};
+        const gb_table_access set = {GB_SET_KEYS,
+                                     keys,
+                                     count,
+                                     values,
+                                     table->has_state ? state : NULL,
+                                     table->has_ages ? ages : NULL};
         GB_TRY(gb_table_start(made, &set, err));
     }
     return gb_table_wait(made, err);

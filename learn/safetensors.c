@@ -27,6 +27,13 @@ uint64_t gb_tensor_bytes(const gb_tensor *tensor)
     return bytes;
 }
 
+gb_status gb_tensor_read(int fd, const char *path, const gb_tensor *tensor, uint64_t first,
+                         size_t count, void *elements, gb_error *err)
+{
+    const size_t size = gb_dtype_size(tensor->dtype);
+    return gb_read_at(fd, path, elements, count * size, tensor->offset + first * size, err);
+}
+
 void gb_safetensors_write_header(gb_output *output, const gb_tensor *tensors, size_t count,
                                  gb_node metadata)
 {
@@ -192,7 +199,5 @@ gb_status gb_safetensors_find(const gb_safetensors *file, const char *name, gb_t
 gb_status gb_safetensors_read(const gb_safetensors *file, const gb_tensor *tensor, uint64_t first,
                               size_t count, void *elements, gb_error *err)
 {
-    const size_t size = gb_dtype_size(tensor->dtype);
-    return gb_read_at(file->fd, file->path, elements, count * size, tensor->offset + first * size,
-                      err);
+    return gb_tensor_read(file->fd, file->path, tensor, first, count, elements, err);
 }

@@ -17,6 +17,11 @@ typedef struct {
 /* UINT64_MAX if it overflows. */
 uint64_t gb_tensor_bytes(const gb_tensor *tensor);
 
+/* Reads `count` elements from `first` on, which the caller keeps within the tensor, from a file of
+ * any format. `path` only names it in errors. */
+gb_status gb_tensor_read(int fd, const char *path, const gb_tensor *tensor, uint64_t first,
+                         size_t count, void *elements, gb_error *err);
+
 /* Begins a file; the caller then writes each tensor's elements, in this order. List wider types
  * first, so that all are aligned. `metadata` is a map of strings. Other readers refuse a header
  * over 100 MB, so whatever grows with the model belongs in a tensor. */
@@ -42,6 +47,6 @@ gb_status gb_safetensors_expect(const gb_safetensors *file, const char *format, 
 gb_status gb_safetensors_find(const gb_safetensors *file, const char *name, gb_tensor *tensor,
                               gb_error *err);
 
-/* Reads `count` elements from `first` on, which the caller keeps within the tensor. */
+/* gb_tensor_read, from this file. */
 gb_status gb_safetensors_read(const gb_safetensors *file, const gb_tensor *tensor, uint64_t first,
                               size_t count, void *elements, gb_error *err);

@@ -73,6 +73,24 @@ void gb_slice_export(const gb_slice *slice, gb_sink *sink)
         export_dense(slice, sink);
 }
 
+void gb_table_part_export(const gb_table_part *table, gb_sink *sink)
+{
+    const gb_table_settings *settings = gb_table_part_settings(table);
+    const size_t key_bytes =
+        sizeof(uint64_t) + (settings->dim + gb_table_state_floats(settings)) * sizeof(float);
+    const size_t total = gb_table_part_count(table);
+    size_t done = 0;
+    do {
+        const size_t count = GB_MIN(total - done, GB_EXPORT_BYTES / key_bytes);
+        GB_AUTO_MSG *piece = gb_msg_new();
+        gb_put_u64(gb_root(piece), "object", gb_table_part_layout(table)->object);
+        gb_put_u64(gb_root(piece), "step", gb_table_part_step(table));
+        gb_table_part_put_rows(table, done, count, true, gb_root(piece));
+        sink->message(sink, piece);
+        done += count;
+    } while (done < total);
+}
+
 /* Room is made for each row's entries alone, which would not be enough for a row listed twice. */
 static gb_status check_rows_differ(const gb_row_batch *batch, gb_error *err)
 {

@@ -111,11 +111,11 @@ def test_a_full_table_trains_reads_and_deletes(lopsided, ps):
 def test_a_change_through_the_merger_applies_on_all_shards_or_none(lopsided, ps):
     m = ps.create_matrix("m", 4, dtype="float64", sparse=True)
     t = ps.create_table("t", dim=64, optimizer="adam")
-    cols = np.arange(300_000)
+    cols = np.arange(400_000)
     m.psf("fill", 0, 2)
     m.set(0, np.ones(len(cols)), cols=cols)
     with Script(lopsided.endpoint) as script:
-        some = cols[:100_000].tolist()
+        some = cols[:150_000].tolist()
         refused = [
             ("psf", {"name": "m", "function": "adam", "args": [1, 0, 2, 3, 1]}),
             ("psf", {"name": "m", "function": "rowwise_adagrad", "args": [1, 0, 2]}),

@@ -137,6 +137,19 @@ gb_status op_checkpoint(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
+gb_status op_load_row_names(void *state, gb_call *call, gb_error *err)
+{
+    catalog_entry *entry;
+    gb_array names;
+    GB_TRY(catalog_need(state, call->request, &entry, err));
+    if (!gb_name_is_staged(entry->name, 0))
+        return gb_fail(err, GB_UNSUPPORTED, "'%s' is not being restored", entry->name);
+    if (gb_node_raw_array(gb_field(call->request, "row_names"), &names, err) != GB_OK)
+        return gb_explain(err, "field 'row_names'");
+    gb_put_copy(gb_root(entry->notes), "row_names", gb_field(call->request, "row_names"));
+    return GB_OK;
+}
+
 typedef struct {
     const char *to;
     catalog_entry *entry;

@@ -196,6 +196,7 @@ static const gb_op ops[] = {
     {"list", op_list, GB_OP_READS},
 
     {"checkpoint", op_checkpoint, GB_OP_CHANGES, admit_checkpoint},
+    {"load_row_names", op_load_row_names, GB_OP_CHANGES},
     {"load_model", op_load_model, GB_OP_CHANGES},
     {"commit_restore", op_commit_restore, GB_OP_CHANGES},
     {"abort_restore", op_abort_restore, GB_OP_CHANGES | GB_OP_URGENT},

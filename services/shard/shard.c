@@ -215,9 +215,13 @@ static void write_view(const void *context, gb_sink *sink)
     gb_put_u64(gb_root(head), "shard", order->shard->id);
     sink->message(sink, head);
     const uint64_t *objects = order->objects.data;
-    for (size_t i = 0; i < order->objects.count; i++)
-        if (find_holding(order->shard, objects[i])->slice)
-            gb_slice_export(find_holding(order->shard, objects[i])->slice, sink);
+    for (size_t i = 0; i < order->objects.count; i++) {
+        const shard_holding *holding = find_holding(order->shard, objects[i]);
+        if (holding->table)
+            gb_table_part_export(holding->table, sink);
+        else
+            gb_slice_export(holding->slice, sink);
+    }
     GB_AUTO_MSG *end = gb_msg_new();
     sink->message(sink, end);
 }
