@@ -5,6 +5,7 @@
 #include "learn/mlp/plan.h"
 #include "learn/mlp/runner.h"
 #include "learn/mlp/survey.h"
+#include "learn/mlp/trial.h"
 #include "learn/vectors_format.h"
 
 #include <inttypes.h>
@@ -36,7 +37,7 @@ static gb_option flags[] = {
      .integer = &chosen.plan.local_batches, .least = 1, .most = GB_MOST_LOCAL_BATCHES},
     {"momentum", "X", "the share of a step that the next repeats", .real = &chosen.plan.momentum,
      .most = 0.9999},
-    {"weight-decay", "X", "the pull of weights towards 0 (default: less for more rows)",
+    {"weight-decay", "X", "the pull of weights towards 0 (default: by the data)",
      .real = &chosen.plan.weight_decay, .most = 1e3},
     {"clip", "X", "the greatest length of a gradient; 0 for any", .real = &chosen.plan.clip,
      .most = 1e9},
@@ -205,14 +206,11 @@ static char *scratch_path(gb_node settings, const char *name)
     return gb_format("%s/%s", gb_str(settings, "scratch"), name);
 }
 
-static gb_status measure(gb_node settings, gb_mlp *model, uint64_t *rows, double *error,
-                         gb_error *err)
+static gb_status open_rows(gb_node settings, const gb_mlp *model, gb_sample_file **file,
+                           gb_error *err)
 {
     GB_AUTO(gb_free) char *path = scratch_path(settings, GB_MLP_ROWS_FILE);
-    GB_AUTO(gb_sample_file_destroy) gb_sample_file *file = NULL;
-    GB_TRY(gb_sample_file_open(path, model->encoding.feature_count, &file, err));
-    *rows = gb_sample_file_rows(file);
-    return gb_mlp_typical_error(model, file, error, err);
+    return gb_sample_file_open(path, model->encoding.feature_count, file, err);
 }
 
 /* A trained model from --init-from may be far better than chance, and may get worse for a while. */
@@ -222,19 +220,32 @@ static double chance_error(const gb_network *network)
     return network->cost == GB_COST_SOFTMAX ? log(outputs) : outputs / 2;
 }
 
+static gb_status make_plan(const training *run, gb_node settings, gb_mlp *model, gb_mlp_plan *plan,
+                           gb_error *err)
+{
+    GB_AUTO(gb_sample_file_destroy) gb_sample_file *file = NULL;
+    GB_TRY(open_rows(settings, model, &file, err));
+    *plan = chosen.plan;
+    plan->rows = gb_sample_file_rows(file);
+    plan->epochs = run->epochs;
+    plan->seed = run->seed;
+    plan->lr = run->lr;
+    plan->anchored = run->init_from != NULL;
+    GB_TRY(gb_mlp_typical_error(model, file, &plan->start_error, err));
+    plan->start_error = fmax(plan->start_error, chance_error(&model->network));
+    gb_mlp_plan_complete(plan, run->workers);
+    return plan->weight_decay < 0 ? gb_mlp_choose_decay(plan, model, file, run->workers, err)
+                                  : GB_OK;
+}
+
 static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_error *err)
 {
     GB_AUTO(gb_mlp_clear) gb_mlp model = {0};
     GB_TRY(read_inputs(run, &model, err));
     if (run->valid)
         GB_TRY(read_valid(run, &model, err));
-    gb_mlp_plan plan = chosen.plan;
-    GB_TRY(measure(settings, &model, &plan.rows, &plan.start_error, err));
-    plan.start_error = fmax(plan.start_error, chance_error(&model.network));
-    plan.epochs = run->epochs;
-    plan.seed = run->seed;
-    plan.lr = run->lr;
-    gb_mlp_plan_complete(&plan, &model.network, run->workers);
+    gb_mlp_plan plan;
+    GB_TRY(make_plan(run, settings, &model, &plan, err));
     run->epochs = plan.epochs;
     report_choices(run, &model, &plan);
     gb_mlp_plan_write(&plan, settings);
@@ -281,8 +292,10 @@ static gb_status save(training *run, gb_node settings, gb_error *err)
     GB_TRY(load_start(settings, &model, err));
     GB_TRY(gb_network_take_arrays(&model.network, gb_field(gb_root(merged), "weights"),
                                   model.network.weights, err));
+    GB_AUTO(gb_sample_file_destroy) gb_sample_file *file = NULL;
     double error;
-    GB_TRY(measure(settings, &model, &plan.rows, &error, err));
+    GB_TRY(open_rows(settings, &model, &file, err));
+    GB_TRY(gb_mlp_typical_error(&model, file, &error, err));
     if (error > most_worsening * plan.start_error)
         return gb_mlp_plan_diverged(&plan, err);
     gb_encoding_drop_unused(&model.encoding);
@@ -290,6 +303,7 @@ static gb_status save(training *run, gb_node settings, gb_error *err)
     gb_put_str(result, "task", gb_task_names[model.encoding.task]);
     gb_put_u64(result, "rows", plan.rows);
     gb_put_u64(result, "epochs", plan.epochs);
+    gb_put_f64(result, "weight_decay", plan.weight_decay);
     gb_network_write_shape(&model.network, result);
     return gb_mlp_save(&model, run->output, err);
 }

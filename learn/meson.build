@@ -37,6 +37,7 @@ learn = declare_dependency(
     'mlp/runner.c',
     'mlp/samples.c',
     'mlp/survey.c',
+    'mlp/trial.c',
     'neighbours.c',
     'npy.c',
     'record.c',

@@ -158,7 +158,7 @@ static void sum_rows(const float *restrict matrix, size_t rows, size_t width, fl
             sums[i] += matrix[row * width + i];
 }
 
-void gb_batch_backward(gb_batch *batch, float *gradient)
+static void backward(gb_batch *batch, float *gradient)
 {
     const gb_network *network = batch->network;
     const size_t rows = batch->rows;
@@ -207,8 +207,30 @@ GB_FOR_EACH_ISA(void, descend,
                  size_t count),
                 descend(step, gradient, momentum, weights, count));
 
-void gb_network_descend(gb_network *network, gb_step step, const float *gradient, float *momentum)
+gb_status gb_descent_init(gb_descent *descent, const gb_network *network, bool anchored,
+                          gb_error *err)
 {
-    descend_by_isa[gb_cpu_isa()](step, gradient, momentum, network->weights,
-                                 gb_network_weight_count(network));
+    const size_t count = gb_network_weight_count(network);
+    float *memory = gb_try_alloc(count, (2 + anchored) * sizeof(float));
+    if (!memory)
+        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory to train %zu weights", count);
+    *descent = (gb_descent){memory, memory + count};
+    if (anchored)
+        descent->anchor = memcpy(memory + 2 * count, network->weights, count * sizeof(float));
+    return GB_OK;
+}
+
+void gb_descent_clear(gb_descent *descent)
+{
+    gb_free(&descent->gradient);
+}
+
+void gb_batch_descend(gb_batch *batch, gb_descent *descent, gb_step step)
+{
+    const size_t count = gb_network_weight_count(batch->network);
+    backward(batch, descent->gradient);
+    for (size_t i = 0; descent->anchor && i < count; i++)
+        descent->gradient[i] -= step.weight_decay * descent->anchor[i];
+    descend_by_isa[gb_cpu_isa()](step, descent->gradient, descent->momentum,
+                                 batch->network->weights, count);
 }

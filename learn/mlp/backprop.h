@@ -20,15 +20,25 @@ void gb_batch_clear(gb_batch *batch);
 
 void gb_batch_forward(gb_batch *batch);
 
-/* Both follow gb_batch_forward: the rows' mean cost, and its gradient, laid out like the weights.
- */
+/* The rows' mean cost. Follows gb_batch_forward. */
 double gb_batch_error(const gb_batch *batch);
-void gb_batch_backward(gb_batch *batch, float *gradient);
+
+/* Each is laid out like the weights. */
+typedef struct {
+    float *gradient, *momentum;
+    float *anchor; /* what decay pulls the weights towards; NULL for 0 */
+} gb_descent;
+
+/* If it is `anchored`, that is at the network's present weights. */
+gb_status gb_descent_init(gb_descent *descent, const gb_network *network, bool anchored,
+                          gb_error *err);
+void gb_descent_clear(gb_descent *descent);
 
 typedef struct {
     float lr, momentum, weight_decay;
     float clip; /* the greatest length of g below; 0 for any */
 } gb_step;
 
-/* With g = gradient + weight_decay W: P = momentum P - lr g, and W += P. */
-void gb_network_descend(gb_network *network, gb_step step, const float *gradient, float *momentum);
+/* Follows gb_batch_forward. With g = mean gradient + weight_decay (W - anchor), it sets
+ * P = momentum P - lr g, and W += P. */
+void gb_batch_descend(gb_batch *batch, gb_descent *descent, gb_step step);

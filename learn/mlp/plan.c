@@ -17,7 +17,7 @@ static uint64_t within(uint64_t value, uint64_t least, uint64_t most)
     return GB_MIN(GB_MAX(value, least), most);
 }
 
-void gb_mlp_plan_complete(gb_mlp_plan *plan, const gb_network *network, uint64_t workers)
+void gb_mlp_plan_complete(gb_mlp_plan *plan, uint64_t workers)
 {
     /* The merger averages, so the model goes as far as one worker's steps take it. */
     enum { LEAST_EPOCHS = 10, STEPS_OF_EACH_WORKER = 2000, ROUNDS_OF_EACH_WORKER = 25 };
@@ -34,10 +34,6 @@ void gb_mlp_plan_complete(gb_mlp_plan *plan, const gb_network *network, uint64_t
         plan->local_batches = within(steps / workers / ROUNDS_OF_EACH_WORKER, 1,
                                      divide_up(ROWS_OF_A_ROUND, plan->batch));
     plan->local_batches = GB_MIN(plan->local_batches, steps + 1);
-    /* A prior on the weights, which counts for less as rows accumulate. */
-    if (plan->weight_decay < 0)
-        plan->weight_decay = network->cost == GB_COST_SQUARED ? fmin(0.003, 2 / (double)plan->rows)
-                                                              : fmin(0.02, 10 / (double)plan->rows);
 }
 
 void gb_mlp_plan_write(const gb_mlp_plan *plan, gb_node map)
@@ -50,6 +46,7 @@ void gb_mlp_plan_write(const gb_mlp_plan *plan, gb_node map)
     gb_put_f64(map, "lr", plan->lr);
     gb_put_f64(map, "momentum", plan->momentum);
     gb_put_f64(map, "weight_decay", plan->weight_decay);
+    gb_put_bool(map, "anchored", plan->anchored);
     gb_put_f64(map, "clip", plan->clip);
     gb_put_str(map, "schedule", gb_schedule_names[plan->schedule]);
     gb_put_f64(map, "start_error", plan->start_error);
@@ -66,6 +63,7 @@ gb_status gb_mlp_plan_read(gb_node map, gb_mlp_plan *plan, gb_error *err)
     plan->lr = gb_need_f64(&in, "lr");
     plan->momentum = gb_need_f64(&in, "momentum");
     plan->weight_decay = gb_need_f64(&in, "weight_decay");
+    plan->anchored = gb_opt_bool(&in, "anchored");
     plan->clip = gb_need_f64(&in, "clip");
     plan->start_error = gb_need_f64(&in, "start_error");
     const char *name = gb_need_str(&in, "schedule");

@@ -19,11 +19,12 @@ typedef struct {
     uint64_t rows, epochs, batch, local_batches, seed;
     double lr, momentum, weight_decay, clip;
     gb_schedule schedule;
+    bool anchored;      /* weights decay towards their start, which was trained before */
     double start_error; /* typical of a model that knows nothing of these rows */
 } gb_mlp_plan;
 
-/* Chooses the epochs, batch and local batches that are 0, and a weight decay that is negative. */
-void gb_mlp_plan_complete(gb_mlp_plan *plan, const gb_network *network, uint64_t workers);
+/* Chooses the epochs, batch and local batches that are 0. */
+void gb_mlp_plan_complete(gb_mlp_plan *plan, uint64_t workers);
 
 void gb_mlp_plan_write(const gb_mlp_plan *plan, gb_node map);
 gb_status gb_mlp_plan_read(gb_node map, gb_mlp_plan *plan, gb_error *err);

@@ -9,6 +9,8 @@
 
 #define MAGIC "gbsample"
 enum { VERSION = 1, BUFFER_BYTES = 1 << 18 };
+/* Small files are read a row at a time, and the system calls would cost more than the training. */
+enum { MOST_CACHED_BYTES = 8 << 20 };
 
 /* Written last, so an unfinished file has none. */
 typedef struct {
@@ -21,7 +23,7 @@ typedef struct {
 struct gb_sample_file {
     char *path;
     FILE *stream;
-    char *buffer;
+    char *buffer; /* the stream's when writing; all the samples, or NULL, when reading */
     header head;
 };
 
@@ -67,6 +69,12 @@ gb_status gb_sample_file_open(const char *path, size_t features, gb_sample_file 
         return gb_fail(err, GB_MALFORMED, "%s does not hold this job's rows", path);
     if (head->version != VERSION)
         return gb_fail(err, GB_UNSUPPORTED_VERSION, "%s is from another release of gradbus", path);
+    const size_t size = gb_sample_size(head->layout);
+    if (head->rows <= MOST_CACHED_BYTES / size) {
+        fresh->buffer = gb_resize(NULL, head->rows, size);
+        GB_TRY(gb_read_at(fileno(fresh->stream), path, fresh->buffer, head->rows * size,
+                          sizeof *head, err));
+    }
     *file = GB_MOVE(fresh);
     return GB_OK;
 }
@@ -75,8 +83,13 @@ gb_status gb_sample_file_read(const gb_sample_file *file, uint64_t first, size_t
                               gb_sample *samples, gb_error *err)
 {
     const size_t size = gb_sample_size(file->head.layout);
-    return gb_read_at(fileno(file->stream), file->path, samples, count * size,
-                      sizeof(header) + first * size, err);
+    if (first + count > file->head.rows)
+        return gb_fail(err, GB_OUT_OF_RANGE, "%s has fewer rows than the job", file->path);
+    if (!file->buffer)
+        return gb_read_at(fileno(file->stream), file->path, samples, count * size,
+                          sizeof(header) + first * size, err);
+    memcpy(samples, file->buffer + first * size, count * size);
+    return GB_OK;
 }
 
 gb_sample_layout gb_sample_file_layout(const gb_sample_file *file)

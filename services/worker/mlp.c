@@ -19,7 +19,7 @@ typedef struct {
     gb_runner runner;
     gb_sample_file *rows, *valid;
     gb_sample *samples;
-    float *momentum, *gradient;
+    gb_descent descent;
     unsigned wild_batches; /* less the calm ones since */
 } mlp;
 
@@ -31,8 +31,7 @@ static void close_job(void *state)
     gb_sample_file_destroy(&job->rows);
     gb_sample_file_destroy(&job->valid);
     free(job->samples);
-    free(job->momentum);
-    free(job->gradient);
+    gb_descent_clear(&job->descent);
     free(job);
 }
 
@@ -58,14 +57,12 @@ static gb_status open_job(gb_client *client, gb_node settings, void **state, gb_
     if (open_files(job, settings, err) != GB_OK)
         return gb_explain(err, "--work-dir must be readable by every worker, at the same path");
     GB_TRY(gb_runner_init(&job->runner, &job->model, GB_MAX(plan->batch, GB_SCORING_ROWS), err));
-    const size_t weights = gb_network_weight_count(&job->model.network);
-    job->momentum = gb_try_alloc(weights, sizeof(float));
-    job->gradient = gb_try_alloc(weights, sizeof(float));
+    GB_TRY(gb_descent_init(&job->descent, &job->model.network, plan->anchored, err));
     job->samples = gb_try_alloc(plan->batch * plan->local_batches + 1,
                                 gb_sample_size(gb_sample_file_layout(job->rows)));
-    if (!job->momentum || !job->gradient || !job->samples)
+    if (!job->samples)
         return gb_fail(err, GB_OUT_OF_MEMORY,
-                       "a worker has no memory for a round; lower --local-batches or --hidden");
+                       "a worker has no memory for a round; lower --local-batches or --batch");
     return GB_OK;
 }
 
@@ -94,9 +91,8 @@ static gb_status train_batches(mlp *job, task given, size_t rows, double *error,
             return gb_mlp_plan_diverged(plan, err);
         *error += mean * (double)count / (double)rows;
         const double done = (double)given.number + (double)i / (double)batches;
-        gb_batch_backward(&job->runner.batch, job->gradient);
-        gb_network_descend(&job->model.network, gb_mlp_plan_step(plan, done / (double)given.count),
-                           job->gradient, job->momentum);
+        gb_batch_descend(&job->runner.batch, &job->descent,
+                         gb_mlp_plan_step(plan, done / (double)given.count));
         GB_TRY(gb_client_check(job->client, err));
     }
     return GB_OK;
@@ -121,16 +117,17 @@ static gb_status run_task(void *state, task given, double *error, gb_error *err)
     double mean;
     GB_TRY(gb_mlp_plan_draw(&job->plan, job->rows, given.number, job->samples, &rows, err));
     GB_TRY(take_merged(job, given, "weights", network->weights, err));
-    GB_TRY(take_merged(job, given, "momentum", job->momentum, err));
+    GB_TRY(take_merged(job, given, "momentum", job->descent.momentum, err));
     GB_TRY(train_batches(job, given, rows, &mean, err));
 
-    float *change = job->gradient;
+    float *change = job->descent.gradient;
     GB_TRY(take_merged(job, given, "weights", change, err));
     if (!find_change(network->weights, change, gb_network_weight_count(network)))
         return gb_mlp_plan_diverged(&job->plan, err);
     gb_msg *request = merges_request(given.rounds, mean);
     gb_network_put_arrays(network, change, gb_put_list(gb_root(request), "updates"));
-    gb_network_put_arrays(network, job->momentum, gb_put_list(gb_root(request), "momentum"));
+    gb_network_put_arrays(network, job->descent.momentum,
+                          gb_put_list(gb_root(request), "momentum"));
     *error = NAN;
     return merges_send(given.rounds, request, err);
 }

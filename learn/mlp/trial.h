@@ -1,0 +1,12 @@
+/* Chooses the weight decay by trying it out. Tables of one size differ a thousandfold in what they
+ * need: too little learns noise by heart, and too much flattens a fine pattern. */
+#pragma once
+
+#include "learn/mlp/model.h"
+#include "learn/mlp/plan.h"
+
+/* Sets the decay of a plan that is otherwise complete. If that takes no more than a second or two,
+ * it trains on three quarters of the rows with each of a few values, and scores the rest. Otherwise
+ * it goes by the number of rows. The model keeps its weights. */
+gb_status gb_mlp_choose_decay(gb_mlp_plan *plan, gb_mlp *model, const gb_sample_file *file,
+                              uint64_t workers, gb_error *err);
