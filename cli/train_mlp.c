@@ -196,9 +196,9 @@ static void report_choices(training *run, const gb_mlp *model, const gb_mlp_plan
                   plan->rows, encoding->inputs, goal);
     progress_note(&run->display,
                   "Training %zu weights with --epochs %" PRIu64 " --batch %" PRIu64
-                  " --local-batches %" PRIu64 " --weight-decay %.2g",
+                  " --local-batches %" PRIu64 " --lr %g --weight-decay %.2g",
                   gb_network_weight_count(&model->network), plan->epochs, plan->batch,
-                  plan->local_batches, plan->weight_decay);
+                  plan->local_batches, plan->lr, plan->weight_decay);
 }
 
 static char *scratch_path(gb_node settings, const char *name)
@@ -313,10 +313,9 @@ const trainer mlp_trainer = {
     .summary =
         "A fully connected network that classifies, regresses or auto-encodes.\n"
         "Each INPUT is CSV, TSV or IDX, gzipped or not, or - for standard input. MODEL ends\n"
-        "in .safetensors. Small inputs get more than 10 epochs.",
+        "in .safetensors. By default, the data decides --epochs and --lr.",
     .unit = "rows",
     .flags = flags,
-    .lr = 0.05,
     .merger_only = true,
     .has_labels = true,
     .check_flags = check_flags,

@@ -25,6 +25,9 @@ void gb_mlp_plan_complete(gb_mlp_plan *plan, uint64_t workers)
     enum { ROWS_OF_A_ROUND = 4096 };
     if (!plan->batch)
         plan->batch = 32 * within(plan->rows / 4096, 1, 4);
+    /* A larger batch has less noise, and so bears a longer step. */
+    if (plan->lr == 0)
+        plan->lr = 0.05 * (double)within(plan->batch, 8, 128) / 32;
     plan->batch = GB_MIN(plan->batch, plan->rows);
     if (!plan->epochs)
         plan->epochs = GB_MAX(divide_up(workers * STEPS_OF_EACH_WORKER * plan->batch, plan->rows),

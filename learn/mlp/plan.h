@@ -23,7 +23,7 @@ typedef struct {
     double start_error; /* typical of a model that knows nothing of these rows */
 } gb_mlp_plan;
 
-/* Chooses the epochs, batch and local batches that are 0. */
+/* Chooses the epochs, rate, batch and local batches that are 0. */
 void gb_mlp_plan_complete(gb_mlp_plan *plan, uint64_t workers);
 
 void gb_mlp_plan_write(const gb_mlp_plan *plan, gb_node map);
