@@ -66,6 +66,21 @@ use_venv() {
     PATH=$venv/bin:$PATH
 }
 
+# unpack_programs PACKAGE PROGRAM...: puts programs of a Debian package into .venv. Installing the
+# package would start its daemon, now and at every boot.
+unpack_programs() {
+    local package=$1 folder
+    shift
+    [[ ! -x $root/.venv/bin/$1 ]] && command -v apt-get >/dev/null || return 0
+    say "Unpacking $* into .venv"
+    folder=$(mktemp -d)
+    (cd "$folder" && apt-get -qq -o APT::Sandbox::User=root download "$package") ||
+        die "can't download $package. As root, run: apt-get update"
+    dpkg-deb --fsys-tarfile "$folder"/*.deb |
+        tar -x -C "$root/.venv" --strip-components=2 "${@/#/./usr/bin/}"
+    rm -r "$folder"
+}
+
 # configure DIRECTORY [MESON OPTION...]. In CI, warnings are errors.
 configure() {
     local directory=$1 output
