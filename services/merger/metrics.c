@@ -48,29 +48,51 @@ static void expose_objects(gb_node objects, const char *field, gb_exposition *te
     }
 }
 
-/* A model that was dropped still has a curve, but its name may be another's by now. */
-static void expose_merges(gb_node curves, gb_exposition *text)
+typedef struct {
+    const char *name;
+    decimal job; /* empty without one */
+} model_labels;
+
+/* A job's model goes by the name that the user gave the job. */
+static model_labels labels_of(gb_node overview, gb_node curve)
 {
-    for (size_t i = 0; i < gb_length(curves); i++) {
-        const gb_node curve = gb_item(curves, i);
-        if (!gb_bool(curve, "dropped"))
-            gb_expose_sample(text, GB_LABELS("name", gb_str(curve, "name")),
-                             gb_f64(curve, "merges"));
+    const gb_node jobs = gb_field(overview, "jobs");
+    for (size_t i = 0; i < gb_length(jobs); i++)
+        if (gb_u64(gb_item(jobs, i), "model") == gb_u64(curve, "object"))
+            return (model_labels){gb_str(gb_item(jobs, i), "name"),
+                                  decimal_of(gb_item(jobs, i), "job")};
+    return (model_labels){gb_str(curve, "name")};
+}
+
+static void expose_series(gb_node all, const model_labels *model, const char *source,
+                          gb_exposition *text)
+{
+    const char *metric = strcmp(source, "error") == 0 ? NULL : "metric";
+    for (size_t i = 0; i < gb_length(all); i++) {
+        const gb_node series = gb_item(all, i);
+        if (strcmp(gb_str(series, "source"), source) == 0)
+            gb_expose_sample(text,
+                             GB_LABELS("name", model->name, "job_id", model->job.text, metric,
+                                       gb_str(series, "name")),
+                             gb_f64(series, "last"));
     }
 }
 
-static void expose_series(gb_node curves, const char *source, gb_exposition *text)
+/* The latest of the series from one source or, without one, the number of merges. */
+static void expose_models(gb_node overview, const char *source, gb_exposition *text)
 {
-    const char *label = strcmp(source, "error") == 0 ? NULL : "metric";
+    const gb_node curves = gb_field(overview, "curves");
     for (size_t i = 0; i < gb_length(curves); i++) {
-        const gb_node curve = gb_item(curves, i), all = gb_field(curve, "series");
-        for (size_t k = 0; !gb_bool(curve, "dropped") && k < gb_length(all); k++) {
-            const gb_node series = gb_item(all, k);
-            if (strcmp(gb_str(series, "source"), source) == 0)
-                gb_expose_sample(
-                    text, GB_LABELS("name", gb_str(curve, "name"), label, gb_str(series, "name")),
-                    gb_f64(series, "last"));
-        }
+        const gb_node curve = gb_item(curves, i);
+        /* It still has a curve, but its name may be another's by now. */
+        if (gb_bool(curve, "dropped"))
+            continue;
+        const model_labels model = labels_of(overview, curve);
+        if (source)
+            expose_series(gb_field(curve, "series"), &model, source, text);
+        else
+            gb_expose_sample(text, GB_LABELS("name", model.name, "job_id", model.job.text),
+                             gb_f64(curve, "merges"));
     }
 }
 
@@ -80,7 +102,7 @@ void overview_expose(void *state, gb_exposition *text, int64_t now_ms)
     const gb_node map = gb_root(overview);
     overview_write(state, map, now_ms);
     const gb_node counts = gb_field(map, "counts"), jobs = gb_field(map, "jobs"),
-                  objects = gb_field(map, "objects"), curves = gb_field(map, "curves");
+                  objects = gb_field(map, "objects");
     expose_shards(gb_field(map, "shards"), text);
     gb_expose(text, GB_GAUGE, "workers", "Workers that are alive.", gb_f64(counts, "workers"));
     gb_expose(text, GB_GAUGE, "pending_relays", "Requests that wait for shards.",
@@ -100,11 +122,11 @@ void overview_expose(void *state, gb_exposition *text, int64_t now_ms)
     expose_objects(objects, "keys", text);
 
     gb_expose_family(text, GB_COUNTER, "model_merges_total", "Merges into a model.");
-    expose_merges(curves, text);
+    expose_models(map, NULL, text);
     gb_expose_family(text, GB_GAUGE, "model_error", "The error of its last merge.");
-    expose_series(curves, "error", text);
+    expose_models(map, "error", text);
     gb_expose_family(text, GB_GAUGE, "model_metric", "A metric that came with its merges.");
-    expose_series(curves, "metrics", text);
+    expose_models(map, "metrics", text);
     gb_expose_family(text, GB_GAUGE, "model_validation", "A metric on its validation data.");
-    expose_series(curves, "validation", text);
+    expose_models(map, "validation", text);
 }
