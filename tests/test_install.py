@@ -1,0 +1,132 @@
+"""What `meson install` gives, and the Debian package."""
+
+import os
+import re
+import shlex
+import shutil
+
+import pytest
+from containers import base_image, inspect, run, works
+from harness import BIN, BUILD, ROOT, run_gradbus, wait_for
+from texts import write_topics
+from watching import fetch
+
+PROGRAMS = ["gradbus", "gradbus-merger", "gradbus-shard", "gradbus-worker"]
+
+# A sanitized library can't be linked into a plain program.
+pytestmark = pytest.mark.skipif("sanitize" in BUILD.name, reason="needs the plain build")
+
+
+def need(program):
+    return shutil.which(program) or pytest.skip(f"needs {program}")
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    staged = tmp_path_factory.mktemp("installed")
+    run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", staged)
+    return next(staged.rglob("bin")).parent
+
+
+@pytest.mark.xdist_group("install")
+class TestInstalledTree:
+    def test_the_example_builds_through_pkg_config(self, prefix, tmp_path, new_cluster):
+        assert sorted(os.listdir(prefix / "bin")) == PROGRAMS
+        search = {"PKG_CONFIG_LIBDIR": str(next(prefix.rglob("pkgconfig")))}
+        query = ["pkg-config", f"--define-variable=prefix={prefix}", "gradbus"]
+        flags = shlex.split(run(*query, "--cflags", "--libs", env=os.environ | search))
+        run("cc", "-Wall", "-Werror", ROOT / "examples/client.c", *flags, "-o", tmp_path / "client")
+        assert re.search(r"NEEDED +libgradbus\.so\.1\n", run("objdump", "-p", tmp_path / "client"))
+        libraries = {"LD_LIBRARY_PATH": run(*query, "--variable=libdir", env=os.environ | search)}
+        endpoint = new_cluster(shards=1).start().endpoint
+        assert run(tmp_path / "client", endpoint, env=os.environ | libraries) == "22"
+
+    def test_each_header_stands_alone(self, prefix):
+        for header in os.listdir(ROOT / "include/gradbus"):
+            check = ["cc", "-std=c11", "-Wall", "-Werror", "-fsyntax-only", "-xc", "-"]
+            run(*check, f"-I{prefix}/include", input=f"#include <gradbus/{header}>\n")
+
+    @pytest.mark.parametrize(
+        "command", [*PROGRAMS[1:], "gradbus up", "gradbus psf", "gradbus train word2vec"]
+    )
+    def test_the_manual_has_all_of_the_help(self, prefix, command):
+        program, *words = command.split()
+        page = prefix / f"share/man/man1/{program}.1"
+        shown = run(need("mandoc"), "-Werror", "-Tascii", "-Owidth=400", page)
+        manual = " ".join(re.sub(".\b", "", shown).split())
+        for line in run(BIN / program, *words, "--help").removeprefix("Usage:").splitlines():
+            assert line.startswith("Options") or " ".join(line.split()) in manual
+
+    @pytest.mark.parametrize(
+        ("line", "expected"),
+        [
+            ("gradbus si", "similar"),
+            ("gradbus train wo", "word2vec"),
+            ("gradbus train word2vec up --min-c", "--min-count"),
+            ("gradbus train word2vec --outp", "--output"),
+            ("gradbus train word2vec st", ""),
+            ("gradbus-shard --id 0 --sync ", "never always"),
+            ("gradbus-merger --advertise-p", "--advertise-publish"),
+        ],
+    )
+    def test_bash_completes(self, prefix, line, expected):
+        script = """source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+            _gradbus "$1" "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}" """
+        completion = prefix / "share/bash-completion/completions" / line.split()[0]
+        assert run("bash", "-c", script, completion, *line.split(" ")) == expected
+
+    @pytest.mark.parametrize(
+        ("line", "expected"),
+        [
+            ("gradbus si", "similar:list the words"),
+            ("gradbus train wo", "word2vec:Word vectors"),
+            ("gradbus train word2vec up --c", "--cbow:predict a word"),
+            ("gradbus-shard --s", "--sync:with always"),
+            ("gradbus train word2vec st", "files"),
+        ],
+    )
+    def test_zsh_completes(self, prefix, line, expected):
+        script = """_describe() { print -l -- ${(P)2} }; _files() { print files }
+            fpath=($0); autoload _gradbus; words=($@) CURRENT=$# PREFIX=$@[-1]; _gradbus"""
+        functions = prefix / "share/zsh/site-functions"
+        offered = run(need("zsh"), "-fc", script, functions, *line.split()).splitlines()
+        assert any(each.startswith(expected) for each in offered)
+
+
+@pytest.fixture
+def container():
+    if not works("docker", "info"):
+        pytest.skip("needs a running Docker")
+    started = run("docker", "run", "--detach", "--init", base_image(), "sleep", "1200")
+    yield started
+    run("docker", "rm", "--force", started)
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(1200)
+@pytest.mark.xdist_group("news")  # with the other tests that need the base image
+def test_the_package_trains_in_a_clean_container(container, tmp_path):
+    def inside(script, user="nobody"):
+        return run("docker", "exec", f"--user={user}", "-w/tmp", container, "sh", "-ec", script)
+
+    need("dpkg-shlibdeps")
+    package = run(ROOT / "scripts/deb", "--build", BUILD, "--output", tmp_path)
+    for path in package, write_topics(tmp_path / "topics.txt", 100, tokens=100_000):
+        run("docker", "cp", path, f"{container}:/tmp/")
+    install = "apt-get -qq update; apt-get -qq install --no-install-recommends ./gradbus_*.deb"
+    inside(f"export DEBIAN_FRONTEND=noninteractive; {install}", user="root")
+    assert "libgradbus.so.1" in inside("/sbin/ldconfig -p")
+    assert "not found" not in inside("ldd /usr/bin/gradbus* /usr/lib/*/libgradbus.so")
+    assert inside("gradbus --version") == run_gradbus("--version").stdout.strip()
+
+    inside("gradbus train word2vec topics.txt -o vectors.bin --dim 32")
+    neighbours = re.findall(r"t\d_\d+", inside("gradbus similar vectors.bin t3_0"))
+    assert len(neighbours) >= 5 and all(word.startswith("t3_") for word in neighbours[:5])
+
+    # To the container, this machine is another host.
+    inside("gradbus up --shards 1 --workers 0 --http '*:7780'")
+    (network,) = inspect(container)["NetworkSettings"]["Networks"].values()
+    merger = f"{network['IPAddress']}:7780"
+    wait_for(lambda: fetch(merger, "/readyz")[0] == 200, "the merger to be ready")
+    assert fetch(merger, "/metrics")[0] == 200
+    assert fetch(merger, "/", headers={"Host": "localhost"})[0] == 403
