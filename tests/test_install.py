@@ -115,7 +115,7 @@ def test_the_package_trains_in_a_clean_container(container, tmp_path):
         run("docker", "cp", path, f"{container}:/tmp/")
     install = "apt-get -qq update; apt-get -qq install --no-install-recommends ./gradbus_*.deb"
     inside(f"export DEBIAN_FRONTEND=noninteractive; {install}", user="root")
-    assert "libgradbus.so.1" in inside("/sbin/ldconfig -p")
+    assert {"libgradbus.so.1", "libopenblas.so.0"} <= set(inside("/sbin/ldconfig -p").split())
     assert "not found" not in inside("ldd /usr/bin/gradbus* /usr/lib/*/libgradbus.so")
     assert inside("gradbus --version") == run_gradbus("--version").stdout.strip()
 

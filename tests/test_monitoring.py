@@ -142,7 +142,10 @@ def test_keys_are_counted_under_any_name(cluster, script):
     script("set", name=name, rows=[1], cols=list(range(500)), values=[1] * 500)
     metrics = await_metrics(cluster.merger, lambda m: m("object_keys", name=name) == 500)
     assert metrics("object_bytes", name=name, kind="matrix") > 500 * 12
-    wait_for(lambda: sum(Metrics(s)("shard_keys") or 0 for s in cluster.shards) == 500, "the keys")
+    script("create_table", name="items", dim=1)
+    script("push", name="items", keys=list(range(70)), gradients=[1] * 70)
+    await_metrics(cluster.merger, lambda m: m("object_keys", name="items", kind="table") == 70)
+    wait_for(lambda: sum(Metrics(s)("shard_keys") or 0 for s in cluster.shards) == 570, "the keys")
     script("drop", name=name)
 
 

@@ -15,12 +15,6 @@ static gb_msg *report_slices(shard_state *shard)
     return call.reply.msg;
 }
 
-/* A table has keys, and a sparse matrix entries. */
-static uint64_t keys_of(gb_node slice)
-{
-    return gb_u64(slice, gb_has(slice, "keys") ? "keys" : "entries");
-}
-
 gb_status shard_check_ready(void *state, int64_t now_ms, gb_error *err)
 {
     (void)now_ms;
@@ -40,7 +34,7 @@ void shard_expose(void *state, gb_exposition *text, int64_t now_ms)
     uint64_t bytes = 0, keys = 0;
     for (size_t i = 0; i < gb_length(slices); i++) {
         bytes += gb_u64(gb_item(slices, i), "bytes");
-        keys += keys_of(gb_item(slices, i));
+        keys += gb_u64(gb_item(slices, i), "entries");
     }
     gb_expose(text, GB_GAUGE, "shard_id", "Which shard this is.", ((shard_state *)state)->id);
     gb_expose(text, GB_GAUGE, "shard_slices", "Objects that it holds a part of.",
@@ -63,7 +57,7 @@ void shard_report_load(shard_state *shard, gb_node heartbeat, int64_t now_ms)
     for (size_t i = 0; i < count; i++) {
         *row++ = gb_u64(gb_item(slices, i), "object");
         *row++ = gb_u64(gb_item(slices, i), "bytes");
-        *row++ = keys_of(gb_item(slices, i));
+        *row++ = gb_u64(gb_item(slices, i), "entries");
     }
     const double rest_ms = (gb_now_seconds() - start) * 1000 * REST_FACTOR;
     shard->next_count_ms = now_ms + (int64_t)GB_MIN(rest_ms, LONGEST_REST_MS);

@@ -72,13 +72,14 @@ function plot(frame, { x, y }, merges) {
   const end = Math.max(merges, 1);
   const across = value => left + (right - left) * value / end;
   const up = value => bottom - (bottom - top) * (value - levels[0]) / (levels.at(-1) - levels[0]);
-  const marks = ticks(0, end, Math.max(width / 110, 3), 1).filter(mark => mark <= end);
+  const marks = ticks(0, end, Math.max(width / 110, 4), 1).filter(mark => mark <= end);
   fill(frame, {}, [
     levels.map(level => svg("line", { x1: left, x2: right, y1: up(level), y2: up(level) })),
     levels.map((level, i) =>
       svg("text", { x: left - 6, y: up(level) + 4, "text-anchor": "end" }, labels[i])),
     marks.map(mark =>
-      svg("text", { x: across(mark), y: height - 4, "text-anchor": "middle" }, compact.format(mark))),
+      svg("text", { x: across(mark), y: height - 4, "text-anchor": "middle" },
+        mark ? compact.format(mark) : "merge 0")),
     svg("polyline", { points: x.map((at, i) => `${across(at)},${up(y[i])}`).join(" ") }),
     svg("circle", { cx: across(x.at(-1)), cy: up(y.at(-1)), r: 3 }),
   ]);
@@ -91,6 +92,14 @@ function chart(series, merges, plots) {
   plots.push(() => plot(frame, series, merges));
   return html("figure", { class: series.source },
     html("figcaption", {}, title, " ", html("b", {}, real(series.last))), frame);
+}
+
+// The validation error is usually one of the named metrics, which says more.
+function withoutRepeats(all) {
+  const isAlike = (a, b) => a.y.every((y, i) => Math.abs(y - b.y[i]) <= 1e-3 * Math.abs(y));
+  const scores = all.filter(series => series.source === "validation");
+  return all.filter(series => series.source !== "validation" || series.name !== "error" ||
+    !scores.some(other => other !== series && isAlike(series, other)));
 }
 
 // Training
@@ -114,7 +123,7 @@ function trainingCard(job, curve, plots) {
     job?.state === "running" && bar(job.done / job.tasks),
     job?.state === "failed" && html("p", {}, job.reason),
     curve && html("div", { class: "charts" },
-      curve.series.map(series => chart(series, curve.merges, plots))));
+      withoutRepeats(curve.series).map(series => chart(series, curve.merges, plots))));
 }
 
 function drawTraining({ jobs, curves }) {
@@ -161,7 +170,7 @@ const WORKERS = [
 ];
 
 function shape(object) {
-  if (object.kind === "table") return `${whole(object.dim)} a key, ${object.optimizer}`;
+  if (object.kind === "table") return `${whole(object.dim)} values a key, ${object.optimizer}`;
   if (object.kind === "model") return `${object.dtype}, ${plural(object.merges, "merge")}`;
   if (object.sparse) return `${plural(object.rows, "row")}, ${object.dtype}`;
   return `${whole(object.rows)} × ${whole(object.cols)}, ${object.dtype}`;
