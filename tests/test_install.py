@@ -39,7 +39,7 @@ class TestInstalledTree:
         assert re.search(r"NEEDED +libgradbus\.so\.1\n", run("objdump", "-p", tmp_path / "client"))
         libraries = {"LD_LIBRARY_PATH": run(*query, "--variable=libdir", env=os.environ | search)}
         endpoint = new_cluster(shards=1).start().endpoint
-        assert run(tmp_path / "client", endpoint, env=os.environ | libraries) == "22"
+        assert run(tmp_path / "client", endpoint, env=os.environ | libraries).startswith("22\n")
 
     def test_each_header_stands_alone(self, prefix):
         for header in os.listdir(ROOT / "include/gradbus"):

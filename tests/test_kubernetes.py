@@ -1,4 +1,4 @@
-"""The manifests, as far as they can be checked without Kubernetes. docs/kubernetes.md says how far."""
+"""The manifests, as far as they can be checked without Kubernetes; see docs/kubernetes.md."""
 
 import json
 import os
@@ -83,7 +83,7 @@ class Pod:
         return {each["mountPath"]: volumes[each["name"]] for each in self.container["volumeMounts"]}
 
     def start(self, folder, addresses):
-        """Only paths and hosts are changed, and one that the manifests don't provide is an error."""
+        """Only paths and hosts are changed, and one that the manifests lack is an error."""
         mounts = self.mounts(folder)
 
         def localise(text):
@@ -156,7 +156,9 @@ def test_the_pods_commands_make_a_cluster_that_trains(kustomization, resources, 
         wait_for(lambda: all(pod.passes(probe) for pod in services), probe)
 
     def cli(*words, **options):
-        return run_gradbus(*words, "--merger", f"tcp://{addresses['gradbus-merger:7700']}", **options)
+        return run_gradbus(
+            *words, "--merger", f"tcp://{addresses['gradbus-merger:7700']}", **options
+        )
 
     with ExitStack() as stack:
         for pod in services:

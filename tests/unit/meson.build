@@ -9,6 +9,7 @@ unit_tests = {
   'kernels': matrix,
   'layout': protocol,
   'optimizer': matrix,
+  'site': common,
   'slice': matrix,
   'store': common,
   'store_faults': common,
