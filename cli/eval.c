@@ -5,13 +5,16 @@
 
 int cli_eval(int argc, char **argv)
 {
-    GB_AUTO(scoring_close) scoring run = {0};
+    GB_AUTO(scoring_close) scoring run = {.vocabulary = 300000};
     tabular_flags table = {0};
     gb_option flags[] = {
         {"label", "COLUMN", "the labels' column, if not the same as in training",
          .text = &run.label},
         {"labels", "IDX_FILE", "the labels of an IDX input", .text = &run.labels},
         TABULAR_FORMAT_OPTIONS(table),
+        {"vocabulary", "N", "for vectors: use only the model's first N words",
+         .integer = &run.vocabulary, .least = 1},
+        {"case-sensitive", NULL, "for vectors: tell Paris from paris", .on = &run.case_sensitive},
         {"json", NULL, "changes nothing: the result is always JSON", .on = &run.json},
         {0},
     };

@@ -11,6 +11,7 @@
 static const scorer *const scorers[] = {
     &mlp_scorer,
     &click_scorer,
+    &vectors_scorer,
     NULL,
 };
 

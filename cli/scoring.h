@@ -13,6 +13,8 @@ typedef struct {
     const char *labels; /* an IDX file, or NULL */
     gb_csv_format format;
     bool reconstruct;
+    uint64_t vocabulary; /* how many of a file's vectors count */
+    bool case_sensitive;
     bool json;
     uint64_t printed; /* predictions so far */
 } scoring;
@@ -28,6 +30,7 @@ typedef struct {
 
 extern const scorer mlp_scorer;
 extern const scorer click_scorer;
+extern const scorer vectors_scorer;
 
 /* Opens the model, if it is a .safetensors file, and finds its kind. */
 gb_status scoring_open(scoring *run, const scorer **kind, gb_error *err);

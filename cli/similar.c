@@ -1,15 +1,14 @@
-#include "cli/cli.h"
 #include "cli/commands.h"
+#include "cli/embedding.h"
 #include "client/table.h"
-#include "common/list.h"
 #include "learn/neighbours.h"
 #include "protocol/text.h"
 
 #include <inttypes.h>
 #include <unistd.h>
 
-/* Points `words` at each of a matrix's row names, which end with a NUL. */
-static gb_status read_row_names(gb_node matrix, gb_list *words, gb_error *err)
+/* Each of a matrix's row names ends with a NUL. */
+static gb_status read_row_names(gb_node matrix, gb_lexicon *words, gb_error *err)
 {
     gb_array names;
     if (gb_node_array(gb_field(matrix, "row_names"), GB_UINT8, &names, err) != GB_OK)
@@ -18,17 +17,12 @@ static gb_status read_row_names(gb_node matrix, gb_list *words, gb_error *err)
     const char *end = (const char *)names.data + names.count;
     for (const char *at = names.data, *last; (last = memchr(at, '\0', (size_t)(end - at)));
          at = last + 1)
-        gb_list_append(words, (void *)at);
+        GB_TRY(gb_lexicon_append(words, at, 0, err));
     return GB_OK;
 }
 
-static void clear_words(gb_list *words)
-{
-    gb_list_clear(words, NULL);
-}
-
-static gb_status nearest_rows(gb_matrix *matrix, const gb_list *words, uint64_t row, uint64_t top,
-                              gb_neighbours *found, gb_error *err)
+static gb_status nearest_rows(gb_matrix *matrix, const gb_lexicon *words, uint64_t row,
+                              uint64_t top, gb_neighbours *found, gb_error *err)
 {
     const uint64_t numbers[] = {row, words->count, GB_MIN(top, words->count - 1) + 1};
     gb_value args[GB_COUNT(numbers)];
@@ -45,7 +39,8 @@ static gb_status nearest_rows(gb_matrix *matrix, const gb_list *words, uint64_t 
         const uint64_t near = ((const uint64_t *)rows.data)[i];
         if (near != row && near < words->count)
             found->items[found->count++] =
-                (gb_neighbour){gb_strdup(words->items[near]), ((const double *)scores.data)[i]};
+                (gb_neighbour){gb_strdup(gb_lexicon_word(words, (uint32_t)near)),
+                               ((const double *)scores.data)[i]};
     }
     return GB_OK;
 }
@@ -86,18 +81,26 @@ static gb_status neighbours_in_cluster(cli_cluster *cluster, const char *name, c
 {
     GB_AUTO_MSG *reply = NULL;
     GB_AUTO(gb_matrix_destroy) gb_matrix *matrix = NULL;
-    GB_AUTO(clear_words) gb_list words = {0};
+    GB_AUTO(gb_lexicon_release) gb_lexicon words = {0};
     if (cli_lookup_contents(cluster, name, &reply, err) != GB_OK)
         return gb_explain(err, "looking for the model '%s' in the cluster", name);
     if (strcmp(gb_str(gb_root(reply), "kind"), "table") == 0)
         return nearest_keys(cluster->client, gb_root(reply), word, top, found, err);
-    GB_TRY(gb_matrix_adopt(cluster->client, gb_root(reply), &matrix, err));
     GB_TRY(read_row_names(gb_root(reply), &words, err));
-    for (size_t row = 0; row < words.count; row++)
-        if (strcmp(words.items[row], word) == 0)
-            return nearest_rows(matrix, &words, row, top, found, err);
-    return gb_fail(err, GB_NOT_FOUND, "'%.60s' is not among the %zu words of '%s'", word,
-                   words.count, name);
+    uint32_t row = 0;
+    while (row < words.count && strcmp(gb_lexicon_word(&words, row), word) != 0)
+        row++;
+    if (row == words.count)
+        return gb_fail(err, GB_NOT_FOUND, "'%.60s' is not among the %u words of '%s'", word,
+                       words.count, name);
+    if (!gb_embed_shape_of(gb_field(gb_root(reply), "settings")).joined) {
+        GB_TRY(gb_matrix_adopt(cluster->client, gb_root(reply), &matrix, err));
+        return nearest_rows(matrix, &words, row, top, found, err);
+    }
+    /* Such a vector is made of two rows, which the shards' functions can't rank together. */
+    gb_embed_source source;
+    GB_TRY(embedding_source(cluster->client, gb_root(reply), &words, &matrix, &source, err));
+    return gb_neighbours_in_source(&source, row, top, found, err);
 }
 
 /* A name that looks like a path is taken for a mistyped one, unless --merger says otherwise. */

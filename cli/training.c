@@ -10,8 +10,8 @@
 enum { POLL_MS = 50 };
 static const double idle_warning_seconds = 3;
 
-const trainer *const trainers[] = {&word2vec_trainer, &mlp_trainer, &logistic_trainer, &fm_trainer,
-                                   NULL};
+const trainer *const trainers[] = {&word2vec_trainer, &line_trainer, &mlp_trainer,
+                                   &logistic_trainer, &fm_trainer,   NULL};
 
 const trainer *trainer_named(const char *name)
 {

@@ -60,6 +60,7 @@ extern const trainer word2vec_trainer;
 extern const trainer mlp_trainer;
 extern const trainer logistic_trainer;
 extern const trainer fm_trainer;
+extern const trainer line_trainer;
 
 /* Ends with NULL. */
 extern const trainer *const trainers[];

@@ -1,47 +1,51 @@
-/* Text, parsed once into a file of word ids that any number of workers can read. Ids count from 0
- * by falling frequency, and by the words' bytes among equals. */
+/* Text, parsed once into a file of word ids that any number of workers can read. An id is the
+ * word's row in the model, so ids count from 0 by falling frequency. */
 #pragma once
 
-#include "protocol/error.h"
-
-#include <stddef.h>
-#include <stdint.h>
+#include "learn/id_file.h"
+#include "learn/lexicon.h"
 
 /* Stands among the ids where a line ended. Lines that keep no words leave no trace. */
 #define GB_LINE_END UINT32_MAX
 
-/* Optional. Called for each block of input, and several times a second while a pipe is silent.
- * Returning false stops the work with GB_INTERRUPTED. */
+/* The body of the file is the ids, and its table the words' counts. */
+#define GB_CORPUS_KIND "corpus"
+
+/* What to prepare, for text and for graphs. */
 typedef struct {
-    bool (*report)(void *context, uint64_t tokens);
+    const char *const *inputs; /* "-" is standard input */
+    size_t input_count;
+    const gb_lexicon *earlier; /* the words of the model to continue; empty if there is none */
+    const char *path;          /* of the file to write; a failure leaves none */
+    /* Optional. Hears how many words or edges have been read, after each block of input and several
+     * times a second while a pipe is silent. Returning false stops the work with GB_INTERRUPTED. */
+    bool (*report)(void *context, uint64_t count);
     void *context;
-} gb_corpus_watcher;
+} gb_preparation;
 
 typedef struct {
     uint64_t lines, tokens, distinct; /* in the input */
-    uint64_t kept_tokens, kept_words; /* at `min_count` or above */
+    uint64_t kept_tokens, kept_words; /* at `min_count` or above, or in the earlier model */
+    uint64_t length;                  /* of the corpus */
 } gb_corpus_totals;
 
-/* Reads each input ("-" is standard input) once, and writes the file `path`. Memory grows with the
- * vocabulary, not with the length of the input or of its lines. A failure leaves no file. */
-gb_status gb_corpus_prepare(const char *const *inputs, size_t input_count, uint64_t min_count,
-                            const char *path, gb_corpus_watcher watcher, gb_corpus_totals *totals,
-                            gb_error *err);
+/* Reads each input once, and fills `words` with those of the model. Memory grows with the
+ * vocabulary, not with the length of the input or of its lines. */
+gb_status gb_corpus_prepare(const gb_preparation *what, uint64_t min_count, gb_lexicon *words,
+                            gb_corpus_totals *totals, gb_error *err);
 
-typedef struct gb_corpus gb_corpus;
+/* Start with zeros. */
+typedef struct {
+    gb_id_file file;
+    uint32_t word_count;
+    const uint64_t *counts; /* by id; each at least 1 */
+    uint64_t length;        /* the number of ids and line ends */
+} gb_corpus;
 
 /* Refuses a file that is damaged or has another format version. */
-gb_status gb_corpus_open(const char *path, gb_corpus **corpus, gb_error *err);
-void gb_corpus_destroy(gb_corpus **corpusp);
+gb_status gb_corpus_open(const char *path, gb_corpus *corpus, gb_error *err);
+void gb_corpus_close(gb_corpus *corpus);
 
-uint32_t gb_corpus_word_count(const gb_corpus *corpus);
-/* How often each word occurs, by id; each at least 1. */
-const uint64_t *gb_corpus_counts(const gb_corpus *corpus);
-/* The words by id, read on the first call and owned by the corpus. */
-gb_status gb_corpus_words(gb_corpus *corpus, const char *const **words, gb_error *err);
-
-/* The number of ids and line ends. */
-uint64_t gb_corpus_length(const gb_corpus *corpus);
 /* Each id read is GB_LINE_END or below the word count. */
 gb_status gb_corpus_read(const gb_corpus *corpus, uint64_t first, size_t count, uint32_t *ids,
                          gb_error *err);

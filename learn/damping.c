@@ -4,7 +4,6 @@
 
 #include <math.h>
 
-static const double first_cap = 2;
 static const double least_cap = 0.25;
 static const double most_cap = 16;
 /* Fast until the first spike shows where the limit is. */
@@ -13,7 +12,7 @@ static const double later_growth = 1.002;
 
 gb_damping gb_damping_start(void)
 {
-    return (gb_damping){first_cap, first_growth, log(2)};
+    return (gb_damping){GB_FIRST_CAP, first_growth, log(2)};
 }
 
 void gb_damping_observe(gb_damping *damping, gb_loss batch)
@@ -36,13 +35,21 @@ void gb_damping_observe(gb_damping *damping, gb_loss batch)
 bool gb_scales_init(gb_scales *side, size_t count)
 {
     *side = (gb_scales){count, gb_try_alloc(count, sizeof(float)),
+                        gb_try_alloc(count + 1, sizeof(float)),
                         gb_try_alloc(count + 1, sizeof(uint16_t))};
-    return side->examples && side->scales;
+    return side->examples && side->ceiling && side->scales;
+}
+
+void gb_scales_prepare(gb_scales *side)
+{
+    for (size_t id = side->count; id-- > 0;)
+        side->ceiling[id] = fmaxf(side->examples[id], side->ceiling[id + 1]);
 }
 
 void gb_scales_release(gb_scales *side)
 {
     gb_free(&side->examples);
+    gb_free(&side->ceiling);
     gb_free(&side->scales);
 }
 
@@ -51,8 +58,8 @@ void gb_scales_update(gb_scales *side, const gb_damping *damping, double rate,
 {
     const float allowed = (float)(damping->cap / (rate * positions_in_flight));
     uint32_t id = 0;
-    for (; id < side->count && side->examples[id] > allowed; id++)
-        side->scales[id] = gb_bfloat16_from_float(allowed / side->examples[id]);
+    for (; side->ceiling[id] > allowed; id++)
+        side->scales[id] = gb_bfloat16_from_float(allowed / GB_MAX(side->examples[id], allowed));
     side->scales[id] = gb_bfloat16_from_float(1);
     side->damped = id;
 }

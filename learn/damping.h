@@ -17,19 +17,24 @@ typedef struct {
     double calm_error; /* a running mean */
 } gb_damping;
 
+/* Low enough for nearly any data. */
+#define GB_FIRST_CAP 2.0
+
 gb_damping gb_damping_start(void);
 void gb_damping_observe(gb_damping *damping, gb_loss batch);
 
 /* The scales of one kind of row, inputs or outputs, by id. */
 typedef struct {
     size_t count;
-    float *examples;  /* expected for each position; must not rise with the id */
+    float *examples;  /* expected for each position; quickest if they fall with the id */
+    float *ceiling;   /* the most `examples` of this id and all later ones */
     uint16_t *scales; /* bfloat16, for the first `damped` ids, and then a 1 */
     uint32_t damped;
 } gb_scales;
 
-/* False if there is no memory. The caller fills in `examples`. */
+/* False if there is no memory. The caller fills in `examples`, and then calls prepare. */
 bool gb_scales_init(gb_scales *side, size_t count);
+void gb_scales_prepare(gb_scales *side);
 void gb_scales_release(gb_scales *side);
 
 void gb_scales_update(gb_scales *side, const gb_damping *damping, double rate,

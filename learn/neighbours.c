@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 enum { SUGGESTIONS = 3, MOST_EDITS = 2 };
 
@@ -110,13 +109,12 @@ static gb_status move_to(gb_vectors_reader *reader, const char *path, const char
     }
 }
 
-static double dot(const float *a, const float *b, size_t dim)
+static gb_neighbours take_best(ranking *best)
 {
-    double sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (size_t i = 0; i < dim; i++)
-        sum += (double)a[i] * b[i];
-    return sum;
+    settle(best);
+    const gb_neighbours kept = best->kept;
+    best->kept = (gb_neighbours){0};
+    return kept;
 }
 
 static gb_status rank_by_cosine(const char *path, const char *wanted, const float *query,
@@ -127,26 +125,21 @@ static gb_status rank_by_cosine(const char *path, const char *wanted, const floa
     if (gb_vectors_dim(reader) != dim)
         return gb_fail(err, GB_FAILED, "%s changed while it was being read", path);
     GB_AUTO(gb_free) float *values = gb_alloc(dim, sizeof *values);
-    const double query_square = dot(query, query, dim);
     for (;;) {
         const char *word = NULL;
         GB_TRY(gb_vectors_next(reader, &word, err));
         if (!word)
             return GB_OK;
         GB_TRY(gb_vectors_values(reader, values, err));
-        const double norms = sqrt(query_square * dot(values, values, dim));
         if (strcmp(word, wanted) != 0)
-            offer(best, word, norms > 0 ? dot(query, values, dim) / norms : 0);
+            offer(best, word, gb_cosine(query, values, dim));
     }
 }
 
 gb_status gb_neighbours_in_file(const char *path, const char *word, size_t top,
                                 gb_neighbours *found, gb_error *err)
 {
-    struct stat info;
-    if (strcmp(path, "-") == 0 || (stat(path, &info) == 0 && S_ISFIFO(info.st_mode)))
-        return gb_fail(err, GB_UNSUPPORTED,
-                       "%s is a pipe, but the model is read twice; save it to a file", path);
+    GB_TRY(gb_vectors_refuse_pipe(path, err));
     GB_AUTO(gb_vectors_reader_destroy) gb_vectors_reader *reader = NULL;
     GB_TRY(gb_vectors_reader_open(path, &reader, err));
     GB_TRY(move_to(reader, path, word, err));
@@ -157,8 +150,23 @@ gb_status gb_neighbours_in_file(const char *path, const char *word, size_t top,
 
     GB_AUTO(ranking_clear) ranking best = {.top = top, .bar = -INFINITY};
     GB_TRY(rank_by_cosine(path, word, query, dim, &best, err));
-    settle(&best);
-    *found = best.kept;
-    best.kept = (gb_neighbours){0};
+    *found = take_best(&best);
+    return GB_OK;
+}
+
+gb_status gb_neighbours_in_source(const gb_embed_source *source, uint32_t row, size_t top,
+                                  gb_neighbours *found, gb_error *err)
+{
+    const size_t dim = source->shape.dim;
+    GB_AUTO(gb_free) float *query = gb_alloc(dim, sizeof *query);
+    GB_TRY(gb_embed_fetch(source, GB_WHOLE_VECTORS, &row, 1, query, err));
+    GB_AUTO(ranking_clear) ranking best = {.top = top, .bar = -INFINITY};
+    GB_AUTO(gb_embed_scan_release) gb_embed_scan scan = {source, GB_WHOLE_VECTORS};
+    for (uint32_t other = 0; other < source->words->count; other++) {
+        GB_TRY(gb_embed_scan_next(&scan, err));
+        if (other != row)
+            offer(&best, gb_lexicon_word(source->words, other), gb_cosine(query, scan.values, dim));
+    }
+    *found = take_best(&best);
     return GB_OK;
 }

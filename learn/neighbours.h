@@ -1,9 +1,7 @@
-/* The words nearest to one word in a file of vectors. */
+/* The words nearest to one word in a model. */
 #pragma once
 
-#include "protocol/error.h"
-
-#include <stddef.h>
+#include "learn/embed_rows.h"
 
 typedef struct {
     char *word;
@@ -20,5 +18,9 @@ typedef struct {
  * and holds only the result. For an unknown word, GB_NOT_FOUND suggests similar spellings. */
 gb_status gb_neighbours_in_file(const char *path, const char *word, size_t top,
                                 gb_neighbours *found, gb_error *err);
+
+/* The same for the word in `row`, with one pass over the model. */
+gb_status gb_neighbours_in_source(const gb_embed_source *source, uint32_t row, size_t top,
+                                  gb_neighbours *found, gb_error *err);
 
 void gb_neighbours_clear(gb_neighbours *neighbours);

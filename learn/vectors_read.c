@@ -1,3 +1,4 @@
+#include "common/json.h"
 #include "learn/safetensors.h"
 #include "learn/vectors.h"
 #include "learn/vectors_format.h"
@@ -6,6 +7,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 struct gb_vectors_reader {
     gb_input *input;
@@ -13,7 +15,8 @@ struct gb_vectors_reader {
     gb_plain_vectors plain;
 
     gb_safetensors *tensors; /* NULL for the plain formats */
-    gb_tensor vectors;
+    gb_msg *settings;
+    gb_tensor vectors, counts, blocks[GB_MOST_BLOCKS]; /* all but `vectors` are found when needed */
     char *words, *next_word;
     uint64_t next_row;
 };
@@ -56,6 +59,9 @@ static gb_status open_tensors(gb_vectors_reader *reader, const char *path, gb_er
         vectors->shape[1] > GB_MAX_VECTOR_DIM || words.dtype != GB_UINT8 || words.rank != 1)
         return gb_fail(err, GB_MALFORMED,
                        "%s: 'vectors' must be a matrix of F32, and 'words' a list of U8", path);
+    const char *settings = gb_str(metadata, "settings");
+    if (*settings && gb_json_parse(settings, strlen(settings), &reader->settings, err) != GB_OK)
+        return gb_explain(err, "the settings in %s", path);
     return load_words(reader, &words, err);
 }
 
@@ -88,6 +94,7 @@ void gb_vectors_reader_destroy(gb_vectors_reader **readerp)
         return;
     gb_input_destroy(&reader->input);
     gb_safetensors_destroy(&reader->tensors);
+    gb_msg_destroy(&reader->settings);
     free(reader->words);
     gb_free(readerp);
 }
@@ -95,6 +102,20 @@ void gb_vectors_reader_destroy(gb_vectors_reader **readerp)
 size_t gb_vectors_dim(const gb_vectors_reader *reader)
 {
     return reader->tensors ? reader->vectors.shape[1] : reader->plain.dim;
+}
+
+gb_node gb_vectors_settings(const gb_vectors_reader *reader)
+{
+    return reader->settings ? gb_root(reader->settings) : (gb_node){0};
+}
+
+gb_status gb_vectors_refuse_pipe(const char *path, gb_error *err)
+{
+    struct stat info;
+    if (strcmp(path, "-") == 0 || (stat(path, &info) == 0 && S_ISFIFO(info.st_mode)))
+        return gb_fail(err, GB_UNSUPPORTED,
+                       "%s is a pipe, but the model is read twice; save it to a file", path);
+    return GB_OK;
 }
 
 gb_status gb_vectors_next(gb_vectors_reader *reader, const char **word, gb_error *err)
@@ -112,14 +133,53 @@ gb_status gb_vectors_next(gb_vectors_reader *reader, const char **word, gb_error
     return GB_OK;
 }
 
+static gb_status check_finite(const gb_vectors_reader *reader, const float *values, size_t count,
+                              gb_error *err)
+{
+    if (!gb_all_finite(values, count))
+        return gb_fail(err, GB_MALFORMED, "%s: the vector of '%.60s' is not finite",
+                       gb_input_name(reader->input), reader->word);
+    return GB_OK;
+}
+
 gb_status gb_vectors_values(gb_vectors_reader *reader, float *values, gb_error *err)
 {
     const size_t dim = gb_vectors_dim(reader);
     GB_TRY(reader->tensors ? gb_safetensors_read(reader->tensors, &reader->vectors,
                                                  (reader->next_row - 1) * dim, dim, values, err)
                            : gb_plain_vectors_values(&reader->plain, values, err));
-    if (!gb_all_finite(values, dim))
-        return gb_fail(err, GB_MALFORMED, "%s: the vector of '%.60s' is not finite",
+    return check_finite(reader, values, dim, err);
+}
+
+/* Reads this row's `width` elements from a tensor that must be like `wanted`. */
+static gb_status read_row(gb_vectors_reader *reader, gb_tensor wanted, gb_tensor *found,
+                          size_t width, void *elements, gb_error *err)
+{
+    if (found->rank == 0)
+        GB_TRY(gb_safetensors_find(reader->tensors, wanted.name, found, err));
+    if (found->dtype != wanted.dtype || found->rank != wanted.rank ||
+        memcmp(found->shape, wanted.shape, wanted.rank * sizeof *wanted.shape) != 0)
+        return gb_fail(err, GB_MALFORMED, "%s is damaged: its '%s' do not match its vectors",
+                       gb_input_name(reader->input), wanted.name);
+    return gb_safetensors_read(reader->tensors, found, (reader->next_row - 1) * width, width,
+                               elements, err);
+}
+
+gb_status gb_vectors_count(gb_vectors_reader *reader, uint64_t *count, gb_error *err)
+{
+    const gb_tensor wanted = {"counts", GB_INT64, 1, {reader->vectors.shape[0]}};
+    GB_TRY(read_row(reader, wanted, &reader->counts, 1, count, err));
+    if (*count > INT64_MAX)
+        return gb_fail(err, GB_MALFORMED, "%s: the count of '%.60s' is negative",
                        gb_input_name(reader->input), reader->word);
     return GB_OK;
+}
+
+gb_status gb_vectors_block(gb_vectors_reader *reader, gb_embed_shape shape, size_t block,
+                           float *values, gb_error *err)
+{
+    const gb_tensor wanted = {
+        shape.block_names[block], GB_FLOAT32, 2, {reader->vectors.shape[0], shape.width}};
+    GB_TRY(read_row(reader, wanted, &reader->blocks[block], shape.width, values, err));
+    return check_finite(reader, values, shape.width, err);
 }

@@ -8,10 +8,16 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { FETCH_BYTES = 4 << 20 };
+/* What is being written. */
+typedef struct {
+    gb_output *output;
+    const gb_embed_source *source;
+    gb_node settings;
+    const uint32_t *order; /* of the words' rows */
+} job;
 
 typedef void row_writer(gb_output *output, const char *word, const float *values, size_t dim);
-typedef gb_status file_writer(gb_output *output, const gb_vectors_source *source, gb_error *err);
+typedef gb_status file_writer(const job *work, gb_error *err);
 
 struct gb_vectors_writer {
     gb_output *output;
@@ -54,70 +60,70 @@ static void write_text_row(gb_output *output, const char *word, const float *val
     gb_output_write(output, text, size);
 }
 
-static gb_status write_rows(gb_output *output, const gb_vectors_source *source, uint64_t rows,
-                            row_writer *write_row, gb_error *err)
+static gb_status write_rows(const job *work, size_t block, row_writer *write_row, gb_error *err)
 {
-    const size_t dim = source->dim;
-    const size_t step = GB_MAX(FETCH_BYTES / (dim * sizeof(float)), 1);
-    GB_AUTO(gb_free) float *block = reallocarray(NULL, step * dim, sizeof *block);
-    if (!block)
-        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for a vector of %zu values", dim);
-    for (uint64_t row = 0; row < rows; row++) {
-        if (row % step == 0)
-            GB_TRY(source->fetch(source->context, row, GB_MIN(step, rows - row), block, err));
-        const float *values = block + row % step * dim;
-        const char *word = source->words[row % source->count];
-        if (!gb_all_finite(values, dim))
+    const gb_lexicon *words = work->source->words;
+    GB_AUTO(gb_embed_scan_release) gb_embed_scan scan = {work->source, block, work->order};
+    for (uint32_t i = 0; i < words->count; i++) {
+        GB_TRY(gb_embed_scan_next(&scan, err));
+        const char *word = gb_lexicon_word(words, work->order[i]);
+        if (!gb_all_finite(scan.values, scan.width))
             return gb_fail(err, GB_OUT_OF_RANGE,
                            "the vector of '%.60s' is not finite, so no model was written", word);
-        write_row(output, word, values, dim);
+        write_row(work->output, word, scan.values, scan.width);
     }
     return GB_OK;
 }
 
-static gb_status write_word2vec(gb_output *output, const gb_vectors_source *source,
-                                row_writer *write_row, gb_error *err)
+static gb_status write_word2vec(const job *work, row_writer *write_row, gb_error *err)
 {
     GB_AUTO(gb_free)
-    char *header = gb_format("%" PRIu32 " %" PRIu32 "\n", source->count, source->dim);
-    write_string(output, header);
-    return write_rows(output, source, source->count, write_row, err);
+    char *header =
+        gb_format("%" PRIu32 " %zu\n", work->source->words->count, work->source->shape.dim);
+    write_string(work->output, header);
+    return write_rows(work, GB_WHOLE_VECTORS, write_row, err);
 }
 
-static gb_status write_binary(gb_output *output, const gb_vectors_source *source, gb_error *err)
+static gb_status write_binary(const job *work, gb_error *err)
 {
-    return write_word2vec(output, source, write_binary_row, err);
+    return write_word2vec(work, write_binary_row, err);
 }
 
-static gb_status write_text(gb_output *output, const gb_vectors_source *source, gb_error *err)
+static gb_status write_text(const job *work, gb_error *err)
 {
-    return write_word2vec(output, source, write_text_row, err);
+    return write_word2vec(work, write_text_row, err);
 }
 
-static gb_status write_safetensors(gb_output *output, const gb_vectors_source *source,
-                                   gb_error *err)
+static gb_status write_safetensors(const job *work, gb_error *err)
 {
     GB_AUTO_MSG *metadata = gb_msg_new();
-    GB_AUTO(gb_free) char *settings = gb_json_text(source->settings);
+    GB_AUTO(gb_free) char *settings = gb_json_text(work->settings);
     gb_put_str(gb_root(metadata), "format", GB_VECTORS_FORMAT);
     gb_put_str(gb_root(metadata), "format_version", GB_VECTORS_VERSION);
     gb_put_str(gb_root(metadata), "settings", settings);
 
-    uint64_t word_bytes = 0;
-    for (uint32_t i = 0; i < source->count; i++)
-        word_bytes += strlen(source->words[i]) + 1;
-    const gb_tensor tensors[] = {
-        {"counts", GB_INT64, 1, {source->count}}, /* signed, which every framework has */
-        {"vectors", GB_FLOAT32, 2, {source->count, source->dim}},
-        {"output_vectors", GB_FLOAT32, 2, {source->count, source->dim}},
-        {"words", GB_UINT8, 1, {word_bytes}},
+    const gb_lexicon *words = work->source->words;
+    const gb_embed_shape shape = work->source->shape;
+    const size_t first_block = shape.joined ? 0 : 1; /* of those that are not `vectors` */
+    gb_tensor tensors[GB_MOST_BLOCKS + 3] = {
+        {"counts", GB_INT64, 1, {words->count}}, /* signed, which every framework has */
+        {"vectors", GB_FLOAT32, 2, {words->count, shape.dim}},
     };
-    gb_safetensors_write_header(output, tensors, GB_COUNT(tensors), gb_root(metadata));
-    gb_output_write(output, source->counts, source->count * sizeof *source->counts);
-    GB_TRY(write_rows(output, source, 2 * (uint64_t)source->count, write_bare_row, err));
-    for (uint32_t i = 0; i < source->count; i++) {
-        write_string(output, source->words[i]);
-        write_string(output, "\n");
+    size_t count = 2;
+    for (size_t block = first_block; block < shape.blocks; block++)
+        tensors[count++] =
+            (gb_tensor){shape.block_names[block], GB_FLOAT32, 2, {words->count, shape.width}};
+    tensors[count++] = (gb_tensor){"words", GB_UINT8, 1, {words->text_bytes}};
+    gb_safetensors_write_header(work->output, tensors, count, gb_root(metadata));
+
+    for (uint32_t i = 0; i < words->count; i++)
+        gb_output_write(work->output, &words->counts[work->order[i]], sizeof *words->counts);
+    GB_TRY(write_rows(work, GB_WHOLE_VECTORS, write_bare_row, err));
+    for (size_t block = first_block; block < shape.blocks; block++)
+        GB_TRY(write_rows(work, block, write_bare_row, err));
+    for (uint32_t i = 0; i < words->count; i++) {
+        write_string(work->output, gb_lexicon_word(words, work->order[i]));
+        write_string(work->output, "\n");
     }
     return GB_OK;
 }
@@ -149,18 +155,22 @@ gb_status gb_vectors_writer_open(const char *path, gb_vectors_writer **writer, g
                    path);
 }
 
-gb_status gb_vectors_write(gb_vectors_writer *writer, const gb_vectors_source *source,
-                           gb_error *err)
+gb_status gb_vectors_check_word(const char *word, gb_error *err)
 {
-    if (source->count == 0 || source->dim == 0)
-        return gb_fail(err, GB_INVALID_ARGUMENT, "the model has no vectors to write");
-    for (uint32_t i = 0; i < source->count; i++) {
-        const char *word = source->words[i];
-        if (!*word || strpbrk(word, " \t\n\v\f\r") || !gb_text_is_utf8(word, strlen(word)))
-            return gb_fail(err, GB_INVALID_ARGUMENT,
-                           "can't write '%.60s': a word must be UTF-8 without white space", word);
-    }
-    GB_TRY(writer->write(writer->output, source, err));
+    if (!*word || strpbrk(word, " \t\n\v\f\r") || !gb_text_is_utf8(word, strlen(word)))
+        return gb_fail(err, GB_MALFORMED,
+                       "'%.60s' can't be written: a word must be UTF-8 without white space", word);
+    return GB_OK;
+}
+
+gb_status gb_vectors_write(gb_vectors_writer *writer, const gb_embed_source *source,
+                           gb_node settings, gb_error *err)
+{
+    for (uint32_t row = 0; row < source->words->count; row++)
+        GB_TRY(gb_vectors_check_word(gb_lexicon_word(source->words, row), err));
+    GB_AUTO(gb_free) uint32_t *order = NULL;
+    GB_TRY(gb_lexicon_by_count(source->words, &order, err));
+    GB_TRY(writer->write(&(job){writer->output, source, settings, order}, err));
     return gb_output_commit(writer->output, err);
 }
 

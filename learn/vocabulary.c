@@ -135,30 +135,36 @@ static bool holds(const gb_vocabulary *vocabulary, const slot *place, slot key, 
     return strncmp(known, word.data, word.size) == 0 && known[word.size] == '\0';
 }
 
+/* The word's slot, or the free one where it belongs. */
+static slot *probe(const gb_vocabulary *vocabulary, size_t home, slot key, gb_view word)
+{
+    const size_t last_slot = ((size_t)1 << vocabulary->slot_bits) - 1;
+    size_t at = home;
+    while (vocabulary->slots[at].head && !holds(vocabulary, vocabulary->slots + at, key, word))
+        at = (at + 1) & last_slot;
+    return vocabulary->slots + at;
+}
+
 static gb_status add_group(gb_vocabulary *vocabulary, const gb_view *words, size_t count,
                            uint32_t *ids, gb_error *err)
 {
-    slot *const slots = vocabulary->slots;
-    const size_t last_slot = ((size_t)1 << vocabulary->slot_bits) - 1;
     slot keys[GROUP];
     size_t homes[GROUP];
     for (size_t i = 0; i < count; i++) {
         keys[i] = key_of(words[i]);
         homes[i] = home_of(keys[i], vocabulary->slot_bits);
-        __builtin_prefetch(slots + homes[i]);
+        __builtin_prefetch(vocabulary->slots + homes[i]);
     }
     for (size_t i = 0; i < count; i++) {
         ids[i] = GB_NO_WORD;
         if (words[i].size == 0)
             continue;
-        size_t at = homes[i];
-        while (slots[at].head && !holds(vocabulary, slots + at, keys[i], words[i]))
-            at = (at + 1) & last_slot;
-        if (!slots[at].head) {
+        slot *place = probe(vocabulary, homes[i], keys[i], words[i]);
+        if (!place->head) {
             GB_TRY(append(vocabulary, words[i], err));
-            slots[at] = (slot){keys[i].head, keys[i].tail, vocabulary->size - 1};
+            *place = (slot){keys[i].head, keys[i].tail, vocabulary->size - 1};
         }
-        ids[i] = slots[at].id;
+        ids[i] = place->id;
         vocabulary->counts[ids[i]]++;
     }
     return GB_OK;
@@ -173,6 +179,30 @@ gb_status gb_vocabulary_add(gb_vocabulary *vocabulary, const gb_view *words, siz
         GB_TRY(add_group(vocabulary, words + done, GB_MIN(count - done, GROUP), ids + done, err));
     }
     return GB_OK;
+}
+
+/* Only a short word is read past its end, so only that is copied. */
+static gb_view pad(const char *word, char room[INLINE_BYTES])
+{
+    const size_t size = strlen(word);
+    return (gb_view){size < INLINE_BYTES ? memcpy(room, word, size) : (char *)word, size};
+}
+
+gb_status gb_vocabulary_add_one(gb_vocabulary *vocabulary, const char *word, uint32_t *id,
+                                gb_error *err)
+{
+    char room[INLINE_BYTES] = {0};
+    const gb_view padded = pad(word, room);
+    return gb_vocabulary_add(vocabulary, &padded, 1, id, err);
+}
+
+uint32_t gb_vocabulary_find(const gb_vocabulary *vocabulary, const char *word)
+{
+    char room[INLINE_BYTES] = {0};
+    const gb_view padded = pad(word, room);
+    const slot key = key_of(padded);
+    const slot *place = probe(vocabulary, home_of(key, vocabulary->slot_bits), key, padded);
+    return place->head ? place->id : GB_NO_WORD;
 }
 
 uint32_t gb_vocabulary_size(const gb_vocabulary *vocabulary)

@@ -18,6 +18,12 @@ void gb_vocabulary_destroy(gb_vocabulary **vocabularyp);
 gb_status gb_vocabulary_add(gb_vocabulary *vocabulary, const gb_view *words, size_t count,
                             uint32_t *ids, gb_error *err);
 
+/* The same for one word that is not padded. */
+gb_status gb_vocabulary_add_one(gb_vocabulary *vocabulary, const char *word, uint32_t *id,
+                                gb_error *err);
+/* GB_NO_WORD if it is not there. */
+uint32_t gb_vocabulary_find(const gb_vocabulary *vocabulary, const char *word);
+
 uint32_t gb_vocabulary_size(const gb_vocabulary *vocabulary);
 uint64_t gb_vocabulary_count(const gb_vocabulary *vocabulary, uint32_t id);
 /* Lasts until the next add. */

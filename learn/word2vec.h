@@ -1,7 +1,5 @@
-/* The settings of a word2vec job, and how its tasks divide the corpus.
- *
- * The model is one matrix: the input vector of word w is row w, and its output vector row
- * words + w. */
+/* The settings of a word2vec job, and how its tasks divide the corpus. learn/embed_rows.h has the
+ * layout of the model. */
 #pragma once
 
 #include "protocol/message.h"

@@ -1,7 +1,6 @@
 #include "learn/word2vec_batcher.h"
 
 #include "learn/corpus.h"
-#include "learn/damping.h"
 #include "learn/sampler.h"
 
 #include <math.h>
@@ -10,25 +9,14 @@
 enum {
     /* Positions that share their negatives. Two nearly halve the rows that a position touches. */
     SHARING = 2,
-    /* Positions in all workers' batches together. More need fewer messages, and more damping. */
     MOST_IN_FLIGHT = 8192,
-    /* A damped row moves only so far for each flight, so a small job needs short ones. */
-    LEAST_FLIGHTS = 1000,
-    LEAST_BATCH = 64,
-    MOST_BATCH_PAIRS = 1 << 18,
 };
-
-/* The rate holds for this share of the job, and then falls linearly. Its mean is then 0.55 of the
- * first, as in gensim with two threads, whose schedule steps down once an epoch. */
-static const double hold = 0.1;
-/* The last rate, as a share of the first. */
-static const double final_rate = 1e-4;
 
 struct gb_batcher {
     gb_word2vec settings;
     gb_sampler negatives;
     uint32_t *keep; /* by word: its chance to survive subsampling, out of UINT32_MAX */
-    double positions_per_epoch;
+    gb_pace pace;
     gb_damping damping;
     gb_scales input, output;
 
@@ -46,49 +34,60 @@ static double keep_chance(double share, double subsample)
     return subsample > 0 ? fmin((sqrt(share / subsample) + 1) * subsample / share, 1) : 1;
 }
 
+/* The examples that a position makes at most. */
+static size_t most_pairs(const gb_word2vec *settings)
+{
+    return (settings->cbow ? 1 : 2 * settings->window) * (1 + settings->negative);
+}
+
 /* Fills in all that depends on the words' counts. `noise` gets each word's share of negatives. */
-static void weigh_words(gb_batcher *batcher, const uint64_t *counts, double *noise)
+static void weigh_words(gb_batcher *batcher, const uint64_t *counts, size_t words, double *noise)
 {
     const gb_word2vec *settings = &batcher->settings;
     double tokens = 0;
+    double positions = 0; /* in an epoch */
     double noise_total = 0;
-    for (size_t word = 0; word < settings->words; word++) {
+    for (size_t word = 0; word < words; word++) {
         tokens += (double)counts[word];
         noise_total += noise[word] = pow((double)counts[word], 0.75);
     }
-    for (size_t word = 0; word < settings->words; word++) {
+    for (size_t word = 0; word < words; word++) {
         const double chance = keep_chance((double)counts[word] / tokens, settings->subsample);
         batcher->keep[word] = (uint32_t)(chance * UINT32_MAX);
-        batcher->positions_per_epoch += chance * (double)counts[word];
+        positions += chance * (double)counts[word];
     }
     const double neighbours = (double)settings->window + 1;
     /* In CBOW, a word's step reaches the mean only in part: by its own share, and by that of the
      * other frequent words that move with it. */
     const double as_input = settings->cbow ? 2 : neighbours;
     const double negatives = (double)settings->negative;
-    for (size_t word = 0; word < settings->words; word++) {
-        const double share =
-            (double)counts[word] * batcher->keep[word] / UINT32_MAX / batcher->positions_per_epoch;
+    for (size_t word = 0; word < words; word++) {
+        const double share = (double)counts[word] * batcher->keep[word] / UINT32_MAX / positions;
         noise[word] /= noise_total;
         batcher->input.examples[word] = (float)(share * as_input * (1 + negatives));
         batcher->output.examples[word] =
             (float)((share + negatives * noise[word]) * (settings->cbow ? 1 : neighbours));
     }
+    gb_scales_prepare(&batcher->input);
+    gb_scales_prepare(&batcher->output);
+    batcher->pace = (gb_pace){settings->lr, positions * (double)settings->epochs, MOST_IN_FLIGHT,
+                              most_pairs(settings),
+                              fmaxf(batcher->input.ceiling[0], batcher->output.ceiling[0])};
 }
 
-gb_status gb_batcher_new(const gb_word2vec *settings, const uint64_t *counts, gb_batcher **batcherp,
-                         gb_error *err)
+gb_status gb_batcher_new(const gb_word2vec *settings, const uint64_t *counts, uint32_t words,
+                         gb_batcher **batcherp, gb_error *err)
 {
     GB_AUTO(gb_batcher_destroy) gb_batcher *batcher = gb_alloc(1, sizeof *batcher);
     batcher->settings = *settings;
     batcher->damping = gb_damping_start();
-    batcher->keep = gb_try_alloc(settings->words, sizeof *batcher->keep);
-    GB_AUTO(gb_free) double *noise = gb_try_alloc(settings->words, sizeof *noise);
-    if (!batcher->keep || !noise || !gb_scales_init(&batcher->input, settings->words) ||
-        !gb_scales_init(&batcher->output, settings->words))
+    batcher->keep = gb_try_alloc(words, sizeof *batcher->keep);
+    GB_AUTO(gb_free) double *noise = gb_try_alloc(words, sizeof *noise);
+    if (!batcher->keep || !noise || !gb_scales_init(&batcher->input, words) ||
+        !gb_scales_init(&batcher->output, words))
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for the tables of the vocabulary");
-    weigh_words(batcher, counts, noise);
-    GB_TRY(gb_sampler_init(&batcher->negatives, noise, (uint32_t)settings->words, err));
+    weigh_words(batcher, counts, words, noise);
+    GB_TRY(gb_sampler_init(&batcher->negatives, noise, words, err));
     *batcherp = GB_MOVE(batcher);
     return GB_OK;
 }
@@ -103,29 +102,6 @@ void gb_batcher_destroy(gb_batcher **batcherp)
     gb_scales_release(&batcher->input);
     gb_scales_release(&batcher->output);
     gb_free(batcherp);
-}
-
-static double current_rate(const gb_batcher *batcher)
-{
-    const double within = batcher->count ? (double)batcher->next / (double)batcher->count : 0;
-    const double progress = ((double)batcher->task.task + within) / (double)batcher->task.tasks;
-    return batcher->settings.lr * fmax(fmin((1 - progress) / (1 - hold), 1), final_rate);
-}
-
-/* The examples that a position makes at most. */
-static size_t most_pairs(const gb_word2vec *settings)
-{
-    return (settings->cbow ? 1 : 2 * settings->window) * (1 + settings->negative);
-}
-
-static size_t choose_batch(const gb_batcher *batcher)
-{
-    const double in_job = batcher->positions_per_epoch * (double)batcher->settings.epochs;
-    const double in_flight = fmin(MOST_IN_FLIGHT, in_job / LEAST_FLIGHTS);
-    const size_t positions = (size_t)(in_flight / (double)batcher->task.batches_in_flight);
-    return GB_MAX(
-        GB_MIN(GB_MAX(positions, LEAST_BATCH), MOST_BATCH_PAIRS / most_pairs(&batcher->settings)),
-        1);
 }
 
 void gb_batcher_start(gb_batcher *batcher, uint32_t *ids, size_t count, gb_batcher_task task)
@@ -143,7 +119,7 @@ void gb_batcher_start(gb_batcher *batcher, uint32_t *ids, size_t count, gb_batch
     batcher->ids = ids;
     batcher->count = kept;
     batcher->next = batcher->line_start = batcher->line_end = 0;
-    batcher->batch_positions = choose_batch(batcher);
+    batcher->batch_positions = gb_pace_batch(batcher->pace, task);
 }
 
 void gb_batcher_observe(gb_batcher *batcher, gb_loss loss)
@@ -180,26 +156,6 @@ static window draw_window(gb_batcher *batcher, size_t position)
                     GB_MIN(position + reach + 1, batcher->line_end)};
 }
 
-static void add_rows(gb_examples *batch, const uint32_t *words, size_t count, uint32_t first_row,
-                     gb_scales side)
-{
-    uint32_t *rows = batch->groups + batch->group_words;
-    uint16_t *scales = batch->scales + batch->row_count;
-    for (size_t i = 0; i < count; i++) {
-        const uint32_t word = words[i];
-        rows[i] = first_row + word;
-        scales[i] = gb_scale_of(side, word);
-    }
-    batch->group_words += count;
-    batch->row_count += count;
-}
-
-static void start_group(gb_examples *batch, size_t inputs, size_t outputs)
-{
-    batch->groups[batch->group_words++] = (uint32_t)inputs;
-    batch->groups[batch->group_words++] = (uint32_t)outputs;
-}
-
 /* Adds the words at the next `centres` positions as outputs, then fresh `negatives`. */
 static void add_outputs(gb_batcher *batcher, gb_examples *batch, size_t centres,
                         uint32_t *negatives)
@@ -208,8 +164,9 @@ static void add_outputs(gb_batcher *batcher, gb_examples *batch, size_t centres,
     const size_t count = batcher->settings.negative;
     for (size_t j = 0; j < count; j++)
         negatives[j] = gb_sampler_draw(&sampler, batcher->noise_point += GB_RANDOM_STEP);
-    add_rows(batch, batcher->ids + batcher->next, centres, sampler.count, batcher->output);
-    add_rows(batch, negatives, count, sampler.count, batcher->output);
+    const uint32_t first_row = (uint32_t)batcher->settings.words;
+    gb_examples_add_rows(batch, batcher->ids + batcher->next, centres, first_row, batcher->output);
+    gb_examples_add_rows(batch, negatives, count, first_row, batcher->output);
 }
 
 static void add_cbow_group(gb_batcher *batcher, gb_examples *batch)
@@ -218,9 +175,11 @@ static void add_cbow_group(gb_batcher *batcher, gb_examples *batch)
     const window around = draw_window(batcher, centre);
     const size_t negative = batcher->settings.negative;
     uint32_t negatives[GB_WORD2VEC_MAX_NEGATIVE];
-    start_group(batch, around.end - around.first - 1, 1 + negative);
-    add_rows(batch, batcher->ids + around.first, centre - around.first, 0, batcher->input);
-    add_rows(batch, batcher->ids + centre + 1, around.end - centre - 1, 0, batcher->input);
+    gb_examples_start_group(batch, around.end - around.first - 1, 1 + negative);
+    gb_examples_add_rows(batch, batcher->ids + around.first, centre - around.first, 0,
+                         batcher->input);
+    gb_examples_add_rows(batch, batcher->ids + centre + 1, around.end - centre - 1, 0,
+                         batcher->input);
     add_outputs(batcher, batch, 1, negatives);
     int8_t *weights = batch->weights + batch->pair_count;
     weights[0] = 1;
@@ -250,8 +209,8 @@ static void add_skip_gram_group(gb_batcher *batcher, gb_examples *batch)
         all = (window){GB_MIN(all.first, windows[c].first), GB_MAX(all.end, windows[c].end)};
     }
     uint32_t negatives[GB_WORD2VEC_MAX_NEGATIVE];
-    start_group(batch, all.end - all.first, outputs);
-    add_rows(batch, batcher->ids + all.first, all.end - all.first, 0, batcher->input);
+    gb_examples_start_group(batch, all.end - all.first, outputs);
+    gb_examples_add_rows(batch, batcher->ids + all.first, all.end - all.first, 0, batcher->input);
     add_outputs(batcher, batch, centres, negatives);
 
     int8_t *const weights = batch->weights + batch->pair_count;
@@ -279,7 +238,8 @@ bool gb_batcher_next(gb_batcher *batcher, gb_examples *batch)
     gb_examples_reset(batch, batcher->batch_positions, 2 * settings->window + SHARING,
                       SHARING + settings->negative);
     batch->pooled = settings->cbow;
-    batch->rate = (float)current_rate(batcher);
+    const double within = (double)batcher->next / (double)GB_MAX(batcher->count, 1);
+    batch->rate = (float)gb_pace_rate(batcher->pace, batcher->task, within);
     const double in_flight = (double)(batcher->batch_positions * batcher->task.batches_in_flight);
     gb_scales_update(&batcher->input, &batcher->damping, batch->rate, in_flight);
     gb_scales_update(&batcher->output, &batcher->damping, batch->rate, in_flight);

@@ -1,21 +1,15 @@
 /* Turns a chunk of word ids into batches of skip-gram or CBOW examples. */
 #pragma once
 
-#include "learn/embed_batch.h"
+#include "learn/pacing.h"
 #include "learn/word2vec.h"
 
 typedef struct gb_batcher gb_batcher;
 
-/* `counts` has an entry for each word, most frequent first. */
-gb_status gb_batcher_new(const gb_word2vec *settings, const uint64_t *counts, gb_batcher **batcher,
-                         gb_error *err);
+/* `counts` has an entry for each of the first `words`, which are those in the corpus. */
+gb_status gb_batcher_new(const gb_word2vec *settings, const uint64_t *counts, uint32_t words,
+                         gb_batcher **batcher, gb_error *err);
 void gb_batcher_destroy(gb_batcher **batcherp);
-
-typedef struct {
-    uint64_t task, tasks;
-    /* How many batches all workers together have between their dot and their adjust. */
-    uint64_t batches_in_flight;
-} gb_batcher_task;
 
 /* Subsamples `ids` in place, and borrows them until the last batch. */
 void gb_batcher_start(gb_batcher *batcher, uint32_t *ids, size_t count, gb_batcher_task task);

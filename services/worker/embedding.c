@@ -2,6 +2,8 @@
 
 #include "protocol/reader.h"
 
+#include <math.h>
+
 enum { MOST_DEPTH = 2 };
 
 /* Untrained vectors score ln 2. Far above that, steps are overshooting and feeding on each other.
@@ -24,10 +26,26 @@ typedef struct {
     slot slots[MOST_DEPTH + 1];
 } pipeline;
 
-size_t embedding_depth(uint64_t workers)
+gb_status embedding_open(gb_client *client, gb_node settings, gb_matrix **matrix, gb_error *err)
+{
+    gb_reader in = gb_read(settings, err);
+    const uint64_t id = gb_need_u64(&in, "matrix", 1, UINT64_MAX);
+    GB_TRY(in.status);
+    GB_AUTO_MSG *description = NULL;
+    GB_TRY(gb_client_read(client, gb_request_about("lookup", id), &description, err));
+    return gb_matrix_adopt(client, gb_root(description), matrix, err);
+}
+
+/* How many batches each of that many workers keeps between its dot and its adjust. */
+static size_t depth_for(uint64_t workers)
 {
     /* With few workers, each overlaps two batches, or the shards would idle while it computes. */
     return workers <= 2 ? MOST_DEPTH : 1;
+}
+
+gb_batcher_task embedding_task(task given)
+{
+    return (gb_batcher_task){given.number, given.count, given.workers * depth_for(given.workers)};
 }
 
 static void release_pipeline(pipeline *line)
@@ -123,23 +141,25 @@ static gb_status send_adjust(const pipeline *line, slot *batch, gb_loss *total, 
     return GB_OK;
 }
 
-gb_status embedding_train(gb_matrix *matrix, size_t depth, batch_source source, gb_loss *loss,
+gb_status embedding_train(gb_matrix *matrix, task given, batch_source source, double *error,
                           gb_error *err)
 {
     GB_AUTO(release_pipeline)
     pipeline line = {gb_matrix_client(matrix), gb_matrix_layout(matrix), gb_cpu_isa(), source};
+    const size_t depth = depth_for(given.workers);
     const size_t slots = depth + 1;
     size_t sent = 0;
     size_t adjusted = 0;
-    *loss = (gb_loss){0};
+    gb_loss loss = {0};
     while (source.next(source.context, &line.slots[sent % slots].examples)) {
         if (sent - adjusted == depth)
-            GB_TRY(send_adjust(&line, &line.slots[adjusted++ % slots], loss, err));
+            GB_TRY(send_adjust(&line, &line.slots[adjusted++ % slots], &loss, err));
         send_dot(&line, &line.slots[sent++ % slots]);
     }
     while (adjusted < sent)
-        GB_TRY(send_adjust(&line, &line.slots[adjusted++ % slots], loss, err));
+        GB_TRY(send_adjust(&line, &line.slots[adjusted++ % slots], &loss, err));
     for (size_t i = 0; i < slots; i++)
         GB_TRY(await_adjusts(&line, &line.slots[i], err));
+    *error = loss.count ? loss.sum / (double)loss.count : NAN;
     return GB_OK;
 }

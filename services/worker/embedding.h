@@ -2,8 +2,8 @@
  * the network. */
 #pragma once
 
-#include "client/client.h"
-#include "learn/embed_batch.h"
+#include "learn/pacing.h"
+#include "services/worker/trainer.h"
 
 typedef struct {
     void *context;
@@ -13,9 +13,13 @@ typedef struct {
     void (*observe)(void *context, gb_loss loss);
 } batch_source;
 
-/* How many batches each of that many workers keeps between its dot and its adjust. */
-size_t embedding_depth(uint64_t workers);
+/* The matrix that the job's settings name. */
+gb_status embedding_open(gb_client *client, gb_node settings, gb_matrix **matrix, gb_error *err);
 
-/* Trains on every batch of the source, and returns once the shards have applied them all. */
-gb_status embedding_train(gb_matrix *matrix, size_t depth, batch_source source, gb_loss *loss,
+/* The task, as the source must know it. */
+gb_batcher_task embedding_task(task given);
+
+/* Trains on every batch of the source, and returns once the shards have applied them all. Gives
+ * the mean error; NaN if there were no examples. */
+gb_status embedding_train(gb_matrix *matrix, task given, batch_source source, double *error,
                           gb_error *err);

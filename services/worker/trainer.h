@@ -29,3 +29,4 @@ extern const trainer word2vec_trainer;
 extern const trainer mlp_trainer;
 extern const trainer logistic_trainer;
 extern const trainer fm_trainer;
+extern const trainer line_trainer;

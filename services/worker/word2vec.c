@@ -2,14 +2,12 @@
 #include "learn/word2vec_batcher.h"
 #include "protocol/reader.h"
 #include "services/worker/embedding.h"
-#include "services/worker/trainer.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 typedef struct {
     gb_word2vec settings;
-    gb_corpus *corpus;
+    gb_corpus corpus;
     gb_batcher *batcher;
     gb_matrix *matrix;
 } word2vec;
@@ -19,7 +17,7 @@ static void close_job(void *state)
     word2vec *job = state;
     gb_matrix_destroy(&job->matrix);
     gb_batcher_destroy(&job->batcher);
-    gb_corpus_destroy(&job->corpus);
+    gb_corpus_close(&job->corpus);
     free(job);
 }
 
@@ -29,16 +27,14 @@ static gb_status open_job(gb_client *client, gb_node settings, void **state, gb_
     GB_TRY(gb_word2vec_read(settings, &job->settings, err));
     gb_reader in = gb_read(settings, err);
     const char *path = gb_need_str(&in, "corpus");
-    const uint64_t matrix = gb_need_u64(&in, "matrix", 1, UINT64_MAX);
     GB_TRY(in.status);
     if (gb_corpus_open(path, &job->corpus, err) != GB_OK)
         return gb_explain(err, "--work-dir must be readable by every worker, at the same path");
-    if (gb_corpus_word_count(job->corpus) != job->settings.words)
+    if (job->corpus.word_count > job->settings.words)
         return gb_fail(err, GB_SHAPE_MISMATCH, "%s is not the corpus of this job", path);
-    GB_TRY(gb_batcher_new(&job->settings, gb_corpus_counts(job->corpus), &job->batcher, err));
-    GB_AUTO_MSG *description = NULL;
-    GB_TRY(gb_client_read(client, gb_request_about("lookup", matrix), &description, err));
-    return gb_matrix_adopt(client, gb_root(description), &job->matrix, err);
+    GB_TRY(gb_batcher_new(&job->settings, job->corpus.counts, job->corpus.word_count, &job->batcher,
+                          err));
+    return embedding_open(client, settings, &job->matrix, err);
 }
 
 static bool next_batch(void *batcher, gb_examples *batch)
@@ -54,18 +50,12 @@ static void observe_loss(void *batcher, gb_loss loss)
 static gb_status run_task(void *state, task given, double *error, gb_error *err)
 {
     word2vec *job = state;
-    const gb_chunk chunk =
-        gb_word2vec_chunk(&job->settings, gb_corpus_length(job->corpus), given.number);
+    const gb_chunk chunk = gb_word2vec_chunk(&job->settings, job->corpus.length, given.number);
     GB_AUTO(gb_free) uint32_t *ids = gb_resize(NULL, chunk.count, sizeof *ids);
-    GB_TRY(gb_corpus_read(job->corpus, chunk.first, chunk.count, ids, err));
-    const size_t depth = embedding_depth(given.workers);
-    gb_batcher_start(job->batcher, ids, chunk.count,
-                     (gb_batcher_task){given.number, given.count, given.workers * depth});
-    gb_loss loss;
-    GB_TRY(embedding_train(job->matrix, depth,
-                           (batch_source){job->batcher, next_batch, observe_loss}, &loss, err));
-    *error = loss.count ? loss.sum / (double)loss.count : NAN;
-    return GB_OK;
+    GB_TRY(gb_corpus_read(&job->corpus, chunk.first, chunk.count, ids, err));
+    gb_batcher_start(job->batcher, ids, chunk.count, embedding_task(given));
+    return embedding_train(job->matrix, given,
+                           (batch_source){job->batcher, next_batch, observe_loss}, error, err);
 }
 
 const trainer word2vec_trainer = {"word2vec", open_job, run_task, close_job};

@@ -9,8 +9,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-static const trainer *const trainers[] = {&word2vec_trainer, &mlp_trainer, &logistic_trainer,
-                                          &fm_trainer};
+static const trainer *const trainers[] = {&word2vec_trainer, &line_trainer, &mlp_trainer,
+                                          &logistic_trainer, &fm_trainer};
 
 static const double goodbye_seconds = 0.5;
 

@@ -10,14 +10,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     GB_AUTO(gb_free) char *path = fuzz_file("text", (gb_bytes){data, size});
     gb_corpus_totals totals;
     gb_error err;
-    if (gb_corpus_prepare((const char *[]){path}, 1, 1, prepared, (gb_corpus_watcher){0}, &totals,
-                          &err) != GB_OK)
+    GB_AUTO(gb_lexicon_release) gb_lexicon words = {0};
+    const gb_preparation what = {(const char *[]){path}, 1, &(gb_lexicon){0}, prepared};
+    if (gb_corpus_prepare(&what, 1, &words, &totals, &err) != GB_OK)
         return 0;
     /* What was accepted must read back. */
-    GB_AUTO(gb_corpus_destroy) gb_corpus *corpus = NULL;
-    const char *const *words;
-    if (gb_corpus_open(prepared, &corpus, &err) != GB_OK ||
-        gb_corpus_words(corpus, &words, &err) != GB_OK)
+    GB_AUTO(gb_corpus_close) gb_corpus corpus = {0};
+    if (gb_corpus_open(prepared, &corpus, &err) != GB_OK || corpus.word_count != words.count)
         abort();
     return 0;
 }

@@ -1,6 +1,5 @@
 #include "common/file.h"
 #include "learn/corpus.h"
-#include "learn/corpus_format.h"
 #include "protocol/memory.h"
 #include "tests/unit/unit.h"
 
@@ -16,9 +15,13 @@ static char directory[] = "/tmp/gradbus-corpus-XXXXXX";
 static gb_corpus_totals totals;
 static gb_error err;
 
-static gb_status prepare_from(const char *input, uint64_t min_count, gb_corpus_watcher watcher)
+static gb_status prepare_from(const char *input, uint64_t min_count,
+                              bool (*report)(void *, uint64_t), void *context)
 {
-    return gb_corpus_prepare(&input, 1, min_count, "corpus", watcher, &totals, &err);
+    GB_AUTO(gb_lexicon_release) gb_lexicon words = {0};
+    const gb_preparation what = {&input, 1, &(gb_lexicon){0}, "corpus", report, context};
+    GB_TRY(gb_corpus_prepare(&what, min_count, &words, &totals, &err));
+    return gb_lexicon_save(&words, "names", &err);
 }
 
 static gb_status prepare(const char *text, uint64_t min_count)
@@ -26,23 +29,24 @@ static gb_status prepare(const char *text, uint64_t min_count)
     FILE *file = fopen("text", "w");
     fputs(text, file);
     fclose(file);
-    return prepare_from("text", min_count, (gb_corpus_watcher){0});
+    return prepare_from("text", min_count, NULL, NULL);
 }
 
 /* The corpus as text again, with a space after each word and '|' for a line end. */
 static gb_status read_back(char **text)
 {
-    GB_AUTO(gb_corpus_destroy) gb_corpus *corpus = NULL;
-    const char *const *words = NULL;
+    GB_AUTO(gb_corpus_close) gb_corpus corpus = {0};
+    GB_AUTO(gb_lexicon_release) gb_lexicon words = {0};
     GB_TRY(gb_corpus_open("corpus", &corpus, &err));
-    GB_TRY(gb_corpus_words(corpus, &words, &err));
-    const size_t length = gb_corpus_length(corpus);
+    GB_TRY(gb_lexicon_load("names", &words, &err));
+    const size_t length = corpus.length;
     GB_AUTO(gb_free) uint32_t *ids = gb_alloc(length, sizeof *ids);
-    GB_TRY(gb_corpus_read(corpus, 0, length, ids, &err));
+    GB_TRY(gb_corpus_read(&corpus, 0, length, ids, &err));
     size_t size = 0;
     FILE *out = open_memstream(text, &size);
     for (size_t i = 0; i < length; i++)
-        ids[i] == GB_LINE_END ? fputs("|", out) : fprintf(out, "%s ", words[ids[i]]);
+        ids[i] == GB_LINE_END ? fputs("|", out)
+                              : fprintf(out, "%s ", gb_lexicon_word(&words, ids[i]));
     fclose(out);
     return GB_OK;
 }
@@ -65,7 +69,7 @@ TEST(every_kind_of_line_end_counts_once)
 TEST(rare_words_and_emptied_lines_leave_no_trace)
 {
     assert_reads_as("x\na y b\nz\nb w a a\n", 2, "a b |b a a |");
-    const gb_corpus_totals expected = {4, 9, 6, .kept_tokens = 5, .kept_words = 2};
+    const gb_corpus_totals expected = {4, 9, 6, .kept_tokens = 5, .kept_words = 2, .length = 7};
     assert_memory_equal(&totals, &expected, sizeof totals);
 }
 
@@ -108,7 +112,7 @@ TEST(a_damaged_corpus_file_is_refused)
     assert_ok(prepare("a b a\n", 1));
     assert_int_equal(stat("corpus", &info), 0);
     for (off_t offset = 0; offset < info.st_size; offset++) {
-        const bool in_version = offset / 4 == offsetof(gb_corpus_header, version) / 4;
+        const bool in_version = offset >= 8 && offset < 12;
         flip_top_bit(offset);
         assert_refused(read_back(&text), in_version ? GB_UNSUPPORTED_VERSION : GB_MALFORMED,
                        "corpus");
@@ -120,12 +124,12 @@ TEST(a_damaged_corpus_file_is_refused)
 
 TEST(reads_stay_within_the_ids)
 {
-    GB_AUTO(gb_corpus_destroy) gb_corpus *corpus = NULL;
+    GB_AUTO(gb_corpus_close) gb_corpus corpus = {0};
     uint32_t ids[2];
     assert_ok(prepare("a b\n", 1));
     assert_ok(gb_corpus_open("corpus", &corpus, &err));
-    assert_refused(gb_corpus_read(corpus, 2, 2, ids, &err), GB_OUT_OF_RANGE, "outside");
-    assert_refused(gb_corpus_read(corpus, UINT64_MAX, 2, ids, &err), GB_OUT_OF_RANGE, "outside");
+    assert_refused(gb_corpus_read(&corpus, 2, 2, ids, &err), GB_OUT_OF_RANGE, "outside");
+    assert_refused(gb_corpus_read(&corpus, UINT64_MAX, 2, ids, &err), GB_OUT_OF_RANGE, "outside");
 }
 
 static bool only_at_first(void *calls, uint64_t tokens)
@@ -144,12 +148,11 @@ TEST(a_watcher_or_a_signal_ends_the_wait_on_a_silent_pipe)
     assert_int_equal(mkfifo("pipe", 0600), 0);
     const int writer = open("pipe", O_RDWR);
     int calls = 0;
-    assert_refused(prepare_from("pipe", 1, (gb_corpus_watcher){only_at_first, &calls}),
-                   GB_INTERRUPTED, "pipe");
+    assert_refused(prepare_from("pipe", 1, only_at_first, &calls), GB_INTERRUPTED, "pipe");
 
     signal(SIGALRM, do_nothing);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 20000}, {0, 20000}}, NULL);
-    assert_refused(prepare_from("pipe", 1, (gb_corpus_watcher){0}), GB_INTERRUPTED, "pipe");
+    assert_refused(prepare_from("pipe", 1, NULL, NULL), GB_INTERRUPTED, "pipe");
     setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
     assert_int_not_equal(access("corpus", F_OK), 0);
     close(writer);

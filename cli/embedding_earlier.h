@@ -1,0 +1,15 @@
+/* --init-from for word2vec and LINE. The file is read twice, so its vectors are never in memory:
+ * first for its names and settings, and then into the matrix. */
+#pragma once
+
+#include "cli/training.h"
+#include "learn/embed_rows.h"
+
+/* Reads the names, unless there is no --init-from. Each of the kind's flags that was not given
+ * takes the value that the model was trained with. Refuses another kind of model, --dim or --order.
+ */
+gb_status earlier_model_recall(training *run, gb_lexicon *names, gb_error *err);
+
+/* `names` are the new model's. */
+gb_status earlier_model_load(training *run, const gb_lexicon *names, gb_embed_shape shape,
+                             gb_matrix *matrix, gb_error *err);
