@@ -12,6 +12,7 @@ enum {
     RELOCATE_MS = 250,
     /* A longer step means that this process was suspended, which is no fault of the services. */
     SUSPENDED_MS = 2000,
+    LARGEST_REUSED_BYTES = 16 << 20,
 };
 
 static const double goodbye_seconds = 0.5;
@@ -30,6 +31,14 @@ struct gb_client {
     void *check_context;
 };
 
+/* glibc gives freed memory back to the kernel, which must then fault it in again for each batch,
+ * unless it has seen a larger block freed. A library may not set that threshold with mallopt. */
+static void accustom_allocator(void)
+{
+    void *volatile block = malloc(LARGEST_REUSED_BYTES);
+    free(block);
+}
+
 static gb_status new_client(const char *merger, const char *key_file, double timeout,
                             gb_client **clientp, gb_error *err)
 {
@@ -38,6 +47,7 @@ static gb_status new_client(const char *merger, const char *key_file, double tim
         return gb_fail(err, GB_INVALID_ARGUMENT, "the timeout must be above 0, not %g", timeout);
     gb_dialer dialer;
     GB_TRY(gb_dialer_open(key_file, &dialer, err));
+    accustom_allocator();
     gb_client *client = *clientp = gb_alloc(1, sizeof *client);
     client->dialer = dialer;
     client->timeout = timeout;

@@ -69,12 +69,26 @@ static void remove_at(gb_ages *ages, gb_index *index, size_t position)
         ages->stamps[position] = ages->stamps[index->count];
 }
 
-void gb_ages_remove(gb_ages *ages, gb_index *index, uint64_t key)
+/* A lookup of many keys overlaps their cache misses, which the removals then don't have. */
+static void warm(const gb_ages *ages, const gb_index *index, const uint64_t *keys, size_t count)
 {
-    uint64_t position;
-    gb_index_find(index, &key, 1, &position);
-    if (position != GB_ABSENT)
-        remove_at(ages, index, position);
+    uint64_t positions[PREFETCHED];
+    gb_index_find(index, keys, count, positions);
+    for (size_t i = 0; ages->stamps && i < count; i++)
+        if (positions[i] != GB_ABSENT)
+            __builtin_prefetch(ages->stamps + positions[i]);
+}
+
+void gb_ages_remove(gb_ages *ages, gb_index *index, const uint64_t *keys, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (i % PREFETCHED == 0)
+            warm(ages, index, keys + i, GB_MIN(PREFETCHED, count - i));
+        uint64_t position;
+        gb_index_find(index, keys + i, 1, &position);
+        if (position != GB_ABSENT)
+            remove_at(ages, index, position);
+    }
 }
 
 static victim victim_at(const gb_ages *ages, const gb_index *index, size_t position)
@@ -125,18 +139,13 @@ static void refill_queue(gb_ages *ages, const gb_index *index)
     qsort(ages->queue, ages->queued, sizeof(victim), oldest_first);
 }
 
-/* A lookup of many keys overlaps their cache misses, which the removals then don't have. */
 static void warm_next(const gb_ages *ages, const gb_index *index)
 {
     uint64_t keys[PREFETCHED] = {0};
-    uint64_t positions[PREFETCHED];
     const size_t count = GB_MIN(PREFETCHED, ages->queued - ages->taken);
     for (size_t i = 0; i < count; i++)
         keys[i] = ages->queue[ages->taken + i].key;
-    gb_index_find(index, keys, count, positions);
-    for (size_t i = 0; i < count; i++)
-        if (positions[i] != GB_ABSENT)
-            __builtin_prefetch(ages->stamps + positions[i]);
+    warm(ages, index, keys, count);
 }
 
 void gb_ages_evict(gb_ages *ages, gb_index *index, uint32_t max_age, size_t max_keys)

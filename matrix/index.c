@@ -299,6 +299,7 @@ typedef struct {
     const uint64_t *keys;
     size_t count;
     size_t step;
+    bool fetches_values;
     uint64_t hashes[RING];
     uint32_t *slots[RING];
 } pipeline;
@@ -313,14 +314,17 @@ static inline void advance(pipeline *p, const gb_index *index)
         return;
     const uint64_t hash = p->hashes[near % RING];
     uint32_t *slot = p->slots[near % RING] = candidate(&p->t, home(&p->t, hash), hash);
-    if (*slot) {
-        __builtin_prefetch(index->keys + position_in(&p->t, *slot));
+    if (!*slot)
+        return;
+    __builtin_prefetch(index->keys + position_in(&p->t, *slot));
+    if (p->fetches_values)
         __builtin_prefetch(gb_index_value(index, position_in(&p->t, *slot)));
-    }
 }
 
-static inline void start(pipeline *p, const gb_index *index, const uint64_t *keys, size_t count)
+static inline void start(pipeline *p, const gb_index *index, const uint64_t *keys, size_t count,
+                         bool fetches_values)
 {
+    p->fetches_values = fetches_values;
     p->t = index->lookup->current;
     p->keys = keys;
     p->count = count;
@@ -336,7 +340,8 @@ static inline uint32_t *slot_of(pipeline *p, const gb_index *index, size_t i)
     return settle(&p->t, index->keys, p->slots[i % RING], p->keys[i], p->hashes[i % RING]);
 }
 
-void gb_index_find(const gb_index *index, const uint64_t *keys, size_t count, uint64_t *positions)
+static inline void find(const gb_index *index, const uint64_t *keys, size_t count,
+                        bool fetches_values, uint64_t *positions)
 {
     if (!index->lookup) {
         for (size_t i = 0; i < count; i++)
@@ -350,9 +355,19 @@ void gb_index_find(const gb_index *index, const uint64_t *keys, size_t count, ui
         return;
     }
     pipeline p;
-    start(&p, index, keys, count);
+    start(&p, index, keys, count, fetches_values);
     for (size_t i = 0; i < count; i++)
         positions[i] = position_in(&p.t, *slot_of(&p, index, i));
+}
+
+void gb_index_find(const gb_index *index, const uint64_t *keys, size_t count, uint64_t *positions)
+{
+    find(index, keys, count, true, positions);
+}
+
+void gb_index_locate(const gb_index *index, const uint64_t *keys, size_t count, uint64_t *positions)
+{
+    find(index, keys, count, false, positions);
 }
 
 size_t gb_index_missing(const gb_index *index, const uint64_t *keys, size_t count)
@@ -389,7 +404,7 @@ void gb_index_add(gb_index *index, const uint64_t *keys, size_t count, const voi
         return;
     }
     pipeline p;
-    start(&p, index, keys, count);
+    start(&p, index, keys, count, true);
     for (size_t i = 0; i < count; i++) {
         uint32_t *slot = slot_of(&p, index, i);
         if (!*slot)

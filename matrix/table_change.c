@@ -50,7 +50,7 @@ gb_status gb_table_change_prepare(gb_table_part *table, const gb_table_access *a
         if (access->op == GB_PUSH)
             GB_TRY(sum_gradients(change, err));
         change->positions = gb_resize(NULL, split->count + 1, sizeof *change->positions);
-        gb_index_find(&table->rows, split->keys, split->count, change->positions);
+        gb_index_locate(&table->rows, split->keys, split->count, change->positions);
         for (size_t i = 0; i < split->count; i++)
             change->missing += change->positions[i] == GB_ABSENT;
         GB_TRY(gb_table_part_reserve(table, change->missing, err));
@@ -128,6 +128,8 @@ static void overwrite(const gb_table_change *change, size_t first, size_t count)
     const size_t dim = table->settings.dim;
     const size_t state_floats = gb_table_state_floats(&table->settings);
     for (size_t i = first; i < first + count; i++) {
+        if (i + KEYS_AHEAD < first + count)
+            __builtin_prefetch(gb_table_row(table, change->positions[i + KEYS_AHEAD]));
         const size_t place = gb_key_split_last(change->split, i);
         float *row = gb_table_row(table, change->positions[i]);
         gb_copy_floats(row, access->values + place * dim, dim);
@@ -181,8 +183,7 @@ void gb_table_change_apply(gb_table_change *change)
     if (changes_nothing(access))
         return;
     if (access->op == GB_DELETE_KEYS)
-        for (size_t i = 0; i < access->count; i++)
-            gb_ages_remove(&table->ages, &table->rows, access->keys[i]);
+        gb_ages_remove(&table->ages, &table->rows, access->keys, access->count);
     else
         write_rows(change);
     table->step += access->op == GB_PUSH && !access->more;

@@ -6,6 +6,7 @@ enum {
     REPEATED = GB_MAX_SHARDS, /* in place of a part */
     /* Rows pass through a buffer of about this many floats on their way to or from 16 bits. */
     BUFFER_FLOATS = 4096,
+    KEYS_AHEAD = 16,
 };
 
 /* Links each place to the next with its key, and gives each key's first place its part. */
@@ -13,17 +14,22 @@ static void link_repeats(const uint64_t *keys, size_t count, const gb_layout *la
                          uint32_t *repeats, uint16_t *parts)
 {
     /* While it fits in the cache, an emptier table saves more in probes than it costs to clear. */
-    const size_t size = count * (count <= 1 << 15 ? 6 : 2) + 1;
+    const size_t size = GB_MIN(count * (count <= 1 << 15 ? 4 : 2) + 1, UINT32_MAX);
     GB_AUTO(gb_free) uint32_t *places = gb_alloc(size, sizeof *places); /* each plus 1 */
+    uint32_t *homes = repeats; /* each is read just before it is overwritten */
+    for (size_t i = 0; i < count; i++) {
+        homes[i] = (uint32_t)((gb_mix(keys[i]) >> 32) * size >> 32);
+        parts[i] = layout ? layout->slots[gb_slot_of(keys[i])] : 0;
+    }
     for (size_t i = count; i-- > 0;) {
-        size_t at = (size_t)((gb_wide)gb_mix(keys[i]) * size >> 64);
+        __builtin_prefetch(places + homes[i - GB_MIN(i, KEYS_AHEAD)]);
+        size_t at = homes[i];
         while (places[at] && keys[places[at] - 1] != keys[i])
             at = at + 1 == size ? 0 : at + 1;
-        const uint32_t next = places[at] ? places[at] - 1 : 0;
+        repeats[i] = places[at] ? places[at] - 1 : 0;
+        if (places[at])
+            parts[repeats[i]] = REPEATED;
         places[at] = (uint32_t)i + 1;
-        repeats[i] = next;
-        parts[next] = REPEATED; /* place 0 repeats nothing, and gets its part last */
-        parts[i] = layout ? layout->slots[gb_slot_of(keys[i])] : 0;
     }
 }
 
