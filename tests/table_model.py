@@ -1,5 +1,6 @@
 """What docs/tables.md says that a table does, in plain Python."""
 
+import functools
 import statistics
 
 import numpy as np
@@ -15,6 +16,7 @@ def mix(x):
     return x ^ x >> 31
 
 
+@functools.cache
 def initial(key, dim, init="normal", init_scale=0.01, seed=0):
     state = mix(mix(seed + STEP & MASK) + key & MASK)
     pairs = [mix(state + (i + 1) * STEP & MASK) for i in range((dim + 1) // 2)]

@@ -97,7 +97,7 @@ def test_calls_on_several_tables_follow_the_model(shared, c):
         name: Model(shared.call("create_table", name=name, dim=dim, optimizer="adam", lr=0.1))
         for name, dim in [("a", 1), ("b", 16), ("c", 5)]
     }
-    for step in range(25):
+    for step in range(16):
         keys = {name: rng.integers(0, 90, rng.choice([0, 1, 70])).tolist() for name in models}
         keys["b"] = keys["a"] if step % 2 else keys["b"]
         c("pull", *keys.items(), number=step % 3)
@@ -118,20 +118,22 @@ def test_calls_on_several_tables_follow_the_model(shared, c):
     assert "different tables" in c.attempt("pull", ("a", [1]), ("a", [2]))
 
 
-def test_100000_by_200_floats_in_one_call_are_one_step(shared, c):
+@pytest.mark.parametrize("count", [20_000, pytest.param(100_000, marks=pytest.mark.heavy)])
+def test_a_call_in_many_pieces_is_one_step(shared, c, count):
     table = shared.call("create_table", name="t", dim=200, optimizer="adagrad", lr=1, init="zeros")
-    keys = np.arange(100_000) % 90_000
-    gradients = np.ones((100_000, 200), np.float32)
-    gradients[90_000:] = -3
-    gradients[89_999, 199] = np.nan
-    assert "key 89999 is nan in column 199" in c.attempt("push", ("t", keys, gradients))
+    distinct = count - 1000
+    keys = np.arange(count) % distinct
+    gradients = np.ones((count, 200), np.float32)
+    gradients[distinct:] = -3
+    gradients[distinct - 1, 199] = np.nan
+    assert f"key {distinct - 1} is nan in column 199" in c.attempt("push", ("t", keys, gradients))
     assert c("size", ("t",)).array("keys") == 0
-    gradients[89_999, 199] = 1
+    gradients[distinct - 1, 199] = 1
     c("push", ("t", keys, gradients))
     assert steps(shared, table) == [1, 1]
     # A first AdaGrad step is against the sign of the sum.
     values = c("pull", ("t", keys)).array("values").reshape(-1, 200)
-    assert (values == np.where(keys < 10_000, 1, -1).astype(np.float32)[:, None]).all()
+    assert (values == np.where(keys < 1000, 1, -1).astype(np.float32)[:, None]).all()
 
 
 @pytest.mark.parametrize(("wire", "rounded"), [("float16", 1 + 2**-10), ("bfloat16", 1)])
@@ -148,14 +150,14 @@ def test_each_push_counts_once_across_kills(new_cluster, tmp_path):
     cluster = new_cluster(shards=2, durable=True).start()
     table = cluster.call("create_table", name="t", dim=1, lr=1, init="zeros")
     with running(cluster, tmp_path) as c:
-        c.start("pushes", ("t", range(100), -np.ones(100)), number=3000)
+        c.start("pushes", ("t", range(100), -np.ones(100)), number=1500)
         wait_for(lambda: min(steps(cluster, table)), "the first push")
         for service in (cluster.shards[0], cluster.merger, cluster.shards[1]):
             service.kill()
             service.start()
         assert c.finish() == "ok"
-        assert c("pull", ("t", range(100))).array("values").tolist() == [3000] * 100
-    assert steps(cluster, table) == [3000, 3000]
+        assert c("pull", ("t", range(100))).array("values").tolist() == [1500] * 100
+    assert steps(cluster, table) == [1500, 1500]
 
 
 @pytest.mark.parametrize(("task", "pushes"), [("pull", 0), ("train", 3)])

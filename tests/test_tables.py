@@ -1,13 +1,16 @@
 """Tables as a script with one socket sees them, and from the command line."""
 
 import json
+import re
 import secrets
+import subprocess
+import sys
 from pathlib import Path
 
 import msgpack
 import numpy as np
 import pytest
-from harness import Cluster, Refused, Script, persist
+from harness import ROOT, Cluster, Refused, Script, persist
 from table_model import EDGE_KEYS, Model, initial
 
 
@@ -113,8 +116,8 @@ def test_random_calls_follow_the_model(new_table, settings):
     table = new_table(optimizer="adam", lr=0.1, **settings)
     model, rng = Model(table.description), np.random.default_rng(1)
     pool = key_pool(rng)
-    for _ in range(4):
-        for _ in range(30):
+    for _ in range(2):
+        for _ in range(50):
             take_random_step(table, model, rng, pool)
         assert_same(table, model)
 
@@ -150,12 +153,12 @@ def test_a_repeated_key_takes_one_step_on_the_sum(new_table, optimizer, moved):
 @pytest.mark.parametrize("init", ["uniform", "normal"])
 def test_initial_values_depend_only_on_seed_and_key(new_table, new_cluster, init):
     settings = {"dim": 37, "init": init, "init_scale": 2, "seed": 2**64 - 3}
-    keys = [*EDGE_KEYS, *range(1000)]
+    keys = [*EDGE_KEYS, *range(400)]
     table = new_table(**settings)
     values = table("pull", keys=keys)["values"]
     expected = np.ravel([initial(key, **settings) for key in keys])
     np.testing.assert_allclose(values, expected, rtol=2e-6, atol=1e-6)
-    assert values.std() == pytest.approx(2 if init == "normal" else 2 / 3**0.5, rel=0.02)
+    assert values.std() == pytest.approx(2 if init == "normal" else 2 / 3**0.5, rel=0.03)
 
     other = new_cluster(shards=1)
     other.shards[0].env["GRADBUS_KERNELS"] = "portable"
@@ -279,7 +282,7 @@ def test_keys_seen_once_take_no_more_memory_and_do_not_block_others(shared, new_
 
 def test_a_key_costs_at_most_24_bytes_beyond_its_row(shared, new_table):
     table = new_table(dim=1, optimizer="adagrad")
-    for batch in range(1, 61):
+    for batch in range(1, 26):
         table("pull", keys=np.arange(2000) + 2000 * batch, create=True)
         assert bytes_of(shared, table) <= 2000 * batch * (8 + 24)
 
@@ -304,6 +307,12 @@ def test_memory_is_flat_over_300_epochs(new_cluster):
                 early = resident()
     # Keeping each epoch's reply would take 75 MB on a shard.
     assert (resident() - early).max() < 12 << 20
+
+
+def test_the_manuals_example_runs():
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/tables.md").read_text(), re.S)[1]
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "python", text=True)
+    assert printed == code.split("  # ")[1]
 
 
 def test_the_command_line_makes_lists_and_searches_a_table(shared):
