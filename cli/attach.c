@@ -7,7 +7,6 @@
 /* Drops what the ended job has left, as the janitor of an attached `train` would. */
 static gb_status clean_up(training *run, gb_node job, gb_error *err)
 {
-    const gb_node settings = gb_field(job, "settings");
     gb_reader in = gb_read(job, err);
     const gb_array owned = gb_need_array(&in, "owns", GB_UINT64);
     GB_TRY(in.status);
@@ -19,7 +18,7 @@ static gb_status clean_up(training *run, gb_node job, gb_error *err)
         if (cli_change(&run->cluster, request, NULL, err) != GB_OK && err->code != GB_NOT_FOUND)
             return err->code;
     }
-    scratch_remove(gb_str(settings, "scratch"));
+    scratch_remove_of_job(run->cluster.client, job);
     return GB_OK;
 }
 
@@ -36,7 +35,7 @@ static gb_status attach(training *run, uint64_t id, gb_error *err)
     gb_put_u64(gb_root(run->result), "job", id);
     const gb_status status = training_follow(run, id, err);
     if (status == GB_FAILED)
-        scratch_remove(gb_str(gb_field(job, "settings"), "scratch"));
+        scratch_remove_of_job(run->cluster.client, job);
     if (status == GB_NOT_FOUND)
         return gb_explain(err, "the model of job %" PRIu64 " was fetched before, or dropped", id);
     GB_TRY(status);

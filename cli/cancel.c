@@ -15,7 +15,7 @@ static gb_status cancel(cli_cluster *cluster, uint64_t id, gb_msg **reply, gb_er
                        "job %" PRIu64
                        " is already done; 'gradbus attach' fetches its model, and cleans up",
                        id);
-    scratch_remove(gb_str(gb_field(gb_root(job), "settings"), "scratch"));
+    scratch_remove_of_job(cluster->client, gb_root(job));
     return GB_OK;
 }
 

@@ -98,6 +98,8 @@ static gb_status spawn_service(local_cluster *local, const local_plan *plan, int
     if (index > plan->shards) {
         GB_TRY(find_program("gradbus-worker", &line, err));
         add_word(&line, gb_format("--merger=%s", plan->listen));
+        if (plan->work_dir)
+            add_word(&line, gb_format("--work-dir=%s", plan->work_dir));
         add_http(&line, plan, index);
         return spawn(local, &line, log, err);
     }

@@ -14,8 +14,9 @@ typedef struct {
     const char *data_dir; /* may be NULL */
     /* With a log, the services go on after this process. Otherwise they die with it. */
     const char *log_path;
-    const char *http; /* the merger's, or NULL; shards and workers take the ports after it */
-    const char *keys; /* a directory, or NULL */
+    const char *http;     /* the merger's, or NULL; shards and workers take the ports after it */
+    const char *work_dir; /* for the workers, or NULL for what they inherit */
+    const char *keys;     /* a directory, or NULL */
 } local_plan;
 
 typedef struct {

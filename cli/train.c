@@ -21,6 +21,7 @@ static gb_status start_local_cluster(training *run, placement *place, gb_error *
     static char endpoint[64];
     snprintf(endpoint, sizeof endpoint, "ipc://@gradbus-%016" PRIx64, gb_entropy());
     run->cluster.merger = place->plan.listen = endpoint;
+    place->plan.work_dir = run->scratch;
     GB_TRY(local_spawn(&run->local, &place->plan, err));
     GB_TRY(local_await(&run->local, &place->plan, err));
     GB_TRY(cli_connect(&run->cluster, err));
@@ -44,6 +45,7 @@ static gb_status submit(training *run, gb_node settings, uint64_t tasks, gb_erro
     GB_AUTO_MSG *reply = NULL;
     GB_TRY(gb_client_change(run->cluster.client, request, &reply, err));
     orders->job = gb_u64(gb_root(reply), "job");
+    scratch_mark(run->scratch, gb_client_cluster(run->cluster.client), orders->job);
     gb_put_u64(gb_root(run->result), "job", orders->job);
     return GB_OK;
 }

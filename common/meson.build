@@ -21,6 +21,7 @@ common = declare_dependency(
     'endpoint.c',
     'file.c',
     'gate.c',
+    'job_folder.c',
     'json.c',
     'keyring.c',
     'keys.c',

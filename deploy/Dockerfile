@@ -7,8 +7,9 @@ COPY scripts/common.sh /src/scripts/
 RUN bash -ec 'source /src/scripts/common.sh; install_packages "${build_packages[@]}"; apt-get clean'
 
 FROM toolchain AS build
+ARG OPTIMIZATION=3
 COPY . /src
-RUN meson setup /build /src -Ddebug=false \
+RUN meson setup /build /src -Ddebug=false -Doptimization=${OPTIMIZATION} \
     && ninja -C /build --quiet bin/gradbus bin/gradbus-merger bin/gradbus-shard bin/gradbus-worker \
     && mkdir /out \
     && find /build/bin -maxdepth 1 -type f -exec install -s -t /out {} +
@@ -26,7 +27,7 @@ RUN apt-get -qq update \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --no-log-init --home-dir /data gradbus \
-    && install -d -o gradbus -g gradbus /data
+    && install -d -o gradbus -g gradbus /data /keys /worker-key
 COPY --from=build /out/ /usr/local/bin/
 USER 10001:10001
 CMD ["gradbus", "--help"]

@@ -21,10 +21,15 @@ x-server: &server
   <<: *service
   # For the last snapshot. If it is cut short, the next start replays the journal instead.
   stop_grace_period: 10m
+  depends_on: &after-keys
+    keys: {condition: service_completed_successfully}
 
 x-environment: &environment
   GRADBUS_MERGER: tcp://merger:7700
   GRADBUS_DATA_DIR: /data
+  GRADBUS_KEYS: /keys
+  # For health checks, and commands run with `exec`.
+  GRADBUS_KEY: /keys/cluster.key
   GRADBUS_SYNC: ${GRADBUS_SYNC:-never}
   GRADBUS_MAX_MEMORY: ${GRADBUS_MAX_MEMORY:-0}
 
@@ -36,7 +41,6 @@ x-healthcheck: &healthcheck
 x-shard: &shard
   <<: *server
   command: gradbus-shard
-  depends_on: [merger]
   healthcheck:
     <<: *healthcheck
     test: >-
@@ -45,14 +49,29 @@ x-shard: &shard
     start_period: 10m
 
 services:
-  merger:
-    <<: *server
+  # Makes the keys on the first start, and ends. Workers may run as any user, and need no more than
+  # their own key, so it goes to a volume of its own.
+  keys:
+    <<: *service
+    restart: "no"
     # The other services run the image that is built here.
     build:
       context: ..
       dockerfile: deploy/Dockerfile
       args:
         BASE: ${GRADBUS_BASE:-debian:12-slim}
+        OPTIMIZATION: ${GRADBUS_OPTIMIZATION:-3}
+    command:
+      - sh
+      - -ec
+      - |
+        test -e /keys/cluster.key || gradbus keygen /keys admin
+        test -e /keys/worker.key || gradbus keygen /keys worker
+        cmp -s /keys/worker.key /worker-key/worker.key || install -m 644 /keys/worker.key /worker-key
+    volumes: ["keys:/keys", "worker-key:/worker-key"]
+
+  merger:
+    <<: *server
     command: gradbus-merger
     environment:
       <<: *environment
@@ -63,7 +82,7 @@ services:
     ports:
       - 127.0.0.1:${GRADBUS_MERGER_PORT:-7700}:7700
       - 127.0.0.1:${GRADBUS_EVENTS_PORT:-7701}:7701
-    volumes: ["merger:/data"]
+    volumes: ["merger:/data", "keys:/keys:ro"]
     healthcheck:
       <<: *healthcheck
       test: [CMD, gradbus, call, '{"op": "hello"}']
@@ -78,7 +97,7 @@ services:
       GRADBUS_ADVERTISE: tcp://shard-0:7710
       GRADBUS_ADVERTISE_LOOPBACK: tcp://127.0.0.1:${GRADBUS_SHARD_0_PORT:-7710}
     ports: ["127.0.0.1:${GRADBUS_SHARD_0_PORT:-7710}:7710"]
-    volumes: ["shard-0:/data"]
+    volumes: ["shard-0:/data", "keys:/keys:ro"]
 
   shard-1:
     <<: *shard
@@ -89,25 +108,31 @@ services:
       GRADBUS_ADVERTISE: tcp://shard-1:7711
       GRADBUS_ADVERTISE_LOOPBACK: tcp://127.0.0.1:${GRADBUS_SHARD_1_PORT:-7711}
     ports: ["127.0.0.1:${GRADBUS_SHARD_1_PORT:-7711}:7711"]
-    volumes: ["shard-1:/data"]
+    volumes: ["shard-1:/data", "keys:/keys:ro"]
 
   worker:
     <<: *service
     command: gradbus-worker
-    depends_on: [merger]
+    depends_on: *after-keys
     deploy:
       replicas: ${GRADBUS_WORKERS:-2}
     user: ${GRADBUS_WORKER_USER:-10001:10001}
     environment:
       GRADBUS_MERGER: tcp://merger:7700
-    # A job names its prepared data by the path on the host.
-    volumes: ["${GRADBUS_WORK_DIR:-/var/tmp}:${GRADBUS_WORK_DIR:-/var/tmp}:ro"]
+      GRADBUS_KEY: /worker-key/worker.key
+      GRADBUS_WORK_DIR: ${GRADBUS_WORK_DIR:-/var/tmp}
+    volumes:
+      - worker-key:/worker-key:ro
+      # A job names its prepared data by the path on the host.
+      - ${GRADBUS_WORK_DIR:-/var/tmp}:${GRADBUS_WORK_DIR:-/var/tmp}:ro
     healthcheck:
       <<: *healthcheck
       test: >-
         gradbus call '{"op": "status"}' | grep -q "\"worker\": \"$$(hostname)-"
 
 volumes:
+  keys:
+  worker-key:
   merger:
   shard-0:
   shard-1:

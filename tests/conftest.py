@@ -3,7 +3,6 @@ from contextlib import ExitStack
 
 import pytest
 from harness import BIN, Cluster, Script
-from news import train_on_news
 
 for name in [name for name in os.environ if name.startswith("GRADBUS_")]:
     if not name.startswith("GRADBUS_TEST_"):
@@ -47,4 +46,6 @@ def script(cluster):
 @pytest.fixture(scope="session")
 def news_scores(tmp_path_factory):
     """The scores of an undisturbed run with the default settings."""
+    from news import train_on_news  # it imports gensim, which takes seconds
+
     return train_on_news(tmp_path_factory.mktemp("news"), "--shards", 2, "--workers", 2)

@@ -69,10 +69,10 @@ def health(container):
 
 
 class Deployment:
-    def __init__(self, work_dir):
+    def __init__(self, work_dir, key):
         self.project = f"gradbus-test-{os.urandom(4).hex()}"
         self.network = f"{self.project}_default"
-        self.work_dir = work_dir
+        self.work_dir, self.key = work_dir, key
         self._command = [*find_compose(), "-p", self.project, "-f", ROOT / "deploy/compose.yaml"]
         endpoints = {name: free_endpoint() for name in PORTS}
         self.endpoint = endpoints["MERGER"]
@@ -80,6 +80,7 @@ class Deployment:
             **{f"GRADBUS_{name}_PORT": each.split(":")[-1] for name, each in endpoints.items()},
             "GRADBUS_BASE": base_image(),
             "GRADBUS_IMAGE": IMAGE,
+            "GRADBUS_OPTIMIZATION": "0",  # compiling is most of what these tests cost
             "GRADBUS_WORK_DIR": str(work_dir),
         }
 
@@ -95,11 +96,11 @@ class Deployment:
         return self.containers(service)[0]
 
     def call(self, op, **fields):
-        with Script(self.endpoint) as script:
+        with Script(self.endpoint, self.key) as script:
             return script(op, **fields)
 
     def cli(self, *args, **options):
-        return run_gradbus(*args, "--merger", self.endpoint, **options)
+        return run_gradbus(*args, "--merger", self.endpoint, "--key", self.key, **options)
 
     def state_of_shard(self, shard):
         return self.call("shards")["shards"][shard]["state"]
@@ -110,4 +111,6 @@ class Deployment:
             return status["ready"] and len(status["workers"]) == workers
 
         self.compose("up", "--detach", *options)
+        if not self.key.exists():
+            self.key.write_text(self.compose("exec", "-T", "merger", "cat", "/keys/admin.key"))
         wait_for(ready, "the cluster to be ready")

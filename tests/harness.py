@@ -133,6 +133,7 @@ class Service:
     def __init__(self, program, log_path, **flags):
         self.program, self.log_path, self.flags = program, log_path, flags
         self.env = {}
+        self.launcher = []  # words before the program's
         self.process = None
 
     @property
@@ -144,7 +145,7 @@ class Service:
         return self.log_path.read_text()
 
     def command(self):
-        words = [BIN / self.program]
+        words = [*self.launcher, BIN / self.program]
         for name, value in self.flags.items():
             for each in value if isinstance(value, list) else [value]:
                 words += [] if each is None else [f"--{name.replace('_', '-')}={each}"]

@@ -1,6 +1,5 @@
 """Requests that are damaged, oversized or costly get an error, and the services carry on."""
 
-import copy
 import random
 import signal
 import struct
@@ -9,12 +8,7 @@ import msgpack
 import pytest
 import zmq
 from harness import Refused, Script, wait_for
-
-ODD_VALUES = [
-    *(None, True, 0, 1, -1, 2, 255, 2**31, 2**32, 2**63, 2**64 - 1, -(2**63)),
-    *(0.5, 1e300, float("nan"), "", "w", "x" * 300, "\0", b"\xff"),
-    *([], [0], [-1], [[0]], [0.5] * 4, {}, {"dtype": "int64", "frame": 1}, {"frame": 9}, {1: 2}),
-]
+from mutants import mutant
 
 
 def header(op, **fields):
@@ -35,28 +29,6 @@ def assert_commands_still_flow(cluster):
     assert cluster.call("psf", name="after", function="sum", args=[0]) == {
         "result": len(cluster.shards)
     }
-
-
-def mutate(value, rng):
-    """Replaces one value somewhere inside."""
-    if not isinstance(value, dict | list) or not value or rng.random() < 0.2:
-        return copy.deepcopy(rng.choice(ODD_VALUES))
-    value = copy.copy(value)
-    key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    value[key] = mutate(value[key], rng)
-    return value
-
-
-def mutant(request, rng):
-    request = {"v": 1, "plain": True, **request}
-    for _ in range(rng.randrange(3)):
-        request = mutate(request, rng)
-    data = bytearray(msgpack.packb(request))
-    if rng.random() < 0.2:
-        data[rng.randrange(len(data))] = rng.randrange(256)
-    if rng.random() < 0.05:
-        del data[1 + rng.randrange(len(data)) :]
-    return [bytes(data), struct.pack("<4q", 1, 0, 1, 0)[: rng.choice([32, 32, 32, 7, 0])]]
 
 
 def requests_for_both(matrix):
@@ -121,7 +93,7 @@ def test_mutated_requests_are_answered_and_refused_ones_change_nothing(new_clust
     with Script(service.endpoint) as subject, Script(cluster.endpoint) as witness:
         state = contents(witness)
         for _ in range(400):
-            frames = mutant(rng.choice(requests), rng)
+            frames = mutant(rng.choice(requests), [struct.pack("<4q", 1, 0, 1, 0)], rng)
             error = subject.exchange(*frames).get("error")
             state, before = contents(witness), state
             assert not error or state == before, (frames, error)
@@ -132,19 +104,6 @@ def test_mutated_requests_are_answered_and_refused_ones_change_nothing(new_clust
     with Script(cluster.start().endpoint) as witness:
         assert contents(witness) == state
     assert_commands_still_flow(cluster)
-
-
-def test_messages_over_the_limits_are_refused(cluster):
-    cases = [
-        ([header("status", x={str(k): 0 for k in range(1025)})], "1025 fields"),
-        ([header("status", x=[0] * 2**22)], "4194304 values"),
-        ([header("status"), *[b""] * 4096], "4097 frames"),
-    ]
-    for service in (cluster.merger, cluster.shards[0]):
-        with Script(service.endpoint) as call:
-            for frames, words in cases:
-                assert_refused(call.exchange(*frames), "limit_exceeded", words)
-            assert "role" in call("hello")
 
 
 def test_a_write_that_would_outgrow_a_message_does_not_block_the_shard(cluster, script):

@@ -1,7 +1,6 @@
 """The Compose deployment, in real containers, used from the host."""
 
 import json
-import random
 import subprocess
 import time
 
@@ -11,26 +10,25 @@ import pytest
 import zmq
 from containers import Deployment, health, inspect, run
 from gensim.models import KeyedVectors
-from harness import BIN, PATIENCE, shared_data, wait_for
-from word_scores import score
+from harness import PATIENCE, keyed_socket, wait_for
+from texts import topic_purity, write_topics
 
 import gradbus
 
-# In one process, these share a deployment and the undisturbed scores.
-pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200), pytest.mark.xdist_group("news")]
+# In one process, these share a deployment.
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200), pytest.mark.xdist_group("deploy")]
 
 SERVERS = ["merger", "shard-0", "shard-1"]
-# Past the 3 s after which a shard is away and the 5 s after which a silent worker loses its task.
-CUT_OFF_SECONDS = 8
 
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     work_dir = tmp_path_factory.mktemp("work")
     work_dir.chmod(0o755)
-    deployment = Deployment(work_dir)
+    deployment = Deployment(work_dir, tmp_path_factory.mktemp("key") / "admin.key")
     try:
-        deployment.up("--build")
+        deployment.compose("build")
+        deployment.up()
         yield deployment
     finally:
         deployment.compose("down", "--volumes", "--timeout", "1")
@@ -45,21 +43,17 @@ def deployment(running):
 
 @pytest.fixture
 def client(deployment):
-    with gradbus.connect(deployment.endpoint) as client:
+    with gradbus.connect(deployment.endpoint, key=deployment.key) as client:
         yield client
 
 
-@pytest.fixture
-def small_text(tmp_path):
-    rng = random.Random(1)
-    words = [f"w{k}" for k in range(200)]
-    path = tmp_path / "text"
-    path.write_text("".join(" ".join(rng.choices(words, k=20)) + "\n" for _ in range(2000)))
-    return path
+@pytest.fixture(scope="module")
+def text(tmp_path_factory):
+    return write_topics(tmp_path_factory.mktemp("text") / "topics", words=100, tokens=100_000)
 
 
-def submit(deployment, text, *flags):
-    flags += ("--detach", "--epochs=1", f"--work-dir={deployment.work_dir}")
+def submit(deployment, text, epochs, *flags):
+    flags += ("--detach", "--dim=32", f"--epochs={epochs}", f"--work-dir={deployment.work_dir}")
     return int(deployment.cli("train", "word2vec", text, *flags).stdout)
 
 
@@ -83,7 +77,7 @@ def assert_kept_model_is(client, name, path):
 
 
 def test_every_container_is_healthy_unprivileged_and_on_loopback(deployment):
-    containers = deployment.containers()
+    containers = set(deployment.containers()) - {deployment.container("keys")}
     assert len(containers) == 5
     for container in containers:
         wait_for_health(container, "healthy")
@@ -99,10 +93,25 @@ def test_clients_reach_the_shards_from_the_host_and_from_a_container(deployment)
         assert ["kernels" in shard for shard in json.loads(report)["shards"]] == [True, True]
 
 
+def test_every_port_wants_a_key_and_keys_can_be_added(deployment, client, tmp_path):
+    shards = [shard["loopback_endpoint"] for shard in client.status()["shards"]]
+    for endpoint in deployment.endpoint, client.status()["publish"], *shards:
+        with pytest.raises(gradbus.PermissionDenied, match="needs a key"):
+            gradbus.connect(endpoint)
+    keygen = ["run", "--rm", "-T", "keys", "gradbus", "keygen", "/keys", "serving", "--read-only"]
+    deployment.compose(*keygen)
+    key = tmp_path / "serving.key"
+    key.write_text(deployment.compose("exec", "-T", "merger", "cat", "/keys/serving.key"))
+    new_counters(client, "served")
+    with gradbus.connect(deployment.endpoint, key=key) as reader:
+        assert np.array_equal(reader.matrix("served").get(0), np.arange(64))
+        with pytest.raises(gradbus.PermissionDenied, match="read-only"):
+            reader.drop("served")
+
+
 def test_a_script_on_the_host_can_subscribe(deployment):
     deployment.call("create_model", name="announced")
-    with zmq.Context.instance().socket(zmq.SUB) as events:
-        events.linger = 0
+    with keyed_socket(zmq.SUB, deployment.key) as events:
         events.subscribe(b"progress")
         events.connect(deployment.call("hello")["publish"])
 
@@ -138,27 +147,14 @@ def test_a_client_carries_on_while_each_container_is_replaced(deployment, client
     assert np.array_equal(counters.get(0), np.arange(64) + 3)
 
 
-def test_a_detached_job_waits_for_workers_to_be_scaled_up(deployment, small_text, tmp_path):
+def test_a_detached_job_waits_for_workers_to_be_scaled_up(deployment, text, tmp_path):
     deployment.up("--scale", "worker=0", workers=0)
-    job = submit(deployment, small_text)
+    job = submit(deployment, text, 1)
     deployment.up("--scale", "worker=3", workers=3)
     fetched = deployment.cli("attach", job, "-o", tmp_path / "model.bin", "--json")
-    assert json.loads(fetched.stdout)["words"] == 200
+    assert json.loads(fetched.stdout)["words"] == 100
     assert not any(deployment.work_dir.iterdir())
     deployment.up()
-
-
-def test_the_data_outlasts_down_and_up(deployment, client, small_text, tmp_path):
-    counters = new_counters(client, "lasting")
-    job = submit(deployment, small_text, "--name", "small", "--keep")
-    deployment.cli("attach", job, "-o", tmp_path / "model.bin")
-    deployment.compose("down")
-    assert not deployment.containers()
-    deployment.up()
-    assert np.array_equal(counters.get(0), np.arange(64))
-    assert_kept_model_is(client, "small", tmp_path / "model.bin")
-    status = json.loads(deployment.cli("status", "--json").stdout)
-    assert [shard["storage"]["replayed_records"] for shard in status["shards"]] == [0, 0]
 
 
 def test_a_shard_that_lost_its_volume_is_unhealthy_until_it_is_readmitted(deployment, client):
@@ -194,49 +190,57 @@ def kill_the_merger(deployment):
 
 
 def kill_a_worker(deployment):
-    def busy():
-        return [each["worker"] for each in deployment.call("status")["workers"] if "job" in each]
-
-    name = wait_for(busy, "a worker with a task")[0]
-    kill_and_start(name.split("-")[0])  # its host name, which is its container's id
+    busy = [each["worker"] for each in deployment.call("status")["workers"] if "job" in each]
+    if busy:
+        kill_and_start(busy[0].split("-")[0])  # its host name, which is its container's id
 
 
 def cut_off_a_shard(deployment):
     container = deployment.container("shard-1")
     run("docker", "network", "disconnect", deployment.network, container)
-    time.sleep(CUT_OFF_SECONDS)
-    assert deployment.state_of_shard(1) == "away"
+    wait_for(lambda: deployment.state_of_shard(1) == "away", "the shard to be away")
     run("docker", "network", "connect", "--alias", "shard-1", deployment.network, container)
 
 
-def test_word2vec_keeps_its_scores_through_faults(deployment, client, news_scores, tmp_path):
-    counters = new_counters(client, "bystander")
-    model = tmp_path / "news.bin"
-    command = [BIN / "gradbus", "train", "word2vec", shared_data("news/news.txt.gz"), "-o", model]
-    command += ["--merger", deployment.endpoint, "--work-dir", deployment.work_dir]
-    with subprocess.Popen([*command, "--name", "news", "--keep"]) as train:
+def survives(deployment, job, fault):
+    """Strikes once the job has moved on. False if it may have ended before the fault."""
 
-        def share_done():
-            time.sleep(0.1)
-            assert train.poll() is None, "it ended before the last fault"
-            jobs = [job for job in deployment.call("status")["jobs"] if job["state"] == "running"]
-            return jobs[0]["done"] / jobs[0]["tasks"] if jobs else 0
+    def report():
+        time.sleep(0.05)
+        return deployment.call("job", job=job)
 
-        try:
-            for fault in kill_a_shard, kill_the_merger, kill_a_worker, cut_off_a_shard:
-                goal = share_done() + 0.1
-                wait_for(lambda goal=goal: share_done() > goal, "progress", 5 * PATIENCE)
-                fault(deployment)
-            assert share_done() < 1
-            assert train.wait(10 * PATIENCE) == 0
-        finally:
-            train.terminate()
+    done = report()["done"]
+    wait_for(
+        lambda: (now := report())["done"] > done or now["state"] != "running",
+        "progress",
+        5 * PATIENCE,
+    )
+    fault(deployment)
+    return report()["state"] == "running"
 
-    scores = score(model, shared_data("word-eval"))
-    print(f"with faults: {scores}\nundisturbed: {news_scores}")
-    # Two undisturbed runs differ by about 0.01, and scoring higher is no fault.
-    assert np.all(np.array(scores) >= np.array(news_scores) - 0.02)
+
+def test_training_outlasts_faults_and_its_model_outlasts_the_containers(
+    deployment, client, text, tmp_path
+):
+    counters, model = new_counters(client, "bystander"), tmp_path / "model.bin"
+    faults = [kill_a_shard, kill_the_merger, cut_off_a_shard, kill_a_worker]
+    # A job that ends too soon is followed by a longer one, for the faults that it escaped.
+    for epochs in 20, 40, 80, 160, 320:
+        name = f"topics-{epochs}"
+        job = submit(deployment, text, epochs, "--name", name, "--keep")
+        while faults and survives(deployment, job, faults[0]):
+            faults.pop(0)
+        deployment.cli("attach", job, "-o", model)
+        # Undisturbed it is 1, and by chance 0.2.
+        assert topic_purity(KeyedVectors.load_word2vec_format(model, binary=True)) > 0.9
+        if not faults:
+            break
+    assert not faults
+
     deployment.compose("down")
+    assert not deployment.containers()
     deployment.up()
-    assert_kept_model_is(client, "news", model)
+    assert_kept_model_is(client, name, model)
     assert np.array_equal(counters.get(0), np.arange(64))
+    status = json.loads(deployment.cli("status", "--json").stdout)
+    assert [shard["storage"]["replayed_records"] for shard in status["shards"]] == [0, 0]

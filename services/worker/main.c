@@ -8,6 +8,7 @@
 #include "protocol/memory.h"
 #include "protocol/text.h"
 #include "services/worker/watched.h"
+#include "services/worker/work_dirs.h"
 
 #include <signal.h>
 #include <unistd.h>
@@ -19,9 +20,12 @@ int main(int argc, char **argv)
     bool quiet = false;
     gb_monitor_options monitor;
     const char *key = NULL;
+    gb_strings work_dirs = {0};
     gb_option flags[] = {
         {"merger", "ENDPOINT", "the cluster's merger", .text = &merger},
         {"key", "FILE", "the key to connect with", .text = &key, .exported = true},
+        {"work-dir", "DIR", "read jobs' data only under here (default: $TMPDIR, /tmp and /var/tmp)",
+         .texts = &work_dirs},
         {"timeout", "SECONDS", "fail a job once a shard has been away this long", .real = &timeout,
          .least = 0.001},
         {"quiet", NULL, "log only warnings and errors", .on = &quiet},
@@ -45,7 +49,9 @@ int main(int argc, char **argv)
     gethostname(host, sizeof host - 1);
     gb_text_make_printable(host);
     GB_AUTO(gb_free) char *name = gb_format("%s-%d-%04x", host, getpid(), (uint16_t)gb_entropy());
-    gb_status status = watched_start(&monitor, &err);
+    gb_status status = work_dirs_allow(work_dirs, &err);
+    if (status == GB_OK)
+        status = watched_start(&monitor, &err);
     if (status == GB_OK)
         status = worker_run(merger, name, timeout, &err);
     watched_stop();

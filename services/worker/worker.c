@@ -5,6 +5,7 @@
 #include "protocol/reader.h"
 #include "services/worker/heartbeat.h"
 #include "services/worker/trainer.h"
+#include "services/worker/work_dirs.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -63,6 +64,7 @@ static gb_status open_job(worker *self, gb_node lease, gb_error *err)
     gb_log(GB_LOG_INFO, "working on job %" PRIu64, gb_u64(lease, "job"));
     self->job = gb_msg_from(lease);
     self->rounds = (merges){self->client, self->name, gb_u64(lease, "model")};
+    GB_TRY(work_dirs_enter(gb_field(lease, "settings"), err));
     GB_TRY(self->trainer->open(self->client, gb_field(gb_root(self->job), "settings"), &self->state,
                                err));
     return merges_join(&self->rounds, err);

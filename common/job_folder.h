@@ -1,0 +1,12 @@
+/* The name of a folder in which `gradbus train` keeps one job's prepared data. */
+#pragma once
+
+#include <stdbool.h>
+
+/* A new path directly under `parent`. The caller frees it. */
+char *gb_job_folder_new_path(const char *parent);
+
+bool gb_is_job_folder_path(const char *path);
+
+/* $TMPDIR, or /tmp. */
+const char *gb_temporary_directory(void);
