@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from safetensors.numpy import load_file
-from word_scores import score
+from word_scores import Scores, score
 
 MIN_COUNT = 5
 
@@ -29,7 +29,7 @@ def main() -> int:
         lines = corpus.readlines()
     halves = {"first half": lines[: len(lines) // 2], "continued": lines[len(lines) // 2 :]}
     wanted: set[bytes] = set()
-    scores = []
+    scores: list[Scores] = []
     print("| Model | Words | WordSim-353 | MEN | Analogies |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch) / "words.safetensors"
