@@ -240,7 +240,7 @@ static gb_status send_pieces(table_call *call, gb_error *err)
     const bool pushes = call->wishes[0].access.op == GB_PUSH;
     for (size_t piece = 0; pushes && piece < call->pieces; piece++)
         GB_TRY(write_piece(call, piece, err));
-    const size_t window = BYTES_IN_FLIGHT / (call->bytes / call->pieces + 1) + 2;
+    const size_t window = BYTES_IN_FLIGHT * call->pieces / GB_MAX(call->bytes, 1) + 2;
     gb_error failure = {GB_OK};
     while (call->sent < call->pieces && failure.code == GB_OK) {
         if (!pushes)

@@ -153,7 +153,8 @@ static gb_status write_cells(void *state, gb_call *call, gb_error *err)
     gb_array values;
     GB_TRY(find_cells(state, call->request, &slice, &cells, &values, err));
     const gb_write how = gb_write_from_name(gb_str(call->request, "op"));
-    GB_AUTO(shard_end_overdraft) const bool enforced = shard_begin_overdraft(call);
+    GB_AUTO(shard_end_overdraft)
+    __attribute__((unused)) const bool enforced = shard_begin_overdraft(call);
     return values.count ? gb_slice_write(slice, how, &cells, values.data, err) : GB_OK;
 }
 
@@ -191,7 +192,8 @@ static gb_status admit_function(void *state, gb_call *call, gb_error *err)
 
 static gb_status psf_write(void *state, gb_call *call, gb_error *err)
 {
-    GB_AUTO(shard_end_overdraft) const bool enforced = shard_begin_overdraft(call);
+    GB_AUTO(shard_end_overdraft)
+    __attribute__((unused)) const bool enforced = shard_begin_overdraft(call);
     return run_psf(state, call, true, err);
 }
 

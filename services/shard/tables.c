@@ -44,7 +44,8 @@ static gb_status read_wishes(shard_state *shard, gb_node request, wishes *wanted
 
 static gb_status serve(shard_state *shard, gb_call *call, bool changes, gb_error *err)
 {
-    GB_AUTO(shard_end_overdraft) const bool enforced = shard_begin_overdraft(call);
+    GB_AUTO(shard_end_overdraft)
+    __attribute__((unused)) const bool enforced = shard_begin_overdraft(call);
     GB_AUTO(release_wishes) wishes wanted = {0};
     GB_TRY(read_wishes(shard, call->request, &wanted, err));
     for (size_t i = 0; changes && i < wanted.count; i++)
