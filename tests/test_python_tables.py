@@ -175,7 +175,7 @@ def test_narrow_wires_round_to_nearest_even(ps, new, wire, bits):
     half = 2.0**-bits
     row = np.array([1 + half, 1 + 3 * half, -1 - 1.25 * half, 0])
     rounded = [1, 1 + 4 * half, -1 - 2 * half, 0]
-    narrow.push(1, -row)
+    narrow.push([1, 1], [16 - row, np.full(4, -16)])
     narrow.set(2, row)
     assert exact.pull([1, 2]).tolist() == [rounded, row.tolist()]
     assert narrow.pull(2).tolist() == rounded

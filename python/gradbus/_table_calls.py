@@ -18,6 +18,8 @@ FLOAT = np.dtype("<f4")
 # How rows can travel, and the least magnitude that each type rounds to infinity.
 WIRES = {"float32": np.inf, "float16": 65520.0, "bfloat16": 2.0**128 - 2.0**119}
 _MOST_TABLES = 1024
+# No message holds enough gradients below this for their sum to overflow.
+_SAFE_TO_SUM = 2.0**100
 # Twice what matrices use, since a push that has to be split must first be summed.
 _PART_BYTES = 4 << 20
 
@@ -115,9 +117,9 @@ def _gather(values: Array, found: Array, positions: Array, reply: Fields) -> Non
 def push_parts(table: Format, keys: Array, gradients: Array, lr: float | None) -> list[Part]:
     """Every shard gets a part, so that all count the step."""
     runs = _runs(table, keys)
-    # Such gradients fit every wire, and the shards can add them up without overflow.
-    small = _all_below(gradients, WIRES["float16"])
-    if not small or not all(run.last for run in runs):
+    whole = all(run.last for run in runs)
+    # A shard sums faster, so that is left to it wherever the outcome is the same.
+    if not (whole and table.wire == "float32" and _all_below(gradients, _SAFE_TO_SUM)):
         keys, gradients = _summed(keys, gradients)
         _check_finite(table, keys, gradients)
         runs = _runs(table, keys)

@@ -58,6 +58,10 @@ class Gradient:
         rows, self.holder.grad = self.holder.grad, None
         return [] if rows is None else [(self.keys, rows)]
 
+    def clear(self) -> None:
+        self.holder.grad = None
+        self._arrived.clear()  # from a backward pass that failed
+
     def _accumulate(self, _: torch.Tensor) -> None:
         self.keys, rows = summed(self.take() + self._arrived)
         self._arrived.clear()

@@ -65,7 +65,7 @@ class Layer(torch.nn.Module):
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        self._gradient.take()
+        self._gradient.clear()
 
     def get_extra_state(self) -> torch.Tensor:
         """The rows stay on the shards. This is only enough to notice the wrong table."""

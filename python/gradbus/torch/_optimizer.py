@@ -61,8 +61,9 @@ class Optimizer(torch.optim.Optimizer):
         return [holder for group in self.param_groups for holder in group["params"]]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for holder in self.parameters():
-            holder.grad = None
+        for layers in self._layers:
+            for layer in layers:
+                layer.zero_grad()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Sends and clears the gradients: one push for each table, in one round trip."""
