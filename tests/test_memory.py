@@ -71,6 +71,7 @@ def test_a_full_shard_keeps_serving_its_sparse_rows(lopsided, ps):
     m.set(1, cols, cols=cols)
 
 
+@pytest.mark.heavy
 def test_many_short_rows_count_with_their_overhead(new_cluster):
     cluster = new_cluster(shards=1)
     shard = cluster.shards[0]

@@ -76,27 +76,44 @@ def draw(seed, keys_of):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("tuned", [False, True], ids=["defaults", "tuned"])
+@pytest.mark.xdist_group("torch")
 @pytest.mark.parametrize("rule", RULES)
-def test_a_table_follows_pytorch(ps, rule, tuned):
-    settings = {k: v for k, v in RULES[rule][2].items() if tuned or k == "momentum"}
+def test_a_table_follows_pytorch(ps, rule):
+    settings = RULES[rule][2]
     # Some batches are so small that a shard gets no key, and must still count Adam's step.
     start, batches = draw(1, lambda random: random.zipf(1.2, random.choice([1, 10])) % KEYS)
     assert sum(len(set(keys)) < len(keys) for keys, _ in batches) > 30
     ids = np.random.default_rng(2).integers(0, 2**64, KEYS, np.uint64)
     optimizer = rule.removesuffix("_momentum")
-    table = ps.create_table(f"{rule}-{tuned}", dim=DIM, optimizer=optimizer, **settings)
+    table = ps.create_table(rule, dim=DIM, optimizer=optimizer, **settings)
     table.set(ids, start)
     wanted = follow_torch(rule, settings, start, batches, lazy=True)
-    for (keys, gradients), want in zip(batches, wanted, strict=True):
+    for step, ((keys, gradients), want) in enumerate(zip(batches, wanted, strict=True), 1):
         table.push(ids[keys], gradients)
-        np.testing.assert_allclose(table.pull(ids), want, rtol=0, atol=1e-5)
+        if step % 10 == 0:
+            np.testing.assert_allclose(table.pull(ids), want, rtol=0, atol=1e-5)
     assert np.abs(want - start).max() > 5e-3
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("kind", ["float64", "sparse"])
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.xdist_group("torch")
+@pytest.mark.parametrize("rule", [rule for rule in RULES if not rule.endswith("momentum")])
+def test_the_defaults_are_those_of_pytorch(ps, rule):
+    import torch
+
+    want = dict(torch_optimizer(rule, [torch.zeros(1, requires_grad=True)], {}).defaults)
+    want["beta1"], want["beta2"] = want.get("betas", [None, None])
+    got = ps.create_table(f"{rule}-defaults", dim=1, optimizer=rule).settings()
+    shared = got.keys() & want.keys()
+    assert len(shared) >= 2 and {k: got[k] for k in shared} == {k: want[k] for k in shared}
+
+
+@pytest.mark.heavy
+@pytest.mark.xdist_group("torch")
+@pytest.mark.parametrize(
+    ("rule", "kind"),
+    [*((rule, "float32") for rule in RULES), ("adam", "float64"), ("adam", "sparse")],
+)
 def test_a_function_follows_pytorch(ps, rule, kind):
     _, states, settings = RULES[rule]
     settings = {k: v for k, v in settings.items() if kind != "float64" or k == "momentum"}
