@@ -182,7 +182,7 @@ static void step_scalars(gb_isa isa, const gb_optimizer *optimizer, uint64_t ste
                          const gb_optimizer_batch *batch, size_t floats)
 {
     enum { KEYS = 256 };
-    float copies[1 + GB_MAX_STATES][KEYS];
+    float copies[1 + GB_MAX_STATES][KEYS] = {0};
     for (size_t at = 0; at < batch->count; at += KEYS) {
         float *const *rows = batch->rows + at;
         const gb_optimizer_columns columns = {GB_FLOAT32,
