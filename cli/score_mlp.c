@@ -23,13 +23,22 @@ static gb_status open_session(session *self, const scoring *run, bool needs_labe
 {
     GB_TRY(gb_mlp_load(run->model_path, &self->model, err));
     GB_TRY(gb_runner_init(&self->runner, &self->model, GB_SCORING_ROWS, err));
+    if (run->reconstruct && self->model.encoding.task != GB_AUTOENCODE)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "--reconstruct needs an auto-encoder");
     gb_columns *columns = &self->model.encoding.columns;
-    if (run->label && columns->label < columns->count) {
+    const bool labelled = columns->label < columns->count;
+    const bool renamed =
+        run->label && (!labelled || strcmp(run->label, columns->items[columns->label].name) != 0);
+    if (renamed && labelled) {
         free(columns->items[columns->label].name);
         columns->items[columns->label].name = gb_strdup(run->label);
     }
     const gb_row_files files = {&run->input, 1, run->labels, "--labels", run->format};
     GB_TRY(gb_sample_reader_open(&self->reader, &files, &self->model.encoding, needs_label, err));
+    const gb_csv *csv = self->reader.csv;
+    if (renamed && !(csv && labelled && gb_csv_column(csv, columns->label)->named))
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "--label needs a table with a header, and a model that was trained on one");
     self->samples = gb_alloc(GB_SCORING_ROWS, gb_sample_size(self->reader.layout));
     return GB_OK;
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum { UNSIGNED_BYTE = 8, SIGNED_BYTE, SHORT = 11, INT, FLOAT, DOUBLE };
-enum { MAGIC_BYTES = 4, AXIS_BYTES = 4, MOST_WIDTH = 1 << 20 };
+enum { MAGIC_BYTES = 4, AXIS_BYTES = 4, MOST_WIDTH = 1 << 19 };
 
 static size_t value_bytes(uint8_t type)
 {

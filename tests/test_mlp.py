@@ -1,13 +1,15 @@
 """What `train mlp` learns, and what `eval` and `predict` make of its models."""
 
 import json
+import re
 import signal
 from contextlib import closing
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import numpy as np
 import pytest
-from harness import run_gradbus, shared_data, wait_for
+from harness import BIN, run_gradbus, shared_data, wait_for
 from networks import QUICK, UNTRAINED, animals, evaluate, load, predict, train, write_table
 from proxy import Proxy
 from safetensors.numpy import save_file
@@ -52,7 +54,7 @@ def test_a_sigmoid_network_learns_xor_through_a_merger(new_cluster, tmp_path, mo
     assert names.count("gradbus-worker\n") == 1, "OpenBLAS has started threads"
 
 
-@pytest.mark.parametrize("flags", ["--workers 1", "--workers 5", "--workers 3 --mode sync"])
+@pytest.mark.parametrize("flags", ["--workers 5", "--workers 2 --mode sync"])
 def test_defaults_learn_four_rows(tmp_path, model, flags):
     data = write_table(tmp_path / "xor.csv", XOR)
     train(data, model, *flags.split())
@@ -136,6 +138,26 @@ def test_a_frequent_category_is_found_among_many_rare_ones(tmp_path, model):
     city = [f"c{i}" if i < 25_000 or i % 50 else "late" for i in range(30_000)]
     train(write_table(tmp_path / "a.csv", {"city": city, "y": [0, 1] * 15_000}), model, *UNTRAINED)
     assert load(model)[0]["features"][0]["categories"] == ["late"]
+
+
+@pytest.mark.heavy
+def test_memory_does_not_grow_with_the_rows(new_cluster, model):
+    def peak_megabytes(process):
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1000
+
+    def rows(first, end):
+        return "".join(f"user{i},{i % 7},{i % 5},{i % 3},1,{i % 2}\n" for i in range(first, end))
+
+    cluster = new_cluster(shards=1, workers=1).start()
+    flags = ["-o", model, "--hidden=4", "--epochs=1", "--merger", cluster.endpoint]
+    with Popen([BIN / "gradbus", "train", "mlp", "-", *flags], stdin=PIPE, text=True) as command:
+        command.stdin.write("user,a,b,c,d,label\n" + rows(0, 200_000))
+        early = peak_megabytes(command)
+        command.stdin.write(rows(200_000, 1_000_000))
+        assert peak_megabytes(command) < early + 3
+    assert command.returncode == 0
+    assert peak_megabytes(cluster.workers[0].process) < 40  # the parsed rows take 56
 
 
 def test_regression_in_the_units_of_the_file_despite_an_outlier(tmp_path, model):

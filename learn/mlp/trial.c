@@ -12,7 +12,7 @@ enum { PARTS = 4, WANTED_JUDGES = 150, MOST_FOLDS = 3 };
 
 typedef struct {
     gb_mlp_plan plan;
-    uint64_t steps;
+    uint64_t steps, folds;
     const gb_sample_file *file;
     gb_runner runner;
     gb_descent descent;
@@ -69,11 +69,9 @@ static gb_status try_decay(trial *self, double decay, double *error, gb_error *e
 {
     const gb_network *network = self->runner.batch.network;
     const size_t bytes = gb_network_weight_count(network) * sizeof(float);
-    const uint64_t folds =
-        GB_MIN((uint64_t)WANTED_JUDGES * PARTS / self->plan.rows + 1, MOST_FOLDS);
     self->plan.weight_decay = decay;
     *error = 0;
-    for (uint64_t part = 0; part < folds; part++) {
+    for (uint64_t part = 0; part < self->folds; part++) {
         memset(self->descent.momentum, 0, bytes);
         GB_TRY(train_without(self, part, err));
         GB_TRY(add_errors_of(self, part, error, err));
@@ -94,12 +92,17 @@ gb_status gb_mlp_choose_decay(gb_mlp_plan *plan, gb_mlp *model, const gb_sample_
     /* A prior on the weights, which counts for less as rows accumulate. */
     plan->weight_decay =
         fmin(0.003, (network->cost == GB_COST_SQUARED ? 2 : 10) / (double)plan->rows);
-    if (plan->rows < LEAST_ROWS || plan->rows > MOST_ROWS ||
-        weights * plan->batch > MOST_WEIGHTS_TIMES_BATCH)
+    /* A smaller batch than 32 saves little time. */
+    const uint64_t affordable_folds = MOST_WEIGHTS_TIMES_BATCH / weights / GB_MAX(plan->batch, 32);
+    if (plan->rows < LEAST_ROWS || plan->rows > MOST_ROWS || affordable_folds == 0)
         return GB_OK;
+    const uint64_t steps = plan->epochs * plan->rows / plan->batch / workers + 1;
+    const uint64_t folds = GB_MIN((uint64_t)WANTED_JUDGES * PARTS / plan->rows + 1, MOST_FOLDS);
 
     GB_AUTO(end_trial)
-    trial self = {*plan, GB_MIN(plan->epochs * plan->rows / plan->batch / workers + 1, MOST_STEPS),
+    trial self = {*plan,
+                  GB_MIN(steps, MOST_STEPS),
+                  GB_MIN(folds, affordable_folds),
                   file,
                   .samples = gb_alloc(plan->batch, gb_sample_size(gb_sample_file_layout(file))),
                   .start = gb_alloc(weights, sizeof(float))};

@@ -5,7 +5,7 @@
 #include "learn/mlp/model.h"
 #include "learn/mlp/plan.h"
 
-/* Sets the decay of a plan that is otherwise complete. If that takes no more than a second or two,
+/* Sets the decay of a plan that is otherwise complete. If that takes no more than a few seconds,
  * it trains on three quarters of the rows with each of a few values, and scores the rest. Otherwise
  * it goes by the number of rows. The model keeps its weights. */
 gb_status gb_mlp_choose_decay(gb_mlp_plan *plan, gb_mlp *model, const gb_sample_file *file,
