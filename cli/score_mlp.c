@@ -26,19 +26,12 @@ static gb_status open_session(session *self, const scoring *run, bool needs_labe
     if (run->reconstruct && self->model.encoding.task != GB_AUTOENCODE)
         return gb_fail(err, GB_INVALID_ARGUMENT, "--reconstruct needs an auto-encoder");
     gb_columns *columns = &self->model.encoding.columns;
-    const bool labelled = columns->label < columns->count;
-    const bool renamed =
-        run->label && (!labelled || strcmp(run->label, columns->items[columns->label].name) != 0);
-    if (renamed && labelled) {
-        free(columns->items[columns->label].name);
-        columns->items[columns->label].name = gb_strdup(run->label);
-    }
+    if (run->label && columns->label == columns->count)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "--label: the model has no column of labels");
+    if (run->label)
+        GB_TRY(gb_columns_rename_label(columns, run->label, err));
     const gb_row_files files = {&run->input, 1, run->labels, "--labels", run->format};
     GB_TRY(gb_sample_reader_open(&self->reader, &files, &self->model.encoding, needs_label, err));
-    const gb_csv *csv = self->reader.csv;
-    if (renamed && !(csv && labelled && gb_csv_column(csv, columns->label)->named))
-        return gb_fail(err, GB_INVALID_ARGUMENT,
-                       "--label needs a table with a header, and a model that was trained on one");
     self->samples = gb_alloc(GB_SCORING_ROWS, gb_sample_size(self->reader.layout));
     return GB_OK;
 }

@@ -153,6 +153,26 @@ gb_status gb_columns_choose(gb_csv *csv, const gb_column_choices *choices, gb_co
     return GB_OK;
 }
 
+gb_status gb_columns_rename_label(gb_columns *columns, const char *name, gb_error *err)
+{
+    char *end = NULL;
+    const long long number = strtoll(name, &end, 10);
+    const size_t numbered = number > 0 ? (size_t)number - 1 : columns->count + (size_t)number;
+    for (size_t i = 0; i < columns->count; i++) {
+        if (strcmp(columns->items[i].name, name) != 0 && (*end || i != numbered))
+            continue;
+        if (i == columns->label)
+            return GB_OK;
+        return gb_fail(err, GB_INVALID_ARGUMENT, "--label: the model's label is '%s', not '%s'",
+                       columns->items[columns->label].name, columns->items[i].name);
+    }
+    if (gb_columns_are_numbered(columns))
+        return gb_fail(err, GB_INVALID_ARGUMENT, "--label: the model's columns have no names");
+    free(columns->items[columns->label].name);
+    columns->items[columns->label].name = gb_strdup(name);
+    return GB_OK;
+}
+
 void gb_columns_clear(gb_columns *columns)
 {
     for (size_t i = 0; i < columns->count; i++)

@@ -22,6 +22,9 @@ gb_status gb_columns_choose(gb_csv *csv, const gb_column_choices *choices, gb_co
                             gb_error *err);
 void gb_columns_clear(gb_columns *columns);
 
+/* A model's label may go by another name in new files, but can't be one of its features. */
+gb_status gb_columns_rename_label(gb_columns *columns, const char *name, gb_error *err);
+
 /* As the field "columns" of `map`: [{"name": ..., "role": ...}, ...]. */
 void gb_columns_write(const gb_columns *columns, gb_node map);
 gb_status gb_columns_read(gb_node map, gb_columns *columns, gb_error *err);

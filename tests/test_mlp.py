@@ -110,6 +110,7 @@ def test_predictions_need_only_the_used_columns_in_any_order(zoo, tmp_path):
     rows["species"] = rows.pop("kind")
     renamed = write_table(tmp_path / "b.csv", rows)
     assert evaluate(model, renamed, "--label", "species") == evaluate(model, zoo / "test.csv")
+    assert "label is 'kind'" in refusal("eval", model, renamed, "--label", "age")
     del rows["mass"]
     assert "mass" in refusal("predict", model, write_table(tmp_path / "c.csv", rows))
 

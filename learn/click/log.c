@@ -41,27 +41,6 @@ void gb_click_schema_clear(gb_click_schema *schema)
     gb_classes_destroy(&schema->classes);
 }
 
-/* A model's label may go by another name in new files, but can't be one of its features. */
-static gb_status rename_label(gb_columns *columns, const char *name, gb_error *err)
-{
-    char *end = NULL;
-    const long long number = strtoll(name, &end, 10);
-    const size_t numbered = number > 0 ? (size_t)number - 1 : columns->count + (size_t)number;
-    for (size_t i = 0; i < columns->count; i++) {
-        if (strcmp(columns->items[i].name, name) != 0 && (*end || i != numbered))
-            continue;
-        if (i == columns->label)
-            return GB_OK;
-        return gb_fail(err, GB_INVALID_ARGUMENT, "--label: the model's label is '%s', not '%s'",
-                       columns->items[columns->label].name, columns->items[i].name);
-    }
-    if (gb_columns_are_numbered(columns))
-        return gb_fail(err, GB_INVALID_ARGUMENT, "--label: the model's columns have no names");
-    free(columns->items[columns->label].name);
-    columns->items[columns->label].name = gb_strdup(name);
-    return GB_OK;
-}
-
 static gb_status open_csv(gb_click_log *log, gb_input *input, const gb_column_choices *choices,
                           gb_error *err)
 {
@@ -69,7 +48,7 @@ static gb_status open_csv(gb_click_log *log, gb_input *input, const gb_column_ch
     log->source.opened = input;
     log->source.columns = columns->count ? columns : NULL;
     if (columns->count && choices && choices->label)
-        GB_TRY(rename_label(columns, choices->label, err));
+        GB_TRY(gb_columns_rename_label(columns, choices->label, err));
     GB_TRY(gb_csv_open(&log->source, &log->csv, err));
     if (!columns->count) {
         gb_column_choices own = *choices;
