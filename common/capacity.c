@@ -32,6 +32,7 @@ static void measure(void)
     const uint64_t memory =
         GB_MIN(gb_memory_limit(), GB_MIN(limit_on(RLIMIT_DATA), limit_on(RLIMIT_AS)));
     capacity = (gb_capacity){
+        .memory = memory,
         .connections = GB_MIN(GB_MIN(MOST_CONNECTIONS, memory / BYTES_PER_CONNECTION),
                               descriptors - GB_MIN(descriptors / 2, SPARE_DESCRIPTORS)),
         .request_bytes = GB_MAX(memory / 4, GB_MAX_MESSAGE_BYTES + GB_MAX_MESSAGE_BYTES / 8),

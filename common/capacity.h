@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 typedef struct {
+    uint64_t memory;
     uint64_t connections;
     uint64_t request_bytes;          /* that have arrived and are not yet served, in all */
     uint64_t reply_bytes;            /* that clients have not yet taken, in all */

@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -26,6 +27,7 @@ enum {
     HANDSHAKE_MS = 10000,
     /* Over the limit, this many connections at a time are told so. Others are just closed. */
     SPARE_CONNECTIONS = 64,
+    TIGHT_MEMORY_BYTES = 1 << 30,
     GROWTH_TO_LOOK_BYTES = 8 << 20,
     /* With the 4 MiB pieces of our clients, TCP holds a sender back before it is over budget. */
     QUEUED_REQUESTS = 64,
@@ -66,6 +68,11 @@ gb_status gb_gate_new(void *context, const char *keys, uint64_t most_connections
                       gb_error *err)
 {
     const uint64_t possible = gb_service_capacity()->connections;
+#ifdef __GLIBC__
+    /* Or what a flood of requests once took in libzmq's thread could never serve for replies. */
+    if (gb_service_capacity()->memory <= TIGHT_MEMORY_BYTES)
+        mallopt(M_ARENA_MAX, 1);
+#endif
     gb_gate *gate = *gatep = gb_alloc(1, sizeof *gate);
     *gate = (gb_gate){
         .dialer = {context},

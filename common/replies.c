@@ -2,6 +2,7 @@
 
 #include "common/capacity.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 enum {
@@ -29,15 +30,27 @@ static client *find(gb_replies *replies, const gb_route *route)
     return NULL;
 }
 
+/* Also of connections that have ended: libzmq keeps those until their requests have been read. */
+static size_t queued_in_all(const gb_replies *replies)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < replies->clients.count; i++)
+        total += atomic_load(&((client *)replies->clients.items[i])->queued);
+    return total;
+}
+
 gb_status gb_replies_check_room(gb_replies *replies, const gb_route *route, gb_error *err)
 {
     client *known = find(replies, route);
     const size_t queued = known ? atomic_load(&known->queued) : 0;
-    const size_t most = gb_service_capacity()->connection_reply_bytes;
-    if (queued >= most)
+    const gb_capacity *capacity = gb_service_capacity();
+    const bool crowded = queued && queued_in_all(replies) >= capacity->reply_bytes / 2;
+    if (crowded || queued >= capacity->connection_reply_bytes)
         return gb_fail(err, GB_UNAVAILABLE,
-                       "this connection has %zu MiB of replies to read first; the limit is %zu MiB",
-                       queued >> 20, most >> 20);
+                       "this connection has %zu MiB of replies to read first; the limit is %" PRIu64
+                       " MiB, and %" PRIu64 " MiB for all",
+                       queued >> 20, capacity->connection_reply_bytes >> 20,
+                       capacity->reply_bytes / 2 >> 20);
     return GB_OK;
 }
 

@@ -186,7 +186,8 @@ static gb_status serve_requests(gb_server *server, gb_error *err)
         if (status == GB_UNAVAILABLE)
             break;
         gb_serving_request(&server->serving, request, &route);
-        if (status == GB_OK && gb_replies_check_room(&server->replies, &route, err) == GB_OK)
+        if (status == GB_OK && gb_replies_check_room(&server->replies, &route, err) == GB_OK &&
+            gb_traffic_check_room(gb_gate_traffic(server->gate), err) == GB_OK)
             gb_dispatch_request(&server->dispatcher, request, &route,
                                 gb_gate_access(server->gate, request), now_ms);
         else

@@ -9,10 +9,14 @@ ODD_VALUES = [
     *(0.5, 1e300, float("nan"), "", "w", "x" * 300, "\0", b"\xff"),
     *([], [0], [-1], [[0]], [0.5] * 4, {}, {"dtype": "int64", "frame": 1}, {"frame": 9}, {1: 2}),
 ]
+ODD_NUMBERS = [value for value in ODD_VALUES if type(value) in (int, float)]
 
 
 def mutate(value, rng, stop=0.2):
     """Replaces, removes or repeats one value somewhere inside. `value` stays as it is."""
+    # A value of the wrong type is refused at once, so most numbers stay numbers.
+    if type(value) in (int, float) and rng.random() < 0.7:
+        return rng.choice(ODD_NUMBERS)
     if not isinstance(value, dict | list) or not value or rng.random() < stop:
         return rng.choice(ODD_VALUES)
     value = copy.copy(value)
@@ -30,10 +34,10 @@ def mutate(value, rng, stop=0.2):
 def mutant(request, frames, rng):
     """The frames of a request that differs from this one in its values, bytes or frames."""
     chance = rng.random()
+    request = {"v": 1, "plain": rng.random() < 0.5} | request
     for _ in range(rng.choice([1, 1, 2, 3]) if chance >= 0.2 else 0):
         request = mutate(request, rng, stop=0.01)
-    envelope = {"v": 1, "plain": rng.random() < 0.5}
-    data = bytearray(msgpack.packb(envelope | request if isinstance(request, dict) else request))
+    data = bytearray(msgpack.packb(request))
     frames = frames or [bytes(32)] * (rng.random() < 0.3)
     if chance < 0.15:
         data[rng.randrange(len(data))] ^= rng.randrange(1, 256)

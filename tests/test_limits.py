@@ -2,7 +2,7 @@
 
 import socket
 import struct
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import msgpack
 import pytest
@@ -193,9 +193,10 @@ def test_messages_that_never_end_lose_their_connections(service):
     assert "over the limit of 288 MiB" in service.log
 
 
-def never_reading(service):
+def never_reading(service, backlog=1000):
     slow = zmq.Context.instance().socket(zmq.DEALER)
-    slow.rcvhwm, slow.linger, slow.rcvtimeo = 1, 0, PATIENCE * 1000
+    slow.rcvhwm, slow.rcvbuf, slow.linger, slow.rcvtimeo = 1, 65536, 0, PATIENCE * 1000
+    slow.sndhwm, slow.sndbuf = backlog, 8192 * backlog
     slow.connect(service.endpoint)
     return slow
 
@@ -218,13 +219,14 @@ def test_a_client_that_never_reads_is_held_back_alone(service, bystander):
 
 @heavy
 def test_many_clients_that_never_read_lose_their_connections(service, bystander):
-    before = service.log.count("unread replies")
+    before, request = service.log.count("unread replies"), large_read(bystander)
     with ExitStack() as stack:
-        clients = [stack.enter_context(never_reading(service)) for _ in range(16)]
+        clients = [stack.enter_context(never_reading(service, backlog=1)) for _ in range(64)]
 
         def some_are_closed():
             for slow in clients:
-                slow.send(large_read(bystander))
+                with suppress(zmq.Again):
+                    slow.send(request, zmq.DONTWAIT)
             return service.log.count("unread replies") > before + 8
 
         wait_for(some_are_closed, "the warnings")

@@ -130,7 +130,6 @@ def test_services_outlast_mutated_requests(tmp_path, goal, scale):
                     siege.play(steps, mutants_first=passes % 2)
                 bystander.assert_served()
                 passes += 1
-        print(f"{passes} passes, {siege.sent}, {siege.outcomes}")
         for role in COPIES:
             # Mutants get past the envelope, and some all the way.
             for code in None, "malformed", "invalid_argument", "out_of_range", "shape_mismatch":

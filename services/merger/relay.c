@@ -10,7 +10,7 @@
 /* A shard that has only just gone may be back in this time. */
 enum { READ_PATIENCE_MS = 3000 };
 
-enum { MOST_RELAYS = 4096 };
+enum { MOST_RELAYS = 4096, LARGE_READ_BYTES = 256 << 10 };
 
 /* Commands and reads share a shard's link, so the lowest bit of a tag tells them apart. */
 static uint64_t command_tag(uint64_t seq)
@@ -133,6 +133,19 @@ void relay_start(merger_state *merger, relay *pending)
     finish_if_answered(merger, pending);
 }
 
+static gb_status check_room(const merger_state *merger, size_t most_bytes, gb_error *err)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < merger->relays.count; i++)
+        bytes += ((const relay *)merger->relays.items[i])->bytes;
+    if (merger->relays.count >= MOST_RELAYS || bytes >= most_bytes)
+        return gb_fail(
+            err, GB_UNAVAILABLE,
+            "the shards have yet to answer %zu requests for %zu MiB; the limit is %d or %zu MiB",
+            merger->relays.count, bytes >> 20, MOST_RELAYS, most_bytes >> 20);
+    return GB_OK;
+}
+
 /* A shard can't number a command that it can't read, so all later ones would wait for ever. */
 gb_status relay_start_checked(merger_state *merger, relay *pending, gb_error *err)
 {
@@ -145,24 +158,21 @@ gb_status relay_start_checked(merger_state *merger, relay *pending, gb_error *er
             return GB_LIMIT_EXCEEDED;
         }
     }
+    if (!pending->changes && pending->bytes >= LARGE_READ_BYTES &&
+        check_room(merger, gb_service_capacity()->relayed_bytes, err) != GB_OK) {
+        destroy_relay(pending);
+        return GB_UNAVAILABLE;
+    }
     pending->rehearsing =
         pending->changes && pending->layout.shape.sparse && pending->leg_count > 1;
     relay_start(merger, pending);
     return GB_OK;
 }
 
+/* Large reads stop at half of this, so that a flood of them leaves room for all else. */
 gb_status relays_check_room(const merger_state *merger, gb_error *err)
 {
-    size_t bytes = 0;
-    for (size_t i = 0; i < merger->relays.count; i++)
-        bytes += ((const relay *)merger->relays.items[i])->bytes;
-    const size_t most_bytes = gb_service_capacity()->relayed_bytes;
-    if (merger->relays.count >= MOST_RELAYS || bytes >= most_bytes)
-        return gb_fail(
-            err, GB_UNAVAILABLE,
-            "the shards have yet to answer %zu requests for %zu MiB; the limit is %d or %zu MiB",
-            merger->relays.count, bytes >> 20, MOST_RELAYS, most_bytes >> 20);
-    return GB_OK;
+    return check_room(merger, 2 * gb_service_capacity()->relayed_bytes, err);
 }
 
 gb_status relay_status(const relay *done, gb_error *err)
