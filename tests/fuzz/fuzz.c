@@ -39,6 +39,7 @@ const char *fuzz_begin(void)
 char *fuzz_file(const char *name, gb_bytes content)
 {
     char *path = gb_format("%s/%s", directory, name);
+    umask(077); /* a key that others can read is refused unread */
     FILE *file = gb_allocated(fopen(path, "wb"));
     if (content.size)
         fwrite(content.data, 1, content.size, file);

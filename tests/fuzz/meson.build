@@ -17,8 +17,11 @@ commands = declare_dependency(dependencies: [client, learn, matrix],
 # NAME.c, its other sources, and the part of the project that it tests.
 fuzz_targets = {
   'checkpoint': [no_checksums, commands],
+  'clicks': [[], learn],
   'csv': [[], learn],
+  'edges': [[], learn],
   'idx': [[], learn],
+  'keys': [[], common],
   'messages': ['cluster.c', services],
   'models': [[], commands],
   'storage': [['cluster.c', no_checksums], services],

@@ -39,7 +39,7 @@ def fuzz(target, seconds):
         )
     last = re.findall(r"^#(\d+)\s.* cov: (\d+)", done.stderr, re.MULTILINE)[-1:]
     for runs, edges in last:
-        print(f"{target}: {runs} inputs reached {edges} edges", flush=True)
+        print(f"{target}: {runs} inputs reached {edges} edges\n", end="", flush=True)
     if done.returncode:
         print(f"{target} FAILED:", re.sub(r"(?m)^#\d+\s.*\n", "", done.stderr)[-8000:], flush=True)
     return done.returncode == 0

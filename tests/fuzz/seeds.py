@@ -17,6 +17,7 @@ TO_SHARD, AS_JSON = 1, 4
 NO_CHECKSUMS = {"LD_PRELOAD": str(BUILD / "tests/fuzz/libno_checksums.so")}
 TEXT = "the cat sat on the mat\nthe café dog sat\r\non a log\n"
 TABLE = 'y,x,"c"\n1,0.5,red\n0,,"a,b"\n1,-2e3,red\n0,7,NA\n'
+LIBSVM = "+1 qid:4 2:0.5 9:1e-3 # note\n-1 9:1 0:1\n1\n"
 
 
 def spellings(text):
@@ -88,6 +89,20 @@ def idx(_):
     return [images, gzip.compress(images, mtime=0), floats]
 
 
+def clicks(_):
+    return [LIBSVM.encode(), TABLE.encode(), b"click\tsite\n1\ta\n0\tb\n"]
+
+
+def edges(_):
+    table = 'source;target;weight\r\n"red fox";den;1,5\r\n'
+    return [*spellings("# a graph\na b 3\nb c\n"), table.encode(), b"red fox\tden\t1\n"]
+
+
+def keys(folder):
+    run_gradbus("keygen", folder / "keys")
+    return [path.read_bytes() for path in sorted((folder / "keys").iterdir())]
+
+
 def models(folder):
     def trained(kind, content, suffix, *flags):
         (data := folder / "data").write_text(content)
@@ -99,5 +114,7 @@ def models(folder):
     for suffix, task in zip([".bin", ".txt", ".safetensors"], tasks, strict=False):
         yield trained("word2vec", TEXT, suffix, "--dim", 2, "--min-count", 1) + task
     yield trained("mlp", TABLE, ".safetensors", "--hidden", 2, "--label", "y") + TABLE.encode()
+    yield trained("fm", TABLE, ".safetensors", "--dim", 2, "--label", "y") + TABLE.encode()
+    yield trained("logistic", LIBSVM, ".safetensors") + LIBSVM.encode()
     np.save(folder / "array.npy", np.eye(2, dtype="f4"))
     yield (folder / "array.npy").read_bytes()
