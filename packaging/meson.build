@@ -12,7 +12,7 @@ foreach name, program : programs
     install_dir: datadir / 'bash-completion/completions')
   if meson.can_run_host_binaries()
     custom_target(output: name + '.1', capture: true,
-      command: [import('python').find_installation(), files('manual.py'), program],
+      command: [find_program('python3'), files('manual.py'), program],
       install: true, install_dir: get_option('mandir') / 'man1')
   endif
 endforeach

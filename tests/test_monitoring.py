@@ -181,7 +181,9 @@ def test_a_curve_spans_a_models_life_in_bounded_memory(cluster, script):
 
 
 def test_labels_are_bounded(new_cluster):
-    cluster = watch(new_cluster(shards=1)).start()
+    cluster = watch(new_cluster(shards=1))
+    cluster.shards[0].flags["max_memory"] = "1G"
+    cluster.start()
     with Script(cluster.endpoint) as script:
         for i in range(120):
             script("create_matrix", name=f"w{i}", rows=1, cols=1000 * (i + 1))
@@ -196,6 +198,8 @@ def test_labels_are_bounded(new_cluster):
     metrics = await_metrics(cluster.merger, lambda m: m("object_bytes", name="w119"))
     metrics = await_metrics(cluster.merger, lambda m: m("model_error", name="m119"))
     assert metrics("objects") == 240
+    shard = await_metrics(cluster.shards[0], lambda m: m("shard_slices") == 120)
+    assert shard("shard_bytes") <= shard("shard_memory_bytes") < shard("shard_max_memory_bytes")
     largest = {f"w{i}" for i in range(20, 120)}
     assert {each.labels["name"] for each in metrics.find("object_bytes")} == largest
     assert len(metrics.find("model_error")) == 16 and len(metrics.find("model_metric")) == 16 * 8
