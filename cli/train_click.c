@@ -141,7 +141,6 @@ static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_er
     gb_put_u64(settings, "epochs", run->epochs);
     gb_put_u64(settings, "seed", run->seed);
     gb_put_u64(settings, "rows", rows);
-    gb_put_u64(settings, "keeps", (uint64_t)gb_click_parts(&model->recipe));
     gb_put_f64(settings, "examples", (double)rows * (double)run->epochs);
     *tasks = gb_click_tasks(gb_example_file_chunks(examples), run->epochs);
     return write_draft(run, model, err);

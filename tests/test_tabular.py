@@ -36,7 +36,7 @@ def german(number):
 def read(tmp_path):
     def run(*contents, flags=()):
         paths = [tmp_path / f"part{i}.csv" for i in range(len(contents))]
-        for path, content in zip(paths, contents):
+        for path, content in zip(paths, contents, strict=True):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         done = subprocess.run(
             [BUILD / "tests/read_table", *paths, *flags], capture_output=True, check=False
@@ -91,12 +91,12 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_clean_table(read, form):
-    assert read(*FORMS[form]) == (dict(zip(NAMES, ROLES)), ROWS)
+    assert read(*FORMS[form]) == (dict(zip(NAMES, ROLES, strict=True)), ROWS)
 
 
 @pytest.mark.parametrize("title", ["", "Sales\n"])
 def test_without_a_header_columns_have_numbers(read, title):
-    assert read(title + written(ROWS, None)) == (dict(zip("12345", ROLES)), ROWS)
+    assert read(title + written(ROWS, None)) == (dict(zip("12345", ROLES, strict=True)), ROWS)
 
 
 def test_a_header_among_words_is_told_by_not_recurring(read):
