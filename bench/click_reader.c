@@ -22,7 +22,8 @@ static gb_status count(const gb_csv_source *source, gb_error *err)
 
 int main(int argc, char **argv)
 {
-    const gb_csv_source source = {(const char *const *)argv + 1, (size_t)argc - 1, .needs_label = true};
+    const gb_csv_source source = {(const char *const *)argv + 1, (size_t)argc - 1,
+                                  .needs_label = true};
     gb_error err = {.text = "usage: click_reader FILE..."};
     if (argc > 1 && count(&source, &err) == GB_OK)
         return GB_EXIT_DONE;

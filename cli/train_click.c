@@ -42,11 +42,8 @@ typedef struct {
 
 static void check_flags(training *run, const gb_command *command)
 {
+    (void)run;
     format = tabular_format(&table, command);
-    const gb_column_choices *choices = &table.choices;
-    if (run->init_from && (choices->numeric.count || choices->categorical.count))
-        gb_usage_error(command, "--init-from keeps what the model's columns are, so leave out "
-                                "--numeric and --categorical");
     if (!optimizer_name)
         return;
     GB_AUTO_MSG *named = gb_msg_new();
@@ -80,9 +77,13 @@ static void close_output(training *run)
     gb_free((void *)&run->output);
 }
 
-static gb_status read_old_model(const training *run, gb_click_model *model, gb_error *err)
+static gb_status read_old_model(training *run, gb_click_model *model, gb_error *err)
 {
     GB_TRY(gb_click_model_read(run->init_from, true, model, err));
+    const gb_column_choices *choices = &table.choices;
+    if (choices->numeric.count || choices->categorical.count || choices->ignored.count)
+        progress_note(&run->display, "--init-from keeps the model's columns as they are, whatever "
+                                     "--numeric, --categorical and --ignore say");
     const size_t old_dim = model->recipe.dim;
     if ((old_dim > 0) != (run->kind == &fm_trainer))
         return gb_fail(err, GB_INVALID_ARGUMENT, "--init-from: %s is a model of 'train %s'",

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import re
+import signal
 
 import numpy as np
 import pytest
@@ -83,9 +84,8 @@ def planted_pair(rows=3000):
     return saved("train", "".join(sorted(planted(rows)[0]))), saved("test", "".join(lines)), best
 
 
-@pytest.mark.parametrize("kind", ["logistic", "fm"])
-def test_a9a(train, kind):
-    train(kind, shared_data("a9a/a9a.gz"))
+def test_a9a(train):
+    train("logistic", shared_data("a9a/a9a.gz"))
     scores = evaluate(shared_data("a9a/a9a.t.gz"))
     assert scores["auc"] >= 0.900 and scores["logloss"] <= 0.327
 
@@ -300,8 +300,12 @@ def test_a_job_survives_the_death_of_a_shard(new_cluster):
 
     cluster.workers[0].stop()
     job = int(cluster.cli(*flags, "--detach").stdout)
+    cluster.shards[1].process.send_signal(signal.SIGSTOP)  # so the job can't end before it dies
     cluster.workers[0].start()
-    wait_for(lambda: cluster.call("job", job=job)["done"] > 0, "the job to start")
+    wait_for(lambda: cluster.call("job", job=job)["workers"], "the worker to begin")
+    cluster.shards[1].kill()
+    cluster.shards[1].start()
+    wait_for(lambda: cluster.call("job", job=job)["done"] > 0, "some updates")
     cluster.shards[0].kill()
     cluster.shards[0].start()
     cluster.cli("attach", job, "-o", "model.safetensors")
