@@ -41,7 +41,7 @@ TEST_ROWS = 100_000
 BLOCK_ROWS = 100_000
 LOSS_TOLERANCE = 0.001
 
-# With its default tolerance, and the C that suits this data best.
+# With its default tolerance, and the C that matches the spread of the true weights.
 LIBLINEAR = {"liblinear, Newton": ["-s", "0"], "liblinear, dual": ["-s", "7"]}
 LIBLINEAR_FLAGS = ["-q", "-B", "1", "-c", "0.1"]
 
@@ -154,7 +154,7 @@ READER = Path(shutil.which("gradbus") or "").parent.parent / "bench" / "click_re
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         write(Path(name) / "test", TEST_ROWS, 1)

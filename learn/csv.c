@@ -28,7 +28,7 @@ struct gb_csv {
 
     /* The file at hand. */
     gb_input *input;
-    gb_survey file;
+    gb_csv_survey file;
     size_t *places; /* of each column in its records, or ABSENT */
     bool in_order;
     gb_view text;       /* not yet split */
@@ -124,12 +124,10 @@ static gb_status place_columns(gb_csv *csv, gb_error *err)
     const size_t count = csv->columns->count;
     for (size_t i = 0; i < count; i++)
         csv->places[i] = ABSENT;
-    if (!csv->source.format.ragged) {
-        const bool by_name = csv->file.has_header && !gb_columns_are_numbered(csv->columns);
-        GB_TRY(by_name ? place_by_name(csv, err) : place_by_position(csv, err));
-    }
+    const bool by_name = csv->file.has_header && !gb_columns_are_numbered(csv->columns);
+    GB_TRY(by_name ? place_by_name(csv, err) : place_by_position(csv, err));
     csv->in_order = true;
-    for (size_t i = 0; i < count && !csv->source.format.ragged; i++)
+    for (size_t i = 0; i < count; i++)
         csv->in_order &= csv->places[i] == i;
     return GB_OK;
 }
@@ -141,7 +139,7 @@ static gb_status open_next_file(gb_csv *csv, gb_error *err)
     const char *path = csv->source.paths[csv->next_path++];
     if (!csv->input)
         GB_TRY(gb_input_open(path, csv->source.watcher, &csv->input, err));
-    GB_TRY(gb_survey_take(csv->input, csv->source.format, csv->columns, &csv->file, err));
+    GB_TRY(gb_csv_survey_take(csv->input, csv->source.format, csv->columns, &csv->file, err));
     csv->split_bytes = csv->file.skipped_bytes;
     csv->next_line = csv->file.skipped_lines + 1;
     csv->rows = 0;
@@ -197,7 +195,7 @@ static gb_status check_record(const gb_csv *csv, gb_error *err)
     size_t count = record->count;
     while (count > width && record->cells[count - 1].size == 0)
         count--;
-    if (count == width || csv->source.format.ragged)
+    if (count == width)
         return GB_OK;
     GB_AUTO(gb_free)
     char *sentence = gb_format("the row has %zu cell%s, but the table has %zu column%s%s", count,
@@ -211,8 +209,8 @@ static bool holds_no_row(const gb_csv *csv, gb_view text)
     const gb_record *record = &csv->record;
     if (record->cells[0].size == 0)
         return gb_record_filled(record) == 0;
-    return (text.data[0] == '#' || text.data[0] == '%' || !record->ascii || record->count <= 2) &&
-           gb_record_is_remark(record, text, csv->source.format.ragged ? 0 : csv->file.width);
+    return (text.data[0] == '#' || !record->ascii || record->count <= 2) &&
+           gb_record_is_remark(record, text, csv->file.width);
 }
 
 gb_status gb_csv_next(gb_csv *csv, gb_csv_row *row, gb_error *err)
@@ -228,8 +226,8 @@ gb_status gb_csv_next(gb_csv *csv, gb_csv_row *row, gb_error *err)
                 GB_TRY(place_columns(csv, err));
         } else if (holds_no_row(csv, text)) {
             continue;
-        } else if (gb_survey_is_header(&csv->file, &csv->record)) {
-            gb_survey_name(&csv->file, &csv->record);
+        } else if (gb_csv_survey_is_header(&csv->file, &csv->record)) {
+            gb_csv_survey_name(&csv->file, &csv->record);
             GB_TRY(place_columns(csv, err));
         } else {
             break;
@@ -238,7 +236,7 @@ gb_status gb_csv_next(gb_csv *csv, gb_csv_row *row, gb_error *err)
     csv->rows++;
     if (!csv->record.ascii || csv->record.count != csv->file.width)
         GB_TRY(check_record(csv, err));
-    const size_t count = csv->source.format.ragged ? csv->record.count : csv->columns->count;
+    const size_t count = csv->columns->count;
     csv->cells = csv->in_order ? csv->record.cells : csv->arranged;
     for (size_t i = 0; !csv->in_order && i < count; i++) {
         const size_t place = csv->places[i];
@@ -297,7 +295,7 @@ void gb_csv_destroy(gb_csv **csvp)
     gb_input_destroy(&csv->source.opened);
     gb_input_destroy(&csv->input);
     gb_columns_clear(&csv->own_columns);
-    gb_survey_clear(&csv->file);
+    gb_csv_survey_clear(&csv->file);
     gb_record_clear(&csv->record);
     free(csv->profiles);
     free(csv->places);
@@ -318,11 +316,6 @@ const gb_csv_profile *gb_csv_column(const gb_csv *csv, size_t column)
 const char *gb_csv_name(const gb_csv *csv)
 {
     return gb_input_name(csv->input);
-}
-
-uint64_t gb_csv_line(const gb_csv *csv)
-{
-    return csv->line;
 }
 
 void gb_csv_use(gb_csv *csv, const gb_columns *columns)

@@ -12,7 +12,6 @@ typedef struct {
     char separator; /* ' ' stands for any run of spaces and tabs */
     char decimal;   /* '.' or ',' */
     gb_csv_header header;
-    bool ragged; /* rows have any number of cells, and come as they are in their file */
 } gb_csv_format;
 
 typedef enum {
@@ -64,9 +63,8 @@ typedef struct {
     unsigned distinct;  /* different values, counted up to 3 */
 } gb_csv_profile;
 
-/* What errors call the file at hand, and the line there on which the last row starts. */
+/* What errors call the file at hand. */
 const char *gb_csv_name(const gb_csv *csv);
-uint64_t gb_csv_line(const gb_csv *csv);
 
 size_t gb_csv_column_count(const gb_csv *csv);
 const gb_csv_profile *gb_csv_column(const gb_csv *csv, size_t column);

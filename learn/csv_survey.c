@@ -78,8 +78,6 @@ static char announced_separator(gb_view text)
 bool gb_record_is_remark(const gb_record *record, gb_view text, size_t width)
 {
     text = without_mark(text);
-    if (text.data[0] == '%')
-        return width == 0;
     if (text.data[0] == '#')
         return text.data[1] == ' ' || record->count != width;
     return announced_separator(text) || (record->count == 1 && gb_view_starts(text, "```"));
@@ -111,15 +109,14 @@ typedef struct {
     size_t width, rows, texts;
 } fit;
 
-static fit fit_of(cursor at, bool ragged)
+static fit fit_of(cursor at)
 {
-    size_t widths[HEAD_RECORDS], count = 0, split = 0;
+    size_t widths[HEAD_RECORDS], count = 0;
     fit best = {.width = 1};
     while (count < HEAD_RECORDS && advance(&at)) {
-        if (at_remark(&at, ragged ? 0 : at.record->count))
+        if (at_remark(&at, at.record->count))
             continue;
         widths[count++] = at.record->count;
-        split += at.record->count > 1;
         for (size_t i = 0; i < at.record->count; i++)
             best.texts += kind_of(at.record->cells[i]) == GB_CELL_TEXT;
     }
@@ -132,17 +129,16 @@ static fit fit_of(cursor at, bool ragged)
         if (widths[i] > 1 && weight > best.rows * (best.rows > 1 ? best.width : 1))
             best = (fit){widths[i], rows, best.texts};
     }
-    best.rows = ragged ? split : best.rows;
     return best;
 }
 
-static char choose_separator(cursor at, bool ragged)
+static char choose_separator(cursor at)
 {
     char chosen = ',';
     fit best = {0};
     for (const char *candidate = "\t;,| "; *candidate; candidate++) {
         at.separator = *candidate;
-        const fit own = fit_of(at, ragged);
+        const fit own = fit_of(at);
         if (*candidate == ' '
                 ? own.rows > 2 * best.rows
                 : own.rows > best.rows || (own.rows == best.rows && own.texts < best.texts)) {
@@ -375,14 +371,14 @@ static gb_notation choose_notation(cursor at, char decimal, size_t width)
     return (gb_notation){points ? '.' : ',', points};
 }
 
-static void profile(cursor at, gb_survey *survey)
+static void profile(cursor at, gb_csv_survey *survey)
 {
     GB_AUTO(gb_free) uint64_t(*seen)[2] = gb_alloc(survey->width, sizeof *seen);
     const size_t width = survey->width;
     while (advance_to_row(&at, width)) {
         const gb_view *cells = at.record->cells;
         const size_t count = GB_MIN(width, at.record->count);
-        if (gb_survey_is_header(survey, at.record)) {
+        if (gb_csv_survey_is_header(survey, at.record)) {
             for (size_t i = 0; i < width; i++) {
                 if (cells[i].size > 0 && !gb_names_alike(cells[i], survey->columns[i].name))
                     return; /* another order from here on */
@@ -416,7 +412,7 @@ static int compare_names(const void *a, const void *b)
 }
 
 /* The second "a" becomes "a.1", as in pandas. */
-static void tell_names_apart(gb_survey *survey)
+static void tell_names_apart(gb_csv_survey *survey)
 {
     GB_AUTO(gb_free) gb_csv_profile **sorted = gb_alloc(survey->width, sizeof *sorted);
     for (size_t i = 0; i < survey->width; i++)
@@ -432,7 +428,7 @@ static void tell_names_apart(gb_survey *survey)
     }
 }
 
-void gb_survey_name(gb_survey *survey, const gb_record *header)
+void gb_csv_survey_name(gb_csv_survey *survey, const gb_record *header)
 {
     for (size_t i = 0; i < survey->width; i++) {
         gb_view cell = header && i < header->count ? header->cells[i] : (gb_view){0};
@@ -453,7 +449,7 @@ void gb_survey_name(gb_survey *survey, const gb_record *header)
     tell_names_apart(survey);
 }
 
-bool gb_survey_is_header(const gb_survey *survey, const gb_record *record)
+bool gb_csv_survey_is_header(const gb_csv_survey *survey, const gb_record *record)
 {
     const size_t width = survey->width;
     const gb_csv_profile *columns = survey->columns;
@@ -494,7 +490,7 @@ static gb_status peek_sample(gb_input *input, cursor *at, gb_error *err)
 }
 
 /* Leaves the cursor before the first row. */
-static gb_status read_header(const search *s, cursor *at, gb_survey *survey, gb_error *err)
+static gb_status read_header(const search *s, cursor *at, gb_csv_survey *survey, gb_error *err)
 {
     const cursor top = *at;
     bool found = false;
@@ -506,7 +502,7 @@ static gb_status read_header(const search *s, cursor *at, gb_survey *survey, gb_
             found = find_commented_header(s, at);
         }
     }
-    *at = found ? before(*at) : s->format.ragged ? top : skip_titles(top, s->width);
+    *at = found ? before(*at) : skip_titles(top, s->width);
     survey->has_header = found && advance(at);
     if (found && !gb_text_is_utf8(text_at(at, at->start).data, at->record->bytes))
         return gb_fail(err, GB_MALFORMED,
@@ -514,33 +510,32 @@ static gb_status read_header(const search *s, cursor *at, gb_survey *survey, gb_
                        s->name, at->line + 1);
     survey->width = found ? at->record->count : s->width;
     survey->columns = gb_alloc(survey->width, sizeof *survey->columns);
-    gb_survey_name(survey, found ? at->record : NULL);
+    gb_csv_survey_name(survey, found ? at->record : NULL);
     return GB_OK;
 }
 
-gb_status gb_survey_take(gb_input *input, gb_csv_format format, const gb_columns *known,
-                         gb_survey *survey, gb_error *err)
+gb_status gb_csv_survey_take(gb_input *input, gb_csv_format format, const gb_columns *known,
+                             gb_csv_survey *survey, gb_error *err)
 {
     GB_AUTO(gb_record_clear) gb_record record = {0};
     cursor at = {.record = &record, .separator = format.separator};
-    gb_survey_clear(survey);
+    gb_csv_survey_clear(survey);
     GB_TRY(peek_sample(input, &at, err));
     if (!at.separator)
         at.separator = announced_separator(without_mark(at.sample));
     if (!at.separator)
-        at.separator = choose_separator(at, format.ragged);
+        at.separator = choose_separator(at);
     survey->separator = at.separator;
 
     const bool numbered = known && gb_columns_are_numbered(known);
     const search s = {gb_input_name(input), format, numbered ? NULL : known, numbered,
-                      fit_of(at, false).width};
+                      fit_of(at).width};
     GB_TRY(read_header(&s, &at, survey, err));
     survey->skipped_bytes = at.next;
     survey->skipped_lines = at.next_line;
     survey->notation = choose_notation(at, format.decimal, survey->width);
     profile(at, survey);
-    survey->has_rows =
-        advance_to_row(&at, format.ragged ? 0 : survey->width) || at.next < at.sample.size;
+    survey->has_rows = advance_to_row(&at, survey->width) || at.next < at.sample.size;
 
     /* Separators at the ends of lines make no columns. */
     const size_t least = known && !survey->has_header ? known->count : 1;
@@ -550,10 +545,10 @@ gb_status gb_survey_take(gb_input *input, gb_csv_format format, const gb_columns
     return GB_OK;
 }
 
-void gb_survey_clear(gb_survey *survey)
+void gb_csv_survey_clear(gb_csv_survey *survey)
 {
     for (size_t i = 0; i < survey->width; i++)
         free((char *)survey->columns[i].name);
     free(survey->columns);
-    *survey = (gb_survey){0};
+    *survey = (gb_csv_survey){0};
 }

@@ -13,18 +13,18 @@ typedef struct {
     size_t width;
     gb_csv_profile *columns;  /* with names that differ */
     uint64_t name_sizes[256]; /* by first letter, a bit for each length that a name has */
-} gb_survey;
+} gb_csv_survey;
 
 /* Only peeks. `known`, which may be NULL, helps to recognise the header. */
-gb_status gb_survey_take(gb_input *input, gb_csv_format format, const gb_columns *known,
-                         gb_survey *survey, gb_error *err);
-void gb_survey_clear(gb_survey *survey);
+gb_status gb_csv_survey_take(gb_input *input, gb_csv_format format, const gb_columns *known,
+                             gb_csv_survey *survey, gb_error *err);
+void gb_csv_survey_clear(gb_csv_survey *survey);
 
 /* Gives the first `width` columns their names from `header`, or their numbers if it is NULL. */
-void gb_survey_name(gb_survey *survey, const gb_record *header);
+void gb_csv_survey_name(gb_csv_survey *survey, const gb_record *header);
 
 /* Whether the record holds the names of the header again, in any order. */
-bool gb_survey_is_header(const gb_survey *survey, const gb_record *record);
+bool gb_csv_survey_is_header(const gb_csv_survey *survey, const gb_record *record);
 
 /* Whether they differ only in letter case, spaces and punctuation. */
 bool gb_names_alike(gb_view name, const char *other);
@@ -32,6 +32,5 @@ bool gb_names_alike(gb_view name, const char *other);
 /* Whether no header gave them their names. */
 bool gb_columns_are_numbered(const gb_columns *columns);
 
-/* Whether the record that `text` starts with is a comment, a sep= line or a code fence. A `width`
- * of 0 is for ragged files, where all lines that start with # or % are comments. */
+/* Whether the record that `text` starts with is a comment, a sep= line or a code fence. */
 bool gb_record_is_remark(const gb_record *record, gb_view text, size_t width);

@@ -58,8 +58,7 @@ int main(int argc, char **argv)
     const gb_command command = {"read_table",         "FILE...",
                                 "Prints a table.",    .options = {options},
                                 .least_arguments = 1, .most_arguments = SIZE_MAX};
-    static gb_strings paths;
-    paths = gb_options_parse(&command, argc, argv);
+    const gb_strings paths = gb_options_parse(&command, argc, argv);
     const gb_csv_source source = {paths.items, paths.count,
                                   .format = tabular_format(&flags, &command)};
     gb_error err;
