@@ -20,8 +20,8 @@ enum { BOLDEST_LEVEL = -4, PLAIN_LEVEL = 0, FIRST_LEVEL = 2, MOST_CAREFUL_LEVEL 
 
 static const struct {
     double l2, lr;
-} factor_choices[] = {{10, 0.05},  {1, 0.05},   {0.3, 0.1},  {0.15, 0.1}, {0.08, 0.15},
-                      {0.04, 0.2}, {0.02, 0.2}, {0.01, 0.2}, {0.003, 0.2}};
+} factor_choices[] = {{10, 0.05},   {1, 0.05},   {0.3, 0.1},  {0.15, 0.1},
+                      {0.08, 0.15}, {0.04, 0.2}, {0.02, 0.2}, {0.01, 0.2}};
 enum { PLAIN_FACTOR_CHOICE = 5 };
 
 double click_factor_scale(size_t dim, double row_features)
@@ -188,7 +188,7 @@ static void learn(trial *t, size_t index, const gb_click_recipe *recipe, uint64_
         for (size_t slot = 0; slot < batch->keys.count; slot++)
             t->pointers[slot] = t->values[part] + t->numbers[index][slot] * t->strides[part];
         gb_optimizer optimizer = recipe->optimizers[part];
-        optimizer.lr = gb_click_rate(&optimizer, progress);
+        optimizer.lr = gb_click_rate(recipe, part, progress);
         gb_optimizer_step(gb_cpu_isa(), &optimizer, step,
                           &(gb_optimizer_batch){t->pointers, batch->gradients[part],
                                                 batch->keys.count, gb_click_width(recipe, part)});
@@ -238,9 +238,11 @@ static int best_level(trial *t)
     return level;
 }
 
-/* The boldest that is about as good as any: all rows will show more than the sample does. */
+/* A bolder choice must be clearly better; but where the sample is a small part of the rows, which
+ * will show more than it does, it need only be about as good. */
 static size_t best_factor_choice(trial *t, int level, double relief)
 {
+    const double allowance = relief > 0.8 ? 0.995 : 1.003;
     size_t chosen = 0;
     double best = INFINITY;
     for (size_t choice = 0; choice < GB_COUNT(factor_choices); choice++) {
@@ -248,8 +250,10 @@ static size_t best_factor_choice(trial *t, int level, double relief)
             try_recipe(t, recipe_at(t->model->recipe.dim, t->wishes, level, choice));
         if (loss > best * 1.01)
             break;
-        chosen = loss <= best * (1.0005 + 0.005 * (1 - relief)) ? choice : chosen;
-        best = fmin(best, loss);
+        if (loss <= best * allowance) {
+            chosen = choice;
+            best = fmin(best, loss);
+        }
     }
     return chosen;
 }

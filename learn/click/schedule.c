@@ -26,9 +26,13 @@ bool gb_click_needs_decay(const gb_optimizer *optimizer)
     return rule != GB_FTRL && rule != GB_ADAGRAD && rule != GB_ROWWISE_ADAGRAD;
 }
 
-double gb_click_rate(const gb_optimizer *optimizer, double progress)
+double gb_click_rate(const gb_click_recipe *recipe, int part, double progress)
 {
-    return optimizer->lr * (gb_click_needs_decay(optimizer) ? fmax(1 - progress, 1e-3) : 1);
+    const gb_optimizer *optimizer = &recipe->optimizers[part];
+    const double left = fmax(1 - progress, 1e-3);
+    if (part == GB_FACTORS) /* large steps get them going, and small ones settle them */
+        return optimizer->lr * fmin(2 * left, 1);
+    return optimizer->lr * (gb_click_needs_decay(optimizer) ? left : 1);
 }
 
 static uint64_t slices_of(uint64_t chunks)

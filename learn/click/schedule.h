@@ -1,7 +1,7 @@
 /* How long a click model trains, and in what steps. */
 #pragma once
 
-#include "protocol/optimizer.h"
+#include "learn/click/model.h"
 
 /* The default: small inputs need more passes to get as many steps. */
 uint64_t gb_click_epochs(uint64_t rows, size_t dim);
@@ -12,7 +12,7 @@ size_t gb_click_batch_rows(uint64_t rows, uint64_t epochs, uint64_t workers);
 /* Whether its steps stay large unless its rate is lowered. */
 bool gb_click_needs_decay(const gb_optimizer *optimizer);
 /* The learning rate when this share of the training is done. */
-double gb_click_rate(const gb_optimizer *optimizer, double progress);
+double gb_click_rate(const gb_click_recipe *recipe, int part, double progress);
 
 /* A task is a slice of the rows of a chunk. */
 typedef struct {
