@@ -19,6 +19,7 @@ typedef struct {
     const char *name;
     gb_client *client;
     heartbeat beat;
+    uint64_t retried_job;
     /* The job that it is set up for. */
     gb_msg *job;
     const trainer *trainer;
@@ -134,7 +135,10 @@ static gb_status work(worker *self, gb_error *err)
         close_job(self);
         if (gb_stop_signal())
             return GB_OK;
-        if (is_fault_of_job(self, status))
+        /* It may be no more than a session from before a shard was readmitted, now forgotten. */
+        if (status == GB_DATA_LOST && self->retried_job != job)
+            self->retried_job = job;
+        else if (is_fault_of_job(self, status))
             GB_TRY(fail_job(self, job, err));
     }
 }
