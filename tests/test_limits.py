@@ -1,5 +1,6 @@
 """Past a limit the refusal names it, while a service under a memory cap serves another client."""
 
+import select
 import socket
 import struct
 from contextlib import ExitStack, suppress
@@ -167,6 +168,18 @@ def greet(service):
     return connection
 
 
+def send_unless_closed(connection, data):
+    """A sender that only writes can miss the end of its connection while the window is full."""
+    rest, watch = memoryview(data), select.poll()
+    watch.register(connection, select.POLLIN | select.POLLOUT)
+    while rest:
+        readable = any(events & select.POLLIN for _, events in watch.poll(PATIENCE * 1000))
+        if readable and not connection.recv(256):
+            raise ConnectionResetError
+        if not readable:
+            rest = rest[connection.send(rest) :]
+
+
 def frame_start(size, flags=0):
     return struct.pack(">BQ", flags | 2, size)
 
@@ -188,7 +201,7 @@ def test_messages_that_never_end_lose_their_connections(service):
         senders = [stack.enter_context(greet(service)) for _ in range(connections)]
         with pytest.raises(ConnectionError):
             for each in senders * (1024 // connections):
-                each.sendall(piece)
+                send_unless_closed(each, piece)
     wait_for(lambda: service.log.count("waiting requests") > before, "the warning")
     assert "over the limit of 288 MiB" in service.log
 
