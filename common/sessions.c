@@ -213,7 +213,7 @@ size_t gb_sessions_find_hoarders(gb_sessions *sessions, uint64_t *ids, size_t mo
     size_t total = 0;
     for (size_t i = 0; i < sessions->open.count; i++)
         total += kept_replies(sessions->open.items[i]);
-    const size_t share = GB_MAX(MOST_KEPT_REPLIES / sessions->open.count, 1);
+    const size_t share = GB_MAX(MOST_KEPT_REPLIES / GB_MAX(sessions->open.count, 1), 1);
     size_t found = 0;
     for (size_t i = 0; i < sessions->open.count && total > MOST_KEPT_REPLIES && found < most; i++) {
         const session *client = sessions->open.items[i];

@@ -39,7 +39,7 @@ static inline bool gb_cell_read_plain(gb_view cell, bool plain_points, double *v
     }
     if (*at++ != '.' || !plain_points)
         return false;
-    const double scale = tens[end - at];
+    const double scale = tens[GB_MIN((size_t)(end - at), GB_COUNT(tens) - 1)];
     for (; at < end && (unsigned char)(*at - '0') < 10; at++)
         digits = digits * 10 + (uint64_t)(*at - '0');
     *value = (double)(int64_t)digits / (negative ? -scale : scale);

@@ -212,6 +212,6 @@ gb_status gb_columns_read(gb_node map, gb_columns *columns, gb_error *err)
         read.label = role == GB_COLUMN_LABEL ? i : read.label;
     }
     *columns = read;
-    read = (gb_columns){0};
+    memset(&read, 0, sizeof read);
     return GB_OK;
 }

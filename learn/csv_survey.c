@@ -312,8 +312,10 @@ static gb_status find_header(const search *s, cursor *at, bool *found, gb_error 
     advance(at);
     if (!numeric) {
         cursor below = *at;
-        *found = !s->numbered && stands_apart(*at, s->width) &&
-                 (!s->known || (advance(&below) && advance(&below) && advance(&below)));
+        int rows_below = 0;
+        while (rows_below < 3 && advance(&below))
+            rows_below++;
+        *found = !s->numbered && stands_apart(*at, s->width) && (!s->known || rows_below == 3);
         return GB_OK;
     }
     *found = has_words_over_numbers(at->record, numeric, s->width);

@@ -165,7 +165,7 @@ gb_status gb_read_edges(const char *path, const gb_edge_format *format, gb_node_
                        : gb_fail(err, GB_MALFORMED, "%s has no edges", gb_input_name_of(path));
         if (repeats_header(&file))
             continue;
-        gb_edge edge;
+        gb_edge edge = {0};
         GB_TRY(read_node(&file, file.columns.source, &edge.source, err));
         GB_TRY(read_node(&file, file.columns.target, &edge.target, err));
         GB_TRY(read_weight(&file, &edge.weight, err));

@@ -185,7 +185,7 @@ gb_status gb_vocabulary_add(gb_vocabulary *vocabulary, const gb_view *words, siz
 static gb_view pad(const char *word, char room[INLINE_BYTES])
 {
     const size_t size = strlen(word);
-    return (gb_view){size < INLINE_BYTES ? memcpy(room, word, size) : (char *)word, size};
+    return (gb_view){size < INLINE_BYTES ? memcpy(room, word, size + 1) : (char *)word, size};
 }
 
 gb_status gb_vocabulary_add_one(gb_vocabulary *vocabulary, const char *word, uint32_t *id,

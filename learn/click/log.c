@@ -51,7 +51,7 @@ static gb_status open_csv(gb_click_log *log, gb_input *input, const gb_column_ch
         GB_TRY(gb_columns_rename_label(columns, choices->label, err));
     GB_TRY(gb_csv_open(&log->source, &log->csv, err));
     if (!columns->count) {
-        gb_column_choices own = *choices;
+        gb_column_choices own = choices ? *choices : (gb_column_choices){0};
         own.two_classes = true;
         own.whole_numbers = GB_COLUMN_BOTH;
         GB_TRY(gb_columns_choose(log->csv, &own, columns, err));

@@ -1,7 +1,27 @@
 no_checksums = files('no_checksums.c')
 shared_module('no_checksums', no_checksums)
 
+# NAME.c is a target, with these other sources.
+fuzz_targets = {
+  'checkpoint': no_checksums,
+  'clicks': [],
+  'csv': [],
+  'edges': [],
+  'idx': [],
+  'keys': [],
+  'messages': 'cluster.c',
+  'models': [],
+  'storage': ['cluster.c', no_checksums],
+  'text': [],
+}
+
 if not get_option('fuzz')
+  # Never built, but it tells the linters how these files are compiled.
+  sources = ['cluster.c', 'fuzz.c']
+  foreach name, _ : fuzz_targets
+    sources += name + '.c'
+  endforeach
+  static_library('fuzz', sources, dependencies: [client, learn, matrix], build_by_default: false)
   subdir_done()
 endif
 
@@ -14,22 +34,9 @@ services = declare_dependency(dependencies: [matrix, http], link_with: [
 commands = declare_dependency(dependencies: [client, learn, matrix],
   link_with: static_library('commands', cli_sources, dependencies: [client, learn, matrix]))
 
-# NAME.c, its other sources, and the part of the project that it tests.
-fuzz_targets = {
-  'checkpoint': [no_checksums, commands],
-  'clicks': [[], learn],
-  'csv': [[], learn],
-  'edges': [[], learn],
-  'idx': [[], learn],
-  'keys': [[], common],
-  'messages': ['cluster.c', services],
-  'models': [[], commands],
-  'storage': [['cluster.c', no_checksums], services],
-  'text': [[], learn],
-}
 fuzzers = []
-foreach name, needs : fuzz_targets
-  fuzzers += executable(name, name + '.c', 'fuzz.c', needs[0], dependencies: needs[1],
-    link_args: '-fsanitize=fuzzer')
+foreach name, others : fuzz_targets
+  fuzzers += executable(name, name + '.c', 'fuzz.c', others, link_args: '-fsanitize=fuzzer',
+    dependencies: name in ['messages', 'storage'] ? services : commands)
 endforeach
 alias_target('fuzzers', fuzzers)
