@@ -169,7 +169,7 @@ static void age_and_evict(gb_table_part *table, const gb_table_access *access)
     const uint64_t max_age = table->settings.max_age;
     /* `max_age` counts pushes. Without it only the order of uses matters, which every change marks,
      * unless it brings ages of its own. */
-    table->ages.clock += max_age ? access->op == GB_PUSH && !access->more : !access->ages;
+    table->ages.clock += max_age ? access->op == GB_PUSH : !access->ages;
     const size_t before = table->rows.count;
     gb_ages_evict(&table->ages, &table->rows, max_age ? (uint32_t)max_age : UINT32_MAX,
                   share_of_cap(table));
@@ -186,7 +186,9 @@ void gb_table_change_apply(gb_table_change *change)
         gb_ages_remove(&table->ages, &table->rows, access->keys, access->count);
     else
         write_rows(change);
-    table->step += access->op == GB_PUSH && !access->more;
+    if (access->more) /* an eviction now could take keys that the rest of the push names */
+        return;
+    table->step += access->op == GB_PUSH;
     if (gb_table_evicts(table))
         age_and_evict(table, access);
     gb_index_trim(&table->rows);

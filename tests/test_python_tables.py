@@ -216,6 +216,16 @@ def test_admission_and_eviction_settings_reach_the_shards(new):
     assert 0 < len(small) <= 30
 
 
+def test_a_split_push_evicts_none_of_its_own_keys(new, small_messages):
+    t = new(max_keys=300)
+    t.pull(range(1000, 2000), create=True)
+    kept = sorted(contents(t))[::2]
+    t.push(kept, -1)
+    t.pull([key for key in contents(t) if key not in kept], create=True)
+    t.push([*range(60), *kept], -1)  # the new keys come first, and those after them are the oldest
+    assert len(t) == 300 and (t.pull(kept) == 2).all()
+
+
 def test_settings_are_checked(ps, new):
     t = new(optimizer="adam", weight_decay=0.5, seed=2**64 - 1)
     assert ps.create_table(t.name, t.dim, **t.settings(), exist_ok=True) == t
