@@ -139,6 +139,12 @@ def test_unscaled_features_sorted_by_label(train, optimizer):
     assert evaluate(held_out)["logloss"] < best + 0.02
 
 
+def test_sparse_features_may_be_tiny(train):
+    rows = saved("rows", "".join(f"{i % 2} {i % 10}:{1 + i % 3}e-6\n" for i in range(1000)))
+    train("logistic", rows)
+    assert evaluate(rows)["logloss"] < 0.1
+
+
 def test_only_fm_learns_pairs(train):
     pairs = np.random.default_rng(0).integers(10, size=(2000, 2))
     rows = saved("rows", "".join(f"{(a + b) % 2} {a}:1 {10 + b}:1\n" for a, b in pairs))

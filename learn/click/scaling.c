@@ -69,9 +69,10 @@ gb_scale gb_value_tally_scale(const gb_value_tally *tally, size_t number)
     const double shift = own.sum / own.count, rows = (double)tally->rows;
     double mean = own.first + shift, variance = fmax(own.squares / own.count - shift * shift, 0);
     if (tally->absent_is_zero && 2 * own.count < rows) {
-        /* One more value stands for the ones that were not counted. */
-        const double mean_square = (own.count * (variance + mean * mean) + 1) / (own.count + 1);
-        return (gb_scale){0, (float)(1 / sqrt(mean_square))};
+        /* One more value stands for the ones that were not counted. It must not drown tiny ones. */
+        const double counted = variance + mean * mean, extra = fmin(25 * counted, 1);
+        const double mean_square = (own.count * counted + extra) / (own.count + 1);
+        return (gb_scale){0, (float)fmin(1 / sqrt(mean_square), FLT_MAX)};
     }
     if (tally->absent_is_zero) {
         const double share = own.count / rows;
