@@ -125,10 +125,11 @@ static bool may_be_number(gb_view cell)
 gb_cell_kind gb_cell_read(gb_view cell, gb_notation notation, double *value)
 {
     static const char *const infinite[] = {"inf", "+inf", "-inf", "infinity", "-infinity", NULL};
+    static const char *const gaps[] = {"-", "--", "\u2013", "\u2014", ".", "..", NULL};
     if (gb_cell_read_plain(cell, notation.plain_points, value))
         return GB_CELL_NUMBER;
     *value = NAN;
-    if (gb_cell_is_missing(cell) || gb_view_equals(cell, "None"))
+    if (gb_cell_is_missing(cell) || gb_view_equals(cell, "None") || is_one_of(cell, gaps))
         return GB_CELL_MISSING;
     if (!may_be_number(cell)) {
         if (!strchr("fFyY", cell.data[cell.size - 1]) || !is_one_of(cell, infinite))

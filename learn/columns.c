@@ -143,6 +143,9 @@ gb_status gb_columns_choose(gb_csv *csv, const gb_column_choices *choices, gb_co
     size_t features = 0;
     for (size_t i = 0; i < count; i++)
         features += (chosen.items[i].role & GB_COLUMN_BOTH) != 0;
+    gb_csv_row first;
+    if (features == 0) /* a fault in the first row hides the columns */
+        GB_TRY(gb_csv_next(csv, &first, err));
     if (features == 0)
         return gb_fail(err, GB_INVALID_ARGUMENT, "%s has no column to learn from%s",
                        gb_csv_name(csv),

@@ -208,6 +208,81 @@ static bool counts_from_zero(const gb_record *record)
     return i == record->count && i - first >= 4;
 }
 
+/* Whether its numbers, such as years or wavelengths, each name another known column. */
+static bool numbers_name_known_columns(const gb_record *record, const gb_columns *known)
+{
+    GB_AUTO(gb_free) bool *taken = gb_alloc(known->count + 1, sizeof *taken);
+    size_t found = 0;
+    for (size_t i = 0; i < record->count; i++) {
+        const gb_view cell = record->cells[i];
+        if (kind_of(cell) != GB_CELL_NUMBER)
+            continue;
+        size_t step = 0;
+        while (step < known->count &&
+               !gb_view_equals(cell, known->items[(i + step) % known->count].name))
+            step++;
+        if (step == known->count || taken[(i + step) % known->count])
+            return false;
+        taken[(i + step) % known->count] = true;
+        found += cell.size > 1; /* single digits match by chance */
+    }
+    return found > 1;
+}
+
+static bool has_numbers_in_order(const gb_record *record)
+{
+    size_t count = 0, rises = 0, falls = 0;
+    double last = NAN;
+    for (size_t i = 0; i < record->count; i++) {
+        double value;
+        if (gb_cell_read(record->cells[i], (gb_notation){.plain_points = true}, &value) !=
+            GB_CELL_NUMBER)
+            continue;
+        count++;
+        rises += value > last;
+        falls += value < last;
+        last = value;
+    }
+    return count > 2 && GB_MAX(rises, falls) == count - 1;
+}
+
+/* Whether the cursor's record has a word in this column, and the rows below a few others. */
+static bool heads_classes(cursor at, size_t width, size_t column)
+{
+    enum { MOST_CLASSES = 32 };
+    if (column >= at.record->count || kind_of(at.record->cells[column]) != GB_CELL_TEXT)
+        return false;
+    uint64_t seen[MOST_CLASSES + 1] = {
+        XXH3_64bits(at.record->cells[column].data, at.record->cells[column].size)};
+    size_t count = 1, rows = 0;
+    for (; advance_to_row(&at, width) && column < at.record->count; rows++) {
+        const gb_view cell = at.record->cells[column];
+        const uint64_t hash = XXH3_64bits(cell.data, cell.size);
+        size_t place = 0;
+        while (place < count && seen[place] != hash)
+            place++;
+        if (place == 0 || place > MOST_CLASSES)
+            return false;
+        seen[place] = hash;
+        count += place == count;
+    }
+    return rows >= 5 * count;
+}
+
+/* As in 400,410,420,species. Leaves the cursor on its record. */
+static bool names_columns_by_number(cursor *at, size_t width)
+{
+    if (!has_numbers_in_order(at->record))
+        return false;
+    bool found = false;
+    for (size_t end = 0; end < 2 && !found; end++) {
+        found = heads_classes(*at, width, end ? width - 1 : 0);
+        *at = before(*at);
+        advance(at);
+    }
+    return found;
+}
+
 /* For each column, whether the head below the cursor holds numbers there. NULL if none does. */
 static bool *find_numeric(cursor at, size_t width)
 {
@@ -305,7 +380,9 @@ static bool find_commented_header(const search *s, cursor *at)
 static gb_status find_header(const search *s, cursor *at, bool *found, gb_error *err)
 {
     *found = advance_to_full(at, s->width);
-    if (!*found || s->format.header == GB_HEADER_PRESENT || counts_from_zero(at->record))
+    if (!*found || s->format.header == GB_HEADER_PRESENT || counts_from_zero(at->record) ||
+        (s->known && numbers_name_known_columns(at->record, s->known)) ||
+        names_columns_by_number(at, s->width))
         return GB_OK;
     GB_AUTO(gb_free) bool *numeric = find_numeric(*at, s->width);
     *at = before(*at);
@@ -326,12 +403,11 @@ static gb_status find_header(const search *s, cursor *at, bool *found, gb_error 
         if (!advance_to_full(&below, s->width) ||
             !has_words_over_numbers(below.record, numeric, s->width))
             break;
-        size_t words = 0;
+        size_t numbers = 0;
         for (size_t i = 0; i < below.record->count; i++)
-            words += kind_of(below.record->cells[i]) == GB_CELL_TEXT;
+            numbers += kind_of(below.record->cells[i]) == GB_CELL_NUMBER;
         const gb_view own = without_mark(line), next = without_mark(text_at(&below, below.start));
-        if (words < gb_record_filled(below.record) ||
-            (next.size >= own.size && memcmp(own.data, next.data, own.size) == 0))
+        if (numbers > 0 || (next.size >= own.size && memcmp(own.data, next.data, own.size) == 0))
             break; /* a row with a fault, or the header again */
         if (!incomplete && !below.after_blank)
             return gb_fail(err, GB_MALFORMED,
@@ -340,6 +416,23 @@ static gb_status find_header(const search *s, cursor *at, bool *found, gb_error 
                            s->name, at->line + 1, below.line + 1);
     }
     return GB_OK;
+}
+
+/* A title may hold separators too, so a header of full width below it comes first. */
+static gb_status find_header_below_titles(const search *s, cursor *at, bool *found, gb_error *err)
+{
+    const cursor top = *at;
+    for (cursor next = top; advance_to_row(&next, s->width); *at = next) {
+        if (next.record->count >= s->width || kind_of(next.record->cells[0]) != GB_CELL_TEXT)
+            break;
+    }
+    if (at->next != top.next && s->format.header == GB_HEADER_GUESS) {
+        GB_TRY(find_header(s, at, found, err));
+        if (*found)
+            return GB_OK;
+    }
+    *at = top;
+    return find_header(s, at, found, err);
 }
 
 /* Without a header, a title is a narrow line of words above the first row. */
@@ -498,7 +591,7 @@ static gb_status read_header(const search *s, cursor *at, gb_csv_survey *survey,
     bool found = false;
     if (s->format.header != GB_HEADER_ABSENT && !(found = find_known_header(s, at))) {
         *at = top;
-        GB_TRY(find_header(s, at, &found, err));
+        GB_TRY(find_header_below_titles(s, at, &found, err));
         if (!found) {
             *at = top;
             found = find_commented_header(s, at);

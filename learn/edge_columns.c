@@ -13,12 +13,12 @@ static const char *const source_names[] = {
     "source",       "src",       "from",        "head",   "start",   "origin",
     "sender",       "follower",  "parent",      "user",   "user_id", "node",
     "person",       "source_id", "source_node", "src_id", "from_id", "from_node",
-    "from_node_id", "start_id",  "start_node",  NULL};
+    "from_node_id", "start_id",  "start_node",  "u",      NULL};
 static const char *const target_names[] = {
     "target",     "dst",       "dest",      "to",          "tail",   "end",     "destination",
     "receiver",   "recipient", "followee",  "child",       "item",   "item_id", "neighbor",
     "neighbour",  "friend",    "target_id", "target_node", "dst_id", "to_id",   "to_node",
-    "to_node_id", "end_id",    "end_node",  NULL};
+    "to_node_id", "end_id",    "end_node",  "v",           NULL};
 static const char *const weight_names[] = {"weight", "weights",  "edge_weight", "w",      "count",
                                            "value",  "strength", "score",       "rating", NULL};
 static const char *const other_names[] = {"time",  "timestamp", "ts", "date",    "year", "type",
@@ -105,6 +105,12 @@ static bool has_index_column(const gb_record *row)
 
 typedef enum { EDGE, TITLE, HEADER } row_kind;
 
+static bool is_above_header(const gb_list_rows *top)
+{
+    GB_AUTO(gb_list_rows_close) gb_list_rows next = gb_list_rows_preview(top);
+    return gb_list_rows_glance(&next) && names_both_ends(&next.row) && !look_below(&next).recurs;
+}
+
 static row_kind kind_of_top_row(const gb_list_rows *top)
 {
     const gb_record *row = &top->row;
@@ -121,12 +127,15 @@ static row_kind kind_of_top_row(const gb_list_rows *top)
         return HEADER;
     if (seen.recurs || seen.rows == 0)
         return EDGE;
-    if (sentence)
+    if (sentence || is_above_header(top))
         return TITLE;
     bool stands_out = are_numbered_twins(row->cells[0], row->cells[1]) && !seen.same_stem;
     for (size_t i = 0; i < 2; i++)
         stands_out |= seen.numbers[i] > 4 * seen.texts[i];
     stands_out |= gb_list_rows_kind(top, 2) == GB_CELL_TEXT && 2 * seen.texts[2] <= seen.rows;
+    if (!words && gb_list_rows_kind(top, 0) == GB_CELL_TEXT && seen.numbers[0] == seen.rows &&
+        seen.numbers[1] == seen.rows)
+        return TITLE; /* such as "Network 2020" */
     if (!words || !stands_out)
         return EDGE;
     return row->count == seen.widest ? HEADER : TITLE;
@@ -159,7 +168,8 @@ static char *text_of(gb_view cell)
 
 static void read_header(const gb_record *row, gb_edge_columns *columns)
 {
-    const size_t first = has_index_column(row);
+    const size_t first = has_index_column(row) ||
+                         (row->count > 2 && are_numbered_twins(row->cells[1], row->cells[2]));
     const bool named = names_both_ends(row);
     columns->source = named ? column_among(row, source_names) : first;
     columns->target = named ? column_among(row, target_names) : first + 1;

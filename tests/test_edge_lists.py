@@ -33,6 +33,10 @@ FORMS = {
     "fenced": (f"```\n{CLEAN}```\n", CLEAN),
     "title": ("Who knows whom\n\n" + CLEAN, CLEAN),
     "title and header": ("Friends,,\n\nwho,whom,times\n" + CLEAN.replace(" ", ","), CLEAN),
+    "title as wide as the header": ("My graph\nsource target\nann bob\nbob cy\ncy ann\n", PLAIN),
+    "title with a number": ("Network 2020\n0 1\n1 2\n", NUMBERED),
+    "edge ids before u and v": ("id,u,v\n7,0,1\n8,1,2\n", NUMBERED),
+    "edge ids before twins": ("edge,node1,node2\n7,0,1\n8,1,2\n", NUMBERED),
     "columns by name": (
         "Weight,Type,Target,Source\n1.5,x,bob,ann\n2,x,cy,bob\n1,x,ann,cy\n",
         CLEAN,

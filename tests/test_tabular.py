@@ -70,6 +70,7 @@ FORMS = {
     "accounts": [written(ROWS, number=lambda x: f"(${-x})" if x < 0 else f"${x}")],
     "sep line": ["sep=;\n" + written(ROWS, delimiter=";")],
     "title": ["Sales, by town\n\n" + CLEAN],
+    "title with separators": ["Sales, north, 2020, final\n" + CLEAN],
     "padded title": ["Sales,,,,\n,,,,\n" + CLEAN],
     "comments": ['# made "today", a, b, c, d\n#1\n' + TOP + "# more\n" + written(ROWS[2:], None)],
     "commented header": ["# " + CLEAN],
@@ -102,6 +103,17 @@ def test_without_a_header_columns_have_numbers(read, title):
 def test_a_header_among_words_is_told_by_not_recurring(read):
     rows = "red,round,apple\nred,long,pepper\ngreen,round,apple\n"
     assert len(read(rows)[1]) == len(read("colour,shape,kind\n" + rows)[1]) == 3
+
+
+def test_numbers_may_name_columns(read):
+    rows = "0.1,0.2,0.3,oak\n0.5,0.4,0.9,ash\n" * 10
+    roles, found = read("400,410,420,tree\n" + rows, "420,400,410,tree\n0.3,0.1,0.2,oak\n")
+    assert list(roles) == ["400", "410", "420", "tree"]
+    assert found == read(rows)[1] + [[0.1, 0.2, 0.3, "oak"]]
+
+
+def test_a_dash_is_a_gap_among_numbers_and_a_value_among_words(read):
+    assert read("a,b,c\n-,1.5,+\n2,.,-\n")[1] == [[None, 1.5, "+"], [2, None, "-"]]
 
 
 def test_quoted_header_and_an_empty_cell(read):
@@ -148,6 +160,8 @@ MANY = "a,b,c\n" + "1,2.5,x\n" * 9
         ([MANY.replace("\n", "\nkg,cm,-\n", 1)], [], "lines 1 and 2 both look like the header"),
         ([MANY, "a,c\n1,x\n"], [], "part1.csv, line 1: the header has no column 'b'"),
         ([MANY, "1,2\n"], [], "part1.csv, line 1: 2 columns where 3 are expected"),
+        ([MANY.encode("utf-16-le")], [], "line 1, column 1: a NUL byte"),
+        (['"Survey\n' + MANY], [], "line 1, column 1: the quote"),
         (["a,b,c\n"], [], "part0.csv has no rows"),
         (["\n\n"], [], "part0.csv has no rows"),
         ([MANY], ["--label", "d"], "has no column 'd'; its 3 columns are a, b, c"),
