@@ -114,3 +114,18 @@ def test_fashion_mnist(tmp_path):
     images, *labels = files("train")
     train(images, model, *labels, "--hidden", 256, "--epochs", 10, "--workers", 2)
     assert evaluate(model, *files("t10k"))["accuracy"] >= 0.875
+
+
+def test_a_batch_that_is_multiplied_in_slices_takes_the_same_step(tmp_path):
+    random = np.random.default_rng(1)
+    values, labels = random.integers(0, 256, (64, 128)), random.integers(0, 3, 64)
+    weights = []
+    for copies in 1, 100:
+        data = write_idx(tmp_path / "values", np.tile(values, (copies, 1)))
+        flags = ["--labels", write_idx(tmp_path / "labels", np.tile(labels, copies))]
+        flags += ["--hidden", 512, "--batch", 64 * copies, "--epochs", 1, "--lr", 0.5]
+        train(data, tmp_path / "m.safetensors", *flags, "--weight-decay", 0, "--workers", 1)
+        weights.append(load(tmp_path / "m.safetensors")[1])
+    assert np.abs(weights[0]["layers.0.bias"]).max() > 1e-3
+    for name, expected in weights[0].items():
+        np.testing.assert_allclose(weights[1][name], expected, atol=1e-5)

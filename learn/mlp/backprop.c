@@ -1,7 +1,6 @@
 #include "learn/mlp/backprop.h"
 
 #include "common/cpu.h"
-#include "learn/mlp/blas.h"
 
 #include <math.h>
 
@@ -111,7 +110,8 @@ void gb_batch_forward(gb_batch *batch)
         for (size_t row = 0; row < batch->rows; row++)
             memcpy(outputs + row * out, matrix + out * in, out * sizeof *outputs);
         gb_blas_multiply((gb_factor){batch->values[layer], batch->rows, in},
-                         (gb_factor){matrix, out, in, .transposed = true}, 1, outputs);
+                         (gb_factor){matrix, out, in, .transposed = true}, 1, outputs,
+                         batch->pulse);
         if (layer + 1 == network->layers)
             memcpy(batch->logits, outputs, batch->rows * out * sizeof *outputs);
         activate(network->activations[layer], outputs, batch->rows, out);
@@ -174,12 +174,13 @@ static void backward(gb_batch *batch, float *gradient)
         if (layer + 1 < network->layers || network->cost == GB_COST_SQUARED)
             apply_slope(network->activations[layer], batch->values[layer + 1], deltas, rows * out);
         gb_blas_multiply((gb_factor){deltas, rows, out, .transposed = true},
-                         (gb_factor){batch->values[layer], rows, in}, 0, gradient + start[0]);
+                         (gb_factor){batch->values[layer], rows, in}, 0, gradient + start[0],
+                         batch->pulse);
         sum_rows(deltas, rows, out, gradient + start[1]);
         if (layer > 0)
             gb_blas_multiply((gb_factor){deltas, rows, out},
                              (gb_factor){network->weights + start[0], out, in}, 0,
-                             batch->deltas[layer % 2]);
+                             batch->deltas[layer % 2], batch->pulse);
     }
 }
 

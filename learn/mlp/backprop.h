@@ -1,6 +1,7 @@
 /* A batch's way through a network and back, and the step that follows. */
 #pragma once
 
+#include "learn/mlp/blas.h"
 #include "learn/mlp/network.h"
 
 /* Each array has a row for each example. */
@@ -12,6 +13,7 @@ typedef struct {
     float *targets;
     float *deltas[2];
     float *memory;
+    gb_pulse pulse; /* the caller may set it */
 } gb_batch;
 
 /* Makes room for `most_rows`. The caller then sets `rows`, the inputs and the targets. */

@@ -1,6 +1,7 @@
 #include "learn/mlp/blas.h"
 
 #include "common/cpu.h"
+#include "protocol/memory.h"
 
 #include <cblas.h>
 #include <dlfcn.h>
@@ -32,12 +33,19 @@ gb_status gb_blas_load(gb_error *err)
     return GB_OK;
 }
 
-void gb_blas_multiply(gb_factor a, gb_factor b, float keep, float *product)
+void gb_blas_multiply(gb_factor a, gb_factor b, float keep, float *product, gb_pulse pulse)
 {
-    const int rows = (int)(a.transposed ? a.cols : a.rows);
-    const int inner = (int)(a.transposed ? a.rows : a.cols);
-    const int cols = (int)(b.transposed ? b.rows : b.cols);
-    sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
-          b.transposed ? CblasTrans : CblasNoTrans, rows, cols, inner, 1, a.values, (int)a.cols,
-          b.values, (int)b.cols, keep, product, cols);
+    enum { MULTIPLICATIONS_OF_A_SLICE = 1 << 28, LEAST_ROWS_OF_A_SLICE = 256 };
+    const size_t rows = a.transposed ? a.cols : a.rows;
+    const size_t inner = a.transposed ? a.rows : a.cols;
+    const size_t cols = b.transposed ? b.rows : b.cols;
+    const size_t slice = GB_MAX(MULTIPLICATIONS_OF_A_SLICE / inner / cols, LEAST_ROWS_OF_A_SLICE);
+    for (size_t first = 0; first < rows; first += slice) {
+        sgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
+              b.transposed ? CblasTrans : CblasNoTrans, (int)GB_MIN(slice, rows - first), (int)cols,
+              (int)inner, 1, a.values + first * (a.transposed ? 1 : inner), (int)a.cols, b.values,
+              (int)b.cols, keep, product + first * cols, (int)cols);
+        if (pulse.beat)
+            pulse.beat(pulse.context);
+    }
 }

@@ -13,8 +13,14 @@ typedef struct {
     bool transposed;
 } gb_factor;
 
+/* A long product is made in slices, and calls `beat`, unless it is NULL, after each. */
+typedef struct {
+    void (*beat)(void *context);
+    void *context;
+} gb_pulse;
+
 /* Call before the first product. */
 gb_status gb_blas_load(gb_error *err);
 
 /* product = a b + keep * product */
-void gb_blas_multiply(gb_factor a, gb_factor b, float keep, float *product);
+void gb_blas_multiply(gb_factor a, gb_factor b, float keep, float *product, gb_pulse pulse);

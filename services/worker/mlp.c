@@ -48,6 +48,13 @@ static gb_status open_files(mlp *job, gb_node settings, gb_error *err)
     return gb_sample_file_open(rows, features, &job->rows, err);
 }
 
+/* One large batch may outlast the lease. A stop is noticed again after the batch. */
+static void renew_lease(void *client)
+{
+    gb_error ignored;
+    gb_client_check(client, &ignored);
+}
+
 static gb_status open_job(gb_client *client, gb_node settings, void **state, gb_error *err)
 {
     mlp *job = *state = gb_alloc(1, sizeof *job);
@@ -57,6 +64,7 @@ static gb_status open_job(gb_client *client, gb_node settings, void **state, gb_
     if (open_files(job, settings, err) != GB_OK)
         return gb_explain(err, "--work-dir must be readable by every worker, at the same path");
     GB_TRY(gb_runner_init(&job->runner, &job->model, GB_MAX(plan->batch, GB_SCORING_ROWS), err));
+    job->runner.batch.pulse = (gb_pulse){renew_lease, client};
     GB_TRY(gb_descent_init(&job->descent, &job->model.network, plan->anchored, err));
     job->samples = gb_try_alloc(plan->batch * plan->local_batches + 1,
                                 gb_sample_size(gb_sample_file_layout(job->rows)));
