@@ -2,6 +2,7 @@
 #pragma once
 
 #include "learn/input.h"
+#include "protocol/memory.h"
 
 #include <stdint.h>
 
