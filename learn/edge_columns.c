@@ -108,7 +108,8 @@ typedef enum { EDGE, TITLE, HEADER } row_kind;
 static bool is_above_header(const gb_list_rows *top)
 {
     GB_AUTO(gb_list_rows_close) gb_list_rows next = gb_list_rows_preview(top);
-    return gb_list_rows_glance(&next) && names_both_ends(&next.row) && !look_below(&next).recurs;
+    return gb_list_rows_glance(&next) && names_both_ends(&next.row) &&
+           gb_list_rows_kind(&next, 2) != GB_CELL_NUMBER && !look_below(&next).recurs;
 }
 
 static row_kind kind_of_top_row(const gb_list_rows *top)

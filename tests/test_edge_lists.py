@@ -59,6 +59,7 @@ FORMS = {
     "snap": ("# Nodes: 3 Edges: 2\n# FromNodeId\tToNodeId\n0\t1\n1\t2\n", NUMBERED),
     "matrix market": ("%%MatrixMarket matrix coordinate\n3 3 2\n0 1\n1 2\n", NUMBERED),
     "no header": ("node1 node2\nnode3 node4\n", "node1 node2 1\nnode3 node4 1\n"),
+    "usual names with a weight": ("a b 1\nu v 2\n", "a b 1\nu v 2\n"),
     "words that recur": ("from to\nto be\n", "from to 1\nto be 1\n"),
     "spaces in names": ("red fox\tden\t1\nden\tred fox\n", "red_fox den 1\nden red_fox 1\n"),
     "quoted blanks": ('"red fox" "a\nb" 2\n"" ""\nx y\ny z\n', "red_fox a_b 2\nx y 1\ny z 1\n"),
