@@ -145,6 +145,12 @@ def test_sparse_features_may_be_tiny(train):
     assert evaluate(rows)["logloss"] < 0.1
 
 
+def test_cells_with_colons_are_categories(train):
+    rows = saved("rows", "".join(f"{i % 2}\tuser:{i % 10}\tad:{i % 3}\n" for i in range(200)))
+    assert len(train("logistic", rows)["keys"]) == 13
+    assert evaluate(rows)["accuracy"] == 1
+
+
 def test_only_fm_learns_pairs(train):
     pairs = np.random.default_rng(0).integers(10, size=(2000, 2))
     rows = saved("rows", "".join(f"{(a + b) % 2} {a}:1 {10 + b}:1\n" for a, b in pairs))

@@ -60,6 +60,12 @@ static char *skip_mark(char *at)
     return at + (memcmp(at, GB_BYTE_ORDER_MARK, 3) == 0 ? GB_BYTE_ORDER_MARK_BYTES : 0);
 }
 
+/* Such as user:7 after a tab, where it is a table's category rather than a faulty pair. */
+static bool is_prefixed_cell(const char *word)
+{
+    return word[-1] == '\t' && isalpha((unsigned char)*word) && strncmp(word, "qid:", 4) != 0;
+}
+
 gb_status gb_libsvm_recognise(gb_input *input, bool *recognised, gb_error *err)
 {
     gb_view head;
@@ -70,8 +76,8 @@ gb_status gb_libsvm_recognise(gb_input *input, bool *recognised, gb_error *err)
         bool fits = true;
         for (at = skip_blanks(skip_mark(at)); !ends_row(at); words++) {
             const size_t size = word_size(at);
-            const bool pair =
-                memchr(at, ':', size) && !memchr(at, ',', size) && !memchr(at, ';', size);
+            const bool pair = memchr(at, ':', size) && !memchr(at, ',', size) &&
+                              !memchr(at, ';', size) && !(words > 0 && is_prefixed_cell(at));
             const bool label = words == 0 && strspn(at, "0123456789+-.,eE") == size;
             const bool cut_off = at + size == head.data + head.size && pairs > 0;
             fits &= pair || cut_off || (label && (is_blank(at[size]) || !memchr(at, ',', size)));
