@@ -13,8 +13,9 @@ static const double default_timeout = 600;
 static gb_status stop(const pid_t *pids, size_t count, double deadline, gb_error *err)
 {
     for (size_t i = 0; i < count; i++) {
-        kill(pids[i], SIGTERM);
+        /* In this order: SIGCONT can hang a leak checker, which stops a process as it exits. */
         kill(pids[i], SIGCONT);
+        kill(pids[i], SIGTERM);
     }
     for (size_t i = 0; i < count; i++) {
         while (roster_is_running(pids[i])) {
