@@ -1,6 +1,8 @@
 """What all trainers share: the modes of merging, the rules for stopping, and sharing a cluster."""
 
 import json
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -98,6 +100,41 @@ def test_a_job_finishes_after_a_worker_is_killed_at_the_barrier(new_cluster, inp
     cluster.call("leave", worker="slow")
     assert attach(cluster, job, model := tmp_path / "m.safetensors")["reason"] == "all_tasks_done"
     assert accuracy(model, tmp_path) > 0.95
+
+
+def test_a_worker_that_loses_its_lease_keeps_the_job_open(new_cluster, inputs, tmp_path):
+    """Or one that takes longer than a lease to open it would start over for ever."""
+    cluster = new_cluster(shards=1).start()
+    job = detach(cluster, tmp_path, "mlp", *inputs["mlp"], "--mode", "sync")
+    for member in hold_back_two_workers(cluster, job)["members"]:
+        if member["waiting"]:
+            cluster.call("leave", worker=member["worker"])
+    cluster.call("leave", worker="slow")
+    assert attach(cluster, job, tmp_path / "m.safetensors")["reason"] == "all_tasks_done"
+    assert [worker.log.count("working on job") for worker in cluster.workers] == [1, 1]
+
+
+def test_an_idle_worker_keeps_a_job_open_until_it_ends(new_cluster, inputs, tmp_path):
+    cluster = new_cluster(shards=1).start()
+    job = detach(cluster, tmp_path, "word2vec", *inputs["word2vec"], "--epochs", 2)
+    cluster.call("lease", worker="slow")
+    worker = cluster.add_worker().start()
+
+    def the_other_task_is_done():
+        cluster.call("worker_heartbeat", worker="slow")
+        return cluster.call("job", job=job)["done"]
+
+    def holds_a_file():
+        with suppress(FileNotFoundError):  # one was closed just then
+            links = Path(f"/proc/{worker.process.pid}/fd").iterdir()
+            return any("gradbus-job-" in str(link.readlink()) for link in links)
+        return True
+
+    wait_for(the_other_task_is_done, "the worker to run out of tasks")
+    cluster.call("leave", worker="slow")
+    assert attach(cluster, job, tmp_path / "m.bin")["reason"] == "all_tasks_done"
+    assert worker.log.count("working on job") == 1
+    wait_for(lambda: not holds_a_file(), "the worker to close the job")
 
 
 def accuracy(model, folder):

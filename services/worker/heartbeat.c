@@ -50,11 +50,11 @@ static void look(heartbeat *beat, int64_t now_ms)
     if (!beat->waiting && now_ms - beat->sent_ms >= (beat->job ? BUSY_PERIOD_MS : IDLE_PERIOD_MS)) {
         gb_msg *request = gb_request_new("worker_heartbeat");
         gb_put_str(gb_root(request), "worker", beat->worker);
-        gb_put_u64(gb_root(request), "job", beat->job);
+        beat->asked_about = beat->job ? beat->job : beat->open_job;
+        gb_put_u64(gb_root(request), "job", beat->asked_about);
         if (beat->watched)
             gb_load_read(&beat->meter, gb_root(request), now_ms);
         gb_link_send(beat->link, ++beat->sent, request, now_ms);
-        beat->asked_about = beat->job;
         beat->sent_ms = now_ms;
         beat->waiting = true;
     }

@@ -8,7 +8,8 @@
 typedef struct {
     gb_link *link;
     const char *worker;
-    uint64_t job; /* being worked on, or 0 */
+    uint64_t job;      /* being worked on, or 0 */
+    uint64_t open_job; /* that the worker is set up for, perhaps while idle, or 0 */
     uint64_t sent, asked_about;
     bool waiting, warned;
     int64_t looked_ms, sent_ms;

@@ -11,12 +11,12 @@ static gb_msg *own_request(const merges *rounds, const char *op)
 
 static gb_status exchange(merges *rounds, gb_msg *request, gb_error *err)
 {
-    gb_msg *reply;
+    merges_release(rounds); /* unless this succeeds, it must join again */
+    GB_AUTO_MSG *reply = NULL;
     GB_TRY(gb_client_change(rounds->client, request, &reply, err));
-    gb_msg_destroy(&rounds->latest);
-    rounds->latest = reply;
     if (gb_bool(gb_root(reply), "converged") || gb_bool(gb_root(reply), "discarded"))
         return gb_fail(err, GB_INTERRUPTED, "the task is over");
+    rounds->latest = GB_MOVE(reply);
     return GB_OK;
 }
 
@@ -28,6 +28,11 @@ gb_status merges_join(merges *rounds, gb_error *err)
 void merges_release(merges *rounds)
 {
     gb_msg_destroy(&rounds->latest);
+}
+
+bool merges_is_member(const merges *rounds)
+{
+    return rounds->latest != NULL;
 }
 
 gb_node merges_latest(const merges *rounds)

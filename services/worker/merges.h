@@ -13,6 +13,9 @@ typedef struct {
 gb_status merges_join(merges *rounds, gb_error *err);
 void merges_release(merges *rounds);
 
+/* From a join until a release, or a merge that fails. */
+bool merges_is_member(const merges *rounds);
+
 /* A map with the model's `weights` and `momentum`, which lasts until the next merge. */
 gb_node merges_latest(const merges *rounds);
 

@@ -49,11 +49,12 @@ static void close_job(worker *self)
         self->trainer->close(GB_MOVE(self->state));
     merges_release(&self->rounds);
     gb_msg_destroy(&self->job);
+    self->beat.open_job = 0;
 }
 
 static gb_status open_job(worker *self, gb_node lease, gb_error *err)
 {
-    if (gb_u64(gb_root(self->job), "job") == gb_u64(lease, "job"))
+    if (self->beat.open_job == gb_u64(lease, "job"))
         return GB_OK;
     close_job(self);
     self->trainer = NULL;
@@ -68,7 +69,8 @@ static gb_status open_job(worker *self, gb_node lease, gb_error *err)
     GB_TRY(work_dirs_enter(gb_field(lease, "settings"), err));
     GB_TRY(self->trainer->open(self->client, gb_field(gb_root(self->job), "settings"), &self->state,
                                err));
-    return merges_join(&self->rounds, err);
+    self->beat.open_job = gb_u64(lease, "job");
+    return GB_OK;
 }
 
 static gb_status validate_if_due(worker *self, task given, gb_error *err)
@@ -89,6 +91,8 @@ static gb_status train(worker *self, gb_node lease, gb_error *err)
                         GB_MAX(gb_u64(lease, "workers"), 1), &self->rounds};
     double error;
     GB_TRY(open_job(self, lease, err));
+    if (!merges_is_member(&self->rounds))
+        GB_TRY(merges_join(&self->rounds, err));
     GB_TRY(self->trainer->run(self->state, given, &error, err));
     if (!isnan(error))
         GB_TRY(merges_send(&self->rounds, merges_request(&self->rounds, error), err));
@@ -132,7 +136,9 @@ static gb_status work(worker *self, gb_error *err)
             gb_put_u64(finished, "task", gb_u64(lease, "task"));
             continue;
         }
-        close_job(self);
+        /* Opening may outlast a lease, so a worker that has lost only that must not start over. */
+        if (status != GB_INTERRUPTED || !self->beat.open_job || merges_is_member(&self->rounds))
+            close_job(self);
         if (gb_stop_signal())
             return GB_OK;
         /* It may be no more than a session from before a shard was readmitted, now forgotten. */
@@ -159,14 +165,18 @@ static void serve_cluster(worker *self, double timeout)
     gb_status status = GB_OK;
     while (status == GB_OK && !gb_stop_signal()) {
         heartbeat_idle(&self->beat);
+        if (self->beat.ended_job == self->beat.open_job)
+            close_job(self);
         if (!self->beat.work_offered)
             continue;
         status = gb_client_greet(self->client, timeout, &err);
         if (status == GB_OK)
             status = work(self, &err);
-        close_job(self);
+        /* The job stays open until it ends, since another worker's task may come back. */
+        merges_release(&self->rounds);
         self->beat.work_offered = false;
     }
+    close_job(self);
     if (gb_stop_signal())
         say_goodbye(self);
     else
