@@ -26,6 +26,8 @@ static gb_status start_local_cluster(training *run, placement *place, gb_error *
     GB_TRY(local_await(&run->local, &place->plan, err));
     GB_TRY(cli_connect(&run->cluster, err));
     gb_client_on_wait(run->cluster.client, local_check, &run->local);
+    if (place->plan.http)
+        progress_note(&run->display, "The page is at http://%s/", place->plan.http);
     return GB_OK;
 }
 
@@ -151,6 +153,15 @@ static void choose_place(const gb_command *command, placement *place)
     place->detach &= place->remote;
 }
 
+static void check_http(const gb_command *command, const placement *place)
+{
+    if (!place->remote)
+        local_check_http(command, &place->plan);
+    else if (gb_option_source_of(command, "http") == GB_FROM_FLAG)
+        gb_usage_error(command, "--http is for a cluster that this command starts; give it to the "
+                                "merger of one that is running");
+}
+
 static bool is_same_file(const char *one, const char *other)
 {
     struct stat first;
@@ -198,6 +209,8 @@ static int train_kind(const trainer *kind, int argc, char **argv)
          .least = 1, .most = GB_MAX_SHARDS},
         {"workers", "N", "workers to start on this machine", .integer = &place.plan.workers,
          .least = 1, .most = LOCAL_MOST_WORKERS},
+        {"http", "HOST:PORT", "the local cluster's page and metrics; it takes the next ports too",
+         .text = &place.plan.http},
         {"work-dir", "DIR", "for prepared data, which every worker must be able to read",
          .text = &place.work_dir},
         {"name", "NAME", "the model's name in the cluster", .text = &run.name},
@@ -225,6 +238,7 @@ static int train_kind(const trainer *kind, int argc, char **argv)
     run.cluster.table[0].no_default = true;
     run.inputs = gb_options_parse(&command, argc, argv);
     choose_place(&command, &place);
+    check_http(&command, &place);
     check_output(&command, &run, &place);
     merge_rules_check(&run.rules, &command);
     if (kind->check_flags)

@@ -10,6 +10,7 @@ import subprocess
 import numpy as np
 import pytest
 from harness import BIN, BUILD, Cluster, Refused, Script, free_endpoint, run_gradbus, wait_for
+from texts import write_topics
 from watching import HOSTILE_NAME, Metrics, fetch, overview, watch
 
 pytestmark = pytest.mark.xdist_group("monitoring")
@@ -206,10 +207,10 @@ def test_labels_are_bounded(new_cluster):
 
 
 def test_a_strange_load_does_no_harm(cluster, script):
-    for load in 7, [], {"cores": "all", "resident_bytes": float("nan"), "slices": [1, 2]}:
-        script("worker_heartbeat", worker="odd", load=load)
-
     def loads():
+        # Sent again and again, or the worker might expire before a report is written.
+        for load in 7, [], {"cores": "all", "resident_bytes": float("nan"), "slices": [1, 2]}:
+            script("worker_heartbeat", worker="odd", load=load)
         workers = (overview(cluster.merger) or {}).get("workers", [])
         return [each.get("load") for each in workers if each["worker"] == "odd"]
 
@@ -296,10 +297,13 @@ def test_a_busy_port_is_named(cluster, new_cluster):
     assert f"can't listen on {taken}: Address already in use" in merger.log
 
 
+def own_host(network):
+    """A loopback address of one test's own, where the ports that follow are free too."""
+    return f"127.{network}.{os.getpid() >> 8 & 255}.{os.getpid() % 250 + 1}"
+
+
 def test_up_gives_each_service_a_port():
-    # A loopback address of this test's own, where the ports that follow are free too.
-    host = f"127.77.{os.getpid() >> 8 & 255}.{os.getpid() % 250 + 1}"
-    endpoint = free_endpoint()
+    host, endpoint = own_host(77), free_endpoint()
     run_gradbus("up", "--listen", endpoint, "--workers", 1, "--http", f"{host}:7780")
     try:
         found = [Metrics(f"{host}:{7780 + i}").find("build_info")[0] for i in range(4)]
@@ -307,6 +311,25 @@ def test_up_gives_each_service_a_port():
         run_gradbus("down", "--merger", endpoint)
     assert [each.labels["role"] for each in found] == ["merger", "shard", "shard", "worker"]
     assert run_gradbus("up", "--http", f"{host}:65535", check=False).returncode == 2
+
+
+def test_train_serves_its_own_cluster(tmp_path):
+    host, text = own_host(78), write_topics(tmp_path / "text", words=20, tokens=400)
+    train = ["train", "word2vec", text, "-o", tmp_path / "m.bin", "--dim=8", "--epochs=1000000"]
+    local = ["--shards=1", "--workers=1", f"--http={host}:7780"]
+    with subprocess.Popen([BIN / "gradbus", *train, *local]) as training:
+        try:
+            await_readiness(f"{host}:7780", 200)
+            await_metrics(f"{host}:7780", lambda m: m("job_tasks", kind="word2vec"))
+            assert Metrics(f"{host}:7782")("build_info", role="worker") == 1
+        finally:
+            training.terminate()
+    for flags, words in [
+        (["--http=7780"], "is not an address"),
+        ([local[-1], "--merger", free_endpoint()], "a cluster that this command starts"),
+    ]:
+        done = run_gradbus(*train, *flags, check=False)
+        assert done.returncode == 2 and words in done.stderr
 
 
 def test_only_the_services_link_the_http_library():
