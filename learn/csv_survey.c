@@ -389,10 +389,9 @@ static gb_status find_header(const search *s, cursor *at, bool *found, gb_error 
     advance(at);
     if (!numeric) {
         cursor below = *at;
-        int rows_below = 0;
-        while (rows_below < 3 && advance(&below))
-            rows_below++;
-        *found = !s->numbered && stands_apart(*at, s->width) && (!s->known || rows_below == 3);
+        *found = !s->numbered && stands_apart(*at, s->width);
+        for (int rows_below = s->known ? 3 : 0; *found && rows_below > 0; rows_below--)
+            *found = advance(&below);
         return GB_OK;
     }
     *found = has_words_over_numbers(at->record, numeric, s->width);

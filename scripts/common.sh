@@ -64,6 +64,8 @@ use_venv() {
         cp "$root/scripts/$name" "$venv/$name"
     done
     PATH=$venv/bin:$PATH
+    # uv compiles nothing ahead, so each import of NumPy or PyTorch would do it all again.
+    unset PYTHONDONTWRITEBYTECODE
 }
 
 # unpack_programs PACKAGE PROGRAM...: puts programs of a Debian package into .venv. Installing the

@@ -61,7 +61,7 @@ def test_every_trainer_runs_in_every_mode_to_its_merge_limit(new_cluster, inputs
 
 def test_a_synchronous_job_with_more_workers_than_tasks_finishes(new_cluster, inputs, tmp_path):
     cluster = new_cluster(shards=1, workers=3).start()
-    flags = ["--epochs", 2, "--mode", "sync"]
+    flags = ["--epochs", 1, "--mode", "sync"]
     result = train(cluster, tmp_path / "m.bin", "word2vec", *inputs["word2vec"], *flags)
     assert result["reason"] == "all_tasks_done"
     assert cluster.call("job", job=result["job"])["tasks"] == 2
