@@ -6,18 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from harness import BIN, Cluster, wait_for
+from harness import SANITIZED, Cluster, wait_for
 
 import gradbus
 
 CAP = 512 << 20
-# AddressSanitizer maps terabytes, so such a build runs without the cap.
-SANITIZED = b"__asan_init" in (BIN / "gradbus-shard").read_bytes()
 WIDTH = 64
 
 
 def start_capped(service):
     """The shell sets the limit, since Python can't safely do that in a child of several threads."""
+    # AddressSanitizer maps terabytes, so such a build runs without the cap.
     limit = [] if SANITIZED else ["sh", "-c", f'ulimit -d {CAP >> 10} && exec "$@"', "sh"]
     service.launcher = limit
     service.start()

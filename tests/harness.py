@@ -15,6 +15,7 @@ import zmq
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / os.environ.get("GRADBUS_TEST_BUILD", "build")
 BIN = BUILD / "bin"
+SANITIZED = "sanitize" in BUILD.name
 PATIENCE = 60
 
 

@@ -7,14 +7,14 @@ import shutil
 
 import pytest
 from containers import base_image, inspect, run, works
-from harness import BIN, BUILD, ROOT, run_gradbus, wait_for
+from harness import BIN, BUILD, ROOT, SANITIZED, run_gradbus, wait_for
 from texts import write_topics
 from watching import fetch
 
 PROGRAMS = ["gradbus", "gradbus-merger", "gradbus-shard", "gradbus-worker"]
 
 # A sanitized library can't be linked into a plain program.
-pytestmark = pytest.mark.skipif("sanitize" in BUILD.name, reason="needs the plain build")
+pytestmark = pytest.mark.skipif(SANITIZED, reason="needs the plain build")
 
 
 def need(program):

@@ -8,8 +8,8 @@ from contextlib import ExitStack, suppress
 import msgpack
 import pytest
 import zmq
-from capped import SANITIZED, capped_cluster
-from harness import PATIENCE, Refused, Script, run_gradbus, wait_for
+from capped import capped_cluster
+from harness import PATIENCE, SANITIZED, Refused, Script, run_gradbus, wait_for
 from proxy import address
 
 import gradbus

@@ -13,11 +13,12 @@ import numpy as np
 import psutil
 import pytest
 from gensim.models import KeyedVectors
-from harness import BIN, PATIENCE, free_endpoint, run_gradbus, wait_for
+from harness import BIN, PATIENCE, SANITIZED, free_endpoint, run_gradbus, wait_for
 from proxy import Proxy
 from texts import topic_purity, write_topics
 
 ENDLESS = ["--epochs", "1000000"]
+BRIEF = ["--epochs", "1"]
 
 
 @pytest.fixture(scope="module")
@@ -237,7 +238,7 @@ def test_a_terminal_gets_a_bar_that_is_redrawn(corpus, tmp_path):
 
 
 def test_elsewhere_progress_is_plain_and_the_result_is_on_stdout(corpus, tmp_path):
-    done = run_gradbus("train", "word2vec", corpus, "-o", tmp_path / "m.bin", "--json")
+    done = run_gradbus("train", "word2vec", corpus, "-o", tmp_path / "m.bin", "--json", *BRIEF)
     assert not re.search("[\r\x1b]", done.stderr)
     assert re.search(r"^Training 100%", done.stderr, re.MULTILINE)
     result = json.loads(done.stdout)
@@ -257,7 +258,7 @@ def test_a_flag_beats_the_environment_in_choosing_where_to_train(corpus, tmp_pat
 
 def test_a_kept_model_answers_similar_as_its_file_does(working, corpus, tmp_path):
     model = tmp_path / "m.bin"
-    command = ["train", "word2vec", corpus, "-o", model, "--name", "words", "--keep"]
+    command = ["train", "word2vec", corpus, "-o", model, "--name", "words", "--keep", *BRIEF]
     working.cli(*command)
     assert [entry["name"] for entry in working.call("list")["objects"]] == ["words"]
     expected = KeyedVectors.load_word2vec_format(model, binary=True).most_similar("t1_3", topn=7)
@@ -275,7 +276,9 @@ def test_a_kept_model_answers_similar_as_its_file_does(working, corpus, tmp_path
 def test_a_detached_job_goes_on_and_attach_fetches_it(new_cluster, corpus, tmp_path):
     cluster = new_cluster(shards=2).start()
     work = tmp_path / "work"
-    job = cluster.cli("train", "word2vec", corpus, "--detach", "--work-dir", work).stdout.strip()
+    job = cluster.cli(
+        "train", "word2vec", corpus, "--detach", "--work-dir", work, "--dim", 32
+    ).stdout.strip()
     assert cluster.call("job", job=int(job))["done"] == 0
     cluster.add_worker().start()
     cluster.cli("attach", job, "-o", tmp_path / "m.bin")
@@ -288,7 +291,8 @@ def test_a_detached_job_goes_on_and_attach_fetches_it(new_cluster, corpus, tmp_p
 
 def test_a_job_outlives_each_service_and_takes_new_workers(new_cluster, corpus, tmp_path):
     cluster = new_cluster(shards=2, workers=2, durable=True).start()
-    with training(corpus, tmp_path, "--merger", cluster.endpoint, "--epochs", "30") as process:
+    epochs = "4" if SANITIZED else "60"  # either way, a few seconds of work
+    with training(corpus, tmp_path, "--merger", cluster.endpoint, "--epochs", epochs) as process:
         job = running_job(cluster)["job"]
         for service in (cluster.shards[1], cluster.merger, cluster.workers[0]):
             service.kill()

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from gensim.models import KeyedVectors
-from harness import Refused, Script, run_gradbus
+from harness import SANITIZED, Refused, Script, run_gradbus
 from news import train_on_news
 from texts import TOPICS, topic_purity, write_topics
 
@@ -95,6 +95,10 @@ def train(corpus, *flags, **options):
     return json.loads(done.stdout), KeyedVectors.load_word2vec_format(model, binary=True)
 
 
+long_training = pytest.mark.skipif(SANITIZED, reason="shorter jobs run the same code")
+
+
+@long_training
 @pytest.mark.parametrize(
     "flags",
     [
@@ -113,6 +117,7 @@ def test_fifty_words_neither_diverge_nor_fail_to_learn(tmp_path, flags):
     assert topic_purity(vectors) == 1
 
 
+@long_training
 def test_the_portable_kernels_train_too(tmp_path, monkeypatch):
     monkeypatch.setenv("GRADBUS_KERNELS", "portable")
     _, vectors = train(write_topics(tmp_path / "text.txt", words=20 * TOPICS))
@@ -120,9 +125,10 @@ def test_the_portable_kernels_train_too(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("text", ["a a a a a a", "a\nb\na\nb\n", "a b"])
-def test_a_corpus_with_almost_nothing_to_learn_gives_finite_vectors(tmp_path, text):
+@pytest.mark.parametrize("flags", [[], ["--cbow"]])
+def test_a_corpus_with_almost_nothing_to_learn_gives_finite_vectors(tmp_path, text, flags):
     (tmp_path / "tiny.txt").write_text(text)
-    _, vectors = train(tmp_path / "tiny.txt", "--min-count", 1)
+    _, vectors = train(tmp_path / "tiny.txt", "--min-count", 1, *flags)
     assert set(vectors.index_to_key) == set(text.split())
     assert np.isfinite(vectors.vectors).all()
 
@@ -137,9 +143,9 @@ def test_divergence_stops_the_job_with_advice_and_no_model(tmp_path):
 
 
 def test_one_worker_repeats_its_model_for_a_seed(tmp_path):
-    corpus = write_topics(tmp_path / "text.txt", words=50, tokens=20_000)
+    corpus = write_topics(tmp_path / "text.txt", words=50, tokens=10_000)
     first, again, other = (
-        train(corpus, "--workers", 1, "--seed", seed)[1].vectors for seed in (5, 5, 6)
+        train(corpus, "--workers", 1, "--cbow", "--seed", seed)[1].vectors for seed in (5, 5, 6)
     )
     assert (first == again).all()
     assert not np.allclose(first, other)
