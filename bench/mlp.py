@@ -143,13 +143,14 @@ def main() -> int:
     )
     ours = epochs_to_goal(partial(run_gradbus, folder), epochs)
     theirs = epochs_to_goal(partial(peer.run, threads=1), epochs)
-    _, speed_to_goal = race(folder, peer, ours, theirs, given.repeats)
+    brief, speed_to_goal = race(folder, peer, ours, theirs, given.repeats)
     figures = [
         ("accuracy, async", full.accuracy, GOAL),
         ("accuracy, bounded", bounded.accuracy, GOAL),
         ("accuracy, sync", sync.accuracy, GOAL),
         ("accuracy, 8 workers", crowded.accuracy, 0.86),
         (f"speed over PyTorch's, for {epochs} epochs", speed, 1),
+        (f"accuracy of the timed runs of {ours} epochs", brief.accuracy, GOAL),
         (f"speed over PyTorch's, to an accuracy of {GOAL}", speed_to_goal, 1.5),
     ]
     print("\n| Figure | Measured | Target |\n|---|---|---|")
