@@ -79,7 +79,7 @@ static void carry_out(fuzz_cluster *cluster, gb_dispatcher *other, const gb_effe
     gb_error err;
     if (msg && effect->kind == GB_EFFECT_ASK) {
         gb_put_u64(gb_root(msg), "id", effect->tag);
-        gb_dispatch_request(other, msg, &from_peer, cluster->now_ms);
+        gb_dispatch_request(other, msg, &from_peer, GB_ACCESS_WRITE, cluster->now_ms);
     } else if (msg && gb_route_equal(&effect->route, &from_peer) &&
                !gb_status_is_passing(gb_reply_status(msg, &err))) {
         other->service->answer(other->state, 0, gb_u64(gb_root(msg), "id"), msg, cluster->now_ms);
@@ -113,7 +113,8 @@ void fuzz_cluster_start(fuzz_cluster *cluster)
 
 void fuzz_cluster_send(fuzz_cluster *cluster, int to, gb_msg *request)
 {
-    gb_dispatch_request(&cluster->services[to], request, &from_client, cluster->now_ms);
+    gb_dispatch_request(&cluster->services[to], request, &from_client, GB_ACCESS_WRITE,
+                        cluster->now_ms);
     exchange(cluster);
 }
 
