@@ -142,7 +142,9 @@ gb_status gb_word_task_read(gb_word_task *task, const char *path, gb_csv_format 
     for (size_t row = 0;; row++) {
         GB_TRY(gb_list_rows_next(&rows, err));
         if (rows.row.count == 0)
-            return GB_OK;
+            return task->count
+                       ? GB_OK
+                       : gb_fail(err, GB_MALFORMED, "%s has no questions", gb_input_name_of(path));
         if (row >= found.top_rows)
             GB_TRY(task->analogies ? read_analogy(task, &rows, err)
                                    : read_pair(task, &rows, found.score, notation, err));

@@ -102,6 +102,7 @@ def test_one_pair_has_no_correlation(model, tmp_path):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
+        (": only a section\n", "has no questions"),
         ("a b 1\nc d high\n", "line 2, column 3: the score 'high'"),
         ("a b 1\nc d\n", "line 2, column 3: a pair is two words and a score"),
         (": one\na b c d\na b c\n", "line 3, column 4: an analogy has 4 words, not 3"),
