@@ -1,0 +1,102 @@
+"""Runs, times and weighs programs."""
+
+import os
+import resource
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+WEIGHING_INTERVAL = 0.1
+
+
+class Usage(NamedTuple):
+    """Of a program and all that it starts. Memory is the sum of each process's own peak."""
+
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+    output: str
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def program(name: str) -> Path:
+    """Finds it on PATH, or among the C programs of bench/ that were built with `gradbus`."""
+    gradbus = shutil.which("gradbus")
+    beside = gradbus and shutil.which(name, path=Path(gradbus).parents[1] / "bench")
+    if not (found := beside or shutil.which(name)):
+        raise FileNotFoundError(
+            f"can't find {name}; scripts/bench builds and installs what is used"
+        )
+    return Path(found)
+
+
+def children_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def record_peaks(pid: int, peaks: dict[int, int], ended: threading.Event) -> None:
+    while not ended.wait(WEIGHING_INTERVAL):
+        with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+            top = psutil.Process(pid)
+            for process in [top, *top.children(recursive=True)]:
+                for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
+                    if line.startswith("VmHWM:"):
+                        peaks[process.pid] = 1024 * int(line.split()[1])
+
+
+def run(*command: object, env: Mapping[str, str] | None = None, weigh: bool = False) -> Usage:
+    """Runs it to its end, with `env` added to the environment. Only `weigh` measures memory."""
+    words, environment = [str(word) for word in command], {**os.environ, **(env or {})}
+    peaks: dict[int, int] = {}
+    ended, pipe = threading.Event(), subprocess.PIPE
+    start, cpu_start = time.perf_counter(), children_cpu_seconds()
+    with subprocess.Popen(words, env=environment, stdout=pipe, stderr=pipe, text=True) as process:
+        try:
+            if weigh:
+                threading.Thread(target=record_peaks, args=(process.pid, peaks, ended)).start()
+            output, errors = process.communicate()
+        finally:
+            ended.set()
+    seconds, cpu_seconds = time.perf_counter() - start, children_cpu_seconds() - cpu_start
+    if process.returncode != 0:
+        raise RuntimeError(f"`{' '.join(words)}` ended with {process.returncode}:\n{errors}")
+    return Usage(seconds, cpu_seconds, sum(peaks.values()) / 1e6, output)
+
+
+@contextmanager
+def running(*command: object) -> Iterator[psutil.Process]:
+    """A server, for the length of the block."""
+    with subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL) as process:
+        try:
+            yield psutil.Process(process.pid)
+        finally:
+            process.terminate()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        return int(holder.getsockname()[1])
+
+
+@contextmanager
+def cluster_on_tcp(*flags: str) -> Iterator[str]:
+    """`gradbus up` with these flags. Yields the merger's endpoint."""
+    endpoint = f"tcp://127.0.0.1:{free_port()}"
+    up = ["gradbus", "up", f"--listen={endpoint}", *flags]
+    subprocess.run(up, check=True, stdout=subprocess.DEVNULL)
+    try:
+        yield endpoint
+    finally:
+        run("gradbus", "down", f"--merger={endpoint}")

@@ -1,0 +1,132 @@
+"""Measures gradbus beside its peers, prints Markdown, and saves the results and a chart of them.
+
+A section's results replace those saved before, and the others stay. It exits with 1 if a section
+fails, or if a full run misses a target.
+"""
+
+import argparse
+import importlib
+import platform
+import re
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+import chart
+import report
+from processes import cores
+from report import Report
+from section import Bench, Skipped
+
+ROOT = Path(__file__).resolve().parents[1]
+SECTIONS = [
+    "word2vec",
+    "mlp",
+    "clicks",
+    "tables",
+    "wire",
+    "parsing",
+    "kernels",
+    "tenfold",
+    "scaling",
+    "continued",
+    "line",
+    "psf",
+    "restart",
+]
+
+
+def machine() -> str:
+    cpu = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"^model name\s*: (.*)", cpu, re.MULTILINE)
+    widest = "AVX-512" if " avx512f" in cpu else "AVX2" if " avx2" in cpu else platform.machine()
+    return f"{model[1] if model else 'Unnamed CPU'} ({widest}), {cores()} cores"
+
+
+def measure(name: str, options: argparse.Namespace, cache: Path) -> Report:
+    found = Report(machine(), options.rounds, options.quick)
+    start = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        section = importlib.import_module(f"sections.{name}")
+        section.measure(Bench(found, Path(folder), cache, options.data))
+    found.seconds = round(time.perf_counter() - start, 1)
+    return found
+
+
+def publish(fresh: dict[str, Report], folder: Path) -> None:
+    """Merges into the results in `folder`, and brings the chart and the page there up to date."""
+    merged = report.load(folder / "benchmarks.json") | fresh
+    reports = {name: merged[name] for name in SECTIONS if name in merged}
+    folder.mkdir(parents=True, exist_ok=True)
+    report.save(reports, folder / "benchmarks.json")
+
+    charted = [each for each in reports.values() if any(c.chart for c in each.comparisons)]
+    caption = "; ".join(sorted({each.machine for each in charted}))
+    caption += ", for everything. Bars are medians, and lines the range of the rounds."
+    caption += " Quick mode, on small input." * any(each.quick for each in charted)
+    summary = report.summary(reports)
+    (folder / "benchmarks.svg").write_text(chart.draw(summary, caption), encoding="utf-8")
+
+    page = folder / "benchmarks.md"
+    if page.exists():
+        blocks = {name: each.markdown() for name, each in reports.items()}
+        blocks["summary"] = report.comparison_table(summary).markdown()
+        page.write_text(report.fill_in(page.read_text("utf-8"), blocks), encoding="utf-8")
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=f"all by default: {', '.join(SECTIONS)}")
+    add("--rounds", type=int, help="runs to take the median of: 3, or 1 with --quick")
+    add("--quick", action="store_true", help="small input, about a minute in all")
+    add("--data", type=Path, default=ROOT.parent / "shared/data", help="the data sets' folder")
+    add("--output", type=Path, default=ROOT / "build/results", help="`docs` updates the manual")
+    add("--redraw", action="store_true", help="measure nothing, and use the saved results")
+    options = parser.parse_args(arguments)
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"no section {', '.join(sorted(unknown))}; there are {', '.join(SECTIONS)}")
+    if options.rounds is None:
+        options.rounds = 1 if options.quick else 3
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    options.sections = [] if options.redraw else options.sections or SECTIONS
+    return options
+
+
+def main(arguments: list[str]) -> int:
+    options = parse(arguments)
+    reports: dict[str, Report] = {}
+    failed = []
+    with tempfile.TemporaryDirectory() as cache:
+        for name in options.sections:
+            print(f"## {name}\n", flush=True)
+            try:
+                reports[name] = measure(name, options, Path(cache))
+            except Skipped as reason:
+                print(f"Skipped: {reason}.\n")
+            except Exception:
+                traceback.print_exc()
+                failed.append(name)
+            else:
+                print(reports[name].markdown(), end="\n\n")
+                publish(reports, options.output)  # now, in case a later section is interrupted
+    publish(reports, options.output)
+
+    if len(reports) > 1:
+        print("## summary", report.comparison_table(report.summary(reports)).markdown(), sep="\n\n")
+    print(f"\nThe results and the chart are in {options.output}.")
+    missed = [c.work for each in reports.values() for c in each.comparisons if c.missed]
+    if options.quick:
+        print("The targets are for the full input, so a miss in quick mode means little.")
+    elif missed:
+        print(f"Missed: {'; '.join(missed)}", file=sys.stderr)
+    if failed:
+        print(f"Failed: {', '.join(failed)}", file=sys.stderr)
+    return int(bool(failed or (missed and not options.quick)))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
