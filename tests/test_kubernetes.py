@@ -59,6 +59,19 @@ def test_every_pod_runs_as_the_images_user_and_no_more(resources):
         assert rights["readOnlyRootFilesystem"] and not rights["allowPrivilegeEscalation"]
 
 
+def test_only_the_merger_and_shards_get_the_clusters_key(kustomization, resources):
+    secrets = {each["name"]: each["files"] for each in kustomization["secretGenerator"]}
+    mounted = {
+        pod["containers"][0]["name"]: secrets[volume["secret"]["secretName"]]
+        for pod in [each["spec"]["template"]["spec"] for each in workloads(resources)]
+        for volume in pod["volumes"]
+        if "secret" in volume
+    }
+    assert mounted["worker"] == ["keys/worker.key"] and mounted["train"] == ["keys/admin.key"]
+    for server in "merger", "shard":
+        assert [each for each in mounted[server] if each.endswith(".key")] == ["keys/cluster.key"]
+
+
 class Pod:
     """A process with a loopback address of its own, and folders for volumes."""
 
@@ -128,7 +141,9 @@ def resolve(resources, pods):
 
 
 def make_volumes(folder, kustomization, resources):
-    run_gradbus("keygen", folder / "keys")
+    manual = (ROOT / "docs/kubernetes.md").read_text()
+    for command in re.findall(r"^gradbus (keygen [\w ]+)", manual, re.MULTILINE):
+        run_gradbus(*command.split(), cwd=folder)
     for secret in kustomization["secretGenerator"]:
         # The kubelet mounts links into a hidden folder.
         hidden = folder / secret["name"] / "..data"

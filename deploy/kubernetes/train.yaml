@@ -1,5 +1,5 @@
 # An example of a client: it trains on corpus.txt in the work volume, and leaves vectors.bin there.
-# Set the image, then: kubectl create -f train.yaml
+# Give it the image of kustomization.yaml, then: kubectl create -f train.yaml
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: train
-          image: registry.example/gradbus:0.1.0
+          image: gradbus:0.1.0
           command: [gradbus, train, word2vec, /work/corpus.txt, -o, /work/vectors.bin]
           env:
             - {name: GRADBUS_MERGER, value: "tcp://gradbus-merger:7700"}

@@ -41,7 +41,7 @@ spec:
           env:
             - {name: GRADBUS_MERGER, value: "tcp://gradbus-merger:7700"}
             - {name: GRADBUS_HTTP, value: "*:7780"}
-            - {name: GRADBUS_KEY, value: /keys/cluster.key}
+            - {name: GRADBUS_KEY, value: /keys/worker.key}
             - {name: GRADBUS_WORK_DIR, value: /work}
             - {name: GRADBUS_LOG_FORMAT, value: json}
           ports:
@@ -67,4 +67,4 @@ spec:
         - name: work
           persistentVolumeClaim: {claimName: gradbus-work}
         - name: keys
-          secret: {secretName: gradbus-keys, defaultMode: 288} # 0440
+          secret: {secretName: gradbus-worker, defaultMode: 288} # 0440
