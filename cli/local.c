@@ -71,14 +71,14 @@ static gb_status spawn(local_cluster *local, command_line *line, int log, gb_err
     return GB_OK;
 }
 
-void local_check_http(const gb_command *command, const local_plan *plan)
+void local_check_http(const gb_command *command, const local_plan *plan, const char *remedy)
 {
-    gb_address first;
-    gb_error err;
-    if (plan->http && gb_address_parse(plan->http, &first, &err) != GB_OK)
-        gb_usage_error(command, "--http: %s", err.text);
+    if (!plan->http)
+        return;
+    const gb_address first =
+        gb_address_of_flag(command, plan->http, plan->keys || plan->insecure, remedy);
     const uint64_t last_allowed = UINT16_MAX - plan->shards - plan->workers;
-    if (plan->http && (first.port == 0 || first.port > last_allowed))
+    if (first.port == 0 || first.port > last_allowed)
         gb_usage_error(command, "--http: each service takes the next port, so give 1 to %" PRIu64,
                        last_allowed);
 }

@@ -17,6 +17,7 @@ typedef struct {
     const char *http;     /* the merger's, or NULL; shards and workers take the ports after it */
     const char *work_dir; /* for the workers, or NULL for what they inherit */
     const char *keys;     /* a directory, or NULL */
+    bool insecure;        /* the services inherit its variable */
 } local_plan;
 
 typedef struct {
@@ -25,8 +26,9 @@ typedef struct {
     size_t first_worker, spare_workers; /* once it is ready: how many workers it can lose */
 } local_cluster;
 
-/* Exits unless the plan's `http` leaves a port for each service. */
-void local_check_http(const gb_command *command, const local_plan *plan);
+/* Exits unless the plan's `http` is allowed, and leaves a port for each service. `remedy` names the
+ * command's flags that allow an address beyond loopback. */
+void local_check_http(const gb_command *command, const local_plan *plan, const char *remedy);
 
 /* After an error in either, the services that did start must be stopped. */
 gb_status local_spawn(local_cluster *local, const local_plan *plan, gb_error *err);

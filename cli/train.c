@@ -156,7 +156,7 @@ static void choose_place(const gb_command *command, placement *place)
 static void check_http(const gb_command *command, const placement *place)
 {
     if (!place->remote)
-        local_check_http(command, &place->plan);
+        local_check_http(command, &place->plan, "--insecure");
     else if (gb_option_source_of(command, "http") == GB_FROM_FLAG)
         gb_usage_error(command, "--http is for a cluster that this command starts; give it to the "
                                 "merger of one that is running");
@@ -211,6 +211,8 @@ static int train_kind(const trainer *kind, int argc, char **argv)
          .least = 1, .most = LOCAL_MOST_WORKERS},
         {"http", "HOST:PORT", "the local cluster's page and metrics; it takes the next ports too",
          .text = &place.plan.http},
+        {"insecure", NULL, "let --http listen beyond loopback", .on = &place.plan.insecure,
+         .exported = true},
         {"work-dir", "DIR", "for prepared data, which every worker must be able to read",
          .text = &place.work_dir},
         {"name", "NAME", "the model's name in the cluster", .text = &run.name},

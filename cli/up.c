@@ -70,7 +70,6 @@ int cli_up(int argc, char **argv)
 {
     local_plan plan = {GB_DEFAULT_MERGER, .shards = 2, .workers = 2};
     bool json = false;
-    bool insecure = false;
     gb_strings work_dirs = {0};
     gb_option flags[] = {
         {"shards", "N", "how many shards", .integer = &plan.shards, .least = 1,
@@ -83,7 +82,7 @@ int cli_up(int argc, char **argv)
         {"http", "HOST:PORT", "the merger's page and metrics; the others take the next ports",
          .text = &plan.http},
         {"keys", "DIR", "encrypt, and accept only the keys here", .text = &plan.keys},
-        {"insecure", NULL, "listen beyond loopback without keys", .on = &insecure,
+        {"insecure", NULL, "listen beyond loopback without keys", .on = &plan.insecure,
          .exported = true},
         {"work-dir", "DIR", "let workers read prepared data here, and not in /tmp and /var/tmp",
          .texts = &work_dirs, .exported = true},
@@ -98,9 +97,9 @@ int cli_up(int argc, char **argv)
     gb_options_parse(&command, argc, argv);
     gb_error err;
     if (gb_endpoint_check(plan.listen, &err) != GB_OK ||
-        (!plan.keys && !insecure && gb_endpoint_check_private(plan.listen, &err) != GB_OK))
+        (!plan.keys && !plan.insecure && gb_endpoint_check_private(plan.listen, &err) != GB_OK))
         gb_usage_error(&command, "--listen: %s", err.text);
-    local_check_http(&command, &plan);
+    local_check_http(&command, &plan, "--keys or --insecure");
     gb_catch_stop_signals();
     GB_AUTO_MSG *result = gb_msg_new();
     const gb_status status = bring_up(&plan, gb_root(result), &err);

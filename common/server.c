@@ -76,11 +76,12 @@ gb_server *gb_server_new(const char *name, const gb_command *command,
         gb_usage_error(command, "--sync always needs --data-dir");
     gb_error err;
     const char *const endpoints[] = {options->listen, options->publish};
-    for (size_t i = 0; i < GB_COUNT(endpoints) && !options->keys && !options->insecure; i++)
+    const bool may_be_public = options->keys || options->insecure;
+    for (size_t i = 0; i < GB_COUNT(endpoints) && !may_be_public; i++)
         if (endpoints[i] && gb_endpoint_check_private(endpoints[i], &err) == GB_PERMISSION_DENIED)
             gb_usage_error(command, "%s", err.text);
     gb_log_setup(name, options->quiet);
-    gb_monitor_apply_flags(&options->monitor, command);
+    gb_monitor_apply_flags(&options->monitor, command, may_be_public, "--keys or --insecure");
     gb_catch_stop_signals();
     signal(SIGPIPE, SIG_IGN);
     gb_tune_allocator();

@@ -124,7 +124,7 @@ def test_the_package_trains_in_a_clean_container(container, tmp_path):
     assert len(neighbours) >= 5 and all(word.startswith("t3_") for word in neighbours[:5])
 
     # To the container, this machine is another host.
-    inside("gradbus up --shards 1 --workers 0 --http '*:7780'")
+    inside("gradbus up --shards 1 --workers 0 --insecure --http '*:7780'")
     (network,) = inspect(container)["NetworkSettings"]["Networks"].values()
     merger = f"{network['IPAddress']}:7780"
     wait_for(lambda: fetch(merger, "/readyz")[0] == 200, "the merger to be ready")

@@ -347,9 +347,9 @@ def test_up_and_train_with_keys(keys, tmp_path):
         assert (tmp_path / name).read_text().startswith("5 8\n")
 
 
-def test_listening_beyond_loopback_needs_keys_or_a_flag(keys):
-    """libzmq can't listen on this address, so no test opens a port beyond loopback."""
-    beyond = "tcp://[:]:1"
+def test_listening_beyond_loopback_needs_keys_or_a_flag(keys, tmp_path):
+    """Nothing can listen on this address, so no test opens a port beyond loopback."""
+    beyond, http = "tcp://[:]:1", "--http=[:]:1"
 
     def complaint(*words):
         done = subprocess.run([BIN / words[0], *words[1:]], capture_output=True, text=True)
@@ -360,7 +360,21 @@ def test_listening_beyond_loopback_needs_keys_or_a_flag(keys):
         ("gradbus-merger", "--shards=1", f"--listen={free_endpoint()}", f"--publish={beyond}"),
         ("gradbus-shard", "--id=0", f"--merger={free_endpoint()}", f"--listen={beyond}"),
         ("gradbus", "up", f"--listen={beyond}"),
+        ("gradbus-merger", "--shards=1", f"--listen={free_endpoint()}", http),
+        ("gradbus-shard", "--id=0", f"--merger={free_endpoint()}", http),
+        ("gradbus", "up", f"--listen={free_endpoint()}", http),
     ]:
         assert complaint(*words) == (2, True, False)
         for remedy in "--insecure", f"--keys={keys}":
             assert complaint(*words, remedy) == (1, False, True)
+
+    worker = ("gradbus-worker", f"--merger={free_endpoint()}", http)
+    text = tmp_path / "text.txt"
+    text.write_text("one two three four five\n" * 50)
+    train = ("gradbus", "train", "word2vec", text, "-o", tmp_path / "vectors.bin", http)
+    key = f"--key={keys}/admin.key"
+    # The cluster that `train` starts has no keys, whichever the command was given.
+    for words in worker, train, (*train, key):
+        assert complaint(*words) == (2, True, False)
+    for words in (*worker, key), (*worker, "--insecure"), (*train, "--insecure"):
+        assert complaint(*words) == (1, False, True)

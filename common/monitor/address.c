@@ -1,5 +1,8 @@
 #include "common/monitor/address.h"
 
+#include "common/endpoint.h"
+#include "protocol/memory.h"
+
 #include <errno.h>
 #include <netdb.h>
 #include <stdio.h>
@@ -23,6 +26,26 @@ gb_status gb_address_parse(const char *text, gb_address *address, gb_error *err)
     snprintf(address->host, sizeof address->host, "%.*s", (int)(strrchr(text, ':') - text), text);
     address->port = (uint16_t)strtol(port, NULL, 10);
     return GB_OK;
+}
+
+static bool is_loopback(const gb_address *address)
+{
+    GB_AUTO(gb_free) char *endpoint = gb_format("tcp://%s:%u", address->host, address->port);
+    return gb_endpoint_is_loopback(endpoint);
+}
+
+gb_address gb_address_of_flag(const gb_command *command, const char *text, bool may_be_public,
+                              const char *remedy)
+{
+    gb_address address;
+    gb_error err;
+    if (gb_address_parse(text, &address, &err) != GB_OK)
+        gb_usage_error(command, "--http: %s", err.text);
+    if (!may_be_public && !is_loopback(&address))
+        gb_usage_error(
+            command, "--http: %s is beyond loopback, where anyone could read the metrics: give %s",
+            text, remedy);
+    return address;
 }
 
 static gb_status resolve(const gb_address *address, struct addrinfo **found, gb_error *err)

@@ -1,7 +1,7 @@
 /* HOST:PORT, as --http takes it. */
 #pragma once
 
-#include "protocol/error.h"
+#include "common/options.h"
 
 #include <stdint.h>
 
@@ -11,6 +11,11 @@ typedef struct {
 } gb_address;
 
 gb_status gb_address_parse(const char *text, gb_address *address, gb_error *err);
+
+/* Exits unless `text` is an address, and on loopback if it must be. `remedy` names the flags that
+ * would allow another. */
+gb_address gb_address_of_flag(const gb_command *command, const char *text, bool may_be_public,
+                              const char *remedy);
 
 /* A listening TCP socket that does not block. Port 0 is replaced by the one that it got. */
 gb_status gb_address_listen(gb_address *address, int *fd, gb_error *err);

@@ -29,7 +29,7 @@ gb_option *gb_monitor_flags(gb_monitor_options *options)
         .log_format = "text",
         .table =
             {
-                {"http", "HOST:PORT", "serve /healthz, /readyz and /metrics here, to anyone",
+                {"http", "HOST:PORT", "serve /healthz, /readyz and /metrics here, with no login",
                  .text = &options->address},
                 {"log-format", "text|json", "how to write each line of the log",
                  .text = &options->log_format},
@@ -38,12 +38,11 @@ gb_option *gb_monitor_flags(gb_monitor_options *options)
     return options->table;
 }
 
-void gb_monitor_apply_flags(const gb_monitor_options *options, const gb_command *command)
+void gb_monitor_apply_flags(const gb_monitor_options *options, const gb_command *command,
+                            bool may_be_public, const char *remedy)
 {
-    gb_address address;
-    gb_error err;
-    if (options->address && gb_address_parse(options->address, &address, &err) != GB_OK)
-        gb_usage_error(command, "--http: %s", err.text);
+    if (options->address)
+        gb_address_of_flag(command, options->address, may_be_public, remedy);
     if (strcmp(options->log_format, "json") == 0)
         gb_log_as_json();
     else if (strcmp(options->log_format, "text") != 0)

@@ -19,8 +19,10 @@ typedef struct {
 /* Sets the defaults, and returns the flags --http and --log-format. */
 gb_option *gb_monitor_flags(gb_monitor_options *options);
 
-/* Exits on wrong usage. Otherwise the log has its format from now on. */
-void gb_monitor_apply_flags(const gb_monitor_options *options, const gb_command *command);
+/* Exits on wrong usage, as gb_address_of_flag does. Otherwise the log has its format from now on.
+ */
+void gb_monitor_apply_flags(const gb_monitor_options *options, const gb_command *command,
+                            bool may_be_public, const char *remedy);
 
 /* The markup leaves `body` open, and the other two follow it there. */
 typedef struct {

@@ -18,6 +18,7 @@ int main(int argc, char **argv)
     const char *merger = GB_DEFAULT_MERGER;
     double timeout = 300;
     bool quiet = false;
+    bool insecure = false;
     gb_monitor_options monitor;
     const char *key = NULL;
     gb_strings work_dirs = {0};
@@ -28,6 +29,7 @@ int main(int argc, char **argv)
          .texts = &work_dirs},
         {"timeout", "SECONDS", "fail a job once a shard has been away this long", .real = &timeout,
          .least = 0.001},
+        {"insecure", NULL, "let --http listen beyond loopback without a key", .on = &insecure},
         {"quiet", NULL, "log only warnings and errors", .on = &quiet},
         {0},
     };
@@ -39,7 +41,7 @@ int main(int argc, char **argv)
     if (gb_endpoint_check(merger, &err) != GB_OK)
         gb_usage_error(&command, "%s", err.text);
     gb_log_setup("worker", quiet);
-    gb_monitor_apply_flags(&monitor, &command);
+    gb_monitor_apply_flags(&monitor, &command, key || insecure, "--key or --insecure");
     gb_catch_stop_signals();
     signal(SIGPIPE, SIG_IGN);
     gb_tune_allocator();
