@@ -1,5 +1,6 @@
 project('gradbus', 'c',
-  version: '0.1.0',
+  version: run_command('sed', '-n', 's/^__version__ = "\\(.*\\)"$/\\1/p',
+    'python/gradbus/_version.py', check: true).stdout().strip(),
   license: 'Apache-2.0',
   meson_version: '>= 0.60',
   default_options: ['c_std=c17', 'warning_level=2', 'optimization=3', 'debug=true'])

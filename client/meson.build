@@ -5,6 +5,6 @@ client = declare_dependency(dependencies: common, link_with: client_parts)
 
 # What users link. It exports only what client.h and table.h in include/gradbus/ declare.
 libgradbus = shared_library('gradbus', link_whole: client_parts, dependencies: common,
-  version: '1.0.0', install: true)
+  version: meson.project_version(), soversion: 1, install: true)
 install_headers('../include/gradbus/client.h', '../include/gradbus/table.h',
   '../include/gradbus/types.h', subdir: 'gradbus')

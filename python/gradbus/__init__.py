@@ -1,7 +1,7 @@
 """The Python client of gradbus, a parameter server. Start with `connect` or `local`."""
 
-import importlib
-from typing import TYPE_CHECKING
+import importlib as _importlib
+import typing as _typing
 
 from ._client import Client, connect, local
 from ._connection import Future
@@ -17,8 +17,7 @@ from ._errors import (
 from ._matrix import Entries, Matrix
 from ._model import Member, Model, ModelState
 from ._table import Neighbours, Table
-
-__version__ = "0.1.0"
+from ._version import __version__ as __version__
 
 __all__ = [
     "AlreadyExists",
@@ -41,12 +40,12 @@ __all__ = [
     "local",
 ]
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from . import torch as torch
 else:
 
     def __getattr__(name):
         """PyTorch is optional and slow to load, so gradbus.torch is imported at its first use."""
         if name == "torch":
-            return importlib.import_module(".torch", __name__)
+            return _importlib.import_module(".torch", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
