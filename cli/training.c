@@ -76,7 +76,8 @@ static void show_validation(training *run, gb_node job, double share)
 
 static void show_progress(training *run, gb_node job, bool last)
 {
-    const double share = (double)gb_u64(job, "done") / (double)GB_MAX(gb_u64(job, "tasks"), 1);
+    const double share =
+        (double)gb_u64(job, "tasks_done") / (double)GB_MAX(gb_u64(job, "tasks"), 1);
     show_validation(run, job, share);
     progress_training(
         &run->display,
@@ -93,7 +94,7 @@ static gb_status wait_for_end(training *run, uint64_t id, gb_msg **job, gb_error
         if (strcmp(gb_str(gb_root(*job), "state"), "running") != 0)
             return GB_OK;
         show_progress(run, gb_root(*job), false);
-        if (gb_u64(gb_root(*job), "workers"))
+        if (gb_u64(gb_root(*job), "active_workers"))
             worked_at = gb_now_seconds();
         if (gb_now_seconds() - worked_at > idle_warning_seconds) {
             progress_note(&run->display, "Waiting for a worker: start gradbus-worker --merger %s",
@@ -127,7 +128,7 @@ gb_status training_follow(training *run, uint64_t id, gb_error *err)
     const gb_node settings = gb_field(job, "settings");
     const gb_node result = gb_root(run->result);
     gb_put_str(result, "model", run->output_path);
-    gb_put_copy(result, "error", gb_field(job, "last_error"));
+    gb_put_copy(result, "last_error", gb_field(job, "last_error"));
     gb_put_copy(result, "reason", gb_field(job, "reason"));
     gb_put_copy(result, "merges", gb_field(job, "merges"));
     gb_put_copy(result, "validation", gb_field(gb_field(job, "validation"), "metrics"));

@@ -35,6 +35,7 @@ static const char *const status_names[] = {
     [GB_INTERRUPTED] = "interrupted",
     [GB_FAILED] = "failed",
     [GB_PERMISSION_DENIED] = "permission_denied",
+    [GB_NOT_MEMBER] = "not_member",
 };
 
 const char *gb_status_name(gb_status code)

@@ -70,7 +70,7 @@ void gb_signatures_print(gb_node functions, FILE *out)
         [AGGREGATES] = "Aggregates",
         [ELEMENTWISE] = "Element-wise updates, which map and its kin can also name as f",
         [UPDATES] = "Other updates",
-        [DIRECT] = "Functions that workers call on the shards",
+        [DIRECT] = "Internal functions, which workers call and any release may change",
     };
     const char *gap = "";
     for (section wanted = AGGREGATES; wanted < SECTIONS; wanted++) {

@@ -314,10 +314,10 @@ def test_a_job_survives_the_death_of_a_shard(new_cluster):
     job = int(cluster.cli(*flags, "--detach").stdout)
     cluster.shards[1].process.send_signal(signal.SIGSTOP)  # so the job can't end before it dies
     cluster.workers[0].start()
-    wait_for(lambda: cluster.call("job", job=job)["workers"], "the worker to begin")
+    wait_for(lambda: cluster.call("job", job=job)["active_workers"], "the worker to begin")
     cluster.shards[1].kill()
     cluster.shards[1].start()
-    wait_for(lambda: cluster.call("job", job=job)["done"] > 0, "some updates")
+    wait_for(lambda: cluster.call("job", job=job)["tasks_done"] > 0, "some updates")
     cluster.shards[0].kill()
     cluster.shards[0].start()
     cluster.cli("attach", job, "-o", "model.safetensors")

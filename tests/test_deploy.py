@@ -209,9 +209,9 @@ def survives(deployment, job, fault):
         time.sleep(0.05)
         return deployment.call("job", job=job)
 
-    done = report()["done"]
+    done = report()["tasks_done"]
     wait_for(
-        lambda: (now := report())["done"] > done or now["state"] != "running",
+        lambda: (now := report())["tasks_done"] > done or now["state"] != "running",
         "progress",
         5 * PATIENCE,
     )

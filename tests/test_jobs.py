@@ -35,7 +35,7 @@ def lease(cluster, worker, finished=None, **fields):
 
 def progress(cluster, job):
     report = cluster.call("job", job=job)
-    return report["state"], report["done"], report["workers"]
+    return report["state"], report["tasks_done"], report["active_workers"]
 
 
 def names(cluster):
@@ -57,7 +57,7 @@ def test_each_task_is_done_once(cluster, restart):
     assert names(cluster) == ["m"]
     events = cluster.call("events")["events"]
     assert [event["number"] for event in events] == list(range(1, len(events) + 1))
-    assert [event["done"] for event in events if event["event"] == "job"] == list(range(11))
+    assert [event["tasks_done"] for event in events if event["event"] == "job"] == list(range(11))
 
 
 def test_a_repeated_lease_gets_the_same_task(cluster, restart):

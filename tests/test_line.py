@@ -138,7 +138,7 @@ def test_a_job_survives_the_killing_of_a_shard(new_cluster, planted, tmp_path):
     cluster = new_cluster(shards=2, workers=2, durable=True).start()
     flags = ["--dim", 32, "--edge-samples", 200_000, "--detach"]
     job = int(cluster.cli("train", "line", planted, *flags).stdout)
-    wait_for(lambda: cluster.call("job", job=job)["done"], "the job to make progress")
+    wait_for(lambda: cluster.call("job", job=job)["tasks_done"], "the job to make progress")
     cluster.shards[1].kill()
     cluster.shards[1].start()
     cluster.cli("attach", job, "-o", tmp_path / "m.safetensors")

@@ -52,7 +52,7 @@ def test_a_dense_matrix_must_fit_beside_the_others(lopsided, ps):
         ps.create_matrix("second", 4, MIB // 2, "float32")
     assert list(ps.objects()) == ["first"]
     shown = status(lopsided.shards[1])
-    assert (shown["memory_bytes"], shown["max_memory"]) == (5 * MIB, LIMIT)
+    assert (shown["memory_bytes"], shown["max_memory_bytes"]) == (5 * MIB, LIMIT)
     ps.drop("first")
     ps.create_matrix("second", 8, MIB // 2, "float32")
 

@@ -78,7 +78,7 @@ def test_gradients(tmp_path, task, shape):
     )
     cost = cost_in_torch(description, weights)
     cost.backward()
-    assert result["error"] == pytest.approx(cost.item(), rel=1e-5)
+    assert result["last_error"] == pytest.approx(cost.item(), rel=1e-5)
     for name, start in weights.items():
         assert start.grad.abs().max() > 1e-4
         gradient = (start.detach().numpy() - end[name]) / 0.125

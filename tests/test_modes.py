@@ -122,7 +122,7 @@ def test_an_idle_worker_keeps_a_job_open_until_it_ends(new_cluster, inputs, tmp_
 
     def the_other_task_is_done():
         cluster.call("worker_heartbeat", worker="slow")
-        return cluster.call("job", job=job)["done"]
+        return cluster.call("job", job=job)["tasks_done"]
 
     def holds_a_file():
         with suppress(FileNotFoundError):  # one was closed just then

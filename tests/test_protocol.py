@@ -11,7 +11,7 @@ from harness import ROOT, Cluster, Script, wait_for
 from protocol import play
 
 MANUAL = (ROOT / "docs/protocol.md").read_text()
-CLIENT_CODES = {"io_error", "timeout"}
+CLIENT_CODES = {"interrupted", "io_error", "timeout"}
 # No request brings these about: they take a full disk, and a request that keeps crashing a service.
 FAULT_CODES = {"disk_full", "failed"}
 # Scripts play without keys. test_keys.py replays them with one.

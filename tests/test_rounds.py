@@ -145,8 +145,9 @@ def test_silent_workers_and_those_that_never_came_expire(cluster, ps):
     assert merge_once(net, "busy", 2.0).weights[0] == 2
     assert "worker silent is silent" in cluster.merger.log
     assert "never joined" in cluster.merger.log
-    with pytest.raises(gradbus.Error, match="has left or expired.*join again"):
+    with pytest.raises(gradbus.Error, match="has left or expired.*join again") as caught:
         silent.merge(1, [[100.0]])
+    assert caught.value.code == "not_member"
     assert merge_once(net, "silent", 1.0).weights[0] == 3
 
 

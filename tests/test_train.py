@@ -68,7 +68,7 @@ def busy_children(process):
 
 def running_job(cluster):
     def job():
-        return next((job for job in cluster.call("status")["jobs"] if job["done"]), None)
+        return next((job for job in cluster.call("status")["jobs"] if job["tasks_done"]), None)
 
     return wait_for(job, "a job to make progress")
 
@@ -186,8 +186,8 @@ def test_a_job_outlasts_an_outage_longer_than_every_timeout(new_cluster, corpus,
     assert "can't go on" not in worker.log
     cluster.merger.start()
     cluster.shards[0].start()
-    done = cluster.call("job", job=job)["done"]
-    wait_for(lambda: cluster.call("job", job=job)["done"] > done, "progress")
+    done = cluster.call("job", job=job)["tasks_done"]
+    wait_for(lambda: cluster.call("job", job=job)["tasks_done"] > done, "progress")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
@@ -279,7 +279,7 @@ def test_a_detached_job_goes_on_and_attach_fetches_it(new_cluster, corpus, tmp_p
     job = cluster.cli(
         "train", "word2vec", corpus, "--detach", "--work-dir", work, "--dim", 32
     ).stdout.strip()
-    assert cluster.call("job", job=int(job))["done"] == 0
+    assert cluster.call("job", job=int(job))["tasks_done"] == 0
     cluster.add_worker().start()
     cluster.cli("attach", job, "-o", tmp_path / "m.bin")
     assert topic_purity(KeyedVectors.load_word2vec_format(tmp_path / "m.bin", binary=True)) == 1
@@ -297,8 +297,10 @@ def test_a_job_outlives_each_service_and_takes_new_workers(new_cluster, corpus, 
         for service in (cluster.shards[1], cluster.merger, cluster.workers[0]):
             service.kill()
             service.start()
-            done = cluster.call("job", job=job)["done"]
-            wait_for(lambda done=done: cluster.call("job", job=job)["done"] > done, "progress")
+            done = cluster.call("job", job=job)["tasks_done"]
+            wait_for(
+                lambda done=done: cluster.call("job", job=job)["tasks_done"] > done, "progress"
+            )
         assert cluster.workers[1].stop() == 0
         cluster.add_worker().start()
         errors = process.communicate(timeout=4 * PATIENCE)[1]

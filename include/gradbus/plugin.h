@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-/* Raised whenever a struct below changes. A shard refuses a plugin built for an ABI it lacks. */
+/* Raised when a struct below changes. A shard loads plugins of its own ABI and all earlier ones. */
 #define GB_PLUGIN_ABI 1
 #define GB_PLUGIN_MAX_ROWS 7
 #define GB_PLUGIN_MAX_SCALARS 4

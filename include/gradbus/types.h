@@ -1,4 +1,7 @@
-/* The status codes and data types that all of gradbus shares. */
+/* The status codes and data types that all of gradbus shares.
+ *
+ * Callers allocate the structs of these headers, so none ever changes: more settings will come as
+ * new functions. Enums only grow at the end. */
 #ifndef GRADBUS_TYPES_H
 #define GRADBUS_TYPES_H
 
@@ -12,7 +15,7 @@ extern "C" {
 
 #define GB_API __attribute__((visibility("default")))
 
-/* docs/protocol.md explains each code. The numbers are permanent: new codes go at the end. */
+/* docs/protocol.md explains each code. Take one that you don't know for GB_FAILED. */
 typedef enum {
     GB_OK,
     GB_MALFORMED,
@@ -40,6 +43,7 @@ typedef enum {
     GB_INTERRUPTED,
     GB_FAILED,
     GB_PERMISSION_DENIED,
+    GB_NOT_MEMBER,
 } gb_status;
 
 /* A failing call fills this in: a code for programs and a sentence for people. */

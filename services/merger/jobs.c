@@ -47,9 +47,9 @@ static void report_progress(const merger_state *merger, const job *shown, gb_nod
     gb_put_u64(map, "job", shown->id);
     gb_put_copy(map, "kind", gb_field(facts, "kind"));
     gb_put_str(map, "state", state_names[shown->state]);
-    gb_put_u64(map, "done", schedule_done(&shown->plan));
+    gb_put_u64(map, "tasks_done", schedule_done(&shown->plan));
     gb_put_u64(map, "tasks", shown->plan.tasks);
-    gb_put_u64(map, "workers", schedule_members(&shown->plan));
+    gb_put_u64(map, "active_workers", schedule_members(&shown->plan));
     if (entry && entry->model)
         model_report(entry->model, map);
     gb_put_copy(map, "reason", gb_field(facts, "reason"));
@@ -95,7 +95,7 @@ void jobs_end(merger_state *merger, job *ended, job_state state, const char *rea
     ended->state = state;
     schedule_close(&ended->plan);
     rounds_disband(merger, gb_u64(gb_root(ended->facts), "model"),
-                   &(gb_error){GB_INTERRUPTED, "the job has ended"});
+                   &(gb_error){GB_NOT_MEMBER, "the job has ended"});
     gb_put_str(gb_root(ended->facts), "reason", reason);
     jobs_announce(merger, ended);
     if (gb_outbox_is_live(merger->out))
@@ -147,7 +147,7 @@ gb_status op_submit_job(void *state, gb_call *call, gb_error *err)
     gb_put_copy(gb_root(facts), "settings", settings);
     job *fresh = add_job(merger, ++merger->last_job, facts);
     fresh->plan.tasks = tasks;
-    rounds_disband(merger, model, &(gb_error){GB_INTERRUPTED, "a job has taken the model over"});
+    rounds_disband(merger, model, &(gb_error){GB_NOT_MEMBER, "a job has taken the model over"});
     jobs_announce(merger, fresh);
     gb_put_u64(call->reply, "job", fresh->id);
     forget_old_jobs(merger);

@@ -113,7 +113,7 @@ void overview_expose(void *state, gb_exposition *text, int64_t now_ms)
     gb_expose_family(text, GB_GAUGE, "job_tasks", "The tasks of a job.");
     expose_jobs(jobs, "tasks", text);
     gb_expose_family(text, GB_GAUGE, "job_tasks_done", "Those that are done.");
-    expose_jobs(jobs, "done", text);
+    expose_jobs(jobs, "tasks_done", text);
 
     gb_expose(text, GB_GAUGE, "objects", "Objects in the catalog.", gb_f64(counts, "objects"));
     gb_expose_family(text, GB_GAUGE, "object_bytes", "An object's memory on all shards.");

@@ -85,9 +85,9 @@ static size_t write_jobs(const merger_state *merger, gb_node list)
         const bool runs = strcmp(gb_str(each, "state"), "running") == 0;
         if (runs ? ++running > MOST_LISTED : ++ended > MOST_ENDED_JOBS)
             continue;
-        const gb_node item = append_fields(
-            list, each,
-            FIELDS("job", "kind", "state", "reason", "done", "tasks", "workers", "model"));
+        const gb_node item = append_fields(list, each,
+                                           FIELDS("job", "kind", "state", "reason", "tasks",
+                                                  "tasks_done", "active_workers", "model"));
         gb_put_str(item, "name", gb_str(gb_field(each, "settings"), "name"));
     }
     return running;

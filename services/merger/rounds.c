@@ -29,7 +29,7 @@ static void end_wait(merger_state *merger, team_member *member, gb_msg *reply)
 static void interrupt_wait(merger_state *merger, team_member *member, const char *why)
 {
     gb_error err;
-    gb_error_set(&err, GB_INTERRUPTED, "worker '%s' %s", member->worker, why);
+    gb_error_set(&err, GB_NOT_MEMBER, "worker '%s' %s", member->worker, why);
     if (member->waiting)
         end_wait(merger, member, gb_refusal_new(&err));
 }
@@ -42,7 +42,7 @@ gb_status rounds_join(merger_state *merger, const catalog_entry *entry, gb_node 
     GB_TRY(in.status);
     const job *training = jobs_of_model(merger, entry->id);
     if (training && !schedule_is_member(&training->plan, name))
-        return gb_fail(err, GB_INTERRUPTED, "worker '%s' holds no task of job %" PRIu64, name,
+        return gb_fail(err, GB_NOT_MEMBER, "worker '%s' holds no task of job %" PRIu64, name,
                        training->id);
     team *workers = rounds_team(merger, entry->id);
     if (!workers) {
@@ -68,7 +68,7 @@ gb_status rounds_enter(merger_state *merger, const catalog_entry *entry, gb_node
     const team *workers = rounds_team(merger, entry->id);
     const uint64_t due = team_round_of(workers, name);
     if (round < due && !team_find(workers, name))
-        return gb_fail(err, GB_INTERRUPTED,
+        return gb_fail(err, GB_NOT_MEMBER,
                        "worker '%s' has left or expired, and '%s' has gone on from round %" PRIu64
                        " to %" PRIu64 " without it; join again",
                        name, entry->name, round, due);

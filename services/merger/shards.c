@@ -230,7 +230,7 @@ gb_status op_register_shard(void *state, gb_call *call, gb_error *err)
     gb_put_str(gb_root(event), "endpoint", endpoint_of(record));
     events_publish(merger, event);
     gb_put_u64(call->reply, "cluster", merger->cluster);
-    gb_put_u64(call->reply, "acked", relays_acked(merger, shard));
+    gb_put_u64(call->reply, "acked_command", relays_acked(merger, shard));
     return GB_OK;
 }
 
@@ -250,7 +250,7 @@ gb_status op_shard_heartbeat(void *state, gb_call *call, gb_error *err)
                 GB_MAX(record->longest_silence_ms, call->now_ms - record->seen_ms);
         record->seen_ms = call->now_ms;
         loads_hear_shard(merger, shard, call);
-        gb_put_u64(call->reply, "acked", relays_acked(merger, shard));
+        gb_put_u64(call->reply, "acked_command", relays_acked(merger, shard));
     }
     return GB_OK;
 }

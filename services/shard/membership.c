@@ -148,7 +148,7 @@ void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, 
     gb_error why;
     if (gb_reply_status(reply, &why) != GB_OK) {
         take_rejection(shard, &why);
-    } else if (gb_u64(root, "acked") > gb_outbox_last_command(shard->out)) {
+    } else if (gb_u64(root, "acked_command") > gb_outbox_last_command(shard->out)) {
         /* Only the shard can tell: what it has told the merger of itself may be out of date. */
         shard->behind = true;
         ask_to_register(shard, now_ms);

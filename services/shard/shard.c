@@ -262,7 +262,7 @@ gb_status shard_status(void *state, gb_call *call, gb_error *err)
     gb_put_str(call->reply, "kernels", gb_isa_name(gb_cpu_isa()));
     gb_put_u64(call->reply, "memory_bytes", gb_pages_used());
     if (shard->max_memory)
-        gb_put_u64(call->reply, "max_memory", shard->max_memory);
+        gb_put_u64(call->reply, "max_memory_bytes", shard->max_memory);
     gb_outbox_report(shard->out, call->reply);
     const gb_node slices = gb_put_list(call->reply, "slices");
     for (size_t i = 0; i < shard->holdings.count; i++) {

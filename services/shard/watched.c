@@ -44,9 +44,9 @@ void shard_expose(void *state, gb_exposition *text, int64_t now_ms)
               (double)keys);
     gb_expose(text, GB_GAUGE, "shard_memory_bytes", "The memory that --max-memory applies to.",
               gb_f64(gb_root(report), "memory_bytes"));
-    if (gb_has(gb_root(report), "max_memory"))
+    if (gb_has(gb_root(report), "max_memory_bytes"))
         gb_expose(text, GB_GAUGE, "shard_max_memory_bytes", "That limit.",
-                  gb_f64(gb_root(report), "max_memory"));
+                  gb_f64(gb_root(report), "max_memory_bytes"));
 }
 
 void shard_report_load(shard_state *shard, gb_node heartbeat, int64_t now_ms)

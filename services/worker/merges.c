@@ -13,7 +13,9 @@ static gb_status exchange(merges *rounds, gb_msg *request, gb_error *err)
 {
     merges_release(rounds); /* unless this succeeds, it must join again */
     GB_AUTO_MSG *reply = NULL;
-    GB_TRY(gb_client_change(rounds->client, request, &reply, err));
+    const gb_status status = gb_client_change(rounds->client, request, &reply, err);
+    if (status != GB_OK)
+        return err->code = status == GB_NOT_MEMBER ? GB_INTERRUPTED : status;
     if (gb_bool(gb_root(reply), "converged") || gb_bool(gb_root(reply), "discarded"))
         return gb_fail(err, GB_INTERRUPTED, "the task is over");
     rounds->latest = GB_MOVE(reply);

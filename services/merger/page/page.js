@@ -107,8 +107,9 @@ function withoutRepeats(all) {
 function jobFacts(job) {
   return [
     `job ${job.job}`, job.kind,
-    `${whole(job.done)} of ${plural(job.tasks, "task")} (${Math.floor(100 * job.done / job.tasks)}%)`,
-    job.state === "running" && plural(job.workers, "worker"),
+    `${whole(job.tasks_done)} of ${plural(job.tasks, "task")} ` +
+      `(${Math.floor(100 * job.tasks_done / job.tasks)}%)`,
+    job.state === "running" && plural(job.active_workers, "worker"),
   ];
 }
 
@@ -120,7 +121,7 @@ function trainingCard(job, curve, plots) {
       html("h3", {}, job?.name || curve?.name || job.kind),
       html("span", { class: "faint" }, facts.filter(Boolean).join(" · ")),
       word ? state(word) : html("span", {})),
-    job?.state === "running" && bar(job.done / job.tasks),
+    job?.state === "running" && bar(job.tasks_done / job.tasks),
     job?.state === "failed" && html("p", {}, job.reason),
     curve && html("div", { class: "charts" },
       withoutRepeats(curve.series).map(series => chart(series, curve.merges, plots))));
