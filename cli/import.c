@@ -90,8 +90,9 @@ static gb_status open_source(source *from, const char *tensor_name, gb_error *er
                        gb_dtype_name(tensor->dtype));
     const gb_node metadata = metadata_of(from);
     if (metadata.value && strcmp(gb_str(metadata, "format_version"), MATRIX_FILE_VERSION) != 0)
-        return gb_fail(err, GB_UNSUPPORTED, "%s has format version %s, and this release reads %s",
-                       from->path, gb_str(metadata, "format_version"), MATRIX_FILE_VERSION);
+        return gb_fail(err, GB_UNSUPPORTED_VERSION,
+                       "%s has format version %s, and this release reads %s", from->path,
+                       gb_str(metadata, "format_version"), MATRIX_FILE_VERSION);
     if (strcmp(gb_str(metadata, "sparse"), "true") == 0)
         return find_sparse(from, err);
     if (tensor->rank < 1 || tensor->rank > 2 || gb_tensor_bytes(tensor) == 0)

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -44,9 +45,11 @@ static gb_status read_file(const char *path, const char *format, gb_msg **file, 
         strcmp(gb_str(gb_root(*file), "format"), format) != 0)
         return gb_fail(err, GB_MALFORMED, "%s is not a %s file from 'gradbus keygen'", path,
                        format == key_format ? GB_KEY_SUFFIX : GB_GRANT_SUFFIX);
-    if (gb_u64(gb_root(*file), "format_version") != FORMAT_VERSION)
-        return gb_fail(err, GB_UNSUPPORTED_VERSION, "%s is not in version %d of its format", path,
-                       FORMAT_VERSION);
+    const uint64_t version = gb_u64(gb_root(*file), "format_version");
+    if (version != FORMAT_VERSION)
+        return gb_fail(err, GB_UNSUPPORTED_VERSION,
+                       "%s has format version %" PRIu64 ", and this release reads %d", path,
+                       version, FORMAT_VERSION);
     return GB_OK;
 }
 

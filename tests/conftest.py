@@ -4,6 +4,8 @@ from contextlib import ExitStack
 import pytest
 from harness import BIN, Cluster, Script
 
+import gradbus
+
 for name in [name for name in os.environ if name.startswith("GRADBUS_")]:
     if not name.startswith("GRADBUS_TEST_"):
         del os.environ[name]
@@ -41,6 +43,13 @@ def cluster(new_cluster):
 def script(cluster):
     with Script(cluster.endpoint) as merger:
         yield merger
+
+
+@pytest.fixture(scope="module")
+def ps():
+    """A Python client on a local cluster, which a module's tests share."""
+    with gradbus.local(shards=3) as client:
+        yield client
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,16 @@
 """Encryption, who may do what, and what those who may not are told."""
 
+import copy
 import json
 import os
+import pickle
 import shutil
 import socket
 import stat
 import subprocess
 import threading
 from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.reduction import ForkingPickler
 
 import msgpack
 import pytest
@@ -108,11 +111,33 @@ def test_keygen_makes_private_files_and_replaces_none(tmp_path):
     assert {str(path): path.read_text() for path in folder.iterdir()} == before
 
 
+def test_a_pickled_handle_names_its_key_file_and_holds_no_secret(locked, tmp_path, monkeypatch):
+    path = tmp_path / "own.key"
+    path.write_bytes(locked.key.read_bytes())
+    secret = json.loads(path.read_text())["secret"].encode()
+    with gradbus.connect(locked.endpoint, key=path) as client:
+        saved, sent = pickle.dumps(client), ForkingPickler.dumps(client)
+        copied = copy.deepcopy(client)
+    assert secret not in saved
+
+    def works(client):
+        with client:
+            return client.status()["ready"]
+
+    assert works(pickle.loads(saved))
+    path.unlink()
+    assert works(pickle.loads(sent)) and works(copied)
+    with pytest.raises(gradbus.Error, match="can't read the key file .*own.key"):
+        works(pickle.loads(saved))
+    monkeypatch.setenv("GRADBUS_KEY", str(locked.key))
+    assert works(pickle.loads(saved))
+
+
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
         ({"format": "gradbus.grant"}, "is not a .key file"),
-        ({"format_version": 2}, "not in version 1"),
+        ({"format_version": 2}, "has format version 2, and this release reads 1"),
         ({"secret": "short"}, "'secret' is not a key"),
         ({"secret": "#" * 40}, "'secret' is not a key"),
         ({"cluster": "é" * 20}, "'cluster' is not a key"),

@@ -6,18 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from harness import Script
 
 import gradbus
 from gradbus import _layout
 
 FIVE_KEYS = [2, 2**32 + 2, 2**53 + 1, 2**63, 2**64 - 1]
 names = (f"object{number}" for number in itertools.count())
-
-
-@pytest.fixture(scope="module")
-def ps():
-    with gradbus.local(shards=3) as client:
-        yield client
 
 
 @pytest.fixture
@@ -328,3 +323,16 @@ def test_errors_can_cross_processes():
 )
 def test_a_bad_endpoint_is_refused_at_once(endpoint):
     assert "is not an endpoint" in refusal(gradbus.connect, endpoint)
+
+
+@pytest.mark.parametrize("shapes", ["square", "3x3", "2x2,1", 4])
+def test_a_script_s_model_is_flat_unless_its_shapes_fit(ps, shapes):
+    name = next(names)
+    with Script(ps.endpoint) as call:
+        call("create_model", name=name, weights=[[1, 2, 3, 4]], settings={"shapes": shapes})
+    assert ps.model(name).get().weights[0].tolist() == [1, 2, 3, 4]
+
+
+def test_one_plugin_is_not_taken_for_a_list_of_letters():
+    with pytest.raises(gradbus.InvalidArgument, match="must be a list of files"):
+        gradbus.local(plugins="count.so")

@@ -17,12 +17,6 @@ FIVE_KEYS = [2, 2**32 + 2, 2**53 + 1, 2**63, 2**64 - 1]
 names = (f"table{number}" for number in itertools.count())
 
 
-@pytest.fixture(scope="module")
-def ps():
-    with gradbus.local(shards=3) as client:
-        yield client
-
-
 @pytest.fixture
 def new(ps):
     def create(dim=2, optimizer="sgd", lr=1, init="zeros", **settings):

@@ -14,7 +14,7 @@ from ._connection import Connection, Future
 from ._convert import as_numbers, wire_dtype
 from ._errors import DataLost, InvalidArgument, Timeout
 from ._events import follow
-from ._keys import read_identity
+from ._keys import KeyFile
 from ._matrix import Matrix
 from ._model import Model, as_arrays, shape_settings
 from ._pump import Cluster
@@ -259,7 +259,7 @@ def _new_connection(
         )
     if not timeout > 0:
         raise InvalidArgument(f"timeout must be above 0, not {timeout}")
-    return Connection(Cluster(endpoint, timeout, read_identity(key) if key else None))
+    return Connection(Cluster(endpoint, timeout, KeyFile.read(key) if key else None))
 
 
 def connect(
@@ -298,6 +298,8 @@ def local(
     """
     if not 1 <= shards <= _MOST_SHARDS:
         raise InvalidArgument(f"shards must be in 1..{_MOST_SHARDS}, not {shards}", "out_of_range")
+    if isinstance(plugins, (str, os.PathLike)):
+        raise InvalidArgument(f"plugins must be a list of files, not {plugins!r}")
     services = Services(shards, data_dir, plugins, keys)
     own_key = None if keys is None else os.path.join(keys, "cluster.key")
     connection = _new_connection(services.endpoint, timeout, own_key)

@@ -48,6 +48,10 @@ class Timeout(Error, TimeoutError):
     code = "timeout"
 
 
+# Tracebacks and pickles then have the public names.
+for _kind in Error, *Error.__subclasses__():
+    _kind.__module__ = "gradbus"
+
 _CLASSES: dict[str, type[Error]] = {
     **{kind.code: kind for kind in Error.__subclasses__()},
     **dict.fromkeys(["out_of_range", "shape_mismatch", "unknown_function"], InvalidArgument),

@@ -7,6 +7,8 @@ import os
 import re
 import struct
 from dataclasses import dataclass, field
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
 
 import zmq
 from zmq.utils import z85
@@ -27,7 +29,36 @@ class Identity:
     secret: bytes = field(repr=False)
 
 
-def read_identity(path: str | os.PathLike[str]) -> Identity:
+class KeyFile:
+    """A pickle of it has only the path, since a saved PyTorch module must not hold a secret.
+
+    What multiprocessing sends to another process has the key too, as the file may be gone by then.
+    """
+
+    def __init__(self, path: str, identity: Identity | None = None) -> None:
+        self._path, self._identity = path, identity
+
+    @staticmethod
+    def read(path: str | os.PathLike[str]) -> KeyFile:
+        return KeyFile(os.path.abspath(path), _read_identity(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyFile, (self._path,)
+
+    def __deepcopy__(self, _: object) -> KeyFile:
+        return self
+
+    def identity(self) -> Identity:
+        if not self._identity:
+            elsewhere = not os.path.exists(self._path) and os.environ.get("GRADBUS_KEY")
+            self._identity = _read_identity(elsewhere or self._path)
+        return self._identity
+
+
+ForkingPickler.register(KeyFile, lambda key: (KeyFile, (key._path, key._identity)))
+
+
+def _read_identity(path: str | os.PathLike[str]) -> Identity:
     try:
         with open(path, "rb") as file:
             fields = json.loads(file.read(_MOST_BYTES))
@@ -37,8 +68,8 @@ def read_identity(path: str | os.PathLike[str]) -> Identity:
         fields = None
     if not isinstance(fields, dict) or fields.get("format") != _FORMAT:
         raise InvalidArgument(f"{path} is not a .key file from 'gradbus keygen'", "malformed")
-    if fields.get("format_version") != _FORMAT_VERSION:
-        message = f"{path} is not in version {_FORMAT_VERSION} of its format"
+    if (version := fields.get("format_version")) != _FORMAT_VERSION:
+        message = f"{path} has format version {version}, and this release reads {_FORMAT_VERSION}"
         raise InvalidArgument(message, "unsupported_version")
 
     def key(name: str) -> bytes:

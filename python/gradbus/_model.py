@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -178,10 +180,13 @@ def shape_settings(arrays: list[Array]) -> Fields:
 
 
 def _read_shapes(description: Fields) -> list[tuple[int, ...]]:
+    """Flat, unless the settings have shapes that fit: any script may have written them."""
     sizes, text = description["sizes"], description.get("settings", {}).get("shapes")
-    if not sizes or not isinstance(text, str):
-        return [(size,) for size in sizes]
-    return [tuple(int(n) for n in shape.split("x") if n) for shape in text.split(",")]
+    if isinstance(text, str) and re.fullmatch("[0-9x,]*", text):
+        shapes = [tuple(int(n) for n in shape.split("x") if n) for shape in text.split(",")]
+        if list(map(math.prod, shapes)) == sizes:
+            return shapes
+    return [(size,) for size in sizes]
 
 
 def _real(given: SupportsFloat, what: str) -> float:

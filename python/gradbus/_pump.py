@@ -19,7 +19,7 @@ from typing import Callable, Literal, Union
 import zmq
 
 from ._errors import DataLost, Error
-from ._keys import Identity
+from ._keys import Identity, KeyFile
 from ._link import Link, Outcome
 from ._network import Network
 from ._wire import Fields, Request
@@ -40,9 +40,13 @@ class Cluster:
 
     merger: str
     timeout: float
-    identity: Identity | None = None
+    key: KeyFile | None = None
     id: int | None = None
     shards: dict[int, str | None] = field(default_factory=dict)
+
+    @property
+    def identity(self) -> Identity | None:
+        return self.key.identity() if self.key else None
 
     def learn(self, reply: Fields) -> None:
         """Takes in the merger's reply to `shards`."""

@@ -1,8 +1,8 @@
 """PyTorch layers whose weights are rows of a table, and what trains them. Needs gradbus[torch]."""
 
-from importlib.util import find_spec
+from importlib.util import find_spec as _find_spec
 
-if not find_spec("torch"):
+if not _find_spec("torch"):
     raise ModuleNotFoundError(
         "gradbus.torch needs PyTorch: pip install 'gradbus[torch]'", name="torch"
     )
