@@ -1,5 +1,6 @@
 """A quantity that is measured once in each round."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Iterable
@@ -14,8 +15,11 @@ class Figure:
         self.low, self.high = min(self.samples), max(self.samples)
 
     def _pairs(self, other: "Figure | float") -> Iterable[tuple[float, float]]:
-        others = other.samples if isinstance(other, Figure) else [other] * len(self.samples)
-        return zip(self.samples, others, strict=True)
+        """What was measured only once stands for every round."""
+        ours, theirs = self.samples, other.samples if isinstance(other, Figure) else [other]
+        if len(ours) == 1 or len(theirs) == 1:
+            return itertools.product(ours, theirs)
+        return zip(ours, theirs, strict=True)
 
     def __mul__(self, other: "Figure | float") -> "Figure":
         return Figure(a * b for a, b in self._pairs(other))

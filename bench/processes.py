@@ -14,8 +14,6 @@ from typing import NamedTuple
 
 import psutil
 
-WEIGHING_INTERVAL = 0.1
-
 
 class Usage(NamedTuple):
     """Of a program and all that it starts. Memory is the sum of each process's own peak."""
@@ -35,9 +33,7 @@ def program(name: str) -> Path:
     gradbus = shutil.which("gradbus")
     beside = gradbus and shutil.which(name, path=Path(gradbus).parents[1] / "bench")
     if not (found := beside or shutil.which(name)):
-        raise FileNotFoundError(
-            f"can't find {name}; scripts/bench builds and installs what is used"
-        )
+        raise FileNotFoundError(f"can't find {name}; scripts/bench would provide it")
     return Path(found)
 
 
@@ -47,7 +43,10 @@ def children_cpu_seconds() -> float:
 
 
 def record_peaks(pid: int, peaks: dict[int, int], ended: threading.Event) -> None:
-    while not ended.wait(WEIGHING_INTERVAL):
+    """Looks often at first, so that a short run is weighed too, and then seldom enough not to slow
+    a long one."""
+    interval = 0.01
+    while not ended.wait(interval := min(1.2 * interval, 0.25)):
         with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
             top = psutil.Process(pid)
             for process in [top, *top.children(recursive=True)]:

@@ -55,16 +55,16 @@ class Comparison:
         too_low = self.at_least is not None and not median >= self.at_least
         return too_low or (self.at_most is not None and not median <= self.at_most)
 
-    def cells(self) -> list[Cell]:
+    def target(self) -> str:
         bounds = {"at least": self.at_least, "at most": self.at_most}
         target = ", ".join(f"{word} {n:g}" for word, n in bounds.items() if n is not None)
-        return [self.work, self.peer, self.figure, target + ": **missed**" * self.missed]
+        return target + ": **missed**" * self.missed
 
 
-def comparison_table(comparisons: list[Comparison]) -> Table:
-    table = Table(["Figure", "Beside", "Measured", "Target"])
-    for comparison in comparisons:
-        table.row(*comparison.cells())
+def comparison_table(comparisons: list[Comparison], targets: bool) -> Table:
+    table = Table(["Figure", "Beside", "Measured", *["Target"] * targets])
+    for each in comparisons:
+        table.row(each.work, each.peer, each.figure, *[each.target()] * targets)
     return table
 
 
@@ -79,15 +79,20 @@ class Report:
     notes: list[str] = field(default_factory=list)
 
     def markdown(self) -> str:
-        tables = [*self.tables, comparison_table(self.comparisons)]
+        tables = [*self.tables, comparison_table(self.comparisons, targets=not self.quick)]
         rounds = f"{self.rounds} round{'s' * (self.rounds != 1)}"
         scale = " of the quick mode, on small input" * self.quick
         origin = f"*{self.machine}; {rounds}{scale}; the section took {self.seconds:.0f} s.*"
         return "\n\n".join([*(t.markdown() for t in tables if t.rows), *self.notes, origin])
 
 
-def summary(reports: dict[str, Report]) -> list[Comparison]:
+def charted(reports: dict[str, Report]) -> list[Comparison]:
     return [each for report in reports.values() for each in report.comparisons if each.chart]
+
+
+def summary(reports: dict[str, Report]) -> str:
+    full = not any(report.quick for report in reports.values())
+    return comparison_table(charted(reports), targets=full).markdown()
 
 
 def save(reports: dict[str, Report], path: Path) -> None:
@@ -112,9 +117,8 @@ def fill_in(page: str, blocks: dict[str, str]) -> str:
     """Replaces what stands between `<!-- bench NAME -->` and `<!-- end -->`, for each block."""
 
     def filled(found: re.Match[str]) -> str:
-        name = found[1]
-        return (
-            f"<!-- bench {name} -->\n{blocks[name]}\n<!-- end -->" if name in blocks else found[0]
-        )
+        if (name := found[1]) not in blocks:
+            return found[0]
+        return f"<!-- bench {name} -->\n\n{blocks[name]}\n\n<!-- end -->"
 
     return re.sub(r"<!-- bench (\w+) -->\n.*?<!-- end -->", filled, page, flags=re.DOTALL)

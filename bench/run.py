@@ -6,8 +6,6 @@ fails, or if a full run misses a target.
 
 import argparse
 import importlib
-import platform
-import re
 import sys
 import tempfile
 import time
@@ -15,8 +13,8 @@ import traceback
 from pathlib import Path
 
 import chart
+import machine
 import report
-from processes import cores
 from report import Report
 from section import Bench, Skipped
 
@@ -36,17 +34,11 @@ SECTIONS = [
     "psf",
     "restart",
 ]
-
-
-def machine() -> str:
-    cpu = Path("/proc/cpuinfo").read_text()
-    model = re.search(r"^model name\s*: (.*)", cpu, re.MULTILINE)
-    widest = "AVX-512" if " avx512f" in cpu else "AVX2" if " avx2" in cpu else platform.machine()
-    return f"{model[1] if model else 'Unnamed CPU'} ({widest}), {cores()} cores"
+SCORES_ONLY = {"continued", "line"}  # which mean nothing on small input
 
 
 def measure(name: str, options: argparse.Namespace, cache: Path) -> Report:
-    found = Report(machine(), options.rounds, options.quick)
+    found = Report(machine.description(), options.rounds, options.quick)
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         section = importlib.import_module(f"sections.{name}")
@@ -66,13 +58,13 @@ def publish(fresh: dict[str, Report], folder: Path) -> None:
     caption = "; ".join(sorted({each.machine for each in charted}))
     caption += ", for everything. Bars are medians, and lines the range of the rounds."
     caption += " Quick mode, on small input." * any(each.quick for each in charted)
-    summary = report.summary(reports)
-    (folder / "benchmarks.svg").write_text(chart.draw(summary, caption), encoding="utf-8")
+    drawing = chart.draw(report.charted(reports), caption)
+    (folder / "benchmarks.svg").write_text(drawing, encoding="utf-8")
 
     page = folder / "benchmarks.md"
     if page.exists():
         blocks = {name: each.markdown() for name, each in reports.items()}
-        blocks["summary"] = report.comparison_table(summary).markdown()
+        blocks["summary"] = report.summary(reports)
         page.write_text(report.fill_in(page.read_text("utf-8"), blocks), encoding="utf-8")
 
 
@@ -92,7 +84,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         options.rounds = 1 if options.quick else 3
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    options.sections = [] if options.redraw else options.sections or SECTIONS
+    usual = [name for name in SECTIONS if not (options.quick and name in SCORES_ONLY)]
+    options.sections = [] if options.redraw else options.sections or usual
     return options
 
 
@@ -116,11 +109,11 @@ def main(arguments: list[str]) -> int:
     publish(reports, options.output)
 
     if len(reports) > 1:
-        print("## summary", report.comparison_table(report.summary(reports)).markdown(), sep="\n\n")
+        print("## summary", report.summary(reports), sep="\n\n")
     print(f"\nThe results and the chart are in {options.output}.")
     missed = [c.work for each in reports.values() for c in each.comparisons if c.missed]
     if options.quick:
-        print("The targets are for the full input, so a miss in quick mode means little.")
+        print("This was the quick mode. Starting up is much of each time, so it has no targets.")
     elif missed:
         print(f"Missed: {'; '.join(missed)}", file=sys.stderr)
     if failed:

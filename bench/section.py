@@ -1,7 +1,7 @@
 """What a section is given: its settings, a way to take turns, and a report to fill."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -42,12 +42,22 @@ class Bench:
         return quick if self.quick else full
 
     def take_turns(
-        self, runs: Mapping[K, Callable[[], T]], rounds: int | None = None, warm_up: bool = False
+        self,
+        runs: Mapping[K, Callable[[], T]],
+        rounds: int | None = None,
+        warm_up: bool = False,
+        once: Container[K] = (),
     ) -> dict[K, list[T]]:
-        """Calls each once a round, so that a slow spell of the machine falls on all alike."""
-        count = (rounds or self.rounds) + warm_up
-        turns = [{name: run() for name, run in runs.items()} for _ in range(count)]
-        return {name: [turn[name] for turn in turns[warm_up:]] for name in runs}
+        """Calls each once a round, so that a slow spell of the machine falls on all alike. Those in
+        `once` take part only in the first round."""
+        for run in runs.values() if warm_up else ():
+            run()
+        results: dict[K, list[T]] = {name: [] for name in runs}
+        for turn in range(rounds or self.rounds):
+            for name, run in runs.items():
+                if turn == 0 or name not in once:
+                    results[name].append(run())
+        return results
 
     def race(
         self,
@@ -58,6 +68,11 @@ class Bench:
         """`take_turns` for runs that each return one number."""
         turns = self.take_turns(runs, rounds, warm_up)
         return {name: Figure(samples) for name, samples in turns.items()}
+
+    def data_set(self, name: str) -> Path:
+        if not (self.data / name).exists():
+            raise Skipped(f"there is no {self.data / name}")
+        return self.data / name
 
     def table(self, *header: str) -> Table:
         self.report.tables.append(Table(list(header)))

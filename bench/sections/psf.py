@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import statistics
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -43,10 +44,11 @@ def dense(bench: Bench, mebibytes: int) -> None:
         m = ps.create_matrix("w", rows=2, cols=x.size, dtype="float32")
         m.set(0, x)
         m.set(1, t)
-        for name, *works in [
-            ("`amax`", partial(m.psf, "amax", 0), partial(blas.amax, x)),
-            ("`axpy`", partial(m.psf, "axpy", 0, 1, 2), partial(blas.axpy, x, t, 2)),
-        ]:
+        calls: dict[str, list[Callable[[], object]]] = {
+            "`amax`": [partial(m.psf, "amax", 0), partial(blas.amax, x)],
+            "`axpy`": [partial(m.psf, "axpy", 0, 1, 2), partial(blas.axpy, x, t, 2)],
+        }
+        for name, works in calls.items():
             runs = {side: partial(seconds, work) for side, work in enumerate(works)}
             ours, peer = bench.race(runs, TURNS_A_ROUND * bench.rounds).values()
             table.row(name, ours * 1e3, peer * 1e3)

@@ -1,15 +1,11 @@
-"""Times how soon a large shard serves again, and how long requests wait for its snapshots.
+"""How soon a large shard serves again, and how long requests wait for its snapshots.
 
-Usage: PATH=build/bin:$PATH python bench/restart.py
-It needs about 8 times the state in free disk, and exits with 1 if a figure misses its target.
+It needs about 8 times the state in free disk.
 """
 
-import argparse
 import os
 import signal
 import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -22,17 +18,10 @@ import numpy as np
 import psutil
 import zmq
 from numpy.typing import NDArray
+from section import Bench, seconds
 
-MOST_TIMES_THE_READ = 3
-LONGEST_WAIT = 0.1
 COLS = 256
 ROWS_PER_MIB = (1 << 20) // (4 * COLS)
-
-
-def timed(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 class Service:
@@ -73,7 +62,7 @@ class Service:
         return reply
 
 
-class Bench:
+class Cluster:
     """A cluster of one shard, with a matrix that has no page left untouched."""
 
     def __init__(self, merger: Service, shard: Service, mebibytes: int) -> None:
@@ -116,95 +105,75 @@ def read_and_discard(path: Path) -> None:
             pass
 
 
-def restart(shard: Service, cold: bool, rounds: int) -> bool:
-    times: list[list[float]] = [[], [], []]
-    for _ in range(rounds):
+def restarts(bench: Bench, shard: Service) -> None:
+    def time_when_stopped(work: Callable[[Path], object], cold: bool) -> float:
         shard.end(signal.SIGTERM)
-        path = max(shard.directory.glob("snapshot-*"))
-        works: list[Callable[[], object]] = [
-            partial(read_and_discard, path),
-            partial(np.fromfile, path, np.uint8),
-            shard.start,
-        ]
-        for taken, work in zip(times, works, strict=True):
-            if cold:
-                evict(path)
-            taken.append(timed(work))
-    discard, keep, start = map(min, times)
-    print(
-        f"  {'cold' if cold else 'warm'} cache: {start:.2f} s, which is {start / keep:.2f} times a"
-        f" read into memory and {start / discard:.2f} times a read that keeps nothing"
-    )
-    return start <= MOST_TIMES_THE_READ * keep
+        snapshot = max(shard.directory.glob("snapshot-*"))
+        if cold:
+            evict(snapshot)
+        return seconds(partial(work, snapshot))
+
+    works: dict[str, Callable[[Path], object]] = {
+        "Reading the snapshot and keeping nothing, s": read_and_discard,
+        "Reading it into memory, s": lambda path: np.fromfile(path, np.uint8),
+        "Restart, s": lambda _: shard.start(),
+    }
+    table = bench.table("Page cache", *works)
+    for cache in "cold", "warm":
+        runs = {name: partial(time_when_stopped, w, cache == "cold") for name, w in works.items()}
+        discard, keep, start = bench.race(runs).values()
+        table.row(cache, discard, keep, start)
+        bench.compare(f"time of a {cache} restart", "reading into memory", start / keep, at_most=3)
 
 
-def waits(bench: Bench) -> bool:
+def waits(bench: Bench, cluster: Cluster) -> None:
     """The second snapshot also removes the first one's journal."""
     longest = {True: 0.0, False: 0.0}
-    status = bench.storage()
+    status = cluster.storage()
     while status["snapshots"] < 2:
         began, saving = time.perf_counter(), status["snapshot_running"]
-        bench.increment_at_random(100)
-        status = bench.storage()
+        cluster.increment_at_random(100)
+        status = cluster.storage()
         saving |= status["snapshot_running"]
-        longest[saving] = max(longest[saving], time.perf_counter() - began)
-    print(f"  during snapshots {longest[True] * 1e3:.0f} ms, between {longest[False] * 1e3:.0f} ms")
-    return longest[True] <= LONGEST_WAIT
+        longest[saving] = max(longest[saving], 1e3 * (time.perf_counter() - began))
+    bench.compare("longest wait during a snapshot, ms", "", longest[True], at_most=100)
+    bench.compare("longest wait between snapshots, ms", "", longest[False])
 
 
-def worst_replay(bench: Bench, name: str, change: Callable[[], None]) -> bool:
+def worst_replay(bench: Bench, cluster: Cluster, name: str, change: Callable[[], None]) -> None:
     """Stops the snapshot's writer, as a slow disk would, and changes until the shard refuses."""
-    shard = bench.shard
+    shard = cluster.shard
     shard.end(signal.SIGTERM)
-    load = timed(shard.start)
-    status = bench.storage()
+    load = seconds(shard.start)
+    status = cluster.storage()
     while (
         status["replay_seconds"] < status["replay_budget"]
         and status["journal_bytes"] < status["journal_budget"]
     ):
         change()
-        status = bench.storage()
+        status = cluster.storage()
         if status["snapshot_running"]:
             for writer in psutil.Process(shard.process.pid).children():
                 with suppress(psutil.NoSuchProcess):
                     writer.suspend()
     shard.end(signal.SIGKILL)
-    seconds = timed(shard.start) - load
-    print(
-        f"  {name}: {seconds:.1f} s of a budget of {status['replay_budget']:.1f} s, for"
-        f" {status['journal_records']} records in {status['journal_bytes'] / 2**20:.0f} MiB"
-    )
-    return bool(seconds <= status["replay_budget"])
+    replay, budget = seconds(shard.start) - load, round(status["replay_budget"], 1)
+    bench.compare(f"replay of {status['journal_records']:,} {name}, s", "", replay, at_most=budget)
 
 
-def measure(bench: Bench, rounds: int) -> bool:
-    print(f"Restart with nothing to replay (target: {MOST_TIMES_THE_READ} times a read)")
-    met = [restart(bench.shard, cold, rounds) for cold in (True, False)]
-    print(f"Longest wait of 100 KB increments (target: {LONGEST_WAIT * 1e3:.0f} ms)")
-    met.append(waits(bench))
-    print("Replay after a kill at the worst moment")
-    bench.merger.call("create_matrix", name="long", rows=1, cols=1 << 22, dtype="float32")
-    met.append(worst_replay(bench, "costly functions", bench.call_costly_function))
-    met.append(worst_replay(bench, "1 MB increments", partial(bench.increment_at_random, 1024)))
-    return all(met)
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--mebibytes", type=int, default=1024, help="the shard's state")
-    parser.add_argument("--rounds", type=int, default=3, help="restarts to take the best of")
-    parser.add_argument("--dir", help="where to put the data directories")
-    options = parser.parse_args()
+def measure(bench: Bench) -> None:
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.dir)))
-        merger = Service(folder, "merger", "--shards=1")
+        merger = Service(bench.folder, "merger", "--shards=1")
         stack.callback(merger.end, signal.SIGKILL)
-        shard = Service(folder, "shard", "--id=0", f"--merger={merger.endpoint}")
+        shard = Service(bench.folder, "shard", "--id=0", f"--merger={merger.endpoint}")
         stack.callback(shard.end, signal.SIGKILL)
-        return 0 if measure(Bench(merger, shard, options.mebibytes), options.rounds) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        cluster = Cluster(merger, shard, mebibytes=bench.size(1024, quick=32))
+        restarts(bench, shard)
+        if bench.quick:
+            bench.note("Waits and replays take as long as their budgets, and are left out.")
+            return
+        waits(bench, cluster)
+        merger.call("create_matrix", name="long", rows=1, cols=1 << 22, dtype="float32")
+        worst_replay(bench, cluster, "costly functions", cluster.call_costly_function)
+        increment = partial(cluster.increment_at_random, 1024)
+        worst_replay(bench, cluster, "increments of 1 MB", increment)

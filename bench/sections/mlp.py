@@ -1,0 +1,123 @@
+"""A network on Fashion-MNIST beside PyTorch: the time to an accuracy, and each mode."""
+
+import json
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import inputs
+import numpy as np
+import torch
+from figure import Figure
+from inputs import Images
+from processes import cores, run
+from section import Bench
+
+HIDDEN, BATCH, LONG_EPOCHS = 256, 128, 10
+PEER = "PyTorch, best threads"
+
+
+class Run(NamedTuple):
+    seconds: float  # from the gzipped files to the saved model
+    accuracy: float
+    loop_seconds: float = 0
+
+
+class Trainers:
+    def __init__(self, bench: Bench) -> None:
+        self.train, self.test = inputs.images(bench), inputs.fashion("t10k")
+        self.model = bench.folder / "model.safetensors"
+
+    def gradbus(self, epochs: int, *flags: str) -> Run:
+        command = "gradbus", "train", "mlp", *self.train.arguments(), "-o", self.model
+        usage = run(*command, f"--hidden={HIDDEN}", f"--epochs={epochs}", *flags)
+        scores = json.loads(run("gradbus", "eval", self.model, *self.test.arguments()).output)
+        return Run(usage.seconds, scores["accuracy"])
+
+    def pytorch(self, epochs: int, threads: int) -> Run:
+        torch.set_num_threads(threads)
+        start = time.perf_counter()
+        x, y = tensors(self.train)
+        mean = x.mean(dim=0)
+        scale = torch.linalg.vector_norm(x.sub_(mean)) / x.numel() ** 0.5
+        x.div_(scale)
+        loop_start = time.perf_counter()
+        net = fit(x, y, epochs)
+        loop_seconds = time.perf_counter() - loop_start
+        torch.save(net.state_dict(), self.model.with_suffix(".pt"))
+        seconds = time.perf_counter() - start
+        x, y = tensors(self.test)
+        correct = net((x - mean) / scale).argmax(dim=1) == y
+        return Run(seconds, correct.float().mean().item(), loop_seconds)
+
+
+def tensors(images: Images) -> tuple[Any, Any]:
+    pixels, labels = images.read()
+    x = torch.from_numpy(pixels.reshape(len(labels), -1).astype(np.float32))
+    return x, torch.from_numpy(labels.astype(np.int64))
+
+
+def fit(x: Any, y: Any, epochs: int) -> Any:
+    nn = torch.nn
+    net = nn.Sequential(nn.Linear(x.shape[1], HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 10))
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.05, momentum=0.9, fused=True)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, epochs * -(-len(y) // BATCH))
+    for _ in range(epochs):
+        for rows in torch.randperm(len(y)).split(BATCH):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(net(x.index_select(0, rows)), y[rows]).backward()
+            optimizer.step()
+            schedule.step()
+    return net
+
+
+def epochs_to(goal: float, train: Callable[[int], Run]) -> int:
+    return next((n for n in range(1, LONG_EPOCHS) if train(n).accuracy >= goal), LONG_EPOCHS)
+
+
+def time_to(goal: float, bench: Bench, trainers: Trainers) -> int:
+    """Returns the number of threads at which PyTorch is fastest."""
+    ours = epochs_to(goal, trainers.gradbus)
+    theirs = epochs_to(goal, partial(trainers.pytorch, threads=cores()))
+    runs: dict[int, Callable[[], Run]] = {0: partial(trainers.gradbus, ours)}
+    runs |= {n: partial(trainers.pytorch, theirs, n) for n in sorted({1, cores()})}
+    table = bench.table(f"To {goal}", "Epochs", "Seconds", "In the training loop", "Accuracy")
+    figures = {}
+    for threads, rounds in bench.take_turns(runs).items():
+        seconds, accuracy, loop = figures[threads] = list(map(Figure, zip(*rounds, strict=True)))
+        if threads:
+            table.row(f"PyTorch, threads: {threads}", theirs, seconds, loop, f"{accuracy:.4f}")
+        else:
+            table.row("gradbus", ours, seconds, None, f"{accuracy:.4f}")
+    seconds, accuracy, _ = figures.pop(0)
+    best = min(figures, key=lambda threads: figures[threads][0].median)
+    peer_seconds, _, peer_loop = figures[best]
+    work = f"network, Fashion-MNIST, to {goal}"
+    bench.compare(work, PEER, peer_seconds / seconds, at_least=1.5, chart=True)
+    bench.compare("the same", "its training loop alone", peer_loop / seconds)
+    bench.compare("accuracy of those runs", "", accuracy, at_least=goal)
+    return best
+
+
+def long_runs(bench: Bench, trainers: Trainers, threads: int) -> None:
+    table = bench.table(f"{LONG_EPOCHS} epochs, one run each", "Seconds", "Accuracy")
+    for name, flags, least in [
+        ("async", ["--mode=async"], 0.89),
+        ("bounded", ["--mode=bounded"], 0.89),
+        ("sync", ["--mode=sync"], 0.89),
+        ("8 workers", ["--workers=8"], 0.86),
+    ]:
+        done = trainers.gradbus(LONG_EPOCHS, *flags)
+        table.row(f"gradbus, {name}", done.seconds, done.accuracy)
+        bench.compare(f"accuracy, {name}", "", done.accuracy, at_least=least)
+    done = trainers.pytorch(LONG_EPOCHS, threads)
+    table.row(f"PyTorch, threads: {threads}", done.seconds, done.accuracy)
+
+
+def measure(bench: Bench) -> None:
+    torch.manual_seed(1)
+    trainers = Trainers(bench)
+    threads = time_to(bench.size(0.875, quick=0.81), bench, trainers)
+    if not bench.quick:
+        long_runs(bench, trainers, threads)

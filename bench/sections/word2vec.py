@@ -1,0 +1,93 @@
+"""Skip-gram and CBOW from text file to saved model, beside gensim, with each run's scores."""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import inputs
+from figure import Figure
+from processes import Usage, cluster_on_tcp, run
+from section import Bench
+from word_scores import TASKS, score
+
+GENSIM = """
+import sys
+from gensim.models import Word2Vec
+corpus, model, skip_gram = sys.argv[1:]
+Word2Vec(corpus_file=corpus, sg=int(skip_gram), workers=2, vector_size=128, window=5, negative=5,
+         sample=0.001, min_count=5, alpha=0.025, epochs=5
+).wv.save_word2vec_format(model, binary=True)
+"""
+PEER = "gensim, 2 threads"
+LOCAL_LAYOUT = "--shards=2", "--workers=2"
+TCP_LAYOUT = "--shards=2", "--workers=2"
+
+
+class Outcome(NamedTuple):
+    seconds: Figure
+    megabytes: Figure
+    scores: list[Figure]
+
+
+class Trainers:
+    def __init__(self, bench: Bench) -> None:
+        self.folder, self.model = bench.folder, bench.folder / "model.bin"
+        self.corpus, self.tasks = inputs.corpus(bench), bench.data / "word-eval"
+        self.scoring = inputs.has_news(bench) and self.tasks.exists() and not bench.quick
+        self.command = "gradbus", "train", "word2vec", self.corpus, "-o", self.model
+
+    def local(self, *flags: str) -> Usage:
+        return run(*self.command, *LOCAL_LAYOUT, *flags, weigh=True)
+
+    def over_tcp(self, journal: bool) -> Usage:
+        with tempfile.TemporaryDirectory(dir=self.folder) as data:
+            flags = [f"--data-dir={data}"] if journal else []
+            with cluster_on_tcp(*TCP_LAYOUT, *flags) as merger:
+                return run(*self.command, f"--merger={merger}")
+
+    def gensim(self, skip_gram: bool) -> Usage:
+        return run(sys.executable, "-c", GENSIM, self.corpus, self.model, +skip_gram, weigh=True)
+
+    def scored(self, train: Callable[[], Usage]) -> list[float]:
+        usage = train()
+        scores = score(self.model, self.tasks) if self.scoring else ()
+        return [usage.seconds, usage.megabytes, *scores]
+
+
+def measure(bench: Bench) -> None:
+    trainers = Trainers(bench)
+    journal = "the same, with the journal"
+    trainings: dict[str, Callable[[], Usage]] = {
+        "skip-gram": trainers.local,
+        "skip-gram, gensim": partial(trainers.gensim, skip_gram=True),
+        "skip-gram over TCP": partial(trainers.over_tcp, journal=False),
+        journal: partial(trainers.over_tcp, journal=True),
+        "CBOW": partial(trainers.local, "--cbow"),
+        "CBOW, gensim": partial(trainers.gensim, skip_gram=False),
+    }
+    runs = {name: partial(trainers.scored, train) for name, train in trainings.items()}
+    table = bench.table("Run", "Seconds", "Peak MB", *TASKS * trainers.scoring)
+    outcomes = []
+    for name, rounds in bench.take_turns(runs, once=[journal]).items():
+        seconds, megabytes, *scores = map(Figure, zip(*rounds, strict=True))
+        table.row(name, seconds, megabytes.median or None, *(each.median for each in scores))
+        outcomes.append(Outcome(seconds, megabytes, scores))
+
+    ours, peer, tcp, journaled, cbow, cbow_peer = outcomes
+    for work, ratio, target in [
+        ("skip-gram, file to model", peer.seconds / ours.seconds, 7),
+        ("skip-gram over TCP, 2 shards, 2 workers", peer.seconds / tcp.seconds, 5),
+        ("CBOW, file to model", cbow_peer.seconds / cbow.seconds, 3),
+    ]:
+        bench.compare(work, PEER, ratio, at_least=target, chart=True)
+    kept = tcp.seconds.samples[0] / journaled.seconds
+    bench.compare("skip-gram with the journal", "the same without", kept, at_least=0.8)
+    allowed = round(3 * trainers.model.stat().st_size / 1e6 + 200)
+    bench.compare("peak MB of skip-gram", "", ours.megabytes, at_most=allowed)
+    if trainers.scoring:
+        lag = max(b.median - a.median for a, b in zip(cbow.scores, cbow_peer.scores, strict=True))
+        bench.compare("CBOW's largest lag in score", PEER, lag, at_most=0.02)
+    else:
+        bench.note("Scores are left out: they need the whole news corpus and word-eval/.")
