@@ -62,13 +62,11 @@ static gb_status call(const cli_cluster *cluster, const char *text, gb_error *er
     GB_AUTO_MSG *request = NULL;
     GB_AUTO_MSG *reply = NULL;
     GB_TRY(parse_request(text, &request, err));
-    GB_TRY(gb_endpoint_check(cluster->merger, err));
     GB_AUTO(gb_dialer_close) gb_dialer dialer = {0};
     GB_TRY(gb_dialer_open(NULL, &dialer, err));
     void *socket = gb_allocated(gb_socket_dial(&dialer, cluster->merger));
     const gb_status status =
-        exchange(&dialer, socket, cluster->merger,
-                 cluster->timeout ? cluster->timeout : default_timeout, request, &reply, err);
+        exchange(&dialer, socket, cluster->merger, cluster->timeout, request, &reply, err);
     zmq_close(socket);
     GB_TRY(status);
     gb_json_print(gb_root(reply), stdout);
@@ -82,11 +80,15 @@ int cli_call(int argc, char **argv)
         "gradbus call",
         "REQUEST [OPTION]...",
         "Sends one request, a JSON object or - for standard input, and prints the reply. It adds\n"
-        "the protocol version, never retries, and waits 10 s. --merger may also name a shard.\n"
+        "the protocol version, and never retries.\n"
         "For example: gradbus call '{\"op\": \"get\", \"name\": \"w\", \"rows\": [0]}'",
         .options = {cli_cluster_flags(&cluster)},
         .least_arguments = 1,
         .most_arguments = 1};
+    cli_cluster_flag(&cluster, "merger")->help = "the cluster's merger, or a shard";
+    cli_cluster_flag(&cluster, "timeout")->help = "how long to wait for the reply";
+    cli_cluster_flag(&cluster, "json")->help = "changes nothing: the reply is always JSON";
+    cluster.timeout = default_timeout;
     const gb_strings arguments = gb_options_parse(&command, argc, argv);
     gb_error err;
     return cli_exit_code(call(&cluster, arguments.items[0], &err), &err);

@@ -1,6 +1,7 @@
-/* What the subcommands share: reaching a cluster, and reporting. */
+/* What the subcommands share to reach a cluster. */
 #pragma once
 
+#include "cli/report.h"
 #include "client/client.h"
 #include "common/options.h"
 #include "protocol/reader.h"
@@ -18,6 +19,8 @@ typedef struct {
 
 /* Sets the defaults, and returns the flags --merger, --key, --timeout and --json. */
 gb_option *cli_cluster_flags(cli_cluster *cluster);
+/* One of those four, for a command that means something else by it. */
+gb_option *cli_cluster_flag(cli_cluster *cluster, const char *name);
 
 /* From here on, a signal interrupts whatever the client waits for. */
 gb_status cli_connect(cli_cluster *cluster, gb_error *err);
@@ -40,20 +43,8 @@ gb_status cli_check_interrupt(void *unused, gb_error *err);
 /* Sleeps, unless a signal comes. */
 gb_status cli_pause(int milliseconds, gb_error *err);
 
-/* Prints the error, if `status` is one, and returns the exit code. */
-int cli_exit_code(gb_status status, const gb_error *err);
-
-/* For commands with nothing to say: the same, and with --json prints the reply. */
+/* For commands with nothing to say: cli_exit_code, and with --json it prints the reply. */
 int cli_conclude(const cli_cluster *cluster, gb_status status, gb_msg *reply, const gb_error *err);
-
-/* Prints a reply as one JSON object, without the id of its request. */
-void cli_print_json(gb_msg *reply);
-
-/* Prints a map's fields as " key=value", less the NULL-terminated `skipped`. */
-void cli_print_fields(gb_node map, const char *const *skipped);
-
-/* Prints what kind of object a catalog entry describes, and its shape. */
-void cli_print_shape(gb_node object);
 
 /* Exits unless the argument is a whole number from 0. */
 uint64_t cli_whole_number(const gb_command *command, const char *what, const char *text);

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { POLL_MS = 5 };
@@ -38,14 +39,18 @@ static gb_status bring_down(const cli_cluster *cluster, gb_node result, gb_error
                        cluster->merger);
     local_cluster running;
     roster_read(roster, &running);
-    const double deadline =
-        gb_now_seconds() + (cluster->timeout ? cluster->timeout : default_timeout);
+    struct stat log;
+    const off_t logged = stat(log_path, &log) == 0 ? log.st_size : 0;
+    const double deadline = gb_now_seconds() + cluster->timeout;
     if (running.count) {
         GB_TRY(stop(running.pids + 1, running.count - 1, deadline, err));
         GB_TRY(stop(running.pids, 1, deadline, err));
     }
     gb_put_u64(result, "stopped", running.count);
     unlink(roster);
+    if (roster_show_errors(log_path, logged))
+        return gb_fail(err, GB_FAILED, "the cluster has stopped, but with errors; its log is %s",
+                       log_path);
     unlink(log_path);
     return GB_OK;
 }
@@ -53,11 +58,14 @@ static gb_status bring_down(const cli_cluster *cluster, gb_node result, gb_error
 int cli_down(int argc, char **argv)
 {
     CLI_CLUSTER cluster;
-    const gb_command command = {"gradbus down", "[OPTION]...",
-                                "Stops the cluster that 'gradbus up' started with --listen equal "
-                                "to --merger, and waits up\n"
-                                "to 10 minutes for its services to save their state.",
-                                .options = {cli_cluster_flags(&cluster)}};
+    const gb_command command = {
+        "gradbus down", "[OPTION]...",
+        "Stops the cluster that 'gradbus up' started, once its services have saved their state.",
+        .options = {cli_cluster_flags(&cluster)}};
+    cli_cluster_flag(&cluster, "merger")->help = "what 'gradbus up' was given as --listen";
+    cli_cluster_flag(&cluster, "timeout")->help = "how long to wait for them";
+    cli_cluster_flag(&cluster, "key")->help = "changes nothing: it stops them with a signal";
+    cluster.timeout = default_timeout;
     gb_options_parse(&command, argc, argv);
     GB_AUTO_MSG *result = gb_msg_new();
     gb_error err;

@@ -6,7 +6,7 @@ int cli_drop(int argc, char **argv)
     CLI_CLUSTER cluster;
     const gb_command command = {"gradbus drop",
                                 "NAME [OPTION]...",
-                                "Removes a matrix or a model, and frees its memory.",
+                                "Removes a matrix, a table or a model, and frees its memory.",
                                 .options = {cli_cluster_flags(&cluster)},
                                 .least_arguments = 1,
                                 .most_arguments = 1};

@@ -1,35 +1,24 @@
-#include "cli/cli.h"
 #include "cli/commands.h"
+#include "cli/report.h"
 #include "cli/scoring.h"
-#include "cli/tabular.h"
 
 int cli_eval(int argc, char **argv)
 {
     GB_AUTO(scoring_close) scoring run = {.vocabulary = 300000};
-    tabular_flags table = {0};
     gb_option flags[] = {
         {"label", "COLUMN", "the labels' column, if not the same as in training",
          .text = &run.label},
         {"labels", "IDX_FILE", "the labels of an IDX input", .text = &run.labels},
-        TABULAR_FORMAT_OPTIONS(table),
         {"vocabulary", "N", "for vectors: use only the model's first N words",
          .integer = &run.vocabulary, .least = 1},
         {"case-sensitive", NULL, "for vectors: tell Paris from paris", .on = &run.case_sensitive},
         {"json", NULL, "changes nothing: the result is always JSON", .on = &run.json},
         {0},
     };
-    const gb_command command = {
-        "gradbus eval",
-        "MODEL INPUT [OPTION]...",
-        "Prints a model's metrics on INPUT as one JSON object. It needs no cluster.\n"
-        "For word vectors, INPUT lists scored pairs of words, or analogies.",
-        .options = {flags},
-        .least_arguments = 2,
-        .most_arguments = 2};
-    const gb_strings arguments = gb_options_parse(&command, argc, argv);
-    run.model_path = arguments.items[0];
-    run.input = arguments.items[1];
-    run.format = tabular_format(&table, &command);
+    scoring_parse(&run, "gradbus eval",
+                  "Prints a model's metrics on INPUT as one JSON object. It needs no cluster.\n"
+                  "For word vectors, INPUT lists scored pairs of words, or analogies.",
+                  flags, argc, argv);
     GB_AUTO_MSG *result = gb_msg_new();
     const scorer *kind;
     gb_error err;

@@ -145,6 +145,13 @@ static void hand_out_keys(const char *directory)
     setenv(GB_KEY_VARIABLE, key ? key : "", true);
 }
 
+static char *name_of(const local_cluster *local, size_t index)
+{
+    if (index >= local->first_worker)
+        return gb_strdup("a worker");
+    return index ? gb_format("shard %zu", index - 1) : gb_strdup("the merger");
+}
+
 gb_status local_check(void *cluster, gb_error *err)
 {
     local_cluster *local = cluster;
@@ -160,10 +167,11 @@ gb_status local_check(void *cluster, gb_error *err)
             fprintf(stderr, "gradbus: a worker (process %d) has ended; the others go on\n", ended);
             continue;
         }
+        GB_AUTO(gb_free) char *name = name_of(local, i);
         if (WIFSIGNALED(how))
-            return gb_fail(err, GB_FAILED, "a local service (process %d) was ended by signal %d",
-                           ended, WTERMSIG(how));
-        return gb_fail(err, GB_FAILED, "a local service (process %d) exited with code %d", ended,
+            return gb_fail(err, GB_FAILED, "%s (process %d) was ended by signal %d", name, ended,
+                           WTERMSIG(how));
+        return gb_fail(err, GB_FAILED, "%s (process %d) exited with code %d", name, ended,
                        WEXITSTATUS(how));
     }
     return cli_check_interrupt(NULL, err);
@@ -191,7 +199,6 @@ gb_status local_await(local_cluster *local, const local_plan *plan, gb_error *er
         if (count_started(gb_field(status, "shards")) == plan->shards &&
             gb_length(gb_field(status, "workers")) >= plan->workers) {
             GB_TRY(local_check(local, err));
-            local->first_worker = 1 + plan->shards;
             local->spare_workers = GB_MAX(plan->workers, 1) - 1;
             return GB_OK;
         }
@@ -204,6 +211,7 @@ gb_status local_spawn(local_cluster *local, const local_plan *plan, gb_error *er
 {
     clear_inherited_flags(plan);
     hand_out_keys(plan->keys);
+    local->first_worker = 1 + plan->shards;
     const int log = plan->log_path ? open(plan->log_path,
                                           O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666)
                                    : -1;

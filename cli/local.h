@@ -23,7 +23,8 @@ typedef struct {
 typedef struct {
     size_t count;
     pid_t pids[1 + GB_MAX_SHARDS + LOCAL_MOST_WORKERS]; /* the merger first; 0 once reaped */
-    size_t first_worker, spare_workers; /* once it is ready: how many workers it can lose */
+    size_t first_worker;
+    size_t spare_workers; /* how many it can lose; none until it is ready */
 } local_cluster;
 
 /* Exits unless the plan's `http` is allowed, and leaves a port for each service. `remedy` names the
@@ -35,8 +36,7 @@ gb_status local_spawn(local_cluster *local, const local_plan *plan, gb_error *er
 /* Returns once every service has joined. */
 gb_status local_await(local_cluster *local, const local_plan *plan, gb_error *err);
 
-/* An error if the local_cluster has lost a service that it needs, or the command was interrupted.
- */
+/* Fails if the local_cluster has lost a service that it needs, or the command was interrupted. */
 gb_wait_check local_check;
 
 void local_stop(local_cluster *local);

@@ -18,20 +18,20 @@ static const struct {
     {"predict", cli_predict, "print a model file's prediction for each row"},
     {"similar", cli_similar, "list the words nearest to one, in a model"},
     {"up", cli_up, "start a cluster on this machine"},
-    {"down", cli_down, "stop the cluster that `up` started"},
+    {"down", cli_down, "stop the cluster that 'up' started"},
     {"keygen", cli_keygen, "make or revoke the keys of a cluster and its clients"},
     {"status", cli_status, "show a cluster's shards, workers, jobs and objects"},
     {"watch", cli_watch, "print a cluster's events as they happen"},
     {"readmit", cli_readmit, "go on with a shard that has lost data"},
-    {"ls", cli_ls, "list matrices and models"},
-    {"create", cli_create, "make a matrix"},
-    {"drop", cli_drop, "remove a matrix or a model"},
+    {"ls", cli_ls, "list matrices, tables and models"},
+    {"create", cli_create, "make a matrix or a table"},
+    {"drop", cli_drop, "remove a matrix, a table or a model"},
     {"rename", cli_rename, "rename one, atomically"},
-    {"checkpoint", cli_checkpoint, "save matrices and models to a directory, while writes go on"},
+    {"checkpoint", cli_checkpoint, "save the objects to a directory, while writes go on"},
     {"restore", cli_restore, "load a checkpoint, on any number of shards"},
     {"psf", cli_psf, "run a function on a matrix's rows"},
-    {"export", cli_export, "write a matrix to .npy or .safetensors"},
-    {"import", cli_import, "make a matrix from such a file"},
+    {"export", cli_export, "write an object to .npy or .safetensors"},
+    {"import", cli_import, "make a matrix or a table from such a file"},
     {"call", cli_call, "send one request, written as JSON"},
 };
 
@@ -59,6 +59,11 @@ static int finish(int exit_code)
 int main(int argc, char **argv)
 {
     gb_tune_allocator();
+    /* `help WORD...` is `WORD... --help`. */
+    if (argc > 1 && strcmp(argv[1], "help") == 0) {
+        memmove(argv + 1, argv + 2, (size_t)(argc - 2) * sizeof *argv);
+        argv[argc - 1] = "--help";
+    }
     for (size_t i = 0; argc > 1 && i < GB_COUNT(commands); i++)
         if (strcmp(argv[1], commands[i].name) == 0)
             return finish(commands[i].run(argc - 1, argv + 1));

@@ -7,7 +7,7 @@ int cli_readmit(int argc, char **argv)
     const gb_command command = {
         "gradbus readmit",
         "SHARD [OPTION]...",
-        "Lets a shard that the merger has refused join as it now is. Each matrix whose slice it\n"
+        "Lets a shard that the merger has refused join as it now is. Each object whose slice it\n"
         "lacks is dropped from the cluster, and each slice that the merger doesn't know is erased.",
         .options = {cli_cluster_flags(&cluster)},
         .least_arguments = 1,

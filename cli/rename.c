@@ -9,7 +9,7 @@ int cli_rename(int argc, char **argv)
     const gb_command command = {
         "gradbus rename",
         "OLD NEW [OPTION]...",
-        "Renames a matrix or a model. Whoever looks up NEW meanwhile finds the old or the new.",
+        "Renames an object. Whoever looks up NEW meanwhile finds the old or the new.",
         .options = {flags, cli_cluster_flags(&cluster)},
         .least_arguments = 2,
         .most_arguments = 2};

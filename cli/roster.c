@@ -12,8 +12,7 @@ static const char format_line[] = "gradbus roster 1\n";
 
 gb_status roster_path(const char *endpoint, const char *extension, char **path, gb_error *err)
 {
-    /* Not under TMPDIR or XDG_RUNTIME_DIR, which may differ between the shells of `up` and `down`.
-     */
+    /* Not under TMPDIR or XDG_RUNTIME_DIR, since `up` and `down` may run in different shells. */
     GB_AUTO(gb_free) char *directory = gb_format("/tmp/gradbus-up-%u", getuid());
     struct stat info;
     if ((mkdir(directory, 0700) != 0 && errno != EEXIST) || lstat(directory, &info) != 0)
@@ -79,4 +78,22 @@ void roster_read(const char *path, local_cluster *running)
             running->pids[running->count++] = pid;
     }
     fclose(file);
+}
+
+bool roster_show_errors(const char *log_path, off_t from)
+{
+    FILE *log = fopen(log_path, "re");
+    if (!log)
+        return false;
+    bool any = false;
+    fseeko(log, from, SEEK_SET);
+    for (char line[2048]; fgets(line, sizeof line, log);) {
+        const bool wrong_usage = strncmp(line, "gradbus-", strlen("gradbus-")) == 0;
+        if (wrong_usage || strstr(line, ": error: ") || strstr(line, "\"level\": \"error\"")) {
+            fputs(line, stderr);
+            any = true;
+        }
+    }
+    fclose(log);
+    return any;
 }

@@ -14,3 +14,6 @@ void roster_read(const char *path, local_cluster *running);
 
 /* False also for a process that has ended and is not yet reaped. */
 bool roster_is_running(pid_t pid);
+
+/* Copies the errors that the services have logged after that byte to stderr. False if none. */
+bool roster_show_errors(const char *log_path, off_t from);

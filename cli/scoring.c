@@ -1,7 +1,6 @@
 #include "cli/scoring.h"
 
-#include "common/decimal.h"
-#include "common/json.h"
+#include "cli/tabular.h"
 #include "learn/input.h"
 #include "learn/vectors_format.h"
 #include "protocol/reader.h"
@@ -36,6 +35,25 @@ static bool holds_tensors(const char *path)
     return gb_safetensors_recognise(head, size);
 }
 
+void scoring_parse(scoring *run, const char *name, const char *summary, gb_option *own_flags,
+                   int argc, char **argv)
+{
+    tabular_flags table = {0};
+    gb_option format_flags[] = {TABULAR_FORMAT_OPTIONS(table), {0}};
+    const gb_command command = {name,
+                                "MODEL INPUT [OPTION]...",
+                                summary,
+                                .options = {own_flags, format_flags},
+                                .least_arguments = 2,
+                                .most_arguments = 2};
+    const gb_strings arguments = gb_options_parse(&command, argc, argv);
+    run->model_path = arguments.items[0];
+    run->input = arguments.items[1];
+    run->format = tabular_format(&table, &command);
+    if (gb_has_extension(run->input, ".safetensors") && !holds_tensors(run->model_path))
+        gb_usage_error(&command, "the model comes first, and then the input");
+}
+
 gb_status scoring_open(scoring *run, const scorer **kind, gb_error *err)
 {
     GB_TRY(gb_input_check(&run->model_path, 1, err));
@@ -54,60 +72,4 @@ gb_status scoring_open(scoring *run, const scorer **kind, gb_error *err)
 void scoring_close(scoring *run)
 {
     gb_safetensors_destroy(&run->model);
-}
-
-/* Keeps a row on one line, and its fields apart. */
-static void print_label(const char *label)
-{
-    for (; *label; label++)
-        putchar_unlocked((unsigned char)*label < ' ' || *label == '\x7F' ? ' ' : *label);
-}
-
-static void print_line(const char *label, gb_array values)
-{
-    if (label)
-        print_label(label);
-    for (size_t i = 0; i < values.count; i++) {
-        const double value = gb_array_at(values, i).real;
-        char text[GB_DECIMAL_BYTES];
-        if (!isfinite(value))
-            snprintf(text, sizeof text, "%g", value);
-        else if (values.dtype == GB_FLOAT32)
-            gb_decimal_from_float((float)value, text);
-        else
-            gb_decimal_from_double(value, text);
-        if (label || i)
-            putchar_unlocked('\t');
-        fputs_unlocked(text, stdout);
-    }
-    putchar_unlocked('\n');
-}
-
-#define JSON_START "{\"predictions\":["
-
-/* Row by row, since there may be more of them than a message can hold. */
-static void print_item(bool first, const char *label, gb_array values)
-{
-    GB_AUTO_MSG *row = gb_msg_new();
-    if (label)
-        gb_put_str(gb_root(row), "label", label);
-    gb_put_array(gb_root(row), "values", values);
-    GB_AUTO(gb_free) char *text = gb_json_text(gb_root(row));
-    printf("%s%s", first ? JSON_START : ",", text);
-}
-
-gb_status scoring_print(scoring *run, const char *label, gb_array values, gb_error *err)
-{
-    if (run->json)
-        print_item(run->printed == 0, label, values);
-    else
-        print_line(label, values);
-    run->printed++;
-    return ferror(stdout) ? gb_fail_errno(err, "can't write the predictions") : GB_OK;
-}
-
-void scoring_print_end(const scoring *run)
-{
-    if (run->json)
-        printf("%s]}\n", run->printed ? "" : JSON_START);
 }

@@ -2,6 +2,7 @@
  * scorer and list it in scoring.c. */
 #pragma once
 
+#include "common/options.h"
 #include "learn/csv.h"
 #include "learn/safetensors.h"
 
@@ -31,6 +32,11 @@ typedef struct {
 extern const scorer mlp_scorer;
 extern const scorer click_scorer;
 extern const scorer vectors_scorer;
+
+/* Reads the command line of either, which has these flags besides those for an input's format.
+ * Exits on wrong usage. */
+void scoring_parse(scoring *run, const char *name, const char *summary, gb_option *own_flags,
+                   int argc, char **argv);
 
 /* Opens the model, if it is a .safetensors file, and finds its kind. */
 gb_status scoring_open(scoring *run, const scorer **kind, gb_error *err);

@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/placement.h"
 #include "cli/scratch.h"
 #include "cli/training.h"
 #include "common/cpu.h"
@@ -7,13 +8,6 @@
 
 #include <inttypes.h>
 #include <sys/stat.h>
-
-typedef struct {
-    bool remote;
-    local_plan plan;
-    const char *work_dir;
-    bool keep, detach;
-} placement;
 
 static gb_status start_local_cluster(training *run, placement *place, gb_error *err)
 {
@@ -128,40 +122,6 @@ static gb_status train(training *run, placement *place, gb_error *err)
     return place->detach ? GB_OK : follow(run, place->remote, id, err);
 }
 
-/* Of a switch that is on. */
-static gb_option_source source_if_on(const gb_command *command, const char *name, bool on)
-{
-    return on ? gb_option_source_of(command, name) : GB_FROM_DEFAULT;
-}
-
-/* --merger, --keep and --detach choose a cluster, and --shards or --workers this machine. A flag
- * beats a variable. */
-static void choose_place(const gb_command *command, placement *place)
-{
-    const gb_option_source merger = gb_option_source_of(command, "merger");
-    const gb_option_source lasting = GB_MAX(source_if_on(command, "keep", place->keep),
-                                            source_if_on(command, "detach", place->detach));
-    const gb_option_source local =
-        GB_MAX(gb_option_source_of(command, "shards"), gb_option_source_of(command, "workers"));
-    if (merger == GB_FROM_FLAG && local == GB_FROM_FLAG)
-        gb_usage_error(command, "--shards and --workers start a cluster, so leave out --merger");
-    if (lasting == GB_FROM_FLAG && local == GB_FROM_FLAG)
-        gb_usage_error(command, "--keep and --detach need a cluster that outlasts the command");
-    const gb_option_source remote = GB_MAX(merger, lasting);
-    place->remote = remote != GB_FROM_DEFAULT && remote >= local;
-    place->keep &= place->remote;
-    place->detach &= place->remote;
-}
-
-static void check_http(const gb_command *command, const placement *place)
-{
-    if (!place->remote)
-        local_check_http(command, &place->plan, "--insecure");
-    else if (gb_option_source_of(command, "http") == GB_FROM_FLAG)
-        gb_usage_error(command, "--http is for a cluster that this command starts; give it to the "
-                                "merger of one that is running");
-}
-
 static bool is_same_file(const char *one, const char *other)
 {
     struct stat first;
@@ -170,21 +130,14 @@ static bool is_same_file(const char *one, const char *other)
            first.st_ino == second.st_ino;
 }
 
-static void check_output(const gb_command *command, const training *run, placement *place)
+static void check_output(const gb_command *command, const training *run)
 {
-    const gb_option_source output = gb_option_source_of(command, "output");
-    const gb_option_source detach = source_if_on(command, "detach", place->detach);
-    if (output == detach)
-        gb_usage_error(command, "%s",
-                       place->detach ? "with --detach, give -o to 'gradbus attach' instead"
-                                     : "-o MODEL is required");
-    place->detach = detach > output;
-    for (size_t i = 0; !place->detach && i < run->inputs.count; i++) {
+    for (size_t i = 0; i < run->inputs.count; i++) {
         const char *input = run->inputs.items[i];
         if (is_same_file(strcmp(input, "-") == 0 ? "/dev/stdin" : input, run->output_path))
             gb_usage_error(command, "-o %s would overwrite an input", run->output_path);
     }
-    if (!place->detach && run->valid && is_same_file(run->valid, run->output_path))
+    if (run->valid && is_same_file(run->valid, run->output_path))
         gb_usage_error(command, "-o %s would overwrite the file of --valid", run->output_path);
 }
 
@@ -236,12 +189,13 @@ static int train_kind(const trainer *kind, int argc, char **argv)
                                             cli_cluster_flags(&run.cluster)},
                                 .least_arguments = 1,
                                 .most_arguments = SIZE_MAX};
-    run.cluster.table[0].help = "train on this cluster, instead of starting one";
-    run.cluster.table[0].no_default = true;
+    gb_option *merger = cli_cluster_flag(&run.cluster, "merger");
+    merger->help = "train on this cluster, instead of starting one";
+    merger->no_default = true;
     run.inputs = gb_options_parse(&command, argc, argv);
-    choose_place(&command, &place);
-    check_http(&command, &place);
-    check_output(&command, &run, &place);
+    placement_settle(&place, &command);
+    if (!place.detach)
+        check_output(&command, &run);
     merge_rules_check(&run.rules, &command);
     if (kind->check_flags)
         kind->check_flags(&run, &command);

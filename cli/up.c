@@ -20,18 +20,6 @@ static gb_status check_address_is_free(const char *endpoint, gb_error *err)
     return status;
 }
 
-static void show_errors(const char *log_path)
-{
-    FILE *log = fopen(log_path, "re");
-    char line[2048];
-    while (log && fgets(line, sizeof line, log))
-        if (strstr(line, ": error: ") || strstr(line, "\"level\": \"error\"") ||
-            strncmp(line, "gradbus-", strlen("gradbus-")) == 0)
-            fputs(line, stderr);
-    if (log)
-        fclose(log);
-}
-
 static gb_status bring_up(local_plan *plan, gb_node result, gb_error *err)
 {
     GB_AUTO(gb_free) char *roster = NULL;
@@ -39,21 +27,20 @@ static gb_status bring_up(local_plan *plan, gb_node result, gb_error *err)
     GB_AUTO(local_stop) local_cluster local = {0};
     if (plan->keys)
         GB_TRY(gb_cluster_identity_read(plan->keys, &(gb_identity){0}, err));
-    GB_TRY(check_address_is_free(plan->listen, err));
     GB_TRY(roster_path(plan->listen, "pids", &roster, err));
     GB_TRY(roster_path(plan->listen, "log", &log_path, err));
     local_cluster earlier;
     roster_read(roster, &earlier);
     if (earlier.count)
         return gb_fail(err, GB_ALREADY_EXISTS,
-                       "services of a cluster at %s are still running; run 'gradbus down' first",
-                       plan->listen);
+                       "a cluster at %s is running already; 'gradbus down' stops it", plan->listen);
+    GB_TRY(check_address_is_free(plan->listen, err));
     plan->log_path = log_path;
     GB_TRY(local_spawn(&local, plan, err));
     /* Before the wait, which may be long, so that `down` finds them even if `up` is killed. */
     GB_TRY(roster_write(roster, &local, err));
     const gb_status status = local_await(&local, plan, err);
-    show_errors(log_path);
+    roster_show_errors(log_path, 0);
     if (status != GB_OK) {
         local_stop(&local);
         unlink(roster);
@@ -78,7 +65,8 @@ int cli_up(int argc, char **argv)
         {"data-dir", "DIR", "keep the cluster's state here", .text = &plan.data_dir},
         {"max-memory", "SIZE", "limit each shard's data to this size", .bytes = &plan.max_memory,
          .no_default = true},
-        {"listen", "ENDPOINT", "where the merger serves", .text = &plan.listen},
+        {"listen", "ENDPOINT", "where the merger serves", .text = &plan.listen,
+         .check = gb_endpoint_check},
         {"http", "HOST:PORT", "the merger's page and metrics; the others take the next ports",
          .text = &plan.http},
         {"keys", "DIR", "encrypt, and accept only the keys here", .text = &plan.keys},
@@ -96,8 +84,7 @@ int cli_up(int argc, char **argv)
         .options = {flags}};
     gb_options_parse(&command, argc, argv);
     gb_error err;
-    if (gb_endpoint_check(plan.listen, &err) != GB_OK ||
-        (!plan.keys && !plan.insecure && gb_endpoint_check_private(plan.listen, &err) != GB_OK))
+    if (!plan.keys && !plan.insecure && gb_endpoint_check_private(plan.listen, &err) != GB_OK)
         gb_usage_error(&command, "--listen: %s", err.text);
     local_check_http(&command, &plan, "--keys or --insecure");
     gb_catch_stop_signals();
@@ -106,7 +93,8 @@ int cli_up(int argc, char **argv)
     if (status == GB_OK && json)
         cli_print_json(result);
     else if (status == GB_OK)
-        printf("%s is up, with %" PRIu64 " shards and %" PRIu64 " workers; its log is %s\n",
-               plan.listen, plan.shards, plan.workers, gb_str(gb_root(result), "log"));
+        printf("%s is up, with %" PRIu64 " shard%s and %" PRIu64 " worker%s; its log is %s\n",
+               plan.listen, plan.shards, plan.shards == 1 ? "" : "s", plan.workers,
+               plan.workers == 1 ? "" : "s", gb_str(gb_root(result), "log"));
     return cli_exit_code(status, &err);
 }

@@ -130,6 +130,8 @@ static gb_status set_option(const gb_option *option, const char *text, gb_error 
 {
     if (option->on)
         return parse_switch(text, option->on, err);
+    if (option->check)
+        GB_TRY(option->check(text, err));
     if (option->text)
         *option->text = text;
     else if (option->texts)
@@ -179,6 +181,22 @@ static bool is_option(const char *word)
            gb_number_parse(first, &number, &err) == GB_INVALID_ARGUMENT;
 }
 
+/* The first option whose name starts like the word, whatever its dashes and underscores. */
+static const gb_option *option_like(const gb_command *command, const char *word)
+{
+    const char *start = word + strspn(word, "-");
+    GB_AUTO(gb_free) char *name = gb_format("%.*s", (int)strcspn(start, "="), start);
+    for (char *underscore; (underscore = strchr(name, '_'));)
+        *underscore = '-';
+    const gb_option *option;
+    EACH_OPTION (option, command) {
+        const size_t shared = GB_MIN(strlen(name), strlen(option->name));
+        if (shared > 1 && strncasecmp(name, option->name, shared) == 0)
+            return option;
+    }
+    return NULL;
+}
+
 /* `word` is "-x", "--name" or "--name=value". */
 static gb_option *find_option(const gb_command *command, const char *word)
 {
@@ -189,6 +207,9 @@ static gb_option *find_option(const gb_command *command, const char *word)
                            : word[1] == option->letter && !word[2])
             return option;
     }
+    const gb_option *like = option_like(command, word);
+    if (like)
+        gb_usage_error(command, "unknown option '%s'; there is --%s", word, like->name);
     gb_usage_error(command, "unknown option '%s'", word);
 }
 

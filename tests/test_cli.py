@@ -1,11 +1,13 @@
 """The commands that drive a cluster."""
 
 import json
+import resource
 import socket
 
 import psutil
 import pytest
 from harness import Script, free_endpoint, run_gradbus, wait_for
+from texts import write_topics
 
 KEYS = [2, 2**32 + 2, 2**53 + 1, 2**63, 2**64 - 1]
 
@@ -88,6 +90,8 @@ def test_failures_exit_with_one_line_that_names_the_cause(cluster):
         "cancel one",
         "up --listen nowhere",
         "ls --colour",
+        "ls --merger 127.0.0.1:7700",
+        "eval rows.csv model.safetensors",
         "--merger tcp://127.0.0.1:1 ls",
         "up --listen ipc://socket --data-dir=",
         "train word2vec x -o y.bin --work-dir --cbow",
@@ -99,6 +103,14 @@ def test_wrong_usage_exits_with_2(words, tmp_path):
     assert "--help" in done.stderr and done.stderr.count("\n") == 1
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("--data_dir=x", "--data-dir"), ("--shard", "--shards"), ("-workers", "--workers")],
+)
+def test_a_misspelt_flag_gets_the_one_that_exists(typed, meant):
+    assert f"; there is {meant} " in run_gradbus("up", typed, check=False).stderr
+
+
 def test_every_command_has_help():
     listing = run_gradbus("--help").stdout.split("--help:\n")[1]
     commands = [line.split()[0] for line in listing.splitlines()]
@@ -106,6 +118,8 @@ def test_every_command_has_help():
     for command in commands:
         assert run_gradbus(command, "--help").stdout.startswith(f"Usage: gradbus {command} ")
     assert "amax" in run_gradbus("psf", "--help").stdout
+    for words in [], ["train", "mlp"]:
+        assert run_gradbus("help", *words).stdout == run_gradbus(*words, "--help").stdout
 
 
 @pytest.mark.parametrize("words", ["status", "ls", "watch", "psf w amax 0", "call {}"])
@@ -123,7 +137,7 @@ def test_up_and_down_keep_the_data_and_leave_no_process(tmp_path):
         services = [psutil.Process(pid) for pid in json.loads(run_gradbus(*up).stdout)["pids"]]
         try:
             assert len(services) == 6
-            assert endpoint in run_gradbus(*up, check=False).stderr
+            assert f"{endpoint} is running already" in run_gradbus(*up, check=False).stderr
             for words in ("create w --rows 1 --cols 3 --exist-ok", "psf w add_s 0 0 1"):
                 run_gradbus(*words.split(), "--merger", endpoint)
             assert run_gradbus("psf", "w", "sum", 0, "--merger", endpoint).stdout == expected
@@ -133,6 +147,46 @@ def test_up_and_down_keep_the_data_and_leave_no_process(tmp_path):
     assert run_gradbus("down", "--merger", endpoint, check=False).returncode == 1
     refused = run_gradbus(*up, "--shards", 2, check=False)
     assert refused.returncode == 1 and "has 3 shards" in refused.stderr
+    assert refused.stderr.splitlines()[-1].startswith(("gradbus: the merger", "gradbus: shard"))
+
+
+def test_down_reports_a_save_that_failed(tmp_path):
+    merger = ["--merger", endpoint := free_endpoint()]
+    up = ["up", "--listen", endpoint, "--data-dir", tmp_path, "--shards=1", "--workers=0", "--json"]
+    _, shard = json.loads(run_gradbus(*up).stdout)["pids"]
+    try:
+        for words in "create w --rows 1 --cols 100000", "psf w fill 0 7":
+            run_gradbus(*words.split(), *merger)
+        resource.prlimit(shard, resource.RLIMIT_FSIZE, (100_000, 100_000))
+    finally:
+        done = run_gradbus("down", *merger, check=False)
+    assert done.returncode == 1 and "File too large" in done.stderr
+    run_gradbus(*up)
+    try:
+        assert run_gradbus("psf", "w", "sum", 0, *merger).stdout == "700000.0\n"
+    finally:
+        run_gradbus("down", *merger)
+
+
+def test_a_cluster_that_has_trained_stops_whole_and_keeps_the_model(tmp_path):
+    merger = ["--merger", endpoint := free_endpoint()]
+    up = ["up", "--listen", endpoint, "--data-dir", tmp_path / "data", "--workers=2", "--json"]
+    text = write_topics(tmp_path / "topics.txt", 100, tokens=20_000)
+    train = ["train", "word2vec", text, "-o", tmp_path / "m.bin", "--dim=32", "--name=m", "--keep"]
+    neighbours = []
+    for trains in True, False:
+        services = [psutil.Process(pid) for pid in json.loads(run_gradbus(*up).stdout)["pids"]]
+        try:
+            if trains:
+                run_gradbus(*train, *merger)
+            with Script(endpoint) as script:
+                assert script("status")["storage"]["replayed_records"] == 0
+            neighbours.append(run_gradbus("similar", "m", "t0_0", *merger).stdout)
+            services += [child for each in services for child in each.children()]
+        finally:
+            run_gradbus("down", *merger, "--timeout=30")
+        assert all(not s.is_running() or s.status() == psutil.STATUS_ZOMBIE for s in services)
+    assert neighbours[0] == neighbours[1] and neighbours[0].count("\n") == 10
 
 
 def test_up_on_a_busy_port_names_it():

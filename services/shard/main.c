@@ -12,13 +12,14 @@ int main(int argc, char **argv)
     uint64_t id = 0;
     gb_strings plugins = {0};
     gb_option flags[] = {
-        {"merger", "ENDPOINT", "the cluster's merger", .text = &shard.merger},
+        {"merger", "ENDPOINT", "the cluster's merger", .text = &shard.merger,
+         .check = gb_endpoint_check},
         {"id", "K", "which shard this is, from 0", .integer = &id, .most = GB_MAX_SHARDS - 1,
          .required = true},
         {"advertise", "ENDPOINT", "where others reach it, if not where it listens",
-         .text = &shard.advertise},
+         .text = &shard.advertise, .check = gb_endpoint_check},
         {"advertise-loopback", "ENDPOINT", "the same, for those who reach the merger on loopback",
-         .text = &shard.advertise_loopback},
+         .text = &shard.advertise_loopback, .check = gb_endpoint_check},
         {"max-memory", "SIZE", "refuse changes that would take the data past this size",
          .bytes = &shard.max_memory, .no_default = true},
         {"plugin", "FILE", "a shared object with more functions", .texts = &plugins},
@@ -32,11 +33,6 @@ int main(int argc, char **argv)
         .options = {flags, gb_server_flags(&options, "tcp://127.0.0.1:0"), options.monitor.table},
     };
     gb_options_parse(&command, argc, argv);
-    gb_error err;
-    if (gb_endpoint_check(shard.merger, &err) != GB_OK ||
-        (shard.advertise && gb_endpoint_check(shard.advertise, &err) != GB_OK) ||
-        (shard.advertise_loopback && gb_endpoint_check(shard.advertise_loopback, &err) != GB_OK))
-        gb_usage_error(&command, "%s", err.text);
 
     shard.id = (uint32_t)id;
     gb_pages_set_limit(shard.max_memory);
@@ -45,6 +41,7 @@ int main(int argc, char **argv)
     shard.out = gb_server_outbox(server);
     shard.functions = gb_psf_table_new();
     for (size_t i = 0; i < plugins.count; i++) {
+        gb_error err;
         if (gb_psf_table_load_plugin(shard.functions, plugins.items[i], &err) != GB_OK) {
             gb_log(GB_LOG_ERROR, "%s", err.text);
             return GB_EXIT_FAILED;

@@ -23,7 +23,7 @@ int main(int argc, char **argv)
     const char *key = NULL;
     gb_strings work_dirs = {0};
     gb_option flags[] = {
-        {"merger", "ENDPOINT", "the cluster's merger", .text = &merger},
+        {"merger", "ENDPOINT", "the cluster's merger", .text = &merger, .check = gb_endpoint_check},
         {"key", "FILE", "the key to connect with", .text = &key, .exported = true},
         {"work-dir", "DIR", "read jobs' data only under here (default: $TMPDIR, /tmp and /var/tmp)",
          .texts = &work_dirs},
@@ -37,9 +37,6 @@ int main(int argc, char **argv)
                                 "Trains on the tasks of a cluster's jobs.",
                                 .options = {flags, gb_monitor_flags(&monitor)}};
     gb_options_parse(&command, argc, argv);
-    gb_error err;
-    if (gb_endpoint_check(merger, &err) != GB_OK)
-        gb_usage_error(&command, "%s", err.text);
     gb_log_setup("worker", quiet);
     gb_monitor_apply_flags(&monitor, &command, key || insecure, "--key or --insecure");
     gb_catch_stop_signals();
@@ -51,6 +48,7 @@ int main(int argc, char **argv)
     gethostname(host, sizeof host - 1);
     gb_text_make_printable(host);
     GB_AUTO(gb_free) char *name = gb_format("%s-%d-%04x", host, getpid(), (uint16_t)gb_entropy());
+    gb_error err;
     gb_status status = work_dirs_allow(work_dirs, &err);
     if (status == GB_OK)
         status = watched_start(&monitor, &err);
