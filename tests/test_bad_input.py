@@ -115,6 +115,18 @@ def test_a_write_that_would_outgrow_a_message_does_not_block_the_shard(cluster, 
     assert_commands_still_flow(cluster)
 
 
+@pytest.mark.heavy
+def test_a_function_whose_header_is_nearly_full_does_not_block_the_shard(cluster, script):
+    script("create_matrix", name="w", rows=1, cols=1)
+    most = script("hello")["limits"]["header_values"]
+    codes = set()
+    for spare in range(20, 46, 2):
+        request = header("psf", name="w", function="reset", args=[[0] * (most - spare)])
+        codes.add(script.exchange(request).get("error", {}).get("code"))
+    assert codes == {"limit_exceeded", None}
+    assert_commands_still_flow(cluster)
+
+
 def test_a_reply_over_the_limits_becomes_an_error_with_its_id(script):
     script("create_matrix", name="w", rows=3, cols=2**21, dtype="int32")
     for rows, words in [([0, 1], "reply is too large"), ([0, 1, 2], "ask for fewer")]:

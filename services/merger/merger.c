@@ -12,6 +12,7 @@
 #include "services/merger/overview.h"
 #include "services/merger/rehearsal.h"
 #include "services/merger/rounds.h"
+#include "services/merger/saved_relays.h"
 #include "services/merger/shards.h"
 #include "services/merger/tables.h"
 #include "services/merger/workers.h"
@@ -115,6 +116,7 @@ static void save(void *state, gb_sink *sink)
     gb_put_u64(gb_root(head), "last_job", merger->last_job);
     gb_put_u64(gb_root(head), "last_event", merger->last_event);
     gb_put_u64(gb_root(head), "last_seed", merger->last_seed);
+    gb_put_u64(gb_root(head), "last_rehearsal", merger->last_rehearsal);
     save_and_destroy(sink, head);
     shards_save(merger, sink);
     catalog_save(&merger->catalog, sink);
@@ -123,9 +125,6 @@ static void save(void *state, gb_sink *sink)
     rounds_save(merger, sink);
     events_save(merger, sink);
 }
-
-const relay_kind *const saved_relay_kinds[] = {&relay_plain,      &relay_create, &relay_psf,
-                                               &relay_checkpoint, &relay_pull,   NULL};
 
 static gb_status load(void *state, gb_source *source, gb_error *err)
 {
@@ -143,6 +142,7 @@ static gb_status load(void *state, gb_source *source, gb_error *err)
     merger->last_job = gb_u64(map, "last_job");
     merger->last_event = gb_u64(map, "last_event");
     merger->last_seed = gb_u64(map, "last_seed");
+    merger->last_rehearsal = gb_u64(map, "last_rehearsal");
     GB_TRY(shards_load(merger, source, err));
     GB_TRY(load_until_end(merger, source, catalog_load_entry, err));
     GB_TRY(load_until_end(merger, source, relays_load_one, err));

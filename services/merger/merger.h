@@ -20,6 +20,7 @@ typedef struct {
     gb_error trouble;
     uint64_t rival_boot; /* another process that claims this id, and since when */
     int64_t rival_ms;
+    gb_list commands, reads; /* the relay_legs that it has yet to answer, oldest first */
 } shard_record;
 
 /* A matrix, a table or a model in the catalog. */
@@ -39,9 +40,10 @@ typedef struct {
     uint64_t cluster;
     uint32_t shard_count;
     shard_record shards[GB_MAX_SHARDS];
-    uint64_t last_object, last_job, last_event, last_seed;
+    uint64_t last_object, last_job, last_event, last_seed, last_rehearsal;
     gb_list catalog; /* catalog_entry, by name */
-    gb_list relays;  /* oldest first; only changes are saved */
+    gb_list relays;  /* as they were issued; only changes are saved */
+    gb_list held;    /* relays that are not issued yet, likewise; see rehearsal.h */
     gb_list jobs;    /* by id */
     gb_list teams;   /* by model */
     gb_list events;  /* the latest, oldest first */
@@ -51,6 +53,7 @@ typedef struct {
     const char *advertise_publish; /* NULL for where it publishes */
     char *publish;
     uint64_t last_read;
+    size_t relayed_bytes;
     gb_list workers; /* by name */
     int64_t ticked_ms;
     bool watched;   /* it has --http; otherwise the rest stay empty */

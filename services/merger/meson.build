@@ -19,6 +19,7 @@ merger_sources = files(
   'rehearsal.c',
   'relay.c',
   'rounds.c',
+  'saved_relays.c',
   'schedule.c',
   'shards.c',
   'tables.c',

@@ -1,84 +1,162 @@
 #include "services/merger/rehearsal.h"
 
-static gb_msg *rehearsal_of(const relay_leg *leg)
+#include "protocol/wire.h"
+#include "services/merger/checkpoint.h"
+#include "services/merger/create.h"
+
+static relay *under_rehearsal(const merger_state *merger)
 {
-    gb_msg *request = gb_msg_from(gb_root(leg->request));
-    const gb_node root = gb_root(request);
-    gb_put_copy(root, "change", gb_field(gb_root(leg->request), "op"));
-    gb_put_str(root, "op", "rehearse");
-    gb_put_u64(root, "after", gb_u64(root, "seq") - 1);
-    gb_put_nil(root, "seq");
-    return request;
+    return merger->held.count ? merger->held.items[0] : NULL;
 }
 
-void rehearsal_ask(merger_state *merger, relay_leg *leg)
+/* Nothing waits for a read, which a replay would not find there. A create waits its turn, or it
+ * could take the room that the shards have just promised. */
+static bool must_follow(const relay *later, const relay *earlier)
 {
-    leg->rehearsal_tag = relay_read_tag(merger);
-    gb_outbox_ask(merger->out, leg->shard, leg->rehearsal_tag, rehearsal_of(leg));
+    return earlier->changes &&
+           (later->layout.shape.sparse || later->kind == &relay_create ||
+            earlier->kind == &relay_checkpoint || earlier->layout.object == later->layout.object);
 }
 
-static relay *find_rehearsal(const merger_state *merger, uint64_t shard, uint64_t tag,
-                             relay_leg **found)
+/* `ahead` is how many of the held relays came before it. */
+static bool must_wait(const merger_state *merger, const relay *pending, size_t ahead)
 {
-    for (size_t at = 0; at < merger->relays.count; at++) {
-        relay *pending = merger->relays.items[at];
-        for (size_t i = 0; pending->rehearsing && i < pending->leg_count; i++) {
-            *found = &pending->legs[i];
-            if ((*found)->shard == shard &&
-                ((*found)->tag == tag || (*found)->rehearsal_tag == tag))
-                return pending;
-        }
-    }
-    return NULL;
+    for (size_t i = 0; i < ahead; i++)
+        if (must_follow(pending, merger->held.items[i]))
+            return true;
+    return pending->needs_rehearsal;
 }
 
-static void submit_verdict(merger_state *merger, const relay *pending, const char *no_room)
+bool rehearsal_hold(merger_state *merger, relay *pending)
+{
+    if (!must_wait(merger, pending, merger->held.count))
+        return false;
+    gb_list_append(&merger->held, pending);
+    if (pending == under_rehearsal(merger))
+        rehearsal_begin(merger);
+    return true;
+}
+
+static void submit_verdict(merger_state *merger, const char *no_room)
 {
     gb_msg *request = gb_request_new("rehearsed");
-    gb_put_u64(gb_root(request), "shard", pending->legs[0].shard);
-    gb_put_u64(gb_root(request), "tag", pending->legs[0].tag);
+    gb_put_u64(gb_root(request), "rehearsal", merger->last_rehearsal + 1);
     if (no_room)
         gb_put_str(gb_root(request), "no_room", no_room);
     gb_outbox_submit(merger->out, request);
 }
 
-void rehearsal_end_if_cleared(merger_state *merger, const relay *pending)
+static void end_if_cleared(merger_state *merger)
 {
-    for (size_t i = 0; i < pending->leg_count; i++)
-        if (!pending->legs[i].has_room && !pending->legs[i].reply)
+    const relay *pending = under_rehearsal(merger);
+    for (size_t i = 0; pending && i < pending->leg_count; i++)
+        if (pending->legs[i].rehearsal_tag)
             return;
-    submit_verdict(merger, pending, NULL);
+    if (pending)
+        submit_verdict(merger, NULL);
+}
+
+static void ask(merger_state *merger, relay_leg *leg)
+{
+    gb_msg *request = gb_msg_from(gb_root(leg->request));
+    const gb_node root = gb_root(request);
+    gb_put_copy(root, "change", gb_field(gb_root(leg->request), "op"));
+    gb_put_str(root, "op", "rehearse");
+    gb_put_nil(root, "seq");
+    relay_number(merger, leg->shard, false, root);
+    leg->rehearsal_tag = relay_read_tag(merger);
+    gb_outbox_ask(merger->out, leg->shard, leg->rehearsal_tag, request);
+}
+
+static void stop_asking(merger_state *merger, relay_leg *leg)
+{
+    if (leg->rehearsal_tag)
+        gb_outbox_withdraw(merger->out, leg->shard, leg->rehearsal_tag);
+    leg->rehearsal_tag = 0;
+}
+
+void rehearsal_begin(merger_state *merger)
+{
+    relay *pending = under_rehearsal(merger);
+    for (size_t i = 0; pending && i < pending->leg_count; i++)
+        if (!pending->legs[i].reply)
+            ask(merger, &pending->legs[i]);
+    end_if_cleared(merger);
 }
 
 bool rehearsal_hear(merger_state *merger, uint32_t shard, uint64_t tag, gb_msg *reply)
 {
-    relay_leg *leg;
-    const relay *pending = find_rehearsal(merger, shard, tag, &leg);
-    if (!pending)
-        return false;
-    gb_error err;
-    leg->has_room = gb_reply_status(reply, &err) != GB_OUT_OF_MEMORY;
-    if (leg->has_room)
-        rehearsal_end_if_cleared(merger, pending);
-    else
-        submit_verdict(merger, pending, err.text);
-    return true;
+    relay *pending = under_rehearsal(merger);
+    for (size_t i = 0; pending && i < pending->leg_count; i++) {
+        relay_leg *leg = &pending->legs[i];
+        if (leg->shard != shard || leg->rehearsal_tag != tag)
+            continue;
+        leg->rehearsal_tag = 0;
+        gb_error err;
+        if (gb_reply_status(reply, &err) == GB_OUT_OF_MEMORY)
+            submit_verdict(merger, err.text);
+        else
+            end_if_cleared(merger);
+        return true;
+    }
+    return false;
 }
 
+static void issue_followers(merger_state *merger)
+{
+    for (size_t i = 0; i < merger->held.count;) {
+        if (must_wait(merger, merger->held.items[i], i))
+            i++;
+        else
+            relay_issue(merger, gb_list_remove_at(&merger->held, i));
+    }
+}
+
+/* Several verdicts may be submitted for one rehearsal, and the first stands. */
 gb_status op_rehearsed(void *state, gb_call *call, gb_error *err)
 {
     (void)err;
-    relay_leg *first;
-    relay *pending =
-        find_rehearsal(state, gb_u64(call->request, "shard"), gb_u64(call->request, "tag"), &first);
-    if (!pending)
+    merger_state *merger = state;
+    if (!under_rehearsal(merger) ||
+        gb_u64(call->request, "rehearsal") != merger->last_rehearsal + 1)
         return GB_OK;
-    pending->rehearsing = false;
-    for (relay_leg *leg = pending->legs; leg < pending->legs + pending->leg_count; leg++) {
-        gb_put_bool(gb_root(leg->request), "rehearsed", true);
-        gb_put_copy(gb_root(leg->request), "no_room", gb_field(call->request, "no_room"));
-        leg->sent = false;
+    merger->last_rehearsal++;
+    relay *pending = gb_list_remove_at(&merger->held, 0);
+    for (size_t i = 0; i < pending->leg_count; i++) {
+        stop_asking(merger, &pending->legs[i]);
+        gb_put_bool(gb_root(pending->legs[i].request), "rehearsed", true);
     }
-    relays_send(state);
+    if (gb_has(call->request, "no_room")) {
+        gb_error why;
+        gb_error_set(&why, GB_OUT_OF_MEMORY, "%s", gb_str(call->request, "no_room"));
+        relay_refuse(merger, pending, &why);
+    } else {
+        relay_issue(merger, pending);
+    }
+    issue_followers(merger);
+    rehearsal_begin(merger);
     return GB_OK;
+}
+
+void rehearsal_fail_shard(merger_state *merger, uint32_t shard, const gb_error *why)
+{
+    for (size_t at = 0; at < merger->held.count; at++) {
+        relay *pending = merger->held.items[at];
+        for (relay_leg *leg = pending->legs; leg < pending->legs + pending->leg_count; leg++) {
+            if (leg->shard == shard && !leg->reply) {
+                stop_asking(merger, leg);
+                leg->reply = gb_refusal_new(why);
+            }
+        }
+    }
+    end_if_cleared(merger);
+}
+
+void rehearsal_expire_reads(merger_state *merger, int64_t due_ms, const gb_error *why)
+{
+    for (size_t at = merger->held.count; at-- > 0;) {
+        const relay *pending = merger->held.items[at];
+        if (!pending->changes && pending->started_ms < due_ms)
+            relay_refuse(merger, gb_list_remove_at(&merger->held, at), why);
+    }
 }

@@ -1,17 +1,24 @@
 /* Keeps a change that makes slices grow from applying on some shards only.
  *
- * Its commands get their numbers at once, but they and all later requests to those shards are held
- * back while each shard says whether it has the memory. The verdict is journaled. The commands then
- * go out either to be applied, past a limit if need be, or to be refused, which uses up the
- * numbers.
- */
+ * It is held, without numbers, while each shard says whether it has the memory. The verdict is
+ * journaled. The change is then refused, or issued to be applied, past a limit if need be. Later
+ * relays are held behind it, except those about a dense matrix, which can neither see nor alter
+ * what it does. So a shard that dies meanwhile holds up only what needs that shard.
+ *
+ * The first relay that is held is the one under rehearsal. */
 #pragma once
 
 #include "services/merger/relay.h"
 
-/* Its shard must have been sent all earlier commands. */
-void rehearsal_ask(merger_state *merger, relay_leg *leg);
+/* Takes the relay if it needs a rehearsal, or must follow one that is held. */
+bool rehearsal_hold(merger_state *merger, relay *pending);
+/* Asks the shards about the first relay that is held, if there is one. */
+void rehearsal_begin(merger_state *merger);
 /* Takes the reply to a read, if that was a rehearsal. */
 bool rehearsal_hear(merger_state *merger, uint32_t shard, uint64_t tag, gb_msg *reply);
-void rehearsal_end_if_cleared(merger_state *merger, const relay *pending);
 gb_handler op_rehearsed;
+
+/* Gives each held leg to the shard `why` for its answer. */
+void rehearsal_fail_shard(merger_state *merger, uint32_t shard, const gb_error *why);
+/* Refuses the held reads that started before that time. */
+void rehearsal_expire_reads(merger_state *merger, int64_t due_ms, const gb_error *why);

@@ -7,18 +7,17 @@
 
 #include "services/merger/merger.h"
 
+typedef struct relay relay;
+
 typedef struct {
+    relay *owner;
     uint32_t shard;
     uint32_t part; /* in the layout */
-    uint64_t tag;
+    uint64_t tag;  /* 0 until the relay is issued */
     gb_msg *request;
-    gb_msg *reply; /* NULL until it has come */
-    /* Not saved. */
-    bool sent, has_room;
-    uint64_t rehearsal_tag;
+    gb_msg *reply;          /* NULL until it has come */
+    uint64_t rehearsal_tag; /* while the shard has yet to say if it has room; not saved */
 } relay_leg;
-
-typedef struct relay relay;
 
 /* What to do once every shard has answered. The name is saved with the relay. */
 typedef struct {
@@ -29,8 +28,8 @@ typedef struct {
 struct relay {
     const relay_kind *kind;
     bool changes;
-    bool rehearsing;  /* see rehearsal.h */
-    gb_ticket ticket; /* all zeros if nobody waits for it */
+    bool needs_rehearsal; /* see rehearsal.h */
+    gb_ticket ticket;     /* all zeros if nobody waits for it */
     int64_t started_ms;
     size_t bytes;    /* about what its requests and replies take; not saved */
     gb_msg *context; /* for the kind's `finish` */
@@ -42,9 +41,6 @@ struct relay {
 /* Answers with nothing but the first error, if there was one. */
 extern const relay_kind relay_plain;
 
-/* The kinds that changes use, by which saved ones are resumed. Ends with NULL. */
-extern const relay_kind *const saved_relay_kinds[];
-
 /* `call` is NULL for the merger's own commands. Add legs, then start it; neither can fail. */
 relay *relay_new(const relay_kind *kind, const gb_layout *layout, gb_call *call, bool changes);
 /* Returns the root of a new request to the part's shard, to be filled in. */
@@ -53,8 +49,8 @@ void relay_start(merger_state *merger, relay *pending);
 /* For legs that carry what a client sent. If one is too large, it destroys the relay instead. A
  * change that may take memory on several shards is rehearsed first. */
 gb_status relay_start_checked(merger_state *merger, relay *pending, gb_error *err);
-/* Destroys one that has not been started. */
-void relay_discard(relay *pending);
+/* For one that has not been started. */
+void relay_destroy(relay *gone);
 
 /* Passes on those of the fields that `from` has. */
 void relay_copy_fields(gb_node to, gb_node from, const char *const *keys, size_t count);
@@ -65,6 +61,9 @@ gb_status relays_check_room(const merger_state *merger, gb_error *err);
 /* The first error among the shards' replies. */
 gb_status relay_status(const relay *done, gb_error *err);
 
+/* All that are under way: those issued, and then those held. */
+size_t relays_count(const merger_state *merger);
+const relay *relays_at(const merger_state *merger, size_t index);
 /* The relay that will answer this request, or NULL. */
 const relay *relays_find(const merger_state *merger, gb_ticket ticket);
 
@@ -77,13 +76,17 @@ void relays_fail_shard(merger_state *merger, uint32_t shard, const gb_error *why
 
 void relays_hear_shard(void *state, uint32_t shard, uint64_t tag, gb_msg *reply, int64_t now_ms);
 gb_handler op_shard_answered;
-uint64_t relay_read_tag(merger_state *merger);
-/* Sends what has not been sent, and need not wait for a rehearsal. */
-void relays_send(merger_state *merger);
 void relays_resend(merger_state *merger);
 void relays_expire_reads(merger_state *merger, int64_t now_ms);
 void relays_report(const merger_state *merger, gb_node list);
-
-void relays_save(const merger_state *merger, gb_sink *sink);
-item_loader relays_load_one;
 void relays_release(merger_state *merger);
+
+/* The rest is for rehearsal.c and saved_relays.c. */
+
+/* A relay that was held ends in one of two ways: its legs are numbered and sent, or none is. */
+void relay_issue(merger_state *merger, relay *pending);
+void relay_refuse(merger_state *merger, relay *pending, const gb_error *why);
+/* Places a request right after the commands that the shard has been sent. */
+void relay_number(const merger_state *merger, uint32_t shard, bool changes, gb_node request);
+uint64_t relay_command_tag(uint64_t seq);
+uint64_t relay_read_tag(merger_state *merger);

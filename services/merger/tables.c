@@ -104,7 +104,7 @@ gb_status op_access_keys(void *state, gb_call *call, gb_error *err)
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
         if (scatter(pending, entries[i], call->request, i, &bytes, err) != GB_OK) {
-            relay_discard(pending);
+            relay_destroy(pending);
             return gb_explain(err, "table '%s'", entries[i]->name);
         }
     }

@@ -114,8 +114,6 @@ void shard_end_overdraft(const bool *enforced)
 gb_status shard_admit_growth(void *state, gb_call *call, gb_error *err)
 {
     const char *op = gb_str(call->request, "op");
-    if (gb_has(call->request, "no_room"))
-        return gb_fail(err, GB_OUT_OF_MEMORY, "%s", gb_str(call->request, "no_room"));
     if (was_promised(call))
         return GB_OK;
     return only_memory(state, check_growth(state, op, call->request, err), err);
