@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import msgpack
 import numpy as np
 import psutil
 import pytest
@@ -147,7 +148,7 @@ def test_a_rehearsal_outlasts_the_merger(lopsided, ps, fits):
         call = {"name": "m", "function": "add_s", "args": [0, 1, 5], "session": session, "seq": 1}
         paused.suspend()
         script.send("psf", **call)
-        wait_for(lambda: lopsided.call("status")["pending"], "the command to be numbered")
+        wait_for(lambda: lopsided.call("status")["pending"], "the command to be accepted")
     # Once from the journal, and once from a snapshot.
     lopsided.merger.kill()
     lopsided.merger.start()
@@ -162,6 +163,95 @@ def test_a_rehearsal_outlasts_the_merger(lopsided, ps, fits):
             with pytest.raises(Refused, match=NAMED):
                 persist(script, "psf", **call)
     assert (m.psf("min", 1), m.psf("max", 1)) == ((5, 6) if fits else (0, 0))
+
+
+def matrix_on_shard_0(ps):
+    """Matrices too narrow to split take turns on the shards."""
+    for name in ("a", "b"):
+        ps.create_matrix(name, 1, 1, "int64")
+    return next(n for n, shown in ps.objects().items() if shown["map"]["shards"] == [0])
+
+
+@pytest.mark.parametrize("restart", ["never", "from the journal", "from a snapshot"])
+def test_a_shard_that_dies_in_a_rehearsal_holds_up_only_what_needs_it(lopsided, ps, restart):
+    narrow = matrix_on_shard_0(ps)
+    m = ps.create_matrix("m", 1, dtype="int64", sparse=True)
+    with Script(lopsided.endpoint) as script:
+        lopsided.shards[1].kill()
+        for function, value in [("fill", 1), ("mul_s", 3), ("add_s", 4)]:
+            args = [0, value] if function == "fill" else [0, 0, value]
+            script.send("psf", name="m", function=function, args=args)
+        script("psf", name=narrow, function="fill", args=[0, 5])
+    if restart != "never":
+        (lopsided.merger.kill if restart == "from the journal" else lopsided.merger.stop)()
+        lopsided.merger.start()
+    with Script(lopsided.endpoint) as script:
+        persist(script, "psf", name=narrow, function="add_s", args=[0, 0, 1])
+        assert script("get", name=narrow, rows=[0])["values"] == [6]
+        pending = [(each["function"], each["waiting_for"]) for each in script("status")["pending"]]
+    assert pending == [("fill", [0, 1]), ("mul_s", [0, 1]), ("add_s", [0, 1])]
+    lopsided.shards[1].start()
+    assert (m.psf("min", 0), m.psf("max", 0)) == (7, 7)
+
+
+def test_a_change_never_overtakes_a_checkpoint_that_waits_for_a_rehearsal(lopsided, ps):
+    narrow = matrix_on_shard_0(ps)
+    ps.create_matrix("m", 1, dtype="int64", sparse=True)
+    paused = psutil.Process(lopsided.shards[1].process.pid)
+    with Script(lopsided.endpoint) as script:
+        paused.suspend()
+        script.send("psf", name="m", function="fill", args=[0, 1])
+        script.send("checkpoint", view=1)
+        script.send("psf", name=narrow, function="fill", args=[0, 5])
+        script.send("get", name=narrow, rows=[0], id="get")
+        pending = [each["op"] for each in script("status")["pending"]]
+        unchanged = ps.matrix(narrow).get(0).tolist()
+        paused.resume()
+        replies = [script.receive() for _ in range(4)]
+    assert (pending, unchanged) == (["psf_write", "open_view", "psf_write"], [0])
+    assert {"id": "get", "values": [5]} in replies and not any("error" in r for r in replies)
+    for service in (lopsided.merger, *lopsided.shards):
+        with Script(service.endpoint) as script:
+            script("close_view", view=1)
+
+
+def test_models_must_fit_the_mergers_limit(new_cluster, tmp_path):
+    cluster = new_cluster(shards=1, durable=True)
+    cluster.merger.flags["max_memory"] = "8M"
+    weights = [np.ones(MIB // 4, "float32")]
+
+    def refused(needed, room, limit=LIMIT):
+        words = f"the merger: {needed} more bytes are needed, and --max-memory of {limit} bytes"
+        return f"{words} has room for {room}"
+
+    with gradbus.connect(cluster.start().endpoint) as ps:
+        ps.create_model("plain", weights).merge(1.0, weights)
+        ps.create_model("summed", weights, mode="sync")
+        with pytest.raises(gradbus.Error, match=refused(4 * MIB, 2 * MIB)) as refusal:
+            ps.create_model("third", weights, mode="sync")
+        assert refusal.value.code == "out_of_memory"
+        ps.create_model("third", weights)
+        ps.create_model("third", weights, exist_ok=True)
+        shown = ps.status()
+        assert (shown["memory_bytes"], shown["max_memory_bytes"]) == (LIMIT, LIMIT)
+
+        with Script(cluster.endpoint) as script:
+            named = {"v": 1, "op": "create_matrix", "name": "m", "rows": 1, "cols": 1}
+            header = msgpack.packb(named | {"row_names": {"dtype": "uint8", "frame": 1}})
+            assert refused(5, 0) in script.exchange(header, b"word\n")["error"]["message"]
+        cluster.cli("checkpoint", tmp_path / "saved", "--only=plain")
+        restore = ["restore", tmp_path / "saved", "--replace"]
+        assert refused(2 * MIB, 0) in cluster.cli(*restore, check=False).stderr
+        ps.drop("third")
+        cluster.cli(*restore)
+
+        cluster.merger.kill()
+        cluster.merger.start(max_memory="1M")
+        assert (ps.model("plain").merge(1.0, weights).weights[0] == 3).all()
+        assert sorted(ps.objects()) == ["plain", "summed"]
+        assert cluster.merger.log.count("over --max-memory") == 1
+        with pytest.raises(gradbus.Error, match=refused(2 * MIB, 0, MIB)):
+            ps.create_model("third", weights)
 
 
 def test_a_replay_ignores_the_limit_and_keeps_the_refusals(new_cluster):
@@ -188,6 +278,7 @@ def test_without_a_limit_the_error_names_the_machine_or_cgroup(new_cluster):
         with pytest.raises(gradbus.Error, match=phrase):
             ps.create_matrix("vast", 1, psutil.virtual_memory().total // 4 - 1000, "float32")
         assert m.psf("sum", 0) == 0
+        assert 0 < ps.status()["max_memory_bytes"] <= psutil.virtual_memory().total / 2
 
 
 def test_up_gives_each_shard_the_limit():

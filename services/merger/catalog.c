@@ -218,7 +218,7 @@ gb_status op_lookup(void *state, gb_call *call, gb_error *err)
     if (gb_bool(call->request, "contents")) {
         gb_put_copy(call->reply, "row_names", gb_field(gb_root(entry->notes), "row_names"));
         if (entry->model)
-            model_put_values(entry->model, call->reply);
+            weights_put(entry->model->values, call->reply);
     }
     return GB_OK;
 }

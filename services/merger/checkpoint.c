@@ -3,6 +3,7 @@
 #include "common/checkpoint_format.h"
 #include "protocol/text.h"
 #include "services/merger/catalog.h"
+#include "services/merger/room.h"
 #include "services/merger/shards.h"
 
 typedef struct {
@@ -135,6 +136,11 @@ gb_status op_checkpoint(void *state, gb_call *call, gb_error *err)
     }
     relay_start(merger, pending);
     return GB_OK;
+}
+
+gb_status admit_row_names(void *state, gb_call *call, gb_error *err)
+{
+    return room_check(state, room_for_row_names(call->request), err);
 }
 
 gb_status op_load_row_names(void *state, gb_call *call, gb_error *err)

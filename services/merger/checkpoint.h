@@ -7,6 +7,7 @@
 
 #include "services/merger/relay.h"
 
-gb_handler admit_checkpoint, op_checkpoint, op_load_row_names, op_commit_restore, op_abort_restore;
+gb_handler admit_checkpoint, op_checkpoint;
+gb_handler admit_row_names, op_load_row_names, op_commit_restore, op_abort_restore;
 
 extern const relay_kind relay_checkpoint;

@@ -2,6 +2,7 @@
 
 #include "services/merger/catalog.h"
 #include "services/merger/notes.h"
+#include "services/merger/room.h"
 #include "services/merger/shards.h"
 
 /* Checks what every create has. Sets `*existing` if `exist_ok` lets an object of that name stand.
@@ -61,42 +62,6 @@ static gb_status finish_create(merger_state *merger, const relay *done, gb_node 
 
 const relay_kind relay_create = {"create", finish_create};
 
-static uint64_t machine_of(const merger_state *merger, uint32_t shard)
-{
-    return gb_u64(gb_root(merger->shards[shard].registration), "machine");
-}
-
-static double dense_bytes_on(const merger_state *merger, const gb_layout *layout, uint64_t machine)
-{
-    uint64_t cols = 0;
-    for (uint32_t part = 0; layout && !layout->shape.sparse && part < layout->part_count; part++)
-        if (machine_of(merger, layout->shards[part]) == machine)
-            cols += layout->bounds[part + 1] - layout->bounds[part];
-    return cols ? (double)(cols * layout->shape.rows * gb_dtype_size(layout->shape.dtype)) : 0;
-}
-
-/* Each shard checks its own slice, but shards on one machine would all count on the same memory. */
-static gb_status check_machines(const merger_state *merger, const gb_layout *layout, gb_error *err)
-{
-    for (uint32_t part = 0; part < layout->part_count; part++) {
-        const uint32_t shard = layout->shards[part];
-        const uint64_t machine = machine_of(merger, shard);
-        const double total = gb_f64(gb_root(merger->shards[shard].registration), "machine_bytes");
-        double needed = dense_bytes_on(merger, layout, machine);
-        if (!machine || !total || !needed)
-            continue;
-        for (size_t i = 0; i < merger->catalog.count; i++)
-            needed += dense_bytes_on(merger, ((catalog_entry *)merger->catalog.items[i])->layout,
-                                     machine);
-        if (needed > total)
-            return gb_fail(err, GB_OUT_OF_MEMORY,
-                           "the matrices on the machine of shard %u would take %.0f bytes, and it "
-                           "has %.0f",
-                           shard, needed, total);
-    }
-    return GB_OK;
-}
-
 static gb_status plan_matrix(const merger_state *merger, gb_node request, gb_layout *layout,
                              gb_error *err)
 {
@@ -109,15 +74,37 @@ static gb_status plan_matrix(const merger_state *merger, gb_node request, gb_lay
     return GB_OK;
 }
 
+/* `layout` is that of a matrix, else NULL. What has the name already takes no more room. */
+static gb_status check_room(const merger_state *merger, gb_node request, const gb_layout *layout,
+                            size_t model_bytes, gb_error *err)
+{
+    const char *name = gb_str(request, "name");
+    if (!catalog_find(merger, name) &&
+        (room_check(merger, model_bytes + room_for_row_names(request), err) != GB_OK ||
+         (layout && room_check_machines(merger, layout, err) != GB_OK)))
+        return gb_explain(err, "can't create '%.200s'", name);
+    return GB_OK;
+}
+
 gb_status admit_create_matrix(void *state, gb_call *call, gb_error *err)
 {
     gb_layout layout;
     GB_TRY(plan_matrix(state, call->request, &layout, err));
     GB_TRY(shards_check_ready(state, NULL, call->now_ms, err));
-    const char *name = gb_str(call->request, "name");
-    if (!catalog_find(state, name) && check_machines(state, &layout, err) != GB_OK)
-        return gb_explain(err, "can't create '%.200s'", name);
-    return GB_OK;
+    return check_room(state, call->request, &layout, 0, err);
+}
+
+gb_status admit_create_table(void *state, gb_call *call, gb_error *err)
+{
+    GB_TRY(shards_check_ready(state, NULL, call->now_ms, err));
+    return check_room(state, call->request, NULL, 0, err);
+}
+
+gb_status admit_model(void *state, gb_call *call, gb_error *err)
+{
+    size_t bytes;
+    GB_TRY(model_measure(call->request, &bytes, err));
+    return check_room(state, call->request, NULL, bytes, err);
 }
 
 /* Files a pending matrix, or with `settings` a table, and has the shards make their parts. */

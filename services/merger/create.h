@@ -4,7 +4,8 @@
 
 #include "services/merger/relay.h"
 
-gb_handler admit_create_matrix, op_create_matrix, op_create_table, op_create_model;
+gb_handler admit_create_matrix, admit_create_table, admit_model;
+gb_handler op_create_matrix, op_create_table, op_create_model;
 /* Like create_model, with the momentum and the progress that a checkpoint has. */
 gb_handler op_load_model;
 

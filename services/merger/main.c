@@ -16,6 +16,8 @@ int main(int argc, char **argv)
          .text = &options.publish},
         {"advertise-publish", "ENDPOINT", "where subscribers reach that, if not at --publish",
          .text = &merger.advertise_publish},
+        {"max-memory", "SIZE", "limit models and row names to this size (default: half the memory)",
+         .bytes = &merger.max_memory, .no_default = true},
         {"public-page", NULL, "with --http, show the page to other machines too; it has no login",
          .on = &options.monitor.public_page},
         {0},

@@ -11,6 +11,7 @@
 #include "services/merger/merge.h"
 #include "services/merger/overview.h"
 #include "services/merger/rehearsal.h"
+#include "services/merger/room.h"
 #include "services/merger/rounds.h"
 #include "services/merger/saved_relays.h"
 #include "services/merger/shards.h"
@@ -49,6 +50,7 @@ static gb_status op_status(void *state, gb_call *call, gb_error *err)
     const merger_state *merger = state;
     hello(state, call->reply);
     gb_outbox_report(merger->out, call->reply);
+    room_report(merger, call->reply);
     GB_TRY(op_shards(state, call, err));
     GB_TRY(op_list(state, call, err));
     workers_report(merger, gb_put_list(call->reply, "workers"));
@@ -64,6 +66,7 @@ static gb_status start(void *state, const gb_start *facts, gb_error *err)
     merger->publish =
         gb_strdup(merger->advertise_publish ? merger->advertise_publish : facts->publish);
     merger->ticked_ms = facts->now_ms;
+    room_warn_if_exceeded(merger);
     shards_connect(merger);
     relays_resend(merger);
     workers_renew_leases(merger, facts->now_ms);
@@ -187,17 +190,17 @@ static const gb_op ops[] = {
     {"scan", op_scan, GB_OP_READS, .admit = admit_tables},
     {"nearest", op_nearest, GB_OP_READS, .admit = admit_tables},
 
-    {"create_table", op_create_table, GB_OP_CHANGES, admit_tables},
+    {"create_table", op_create_table, GB_OP_CHANGES, admit_create_table},
     {"create_matrix", op_create_matrix, GB_OP_CHANGES, admit_create_matrix},
-    {"create_model", op_create_model, GB_OP_CHANGES},
+    {"create_model", op_create_model, GB_OP_CHANGES, admit_model},
     {"drop", op_drop, GB_OP_CHANGES, admit_named},
     {"rename", op_rename, GB_OP_CHANGES},
     {"lookup", op_lookup, GB_OP_READS},
     {"list", op_list, GB_OP_READS},
 
     {"checkpoint", op_checkpoint, GB_OP_CHANGES, admit_checkpoint},
-    {"load_row_names", op_load_row_names, GB_OP_CHANGES},
-    {"load_model", op_load_model, GB_OP_CHANGES},
+    {"load_row_names", op_load_row_names, GB_OP_CHANGES, admit_row_names},
+    {"load_model", op_load_model, GB_OP_CHANGES, admit_model},
     {"commit_restore", op_commit_restore, GB_OP_CHANGES},
     {"abort_restore", op_abort_restore, GB_OP_CHANGES | GB_OP_URGENT},
 

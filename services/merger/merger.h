@@ -50,6 +50,7 @@ typedef struct {
 
     /* Not saved. */
     gb_outbox *out;
+    uint64_t max_memory;           /* 0 for the default; see room.h */
     const char *advertise_publish; /* NULL for where it publishes */
     char *publish;
     uint64_t last_read;

@@ -18,6 +18,7 @@ merger_sources = files(
   'overview.c',
   'rehearsal.c',
   'relay.c',
+  'room.c',
   'rounds.c',
   'saved_relays.c',
   'schedule.c',

@@ -1,5 +1,6 @@
 /* The merger's own metrics. Their labels are as few as the overview's lists are short. */
 #include "services/merger/overview.h"
+#include "services/merger/room.h"
 
 #include <inttypes.h>
 
@@ -101,6 +102,7 @@ void overview_expose(void *state, gb_exposition *text, int64_t now_ms)
     GB_AUTO_MSG *overview = gb_msg_new();
     const gb_node map = gb_root(overview);
     overview_write(state, map, now_ms);
+    room_report(state, map);
     const gb_node counts = gb_field(map, "counts"), jobs = gb_field(map, "jobs"),
                   objects = gb_field(map, "objects");
     expose_shards(gb_field(map, "shards"), text);
@@ -115,6 +117,10 @@ void overview_expose(void *state, gb_exposition *text, int64_t now_ms)
     gb_expose_family(text, GB_GAUGE, "job_tasks_done", "Those that are done.");
     expose_jobs(jobs, "tasks_done", text);
 
+    gb_expose(text, GB_GAUGE, "merger_memory_bytes", "The memory that --max-memory applies to.",
+              gb_f64(map, "memory_bytes"));
+    gb_expose(text, GB_GAUGE, "merger_max_memory_bytes", "That limit.",
+              gb_f64(map, "max_memory_bytes"));
     gb_expose(text, GB_GAUGE, "objects", "Objects in the catalog.", gb_f64(counts, "objects"));
     gb_expose_family(text, GB_GAUGE, "object_bytes", "An object's memory on all shards.");
     expose_objects(objects, "bytes", text);

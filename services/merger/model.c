@@ -53,6 +53,26 @@ void model_destroy(merged_model **modelp)
     gb_free(modelp);
 }
 
+/* A synchronous model also has the sum of a round. */
+static size_t with_sum(const model_rules *rules, size_t bytes)
+{
+    return rules->mode == MODE_SYNC ? 2 * bytes : bytes;
+}
+
+size_t model_bytes(const merged_model *model)
+{
+    return with_sum(&model->rules, weights_bytes(model->values));
+}
+
+gb_status model_measure(gb_node request, size_t *bytes, gb_error *err)
+{
+    model_rules rules;
+    GB_TRY(read_rules(request, &rules, err));
+    GB_TRY(weights_measure(request, bytes, err));
+    *bytes = with_sum(&rules, *bytes);
+    return GB_OK;
+}
+
 bool model_matches(const merged_model *a, const merged_model *b)
 {
     GB_AUTO_MSG *first = gb_msg_new();
@@ -156,18 +176,13 @@ void model_report(const merged_model *model, gb_node map)
         gb_put_str(map, "reason", model_convergence(model));
 }
 
-void model_put_values(const merged_model *model, gb_node map)
-{
-    weights_put(model->values, map);
-}
-
 gb_msg *model_save(const merged_model *model)
 {
     gb_msg *saved = gb_msg_new();
     const gb_node map = gb_root(saved);
     model_describe(model, map);
     model_report(model, map);
-    model_put_values(model, map);
+    weights_put(model->values, map);
     gb_put_f64(map, "window_sum", model->window_sum);
     put_trend(&model->windows, gb_put_map(map, "windows"));
     return saved;

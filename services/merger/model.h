@@ -33,6 +33,11 @@ typedef struct {
 gb_status model_new(gb_node request, merged_model **model, gb_error *err);
 void model_destroy(merged_model **modelp);
 
+/* The memory that its values take, at most. */
+size_t model_bytes(const merged_model *model);
+/* The same, for the model that model_new or model_load would make. */
+gb_status model_measure(gb_node request, size_t *bytes, gb_error *err);
+
 /* Whether two models have the same type, sizes and rules. */
 bool model_matches(const merged_model *a, const merged_model *b);
 
@@ -46,8 +51,6 @@ const char *model_convergence(const merged_model *model);
 void model_describe(const merged_model *model, gb_node map);
 /* merges, last_error, window_mean, validation, converged and reason. */
 void model_report(const merged_model *model, gb_node map);
-/* Copies of the weights and the momentum. */
-void model_put_values(const merged_model *model, gb_node map);
 
 gb_msg *model_save(const merged_model *model);
 gb_status model_load(gb_node saved, merged_model **model, gb_error *err);

@@ -159,5 +159,5 @@ void overview_write(void *state, gb_node map, int64_t now_ms)
     gb_put_u64(counts, "workers", merger->workers.count);
     gb_put_u64(counts, "running_jobs", running);
     gb_put_u64(counts, "objects", merger->catalog.count);
-    gb_put_u64(counts, "relays", merger->relays.count);
+    gb_put_u64(counts, "relays", relays_count(merger));
 }

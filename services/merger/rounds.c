@@ -46,8 +46,7 @@ gb_status rounds_join(merger_state *merger, const catalog_entry *entry, gb_node 
                        training->id);
     team *workers = rounds_team(merger, entry->id);
     if (!workers) {
-        GB_TRY(team_new(entry->id, entry->model, training ? 0 : entry->model->rules.workers,
-                        &workers, err));
+        workers = team_new(entry->id, entry->model, training ? 0 : entry->model->rules.workers);
         file_team(merger, workers);
     }
     if (workers->members.count >= MOST_MEMBERS && !team_find(workers, name))
@@ -85,7 +84,7 @@ gb_status rounds_enter(merger_state *merger, const catalog_entry *entry, gb_node
 static void put_model(const catalog_entry *entry, gb_node reply)
 {
     model_report(entry->model, reply);
-    model_put_values(entry->model, reply);
+    weights_put(entry->model->values, reply);
 }
 
 void rounds_put_state(const merger_state *merger, const catalog_entry *entry, gb_call *call)
@@ -114,15 +113,14 @@ bool rounds_settle(merger_state *merger, const catalog_entry *entry)
     if (!workers)
         return false;
     const bool stepped = team_advance(workers, entry->model);
-    GB_AUTO_MSG *shared = NULL; /* one copy of the weights serves all replies */
     for (size_t i = 0; i < workers->members.count; i++) {
         team_member *member = workers->members.items[i];
         if (!member->waiting || !team_allows(workers, entry->model, member->round))
             continue;
-        if (!shared)
-            put_model(entry, gb_root(shared = gb_msg_new()));
-        gb_put_u64(gb_root(shared), "round", member->round);
-        end_wait(merger, member, gb_msg_from(gb_root(shared)));
+        gb_msg *reply = gb_msg_new();
+        put_model(entry, gb_root(reply));
+        gb_put_u64(gb_root(reply), "round", member->round);
+        end_wait(merger, member, reply);
     }
     return stepped;
 }
@@ -223,7 +221,8 @@ gb_status rounds_load_one(merger_state *merger, gb_node saved, gb_source *source
     GB_TRY(team_load(saved, &workers, err));
     file_team(merger, workers);
     const catalog_entry *entry = catalog_find_id(merger, workers->model);
-    if (!entry || !entry->model || (entry->model->rules.mode == MODE_SYNC) != !!workers->sum)
+    if (!entry || !entry->model || (entry->model->rules.mode == MODE_SYNC) != !!workers->sum ||
+        (workers->sum && !weights_have_same_shape(workers->sum, entry->model->values)))
         return gb_fail(err, GB_MALFORMED, "the members of object %" PRIu64 " fit no model",
                        workers->model);
     return GB_OK;

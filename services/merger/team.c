@@ -4,15 +4,13 @@
 
 #include <stdlib.h>
 
-gb_status team_new(uint64_t id, const merged_model *model, uint64_t awaited, team **fresh,
-                   gb_error *err)
+team *team_new(uint64_t id, const merged_model *model, uint64_t awaited)
 {
-    weight_set *sum = NULL;
+    team *fresh = gb_alloc(1, sizeof *fresh);
+    *fresh = (team){.model = id, .awaited = awaited};
     if (model->rules.mode == MODE_SYNC)
-        GB_TRY(weights_new_zeros(model->values, &sum, err));
-    *fresh = gb_alloc(1, sizeof **fresh);
-    **fresh = (team){.model = id, .awaited = awaited, .sum = sum};
-    return GB_OK;
+        fresh->sum = weights_new_sum(model->values);
+    return fresh;
 }
 
 static void destroy_member(void *item)

@@ -27,8 +27,7 @@ typedef struct {
     int64_t joined_ms; /* not saved; 0 for just now */
 } team;
 
-gb_status team_new(uint64_t id, const merged_model *model, uint64_t awaited, team **fresh,
-                   gb_error *err);
+team *team_new(uint64_t id, const merged_model *model, uint64_t awaited);
 void team_destroy(team **teamp);
 
 /* `workers` may be NULL, in these two. */

@@ -6,22 +6,25 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 /* A reply carries weights and momentum, and must fit a message. */
 #define MOST_WEIGHT_BYTES (GB_MAX_VALUE_BYTES - (1 << 20))
 #define MOST_PLAIN_WEIGHTS (GB_MAX_HEADER_VALUES / 2 - GB_MAX_FRAMES)
 enum { MOST_ARRAYS = GB_MAX_FRAMES / 2 - 1 };
 
+/* An array for each layer, in frames that replies share. So a merge fills a new bank, and the old
+ * one lasts until the replies that have it are sent. Only a sum, which is never sent, is altered.
+ */
 typedef struct {
-    size_t count;
-    void *weights, *momentum;
-} layer;
+    gb_msg *frames; /* the list `arrays` */
+    void **data;
+} bank;
 
 struct weight_set {
     gb_dtype dtype;
+    bank weights, momentum;
     size_t layer_count;
-    layer layers[];
+    size_t sizes[];
 };
 
 static bool all_finite(gb_array array)
@@ -79,36 +82,49 @@ static gb_status read_matching(const weight_set *set, gb_node request, const cha
         return gb_fail(err, GB_SHAPE_MISMATCH, "'%s' has %zu arrays, and the model %zu", key, count,
                        set->layer_count);
     for (size_t i = 0; i < count; i++)
-        if ((*arrays)[i].count != set->layers[i].count)
+        if ((*arrays)[i].count != set->sizes[i])
             return gb_fail(err, GB_SHAPE_MISMATCH, "%s[%zu] has %zu values, and the model's %zu",
-                           key, i, (*arrays)[i].count, set->layers[i].count);
+                           key, i, (*arrays)[i].count, set->sizes[i]);
     return GB_OK;
-}
-
-static weight_set *set_of_layers(gb_dtype dtype, size_t count)
-{
-    weight_set *set = gb_alloc(1, sizeof *set + count * sizeof(layer));
-    *set = (weight_set){dtype, count};
-    return set;
 }
 
 static size_t layer_bytes(const weight_set *set, size_t index)
 {
-    return set->layers[index].count * gb_dtype_size(set->dtype);
+    return set->sizes[index] * gb_dtype_size(set->dtype);
 }
 
-static gb_status fill_with_zeros(weight_set *set, size_t index, size_t count, gb_error *err)
+static bank unfilled_bank(const weight_set *set)
 {
-    layer *fresh = &set->layers[index];
-    fresh->count = count;
-    fresh->weights = calloc(layer_bytes(set, index) + 1, 1);
-    fresh->momentum = calloc(layer_bytes(set, index) + 1, 1);
-    return fresh->weights && fresh->momentum
-               ? GB_OK
-               : gb_fail(err, GB_OUT_OF_MEMORY, "the merger has no memory for the model");
+    gb_msg *frames = gb_msg_new();
+    void **data = gb_msg_scratch(frames, set->layer_count * sizeof *data);
+    const gb_node list = gb_put_list(gb_root(frames), "arrays");
+    for (size_t i = 0; i < set->layer_count; i++)
+        data[i] = gb_put_new_array(list, NULL, set->dtype, set->sizes[i]);
+    return (bank){frames, data};
 }
 
-static gb_status build(gb_node request, bool must_be_finite, weight_set **set, gb_error *err)
+/* With zeros, if `values` is NULL. */
+static bank filled_bank(const weight_set *set, const gb_array *values)
+{
+    const bank fresh = unfilled_bank(set);
+    for (size_t i = 0; i < set->layer_count; i++) {
+        if (values)
+            memcpy(fresh.data[i], values[i].data, layer_bytes(set, i));
+        else
+            memset(fresh.data[i], 0, layer_bytes(set, i));
+    }
+    return fresh;
+}
+
+static weight_set *empty_set(gb_dtype dtype, size_t layer_count)
+{
+    weight_set *set = gb_alloc(1, sizeof *set + layer_count * sizeof *set->sizes);
+    *set = (weight_set){dtype, .layer_count = layer_count};
+    return set;
+}
+
+/* Gives a set without banks, which has the sizes of the `weights`. */
+static gb_status read_shape(gb_node request, weight_set **set, gb_array **weights, gb_error *err)
 {
     gb_reader in = gb_read(request, err);
     const gb_dtype dtype = gb_opt_dtype(&in, "dtype", GB_FLOAT32);
@@ -116,62 +132,82 @@ static gb_status build(gb_node request, bool must_be_finite, weight_set **set, g
     if (dtype != GB_FLOAT32 && dtype != GB_FLOAT64)
         return gb_fail(err, GB_INVALID_ARGUMENT, "a model holds float32 or float64, not %s",
                        gb_dtype_name(dtype));
-    gb_array *weights;
     size_t count;
-    GB_TRY(read_arrays(request, "weights", dtype, &weights, &count, err));
-    if (must_be_finite)
-        GB_TRY(check_finite(weights, count, "weights", err));
-    GB_AUTO(weights_destroy) weight_set *fresh = set_of_layers(dtype, count);
-    for (size_t i = 0; i < count; i++) {
-        GB_TRY(fill_with_zeros(fresh, i, weights[i].count, err));
-        memcpy(fresh->layers[i].weights, weights[i].data, layer_bytes(fresh, i));
-    }
-    *set = GB_MOVE(fresh);
+    GB_TRY(read_arrays(request, "weights", dtype, weights, &count, err));
+    *set = empty_set(dtype, count);
+    for (size_t i = 0; i < count; i++)
+        (*set)->sizes[i] = (*weights)[i].count;
     return GB_OK;
 }
 
 gb_status weights_new(gb_node request, weight_set **set, gb_error *err)
 {
-    return build(request, true, set, err);
-}
-
-gb_status weights_new_zeros(const weight_set *like, weight_set **set, gb_error *err)
-{
-    GB_AUTO(weights_destroy) weight_set *fresh = set_of_layers(like->dtype, like->layer_count);
-    for (size_t i = 0; i < like->layer_count; i++)
-        GB_TRY(fill_with_zeros(fresh, i, like->layers[i].count, err));
+    GB_AUTO(weights_destroy) weight_set *fresh = NULL;
+    gb_array *weights;
+    GB_TRY(read_shape(request, &fresh, &weights, err));
+    GB_TRY(check_finite(weights, fresh->layer_count, "weights", err));
+    fresh->weights = filled_bank(fresh, weights);
+    fresh->momentum = filled_bank(fresh, NULL);
     *set = GB_MOVE(fresh);
     return GB_OK;
 }
 
+weight_set *weights_new_sum(const weight_set *like)
+{
+    weight_set *sum = empty_set(like->dtype, like->layer_count);
+    memcpy(sum->sizes, like->sizes, like->layer_count * sizeof *like->sizes);
+    sum->weights = filled_bank(sum, NULL);
+    sum->momentum = filled_bank(sum, NULL);
+    return sum;
+}
+
+/* Finite updates can still add up to infinity, and that must not stop a start-up. */
 gb_status weights_load(gb_node saved, weight_set **set, gb_error *err)
 {
-    /* Finite updates can still add up to infinity, and that must not stop a start-up. */
     GB_AUTO(weights_destroy) weight_set *loaded = NULL;
-    GB_TRY(build(saved, false, &loaded, err));
-    gb_array *momentum;
+    gb_array *weights, *momentum;
+    GB_TRY(read_shape(saved, &loaded, &weights, err));
     GB_TRY(read_matching(loaded, saved, "momentum", &momentum, err));
-    for (size_t i = 0; i < loaded->layer_count; i++)
-        memcpy(loaded->layers[i].momentum, momentum[i].data, layer_bytes(loaded, i));
+    loaded->weights = filled_bank(loaded, weights);
+    loaded->momentum = filled_bank(loaded, momentum);
     *set = GB_MOVE(loaded);
     return GB_OK;
 }
 
 void weights_destroy(weight_set **setp)
 {
-    for (size_t i = 0; *setp && i < (*setp)->layer_count; i++) {
-        free((*setp)->layers[i].weights);
-        free((*setp)->layers[i].momentum);
-    }
+    if (!*setp)
+        return;
+    gb_msg_destroy(&(*setp)->weights.frames);
+    gb_msg_destroy(&(*setp)->momentum.frames);
     gb_free(setp);
+}
+
+static size_t weight_count(const weight_set *set)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < set->layer_count; i++)
+        count += set->sizes[i];
+    return count;
+}
+
+size_t weights_bytes(const weight_set *set)
+{
+    return 2 * weight_count(set) * gb_dtype_size(set->dtype);
+}
+
+gb_status weights_measure(gb_node request, size_t *bytes, gb_error *err)
+{
+    GB_AUTO(weights_destroy) weight_set *shape = NULL;
+    gb_array *weights;
+    GB_TRY(read_shape(request, &shape, &weights, err));
+    *bytes = weights_bytes(shape);
+    return GB_OK;
 }
 
 static gb_status check_reply_fits(const weight_set *set, gb_node request, gb_error *err)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < set->layer_count; i++)
-        count += set->layers[i].count;
-    if (gb_bool(request, "plain") && count > MOST_PLAIN_WEIGHTS)
+    if (gb_bool(request, "plain") && weight_count(set) > MOST_PLAIN_WEIGHTS)
         return gb_fail(err, GB_LIMIT_EXCEEDED,
                        "a plain reply holds at most %" PRIu64 " weights; ask for raw arrays",
                        MOST_PLAIN_WEIGHTS);
@@ -193,50 +229,68 @@ gb_status weights_read_change(const weight_set *set, gb_node request, weight_cha
     return check_reply_fits(set, request, err);
 }
 
-/* to = sent / workers, plus what it held if `add`. */
-static void take_share(void *to, gb_array sent, bool add, uint64_t workers)
+/* to = base + sent / workers, where `base` may be `to`, or NULL for zeros. */
+static void take_share(void *to, const void *base, gb_array sent, uint64_t workers)
 {
     if (sent.dtype == GB_FLOAT32) {
-        float *target = to;
+        const float *from = base, *change = sent.data;
         for (size_t i = 0; i < sent.count; i++)
-            target[i] = (add ? target[i] : 0) + ((const float *)sent.data)[i] / (float)workers;
+            ((float *)to)[i] = (from ? from[i] : 0) + change[i] / (float)workers;
     } else {
-        double *target = to;
+        const double *from = base, *change = sent.data;
         for (size_t i = 0; i < sent.count; i++)
-            target[i] = (add ? target[i] : 0) + ((const double *)sent.data)[i] / (double)workers;
+            ((double *)to)[i] = (from ? from[i] : 0) + change[i] / (double)workers;
     }
+}
+
+/* Replaces the bank with sent / workers, plus what it held if `add`. */
+static void renew(const weight_set *set, bank *old, const gb_array *sent, bool add,
+                  uint64_t workers)
+{
+    const bank fresh = unfilled_bank(set);
+    for (size_t i = 0; i < set->layer_count; i++)
+        take_share(fresh.data[i], add ? old->data[i] : NULL, sent[i], workers);
+    gb_msg_destroy(&old->frames);
+    *old = fresh;
 }
 
 void weights_merge(weight_set *set, weight_change change, uint64_t workers)
 {
-    for (size_t i = 0; i < set->layer_count; i++) {
-        take_share(set->layers[i].weights, change.updates[i], true, workers);
-        if (change.momentum)
-            take_share(set->layers[i].momentum, change.momentum[i], false, workers);
-    }
+    renew(set, &set->weights, change.updates, true, workers);
+    if (change.momentum)
+        renew(set, &set->momentum, change.momentum, false, workers);
 }
 
 void weights_add(weight_set *sum, weight_change change)
 {
     for (size_t i = 0; i < sum->layer_count; i++) {
-        take_share(sum->layers[i].weights, change.updates[i], true, 1);
+        take_share(sum->weights.data[i], sum->weights.data[i], change.updates[i], 1);
         if (change.momentum)
-            take_share(sum->layers[i].momentum, change.momentum[i], true, 1);
+            take_share(sum->momentum.data[i], sum->momentum.data[i], change.momentum[i], 1);
     }
+}
+
+static void renew_from_sum(const weight_set *set, bank *old, bank sum, bool add, uint64_t count)
+{
+    GB_AUTO(gb_free) gb_array *arrays = gb_alloc(set->layer_count, sizeof *arrays);
+    for (size_t i = 0; i < set->layer_count; i++)
+        arrays[i] = (gb_array){set->dtype, set->sizes[i], sum.data[i]};
+    renew(set, old, arrays, add, count);
+    for (size_t i = 0; i < set->layer_count; i++)
+        memset(sum.data[i], 0, layer_bytes(set, i));
 }
 
 void weights_merge_sum(weight_set *set, weight_set *sum, uint64_t updates, uint64_t momenta)
 {
-    for (size_t i = 0; i < set->layer_count; i++) {
-        const layer *part = &sum->layers[i];
-        take_share(set->layers[i].weights, (gb_array){set->dtype, part->count, part->weights}, true,
-                   updates);
-        if (momenta)
-            take_share(set->layers[i].momentum, (gb_array){set->dtype, part->count, part->momentum},
-                       false, momenta);
-        memset(part->weights, 0, layer_bytes(sum, i));
-        memset(part->momentum, 0, layer_bytes(sum, i));
-    }
+    renew_from_sum(set, &set->weights, sum->weights, true, updates);
+    if (momenta)
+        renew_from_sum(set, &set->momentum, sum->momentum, false, momenta);
+}
+
+bool weights_have_same_shape(const weight_set *a, const weight_set *b)
+{
+    return a->dtype == b->dtype && a->layer_count == b->layer_count &&
+           memcmp(a->sizes, b->sizes, a->layer_count * sizeof *a->sizes) == 0;
 }
 
 void weights_describe(const weight_set *set, gb_node map)
@@ -244,16 +298,11 @@ void weights_describe(const weight_set *set, gb_node map)
     gb_put_str(map, "dtype", gb_dtype_name(set->dtype));
     const gb_node sizes = gb_put_list(map, "sizes");
     for (size_t i = 0; i < set->layer_count; i++)
-        gb_put_u64(sizes, NULL, set->layers[i].count);
+        gb_put_u64(sizes, NULL, set->sizes[i]);
 }
 
 void weights_put(const weight_set *set, gb_node map)
 {
-    const layer *layers = set->layers;
-    const gb_node weights = gb_put_list(map, "weights");
-    for (size_t i = 0; i < set->layer_count; i++)
-        gb_put_array(weights, NULL, (gb_array){set->dtype, layers[i].count, layers[i].weights});
-    const gb_node momentum = gb_put_list(map, "momentum");
-    for (size_t i = 0; i < set->layer_count; i++)
-        gb_put_array(momentum, NULL, (gb_array){set->dtype, layers[i].count, layers[i].momentum});
+    gb_put_copy(map, "weights", gb_field(gb_root(set->weights.frames), "arrays"));
+    gb_put_copy(map, "momentum", gb_field(gb_root(set->momentum.frames), "arrays"));
 }

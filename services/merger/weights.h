@@ -12,10 +12,17 @@ typedef struct {
 
 /* From the fields `dtype` and `weights` of a `create_model` request. */
 gb_status weights_new(gb_node request, weight_set **set, gb_error *err);
-gb_status weights_new_zeros(const weight_set *like, weight_set **set, gb_error *err);
+/* Zeros, for weights_add. */
+weight_set *weights_new_sum(const weight_set *like);
 /* From what weights_describe and weights_put wrote. */
 gb_status weights_load(gb_node saved, weight_set **set, gb_error *err);
 void weights_destroy(weight_set **setp);
+
+/* Of the weights and the momentum. */
+size_t weights_bytes(const weight_set *set);
+/* The same, for the set that weights_new or weights_load would make. */
+gb_status weights_measure(gb_node request, size_t *bytes, gb_error *err);
+bool weights_have_same_shape(const weight_set *a, const weight_set *b);
 
 /* Checks that the arrays of a `merge` fit and are finite, and that its reply can be sent. */
 gb_status weights_read_change(const weight_set *set, gb_node request, weight_change *change,
@@ -30,5 +37,5 @@ void weights_merge_sum(weight_set *set, weight_set *sum, uint64_t updates, uint6
 
 /* `dtype` and `sizes`. */
 void weights_describe(const weight_set *set, gb_node map);
-/* Copies of the `weights` and the `momentum`. */
+/* The `weights` and the `momentum` as they are now, in shared frames. */
 void weights_put(const weight_set *set, gb_node map);
