@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/cli.h"
+#include "learn/safetensors.h"
 
 #define MATRIX_FILE_FORMAT "gradbus.matrix"
 #define MATRIX_FILE_VERSION "1"
@@ -18,3 +19,7 @@ bool matrix_block_next(matrix_block *block, uint64_t rows, uint64_t cols);
 
 /* `indices` has room for BLOCK_ELEMENTS, and is borrowed by the result. */
 gb_cells matrix_block_cells(matrix_block block, uint64_t *indices);
+
+/* Fails if these elements of a tensor of 64-bit ids have one twice: a value would be lost. */
+gb_status check_ids_differ(const gb_safetensors *file, const gb_tensor *ids, uint64_t first,
+                           uint64_t count, gb_error *err);

@@ -16,6 +16,7 @@ cli_sources = files(
   'eval.c',
   'export.c',
   'import.c',
+  'import_file.c',
   'janitor.c',
   'keygen.c',
   'local.c',

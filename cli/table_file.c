@@ -1,5 +1,6 @@
 #include "cli/table_file.h"
 
+#include "cli/matrix_file.h"
 #include "common/json.h"
 #include "common/list.h"
 
@@ -223,6 +224,8 @@ gb_status table_file_open(table_file *table, const gb_safetensors *file, const c
     plan_file(&table->settings, table->count, &plan);
     GB_TRY(find_like(table, path, &plan.tensors[0], &table->keys, err));
     GB_TRY(find_like(table, path, &plan.tensors[1], &table->values, err));
+    if (check_ids_differ(file, &table->keys, 0, table->count, err) != GB_OK)
+        return gb_explain(err, "%s, the keys", path);
     const size_t states = plan.count - 2 - evicts(&table->settings);
     for (size_t i = 0; i < states; i++)
         table->has_state |= has_tensor(table, plan.names[i]);

@@ -225,6 +225,8 @@ def test_a_file_whose_parts_disagree_is_refused(old, exported):
     for changed_tensors, changed_metadata, phrase in [
         ({"keys": FIVE_KEYS[:4]}, {}, "'values' must be 4 by 3 of float32"),
         ({"keys": FIVE_KEYS.astype(float)}, {}, "'keys' must be 5 of uint64"),
+        ({"keys": FIVE_KEYS[[4, 0, 1, 2, 0]]}, {}, "the keys: 2 comes twice"),
+        ({}, {"format": "pt"}, "has 'keys', but not the metadata"),
         ({"keys": None}, {}, "no tensor 'keys'"),
         ({"state.exp_avg": None}, {}, "no tensor 'state.exp_avg'"),
         ({"state.exp_avg_sq": np.ones(15, "f")}, {}, "'state.exp_avg_sq' must be 5 by 3"),

@@ -67,6 +67,8 @@ def test_a_sparse_matrix_keeps_its_keys_and_defaults(cluster, ps, tmp_path, dtyp
     cluster.cli("export", "t", "-o", tmp_path / "t.safetensors")
     assert (tmp_path / "t.safetensors").read_bytes() == (tmp_path / "s.safetensors").read_bytes()
     assert ps.matrix("t").cols == matrix.cols
+    cluster.cli("import", "defaults", tmp_path / "s.safetensors", "--tensor=defaults")
+    assert ps.matrix("defaults").get().tolist() == [[0, 0, -7]]
     assert "safetensors" in cluster.cli("export", "s", "-o", tmp_path / "s.npy", check=False).stderr
 
 
@@ -90,6 +92,11 @@ def test_other_programs_files(cluster, ps, tmp_path):
     cluster.cli("import", "layer", tmp_path / "c.safetensors", "--tensor", "weight")
     assert np.array_equal(ps.matrix("second").get(), values)
     assert np.array_equal(ps.matrix("layer").get(), values)
+    signed = {"offsets": np.array([0, 2]), "cols": np.array([-1, 4]), "values": values[1, :2]}
+    metadata = {"format": "gradbus.matrix", "format_version": "1", "sparse": "true"}
+    save_file(signed | {"defaults": np.ones(1)}, tmp_path / "d.safetensors", metadata)
+    cluster.cli("import", "signed", tmp_path / "d.safetensors")
+    assert ps.matrix("signed").get(0, [2**64 - 1, 4, 0]).tolist() == [4, 5, 1]
 
 
 def test_a_bad_file_is_named_and_changes_nothing(cluster, ps, tmp_path):
@@ -107,6 +114,9 @@ def test_a_bad_file_is_named_and_changes_nothing(cluster, ps, tmp_path):
     metadata = {"format": "gradbus.matrix", "format_version": "1", "sparse": "true"}
     save_file(sparse | {"defaults": np.ones(2)}, tmp_path / "torn.safetensors", metadata)
     save_file(sparse, tmp_path / "newer.safetensors", metadata | {"format_version": "2"})
+    save_file(sparse, tmp_path / "bare.safetensors")
+    twice = {"offsets": np.array([0, 0, 3]), "cols": np.array([7, 2, 7]), "values": np.ones(3)}
+    save_file(twice | {"defaults": np.ones(2)}, tmp_path / "twice.safetensors", metadata)
     for name, cause in {
         "absent.npy": "No such file",
         "cut.npy": "truncated",
@@ -118,11 +128,15 @@ def test_a_bad_file_is_named_and_changes_nothing(cluster, ps, tmp_path):
         "bytes.safetensors": "uint8",
         "fifo.npy": "pipe",
         "torn.safetensors": "row 1",
-        "newer.safetensors": "version 2",
+        "newer.safetensors": "version '2'",
+        "bare.safetensors": "not the metadata",
+        "twice.safetensors": "row 1: 7 comes twice",
     }.items():
         done = cluster.cli("import", "m", tmp_path / name, "--replace", check=False)
         assert done.returncode == 1 and name in done.stderr and cause in done.stderr, done.stderr
     assert "already" in cluster.cli("import", "m", tmp_path / "whole.npy", check=False).stderr
+    named = cluster.cli("import", "n", tmp_path / "whole.npy", "--tensor=x", check=False)
+    assert "leave out --tensor" in named.stderr
     assert list(ps.objects()) == ["m"]
     assert ps.matrix("m").get(0).tolist() == [1, 2]
 

@@ -1,19 +1,18 @@
-/* A model file of any kind, and in a second part what `eval` and `predict` apply it to. */
+/* A model or exported file, and in a second part what `eval` and `predict` apply it to. */
+#include "cli/import_file.h"
 #include "cli/scoring.h"
-#include "learn/npy.h"
 #include "learn/vectors.h"
 #include "tests/fuzz/fuzz.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-static void read_as_array(const char *path)
+static void read_as_import(const char *path)
 {
-    const int fd = open(path, O_RDONLY);
-    gb_npy npy;
+    GB_AUTO(import_file_close) import_file from = {.fd = -1};
+    GB_AUTO_MSG *request = gb_msg_new();
     gb_error err;
-    gb_npy_read_header(fd, path, &npy, &err);
-    close(fd);
+    if (import_file_open(&from, path, NULL, &err) != GB_OK)
+        return;
+    import_file_describe(&from, gb_root(request));
+    import_file_put_notes(&from, gb_root(request), &err);
 }
 
 static void read_as_vectors(const char *path)
@@ -48,8 +47,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const gb_bytes content = fuzz_split(&rest, FUZZ_NEXT_PART);
     GB_AUTO(gb_free) char *model = fuzz_file("model", content);
     GB_AUTO(gb_free) char *input = fuzz_file("input", rest);
-    if (gb_npy_recognise(content.data, content.size))
-        read_as_array(model);
+    read_as_import(model);
     read_as_vectors(model);
     score(model, input);
     return 0;

@@ -118,3 +118,7 @@ def models(folder):
     yield trained("logistic", LIBSVM, ".safetensors") + LIBSVM.encode()
     np.save(folder / "array.npy", np.eye(2, dtype="f4"))
     yield (folder / "array.npy").read_bytes()
+    with filled_cluster(folder) as cluster:
+        for entry in cluster.call("list")["objects"]:
+            cluster.cli("export", entry["name"], "-o", folder / "exported.safetensors")
+            yield (folder / "exported.safetensors").read_bytes()
