@@ -40,12 +40,17 @@ static gb_status read_file(const char *path, const char *format, gb_msg **file, 
     if (stream)
         fclose(stream);
     GB_TRY(status);
+    if (size == 0)
+        return gb_fail(err, GB_MALFORMED, "the key file %s is empty", path);
     /* The parser's own message is left out, since it may quote a secret. */
     if (gb_json_parse(text, size, file, err) != GB_OK ||
         strcmp(gb_str(gb_root(*file), "format"), format) != 0)
         return gb_fail(err, GB_MALFORMED, "%s is not a %s file from 'gradbus keygen'", path,
                        format == key_format ? GB_KEY_SUFFIX : GB_GRANT_SUFFIX);
     const uint64_t version = gb_u64(gb_root(*file), "format_version");
+    if (version == 0)
+        return gb_fail(err, GB_MALFORMED, "%s: 'format_version' is not a whole number from 1",
+                       path);
     if (version != FORMAT_VERSION)
         return gb_fail(err, GB_UNSUPPORTED_VERSION,
                        "%s has format version %" PRIu64 ", and this release reads %d", path,

@@ -138,6 +138,9 @@ def test_a_pickled_handle_names_its_key_file_and_holds_no_secret(locked, tmp_pat
     [
         ({"format": "gradbus.grant"}, "is not a .key file"),
         ({"format_version": 2}, "has format version 2, and this release reads 1"),
+        ({"format_version": "1"}, "'format_version' is not a whole number"),
+        ({"format_version": 1.0}, "'format_version' is not a whole number"),
+        ({}, "is empty"),
         ({"secret": "short"}, "'secret' is not a key"),
         ({"secret": "#" * 40}, "'secret' is not a key"),
         ({"cluster": "é" * 20}, "'cluster' is not a key"),
@@ -146,8 +149,8 @@ def test_a_pickled_handle_names_its_key_file_and_holds_no_secret(locked, tmp_pat
 )
 def test_a_bad_key_file_is_named(locked, tmp_path, change, complaint):
     path = tmp_path / "bad.key"
-    if change:
-        path.write_text(json.dumps(json.loads(locked.key.read_text()) | change))
+    if change is not None:
+        path.write_text(json.dumps(json.loads(locked.key.read_text()) | change) if change else "")
     said = run_gradbus("ls", "--merger", locked.endpoint, "--key", path, check=False).stderr
     assert complaint in said and str(path) in said
     with pytest.raises(gradbus.Error, match=complaint):

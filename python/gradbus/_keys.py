@@ -61,14 +61,21 @@ ForkingPickler.register(KeyFile, lambda key: (KeyFile, (key._path, key._identity
 def _read_identity(path: str | os.PathLike[str]) -> Identity:
     try:
         with open(path, "rb") as file:
-            fields = json.loads(file.read(_MOST_BYTES))
+            content = file.read(_MOST_BYTES)
     except OSError as cause:
         raise Error(f"can't read the key file {path}: {cause.strerror}", "io_error") from None
+    if not content:
+        raise InvalidArgument(f"the key file {path} is empty", "malformed")
+    try:
+        fields = json.loads(content)
     except (ValueError, RecursionError):  # their messages may quote a secret
         fields = None
     if not isinstance(fields, dict) or fields.get("format") != _FORMAT:
         raise InvalidArgument(f"{path} is not a .key file from 'gradbus keygen'", "malformed")
-    if (version := fields.get("format_version")) != _FORMAT_VERSION:
+    version = fields.get("format_version")
+    if type(version) is not int or version < 1:
+        raise InvalidArgument(f"{path}: 'format_version' is not a whole number from 1", "malformed")
+    if version != _FORMAT_VERSION:
         message = f"{path} has format version {version}, and this release reads {_FORMAT_VERSION}"
         raise InvalidArgument(message, "unsupported_version")
 
