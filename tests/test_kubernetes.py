@@ -59,6 +59,13 @@ def test_every_pod_runs_as_the_images_user_and_no_more(resources):
         assert rights["readOnlyRootFilesystem"] and not rights["allowPrivilegeEscalation"]
 
 
+def test_the_image_is_of_this_release(kustomization, resources):
+    image = run_gradbus("--version").stdout.strip().replace(" ", ":")
+    assert [f"{each['name']}:{each['newTag']}" for each in kustomization["images"]] == [image]
+    assert resources[-1]["spec"]["template"]["spec"]["containers"][0]["image"] == image
+    assert f"-t {image} " in (ROOT / "docs/kubernetes.md").read_text()
+
+
 def test_only_the_merger_and_shards_get_the_clusters_key(kustomization, resources):
     secrets = {each["name"]: each["files"] for each in kustomization["secretGenerator"]}
     mounted = {

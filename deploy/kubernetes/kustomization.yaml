@@ -8,7 +8,7 @@ resources: [merger.yaml, shards.yaml, workers.yaml]
 # The image that deploy/Dockerfile builds. If the nodes pull it from a registry, add `newName`.
 images:
   - name: gradbus
-    newTag: 0.1.0
+    newTag: 1.0.0
 
 secretGenerator:
   # The services' key, and the grant of each client that they let in.

@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: train
-          image: gradbus:0.1.0
+          image: gradbus:1.0.0
           command: [gradbus, train, word2vec, /work/corpus.txt, -o, /work/vectors.bin]
           env:
             - {name: GRADBUS_MERGER, value: "tcp://gradbus-merger:7700"}
