@@ -1,3 +1,6 @@
 executable('table_driver', 'table_driver.c', include_directories: '../include',
   link_with: libgradbus)
 executable('parse', 'parse.c', dependencies: learn)
+executable('wire_driver', 'wire_driver.c', include_directories: '../include',
+  link_with: libgradbus, dependencies: [zmq, threads])
+executable('bare_zmq_server', 'bare_zmq_server.c', dependencies: zmq)
