@@ -1,8 +1,8 @@
-/* Times a table from C, for tables.py: table_driver MERGER TABLE KEYS_FILE BATCH pull|train.
+/* Times a table from C: table_driver MERGER TABLE KEYS_FILE BATCH UNTIMED pull|train.
  *
  * The file has raw 64-bit keys. `pull` keeps one batch ahead. `train` waits for each batch's
- * values, which have every earlier push in them, and then pushes. It prints the seconds for all
- * batches. */
+ * values, which have every earlier push in them, and then pushes. It prints the seconds that a
+ * batch takes, after the first UNTIMED have connected it and grown its buffers. */
 #include <gradbus/table.h>
 
 #include <stdio.h>
@@ -56,22 +56,33 @@ static void pull(gb_table *handles[2], const uint64_t *keys, size_t batches, siz
     }
 }
 
-static void train(gb_table *table, const uint64_t *keys, size_t batches, size_t batch,
-                  float *values, const float *gradients)
+static void train(gb_table *handles[2], const uint64_t *keys, size_t batches, size_t batch,
+                  float *buffers[2])
 {
     for (size_t i = 0; i < batches; i++) {
-        must(gb_table_pull(table, keys + i * batch, batch, values, &err));
-        must(gb_table_start_push(&(gb_push){table, keys + i * batch, batch, gradients}, 1, &err));
+        const gb_push push = {handles[0], keys + i * batch, batch, buffers[1]};
+        must(gb_table_pull(push.table, push.keys, batch, buffers[0], &err));
+        must(gb_table_start_push(&push, 1, &err));
     }
+}
+
+static void finish(gb_table *handles[2])
+{
+    for (size_t i = 0; i < 2; i++)
+        must(gb_table_wait(handles[i], &err));
 }
 
 int main(int argc, char **argv)
 {
-    const size_t batch = argc == 6 ? strtoull(argv[4], NULL, 10) : 0;
-    need(batch && (strcmp(argv[5], "pull") == 0 || strcmp(argv[5], "train") == 0),
-         "usage: table_driver MERGER TABLE KEYS_FILE BATCH pull|train");
+    const size_t batch = argc == 7 ? strtoull(argv[4], NULL, 10) : 0;
+    need(batch && (strcmp(argv[6], "pull") == 0 || strcmp(argv[6], "train") == 0),
+         "usage: table_driver MERGER TABLE KEYS_FILE BATCH UNTIMED pull|train");
+    const size_t untimed = strtoull(argv[5], NULL, 10);
+    __typeof__(&pull) work = strcmp(argv[6], "pull") == 0 ? pull : train;
     size_t count;
     uint64_t *keys = read_keys(argv[3], &count);
+    need(count / batch > untimed, "the file has no batch to time");
+    const size_t timed = count / batch - untimed;
     gb_client *client = NULL;
     gb_table *handles[2] = {0};
     float *buffers[2];
@@ -83,16 +94,13 @@ int main(int argc, char **argv)
         for (size_t at = 0; at < batch * gb_table_dim(handles[i]); at++)
             buffers[i][at] = 0.01F;
     }
-    must(gb_table_size(handles[0], &(uint64_t){0}, &err)); /* connects to every shard */
+    work(handles, keys, untimed, batch, buffers);
+    finish(handles);
 
     const double start = now();
-    if (strcmp(argv[5], "pull") == 0)
-        pull(handles, keys, count / batch, batch, buffers);
-    else
-        train(handles[0], keys, count / batch, batch, buffers[0], buffers[1]);
-    for (size_t i = 0; i < 2; i++)
-        must(gb_table_wait(handles[i], &err));
-    printf("%.6f\n", now() - start);
+    work(handles, keys + untimed * batch, timed, batch, buffers);
+    finish(handles);
+    printf("%.9f\n", (now() - start) / (double)timed);
 
     for (size_t i = 0; i < 2; i++) {
         gb_table_destroy(&handles[i]);
