@@ -11,6 +11,7 @@
 enum {
     RECORD_REQUEST = 1,
     RECORD_REFUSAL = 2, /* a reply with an error, and the numbering of the request that got it */
+    RECORD_READ = 3,    /* only the numbering of a request that changed nothing */
 };
 
 enum { MOST_CLOSED_AT_ONCE = 500 };
@@ -183,20 +184,27 @@ static void record_refusal(job *work, const gb_error *refusal)
                        (gb_outcome){.reply = gb_refusal_new(refusal)});
 }
 
+/* Journals that the request has used up its number, in place of the request itself. */
+static gb_status append_numbering(job *work, uint8_t kind, gb_msg *record, gb_error *err)
+{
+    gb_store *store = work->dispatcher->out->store;
+    if (!store)
+        return GB_OK;
+    gb_put_u64(gb_root(record), "session", work->numbering.session);
+    gb_put_u64(gb_root(record), "seq", work->numbering.seq);
+    gb_put_u64(gb_root(record), "acked", work->numbering.acked);
+    GB_TRY(append(store, kind, record, err));
+    gb_store_applied(store, 0);
+    return GB_OK;
+}
+
 /* A final refusal uses up its number. It is journaled itself, as a replay might not refuse. */
 static gb_status refuse(job *work, gb_error *err)
 {
-    gb_store *store = work->dispatcher->out->store;
     if (!work->numbering.seq || gb_status_is_passing(err->code))
         return err->code;
-    if (store) {
-        GB_AUTO_MSG *record = gb_refusal_new(err);
-        gb_put_u64(gb_root(record), "session", work->numbering.session);
-        gb_put_u64(gb_root(record), "seq", work->numbering.seq);
-        gb_put_u64(gb_root(record), "acked", work->numbering.acked);
-        GB_TRY(append(store, RECORD_REFUSAL, record, err));
-        gb_store_applied(store, 0);
-    }
+    GB_AUTO_MSG *record = gb_refusal_new(err);
+    GB_TRY(append_numbering(work, RECORD_REFUSAL, record, err));
     record_refusal(work, err);
     return err->code;
 }
@@ -212,13 +220,45 @@ static bool is_change(const job *work)
                              : work->op->flags & GB_OP_CHANGES;
 }
 
+static void record_read(job *work)
+{
+    gb_sessions_record(work->dispatcher->out->sessions, work->numbering,
+                       (gb_outcome){.read = true});
+}
+
+/* No outcome of a read is kept, so once its number is used up it goes on as if it had none. */
+static void forget_number(job *work)
+{
+    work->numbering.seq = 0;
+    work->call.ticket = (gb_ticket){0, work->dispatcher->next_ticket++};
+}
+
+static gb_status number_read(job *work, gb_error *err)
+{
+    GB_AUTO_MSG *record = gb_msg_new();
+    GB_TRY(append_numbering(work, RECORD_READ, record, err));
+    record_read(work);
+    forget_number(work);
+    return GB_OK;
+}
+
+static gb_status read_again(job *work, gb_error *err)
+{
+    const uint64_t seq = work->numbering.seq;
+    forget_number(work);
+    GB_TRY(admit(work, err));
+    if (is_change(work))
+        return gb_fail(err, GB_INVALID_ARGUMENT, "'seq' %" PRIu64 " was used by a read before",
+                       seq);
+    return work->op->run(work->state, &work->call, err);
+}
+
 static gb_status run_fresh(job *work, gb_error *err)
 {
     GB_TRY(find_op(work, false, err));
     const bool changes = is_change(work);
     if (!changes && work->numbering.seq)
-        return gb_fail(err, GB_INVALID_ARGUMENT, "this '%s' changes nothing, so it takes no 'seq'",
-                       work->op->name);
+        GB_TRY(number_read(work, err));
     GB_TRY(admit(work, err));
     return changes ? journal_and_apply(work, err) : work->op->run(work->state, &work->call, err);
 }
@@ -231,6 +271,8 @@ static gb_status run_repeat(job *work, const gb_outcome *outcome, gb_error *err)
         return GB_OK;
     }
     GB_TRY(find_op(work, false, err));
+    if (outcome->read)
+        return read_again(work, err);
     if (!outcome->waiting)
         return work->op->repeat ? work->op->repeat(work->state, &work->call, err) : GB_OK;
     /* Only to tell the client what the request waits for: it stays accepted. */
@@ -346,6 +388,10 @@ static gb_status replay(void *context, uint8_t kind, gb_msg *record, bool set_as
     GB_TRY(read_numbering(&work, err));
     if (kind == RECORD_REFUSAL && gb_reply_status(record, err) != GB_OK) {
         record_refusal(&work, err);
+        return GB_OK;
+    }
+    if (kind == RECORD_READ) {
+        record_read(&work);
         return GB_OK;
     }
     GB_TRY(find_op(&work, true, err));

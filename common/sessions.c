@@ -252,6 +252,8 @@ void gb_sessions_save(const gb_sessions *sessions, gb_sink *sink)
             const gb_outcome *outcome = client->outcomes.items[k];
             const gb_node item = gb_put_map(outcomes, NULL);
             gb_put_bool(item, "waiting", outcome->waiting);
+            if (outcome->read)
+                gb_put_bool(item, "read", true);
             gb_put_bool(item, "reply", outcome->reply != NULL);
         }
         sink->message(sink, saved);
@@ -271,8 +273,9 @@ static gb_status load_session(gb_sessions *sessions, gb_source *source, gb_error
     client->last = gb_u64(gb_root(saved), "last");
     const gb_node outcomes = gb_field(gb_root(saved), "outcomes");
     for (size_t k = 0; k < gb_length(outcomes); k++) {
-        gb_outcome outcome = {.waiting = gb_bool(gb_item(outcomes, k), "waiting")};
-        if (gb_bool(gb_item(outcomes, k), "reply"))
+        const gb_node item = gb_item(outcomes, k);
+        gb_outcome outcome = {.waiting = gb_bool(item, "waiting"), .read = gb_bool(item, "read")};
+        if (gb_bool(item, "reply"))
             GB_TRY(source->message(source, &outcome.reply, err));
         keep_outcome(client, outcome);
     }

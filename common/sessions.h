@@ -11,13 +11,14 @@ typedef struct gb_sessions gb_sessions;
 /* The fields of a request that place it in a session. All are 0 if it has none. */
 typedef struct {
     uint64_t session;
-    uint64_t seq;   /* of a change, from 1 */
+    uint64_t seq;   /* from 1; a read needs none */
     uint64_t acked; /* the client has the replies up to this number */
     uint64_t after; /* a read must see the changes up to this number */
 } gb_numbering;
 
 typedef struct {
     bool waiting;  /* for a deferred reply */
+    bool read;     /* it changed nothing, so a repeat reads again */
     gb_msg *reply; /* NULL for a success that is empty, or is answered from the current state */
 } gb_outcome;
 
