@@ -69,6 +69,8 @@ class Services:
             )
             for k in range(shards)
         ]
+        dropped = _NOT_INHERITED | ({"GRADBUS_SYNC"} if data_dir is None else set())
+        self._environment = {name: text for name, text in os.environ.items() if name not in dropped}
         self._owner = os.getpid()
         self._processes: list[subprocess.Popen[bytes]] = []
         self._log: deque[str] = deque(maxlen=10)
@@ -102,7 +104,7 @@ class Services:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=stderr,
-            env={name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
+            env=self._environment,
             start_new_session=True,  # Ctrl-C is for the Python program
         )
 
