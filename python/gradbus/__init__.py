@@ -3,7 +3,8 @@
 import importlib as _importlib
 import typing as _typing
 
-from ._client import Client, connect, local
+from ._client import Client
+from ._connect import connect
 from ._connection import Future
 from ._errors import (
     AlreadyExists,
@@ -14,6 +15,7 @@ from ._errors import (
     PermissionDenied,
     Timeout,
 )
+from ._local import local
 from ._matrix import Entries, Matrix
 from ._model import Member, Model, ModelState
 from ._table import Neighbours, Table

@@ -1,10 +1,6 @@
 from __future__ import annotations
 
-import os
-import re
-import time
 from collections.abc import Generator, Iterable, Mapping
-from multiprocessing.util import Finalize
 from typing import Any
 
 import numpy as np
@@ -12,19 +8,13 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ._connection import Connection, Future
 from ._convert import as_numbers, wire_dtype
-from ._errors import DataLost, InvalidArgument, Timeout
+from ._errors import InvalidArgument
 from ._events import follow
-from ._keys import KeyFile
 from ._matrix import Matrix
 from ._model import Model, as_arrays, shape_settings
-from ._pump import Cluster
 from ._services import Services
 from ._table import Push, Table, check_settings, check_wire, start_pull, start_push
-from ._wire import Fields, Request
-
-_DEFAULT_MERGER = "tcp://127.0.0.1:7700"
-_ENDPOINT = re.compile(r"ipc://.+|tcp://(?:[0-9A-Za-z][-.\w]*|\[[0-9A-Fa-f:.]+\]):(\d+)", re.ASCII)
-_MOST_SHARDS = 256
+from ._wire import Fields
 
 
 class Client:
@@ -240,90 +230,9 @@ class Client:
         return start_push(self._connection, listed, pipelined)
 
     def _open_table(self, description: Fields, wire: str) -> Table:
-        self._connection.cluster.learn(self._connection.ask("shards"))
+        self._connection.locate_shards()
         return Table(self._connection, description, wire)
 
     def _open_matrix(self, description: Fields) -> Matrix:
-        # With the shards' addresses in hand, the matrix works while the merger is down.
-        self._connection.cluster.learn(self._connection.ask("shards"))
+        self._connection.locate_shards()
         return Matrix(self._connection, description)
-
-
-def _new_connection(
-    endpoint: str, timeout: float, key: str | os.PathLike[str] | None
-) -> Connection:
-    match = _ENDPOINT.fullmatch(endpoint)
-    if not match or not 0 < int(match[1] or 1) < 2**16:
-        raise InvalidArgument(
-            f"'{endpoint}' is not an endpoint such as tcp://host:7700 or ipc:///path"
-        )
-    if not timeout > 0:
-        raise InvalidArgument(f"timeout must be above 0, not {timeout}")
-    return Connection(Cluster(endpoint, timeout, KeyFile.read(key) if key else None))
-
-
-def connect(
-    endpoint: str | None = None, timeout: float = 60, *, key: str | os.PathLike[str] | None = None
-) -> Client:
-    """Connects to the merger at `endpoint`, by default $GRADBUS_MERGER or tcp://127.0.0.1:7700.
-
-    `timeout` is how many seconds this and every later call keeps trying a service that is away.
-    `key` is the file of a key from `gradbus keygen`: by default $GRADBUS_KEY, and "" for none.
-    """
-    if endpoint is None:
-        endpoint = os.environ.get("GRADBUS_MERGER") or _DEFAULT_MERGER
-    if key is None:
-        key = os.environ.get("GRADBUS_KEY")
-    connection = _new_connection(endpoint, timeout, key)
-    try:
-        connection.cluster.learn(connection.ask("shards"))
-    except BaseException:
-        connection.close()
-        raise
-    return Client(connection)
-
-
-def local(
-    shards: int = 2,
-    *,
-    data_dir: str | os.PathLike[str] | None = None,
-    plugins: Iterable[str | os.PathLike[str]] = (),
-    keys: str | os.PathLike[str] | None = None,
-    timeout: float = 60,
-) -> Client:
-    """Starts a cluster from the executables on PATH. It ends with the client, or this process.
-
-    With `data_dir`, its contents are kept there for the next time. Every shard loads `plugins`.
-    With `keys`, a directory from `gradbus keygen`, other processes need one of its keys to connect.
-    """
-    if not 1 <= shards <= _MOST_SHARDS:
-        raise InvalidArgument(f"shards must be in 1..{_MOST_SHARDS}, not {shards}", "out_of_range")
-    if isinstance(plugins, (str, os.PathLike)):
-        raise InvalidArgument(f"plugins must be a list of files, not {plugins!r}")
-    services = Services(shards, data_dir, plugins, keys)
-    own_key = None if keys is None else os.path.join(keys, "cluster.key")
-    connection = _new_connection(services.endpoint, timeout, own_key)
-    Finalize(connection, services.stop, exitpriority=0)
-    client = Client(connection, services)
-    try:
-        services.start()
-        connection.cluster.learn(_wait_until_ready(connection, services))
-    except BaseException:
-        client.close()
-        raise
-    return client
-
-
-def _wait_until_ready(connection: Connection, services: Services) -> Fields:
-    deadline = time.monotonic() + connection.cluster.timeout
-    while True:
-        asked = connection.start_one("queries", Request("shards", {}), dict)
-        services.wait_until(asked.done)
-        reply = asked.result()
-        if reply["ready"]:
-            return reply
-        for shard in reply["shards"]:
-            if shard["state"] == "lost":
-                raise DataLost(shard["problem"])
-            if shard["state"] != "up" and time.monotonic() > deadline:
-                raise Timeout(f"the local cluster did not start: {shard['problem']}")

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from multiprocessing.util import Finalize
 from typing import Any, Callable, Generic, TypeVar
 
+from ._cluster import Cluster
 from ._errors import Error
-from ._pump import Batch, Cluster, Peer, Pump
+from ._pump import Batch, Peer, Pump
 from ._wire import Fields, Request
 
 T = TypeVar("T")
@@ -186,6 +187,10 @@ class Connection:
 
     def change(self, peer: Peer, op: str, **fields: object) -> Fields:
         return self.start_one(peer, Request(op, fields, changes=True), dict).result()
+
+    def locate_shards(self) -> None:
+        """With their addresses in hand, matrices and tables work while the merger is down."""
+        self.cluster.learn(self.ask("shards"))
 
     def list_functions(self) -> dict[str, Fields]:
         self.functions = {item["name"]: item for item in self.ask("describe")["functions"]}

@@ -16,7 +16,8 @@ from typing import Callable, Union
 import zmq
 
 from ._errors import Error, PermissionDenied, Timeout, error_for
-from ._network import Knock, Network
+from ._knock import Knock
+from ._network import Network
 from ._wire import Fields, Request, decode
 
 Outcome = Union[Fields, Error]

@@ -10,19 +10,17 @@ import contextlib
 import functools
 import os
 import queue
-import re
 import threading
 import time
-from dataclasses import dataclass, field
 from typing import Callable, Literal, Union
 
 import zmq
 
+from ._cluster import Cluster
 from ._errors import DataLost, Error
-from ._keys import Identity, KeyFile
 from ._link import Link, Outcome
 from ._network import Network
-from ._wire import Fields, Request
+from ._wire import Request
 
 # A shard's number, or one of several links to the merger. A refusal holds up the rest of its link,
 # so requests that need the shards ("commands") are kept apart from those that don't.
@@ -31,30 +29,6 @@ Peer = Union[int, Literal["commands", "models", "queries", "locator"]]
 _STEP_MS = 20
 _LOCATE_AFTER = 0.25
 _FAREWELL = 1.0
-_LOOPBACK = re.compile(r"tcp://(127\.[\d.]+|localhost|\[::1\]):")
-
-
-@dataclass
-class Cluster:
-    """What a client knows of its cluster. It goes with handles into other processes."""
-
-    merger: str
-    timeout: float
-    key: KeyFile | None = None
-    id: int | None = None
-    shards: dict[int, str | None] = field(default_factory=dict)
-
-    @property
-    def identity(self) -> Identity | None:
-        return self.key.identity() if self.key else None
-
-    def learn(self, reply: Fields) -> None:
-        """Takes in the merger's reply to `shards`."""
-        self.id = reply["cluster"]
-        preferred = "loopback_endpoint" if _LOOPBACK.match(self.merger) else "endpoint"
-        self.shards = {
-            shard["shard"]: shard.get(preferred, shard.get("endpoint")) for shard in reply["shards"]
-        }
 
 
 class Batch:

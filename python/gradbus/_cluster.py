@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from ._keys import Identity, KeyFile
+from ._wire import Fields
+
+_LOOPBACK = re.compile(r"tcp://(127\.[\d.]+|localhost|\[::1\]):")
+
+
+@dataclass
+class Cluster:
+    """What a client knows of its cluster. It goes with handles into other processes."""
+
+    merger: str
+    timeout: float
+    key: KeyFile | None = None
+    id: int | None = None
+    shards: dict[int, str | None] = field(default_factory=dict)
+
+    @property
+    def identity(self) -> Identity | None:
+        return self.key.identity() if self.key else None
+
+    def learn(self, reply: Fields) -> None:
+        """Takes in the merger's reply to `shards`."""
+        self.id = reply["cluster"]
+        preferred = "loopback_endpoint" if _LOOPBACK.match(self.merger) else "endpoint"
+        self.shards = {
+            shard["shard"]: shard.get(preferred, shard.get("endpoint")) for shard in reply["shards"]
+        }
