@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 from harness import BUILD, ROOT, Script, wait_for
+from manual import program_in, promised_by
 
 import gradbus
 
@@ -194,13 +195,17 @@ def test_local_says_what_is_missing(monkeypatch, tmp_path):
         gradbus.local()
 
 
-def example_in(page):
-    return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+def test_a_local_cluster_ignores_settings_for_another(monkeypatch, tmp_path):
+    monkeypatch.setenv("GRADBUS_DATA_DIR", str(tmp_path))
+    monkeypatch.setenv("GRADBUS_SYNC", "always")
+    with gradbus.local(shards=1) as ps:
+        assert "storage" not in ps.status()
+    assert not list(tmp_path.iterdir())
 
 
-def test_the_manuals_example_prints_what_it_says():
-    code = example_in("docs/python.md")
-    assert run_python(code).stdout.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
+def test_the_manuals_examples_print_what_they_say():
+    code = program_in("docs/python.md")
+    assert run_python(code).stdout.splitlines() == promised_by(code)
 
 
 @pytest.mark.heavy
@@ -216,5 +221,5 @@ def test_an_installed_package_runs_the_example(tmp_path, source):
         (package,) = tmp_path.glob("gradbus-*-py3-none-any.whl")
     run(*pip, "install", "--no-compile", package, env=env)
     assert list(tmp_path.glob("venv/lib/*/site-packages/gradbus/py.typed"))
-    code = example_in("README.md" if (ROOT / "README.md").exists() else "docs/python.md")
+    code = program_in("README.md")
     assert "11.0" in run(python, "-c", code, cwd=tmp_path, env=env).stdout

@@ -4,12 +4,11 @@ import copy
 import io
 import itertools
 import pickle
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import ROOT
+from manual import program_in, promised_by
 
 import gradbus
 
@@ -332,7 +331,7 @@ def test_synchronous_averaging_is_one_step_on_the_mean_loss(ps):
     assert_close(modules[0].state_dict(), twin.state_dict())
 
 
-def test_the_manuals_example_prints_what_it_says(ps, capsys):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/pytorch.md").read_text(), re.DOTALL)[1]
+def test_the_manuals_examples_print_what_they_say(ps, capsys):
+    code = program_in("docs/pytorch.md")
     exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
+    assert capsys.readouterr().out.splitlines() == promised_by(code)
