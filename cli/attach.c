@@ -3,6 +3,7 @@
 #include "cli/training.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 /* Drops what the ended job has left, as the janitor of an attached `train` would. */
 static gb_status clean_up(training *run, gb_node job, gb_error *err)
@@ -22,6 +23,18 @@ static gb_status clean_up(training *run, gb_node job, gb_error *err)
     return GB_OK;
 }
 
+/* Writing the model takes the job's folder, so its absence is reported before the wait. */
+static gb_status check_folder(gb_node job, gb_error *err)
+{
+    const char *folder = gb_str(gb_field(job, "settings"), "scratch");
+    const bool done = strcmp(gb_str(job, "state"), "done") == 0;
+    if ((!done && strcmp(gb_str(job, "state"), "running") != 0) || access(folder, F_OK) == 0)
+        return GB_OK;
+    return gb_fail_errno(err, "job %" PRIu64 " %s its --work-dir is not on this machine: %s",
+                         gb_u64(job, "job"), done ? "was fetched before, or" : "is running, but",
+                         folder);
+}
+
 static gb_status attach(training *run, uint64_t id, gb_error *err)
 {
     GB_AUTO_MSG *reply = NULL;
@@ -31,13 +44,14 @@ static gb_status attach(training *run, uint64_t id, gb_error *err)
     if (!run->kind)
         return gb_fail(err, GB_UNSUPPORTED, "this release can't write a '%s' model",
                        gb_str(job, "kind"));
+    GB_TRY(check_folder(job, err));
     GB_TRY(run->kind->open_output(run, err));
     gb_put_u64(gb_root(run->result), "job", id);
     const gb_status status = training_follow(run, id, err);
     if (status == GB_FAILED)
         scratch_remove_of_job(run->cluster.client, job);
     if (status == GB_NOT_FOUND)
-        return gb_explain(err, "the model of job %" PRIu64 " was fetched before, or dropped", id);
+        return gb_explain(err, "the model of job %" PRIu64 " has been dropped", id);
     GB_TRY(status);
     return clean_up(run, job, err);
 }

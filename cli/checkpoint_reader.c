@@ -7,9 +7,11 @@
 #include "matrix/export.h"
 #include "protocol/cells.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 typedef struct {
     char *path;
@@ -119,7 +121,10 @@ gb_status checkpoint_open(saved_checkpoint *saved, const char *directory, gb_err
 {
     *saved = (saved_checkpoint){directory};
     PART_FILE catalog = {0};
-    GB_TRY(open_part(&catalog, directory, GB_TO_MERGER, err));
+    if (open_part(&catalog, directory, GB_TO_MERGER, err) != GB_OK)
+        return access(catalog.path, F_OK) != 0 && errno == ENOENT
+                   ? gb_explain(err, "there is no checkpoint in %s", directory)
+                   : err->code;
     saved->id = catalog.id;
     if (read_shards(saved, gb_root(catalog.head), err) != GB_OK)
         return blame(&catalog, err);

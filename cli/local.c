@@ -108,13 +108,13 @@ static gb_status spawn_service(local_cluster *local, const local_plan *plan, int
     if (index) {
         add_word(&line, gb_format("--merger=%s", plan->listen));
         add_word(&line, gb_format("--id=%zu", index - 1));
-        if (plan->max_memory)
-            add_word(&line, gb_format("--max-memory=%" PRIu64, plan->max_memory));
     } else {
         add_word(&line, gb_format("--shards=%" PRIu64, plan->shards));
     }
     add_word(&line, gb_format("--listen=%s",
                               index ? gb_endpoint_beside(plan->listen, name).text : plan->listen));
+    if (plan->max_memory)
+        add_word(&line, gb_format("--max-memory=%" PRIu64, plan->max_memory));
     if (plan->data_dir)
         add_word(&line, gb_format("--data-dir=%s/%s", plan->data_dir, name));
     add_http(&line, plan, index);

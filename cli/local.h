@@ -10,7 +10,7 @@
 typedef struct {
     const char *listen; /* the merger's endpoint */
     uint64_t shards, workers;
-    uint64_t max_memory;  /* of each shard, or 0 */
+    uint64_t max_memory;  /* of each shard and of the merger, or 0 */
     const char *data_dir; /* may be NULL */
     /* With a log, the services go on after this process. Otherwise they die with it. */
     const char *log_path;

@@ -64,7 +64,8 @@ gb_status scoring_open(scoring *run, const scorer **kind, gb_error *err)
     }
     *kind = scorer_of(format);
     if (!*kind)
-        return gb_fail(err, GB_UNSUPPORTED, "%s is not a model that this gradbus can train",
+        return gb_fail(err, GB_UNSUPPORTED,
+                       "%s holds tensors, but is not a model that this gradbus trains",
                        run->model_path);
     return run->model ? gb_safetensors_expect(run->model, format, (*kind)->version, err) : GB_OK;
 }

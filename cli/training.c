@@ -122,8 +122,9 @@ gb_status training_follow(training *run, uint64_t id, gb_error *err)
     if (strcmp(gb_str(job, "state"), "done") != 0)
         return gb_fail(err, GB_FAILED, "job %" PRIu64 " was %s", id, gb_str(job, "state"));
     show_progress(run, job, true);
-    progress_note(&run->display, "Stopped after %" PRIu64 " merges: %s", gb_u64(job, "merges"),
-                  merge_rules_explain(gb_str(job, "reason")));
+    const uint64_t merges = gb_u64(job, "merges");
+    progress_note(&run->display, "Stopped after %" PRIu64 " merge%s: %s", merges,
+                  merges == 1 ? "" : "s", merge_rules_explain(gb_str(job, "reason")));
 
     const gb_node settings = gb_field(job, "settings");
     const gb_node result = gb_root(run->result);

@@ -83,11 +83,10 @@ static gb_status read_greeting(gb_knock *knock, gb_error *err)
         return GB_OK;
     const char *mechanism = knock->greeting + MECHANISM_AT;
     if (!knock->dialer->identity && strcmp(mechanism, "CURVE") == 0)
-        return gb_fail(
-            err, GB_PERMISSION_DENIED,
-            "%s needs a key, and none was given; a client names its key file in " GB_KEY_VARIABLE
-            ", and a service its directory in --keys",
-            knock->endpoint.text);
+        return gb_fail(err, GB_PERMISSION_DENIED,
+                       "%s needs a key, and none was given; a client names its key file in --key "
+                       "or " GB_KEY_VARIABLE ", and a service its directory in --keys",
+                       knock->endpoint.text);
     if (knock->dialer->identity && strcmp(mechanism, "NULL") == 0)
         return gb_fail(err, GB_PERMISSION_DENIED,
                        "a key was given, but %s runs without keys and can't prove who it is",

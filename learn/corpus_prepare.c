@@ -123,9 +123,10 @@ static gb_status all_too_rare(const draft *out, uint64_t min_count, gb_error *er
         highest = GB_MAX(highest, gb_vocabulary_count(out->vocabulary, id));
     return gb_fail(err, GB_OUT_OF_RANGE,
                    "no word in %s%s occurs %" PRIu64 " times; give more text, or lower "
-                   "--min-count to %" PRIu64 " or less",
+                   "--min-count to %" PRIu64 "%s",
                    gb_input_name_of(out->what->inputs[0]),
-                   out->what->input_count > 1 ? " and the other inputs" : "", min_count, highest);
+                   out->what->input_count > 1 ? " and the other inputs" : "", min_count, highest,
+                   highest > 1 ? " or less" : "");
 }
 
 static gb_status finish(const draft *out, const gb_numbering *numbering, gb_error *err)

@@ -49,6 +49,8 @@ static gb_status parse_type(const char *descr, gb_npy *npy, gb_error *err)
             return GB_OK;
         }
     }
+    if (descr[0] == '[')
+        return gb_fail(err, GB_UNSUPPORTED, "it has named fields; save one plain array");
     return gb_fail(err, GB_UNSUPPORTED,
                    "its dtype is '%.*s'; save it as float32, float64, int32 or int64",
                    GB_MIN(length, 20), descr);

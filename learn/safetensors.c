@@ -184,13 +184,31 @@ static gb_status read_entry(gb_node entry, uint64_t data_offset, gb_tensor *tens
     return GB_OK;
 }
 
+static gb_status fail_absent(const gb_safetensors *file, const char *name, gb_error *err)
+{
+    enum { MOST_LISTED = 6 };
+    const gb_node entries = gb_root(file->header);
+    GB_AUTO(gb_free) char *names = gb_strdup("");
+    for (size_t i = 0, listed = 0; i < gb_length(entries) && listed <= MOST_LISTED; i++) {
+        const char *other;
+        if (gb_node_str(gb_key(entries, i), &other, err) != GB_OK ||
+            strcmp(other, "__metadata__") == 0)
+            continue;
+        GB_AUTO(gb_free) char *before = names;
+        names = gb_format("%s%s%.40s", before, listed ? ", " : "; it has ",
+                          listed < MOST_LISTED ? other : "...");
+        listed++;
+    }
+    return gb_fail(err, GB_NOT_FOUND, "%s has no tensor '%s'%s", file->path, name, names);
+}
+
 gb_status gb_safetensors_find(const gb_safetensors *file, const char *name, gb_tensor *tensor,
                               gb_error *err)
 {
     const gb_node entry = gb_field(gb_root(file->header), name);
     *tensor = (gb_tensor){.name = name};
     if (!gb_is_map(entry))
-        return gb_fail(err, GB_NOT_FOUND, "%s has no tensor '%s'", file->path, name);
+        return fail_absent(file, name, err);
     if (read_entry(entry, file->data_offset, tensor, err) != GB_OK)
         return gb_explain(err, "%s, tensor '%s'", file->path, name);
     return GB_OK;

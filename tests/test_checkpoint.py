@@ -271,6 +271,10 @@ FAULTS = {
 }
 
 
+def test_a_folder_without_a_checkpoint_is_told_so(untouched, tmp_path):
+    assert f"there is no checkpoint in {tmp_path}" in refusal(untouched, "restore", tmp_path)
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_bad_file_is_refused_by_name_before_anything_changes(source, untouched, tmp_path, fault):
     only = ["--only", "dense int64", "--only", "sparse float32", "--only", "net"]

@@ -114,6 +114,7 @@ def test_a_bad_file_is_named_and_changes_nothing(cluster, ps, tmp_path):
     metadata = {"format": "gradbus.matrix", "format_version": "1", "sparse": "true"}
     save_file(sparse | {"defaults": np.ones(2)}, tmp_path / "torn.safetensors", metadata)
     save_file(sparse, tmp_path / "newer.safetensors", metadata | {"format_version": "2"})
+    np.save(tmp_path / "fields.npy", np.zeros(2, "f4,i4"))
     save_file(sparse, tmp_path / "bare.safetensors")
     twice = {"offsets": np.array([0, 0, 3]), "cols": np.array([7, 2, 7]), "values": np.ones(3)}
     save_file(twice | {"defaults": np.ones(2)}, tmp_path / "twice.safetensors", metadata)
@@ -124,7 +125,8 @@ def test_a_bad_file_is_named_and_changes_nothing(cluster, ps, tmp_path):
         "cube.npy": "axes",
         "half.npy": "<f2",
         "none.npy": "some values",
-        "other.safetensors": "--tensor",
+        "other.safetensors": "no tensor 'values'; it has other",
+        "fields.npy": "named fields",
         "bytes.safetensors": "uint8",
         "fifo.npy": "pipe",
         "torn.safetensors": "row 1",

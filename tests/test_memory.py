@@ -1,6 +1,5 @@
 """--max-memory: what won't fit is refused, whole, and everything else goes on."""
 
-import json
 import subprocess
 
 import msgpack
@@ -281,13 +280,15 @@ def test_without_a_limit_the_error_names_the_machine_or_cgroup(new_cluster):
         assert 0 < ps.status()["max_memory_bytes"] <= psutil.virtual_memory().total / 2
 
 
-def test_up_gives_each_shard_the_limit():
+def test_up_gives_each_shard_and_the_merger_the_limit():
     merger = ["--merger", free_endpoint()]
     run_gradbus("up", "--listen", merger[1], "--workers", 0, "--max-memory", "1M")
     try:
-        request = {"op": "create_matrix", "name": "m", "rows": 1, "cols": MIB}
-        done = run_gradbus("call", json.dumps(request), *merger, check=False)
-        assert f"--max-memory of {MIB} bytes" in done.stdout + done.stderr
+        with gradbus.connect(merger[1]) as ps:
+            with pytest.raises(gradbus.Error, match=f"--max-memory of {MIB} bytes"):
+                ps.create_matrix("m", 1, MIB)
+            with pytest.raises(gradbus.Error, match=f"--max-memory of {MIB} bytes"):
+                ps.create_model("m", [np.zeros(MIB // 8)])
     finally:
         run_gradbus("down", *merger)
     wrong = [BIN / "gradbus-shard", "--id=0", "--max-memory=lots"]

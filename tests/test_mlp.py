@@ -61,6 +61,14 @@ def test_defaults_learn_four_rows(tmp_path, model, flags):
     assert predict(model, data)[:, 2].astype(float) == pytest.approx(XOR["xor"], abs=0.1)
 
 
+def test_joined_files_with_quoted_headers_and_an_empty_cell(tmp_path, model):
+    data = tmp_path / "a.csv"
+    data.write_bytes(b'\xef\xbb\xbf"y","x1","x2"\r\n1,0.5,2\r\n0,,3\r\n' * 2)
+    assert train(data, model, *QUICK)["rows"] == 4
+    assert list(predict(model, data)[:, 0]) == ["1", "0", "1", "0"]
+    assert load(model)[0]["features"][0].items() >= {"offset": 0.5, "marks_missing": True}.items()
+
+
 def test_defaults_on_pima(tmp_path, model):
     lines = shared_data("pima/diabetes.csv").read_text().splitlines(keepends=True)
     (tmp_path / "test.csv").write_text("".join(lines[:1] + lines[-150:]))

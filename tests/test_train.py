@@ -280,6 +280,9 @@ def test_a_detached_job_goes_on_and_attach_fetches_it(new_cluster, corpus, tmp_p
         "train", "word2vec", corpus, "--detach", "--work-dir", work, "--dim", 32
     ).stdout.strip()
     assert cluster.call("job", job=int(job))["tasks_done"] == 0
+    work.rename(tmp_path / "elsewhere")
+    assert "--work-dir" in cluster.cli("attach", job, "-o", tmp_path / "m.bin", check=False).stderr
+    (tmp_path / "elsewhere").rename(work)
     cluster.add_worker().start()
     cluster.cli("attach", job, "-o", tmp_path / "m.bin")
     assert topic_purity(KeyedVectors.load_word2vec_format(tmp_path / "m.bin", binary=True)) == 1
