@@ -160,8 +160,11 @@ static gb_record_outcome take_quoted(splitter *s, gb_view *cell, bool *escaped)
 static void unescape(splitter *s, gb_view text, gb_view *cell)
 {
     gb_record *record = s->record;
-    if (s->escaped_bytes == 0) /* no record outgrows its text, so earlier cells stay in place */
+    /* No record outgrows its text, so only its first such cell can move the memory. */
+    if (text.size > record->unescaped_capacity) {
+        record->unescaped_capacity = text.size;
         record->unescaped = gb_resize(record->unescaped, text.size + GB_INPUT_PADDING, 1);
+    }
     char *const start = record->unescaped + s->escaped_bytes;
     char *out = start;
     for (size_t i = 0; i < cell->size; i += 1 + (cell->data[i] == '"'))

@@ -20,6 +20,7 @@ typedef struct {
     bool ascii;
     size_t capacity;
     char *unescaped;
+    size_t unescaped_capacity;
 } gb_record;
 
 void gb_record_clear(gb_record *record);
