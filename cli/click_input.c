@@ -72,17 +72,6 @@ static void describe(parsing *p, uint64_t positives)
             roles[GB_COLUMN_NUMERIC], roles[GB_COLUMN_BOTH], roles[GB_COLUMN_IGNORED]);
 }
 
-static gb_status add_scales(const gb_value_tally *tally, gb_click_model *model, gb_error *err)
-{
-    for (size_t i = 0; i < tally->keys.count; i++) {
-        const uint64_t key = tally->keys.keys[i];
-        if (gb_key_set_find(&model->keys, key) == GB_NO_KEY) /* else its weight is for no scale */
-            GB_TRY(gb_scaling_add(&model->scaling, key, gb_value_tally_scale(tally, i),
-                                  tally->absent_is_zero, err));
-    }
-    return GB_OK;
-}
-
 gb_status click_input_prepare(training *run, const gb_column_choices *choices, gb_csv_format format,
                               gb_click_model *model, double *row_features, gb_error *err)
 {
@@ -102,7 +91,7 @@ gb_status click_input_prepare(training *run, const gb_column_choices *choices, g
         model->bias = (float)log((double)rows.rows[ids[1]] / (double)rows.rows[ids[0]]);
     }
     GB_TRY(gb_example_writer_finish(rows.writer, ids[0] != 0, err));
-    GB_TRY(add_scales(&rows.tally, model, err));
+    GB_TRY(gb_value_tally_set_scales(&rows.tally, &model->keys, &model->scaling, err));
     describe(&rows, rows.rows[ids[1]]);
     *row_features = (double)rows.features / (double)rows.tally.rows;
     if (!run->valid)

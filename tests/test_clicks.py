@@ -66,6 +66,10 @@ def split(name, held_out):
     )
 
 
+def log_loss(logits, clicked):
+    return np.logaddexp(0, np.where(clicked, -logits, logits)).mean()
+
+
 def planted(rows, seed=0, first=1):
     """LIBSVM lines, and the log loss of the true model. Features differ vastly in size."""
     random = np.random.default_rng(seed)
@@ -76,7 +80,7 @@ def planted(rows, seed=0, first=1):
         f"{y:d} {first}:{1e6 + 1e4 * a:.1f} {first + 1}:{1e-5 * b:.3e} {first + 2 + i}:1\n"
         for y, (a, b), i in zip(clicked.tolist(), x, ids, strict=True)
     ]
-    return lines, np.logaddexp(0, np.where(clicked, -logits, logits)).mean()
+    return lines, log_loss(logits, clicked)
 
 
 def planted_pair(rows=3000):
@@ -143,6 +147,26 @@ def test_sparse_features_may_be_tiny(train):
     rows = saved("rows", "".join(f"{i % 2} {i % 10}:{1 + i % 3}e-6\n" for i in range(1000)))
     train("logistic", rows)
     assert evaluate(rows)["logloss"] < 0.1
+
+
+def test_values_of_one_kind_keep_their_proportions(train):
+    """As with tf-idf. Newton's method, told the spread of the true weights, gives the bar."""
+    random, rows, spread = np.random.default_rng(0), 1000, 60
+    x = (random.random((3000, 400)) < 0.03) * 0.01 * 3 ** random.uniform(-1, 1, 400)
+    logits = x @ random.normal(0, spread, 400)
+    clicked = np.random.default_rng(1).logistic(size=len(x)) < logits
+    lines = [
+        f"{y:d} " + " ".join(f"{i}:{row[i]:.7g}" for i in row.nonzero()[0]) + "\n"
+        for y, row in zip(clicked.tolist(), x, strict=True)
+    ]
+    train("logistic", saved("train", "".join(lines[:rows])))
+    known, weights, l2 = x[:rows], np.zeros(400), spread**-2
+    for _ in range(5):
+        p = 1 / (1 + np.exp(-known @ weights))
+        curvature = known.T * (p * (1 - p)) @ known + l2 * np.eye(400)
+        weights -= np.linalg.solve(curvature, known.T @ (p - clicked[:rows]) + l2 * weights)
+    best = log_loss(x[rows:] @ weights, clicked[rows:])
+    assert evaluate(saved("test", "".join(lines[rows:])))["logloss"] < best + 0.01
 
 
 def test_cells_with_colons_are_categories(train):

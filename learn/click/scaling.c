@@ -63,21 +63,94 @@ gb_status gb_value_tally_add(gb_value_tally *tally, const gb_example *example, g
     return GB_OK;
 }
 
-gb_scale gb_value_tally_scale(const gb_value_tally *tally, size_t number)
+static bool is_sparse(const gb_value_tally *tally, struct gb_moments own)
 {
-    const struct gb_moments own = tally->moments[number];
-    const double shift = own.sum / own.count, rows = (double)tally->rows;
-    double mean = own.first + shift, variance = fmax(own.squares / own.count - shift * shift, 0);
-    if (tally->absent_is_zero && 2 * own.count < rows) {
-        /* One more value stands for the ones that were not counted. It must not drown tiny ones. */
-        const double counted = variance + mean * mean, extra = fmin(25 * counted, 1);
-        const double mean_square = (own.count * counted + extra) / (own.count + 1);
-        return (gb_scale){0, (float)fmin(1 / sqrt(mean_square), FLT_MAX)};
+    return tally->absent_is_zero && 2 * own.count < (double)tally->rows;
+}
+
+static double mean_of(struct gb_moments own)
+{
+    return own.first + own.sum / own.count;
+}
+
+static double variance_of(struct gb_moments own)
+{
+    const double shift = own.sum / own.count;
+    return fmax(own.squares / own.count - shift * shift, 0);
+}
+
+/* The root mean square. */
+static double size_of(struct gb_moments own)
+{
+    return sqrt(variance_of(own) + mean_of(own) * mean_of(own));
+}
+
+/* Within a factor of 4, or more where a few values say little about a feature's size. */
+static bool is_near(struct gb_moments own, double size)
+{
+    return fabs(log2(size_of(own) / size)) <= 2 + 4 / own.count;
+}
+
+/* The size that most values of sparse features have, as a power of two, or else 0. */
+static double common_size(const gb_value_tally *tally)
+{
+    enum { LEAST = FLT_MIN_EXP, MOST = FLT_MAX_EXP };
+    double counts[MOST - LEAST + 1] = {0}, total = 0;
+    for (size_t i = 0; i < tally->keys.count; i++) {
+        const struct gb_moments own = tally->moments[i];
+        if (is_sparse(tally, own)) {
+            counts[(int)fmin(fmax(round(log2(size_of(own))), LEAST), MOST) - LEAST] += own.count;
+            total += own.count;
+        }
     }
-    if (tally->absent_is_zero) {
-        const double share = own.count / rows;
-        variance = share * (variance + (1 - share) * mean * mean);
-        mean *= share;
+    int median = LEAST;
+    for (double below = counts[0]; 2 * below < total;)
+        below += counts[++median - LEAST];
+    /* Counts, whose ones were not tallied, must stay in proportion to those ones. */
+    const double size = median == 1 ? 1 : exp2(median);
+    double near = 0;
+    for (size_t i = 0; i < tally->keys.count; i++) {
+        const struct gb_moments own = tally->moments[i];
+        near += is_sparse(tally, own) && is_near(own, size) ? own.count : 0;
     }
-    return (gb_scale){(float)mean, variance > 0 ? (float)fmin(1 / sqrt(variance), FLT_MAX) : 1};
+    return 4 * near > 3 * total ? size : 0;
+}
+
+static float factor_for(double size)
+{
+    return size > 0 ? (float)fmin(1 / size, FLT_MAX) : 1;
+}
+
+static gb_scale sparse_scale(struct gb_moments own, double common)
+{
+    /* Values of one kind, such as tf-idf, say by their proportions which features matter. */
+    if (common > 0 && is_near(own, common))
+        return (gb_scale){0, factor_for(common)};
+    /* One more value stands for the ones that were not counted. It must not drown tiny ones. */
+    const double square = size_of(own) * size_of(own), extra = fmin(25 * square, 1);
+    return (gb_scale){0, factor_for(sqrt((own.count * square + extra) / (own.count + 1)))};
+}
+
+static gb_scale dense_scale(const gb_value_tally *tally, struct gb_moments own)
+{
+    const double share = tally->absent_is_zero ? own.count / (double)tally->rows : 1;
+    const double mean = mean_of(own);
+    const double variance = share * (variance_of(own) + (1 - share) * mean * mean);
+    return (gb_scale){(float)(share * mean), factor_for(sqrt(variance))};
+}
+
+gb_status gb_value_tally_set_scales(const gb_value_tally *tally, const gb_key_set *settled,
+                                    gb_scaling *scaling, gb_error *err)
+{
+    const double common = common_size(tally);
+    for (size_t i = 0; i < tally->keys.count; i++) {
+        const uint64_t key = tally->keys.keys[i];
+        const struct gb_moments own = tally->moments[i];
+        if (gb_key_set_find(settled, key) != GB_NO_KEY)
+            continue;
+        const gb_scale scale =
+            is_sparse(tally, own) ? sparse_scale(own, common) : dense_scale(tally, own);
+        GB_TRY(gb_scaling_add(scaling, key, scale, tally->absent_is_zero, err));
+    }
+    return GB_OK;
 }

@@ -12,8 +12,7 @@ typedef struct {
 typedef struct {
     gb_key_set keys;
     gb_scale *scales; /* by the keys' numbers */
-    /* Where a row that leaves a feature out means 0: the keys for which 0 scales to something else.
-     */
+    /* Where a feature that a row leaves out is 0: the keys for which 0 scales to something else. */
     gb_key_set centred;
 } gb_scaling;
 
@@ -39,5 +38,6 @@ typedef struct {
 
 void gb_value_tally_clear(gb_value_tally *tally);
 gb_status gb_value_tally_add(gb_value_tally *tally, const gb_example *example, gb_error *err);
-/* For the tally's key of this number. */
-gb_scale gb_value_tally_scale(const gb_value_tally *tally, size_t number);
+/* Adds a scale for each of the tally's keys, except those that are `settled` without one. */
+gb_status gb_value_tally_set_scales(const gb_value_tally *tally, const gb_key_set *settled,
+                                    gb_scaling *scaling, gb_error *err);
