@@ -29,11 +29,20 @@ double click_factor_scale(size_t dim, double row_features)
     return fmin(sqrt(0.03 / (sqrt((double)dim / 2) * fmax(row_features, 1))), 0.1);
 }
 
+/* FTRL weighs its penalties against the gradients of all passes together. */
+static void set_epochs(gb_click_recipe *recipe, uint64_t epochs)
+{
+    const double before = gb_click_penalty_passes(recipe);
+    recipe->epochs = epochs;
+    const double ratio = gb_click_penalty_passes(recipe) / before;
+    recipe->optimizers[GB_WEIGHTS].l1 *= ratio;
+    recipe->optimizers[GB_WEIGHTS].l2 *= ratio;
+}
+
 static void apply_wishes(gb_click_recipe *recipe, click_wishes wishes)
 {
     gb_optimizer *weights = &recipe->optimizers[GB_WEIGHTS];
-    /* FTRL weighs its penalties against the gradients of all passes together. */
-    const double passes = weights->rule == GB_FTRL ? (double)wishes.epochs : 1;
+    const double passes = gb_click_penalty_passes(recipe);
     if (wishes.lr >= 0)
         weights->lr = recipe->optimizers[GB_FACTORS].lr = wishes.lr;
     if (wishes.l1 >= 0)
@@ -65,7 +74,8 @@ static gb_click_recipe recipe_at(size_t dim, click_wishes wishes, int level, siz
     gb_optimizer factors = gb_optimizer_default(GB_ADAGRAD);
     factors.lr = factor_choices[factor_choice].lr;
     factors.initial_accumulator_value = 0.1;
-    gb_click_recipe recipe = {dim, {weights, factors}, dim ? factor_choices[factor_choice].l2 : 0};
+    gb_click_recipe recipe = {
+        dim, {weights, factors}, dim ? factor_choices[factor_choice].l2 : 0, wishes.epochs};
     apply_wishes(&recipe, wishes);
     return recipe;
 }
@@ -199,13 +209,8 @@ static void learn(trial *t, size_t index, const gb_click_recipe *recipe, uint64_
 static double try_recipe(trial *t, gb_click_recipe recipe)
 {
     const size_t folds = GB_MIN(GB_MAX(SAMPLE_FLOATS / 4 / (t->entries + 1), 1), FOLDS);
-    const size_t epochs = GB_MIN(t->wishes.epochs, MOST_TRIAL_EPOCHS),
-                 turns = epochs * t->batch_count;
-    gb_optimizer *weights = &recipe.optimizers[GB_WEIGHTS];
-    if (weights->rule == GB_FTRL) {
-        weights->l1 *= (double)epochs / (double)t->wishes.epochs;
-        weights->l2 *= (double)epochs / (double)t->wishes.epochs;
-    }
+    set_epochs(&recipe, GB_MIN(recipe.epochs, MOST_TRIAL_EPOCHS));
+    const size_t turns = recipe.epochs * t->batch_count;
     double loss = 0, rows = 0;
     gb_error ignored;
     for (size_t fold = 0; fold < folds && cli_check_interrupt(NULL, &ignored) == GB_OK; fold++) {
@@ -282,29 +287,43 @@ gb_status click_recipe_choose(gb_click_model *model, click_wishes wishes, gb_exa
     return cli_check_interrupt(NULL, err);
 }
 
-gb_status click_recipe_revise(gb_click_model *model, click_wishes wishes, gb_error *err)
+static gb_status replace_optimizer(gb_click_model *model, click_wishes wishes, gb_error *err)
 {
-    gb_optimizer *now = &model->recipe.optimizers[GB_WEIGHTS];
-    const gb_optimizer before = *now;
-    const bool replaced = wishes.optimizer && wishes.optimizer->rule != before.rule;
-    if (replaced) {
-        *now = recipe_at(0, wishes, FIRST_LEVEL, 0).optimizers[GB_WEIGHTS];
-        const size_t floats = gb_optimizer_state_floats(now, 1);
-        GB_TRY(gb_features_resize((void *)&model->states[GB_WEIGHTS], model->keys.count,
-                                  floats * sizeof(float), err));
-        for (size_t i = 0; i < model->keys.count; i++)
-            gb_optimizer_init_state(now, 1, model->states[GB_WEIGHTS] + i * floats);
-    }
-    apply_wishes(&model->recipe, wishes);
-    if (now->rule != GB_FTRL ||
-        (!replaced && now->lr == before.lr && now->l1 == before.l1 && now->l2 == before.l2))
-        return GB_OK;
-    /* FTRL works each weight out from z and n, so z must give the old weight again. */
+    gb_optimizer *optimizer = &model->recipe.optimizers[GB_WEIGHTS];
+    *optimizer = recipe_at(0, wishes, FIRST_LEVEL, 0).optimizers[GB_WEIGHTS];
+    const size_t floats = gb_optimizer_state_floats(optimizer, 1);
+    GB_TRY(gb_features_resize((void *)&model->states[GB_WEIGHTS], model->keys.count,
+                              floats * sizeof(float), err));
+    for (size_t i = 0; i < model->keys.count; i++)
+        gb_optimizer_init_state(optimizer, 1, model->states[GB_WEIGHTS] + i * floats);
+    return GB_OK;
+}
+
+/* FTRL works each weight out from z and n, so under new settings z must give the old weight again.
+ * Where that is 0, z is the gradients so far, which now count for another number of passes. */
+static void refit_ftrl(gb_click_model *model, double pass_ratio)
+{
+    const gb_optimizer *ftrl = &model->recipe.optimizers[GB_WEIGHTS];
     for (size_t i = 0; i < model->keys.count; i++) {
         float *z = &model->states[GB_WEIGHTS][2 * i];
         const double weight = model->values[GB_WEIGHTS][i], n = fmaxf(z[1], 0);
-        *z = (float)(-weight * (now->l2 + (now->beta + sqrt(n)) / now->lr) -
-                     (weight != 0 ? copysign(now->l1, weight) : 0));
+        const double curvature = ftrl->l2 + (ftrl->beta + sqrt(n)) / ftrl->lr;
+        *z = (float)(weight == 0 ? copysign(fmin(fabsf(*z) * pass_ratio, ftrl->l1), *z)
+                                 : -weight * curvature - copysign(ftrl->l1, weight));
     }
+}
+
+gb_status click_recipe_revise(gb_click_model *model, click_wishes wishes, gb_error *err)
+{
+    gb_click_recipe *recipe = &model->recipe;
+    const gb_optimizer *now = &recipe->optimizers[GB_WEIGHTS], before = *now;
+    const double pass_ratio = (double)wishes.epochs / (double)recipe->epochs;
+    set_epochs(recipe, wishes.epochs);
+    if (wishes.optimizer && wishes.optimizer->rule != before.rule)
+        GB_TRY(replace_optimizer(model, wishes, err));
+    apply_wishes(recipe, wishes);
+    if (now->rule == GB_FTRL && (before.rule != GB_FTRL || now->lr != before.lr ||
+                                 now->l1 != before.l1 || now->l2 != before.l2))
+        refit_ftrl(model, pass_ratio);
     return GB_OK;
 }

@@ -107,7 +107,7 @@ static gb_status write_draft(const training *run, const gb_click_model *model, g
 static void describe_recipe(training *run, const gb_click_recipe *recipe)
 {
     const gb_optimizer *weights = &recipe->optimizers[GB_WEIGHTS];
-    const double passes = weights->rule == GB_FTRL ? (double)run->epochs : 1;
+    const double passes = gb_click_penalty_passes(recipe);
     GB_AUTO(gb_free)
     char *factors = gb_format(" --dim %zu --factor-l2 %.3g", recipe->dim, recipe->factor_l2);
     progress_note(&run->display,

@@ -281,14 +281,38 @@ def test_the_manual_predicts_as_gradbus_does(train, kind):
 @pytest.mark.parametrize("kind", ["logistic", "fm"])
 def test_init_from_keeps_the_old_features_and_adds_new_ones(train, kind):
     first = planted_pair(1000)[0]
-    old = train(kind, first, model="old.safetensors")
+    old = train(kind, first, "--epochs", 3, model="old.safetensors")
     second = saved("second", "".join(planted(1000, seed=2, first=100)[0]) + "1 3:1\n")
     new = train(kind, second, "--init-from", "old.safetensors", "--epochs", 3)
     assert keys_of(new) == [*range(1, 23), *range(100, 122)]
-    for name in set(old) - {"bias", "keys", "scaled_keys", "scales"}:
+    for name in set(old) - {"bias", "keys", "scaled_keys", "scales", "idle_keys", "idle_states"}:
         assert np.array_equal(old[name][3:], new[name][3:22]), name
     squared_gradients = new["weight_states"][2, 1] - old["weight_states"][2, 1]
     assert 0 < squared_gradients <= 3 * 2**2
+
+
+@pytest.mark.parametrize("epochs", [2, 8, 32])
+def test_init_from_adds_to_the_evidence_that_l1_held_back(train, epochs):
+    """A row pulls its features by a half, so four rows are short of 3, and eight are not."""
+    day = saved("day", "0\n1\n" * 200 + "1 7:1\n" * 4 + "0\n" * 5 + "1 8:1\n")
+    old = train("logistic", day, "--l1", 3, "--epochs", 8, model="old.safetensors")
+    assert keys_of(old) == [] and old["idle_keys"].tolist() == [7]
+    assert old["idle_states"][0].tolist() == pytest.approx([-2 * 8, 8], rel=0.5)
+
+    again = ["--init-from", "old.safetensors", "--epochs", epochs]
+    assert keys_of(train("logistic", day, *again)) == [7]
+    new = train("logistic", saved("other", "0\n1\n" * 200 + "1 9:1\n0\n" * 4), *again)
+    assert keys_of(new) == [] and new["idle_keys"].tolist() == [7, 9]
+    assert new["idle_states"][:, 0] == pytest.approx(-2 * epochs, rel=0.05)
+
+
+def test_init_from_keeps_the_penalties_of_one_pass(train):
+    rows = planted_pair(1000)[0]
+    train("logistic", rows, "--l1", 0.5, "--l2", 4, "--epochs", 10, model="old.safetensors")
+    flags = ["--init-from", "old.safetensors", "--epochs", 2]
+    done = train("logistic", saved("few", "1 1:1e6\n0 1:1e6\n"), *flags, check=False)
+    assert "--l1 0.5 --l2 4" in done.stderr
+    assert predict(rows) == pytest.approx(predict(rows, "old.safetensors"), abs=0.01)
 
 
 def test_init_from_with_another_optimizer_starts_from_the_same_weights(train):

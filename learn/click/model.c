@@ -27,6 +27,11 @@ size_t gb_click_state_width(const gb_click_recipe *recipe, int part)
     return gb_optimizer_state_floats(&recipe->optimizers[part], gb_click_width(recipe, part));
 }
 
+double gb_click_penalty_passes(const gb_click_recipe *recipe)
+{
+    return recipe->optimizers[GB_WEIGHTS].rule == GB_FTRL ? (double)recipe->epochs : 1;
+}
+
 void gb_click_model_clear(gb_click_model *model)
 {
     gb_click_schema_clear(&model->schema);
@@ -46,18 +51,28 @@ static gb_status resize_rows(float **rows, size_t old_count, size_t count, size_
     return GB_OK;
 }
 
+/* New values and states are zeros. */
+static gb_status resize_features(gb_click_model *model, size_t old_count, size_t count,
+                                 gb_error *err)
+{
+    const gb_click_recipe *recipe = &model->recipe;
+    for (int part = 0; part < gb_click_parts(recipe); part++) {
+        GB_TRY(
+            resize_rows(&model->values[part], old_count, count, gb_click_width(recipe, part), err));
+        GB_TRY(resize_rows(&model->states[part], old_count, count,
+                           gb_click_state_width(recipe, part), err));
+    }
+    return GB_OK;
+}
+
 gb_status gb_click_model_set(gb_click_model *model, int part, const uint64_t *keys, size_t count,
                              const float *values, const float *states, gb_error *err)
 {
     const gb_click_recipe *recipe = &model->recipe;
     const size_t room = model->keys.capacity;
     GB_TRY(gb_key_set_reserve(&model->keys, count, err));
-    for (int each = 0; model->keys.capacity != room && each < gb_click_parts(recipe); each++) {
-        GB_TRY(resize_rows(&model->values[each], room, model->keys.capacity,
-                           gb_click_width(recipe, each), err));
-        GB_TRY(resize_rows(&model->states[each], room, model->keys.capacity,
-                           gb_click_state_width(recipe, each), err));
-    }
+    if (model->keys.capacity != room)
+        GB_TRY(resize_features(model, room, model->keys.capacity, err));
     const size_t width = gb_click_width(recipe, part), floats = gb_click_state_width(recipe, part);
     for (size_t i = 0; i < count; i++) {
         const size_t number = gb_key_set_add(&model->keys, keys[i]);
@@ -100,6 +115,24 @@ static bool is_zero(const gb_click_model *model, size_t number)
     return zero;
 }
 
+/* Whether a key of only zeros has a state that further training needs. Most of those that FTRL
+ * holds at zero were seen once or twice, and would undo the small file that a penalty is for. */
+static bool is_idle(const gb_click_model *model, size_t number)
+{
+    const gb_optimizer *optimizer = &model->recipe.optimizers[GB_WEIGHTS];
+    const size_t floats = gb_click_state_width(&model->recipe, GB_WEIGHTS);
+    if (model->recipe.dim > 0 || floats == 0)
+        return false;
+    const float z = model->states[GB_WEIGHTS][number * floats];
+    return optimizer->rule != GB_FTRL || 4 * fabsf(z) >= optimizer->l1;
+}
+
+static bool is_left_out(const gb_click_model *model, uint64_t key)
+{
+    const size_t number = gb_key_set_find(&model->keys, key);
+    return number != GB_NO_KEY && is_zero(model, number) && !is_idle(model, number);
+}
+
 /* Sorts the numbers by their keys as signed integers, a byte at a time. */
 static void sort_by_key(const uint64_t *keys, uint32_t *numbers, uint32_t *spare, size_t count,
                         int shift)
@@ -128,15 +161,58 @@ static void sort_by_key(const uint64_t *keys, uint32_t *numbers, uint32_t *spare
         sort_by_key(keys, numbers + start, spare, ends[byte] - start, shift - 8);
 }
 
-static void write_rows(gb_output *output, const void *rows, size_t bytes, const uint32_t *numbers,
-                       size_t count)
+/* The rows of an array that go into the file, in order. */
+typedef struct {
+    uint32_t *numbers;
+    size_t count;
+} selection;
+
+typedef struct {
+    selection features, idle, scaled;
+    float bias;
+} contents;
+
+static void clear_contents(contents *chosen)
+{
+    free(chosen->features.numbers);
+    free(chosen->idle.numbers);
+    free(chosen->scaled.numbers);
+}
+
+static gb_status choose_contents(const gb_click_model *model, contents *chosen, gb_error *err)
+{
+    const gb_key_set *keys = &model->keys, *scaled = &model->scaling.keys;
+    GB_AUTO(gb_free) uint32_t *spare = NULL;
+    GB_TRY(gb_features_resize((void *)&spare, keys->count, sizeof *spare, err));
+    GB_TRY(gb_features_resize((void *)&chosen->features.numbers, keys->count, sizeof *spare, err));
+    GB_TRY(gb_features_resize((void *)&chosen->idle.numbers, keys->count, sizeof *spare, err));
+    GB_TRY(gb_features_resize((void *)&chosen->scaled.numbers, scaled->count, sizeof *spare, err));
+    chosen->bias = model->bias;
+    for (uint32_t number = 0; number < keys->count; number++) {
+        if (keys->keys[number] == GB_BIAS_KEY)
+            chosen->bias += model->values[GB_WEIGHTS][number];
+        else if (!is_zero(model, number))
+            chosen->features.numbers[chosen->features.count++] = number;
+        else if (is_idle(model, number))
+            chosen->idle.numbers[chosen->idle.count++] = number;
+    }
+    for (uint32_t number = 0; number < scaled->count; number++) {
+        if (!is_left_out(model, scaled->keys[number]))
+            chosen->scaled.numbers[chosen->scaled.count++] = number;
+    }
+    sort_by_key(keys->keys, chosen->features.numbers, spare, chosen->features.count, 56);
+    sort_by_key(keys->keys, chosen->idle.numbers, spare, chosen->idle.count, 56);
+    return GB_OK;
+}
+
+static void write_rows(gb_output *output, const void *rows, size_t bytes, selection chosen)
 {
     enum { BLOCK_BYTES = GB_CLICK_MAX_DIM * GB_MAX_STATES * sizeof(float) };
     char block[BLOCK_BYTES] = {0};
-    for (size_t i = 0; bytes > 0 && i < count;) {
+    for (size_t i = 0; bytes > 0 && i < chosen.count;) {
         size_t used = 0;
-        for (; i < count && used + bytes <= sizeof block; i++, used += bytes)
-            memcpy(block + used, (const char *)rows + numbers[i] * bytes, bytes);
+        for (; i < chosen.count && used + bytes <= sizeof block; i++, used += bytes)
+            memcpy(block + used, (const char *)rows + chosen.numbers[i] * bytes, bytes);
         gb_output_write(output, block, used);
     }
 }
@@ -154,11 +230,12 @@ static char *settings_text(const gb_click_model *model)
     for (int part = 0; part < gb_click_parts(recipe); part++)
         gb_optimizer_write(&recipe->optimizers[part], gb_put_map(settings, names[part].values));
     gb_put_f64(settings, "factor_l2", recipe->factor_l2);
+    gb_put_u64(settings, "epochs", recipe->epochs);
     gb_put_u64(settings, "steps", recipe->steps);
     return gb_json_text(settings);
 }
 
-static void write_header(const gb_click_model *model, size_t count, gb_output *output)
+static void write_header(const gb_click_model *model, const contents *chosen, gb_output *output)
 {
     GB_AUTO_MSG *metadata = gb_msg_new();
     GB_AUTO(gb_free) char *settings = settings_text(model);
@@ -166,22 +243,20 @@ static void write_header(const gb_click_model *model, size_t count, gb_output *o
     gb_put_str(gb_root(metadata), "format_version", GB_CLICK_VERSION);
     gb_put_str(gb_root(metadata), "settings", settings);
     const gb_click_recipe *recipe = &model->recipe;
-    const size_t scaled = model->scaling.keys.count;
+    const size_t count = chosen->features.count, idle = chosen->idle.count;
+    const size_t weight_floats = gb_click_state_width(recipe, GB_WEIGHTS);
+    const size_t factor_floats = gb_click_state_width(recipe, GB_FACTORS);
     const gb_tensor tensors[] = {
         {"keys", GB_INT64, 1, {count}},
-        {"scaled_keys", GB_INT64, 1, {scaled}},
-        {"scales", GB_FLOAT32, 2, {scaled, 2}},
+        {"idle_keys", GB_INT64, 1, {idle}},
+        {"scaled_keys", GB_INT64, 1, {chosen->scaled.count}},
+        {"scales", GB_FLOAT32, 2, {chosen->scaled.count, 2}},
+        {"idle_states", GB_FLOAT32, 2, {idle, weight_floats}},
         {"bias", GB_FLOAT32, 1, {1}},
         {names[GB_WEIGHTS].values, GB_FLOAT32, 1, {count}},
-        {names[GB_WEIGHTS].states,
-         GB_FLOAT32,
-         2,
-         {count, gb_click_state_width(recipe, GB_WEIGHTS)}},
+        {names[GB_WEIGHTS].states, GB_FLOAT32, 2, {count, weight_floats}},
         {names[GB_FACTORS].values, GB_FLOAT32, 2, {count, recipe->dim}},
-        {names[GB_FACTORS].states,
-         GB_FLOAT32,
-         2,
-         {count, gb_click_state_width(recipe, GB_FACTORS)}},
+        {names[GB_FACTORS].states, GB_FLOAT32, 2, {count, factor_floats}},
     };
     gb_safetensors_write_header(output, tensors, GB_COUNT(tensors) - (recipe->dim ? 0 : 2),
                                 gb_root(metadata));
@@ -198,33 +273,23 @@ gb_status gb_click_model_write(const gb_click_model *model, gb_output *output, u
             return gb_fail(err, GB_FAILED, "training diverged: the %s are not finite; lower --lr",
                            names[part].values);
     }
-    GB_AUTO(gb_free) uint32_t *numbers = NULL;
-    GB_TRY(gb_features_resize((void *)&numbers, model->keys.count, 2 * sizeof *numbers, err));
-    float bias = model->bias;
-    size_t count = 0;
-    for (size_t number = 0; number < model->keys.count; number++) {
-        if (model->keys.keys[number] == GB_BIAS_KEY)
-            bias += model->values[GB_WEIGHTS][number];
-        else if (!is_zero(model, number))
-            numbers[count++] = (uint32_t)number;
-    }
-    sort_by_key(model->keys.keys, numbers, numbers + count, count, 56);
-
-    const gb_scaling *scaling = &model->scaling;
-    write_header(model, count, output);
-    write_rows(output, model->keys.keys, sizeof(uint64_t), numbers, count);
-    if (scaling->keys.count > 0) {
-        gb_output_write(output, scaling->keys.keys, scaling->keys.count * sizeof(uint64_t));
-        gb_output_write(output, scaling->scales, scaling->keys.count * sizeof(gb_scale));
-    }
-    gb_output_write(output, &bias, sizeof bias);
+    GB_AUTO(clear_contents) contents chosen = {0};
+    GB_TRY(choose_contents(model, &chosen, err));
+    write_header(model, &chosen, output);
+    write_rows(output, model->keys.keys, sizeof(uint64_t), chosen.features);
+    write_rows(output, model->keys.keys, sizeof(uint64_t), chosen.idle);
+    write_rows(output, model->scaling.keys.keys, sizeof(uint64_t), chosen.scaled);
+    write_rows(output, model->scaling.scales, sizeof(gb_scale), chosen.scaled);
+    write_rows(output, model->states[GB_WEIGHTS],
+               gb_click_state_width(recipe, GB_WEIGHTS) * sizeof(float), chosen.idle);
+    gb_output_write(output, &chosen.bias, sizeof chosen.bias);
     for (int part = 0; part < gb_click_parts(recipe); part++) {
         write_rows(output, model->values[part], gb_click_width(recipe, part) * sizeof(float),
-                   numbers, count);
+                   chosen.features);
         write_rows(output, model->states[part], gb_click_state_width(recipe, part) * sizeof(float),
-                   numbers, count);
+                   chosen.features);
     }
-    *features = count;
+    *features = chosen.features.count;
     return gb_output_commit(output, err);
 }
 
@@ -237,6 +302,7 @@ static gb_status read_settings(const char *text, gb_click_model *model, gb_error
     gb_reader in = gb_read(settings, err);
     recipe->dim = gb_need_u64(&in, "dim", 0, GB_CLICK_MAX_DIM);
     recipe->factor_l2 = gb_need_f64(&in, "factor_l2");
+    recipe->epochs = gb_need_u64(&in, "epochs", 1, UINT32_MAX);
     recipe->steps = gb_need_u64(&in, "steps", 0, INT64_MAX);
     for (int part = 0; part < gb_click_parts(recipe); part++) {
         const gb_node optimizer = gb_need_map(&in, names[part].values);
@@ -286,24 +352,46 @@ static gb_status read_scaling(const gb_safetensors *file, gb_click_model *model,
     return GB_OK;
 }
 
+/* Gives the keys of a tensor the next numbers. */
+static gb_status read_keys(const gb_safetensors *file, const char *name, gb_key_set *set,
+                           size_t *count, gb_error *err)
+{
+    GB_AUTO(gb_free) uint64_t *keys = NULL;
+    const size_t first = set->count;
+    *count = SIZE_MAX;
+    GB_TRY(read_tensor(file, name, GB_INT64, count, 1, (void *)&keys, err));
+    if (*count > 0) /* a draft stays without room, for gb_click_model_set to make */
+        GB_TRY(gb_key_set_reserve(set, *count, err));
+    for (size_t i = 0; i < *count; i++) {
+        if (gb_key_set_add(set, keys[i]) != first + i)
+            return gb_fail(err, GB_MALFORMED, "it has a key twice");
+    }
+    return GB_OK;
+}
+
+static gb_status read_idle(const gb_safetensors *file, gb_click_model *model, gb_error *err)
+{
+    const size_t first = model->keys.count;
+    const size_t floats = gb_click_state_width(&model->recipe, GB_WEIGHTS);
+    GB_AUTO(gb_free) float *states = NULL;
+    size_t count = 0;
+    GB_TRY(read_keys(file, "idle_keys", &model->keys, &count, err));
+    GB_TRY(read_tensor(file, "idle_states", GB_FLOAT32, &count, floats, (void *)&states, err));
+    GB_TRY(resize_features(model, first, first + count, err));
+    memcpy(model->states[GB_WEIGHTS] + first * floats, states, count * floats * sizeof(float));
+    return GB_OK;
+}
+
 static gb_status read_contents(const gb_safetensors *file, bool with_states, gb_click_model *model,
                                gb_error *err)
 {
     GB_TRY(read_settings(gb_str(gb_safetensors_metadata(file), "settings"), model, err));
     GB_TRY(read_scaling(file, model, err));
     GB_AUTO(gb_free) float *bias = NULL;
-    GB_AUTO(gb_free) uint64_t *keys = NULL;
-    size_t count = SIZE_MAX;
+    size_t count = 0;
     GB_TRY(read_tensor(file, "bias", GB_FLOAT32, &(size_t){1}, 1, (void *)&bias, err));
     model->bias = *bias;
-    GB_TRY(read_tensor(file, "keys", GB_INT64, &count, 1, (void *)&keys, err));
-    if (count == 0)
-        return GB_OK;
-    GB_TRY(gb_key_set_reserve(&model->keys, count, err));
-    for (size_t i = 0; i < count; i++) {
-        if (gb_key_set_add(&model->keys, keys[i]) != i)
-            return gb_fail(err, GB_MALFORMED, "it has a key twice");
-    }
+    GB_TRY(read_keys(file, "keys", &model->keys, &count, err));
     const gb_click_recipe *recipe = &model->recipe;
     for (int part = 0; part < gb_click_parts(recipe); part++) {
         GB_TRY(read_tensor(file, names[part].values, GB_FLOAT32, &count,
@@ -313,7 +401,7 @@ static gb_status read_contents(const gb_safetensors *file, bool with_states, gb_
                                gb_click_state_width(recipe, part), (void *)&model->states[part],
                                err));
     }
-    return GB_OK;
+    return with_states ? read_idle(file, model, err) : GB_OK;
 }
 
 gb_status gb_click_model_read(const char *path, bool with_states, gb_click_model *model,

@@ -20,7 +20,8 @@ typedef struct {
     size_t dim; /* 0 for logistic regression */
     gb_optimizer optimizers[GB_CLICK_PARTS];
     double factor_l2;
-    uint64_t steps; /* taken so far */
+    uint64_t epochs; /* of one job; FTRL's penalties are for all of them together */
+    uint64_t steps;  /* taken so far */
 } gb_click_recipe;
 
 /* All zeros is an empty model. */
@@ -40,6 +41,9 @@ int gb_click_parts(const gb_click_recipe *recipe);
 size_t gb_click_width(const gb_click_recipe *recipe, int part);
 size_t gb_click_state_width(const gb_click_recipe *recipe, int part);
 
+/* What the weights' optimizer multiplies the penalties of one pass by. */
+double gb_click_penalty_passes(const gb_click_recipe *recipe);
+
 /* Sets one part of these keys; the other part of a new key is zeros. Not for a model that has
  * features from a file. */
 gb_status gb_click_model_set(gb_click_model *model, int part, const uint64_t *keys, size_t count,
@@ -48,8 +52,10 @@ gb_status gb_click_model_set(gb_click_model *model, int part, const uint64_t *ke
 /* Fills in the batch's values, with zeros for keys that the model lacks. */
 void gb_click_model_fill(const gb_click_model *model, gb_click_batch *batch);
 
-/* Leaves out keys whose values are all zero, and says how many `features` stay. Commits. */
+/* Says how many `features` have values that are not all zero. Of the others, it keeps at most the
+ * state. Commits. */
 gb_status gb_click_model_write(const gb_click_model *model, gb_output *output, uint64_t *features,
                                gb_error *err);
+/* Only `with_states` does it get the keys that have a state and no values. */
 gb_status gb_click_model_read(const char *path, bool with_states, gb_click_model *model,
                               gb_error *err);
