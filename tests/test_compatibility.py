@@ -184,7 +184,7 @@ def test_a_click_model_predicts_and_trains_on(stored, expected, kind):
     assert_predictions(model, expected["models"][kind])
     before, after = (
         rows_by(tensors["keys"].view(np.uint64).tolist(), tensors)
-        for tensors in map(load_file, [model, continued(model, models.TABLES[1], "--epochs=1")])
+        for tensors in map(load_file, [model, continued(model, models.TABLES[1], "--epochs=3")])
     )
     column = xxh3_64_intdigest(b"colour")
     red, blue, pink = (xxh3_64_intdigest(name, seed=column) for name in [b"red", b"blue", b"pink"])
