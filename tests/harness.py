@@ -63,6 +63,13 @@ def run_gradbus(*args, check=True, timeout=600, **options):
     return done
 
 
+def refusal(*args, code=1, run=run_gradbus, **options):
+    """What the command line says as it fails with this exit code, and prints no result."""
+    done = run(*args, check=False, **options)
+    assert (done.returncode, done.stdout) == (code, ""), done.stderr
+    return done.stderr
+
+
 class Refused(Exception):
     def __init__(self, error):
         super().__init__(f"{error['code']}: {error['message']}")
@@ -220,9 +227,15 @@ class Cluster:
         with Script(self.endpoint, self.key) as script:
             return script(op, **fields)
 
+    def names(self):
+        return [each["name"] for each in self.call("list")["objects"]]
+
     def cli(self, *args, **options):
         key = [f"--key={self.key}"] if self.key else []
         return run_gradbus(*args, "--merger", self.endpoint, *key, **options)
+
+    def refusal(self, *args, **options):
+        return refusal(*args, run=self.cli, **options)
 
     def wait_until_ready(self):
         def ready():

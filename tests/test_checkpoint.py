@@ -15,11 +15,11 @@ import psutil
 import pytest
 from harness import BIN, PATIENCE, Cluster, Script, wait_for
 from proxy import Proxy
+from table_model import EDGE_KEYS
 
 import gradbus
 
 DTYPES = ["float32", "float64", "int32", "int64"]
-FIVE_KEYS = [2, 2**32 + 2, 2**53 + 1, 2**63, 2**64 - 1]
 FAR_ROW = 2**62
 ROW_NAMES = b"one\ntwo\n"
 ERRORS = [9, 7, 5, 3, 6, 6, 6, 6]  # the windows' means are 8, 4, 6 and 6
@@ -61,7 +61,7 @@ def populate(cluster):
             sparse.psf("fill", 1, -0.0 if dtype.startswith("float") else 0)
             sparse.psf("fill", 2, 8)
             values = written[f"sparse {dtype}"] = random_bits(rng, dtype, 2, 5)
-            sparse.set([2, FAR_ROW], values, cols=FIVE_KEYS)
+            sparse.set([2, FAR_ROW], values, cols=EDGE_KEYS)
         # Each of these takes several pieces on a shard.
         for name, shape in ("wide", (2, 900_001)), ("tall", (140_000, 6)):
             written[name] = random_bits(rng, "int64", *shape)
@@ -100,22 +100,12 @@ def contents(cluster):
             if name == "many":
                 facts["values"] = matrix.get(range(facts["rows"]), cols=[7, 8]).tobytes()
             elif "cols" not in facts:
-                facts["values"] = matrix.get([2, FAR_ROW], cols=FIVE_KEYS).tobytes()
+                facts["values"] = matrix.get([2, FAR_ROW], cols=EDGE_KEYS).tobytes()
     return found
-
-
-def names(cluster):
-    return [each["name"] for each in cluster.call("list")["objects"]]
 
 
 def files(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-def refusal(cluster, *args, **options):
-    done = cluster.cli(*args, check=False, **options)
-    assert (done.returncode, done.stdout) == (1, "")
-    return done.stderr
 
 
 def wait_until_tidy(cluster):
@@ -223,7 +213,7 @@ def test_result_names_what_was_saved(source):
     assert source.result == {
         "directory": str(source.saved),
         "bytes": sum(saved.values()),
-        "objects": names(source),
+        "objects": source.names(),
     }
     assert list(source.saved.parent.iterdir()) == [source.saved]
     wait_until_tidy(source)
@@ -232,13 +222,13 @@ def test_result_names_what_was_saved(source):
 def test_only_and_replace(source, cluster, tmp_path):
     said = source.cli("checkpoint", tmp_path, "--only", "net", "--only", "vectors", "--only", "net")
     assert said.stdout.startswith(f"saved 2 objects to {tmp_path.resolve()} ")
-    assert "nothing named 'wide'" in refusal(cluster, "restore", tmp_path, "--only", "wide")
-    assert "nothing is named 'x'" in refusal(source, "checkpoint", tmp_path / "x", "--only", "x")
+    assert "nothing named 'wide'" in cluster.refusal("restore", tmp_path, "--only", "wide")
+    assert "nothing is named 'x'" in source.refusal("checkpoint", tmp_path / "x", "--only", "x")
     assert len(list(tmp_path.iterdir())) == 4
 
     cluster.call("create_model", name="vectors")
-    assert "model named 'vectors'; use --replace" in refusal(cluster, "restore", tmp_path)
-    assert names(cluster) == ["vectors"]
+    assert "model named 'vectors'; use --replace" in cluster.refusal("restore", tmp_path)
+    assert cluster.names() == ["vectors"]
     cluster.cli("restore", source.saved, "--only", "sparse int64")
     cluster.cli("restore", tmp_path, "--replace")
     assert contents(cluster) == {n: source.contents[n] for n in ("net", "sparse int64", "vectors")}
@@ -272,7 +262,7 @@ FAULTS = {
 
 
 def test_a_folder_without_a_checkpoint_is_told_so(untouched, tmp_path):
-    assert f"there is no checkpoint in {tmp_path}" in refusal(untouched, "restore", tmp_path)
+    assert f"there is no checkpoint in {tmp_path}" in untouched.refusal("restore", tmp_path)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -283,7 +273,7 @@ def test_a_bad_file_is_refused_by_name_before_anything_changes(source, untouched
         source.cli("checkpoint", tmp_path / name, *only)
         FAULTS[fault](tmp_path / name / name, tmp_path / "other")
         before = untouched.call("events")["last"]
-        assert f"{tmp_path / name / name}" in refusal(untouched, "restore", tmp_path / name)
+        assert f"{tmp_path / name / name}" in untouched.refusal("restore", tmp_path / name)
         assert untouched.call("events")["last"] == before
 
 
@@ -295,15 +285,15 @@ def test_what_is_there_is_never_damaged(source, tmp_path):
     (tmp_path / "shop" / "catalog").write_text("shoes, socks and other wares")
     (tmp_path / "file").write_text("mine")
     before = files(tmp_path)
-    assert "use --replace" in refusal(source, "checkpoint", tmp_path / "saved")
+    assert "use --replace" in source.refusal("checkpoint", tmp_path / "saved")
     for name, why in ("mixed", "'notes'"), ("shop", "not a checkpoint"), ("file", "Not a dir"):
-        assert why in refusal(source, "checkpoint", tmp_path / name, "--replace")
+        assert why in source.refusal("checkpoint", tmp_path / name, "--replace")
 
     def fill_the_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
     for name in "saved", "absent":
-        said = refusal(source, "checkpoint", tmp_path / name, "--replace", preexec_fn=fill_the_disk)
+        said = source.refusal("checkpoint", tmp_path / name, "--replace", preexec_fn=fill_the_disk)
         assert "can't write" in said
     assert files(tmp_path) == before
     wait_until_tidy(source)
@@ -339,7 +329,7 @@ def test_is_one_moment_while_writes_go_on(gated, untouched, tmp_path):
     add_bulk(cluster)
     cluster.call("create_matrix", name="first", rows=1, cols=1_500_000, dtype="int32")
     cluster.call("create_matrix", name="second", rows=1, dtype="int64", sparse=True)
-    cluster.call("set", name="second", rows=[0], cols=FIVE_KEYS, values=[0] * 5)
+    cluster.call("set", name="second", rows=[0], cols=EDGE_KEYS, values=[0] * 5)
     cluster.call("create_model", name="third", weights=[[0]])
     cluster.call("create_matrix", name="direct", rows=1, cols=4, dtype="int64")
     with ThreadPoolExecutor() as pool, ExitStack() as stack:
@@ -358,7 +348,7 @@ def test_is_one_moment_while_writes_go_on(gated, untouched, tmp_path):
     untouched.cli("restore", tmp_path)
     with gradbus.connect(untouched.endpoint) as ps:
         (first,) = np.unique(ps.matrix("first").get())
-        (second,) = np.unique(ps.matrix("second").get(0, cols=[*FIVE_KEYS, *range(10)]))
+        (second,) = np.unique(ps.matrix("second").get(0, cols=[*EDGE_KEYS, *range(10)]))
         third = ps.model("third").get()
         direct = ps.matrix("direct").get(0)
     assert first >= second >= third.merges == third.weights[0][0] >= first - 1
@@ -449,7 +439,7 @@ def test_a_name_taken_during_a_restore_stops_all_of_it(source, gated):
     process = gated.run_until("load_rows", "restore", source.saved)
     gated.cluster.call("create_model", name="zeros")
     assert "already a model named 'zeros'" in gated.let_finish(process)
-    assert (process.returncode, names(gated.cluster)) == (1, ["zeros"])
+    assert (process.returncode, gated.cluster.names()) == (1, ["zeros"])
 
 
 def test_views_are_limited_and_end_with_their_service(new_cluster, tmp_path):
@@ -457,7 +447,7 @@ def test_views_are_limited_and_end_with_their_service(new_cluster, tmp_path):
     add_bulk(cluster)
     for view in range(1, 5):
         cluster.call("checkpoint", view=view)
-    assert "limit of 4 checkpoints" in refusal(cluster, "checkpoint", tmp_path)
+    assert "limit of 4 checkpoints" in cluster.refusal("checkpoint", tmp_path)
     children = [psutil.Process(shard.process.pid).children() for shard in cluster.shards]
     assert [len(each) for each in children] == [4, 4]
 

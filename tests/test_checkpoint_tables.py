@@ -10,10 +10,11 @@ import pytest
 from harness import Cluster, Script, wait_for
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
+from table_model import EDGE_KEYS
 
 import gradbus
 
-FIVE_KEYS = np.array([2, 2**32 + 2, 2**53 + 1, 2**63, 2**64 - 1], np.uint64)
+FIVE_KEYS = np.array(EDGE_KEYS, np.uint64)
 OPTIMIZERS = ["sgd", "adagrad", "rowwise_adagrad", "rmsprop", "adadelta", "adam", "ftrl"]
 
 
@@ -189,7 +190,7 @@ def test_a_table_that_does_not_fit_is_not_restored_in_part(old, new_cluster, mov
     small.shards[0].flags["max_memory"] = "3M"
     with pytest.raises(AssertionError, match="--max-memory of"):
         move(old, small.start())
-    assert small.call("list")["objects"] == []
+    assert small.names() == []
 
 
 @pytest.fixture

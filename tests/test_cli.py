@@ -7,9 +7,8 @@ import socket
 import psutil
 import pytest
 from harness import Script, free_endpoint, run_gradbus, wait_for
+from table_model import EDGE_KEYS
 from texts import write_topics
-
-KEYS = [2, 2**32 + 2, 2**53 + 1, 2**63, 2**64 - 1]
 
 
 def call(cluster, **request):
@@ -34,9 +33,16 @@ def test_a_matrix_from_create_to_drop(cluster):
 
 def test_five_keys_stay_five_and_a_repeated_one_counts_each_time(cluster):
     cluster.cli("create", "s", "--rows", 1, "--sparse", "--dtype", "int64")
-    call(cluster, op="increment", name="s", rows=[0], cols=[*KEYS, -1], values=[1, 2, 3, 4, 5, 5])
-    assert call(cluster, op="get", name="s", rows=[0], cols=KEYS)["values"] == [1, 2, 3, 4, 10]
-    assert json.loads(cluster.cli("psf", "s", "topk", 0, 9).stdout)["cols"] == KEYS[::-1]
+    call(
+        cluster,
+        op="increment",
+        name="s",
+        rows=[0],
+        cols=[*EDGE_KEYS, -1],
+        values=[1, 2, 3, 4, 5, 5],
+    )
+    assert call(cluster, op="get", name="s", rows=[0], cols=EDGE_KEYS)["values"] == [1, 2, 3, 4, 10]
+    assert json.loads(cluster.cli("psf", "s", "topk", 0, 9).stdout)["cols"] == EDGE_KEYS[::-1]
     assert cluster.cli("psf", "s", "argmax", 0).stdout == f"{2**64 - 1}\n"
 
 

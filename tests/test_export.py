@@ -6,11 +6,12 @@ import threading
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from table_model import EDGE_KEYS
 
 import gradbus
 
 DTYPES = ["float32", "float64", "int32", "int64"]
-KEYS = np.array([2, 2**32 + 2, 2**53 + 1, 2**63, 2**64 - 1], dtype=np.uint64)
+KEYS = np.array(EDGE_KEYS, dtype=np.uint64)
 
 
 @pytest.fixture

@@ -38,10 +38,6 @@ def progress(cluster, job):
     return report["state"], report["tasks_done"], report["active_workers"]
 
 
-def names(cluster):
-    return [entry["name"] for entry in cluster.call("list")["objects"]]
-
-
 def test_each_task_is_done_once(cluster, restart):
     job = submit(cluster, "m", tasks=10)
     held = {worker: lease(cluster, worker) for worker in "abc"}
@@ -54,7 +50,7 @@ def test_each_task_is_done_once(cluster, restart):
         restart()
     assert sorted(done) == list(range(10))
     assert progress(cluster, job) == ("done", 10, 0)
-    assert names(cluster) == ["m"]
+    assert cluster.names() == ["m"]
     events = cluster.call("events")["events"]
     assert [event["number"] for event in events] == list(range(1, len(events) + 1))
     assert [event["tasks_done"] for event in events if event["event"] == "job"] == list(range(11))
@@ -112,7 +108,7 @@ def test_ending_a_job_drops_only_what_it_owns(cluster, restart, op, state):
     restart()
     assert cluster.call(op, job=job, reason="no input")["state"] == state
     restart()
-    assert names(cluster) == ["y"]
+    assert cluster.names() == ["y"]
     assert not cluster.call("worker_heartbeat", worker="a", job=job)["running"]
     assert lease(cluster, "a", task) is None
     assert progress(cluster, job) == (state, 0, 0)
@@ -156,7 +152,7 @@ def test_convergence_ends_the_job_and_keeps_its_objects(cluster, restart):
     restart()
     assert lease(cluster, "a", task) is None
     report = cluster.call("job", job=job)
-    assert (report["state"], report["reason"], names(cluster)) == ("done", "merge_limit", ["m"])
+    assert (report["state"], report["reason"], cluster.names()) == ("done", "merge_limit", ["m"])
 
 
 def test_a_job_cannot_own_an_object_that_is_made_later(cluster):

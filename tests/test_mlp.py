@@ -9,7 +9,7 @@ from subprocess import PIPE, Popen
 
 import numpy as np
 import pytest
-from harness import BIN, run_gradbus, shared_data, wait_for
+from harness import BIN, refusal, run_gradbus, shared_data, wait_for
 from networks import QUICK, UNTRAINED, animals, evaluate, load, predict, train, write_table
 from proxy import Proxy
 from safetensors.numpy import save_file
@@ -29,12 +29,6 @@ def zoo(tmp_path_factory):
     write_table(folder / "test.csv", animals(300, 2))
     train(write_table(folder / "train.csv", animals(600, 1)), folder / "m.safetensors", *QUICK)
     return folder
-
-
-def refusal(*words, code=1):
-    done = run_gradbus(*words, check=False)
-    assert done.returncode == code, done.stderr
-    return done.stderr
 
 
 def test_a_sigmoid_network_learns_xor_through_a_merger(new_cluster, tmp_path, model):

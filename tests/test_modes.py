@@ -56,7 +56,7 @@ def test_every_trainer_runs_in_every_mode_to_its_merge_limit(new_cluster, inputs
         model = tmp_path / f"{mode}.safetensors"
         result = train(cluster, model, kind, *inputs[kind], "--mode", mode, "--merge-limit", 2)
         assert (result["reason"], result["merges"], model.exists()) == ("merge_limit", 2, True)
-    assert cluster.call("list")["objects"] == []
+    assert cluster.names() == []
 
 
 def test_a_synchronous_job_with_more_workers_than_tasks_finishes(new_cluster, inputs, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import psutil
 import pytest
 from harness import Cluster, Refused, Script, persist
+from table_model import EDGE_KEYS
 
 
 class Matrix:
@@ -113,7 +114,7 @@ def test_integer_aggregates_are_exact(new_matrix):
 
 
 def test_keys_that_differ_in_high_bits_stay_apart(new_matrix):
-    keys = [0, 2, 2**32 + 2, 2**53 + 1, 2**63, 2**64 - 1]
+    keys = [0, *EDGE_KEYS]
     m = new_matrix(1, None, "int64", sparse=True)
     m.ask("increment", rows=[0], cols=[*keys, -1, 2], values=[1, 2, 3, 4, 5, 6, 10, 20])
     assert m.get(0, keys) == [1, 22, 3, 4, 5, 16]

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from harness import Script
+from table_model import EDGE_KEYS
 
 import gradbus
 from gradbus import _layout
 
-FIVE_KEYS = [2, 2**32 + 2, 2**53 + 1, 2**63, 2**64 - 1]
 names = (f"object{number}" for number in itertools.count())
 
 
@@ -64,13 +64,13 @@ def test_random_calls_in_small_pieces_agree_with_numpy(new, monkeypatch, dtype, 
 
 def test_five_keys_stay_five(new):
     m = new(1, dtype="int64", sparse=True)
-    m.set(0, [1, 2, 3, 4, 5], cols=FIVE_KEYS)
+    m.set(0, [1, 2, 3, 4, 5], cols=EDGE_KEYS)
     m.increment(0, [10, 10, 10, 100], cols=[-1, 2**64 - 1, -(2**63), 2])
-    unsigned = np.array(FIVE_KEYS, np.uint64)
+    unsigned = np.array(EDGE_KEYS, np.uint64)
     mixed = [np.int64(2), *unsigned[1:]]
-    for keys in FIVE_KEYS, unsigned, unsigned.astype(">u8"), unsigned.view(np.int64), mixed:
+    for keys in EDGE_KEYS, unsigned, unsigned.astype(">u8"), unsigned.view(np.int64), mixed:
         assert m.get(0, keys).tolist() == [101, 2, 3, 14, 25]
-    assert m.entries(0).cols.tolist() == FIVE_KEYS
+    assert m.entries(0).cols.tolist() == EDGE_KEYS
     assert m.psf("argmax", 0) == 2
     assert m.psf("topk", 0, 2)["cols"].tolist() == [2, 2**64 - 1]
 

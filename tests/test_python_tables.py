@@ -9,11 +9,11 @@ import sys
 import numpy as np
 import pytest
 from harness import ROOT
+from table_model import EDGE_KEYS
 
 import gradbus
 from gradbus import _layout, _table_calls
 
-FIVE_KEYS = [2, 2**32 + 2, 2**53 + 1, 2**63, 2**64 - 1]
 names = (f"table{number}" for number in itertools.count())
 
 
@@ -50,8 +50,8 @@ def test_a_pull_creates_keys_only_when_asked(ps):
 
 def test_keys_arrive_exactly_or_are_refused(new):
     t = new(dim=1)
-    t.push(FIVE_KEYS, [-1, -2, -3, -4, -5])
-    assert contents(t) == {key: [value] for value, key in enumerate(FIVE_KEYS, 1)}
+    t.push(EDGE_KEYS, [-1, -2, -3, -4, -5])
+    assert contents(t) == {key: [value] for value, key in enumerate(EDGE_KEYS, 1)}
     assert t.pull(np.array([-1], np.int8)).tolist() == [[5]]
     for bad in [2**64], [1.5], np.array([2.0**53]), np.array([2**24], "f4"), [True], ["1"]:
         with pytest.raises(gradbus.InvalidArgument):

@@ -287,7 +287,7 @@ def test_a_shard_that_lost_data_is_reported_and_can_be_readmitted(new_cluster, f
 
     cluster.call("readmit", shard=1)
     cluster.wait_until_ready()
-    assert [entry["name"] for entry in cluster.call("list")["objects"]] == ["kept"]
+    assert cluster.names() == ["kept"]
     fill(cluster)
     cluster.merger.kill()
     cluster.merger.start()

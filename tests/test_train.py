@@ -197,7 +197,7 @@ def test_a_stopped_command_takes_its_job_out_of_a_cluster(working, corpus, tmp_p
         process.send_signal(stop)
         process.communicate(timeout=PATIENCE)
     assert working.call("job", job=job["job"])["state"] == "cancelled"
-    assert working.call("list")["objects"] == []
+    assert working.names() == []
     assert not list(tmp_path.iterdir())
 
 
@@ -221,7 +221,7 @@ def test_status_shows_a_running_model_and_cancel_stops_it(working, corpus, tmp_p
         working.cli("cancel", job["job"])
         assert "was cancelled" in process.communicate(timeout=PATIENCE)[1]
         assert process.returncode == 1
-    assert working.call("list")["objects"] == []
+    assert working.names() == []
     wait_for(lambda: all("job" not in w for w in working.call("status")["workers"]), "idle workers")
 
 
@@ -260,7 +260,7 @@ def test_a_kept_model_answers_similar_as_its_file_does(working, corpus, tmp_path
     model = tmp_path / "m.bin"
     command = ["train", "word2vec", corpus, "-o", model, "--name", "words", "--keep", *BRIEF]
     working.cli(*command)
-    assert [entry["name"] for entry in working.call("list")["objects"]] == ["words"]
+    assert working.names() == ["words"]
     expected = KeyedVectors.load_word2vec_format(model, binary=True).most_similar("t1_3", topn=7)
     working.cli("export", "words", "-o", tmp_path / "words.safetensors")
     working.cli("import", "again", tmp_path / "words.safetensors")
@@ -286,7 +286,7 @@ def test_a_detached_job_goes_on_and_attach_fetches_it(new_cluster, corpus, tmp_p
     cluster.add_worker().start()
     cluster.cli("attach", job, "-o", tmp_path / "m.bin")
     assert topic_purity(KeyedVectors.load_word2vec_format(tmp_path / "m.bin", binary=True)) == 1
-    assert cluster.call("list")["objects"] == []
+    assert cluster.names() == []
     assert not list(work.iterdir())
     again = cluster.cli("attach", job, "-o", tmp_path / "m.bin", check=False)
     assert again.returncode == 1 and "fetched before" in again.stderr

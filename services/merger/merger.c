@@ -98,7 +98,8 @@ void save_end(gb_sink *sink)
     save_and_destroy(sink, gb_msg_new());
 }
 
-gb_status load_until_end(merger_state *merger, gb_source *source, item_loader *load, gb_error *err)
+static gb_status load_until_end(merger_state *merger, gb_source *source, item_loader *load,
+                                gb_error *err)
 {
     for (;;) {
         GB_AUTO_MSG *saved = NULL;

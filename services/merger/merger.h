@@ -73,4 +73,3 @@ void save_and_destroy(gb_sink *sink, gb_msg *msg);
 void save_end(gb_sink *sink);
 typedef gb_status item_loader(merger_state *merger, gb_node saved, gb_source *source,
                               gb_error *err);
-gb_status load_until_end(merger_state *merger, gb_source *source, item_loader *load, gb_error *err);
