@@ -281,6 +281,14 @@ static gb_status check_count(size_t tables, gb_error *err)
                          tables, GB_MAX_TABLES);
 }
 
+/* A program that is built for a later release must not have its options ignored. */
+static gb_status check_extension(const void *extension, gb_error *err)
+{
+    return extension ? gb_fail(err, GB_UNSUPPORTED,
+                               "'extension' must be NULL in release " GB_VERSION " of libgradbus")
+                     : GB_OK;
+}
+
 gb_status gb_table_start(gb_table *table, const gb_table_access *access, gb_error *err)
 {
     table_call *call = call_new(1);
@@ -291,6 +299,8 @@ gb_status gb_table_start(gb_table *table, const gb_table_access *access, gb_erro
 gb_status gb_table_start_pull(const gb_pull *pulls, size_t count, gb_error *err)
 {
     GB_TRY(check_count(count, err));
+    for (size_t i = 0; i < count; i++)
+        GB_TRY(check_extension(pulls[i].extension, err));
     table_call *call = call_new(count);
     for (size_t i = 0; i < count; i++) {
         const gb_pull *pull = &pulls[i];
@@ -306,6 +316,8 @@ gb_status gb_table_start_pull(const gb_pull *pulls, size_t count, gb_error *err)
 gb_status gb_table_start_push(const gb_push *pushes, size_t count, gb_error *err)
 {
     GB_TRY(check_count(count, err));
+    for (size_t i = 0; i < count; i++)
+        GB_TRY(check_extension(pushes[i].extension, err));
     table_call *call = call_new(count);
     for (size_t i = 0; i < count; i++) {
         const gb_push *push = &pushes[i];

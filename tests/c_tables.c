@@ -134,6 +134,10 @@ static gb_status run(const char *call, double number)
         return push(number ? &number : NULL, 1);
     if (strcmp(call, "pushes") == 0)
         return push(NULL, (size_t)number);
+    if (strcmp(call, "extended_pull") == 0)
+        return gb_table_start_pull(&(gb_pull){tables[0], .extension = call}, 1, &err);
+    if (strcmp(call, "extended_push") == 0)
+        return gb_table_start_push(&(gb_push){tables[0], .extension = call}, 1, &err);
     if (strcmp(call, "set") == 0)
         return gb_table_set(tables[0], keys[0], key_counts[0], values[0], &err);
     if (strcmp(call, "delete") == 0)

@@ -91,6 +91,13 @@ def test_five_keys_stay_five(shared, c):
     assert c("size", ("t",)).array("keys").tolist() == [4]
 
 
+def test_options_of_a_later_release_are_refused(shared, c):
+    table = shared.call("create_table", name="t", dim=2)
+    for call in "extended_pull", "extended_push":
+        assert c.attempt(call, ("t",)).startswith("unsupported 'extension' must be NULL")
+    assert steps(shared, table) == [0, 0]
+
+
 def test_calls_on_several_tables_follow_the_model(shared, c):
     rng = np.random.default_rng(1)
     models = {

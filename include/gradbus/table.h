@@ -50,8 +50,9 @@ typedef struct {
     const uint64_t *keys;
     size_t count;
     float *values;
-    bool *found; /* NULL, or gets whether each key was there */
-    bool create; /* adds the keys that weren't */
+    bool *found;           /* NULL, or gets whether each key was there */
+    bool create;           /* adds the keys that weren't */
+    const void *extension; /* NULL; later releases may take further options here */
 } gb_pull;
 
 typedef struct {
@@ -59,7 +60,8 @@ typedef struct {
     const uint64_t *keys;
     size_t count;
     const float *gradients;
-    const double *lr; /* NULL, or the learning rate of this push alone */
+    const double *lr;      /* NULL, or the learning rate of this push alone */
+    const void *extension; /* NULL; later releases may take further options here */
 } gb_push;
 
 /* Pull or push on `count` different tables of one client, in one round trip. They return once the

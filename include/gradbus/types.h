@@ -1,7 +1,7 @@
 /* The status codes and data types that all of gradbus shares.
  *
- * Callers allocate the structs of these headers, so none ever changes: more settings will come as
- * new functions. Enums only grow at the end. */
+ * Callers allocate the structs of these headers, so their layouts never change. Those of options
+ * grow through their `extension`, so zero the fields that you don't set. Enums grow at the end. */
 #ifndef GRADBUS_TYPES_H
 #define GRADBUS_TYPES_H
 
