@@ -303,10 +303,10 @@ def test_memory_is_flat_over_300_epochs(new_cluster):
             numbering = {"session": session, "acked": 2 * epoch}
             table("pull", keys=range(1000), create=True, seq=2 * epoch + 1, **numbering)
             table("push", keys=range(1000), gradients=gradients, seq=2 * epoch + 2, **numbering)
-            if epoch == 10:
+            if epoch == 0:
                 early = resident()
     # Keeping each epoch's reply would take 75 MB on a shard.
-    assert (resident() - early).max() < 12 << 20
+    assert (resident() - early).max() < 4 << 20
 
 
 def test_the_manuals_example_runs():
