@@ -14,17 +14,19 @@ void gb_examples_reset(gb_examples *batch, size_t groups, size_t inputs, size_t 
     const size_t pairs = groups * inputs * outputs + GB_WEIGHT_SLACK;
     if (words > batch->room_words || pairs > batch->room_pairs) {
         batch->groups = gb_resize(batch->groups, words, sizeof *batch->groups);
+        batch->windows = gb_resize(batch->windows, words, sizeof *batch->windows);
         batch->scales = gb_resize(batch->scales, words, sizeof *batch->scales);
         batch->weights = gb_resize(batch->weights, pairs, sizeof *batch->weights);
         batch->room_words = words;
         batch->room_pairs = pairs;
     }
-    batch->group_words = batch->row_count = batch->pair_count = 0;
+    batch->group_words = batch->row_count = batch->pair_count = batch->window_count = 0;
 }
 
 void gb_examples_release(gb_examples *batch)
 {
     free(batch->groups);
+    free(batch->windows);
     free(batch->scales);
     free(batch->weights);
     *batch = (gb_examples){0};

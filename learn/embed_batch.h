@@ -11,12 +11,14 @@
 #define GB_WEIGHT_SLACK 8
 
 typedef struct {
-    bool pooled;
     float rate;
     uint32_t *groups;
     uint16_t *scales; /* bfloat16, one for each row in `groups` */
     /* For each pair, how many positive examples it stands for; or negative ones, if below 0. */
     int8_t *weights;
+    /* Only for CBOW, whose functions are cbow_dot and cbow_adjust. */
+    uint32_t *windows;
+    size_t window_count, negatives;
     size_t group_words, row_count, pair_count;
     size_t room_words, room_pairs;
 } gb_examples;

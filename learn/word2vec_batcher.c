@@ -9,6 +9,11 @@
 enum {
     /* Positions that share their negatives. Two nearly halve the rows that a position touches. */
     SHARING = 2,
+    /* In CBOW more can share, since they are a few words apart, where their means have little in
+     * common. That distance is the number of sets of negatives in a group. */
+    CBOW_SHARING = 4,
+    CBOW_SETS = 8,
+    MOST_GROUP_ROWS = 1024, /* that a shard takes */
     MOST_IN_FLIGHT = 8192,
 };
 
@@ -156,37 +161,70 @@ static window draw_window(gb_batcher *batcher, size_t position)
                     GB_MIN(position + reach + 1, batcher->line_end)};
 }
 
-/* Adds the words at the next `centres` positions as outputs, then fresh `negatives`. */
-static void add_outputs(gb_batcher *batcher, gb_examples *batch, size_t centres,
-                        uint32_t *negatives)
+/* Adds the words of `centres` as outputs, then `count` fresh `negatives`. */
+static void add_outputs(gb_batcher *batcher, gb_examples *batch, const uint32_t *centres,
+                        size_t centre_count, uint32_t *negatives, size_t count)
 {
     const gb_sampler sampler = batcher->negatives;
-    const size_t count = batcher->settings.negative;
     for (size_t j = 0; j < count; j++)
         negatives[j] = gb_sampler_draw(&sampler, batcher->noise_point += GB_RANDOM_STEP);
     const uint32_t first_row = (uint32_t)batcher->settings.words;
-    gb_examples_add_rows(batch, batcher->ids + batcher->next, centres, first_row, batcher->output);
+    gb_examples_add_rows(batch, centres, centre_count, first_row, batcher->output);
     gb_examples_add_rows(batch, negatives, count, first_row, batcher->output);
 }
 
-static void add_cbow_group(gb_batcher *batcher, gb_examples *batch)
+/* Adds the next `count` positions of the line as inputs with windows, between the neighbours that
+ * they may reach. */
+static void add_windows(gb_batcher *batcher, gb_examples *batch, size_t count)
 {
-    const size_t centre = batcher->next;
-    const window around = draw_window(batcher, centre);
+    const size_t reach = batcher->settings.window;
+    const size_t next = batcher->next;
+    const size_t first = next - GB_MIN(reach, next - batcher->line_start);
+    const size_t inputs = GB_MIN(next + count + reach, batcher->line_end) - first;
+    gb_examples_add_rows(batch, batcher->ids + first, inputs, 0, batcher->input);
+    uint32_t *windows = memset(batch->windows + batch->window_count, 0, inputs * sizeof *windows);
+    for (size_t centre = next; centre < next + count; centre++) {
+        const window around = draw_window(batcher, centre);
+        windows[centre - first] =
+            (uint32_t)(centre - around.first + ((around.end - centre - 1) << 16));
+    }
+    batch->window_count += inputs;
+    batcher->next += count;
+}
+
+/* A run of up to `most` positions, over one line or several, in which each word is an input once.
+ * Returns how many there were. */
+static size_t add_cbow_group(gb_batcher *batcher, gb_examples *batch, size_t most)
+{
     const size_t negative = batcher->settings.negative;
-    uint32_t negatives[GB_WORD2VEC_MAX_NEGATIVE];
-    gb_examples_start_group(batch, around.end - around.first - 1, 1 + negative);
-    gb_examples_add_rows(batch, batcher->ids + around.first, centre - around.first, 0,
-                         batcher->input);
-    gb_examples_add_rows(batch, batcher->ids + centre + 1, around.end - centre - 1, 0,
-                         batcher->input);
-    add_outputs(batcher, batch, 1, negatives);
+    const size_t room = MOST_GROUP_ROWS - 2 * batcher->settings.window;
+    size_t sets = GB_MIN(CBOW_SETS, room / (negative + 2 * (size_t)CBOW_SHARING));
+    most = GB_MIN(most, sets * CBOW_SHARING);
+    uint32_t *sizes = batch->groups + batch->group_words;
+    gb_examples_start_group(batch, 0, 0);
+    const size_t rows_before = batch->row_count;
+    uint32_t centres[CBOW_SETS * CBOW_SHARING];
+    size_t count = 0;
+    do {
+        const size_t more = GB_MIN(most - count, batcher->line_end - batcher->next);
+        memcpy(centres + count, batcher->ids + batcher->next, more * sizeof *centres);
+        add_windows(batcher, batch, more);
+        count += more;
+    } while (count < most && find_position(batcher));
+    sets = GB_MIN(sets, count);
+    sizes[0] = (uint32_t)(batch->row_count - rows_before);
+    sizes[1] = (uint32_t)(count + sets * negative);
+    uint32_t negatives[MOST_GROUP_ROWS];
+    add_outputs(batcher, batch, centres, count, negatives, sets * negative);
+
     int8_t *weights = batch->weights + batch->pair_count;
-    weights[0] = 1;
-    for (size_t j = 0; j < negative; j++)
-        weights[1 + j] = (int8_t)(negatives[j] == batcher->ids[centre] ? 0 : -1);
-    batch->pair_count += 1 + negative;
-    batcher->next++;
+    for (size_t c = 0, set = 0; c < count; c++, set = set + 1 < sets ? set + 1 : 0) {
+        *weights++ = 1;
+        for (size_t j = 0; j < negative; j++)
+            *weights++ = (int8_t)(negatives[set * negative + j] == centres[c] ? 0 : -1);
+    }
+    batch->pair_count += count * (1 + negative);
+    return count;
 }
 
 static bool is_neighbour(window around, size_t centre, size_t position)
@@ -196,7 +234,7 @@ static bool is_neighbour(window around, size_t centre, size_t position)
 
 /* Neighbouring positions share their negatives, and most of their inputs. So they make one group,
  * in which an input's examples against the same negative fall together into one weighted pair. */
-static void add_skip_gram_group(gb_batcher *batcher, gb_examples *batch)
+static size_t add_skip_gram_group(gb_batcher *batcher, gb_examples *batch)
 {
     const size_t first_centre = batcher->next;
     const size_t centres = GB_MIN(SHARING, batcher->line_end - first_centre);
@@ -211,7 +249,7 @@ static void add_skip_gram_group(gb_batcher *batcher, gb_examples *batch)
     uint32_t negatives[GB_WORD2VEC_MAX_NEGATIVE];
     gb_examples_start_group(batch, all.end - all.first, outputs);
     gb_examples_add_rows(batch, batcher->ids + all.first, all.end - all.first, 0, batcher->input);
-    add_outputs(batcher, batch, centres, negatives);
+    add_outputs(batcher, batch, batcher->ids + first_centre, centres, negatives, negative);
 
     int8_t *const weights = batch->weights + batch->pair_count;
     int8_t *row = weights;
@@ -230,6 +268,7 @@ static void add_skip_gram_group(gb_batcher *batcher, gb_examples *batch)
                     each[centres + j] = (int8_t)(each[centres + j] + each[c]);
     batch->pair_count += (size_t)(row - weights);
     batcher->next += centres;
+    return centres;
 }
 
 bool gb_batcher_next(gb_batcher *batcher, gb_examples *batch)
@@ -237,16 +276,15 @@ bool gb_batcher_next(gb_batcher *batcher, gb_examples *batch)
     const gb_word2vec *settings = &batcher->settings;
     gb_examples_reset(batch, batcher->batch_positions, 2 * settings->window + SHARING,
                       SHARING + settings->negative);
-    batch->pooled = settings->cbow;
+    batch->negatives = settings->negative;
     const double within = (double)batcher->next / (double)GB_MAX(batcher->count, 1);
     batch->rate = (float)gb_pace_rate(batcher->pace, batcher->task, within);
     const double in_flight = (double)(batcher->batch_positions * batcher->task.batches_in_flight);
     gb_scales_update(&batcher->input, &batcher->damping, batch->rate, in_flight);
     gb_scales_update(&batcher->output, &batcher->damping, batch->rate, in_flight);
-    for (size_t positions = 0; positions < batcher->batch_positions && find_position(batcher);) {
-        const size_t before = batcher->next;
-        (settings->cbow ? add_cbow_group : add_skip_gram_group)(batcher, batch);
-        positions += batcher->next - before;
-    }
+    const size_t most = batcher->batch_positions;
+    for (size_t positions = 0; positions < most && find_position(batcher);)
+        positions += settings->cbow ? add_cbow_group(batcher, batch, most - positions)
+                                    : add_skip_gram_group(batcher, batch);
     return batch->pair_count > 0;
 }

@@ -2,115 +2,20 @@
  * embed_dot, adds up the shards' results, and sends the groups again with a coefficient for each
  * pair to embed_adjust. A shard keeps nothing in between, so either can be retried or replayed. */
 #include "common/random.h"
-#include "matrix/embed_kernels.h"
-#include "matrix/function.h"
+#include "matrix/embed_groups.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Pairs handled at a time, so that their float32 form stays in the first-level cache. */
-enum { SLAB_PAIRS = 2048, LINE_FLOATS = 16 };
-
-typedef struct {
-    gb_embed_batch batch;
-    const gb_embed_kernels *kernels;
-    size_t row_count, pair_count;
-    size_t slab_floats; /* room for any slab's pairs, or its rows */
-    gb_embed_group *groups;
-    float **rows;
-} checked_batch;
-
-static void release_batch(checked_batch *checked)
+/* The CBOW functions take two more arguments after the groups. */
+static bool has_windows(const gb_psf_call *call)
 {
-    free(checked->groups);
-    free(checked->rows);
+    return strcmp(call->psf->signature.params[1].name, "windows") == 0;
 }
 
-/* Groups are too short for vector code to pay. Returns the index of the first bad id, or `count`.
- */
-static size_t resolve(const uint32_t *ids, size_t count, const gb_dense *dense, float **rows)
+static size_t after_groups(const gb_psf_call *call)
 {
-    float *const base = (float *)dense->base;
-    const size_t stride = dense->stride;
-    const size_t limit = dense->rows;
-    size_t i = 0;
-    for (; i < count && ids[i] < limit; i++)
-        rows[i] = base + ids[i] * stride;
-    return i;
-}
-
-static gb_status read_groups(const gb_psf_call *call, checked_batch *checked, gb_error *err)
-{
-    const uint32_t *words = call->args[0].array.data;
-    const size_t size = call->args[0].array.count;
-    for (size_t at = 0; at < size;) {
-        const gb_embed_group group = {words[at], at + 1 < size ? words[at + 1] : 0};
-        const size_t count = (size_t)group.inputs + group.outputs;
-        if (!group.inputs || !group.outputs || count > size - at - 2)
-            return gb_fail(err, GB_SHAPE_MISMATCH,
-                           "groups[%zu] must start a group: two counts from 1, then that many rows",
-                           at);
-        if (count > GB_EMBED_GROUP_ROWS)
-            return gb_fail(err, GB_LIMIT_EXCEEDED, "a group of %zu rows is over the limit of %d",
-                           count, GB_EMBED_GROUP_ROWS);
-        const uint32_t *ids = words + at + 2;
-        const size_t bad =
-            resolve(ids, count, &call->slice->dense, checked->rows + checked->row_count);
-        if (bad < count)
-            return gb_shape_check_row(&call->slice->layout.shape, ids[bad], err);
-        const size_t pairs = gb_embed_pairs(group, checked->batch.pooled);
-        checked->groups[checked->batch.group_count++] = group;
-        checked->row_count += count;
-        checked->pair_count += pairs;
-        checked->slab_floats = GB_MAX(checked->slab_floats, SLAB_PAIRS + GB_MAX(pairs, count));
-        at += 2 + count;
-    }
-    if (checked->pair_count > GB_MAX_VALUE_BYTES / sizeof(float))
-        return gb_fail(err, GB_LIMIT_EXCEEDED, "%zu pairs are over the limit of %" PRIu64,
-                       checked->pair_count, GB_MAX_VALUE_BYTES / sizeof(float));
-    return GB_OK;
-}
-
-static gb_status check_batch(const gb_psf_call *call, checked_batch *checked, gb_error *err)
-{
-    const double pooled = call->args[1].real;
-    if (pooled != 0 && pooled != 1)
-        return gb_fail(err, GB_INVALID_ARGUMENT, "pooled is 0 or 1, not %g", pooled);
-    const size_t size = call->args[0].array.count;
-    const gb_dense *dense = &call->slice->dense;
-    const bool whole_lines = dense->stride % LINE_FLOATS == 0;
-    checked->kernels = whole_lines ? gb_embed_kernels_for(call->slice->isa) : &gb_embed_reference;
-    checked->groups = gb_resize(NULL, size / 4, sizeof *checked->groups);
-    checked->rows = gb_resize(NULL, size + GB_EMBED_LOOKAHEAD, sizeof *checked->rows);
-    checked->batch = (gb_embed_batch){checked->groups, 0, checked->rows,
-                                      whole_lines ? dense->stride : dense->width, pooled == 1};
-    GB_TRY(read_groups(call, checked, err));
-    for (size_t i = 0; i < GB_EMBED_LOOKAHEAD; i++)
-        checked->rows[checked->row_count + i] = (float *)dense->base;
-    return GB_OK;
-}
-
-typedef struct {
-    gb_embed_batch batch;
-    size_t first_row, rows, first_pair, pairs;
-} slab;
-
-/* Starts from a slab of zeros. */
-static bool next_slab(const checked_batch *checked, slab *part)
-{
-    const gb_embed_group *group =
-        part->batch.groups ? part->batch.groups + part->batch.group_count : checked->groups;
-    *part = (slab){checked->batch, part->first_row + part->rows, 0, part->first_pair + part->pairs};
-    part->batch.groups = group;
-    part->batch.rows += part->first_row;
-    for (; group < checked->groups + checked->batch.group_count && part->pairs < SLAB_PAIRS &&
-           part->rows < SLAB_PAIRS;
-         group++) {
-        part->rows += (size_t)group->inputs + group->outputs;
-        part->pairs += gb_embed_pairs(*group, part->batch.pooled);
-    }
-    part->batch.group_count = (size_t)(group - part->batch.groups);
-    return part->batch.group_count > 0;
+    return has_windows(call) ? 3 : 1;
 }
 
 GB_INLINE void narrow(const float *from, uint16_t *to, size_t count)
@@ -146,16 +51,16 @@ GB_FOR_EACH_ISA(bool, all_finite, (gb_array floats), return all_finite(floats));
 
 static gb_status embed_dot(const gb_psf_call *call, gb_error *err)
 {
-    const uint64_t bits = call->args[2].count;
+    const uint64_t bits = call->args[after_groups(call)].count;
     if (bits != 16 && bits != 32)
         return gb_fail(err, GB_INVALID_ARGUMENT, "bits is 16 or 32, not %" PRIu64, bits);
-    GB_AUTO(release_batch) checked_batch checked = {0};
-    GB_TRY(check_batch(call, &checked, err));
+    GB_AUTO(gb_embed_release) gb_embed_checked checked = {0};
+    GB_TRY(gb_embed_check(call, has_windows(call), &checked, err));
     void *result = gb_put_new_array(call->reply, "result", bits == 16 ? GB_BFLOAT16 : GB_FLOAT32,
                                     checked.pair_count);
     GB_AUTO(gb_free)
     float *dots = gb_resize(NULL, checked.slab_floats + GB_EMBED_SLACK, sizeof *dots);
-    for (slab part = {0}; next_slab(&checked, &part);) {
+    for (gb_embed_slab part = {0}; gb_embed_next_slab(&checked, &part);) {
         checked.kernels->dot(&part.batch, dots);
         if (bits == 16)
             narrow_by_isa[call->slice->isa](dots, (uint16_t *)result + part.first_pair, part.pairs);
@@ -198,16 +103,19 @@ static gb_status embed_adjust(const gb_psf_call *call, gb_error *err)
 {
     gb_dense *dense = &call->slice->dense;
     const gb_isa isa = call->slice->isa;
-    GB_AUTO(release_batch) checked_batch checked = {0};
-    GB_TRY(check_batch(call, &checked, err));
-    GB_TRY(check_factors(call, 2, checked.pair_count, err));
-    GB_TRY(check_factors(call, 3, checked.row_count, err));
+    GB_AUTO(gb_embed_release) gb_embed_checked checked = {0};
+    GB_TRY(gb_embed_check(call, has_windows(call), &checked, err));
+    const size_t coefficients = after_groups(call);
+    const size_t scales = coefficients + 1;
+    GB_TRY(check_factors(call, coefficients, checked.pair_count, err));
+    GB_TRY(check_factors(call, scales, checked.row_count, err));
     GB_TRY(gb_dense_use_marks(dense, err));
     GB_AUTO(gb_free) float *room = gb_resize(NULL, 2 * checked.slab_floats, sizeof *room);
-    for (slab part = {0}; next_slab(&checked, &part);)
+    for (gb_embed_slab part = {0}; gb_embed_next_slab(&checked, &part);)
         checked.kernels->adjust(
-            &part.batch, as_floats(isa, call->args[2].array, part.first_pair, part.pairs, room),
-            as_floats(isa, call->args[3].array, part.first_row, part.rows,
+            &part.batch,
+            as_floats(isa, call->args[coefficients].array, part.first_pair, part.pairs, room),
+            as_floats(isa, call->args[scales].array, part.first_row, part.rows,
                       room + checked.slab_floats));
     const uint32_t *words = call->args[0].array.data;
     for (size_t g = 0; g < checked.batch.group_count; g++) {
@@ -244,20 +152,41 @@ const gb_psf gb_embed_psfs[] = {
      embed_init},
     {{"embed_dot",
       "For each group (two counts, then that many input and output rows), the dot product of each "
-      "input with each output; if pooled, of the inputs' mean. bits is 32, or 16 for bfloat16.",
-      {{"groups", GB_ARG_UINT32S}, GB_REAL(pooled), GB_AMOUNT(bits)},
-      "1,2,0,1,2 0 32",
+      "input with each output. bits is 32, or 16 for bfloat16.",
+      {{"groups", GB_ARG_UINT32S}, GB_AMOUNT(bits)},
+      "1,2,0,1,2 32",
       EMBEDDING | GB_PSF_DIRECT,
       GB_MERGE_ARRAY_SUM},
      embed_dot},
     {{"embed_adjust",
       "For each pair of embed_dot, moves each row by the pair's coefficient times the other row "
       "times its own scale. There is a scale for each row number in groups.",
+      {{"groups", GB_ARG_UINT32S}, {"coefficients", GB_ARG_FLOATS}, {"scales", GB_ARG_FLOATS}},
+      "1,2,0,1,2 0.05,-0.08 1,1,1",
+      EMBEDDING | GB_PSF_WRITES | GB_PSF_DIRECT},
+     embed_adjust},
+    {{"cbow_dot",
+      "Like embed_dot, for means of inputs. For each input, windows has how many inputs before it "
+      "are in its mean, plus 65536 times how many after; or 0 for no mean. A group's outputs are "
+      "one for each mean, and then sets of that many negatives, which the means take in turn. "
+      "Gives each mean's dot products with its output and with its negatives.",
       {{"groups", GB_ARG_UINT32S},
-       GB_REAL(pooled),
+       {"windows", GB_ARG_UINT32S},
+       GB_AMOUNT(negatives),
+       GB_AMOUNT(bits)},
+      "2,2,0,1,2,0 0,1 1 32",
+      EMBEDDING | GB_PSF_DIRECT,
+      GB_MERGE_ARRAY_SUM},
+     embed_dot},
+    {{"cbow_adjust",
+      "Like embed_adjust, for the pairs of cbow_dot. Each input of a mean takes the mean's whole "
+      "step.",
+      {{"groups", GB_ARG_UINT32S},
+       {"windows", GB_ARG_UINT32S},
+       GB_AMOUNT(negatives),
        {"coefficients", GB_ARG_FLOATS},
        {"scales", GB_ARG_FLOATS}},
-      "1,2,0,1,2 0 0.05,-0.08 1,1,1",
+      "2,2,0,1,2,0 0,1 1 0.05,-0.08 1,1,1,1",
       EMBEDDING | GB_PSF_WRITES | GB_PSF_DIRECT},
      embed_adjust},
     {{0}},

@@ -5,33 +5,14 @@
 #define LANES (sizeof(vector) / sizeof(float))
 #define AT(row, col) (*(vector *)((row) + (col)))
 
-/* Adds to the dot products of the mean of `pooled` inputs with `count` outputs. */
-TARGET GB_INLINE void NAME(dot_strip)(float *const *inputs, size_t pooled, float *const *outputs,
-                                      size_t count, size_t col, size_t strip, vector *sums)
+/* Adds to the dot products of an input with `count` outputs. */
+TARGET GB_INLINE void NAME(dot_strip)(const float *input, float *const *outputs, size_t count,
+                                      size_t col, size_t strip, vector *sums)
 {
-    vector input[STRIP];
-    for (size_t s = 0; s < strip; s++)
-        input[s] = AT(inputs[0], col + s * LANES);
-    for (size_t i = 1; i < pooled; i++)
-        for (size_t s = 0; s < strip; s++)
-            input[s] += AT(inputs[i], col + s * LANES);
-    for (size_t s = 0; s < strip; s++)
-        input[s] *= splat(1 / (float)pooled);
     for (size_t j = 0; j < count; j++)
         for (size_t s = 0; s < strip; s++)
-            sums[j] = multiply_add(input[s], AT(outputs[j], col + s * LANES), sums[j]);
-}
-
-TARGET GB_INLINE void NAME(dot_block)(float *const *inputs, size_t pooled, float *const *outputs,
-                                      size_t count, size_t width, float *dots)
-{
-    vector sums[DOTS] = {0};
-    size_t col = 0;
-    for (; col + STRIP * LANES <= width; col += STRIP * LANES)
-        NAME(dot_strip)(inputs, pooled, outputs, count, col, STRIP, sums);
-    for (; col < width; col += LANES)
-        NAME(dot_strip)(inputs, pooled, outputs, count, col, 1, sums);
-    NAME(fold)(sums, dots);
+            sums[j] =
+                multiply_add(AT(input, col + s * LANES), AT(outputs[j], col + s * LANES), sums[j]);
 }
 
 /* Each input of a group against `count` of its outputs. */
@@ -39,26 +20,27 @@ TARGET GB_INLINE void NAME(dot_columns)(const gb_embed_batch *batch, gb_embed_gr
                                         float *const *inputs, float *const *outputs, size_t count,
                                         prefetcher *ahead, float *dots)
 {
-    if (batch->pooled) {
-        NAME(dot_block)(inputs, group.inputs, outputs, count, batch->width, dots);
-        return;
-    }
     for (size_t i = 0; i < group.inputs; i++) {
         prefetch_rows(ahead, 2);
-        NAME(dot_block)(inputs + i, 1, outputs, count, batch->width, dots + i * group.outputs);
+        vector sums[DOTS] = {0};
+        size_t col = 0;
+        for (; col + STRIP * LANES <= batch->width; col += STRIP * LANES)
+            NAME(dot_strip)(inputs[i], outputs, count, col, STRIP, sums);
+        for (; col < batch->width; col += LANES)
+            NAME(dot_strip)(inputs[i], outputs, count, col, 1, sums);
+        NAME(fold)(sums, dots + i * group.outputs);
     }
 }
 
-TARGET static void NAME(dot)(const gb_embed_batch *batch, float *dots)
+TARGET static void NAME(dot_pairs)(const gb_embed_batch *batch, float *dots)
 {
     float *const *rows = batch->rows;
     prefetcher ahead = {rows, rows, batch->width};
     for (size_t g = 0; g < batch->group_count; g++) {
         const gb_embed_group group = batch->groups[g];
         float *const *outputs = rows + group.inputs;
-        prefetch_for(&ahead, outputs + group.outputs);
-        /* The short block writes past its end, into the next input's first block: so it goes first.
-         */
+        prefetch_until(&ahead, outputs + group.outputs + LOOKAHEAD);
+        /* The short block goes first, since it writes on into the next input's first block. */
         size_t j = (group.outputs - 1) / DOTS * DOTS;
         switch (group.outputs - j) {
 #define BLOCK_OF(count)                                                                            \
@@ -79,7 +61,7 @@ TARGET static void NAME(dot)(const gb_embed_batch *batch, float *dots)
             j -= DOTS;
             NAME(dot_columns)(batch, group, rows, outputs + j, DOTS, &ahead, dots + j);
         }
-        dots += gb_embed_pairs(group, batch->pooled);
+        dots += gb_embed_pairs(batch, group);
         rows = outputs + group.outputs;
     }
 }
@@ -123,56 +105,53 @@ TARGET GB_INLINE void NAME(move)(float *row, float scale, const vector *step, si
         AT(row, col + s * LANES) = multiply_add(splat(scale), step[s], AT(row, col + s * LANES));
 }
 
-TARGET GB_INLINE void NAME(adjust_strip)(float *const *inputs, gb_embed_group group, bool pooled,
+TARGET GB_INLINE void NAME(adjust_strip)(float *const *inputs, gb_embed_group group,
                                          const float *coefficients, const float *scales, size_t col,
                                          size_t strip, vector (*steps)[STRIP], prefetcher *ahead)
 {
     const size_t n = group.inputs;
     const size_t m = group.outputs;
     float *const *outputs = inputs + n;
-    if (pooled) {
-        const float share = 1 / (float)n;
-        NAME(combine)(steps, 1, coefficients, 0, 1, outputs, m, col, strip);
-        NAME(combine)(steps + 1, 1, &share, 0, 0, inputs, n, col, strip);
-        for (size_t i = 0; i < n; i++) {
-            prefetch_rows(ahead, 1);
-            NAME(move)(inputs[i], scales[i], steps[0], col, strip);
-        }
-        for (size_t j = 0; j < m; j++) {
-            prefetch_rows(ahead, 1);
-            NAME(move)(outputs[j], scales[n + j] * coefficients[j], steps[1], col, strip);
-        }
-        return;
-    }
     NAME(combine_all)(steps, n, coefficients, m, 1, outputs, m, col, strip, ahead);
     NAME(combine_all)(steps + n, m, coefficients, 1, m, inputs, n, col, strip, ahead);
     for (size_t row = 0; row < n + m; row++)
         NAME(move)(inputs[row], scales[row], steps[row], col, strip);
 }
 
-TARGET static void NAME(adjust)(const gb_embed_batch *batch, const float *coefficients,
+TARGET static void NAME(adjust_pairs)(const gb_embed_batch *batch, const float *coefficients,
                                 const float *scales)
 {
     vector steps[GB_EMBED_GROUP_ROWS][STRIP];
     float *const *rows = batch->rows;
-    const bool pooled = batch->pooled;
     prefetcher ahead = {rows, rows, batch->width};
     for (size_t g = 0; g < batch->group_count; g++) {
         const gb_embed_group group = batch->groups[g];
         const size_t count = (size_t)group.inputs + group.outputs;
-        prefetch_for(&ahead, rows + count);
+        prefetch_until(&ahead, rows + count + LOOKAHEAD);
         size_t col = 0;
         for (; col + STRIP * LANES <= batch->width; col += STRIP * LANES)
-            NAME(adjust_strip)
-        (rows, group, pooled, coefficients, scales, col, STRIP, steps, &ahead);
+            NAME(adjust_strip)(rows, group, coefficients, scales, col, STRIP, steps, &ahead);
         for (; col + 2 * LANES <= batch->width; col += 2 * LANES)
-            NAME(adjust_strip)(rows, group, pooled, coefficients, scales, col, 2, steps, &ahead);
+            NAME(adjust_strip)(rows, group, coefficients, scales, col, 2, steps, &ahead);
         if (col < batch->width)
-            NAME(adjust_strip)(rows, group, pooled, coefficients, scales, col, 1, steps, &ahead);
-        coefficients += gb_embed_pairs(group, pooled);
+            NAME(adjust_strip)(rows, group, coefficients, scales, col, 1, steps, &ahead);
+        coefficients += gb_embed_pairs(batch, group);
         scales += count;
         rows += count;
     }
+}
+
+#include "matrix/embed_windows.inc"
+
+static void NAME(dot)(const gb_embed_batch *batch, float *dots)
+{
+    (batch->windows ? NAME(dot_windows) : NAME(dot_pairs))(batch, dots);
+}
+
+static void NAME(adjust)(const gb_embed_batch *batch, const float *coefficients,
+                         const float *scales)
+{
+    (batch->windows ? NAME(adjust_windows) : NAME(adjust_pairs))(batch, coefficients, scales);
 }
 
 static const gb_embed_kernels NAME(kernels) = {NAME(dot), NAME(adjust)};

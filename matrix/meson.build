@@ -7,6 +7,7 @@ matrix = declare_dependency(
     'dense.c',
     'elementwise.c',
     'embed.c',
+    'embed_groups.c',
     'embed_kernels.c',
     'embed_reference.c',
     'export.c',

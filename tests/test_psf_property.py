@@ -10,7 +10,7 @@ from psf_model import ELEMENTWISE, INDEXED, WRITES, Model, best_first
 ROWS = 5
 # The rest must match to the bit. These use logarithms and the like, which libraries round apart.
 INEXACT = ("exp", "log", "pow", "normal", "xavier")
-TESTED_ELSEWHERE = ("embed_", "sgd", "ada", "rowwise_", "rmsprop", "ftrl")
+TESTED_ELSEWHERE = ("embed_", "cbow_", "sgd", "ada", "rowwise_", "rmsprop", "ftrl")
 
 
 @pytest.fixture(scope="module", params=[1, 2, 5], ids=lambda shards: f"{shards} shards")

@@ -26,7 +26,7 @@ def test_the_worked_example_on_two_shards(new_cluster):
     with Script(cluster.endpoint) as script:
         made = create_embedding(script, [[1, 2, 0, -1], [0.5, 0.25, 3, 1], [1, 0, 2, -1]])
         group = [1, 2, 0, 1, 2]
-        call = {"function": "embed_dot", "args": [group, 0, 32]}
+        call = {"function": "embed_dot", "args": [group, 32]}
         partials = []
         for shard in cluster.shards:
             with Script(shard.endpoint) as direct:
@@ -35,56 +35,97 @@ def test_the_worked_example_on_two_shards(new_cluster):
         dots = np.array(script("psf", name="e", **call)["result"])
         steps = 0.1 * ([1, 0] - 1 / (1 + np.exp(-dots)))
         assert steps == pytest.approx([0.05, -0.0880797])
-        script("psf", name="e", function="embed_adjust", args=[group, 0, list(steps), [1, 1, 1]])
+        script("psf", name="e", function="embed_adjust", args=[group, list(steps), [1, 1, 1]])
         moved = read_embedding(script, 3)[0]
     assert moved == pytest.approx([0.936920, 2.0125, -0.026159, -0.861920], abs=1e-6)
 
 
-@pytest.mark.parametrize("pooled", [0, 1])
 @pytest.mark.parametrize("dim", [2, 50, 200])
-def test_dot_and_adjust_agree_with_numpy(script, dim, pooled):
+def test_dot_and_adjust_agree_with_numpy(script, dim):
     random = np.random.default_rng(dim)
     model = random.uniform(-1, 1, (30, dim))
     create_embedding(script, model, block=16)
     groups = [[random.integers(30, size=random.integers(1, 12)) for _ in "io"] for _ in range(400)]
     words = [int(n) for i, o in groups for n in (len(i), len(o), *i, *o)]
 
-    def inputs_of(rows):
-        return model[rows].mean(axis=0, keepdims=True) if pooled else model[rows]
-
-    dots = script("psf", name="e", function="embed_dot", args=[words, pooled, 32])["result"]
-    expected = np.concatenate([(inputs_of(i) @ model[o].T).ravel() for i, o in groups])
+    dots = script("psf", name="e", function="embed_dot", args=[words, 32])["result"]
+    expected = np.concatenate([(model[i] @ model[o].T).ravel() for i, o in groups])
     assert dots == pytest.approx(expected, abs=1e-4)
 
     coefficients, scales = [], []
     for i, o in groups:
-        g = random.uniform(-0.02, 0.02, (len(inputs_of(i)), len(o)))
+        g = random.uniform(-0.02, 0.02, (len(i), len(o)))
         scale = random.uniform(0, 1, (len(i) + len(o), 1))
-        steps = np.vstack([np.broadcast_to(g @ model[o], (len(i), dim)), g.T @ inputs_of(i)])
-        np.add.at(model, np.concatenate([i, o]), scale * steps)
+        np.add.at(model, np.concatenate([i, o]), scale * np.vstack([g @ model[o], g.T @ model[i]]))
         coefficients += g.ravel().tolist()
         scales += scale.ravel().tolist()
-    script("psf", name="e", function="embed_adjust", args=[words, pooled, coefficients, scales])
+    script("psf", name="e", function="embed_adjust", args=[words, coefficients, scales])
+    assert read_embedding(script, 30) == pytest.approx(model, abs=1e-4)
+
+
+def draw_cbow_group(random, negatives):
+    """Its rows, its windows, and for each mean the places in the rows of its inputs and outputs."""
+    inputs, sets = random.integers(1, 12), random.integers(1, 4)
+    reaches = [(random.integers(c + 1), random.integers(inputs - c)) for c in range(inputs)]
+    around = [[*range(c - b, c), *range(c + 1, c + 1 + a)] for c, (b, a) in enumerate(reaches)]
+    around = [places for places in around if places]
+    shared = inputs + len(around) + np.arange(sets * negatives).reshape(sets, -1)
+    means = [(places, [inputs + n, *shared[n % sets]]) for n, places in enumerate(around)]
+    rows = random.integers(30, size=shared.max() + 1)
+    return rows, [int(before + 65536 * after) for before, after in reaches], means
+
+
+@pytest.mark.parametrize(("dim", "negatives"), [(2, 1), (50, 5), (400, 11)])
+def test_cbow_dot_and_adjust_agree_with_numpy(script, dim, negatives):
+    random = np.random.default_rng(dim)
+    model = random.uniform(-1, 1, (30, dim))
+    create_embedding(script, model, block=16)
+    groups = [draw_cbow_group(random, negatives) for _ in range(200)]
+    words = [int(n) for rows, w, _ in groups for n in (len(w), len(rows) - len(w), *rows)]
+    shape = [words, [window for _, windows, _ in groups for window in windows], negatives]
+
+    dots = script("psf", name="e", function="cbow_dot", args=[*shape, 32])["result"]
+    expected = [model[r[o]] @ model[r[i]].mean(axis=0) for r, _, means in groups for i, o in means]
+    assert dots == pytest.approx(np.concatenate(expected), abs=1e-4)
+
+    coefficients, scales = [], []
+    for rows, _, means in groups:
+        found, steps = model[rows], np.zeros((len(rows), dim))
+        scale = random.uniform(0, 1, (len(rows), 1))
+        for inputs, outputs in means:
+            for output in outputs:
+                coefficients.append(g := random.uniform(-0.02, 0.02))
+                steps[inputs] += g * model[rows[output]]
+                model[rows[output]] += scale[output] * g * found[inputs].mean(axis=0)
+        np.add.at(model, rows, scale * steps)
+        scales += scale.ravel().tolist()
+    script("psf", name="e", function="cbow_adjust", args=[*shape, coefficients, scales])
     assert read_embedding(script, 30) == pytest.approx(model, abs=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("args", "code"),
+    ("function", "args", "code"),
     [
-        ([[1, 1, 0, 1, 1, 1, 0, 2], 0, [1, 1], [1] * 4], "out_of_range"),
-        ([[1, 1, 0, 1, 1, 2, 0, 1], 0, [1, 1], [1] * 4], "shape_mismatch"),
-        ([[1, 1, 0, 1, 1], 0, [1], [1, 1]], "shape_mismatch"),
-        ([[0, 1, 0], 0, [], [1]], "shape_mismatch"),
-        ([[1, 1, 0, 1], 0, [1, 1], [1, 1]], "shape_mismatch"),
-        ([[1, 1, 0, 1], 0, [float("nan")], [1, 1]], "invalid_argument"),
-        ([[1, 1, 0, 1], 0, [1], [1, float("inf")]], "invalid_argument"),
-        ([[1, 1024] + [0] * 1025, 0, [1] * 1024, [1] * 1025], "limit_exceeded"),
+        ("embed", [[1, 1, 0, 1, 1, 1, 0, 2], [1, 1], [1] * 4], "out_of_range"),
+        ("embed", [[1, 1, 0, 1, 1, 2, 0, 1], [1, 1], [1] * 4], "shape_mismatch"),
+        ("embed", [[1, 1, 0, 1, 1], [1], [1, 1]], "shape_mismatch"),
+        ("embed", [[0, 1, 0], [], [1]], "shape_mismatch"),
+        ("embed", [[1, 1, 0, 1], [1, 1], [1, 1]], "shape_mismatch"),
+        ("embed", [[1, 1, 0, 1], [float("nan")], [1, 1]], "invalid_argument"),
+        ("embed", [[1, 1, 0, 1], [1], [1, float("inf")]], "invalid_argument"),
+        ("embed", [[1, 1024] + [0] * 1025, [1] * 1024, [1] * 1025], "limit_exceeded"),
+        ("cbow", [[2, 2, 0, 1, 0, 1], [0], 1, [1, 1], [1] * 4], "shape_mismatch"),
+        ("cbow", [[2, 2, 0, 1, 0, 1], [0, 2], 1, [1, 1], [1] * 4], "out_of_range"),
+        ("cbow", [[2, 2, 0, 1, 0, 1], [0, 65536], 1, [1, 1], [1] * 4], "out_of_range"),
+        ("cbow", [[2, 2, 0, 1, 0, 1], [65536, 1], 1, [1] * 4, [1] * 4], "shape_mismatch"),
+        ("cbow", [[2, 2, 0, 1, 0, 1], [0, 1], 2, [1] * 3, [1] * 4], "shape_mismatch"),
+        ("cbow", [[2, 2, 0, 1, 0, 1], [0, 1], 0, [1], [1] * 4], "out_of_range"),
     ],
 )
-def test_a_bad_adjust_changes_nothing(script, args, code):
+def test_a_bad_adjust_changes_nothing(script, function, args, code):
     create_embedding(script, np.ones((2, 48)))
     with pytest.raises(Refused) as refusal:
-        script("psf", name="e", function="embed_adjust", args=args)
+        script("psf", name="e", function=f"{function}_adjust", args=args)
     assert refusal.value.code == code
     assert (read_embedding(script, 2) == 1).all()
 
@@ -107,12 +148,13 @@ long_training = pytest.mark.skipif(SANITIZED, reason="shorter jobs run the same 
         "--shards 3 --workers 8 --subsample 0 --epochs 1 --cbow",
         "--shards 1 --workers 1 --dim 10",
         "--shards 5 --workers 2 --dim 100 --window 10 --negative 15 --lr 0.1 --epochs 2",
+        "--shards 2 --workers 2 --window 40 --negative 40 --epochs 1 --cbow",
     ],
 )
 def test_fifty_words_neither_diverge_nor_fail_to_learn(tmp_path, flags):
     result, vectors = train(write_topics(tmp_path / "few.txt", words=50), *flags.split())
     assert len(vectors) == 50
-    assert result["error"] < 0.45
+    assert result["last_error"] < 0.45
     assert np.abs(vectors.vectors).max() < 5
     assert topic_purity(vectors) == 1
 
@@ -162,3 +204,9 @@ def test_skip_gram_scores_on_news(news_scores):
 def test_skip_gram_scores_on_news_with_more_in_flight(tmp_path):
     scores = train_on_news(tmp_path, "--shards", 3, "--workers", 8)
     assert np.all(np.greater_equal(scores, [0.47, 0.39, 0.16])), scores
+
+
+@pytest.mark.heavy
+def test_cbow_scores_on_news(tmp_path):
+    scores = train_on_news(tmp_path, "--cbow")
+    assert np.all(np.greater_equal(scores, [0.41, 0.365, 0.13])), scores

@@ -6,13 +6,12 @@
 
 enum { MOST_DEPTH = 2 };
 
-/* Untrained vectors score ln 2. Far above that, steps are overshooting and feeding on each other.
- */
+/* Untrained vectors score ln 2. Far above that, steps overshoot and feed on each other. */
 static const double diverged_error = 5;
 
 typedef struct {
     gb_examples examples;
-    gb_msg *shared; /* its `groups`, which every request about the batch shares */
+    gb_msg *shared; /* the arrays that every request about the batch shares */
     gb_pending *dots[GB_MAX_SHARDS];
     gb_pending *adjusts[GB_MAX_SHARDS]; /* of the batch that was here before */
 } slot;
@@ -61,12 +60,16 @@ static void release_pipeline(pipeline *line)
 }
 
 /* Starts a call's arguments with those that both functions take. */
-static gb_node start_call(gb_msg *call, const char *function, const slot *batch)
+static gb_node start_call(gb_msg *call, const char *plain, const char *cbow, const slot *batch)
 {
-    gb_put_str(gb_root(call), "function", function);
+    const gb_node shared = gb_root(batch->shared);
+    gb_put_str(gb_root(call), "function", batch->examples.window_count ? cbow : plain);
     const gb_node args = gb_put_list(gb_root(call), "args");
-    gb_put_copy(args, NULL, gb_field(gb_root(batch->shared), "groups"));
-    gb_put_u64(args, NULL, batch->examples.pooled);
+    gb_put_copy(args, NULL, gb_field(shared, "groups"));
+    if (batch->examples.window_count) {
+        gb_put_copy(args, NULL, gb_field(shared, "windows"));
+        gb_put_u64(args, NULL, batch->examples.negatives);
+    }
     return args;
 }
 
@@ -87,8 +90,11 @@ static void send_dot(const pipeline *line, slot *batch)
     batch->shared = gb_msg_new();
     gb_put_array(gb_root(batch->shared), "groups",
                  (gb_array){GB_UINT32, batch->examples.group_words, batch->examples.groups});
+    if (batch->examples.window_count)
+        gb_put_array(gb_root(batch->shared), "windows",
+                     (gb_array){GB_UINT32, batch->examples.window_count, batch->examples.windows});
     GB_AUTO_MSG *call = gb_msg_new();
-    gb_put_u64(start_call(call, "embed_dot", batch), NULL, 16);
+    gb_put_u64(start_call(call, "embed_dot", "cbow_dot", batch), NULL, 16);
     send_to_all(line, call, false, batch->dots);
 }
 
@@ -127,7 +133,7 @@ static gb_status send_adjust(const pipeline *line, slot *batch, gb_loss *total, 
     GB_TRY(await_dots(line, batch, holder, dots, err));
     GB_TRY(await_adjusts(line, batch, err));
     GB_AUTO_MSG *call = gb_msg_new();
-    const gb_node args = start_call(call, "embed_adjust", batch);
+    const gb_node args = start_call(call, "embed_adjust", "cbow_adjust", batch);
     uint16_t *coefficients = gb_put_new_array(args, NULL, GB_BFLOAT16, examples->pair_count);
     const gb_loss loss =
         gb_examples_coefficients(examples, dots, line->layout->part_count, coefficients, line->isa);

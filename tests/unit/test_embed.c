@@ -8,7 +8,7 @@
 #include <stdalign.h>
 
 enum { ROWS = 24, MOST_WIDTH = 176, GROUPS = 40, MOST_SIDE = 19 };
-enum { MOST_IDS = GROUPS * 2 * MOST_SIDE, MOST_PAIRS = GROUPS * MOST_SIDE * MOST_SIDE };
+enum { MOST_IDS = GROUPS * 4 * MOST_SIDE, MOST_PAIRS = GROUPS * MOST_SIDE * MOST_SIDE };
 
 static float uniform(gb_random *random)
 {
@@ -21,14 +21,32 @@ typedef struct {
     size_t pairs;
 } outcome;
 
-/* With so few rows, groups repeat them, also as input and output at once. */
-static void run(const gb_embed_kernels *kernels, size_t width, bool pooled, outcome *out)
+/* Gives the group a window around most of its inputs, and the outputs that those need. */
+static void draw_windows(gb_random *random, size_t negatives, gb_embed_group *group,
+                         gb_embed_window *windows)
 {
-    static float *rows[MOST_IDS + GB_EMBED_LOOKAHEAD];
+    for (uint16_t centre = 0; centre < group->inputs; centre++) {
+        const uint16_t first = (uint16_t)(gb_random_next(random) % (centre + 1U));
+        const uint16_t end = centre + 1 + gb_random_next(random) % (group->inputs - centre);
+        if (end - first > 1 && gb_random_next(random) % 4)
+            windows[group->windows++] = (gb_embed_window){first, centre, end};
+    }
+    const size_t sets = 1 + group->inputs % 2;
+    for (size_t w = 0; w < group->windows; w++)
+        windows[w].negatives = (uint16_t)(group->windows + w % sets * negatives);
+    group->outputs = (uint32_t)(group->windows + sets * negatives);
+}
+
+/* With so few rows, groups repeat them, also as input and output at once. Without
+ * `negatives`, there are no windows. */
+static void run(const gb_embed_kernels *kernels, size_t width, size_t negatives, outcome *out)
+{
+    static float *rows[MOST_IDS + GB_EMBED_GROUP_ROWS];
     static float coefficients[MOST_PAIRS];
     static float scales[MOST_IDS];
     gb_embed_group groups[GROUPS];
-    gb_random random = gb_random_stream(width, pooled);
+    gb_embed_window windows[GROUPS * MOST_SIDE];
+    gb_random random = gb_random_stream(width, negatives);
     for (size_t row = 0; row < ROWS; row++)
         for (size_t col = 0; col < MOST_WIDTH; col++)
             out->matrix[row][col] = uniform(&random);
@@ -38,12 +56,16 @@ static void run(const gb_embed_kernels *kernels, size_t width, bool pooled, outc
         coefficients[i] = uniform(&random) / 50;
     for (size_t i = 0; i < MOST_IDS; i++)
         scales[i] = uniform(&random);
+    const gb_embed_batch batch = {groups,   GROUPS, rows, width, negatives ? windows : NULL,
+                                  negatives};
     out->pairs = 0;
-    for (uint32_t g = 0; g < GROUPS; g++) {
+    for (uint32_t g = 0, window_count = 0; g < GROUPS; g++) {
         groups[g] = (gb_embed_group){1 + gb_random_next(&random) % MOST_SIDE, 1 + g % MOST_SIDE};
-        out->pairs += gb_embed_pairs(groups[g], pooled);
+        if (negatives)
+            draw_windows(&random, negatives, &groups[g], windows + window_count);
+        window_count += groups[g].windows;
+        out->pairs += gb_embed_pairs(&batch, groups[g]);
     }
-    const gb_embed_batch batch = {groups, GROUPS, rows, width, pooled};
     kernels->dot(&batch, out->dots);
     kernels->adjust(&batch, coefficients, scales);
 }
@@ -53,10 +75,10 @@ TEST(every_kernel_matches_the_reference)
     static outcome want;
     static outcome got;
     for (size_t width = 16; width <= MOST_WIDTH; width += 16) {
-        for (int pooled = 0; pooled < 2; pooled++) {
-            run(&gb_embed_reference, width, pooled, &want);
+        for (size_t negatives = 0; negatives <= 16; negatives = 3 * negatives + 1) {
+            run(&gb_embed_reference, width, negatives, &want);
             for (gb_isa isa = GB_ISA_PORTABLE; isa <= gb_cpu_isa(); isa++) {
-                run(gb_embed_kernels_for(isa), width, pooled, &got);
+                run(gb_embed_kernels_for(isa), width, negatives, &got);
                 for (size_t i = 0; i < want.pairs; i++)
                     assert_true(fabsf(got.dots[i] - want.dots[i]) < 1e-4);
                 /* All columns, to catch a write past the width. */

@@ -14,23 +14,53 @@ typedef struct {
     double negative[WORDS][WORDS];
 } tally;
 
+static void count_pair(tally *seen, uint32_t input, uint32_t output, int times)
+{
+    assert_in_range(output, WORDS, 2 * WORDS - 1);
+    (times > 0 ? seen->positive : seen->negative)[input][output - WORDS] += times;
+}
+
+/* These two return the weights that follow those of the group. */
+static const int8_t *count_pairs(const uint32_t *group, const int8_t *weight, tally *seen)
+{
+    for (size_t i = 0; i < group[0]; i++)
+        for (size_t j = 0; j < group[1]; j++)
+            count_pair(seen, group[2 + i], group[2 + group[0] + j], *weight++);
+    return weight;
+}
+
+static const int8_t *count_windows(const uint32_t *group, const uint32_t *windows,
+                                   const int8_t *weight, tally *seen)
+{
+    const uint32_t *inputs = group + 2;
+    const uint32_t *outputs = inputs + group[0];
+    size_t means = 0;
+    for (size_t i = 0; i < group[0]; i++)
+        means += windows[i] != 0;
+    for (size_t centre = 0, mean = 0; centre < group[0]; centre++) {
+        if (!windows[centre])
+            continue;
+        const uint32_t *negatives = outputs + means + mean * NEGATIVE % (group[1] - means);
+        for (size_t i = centre - windows[centre] % 65536; i <= centre + windows[centre] / 65536;
+             i++)
+            for (size_t j = 0; i != centre && j <= NEGATIVE; j++)
+                count_pair(seen, inputs[i], j ? negatives[j - 1] : outputs[mean], weight[j]);
+        weight += 1 + NEGATIVE;
+        mean++;
+    }
+    return weight;
+}
+
 static void count_batch(const gb_examples *batch, tally *seen)
 {
     const int8_t *weight = batch->weights;
     const uint32_t *at = batch->groups;
+    size_t inputs = 0;
     size_t rows = 0;
     for (; at < batch->groups + batch->group_words; at += 2 + at[0] + at[1]) {
-        const uint32_t *inputs = at + 2;
-        const uint32_t *outputs = inputs + at[0];
-        for (size_t i = 0; i < at[0]; i++) {
-            for (size_t j = 0; j < at[1]; j++) {
-                const int times = (int)weight[batch->pooled ? j : i * at[1] + j];
-                assert_in_range(outputs[j], WORDS, 2 * WORDS - 1);
-                (times > 0 ? seen->positive : seen->negative)[inputs[i]][outputs[j] - WORDS] +=
-                    times;
-            }
-        }
-        weight += (size_t)(batch->pooled ? 1 : at[0]) * at[1];
+        weight = batch->window_count ? count_windows(at, batch->windows + inputs, weight, seen)
+                                     : count_pairs(at, weight, seen);
+        inputs += at[0];
         rows += at[0] + at[1];
     }
     assert_int_equal(weight - batch->weights, batch->pair_count);
