@@ -74,9 +74,13 @@ static void warm(const gb_ages *ages, const gb_index *index, const uint64_t *key
 {
     uint64_t positions[PREFETCHED];
     gb_index_find(index, keys, count, positions);
-    for (size_t i = 0; ages->stamps && i < count; i++)
-        if (positions[i] != GB_ABSENT)
+    for (size_t i = 0; i < count; i++) {
+        if (positions[i] == GB_ABSENT)
+            continue;
+        __builtin_prefetch(gb_index_value(index, positions[i]));
+        if (ages->stamps)
             __builtin_prefetch(ages->stamps + positions[i]);
+    }
 }
 
 void gb_ages_remove(gb_ages *ages, gb_index *index, const uint64_t *keys, size_t count)

@@ -1,146 +1,52 @@
 #include "matrix/index.h"
 
 #include "matrix/pages.h"
-#include "protocol/layout.h"
+#include "protocol/memory.h"
 
-#include <stdlib.h>
+#include <string.h>
 
 enum {
     SCANNED_KEYS = 8,
-    /* Keys between a prefetch and the use of what it fetched. */
-    AHEAD = 32,
-    RING = 4 * AHEAD,
-    COUNTED_BATCH = 1024,
-    /* A table with fewer keys is replaced in one go. */
+    FOUND_AT_ONCE = 256,
+    /* A hash table with fewer keys is replaced in one go. */
     GRADUAL_FROM = 4096,
     PAGE_SLOTS = 1024,
+    /* In percent. Both hash tables together then never take over 11.3 bytes a key. */
+    COMFORTABLE = 82,
+    FULL = 88,
+    GROWTH = 130,
 };
 
-/* Linear probing. A slot is 0 if free. Else it has a position plus 1 under `mask`, and bits of the
- * key's hash above, which spare nearly all looks at the wrong key. */
-typedef struct {
-    uint32_t *slots;
-    size_t size;
-    uint32_t mask;
-} table;
-
-/* While `current` fills from 70% to 80%, each added key pays for a bit of building `next`: first
- * its pages are faulted in, and then the keys are placed. So no call waits for a whole rehash. */
+/* While `current` fills from comfortable to full, each added key pays for a bit of building `next`:
+ * first its pages are faulted in, and then the keys are placed. So no call waits for a whole
+ * rehash. */
 struct gb_lookup {
-    table current;
-    table next;
+    gb_buckets current;
+    gb_buckets next;
     size_t touched; /* slots of `next` */
     size_t placed;  /* keys in `next` */
 };
 
-static size_t comfortable(const table *t)
+static size_t comfortable(const gb_buckets *buckets)
 {
-    return t->size * 7 / 10;
+    return buckets->size * COMFORTABLE / 100;
 }
 
-static size_t full(const table *t)
+static size_t full(const gb_buckets *buckets)
 {
-    return t->size * 8 / 10;
+    return buckets->size * FULL / 100;
 }
 
-/* Half as much again, not twice, keeps both tables together under 15 bytes a key. */
-static size_t grown(size_t keys)
+static size_t slots_for(size_t keys)
 {
-    return GB_MIN(keys + keys / 2, GB_MAX_INDEX_KEYS);
-}
-
-static size_t table_slots(size_t keys)
-{
-    return grown(keys) * 10 / 7 + 2;
-}
-
-static gb_status table_init(table *t, size_t keys, gb_error *err)
-{
-    const size_t size = table_slots(keys);
-    uint32_t *slots = gb_pages_alloc(size * sizeof *slots, err);
-    if (!slots)
-        return GB_OUT_OF_MEMORY;
-    *t = (table){slots, size};
-    t->mask = UINT32_MAX >> __builtin_clz((uint32_t)full(t));
-    return GB_OK;
-}
-
-static void table_release(table *t)
-{
-    gb_pages_free(t->slots, t->size * sizeof *t->slots);
-    *t = (table){0};
-}
-
-static inline uint32_t *home(const table *t, uint64_t hash)
-{
-    return t->slots + ((hash >> 32) * t->size >> 32);
-}
-
-static inline uint32_t *after(const table *t, uint32_t *slot)
-{
-    return slot + 1 == t->slots + t->size ? t->slots : slot + 1;
-}
-
-/* From `slot` on, the first that is free or has the hash's bits. */
-static inline uint32_t *candidate(const table *t, uint32_t *slot, uint64_t hash)
-{
-    while (*slot && (*slot ^ (uint32_t)hash) & ~t->mask)
-        slot = after(t, slot);
-    return slot;
-}
-
-/* From `slot` on, the one that has the key or is free. */
-static inline uint32_t *settle(const table *t, const uint64_t *keys, uint32_t *slot, uint64_t key,
-                               uint64_t hash)
-{
-    slot = candidate(t, slot, hash);
-    while (*slot && keys[(*slot & t->mask) - 1] != key)
-        slot = candidate(t, after(t, slot), hash);
-    return slot;
-}
-
-/* A free slot gives 0 - 1, which is GB_ABSENT. */
-static inline uint64_t position_in(const table *t, uint32_t slot)
-{
-    return (uint64_t)(slot & t->mask) - 1;
-}
-
-static inline uint32_t slot_value(const table *t, uint64_t hash, size_t position)
-{
-    return ((uint32_t)hash & ~t->mask) | (uint32_t)(position + 1);
-}
-
-/* A probe often runs into the next cache line. */
-static inline uint64_t prefetch_home(const table *t, uint64_t key)
-{
-    const uint64_t hash = gb_mix(key);
-    __builtin_prefetch(home(t, hash));
-    __builtin_prefetch(home(t, hash) + 6);
-    return hash;
-}
-
-/* Enters the positions from..to-1, whose keys the table lacks. */
-static void place(const table *t, const uint64_t *keys, size_t from, size_t to)
-{
-    uint64_t hashes[RING];
-    for (size_t far = from; far < to + AHEAD; far++) {
-        if (far < to)
-            hashes[far % RING] = prefetch_home(t, keys[far]);
-        if (far < from + AHEAD)
-            continue;
-        const size_t position = far - AHEAD;
-        uint32_t *slot = home(t, hashes[position % RING]);
-        while (*slot)
-            slot = after(t, slot);
-        *slot = slot_value(t, hashes[position % RING], position);
-    }
+    return GB_MIN(keys * GROWTH / 100, GB_MAX_INDEX_KEYS) * 100 / COMFORTABLE + 1;
 }
 
 static void finish_growth(gb_index *index)
 {
     struct gb_lookup *lookup = index->lookup;
-    table_release(&lookup->current);
-    place(&lookup->next, index->keys, lookup->placed, index->count);
+    gb_buckets_release(&lookup->current);
+    gb_buckets_fill(&lookup->next, index->keys, lookup->placed, index->count);
     *lookup = (struct gb_lookup){.current = lookup->next};
 }
 
@@ -160,7 +66,7 @@ static void continue_growth(gb_index *index)
     for (; lookup->touched < touch; lookup->touched += PAGE_SLOTS)
         lookup->next.slots[lookup->touched] = 0;
     const size_t due = (size_t)(GB_MAX(quarters - 1, 0) / 3 * index->count);
-    place(&lookup->next, index->keys, lookup->placed, due);
+    gb_buckets_fill(&lookup->next, index->keys, lookup->placed, due);
     lookup->placed = GB_MAX(lookup->placed, due);
 }
 
@@ -176,19 +82,46 @@ static bool needs_table(const struct gb_lookup *lookup, size_t keys)
     return keys > lookup_room(lookup) && (!lookup || keys > comfortable(&lookup->next));
 }
 
+static bool grows_at_once(const gb_index *index, size_t keys)
+{
+    return !index->lookup || keys > full(&index->lookup->current) || index->count < GRADUAL_FROM;
+}
+
+static size_t footprint(size_t slots)
+{
+    return gb_pages_footprint(gb_buckets_bytes(slots));
+}
+
+/* Only a table that is replaced in one go must be had, and the old one is freed before it is
+ * written. */
+static size_t lookup_growth(const gb_index *index, size_t keys)
+{
+    const struct gb_lookup *lookup = index->lookup;
+    if (!needs_table(lookup, keys) || !grows_at_once(index, keys))
+        return 0;
+    const size_t needed = footprint(slots_for(keys));
+    const size_t freed =
+        lookup ? footprint(lookup->current.size) + footprint(lookup->next.size) : 0;
+    return needed - GB_MIN(needed, freed);
+}
+
 static gb_status reserve_lookup(gb_index *index, size_t keys, gb_error *err)
 {
     if (keys <= lookup_room(index->lookup))
         return GB_OK;
     if (needs_table(index->lookup, keys)) {
-        table next;
-        GB_TRY(table_init(&next, keys, err));
+        gb_error no_room_for_both;
+        if (!grows_at_once(index, keys) &&
+            gb_pages_check(footprint(slots_for(keys)), &no_room_for_both) != GB_OK)
+            return GB_OK;
+        gb_buckets next;
+        GB_TRY(gb_buckets_init(&next, slots_for(keys), err));
         if (!index->lookup)
             index->lookup = gb_alloc(1, sizeof *index->lookup);
-        table_release(&index->lookup->next);
+        gb_buckets_release(&index->lookup->next);
         *index->lookup = (struct gb_lookup){index->lookup->current, next};
     }
-    if (keys > full(&index->lookup->current) || index->count < GRADUAL_FROM)
+    if (grows_at_once(index, keys))
         finish_growth(index);
     return GB_OK;
 }
@@ -196,8 +129,8 @@ static gb_status reserve_lookup(gb_index *index, size_t keys, gb_error *err)
 static void drop_lookup(struct gb_lookup **lookup)
 {
     if (*lookup) {
-        table_release(&(*lookup)->current);
-        table_release(&(*lookup)->next);
+        gb_buckets_release(&(*lookup)->current);
+        gb_buckets_release(&(*lookup)->next);
     }
     gb_free(lookup);
 }
@@ -233,10 +166,9 @@ static size_t array_growth(size_t capacity, size_t keys, size_t size)
 size_t gb_index_growth(const gb_index *index, size_t extra)
 {
     const size_t keys = index->count + extra;
-    const size_t slots = needs_table(index->lookup, keys) ? table_slots(keys) : 0;
     return array_growth(index->key_capacity, keys, sizeof *index->keys) +
            array_growth(index->value_capacity, keys, index->value_size) +
-           gb_pages_footprint(slots * sizeof(uint32_t));
+           lookup_growth(index, keys);
 }
 
 size_t gb_index_growth_by_keys(const gb_index *index, const uint64_t *keys, size_t count)
@@ -257,8 +189,8 @@ gb_status gb_index_reserve(gb_index *index, size_t extra, gb_error *err)
     /* Near the end of memory, room for later keys would only be missed elsewhere. */
     const size_t spare = gb_pages_spare() - GB_MIN(gb_pages_spare(), least);
     const size_t ahead = spare / 8 / (sizeof *index->keys + index->value_size);
-    if (keys > array_room(index) &&
-        resize_arrays(index, GB_MIN(grown(keys), keys + ahead), err) != GB_OK)
+    const size_t roomy = GB_MIN(keys + GB_MIN(keys / 2, ahead), GB_MAX_INDEX_KEYS);
+    if (keys > array_room(index) && resize_arrays(index, roomy, err) != GB_OK)
         GB_TRY(resize_arrays(index, keys, err));
     return reserve_lookup(index, keys, err);
 }
@@ -292,90 +224,20 @@ static uint64_t scan(const gb_index *index, uint64_t key)
     return GB_ABSENT;
 }
 
-/* Looks up keys in three overlapping stages, so that their cache misses overlap too: it fetches a
- * key's slot, then the entry that the slot most likely leads to, and then it settles. */
-typedef struct {
-    table t;
-    const uint64_t *keys;
-    size_t count;
-    size_t step;
-    bool fetches_values;
-    uint64_t hashes[RING];
-    uint32_t *slots[RING];
-} pipeline;
-
-static inline void advance(pipeline *p, const gb_index *index)
-{
-    const size_t far = p->step++;
-    const size_t near = far - AHEAD; /* wraps at first */
-    if (far < p->count)
-        p->hashes[far % RING] = prefetch_home(&p->t, p->keys[far]);
-    if (near >= p->count)
-        return;
-    const uint64_t hash = p->hashes[near % RING];
-    uint32_t *slot = p->slots[near % RING] = candidate(&p->t, home(&p->t, hash), hash);
-    if (!*slot)
-        return;
-    __builtin_prefetch(index->keys + position_in(&p->t, *slot));
-    if (p->fetches_values)
-        __builtin_prefetch(gb_index_value(index, position_in(&p->t, *slot)));
-}
-
-static inline void start(pipeline *p, const gb_index *index, const uint64_t *keys, size_t count,
-                         bool fetches_values)
-{
-    p->fetches_values = fetches_values;
-    p->t = index->lookup->current;
-    p->keys = keys;
-    p->count = count;
-    p->step = 0;
-    while (p->step < 2 * AHEAD)
-        advance(p, index);
-}
-
-/* The slot of the `i`th key, or the free one for it. Call it for each key in turn. */
-static inline uint32_t *slot_of(pipeline *p, const gb_index *index, size_t i)
-{
-    advance(p, index);
-    return settle(&p->t, index->keys, p->slots[i % RING], p->keys[i], p->hashes[i % RING]);
-}
-
-static inline void find(const gb_index *index, const uint64_t *keys, size_t count,
-                        bool fetches_values, uint64_t *positions)
-{
-    if (!index->lookup) {
-        for (size_t i = 0; i < count; i++)
-            positions[i] = scan(index, keys[i]);
-        return;
-    }
-    const table *t = &index->lookup->current;
-    if (count == 1) {
-        const uint64_t hash = gb_mix(*keys);
-        *positions = position_in(t, *settle(t, index->keys, home(t, hash), *keys, hash));
-        return;
-    }
-    pipeline p;
-    start(&p, index, keys, count, fetches_values);
-    for (size_t i = 0; i < count; i++)
-        positions[i] = position_in(&p.t, *slot_of(&p, index, i));
-}
-
 void gb_index_find(const gb_index *index, const uint64_t *keys, size_t count, uint64_t *positions)
 {
-    find(index, keys, count, true, positions);
-}
-
-void gb_index_locate(const gb_index *index, const uint64_t *keys, size_t count, uint64_t *positions)
-{
-    find(index, keys, count, false, positions);
+    if (index->lookup)
+        gb_buckets_find(&index->lookup->current, index->keys, keys, count, positions);
+    for (size_t i = 0; !index->lookup && i < count; i++)
+        positions[i] = scan(index, keys[i]);
 }
 
 size_t gb_index_missing(const gb_index *index, const uint64_t *keys, size_t count)
 {
     size_t missing = 0;
-    for (size_t at = 0; at < count; at += COUNTED_BATCH) {
-        uint64_t positions[COUNTED_BATCH];
-        const size_t batch = GB_MIN(COUNTED_BATCH, count - at);
+    for (size_t at = 0; at < count; at += FOUND_AT_ONCE) {
+        uint64_t positions[FOUND_AT_ONCE];
+        const size_t batch = GB_MIN(FOUND_AT_ONCE, count - at);
         gb_index_find(index, keys + at, batch, positions);
         for (size_t i = 0; i < batch; i++)
             missing += positions[i] == GB_ABSENT;
@@ -383,36 +245,33 @@ size_t gb_index_missing(const gb_index *index, const uint64_t *keys, size_t coun
     return missing;
 }
 
-static inline size_t append(gb_index *index, uint64_t key, const void *initial)
+/* The key was absent when its batch was looked up, but the batch may have it twice. */
+static size_t enter(gb_index *index, uint64_t key, const void *initial)
 {
-    index->keys[index->count] = key;
-    memcpy(gb_index_value(index, index->count), initial, index->value_size);
-    return index->count++;
+    const size_t position =
+        index->lookup ? gb_buckets_enter(&index->lookup->current, index->keys, key, index->count)
+                      : GB_MIN(scan(index, key), index->count);
+    if (position == index->count) {
+        index->keys[index->count++] = key;
+        memcpy(gb_index_value(index, position), initial, index->value_size);
+    }
+    return position;
 }
 
 void gb_index_add(gb_index *index, const uint64_t *keys, size_t count, const void *initial,
                   uint64_t *positions)
 {
-    if (!index->lookup) {
-        for (size_t i = 0; i < count; i++) {
-            uint64_t position = scan(index, keys[i]);
-            if (position == GB_ABSENT)
-                position = append(index, keys[i], initial);
-            if (positions)
-                positions[i] = position;
-        }
-        return;
+    uint64_t unwanted[FOUND_AT_ONCE];
+    for (size_t at = 0; at < count; at += FOUND_AT_ONCE) {
+        uint64_t *found = positions ? positions + at : unwanted;
+        const size_t batch = GB_MIN(FOUND_AT_ONCE, count - at);
+        gb_index_find(index, keys + at, batch, found);
+        for (size_t i = 0; i < batch; i++)
+            if (found[i] == GB_ABSENT)
+                found[i] = enter(index, keys[at + i], initial);
     }
-    pipeline p;
-    start(&p, index, keys, count, true);
-    for (size_t i = 0; i < count; i++) {
-        uint32_t *slot = slot_of(&p, index, i);
-        if (!*slot)
-            *slot = slot_value(&p.t, p.hashes[i % RING], append(index, keys[i], initial));
-        if (positions)
-            positions[i] = position_in(&p.t, *slot);
-    }
-    continue_growth(index);
+    if (index->lookup)
+        continue_growth(index);
 }
 
 /* Fits the memory to the keys that are left. If there is none to move to, the old will do. */
@@ -426,8 +285,8 @@ static void rebuild(gb_index *index)
         return;
     }
     memset(old->current.slots, 0, old->current.size * sizeof *old->current.slots);
-    place(&old->current, index->keys, 0, index->count);
-    table_release(&old->next);
+    gb_buckets_fill(&old->current, index->keys, 0, index->count);
+    gb_buckets_release(&old->next);
     *old = (struct gb_lookup){.current = old->current};
     index->lookup = old;
 }
@@ -440,57 +299,16 @@ void gb_index_trim(gb_index *index)
         rebuild(index);
 }
 
-static uint32_t *slot_at(const table *t, const uint64_t *keys, size_t position)
-{
-    uint32_t *slot = home(t, gb_mix(keys[position]));
-    while (position_in(t, *slot) != position)
-        slot = after(t, slot);
-    return slot;
-}
-
-static size_t distance(const table *t, const uint32_t *from, const uint32_t *to)
-{
-    return (size_t)(to - from) + (to < from ? t->size : 0);
-}
-
-/* Frees a position's slot, and moves back the later ones that a probe would no longer reach. */
-static void vacate(const table *t, const uint64_t *keys, size_t position)
-{
-    uint32_t *gap = slot_at(t, keys, position);
-    for (uint32_t *slot = after(t, gap); *slot; slot = after(t, slot))
-        __builtin_prefetch(keys + position_in(t, *slot));
-    for (uint32_t *slot = after(t, gap); *slot; slot = after(t, slot)) {
-        const uint32_t *wanted = home(t, gb_mix(keys[position_in(t, *slot)]));
-        if (distance(t, wanted, slot) >= distance(t, gap, slot)) {
-            *gap = *slot;
-            gap = slot;
-        }
-    }
-    *gap = 0;
-}
-
-/* Has a table with the first `placed` positions follow a removal, before the keys move. */
-static void follow_removal(const table *t, const uint64_t *keys, size_t placed, size_t position,
-                           size_t last)
-{
-    if (position >= placed)
-        return;
-    vacate(t, keys, position);
-    if (position == last)
-        return;
-    const uint64_t hash = gb_mix(keys[last]);
-    *settle(t, keys, home(t, hash), keys[last], hash) = slot_value(t, hash, position);
-}
-
 void gb_index_remove(gb_index *index, size_t position)
 {
     struct gb_lookup *lookup = index->lookup;
     const size_t last = index->count - 1;
     if (lookup) {
         /* Removals come in runs, and later ones move the keys before the last. */
-        prefetch_home(&lookup->current, index->keys[last - GB_MIN(last, 2)]);
-        follow_removal(&lookup->current, index->keys, index->count, position, last);
-        follow_removal(&lookup->next, index->keys, lookup->placed, position, last);
+        gb_buckets_prefetch(&lookup->current, index->keys[last - GB_MIN(last, 2)]);
+        gb_buckets_remove(&lookup->current, index->keys, position, last);
+        if (position < lookup->placed)
+            gb_buckets_remove(&lookup->next, index->keys, position, last);
         lookup->placed = GB_MIN(lookup->placed, last);
     }
     index->keys[position] = index->keys[last];

@@ -3,13 +3,7 @@
  * the map grows. A hash table of 4-byte positions finds them. */
 #pragma once
 
-#include "protocol/error.h"
-
-#include <stddef.h>
-#include <stdint.h>
-
-#define GB_ABSENT UINT64_MAX
-#define GB_MAX_INDEX_KEYS (UINT32_C(1) << 31)
+#include "matrix/buckets.h"
 
 /* An empty one is all zeros but for value_size, and owns no memory. */
 typedef struct {
@@ -35,9 +29,6 @@ static inline void *gb_index_value(const gb_index *index, uint64_t position)
 
 /* Gives each key's position, or GB_ABSENT. Many keys a call are much faster than one. */
 void gb_index_find(const gb_index *index, const uint64_t *keys, size_t count, uint64_t *positions);
-/* The same for a caller that won't use the values soon, so they are not prefetched. */
-void gb_index_locate(const gb_index *index, const uint64_t *keys, size_t count,
-                     uint64_t *positions);
 
 /* How many of the keys are absent; a repeated one counts each time. */
 size_t gb_index_missing(const gb_index *index, const uint64_t *keys, size_t count);

@@ -4,6 +4,7 @@ matrix = declare_dependency(
   link_with: static_library('matrix',
     'ages.c',
     'aggregates.c',
+    'buckets.c',
     'dense.c',
     'elementwise.c',
     'embed.c',

@@ -30,7 +30,7 @@ static gb_status refill(gb_unpacker *unpacker, gb_error *err)
 {
     const size_t size = GB_MIN(unpacker->unread, BLOCK_BYTES);
     if (size == 0)
-        return gb_fail(err, GB_MALFORMED, "a saved matrix ends early");
+        return gb_fail(err, GB_MALFORMED, "a saved matrix or table ends early");
     if (!unpacker->block)
         unpacker->block = gb_resize(NULL, size, 1);
     char *block = unpacker->block;

@@ -11,7 +11,7 @@
 /* Zeroed, and aligned to a cache line. NULL, with GB_OUT_OF_MEMORY in `err`, if there is no room.
  */
 void *gb_pages_alloc(size_t bytes, gb_error *err);
-/* The same for what a request frees before it ends, which may pass the limit. */
+/* The same, but it may pass the limit: for a request that frees as much before it ends. */
 void *gb_pages_borrow(size_t bytes, gb_error *err);
 
 /* Like realloc, for `bytes` above 0. Large blocks move without a copy, and their new pages take no

@@ -50,7 +50,7 @@ gb_status gb_table_change_prepare(gb_table_part *table, const gb_table_access *a
         if (access->op == GB_PUSH)
             GB_TRY(sum_gradients(change, err));
         change->positions = gb_resize(NULL, split->count + 1, sizeof *change->positions);
-        gb_index_locate(&table->rows, split->keys, split->count, change->positions);
+        gb_index_find(&table->rows, split->keys, split->count, change->positions);
         for (size_t i = 0; i < split->count; i++)
             change->missing += change->positions[i] == GB_ABSENT;
         GB_TRY(gb_table_part_reserve(table, change->missing, err));

@@ -1,5 +1,6 @@
 #include "common/random.h"
 #include "matrix/index.h"
+#include "matrix/pages.h"
 #include "tests/unit/unit.h"
 
 enum { KEYS = 200000, LARGEST_BATCH = 3000 };
@@ -101,14 +102,14 @@ TEST(keys_survive_removals)
     assert_int_equal(gb_index_bytes(&index), 0);
 }
 
-TEST(a_key_with_a_float_never_takes_over_27_bytes)
+TEST(a_key_with_a_float_never_takes_over_24_bytes)
 {
     gb_error err;
     AUTO_INDEX index = {.value_size = sizeof(float)};
     for (uint64_t key = 0; key < KEYS; key++) {
         assert_ok(gb_index_reserve(&index, 1, &err));
         gb_index_add(&index, &key, 1, &(float){0}, NULL);
-        assert_true(gb_index_bytes(&index) <= 27 * (size_t)index.count);
+        assert_true(gb_index_bytes(&index) <= 24 * (size_t)index.count + 2 * GB_CACHE_LINE);
     }
     assert_refused(gb_index_reserve(&index, GB_MAX_INDEX_KEYS, &err), GB_OUT_OF_MEMORY, "at most");
 }
@@ -118,7 +119,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(keys_survive_growth_and_filtering),
         cmocka_unit_test(keys_survive_removals),
-        cmocka_unit_test(a_key_with_a_float_never_takes_over_27_bytes),
+        cmocka_unit_test(a_key_with_a_float_never_takes_over_24_bytes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
