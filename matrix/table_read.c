@@ -1,31 +1,21 @@
 /* What reads a table's part: pulls, scans and the search for neighbours. */
 #include "matrix/initial.h"
-#include "matrix/pages.h"
 #include "matrix/table_private.h"
 #include "protocol/keys.h"
 #include "protocol/ranking.h"
 
 #include <math.h>
 
-enum {
-    /* So few that the rows which a lookup has fetched are still in the cache for the copy. */
-    LOOKED_UP_AT_ONCE = 1024,
-    ROWS_AHEAD = 8,
-    PREFETCHED_BYTES = 512,
-    PAGE_BYTES = 4 << 20,
-};
+enum { LOOKED_UP_AT_ONCE = 1024, PAGE_BYTES = 4 << 20 };
 
 static void copy_rows(const gb_table_part *table, const uint64_t *keys, const uint64_t *positions,
                       size_t count, float *values)
 {
     const size_t dim = table->settings.dim;
-    /* The lookup has fetched each row's first line, which is all of it only if rows are aligned. */
-    const size_t skew = table->rows.value_size % GB_CACHE_LINE ? GB_CACHE_LINE - sizeof(float) : 0;
-    const size_t reach = GB_MIN(dim * sizeof(float), PREFETCHED_BYTES) + skew;
+    const size_t ahead = gb_rows_ahead(dim);
     for (size_t i = 0; i < count; i++) {
-        if (i + ROWS_AHEAD < count && positions[i + ROWS_AHEAD] != GB_ABSENT)
-            for (size_t at = GB_CACHE_LINE; at < reach; at += GB_CACHE_LINE)
-                __builtin_prefetch((char *)gb_table_row(table, positions[i + ROWS_AHEAD]) + at);
+        if (i + ahead < count && positions[i + ahead] != GB_ABSENT)
+            gb_prefetch_floats(gb_table_row(table, positions[i + ahead]), dim);
         if (positions[i] == GB_ABSENT)
             gb_initial_values(table->isa, &table->settings, keys[i], values + i * dim);
         else

@@ -86,14 +86,46 @@ size_t gb_key_split_last(const gb_key_split *split, size_t key)
     return place;
 }
 
+/* Goes through all the places of a run's keys, key by key, to fetch the rows there before their
+ * use.
+ */
+typedef struct {
+    const uint32_t *repeats;
+    const uint32_t *next_first, *end;
+    const float *rows;
+    size_t dim;
+    uint32_t place; /* 0 between keys */
+} scout;
+
+static inline void scout_advance(scout *s)
+{
+    if (!s->place && s->next_first == s->end)
+        return;
+    const uint32_t place = s->place ? s->place : *s->next_first++;
+    gb_prefetch_floats(s->rows + place * s->dim, s->dim);
+    s->place = s->repeats[place];
+}
+
+static inline scout scout_ahead(gb_key_run run, const float *rows, size_t dim)
+{
+    const uint32_t *firsts = run.split->firsts + run.first;
+    scout s = {run.split->repeats, firsts, firsts + run.count, rows, dim};
+    for (size_t i = gb_rows_ahead(dim); i > 0; i--)
+        scout_advance(&s);
+    return s;
+}
+
 void gb_key_run_sum(gb_key_run run, const float *rows, size_t dim, float *sums)
 {
     const uint32_t *firsts = run.split->firsts + run.first;
     const uint32_t *repeats = run.split->repeats;
+    scout ahead = scout_ahead(run, rows, dim);
     for (size_t i = 0; i < run.count; i++) {
         float *sum = sums + i * dim;
+        scout_advance(&ahead);
         gb_copy_floats(sum, rows + firsts[i] * dim, dim);
         for (size_t place = repeats[firsts[i]]; place; place = repeats[place]) {
+            scout_advance(&ahead);
 #pragma omp simd
             for (size_t col = 0; col < dim; col++)
                 sum[col] += rows[place * dim + col];
@@ -166,11 +198,13 @@ static void spread_rows(gb_key_run run, const float *rows, size_t dim, float *va
 {
     const uint32_t *firsts = run.split->firsts + run.first;
     const uint32_t *repeats = run.split->repeats;
+    scout ahead = scout_ahead(run, values, dim);
     for (size_t i = 0; i < run.count; i++) {
         size_t place = firsts[i];
-        do
+        do {
+            scout_advance(&ahead);
             gb_copy_floats(values + place * dim, rows + i * dim, dim);
-        while ((place = repeats[place]));
+        } while ((place = repeats[place]));
     }
 }
 
