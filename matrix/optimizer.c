@@ -1,10 +1,16 @@
 #include "matrix/optimizer.h"
 
+#include "protocol/keys.h"
+
+#include <float.h>
 #include <tgmath.h>
 
 #define UNUSED __attribute__((unused))
 
-enum { LINE_FLOATS = 16, ROWS_AHEAD = 8, PREFETCHED_FLOATS = 8 * LINE_FLOATS, LANES = 8 };
+/* The squares of the longest row of such gradients have a finite sum. */
+#define CLIP_F32 1e16F
+
+enum { LANES = 8 };
 
 /* The rate with AdaGrad's decay and Adam's bias correction, which are 1 for the other rules. */
 static double rate_at(const gb_optimizer *o, uint64_t step)
@@ -16,10 +22,14 @@ static double rate_at(const gb_optimizer *o, uint64_t step)
 
 #define real float
 #define NAME(name) name##_f32
+#define LARGEST FLT_MAX
+#define CLIP CLIP_F32
 #include "matrix/optimizer_rules.inc"
 
 #define real double
 #define NAME(name) name##_f64
+#define LARGEST DBL_MAX
+#define CLIP 1e150
 #include "matrix/optimizer_rules.inc"
 
 /* Applies `rule` to `count` values from `at`. */
@@ -39,35 +49,29 @@ static double rate_at(const gb_optimizer *o, uint64_t step)
     for (size_t left = dim & (LANES / 2 - 1); left; left--, at++)                                  \
     rule(k, penalised, w + at, g[at], a + at, b + at)
 
-GB_INLINE void prefetch_row(const float *row, size_t floats)
-{
-    for (size_t i = 0; i + 1 < floats; i += LINE_FLOATS)
-        __builtin_prefetch(row + i, 1);
-    __builtin_prefetch(row + floats - 1, 1);
-}
-
 /* Defines `name##_batch_by_isa` from `name##_row`. */
 #define BATCH_KERNEL(name)                                                                         \
     GB_INLINE void name##_rows(factors_f32 k, bool penalised, gb_optimizer_batch batch,            \
-                               size_t dim, size_t prefetched)                                      \
+                               size_t dim, size_t floats)                                          \
     {                                                                                              \
+        const size_t ahead = gb_rows_ahead(floats);                                                \
         for (size_t r = 0; r < batch.count; r++) {                                                 \
-            if (r + ROWS_AHEAD < batch.count)                                                      \
-                prefetch_row(batch.rows[r + ROWS_AHEAD], prefetched);                              \
+            if (r + ahead < batch.count)                                                           \
+                gb_prefetch_floats(batch.rows[r + ahead], floats);                                 \
             name##_row(k, penalised, batch.rows[r], batch.gradients + r * dim, dim);               \
         }                                                                                          \
     }                                                                                              \
     GB_INLINE void name##_batch(const factors_f32 *k, const gb_optimizer_batch *batch,             \
-                                size_t prefetched)                                                 \
+                                size_t floats)                                                     \
     {                                                                                              \
         if (k->l1 != 0 || k->l2 != 0)                                                              \
-            name##_rows(*k, true, *batch, batch->dim, prefetched);                                 \
+            name##_rows(*k, true, *batch, batch->dim, floats);                                     \
         else                                                                                       \
-            name##_rows(*k, false, *batch, batch->dim, prefetched);                                \
+            name##_rows(*k, false, *batch, batch->dim, floats);                                    \
     }                                                                                              \
     GB_FOR_EACH_ISA(void, name##_batch,                                                            \
-                    (const factors_f32 *k, const gb_optimizer_batch *batch, size_t prefetched),    \
-                    name##_batch(k, batch, prefetched))
+                    (const factors_f32 *k, const gb_optimizer_batch *batch, size_t floats),        \
+                    name##_batch(k, batch, floats))
 
 #define COLUMNS_OF(type, name, suffix)                                                             \
     const factors_##suffix k = factors_of_##suffix(optimizer, step);                               \
@@ -111,31 +115,34 @@ KERNELS(adadelta, 2);
 KERNELS(adam, 2);
 KERNELS(ftrl, 2);
 
+GB_INLINE float square_of(float l2, bool penalised, float w, float g)
+{
+    const float decayed = penalised ? g + l2 * w : g;
+    return at_most_f32(decayed * decayed, CLIP_F32 * CLIP_F32);
+}
+
 /* Sums in the same lanes whatever the width of a vector. */
 GB_INLINE float sum_of_squares(float l2, bool penalised, const float *w, const float *g, size_t dim)
 {
-    typedef float lanes __attribute__((vector_size(16), aligned(4), may_alias));
-    lanes sums = {0};
+    float sums[4] = {0};
     size_t at = 0;
     for (; at + 4 <= dim; at += 4) {
-        lanes x = *(const lanes *)(g + at);
-        if (penalised)
-            x += l2 * *(const lanes *)(w + at);
-        sums += x * x;
+#pragma omp simd
+        for (size_t i = 0; i < 4; i++)
+            sums[i] += square_of(l2, penalised, w[at + i], g[at + i]);
     }
     float sum = (sums[0] + sums[2]) + (sums[1] + sums[3]);
-    for (; at < dim; at++) {
-        const float x = penalised ? g[at] + l2 * w[at] : g[at];
-        sum += x * x;
-    }
+    for (; at < dim; at++)
+        sum += square_of(l2, penalised, w[at], g[at]);
     return sum;
 }
 
 GB_INLINE void rowwise_row(factors_f32 k, bool penalised, float *w, const float *g, size_t dim)
 {
-    w[dim] += sum_of_squares(k.l2, penalised, w, g, dim) / (float)dim;
-    k.rate /= sqrt(w[dim]) + k.eps;
-    sgd_row(k, penalised, w, g, dim);
+    w[dim] = at_most_f32(w[dim] + sum_of_squares(k.l2, penalised, w, g, dim) / (float)dim, FLT_MAX);
+    k.rate = at_most_f32(k.rate / (sqrt(w[dim]) + k.eps), FLT_MAX);
+    float *a = w, *b = w; /* which the rule doesn't use */
+    ROW(adapted_f32);
 }
 BATCH_KERNEL(rowwise);
 COLUMNS_KERNEL(rowwise);
@@ -211,7 +218,7 @@ void gb_optimizer_step(gb_isa isa, const gb_optimizer *optimizer, uint64_t step,
     if (batch->dim == 1)
         step_scalars(isa, optimizer, step, batch, floats);
     else if (chosen)
-        chosen->batch[isa](&factors, batch, GB_MIN(floats, (size_t)PREFETCHED_FLOATS));
+        chosen->batch[isa](&factors, batch, floats);
 }
 
 void gb_optimizer_accumulate_columns(const gb_optimizer *optimizer, size_t dim,

@@ -4,6 +4,7 @@
 #include "matrix/optimizer.h"
 #include "tests/unit/unit.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { KEYS = 21, MOST_DIM = 64, STEPS = 5, FLOATS = 1 + KEYS * 3 * MOST_DIM + 1 };
@@ -167,6 +168,57 @@ TEST(no_rule_makes_nan_of_a_zero_rate_or_gradient)
     }
 }
 
+static float extreme(gb_random *random)
+{
+    static const float sizes[] = {0, FLT_TRUE_MIN, FLT_MIN, 1e-20F, 0.5F, 1, 1e19F, 1e30F, FLT_MAX};
+    return sizes[gb_random_next(random) % GB_COUNT(sizes)];
+}
+
+TEST(finite_input_leaves_values_and_state_finite)
+{
+    static const char *const settings[] = {"lr",  "l1",   "l2",    "momentum", "eps",     "alpha",
+                                           "rho", "beta", "beta1", "beta2",    "lr_decay"};
+    enum { DIM = 13 };
+    gb_random random = {7};
+    for (size_t round = 0; round < 20000; round++) {
+        gb_error refused;
+        gb_optimizer o = gb_optimizer_default(round % (GB_FTRL + 1));
+        for (size_t i = 0; i < GB_COUNT(settings); i++)
+            if (gb_random_next(&random) % 2)
+                gb_optimizer_set(&o, settings[i], extreme(&random), &refused);
+        const gb_isa isa = gb_random_next(&random) % (gb_cpu_isa() + 1);
+        const size_t dim = round % 2 ? DIM : 1;
+        float row[3 * DIM] = {0}, gradients[DIM];
+        row[0] = extreme(&random);
+        for (uint64_t step = 1; step <= 6; step++) {
+            for (size_t i = 0; i < dim; i++)
+                gradients[i] = copysignf(extreme(&random), draw(&random));
+            gb_optimizer_step(isa, &o, step,
+                              &(gb_optimizer_batch){&(float *){row}, gradients, 1, dim});
+            for (size_t i = 0; i < GB_COUNT(row); i++)
+                if (!isfinite(row[i]))
+                    fail_msg("round %zu: %s made %g", round, gb_optimizer_name(&o), row[i]);
+        }
+    }
+}
+
+/* The first step of these rules doesn't depend on the size of the gradient. */
+TEST(a_huge_gradient_takes_the_step_of_a_large_one)
+{
+    for (gb_optimizer_rule rule = GB_SGD + 1; rule <= GB_FTRL; rule++)
+        for (size_t dim = 1; dim <= 9; dim += 8) {
+            const gb_optimizer o = gb_optimizer_default(rule);
+            float rows[2][3 * 9] = {0}, gradients[2 * 9];
+            for (size_t i = 0; i < 2 * dim; i++)
+                gradients[i] = i < dim ? 1e9F : 1e30F;
+            gb_optimizer_step(
+                gb_cpu_isa(), &o, 1,
+                &(gb_optimizer_batch){(float *[]){rows[0], rows[1]}, gradients, 2, dim});
+            for (size_t i = 0; i < dim; i++)
+                assert_true(rows[0][i] < 0 && fabsf(rows[1][i] / rows[0][i] - 1) < 1e-5F);
+        }
+}
+
 TEST(settings_are_written_in_full_and_checked)
 {
     static const char *const cases[][2] = {
@@ -198,6 +250,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_follow_the_formulas_and_agree_to_the_bit),
         cmocka_unit_test(no_rule_makes_nan_of_a_zero_rate_or_gradient),
+        cmocka_unit_test(finite_input_leaves_values_and_state_finite),
+        cmocka_unit_test(a_huge_gradient_takes_the_step_of_a_large_one),
         cmocka_unit_test(settings_are_written_in_full_and_checked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
