@@ -21,7 +21,6 @@
 #include <zmq.h>
 
 enum {
-    STEP_MS = 10,
     REFRESH_MS = 500,
     LOG_PAUSE_MS = 1000,
     HANDSHAKE_MS = 10000,
@@ -234,6 +233,15 @@ static void watch_memory(gb_gate *gate)
     gb_traffic_enforce(gate->traffic);
 }
 
+/* Often enough that a flood adds only a few percent of the memory between two looks. Waking any more
+ * often would be most of what an idle service costs. */
+static long watching_period_ms(void)
+{
+    enum { MS_PER_GIB = 5, LEAST_MS = 10, MOST_MS = 200 };
+    const uint64_t ms = MS_PER_GIB * (gb_service_capacity()->memory >> 30);
+    return (long)GB_MIN(GB_MAX(ms, LEAST_MS), MOST_MS);
+}
+
 static void *keep_gate(void *argument)
 {
     gb_gate *gate = argument;
@@ -245,7 +253,7 @@ static void *keep_gate(void *argument)
             items[count++] = (zmq_pollitem_t){gate->monitors[port], 0, ZMQ_POLLIN};
     while (!items[0].revents) {
         gb_short_frame request[ZAP_FRAMES];
-        const int ready = zmq_poll(items, count, STEP_MS);
+        const int ready = zmq_poll(items, count, watching_period_ms());
         if (ready > 0)
             follow_connections(gate);
         if (items[1].revents && gb_receive_short(gate->handshakes, request, ZAP_FRAMES))
