@@ -6,6 +6,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <sys/mman.h>
 
 /* A reply carries weights and momentum, and must fit a message. */
 #define MOST_WEIGHT_BYTES (GB_MAX_VALUE_BYTES - (1 << 20))
@@ -93,13 +94,25 @@ static size_t layer_bytes(const weight_set *set, size_t index)
     return set->sizes[index] * gb_dtype_size(set->dtype);
 }
 
+/* An array this large is fresh from the kernel, and faulting it in by small pages would take longer
+ * than the merge. */
+static void prefer_huge_pages(char *data, size_t bytes)
+{
+    enum { HUGE_PAGE = 2 << 20, LEAST_BYTES = 4 * HUGE_PAGE };
+    const size_t skipped = -(uintptr_t)data % HUGE_PAGE;
+    if (bytes >= LEAST_BYTES)
+        madvise(data + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 static bank unfilled_bank(const weight_set *set)
 {
     gb_msg *frames = gb_msg_new();
     void **data = gb_msg_scratch(frames, set->layer_count * sizeof *data);
     const gb_node list = gb_put_list(gb_root(frames), "arrays");
-    for (size_t i = 0; i < set->layer_count; i++)
+    for (size_t i = 0; i < set->layer_count; i++) {
         data[i] = gb_put_new_array(list, NULL, set->dtype, set->sizes[i]);
+        prefer_huge_pages(data[i], layer_bytes(set, i));
+    }
     return (bank){frames, data};
 }
 
