@@ -58,33 +58,34 @@ void room_warn_if_exceeded(const merger_state *merger)
                used_bytes(merger));
 }
 
-static uint64_t machine_of(const merger_state *merger, uint32_t shard)
+static void add_dense_bytes(const gb_layout *layout, double *by_shard)
 {
-    return gb_u64(gb_root(merger->shards[shard].registration), "machine");
+    for (uint32_t part = 0; layout && !layout->shape.sparse && part < layout->part_count; part++)
+        by_shard[layout->shards[part]] +=
+            (double)(layout->bounds[part + 1] - layout->bounds[part]) * (double)layout->shape.rows *
+            (double)gb_dtype_size(layout->shape.dtype);
 }
 
-static double dense_bytes_on(const merger_state *merger, const gb_layout *layout, uint64_t machine)
+static gb_node registration_of(const merger_state *merger, uint32_t shard)
 {
-    uint64_t cols = 0;
-    for (uint32_t part = 0; layout && !layout->shape.sparse && part < layout->part_count; part++)
-        if (machine_of(merger, layout->shards[part]) == machine)
-            cols += layout->bounds[part + 1] - layout->bounds[part];
-    return cols ? (double)(cols * layout->shape.rows * gb_dtype_size(layout->shape.dtype)) : 0;
+    return gb_root(merger->shards[shard].registration);
 }
 
 gb_status room_check_machines(const merger_state *merger, const gb_layout *layout, gb_error *err)
 {
-    for (uint32_t part = 0; part < layout->part_count; part++) {
+    double by_shard[GB_MAX_SHARDS] = {0};
+    add_dense_bytes(layout, by_shard);
+    for (size_t i = 0; i < merger->catalog.count; i++)
+        add_dense_bytes(((catalog_entry *)merger->catalog.items[i])->layout, by_shard);
+    for (uint32_t part = 0; !layout->shape.sparse && part < layout->part_count; part++) {
         const uint32_t shard = layout->shards[part];
-        const uint64_t machine = machine_of(merger, shard);
-        const double total = gb_f64(gb_root(merger->shards[shard].registration), "machine_bytes");
-        double needed = dense_bytes_on(merger, layout, machine);
-        if (!machine || !total || !needed)
-            continue;
-        for (size_t i = 0; i < merger->catalog.count; i++)
-            needed += dense_bytes_on(merger, ((catalog_entry *)merger->catalog.items[i])->layout,
-                                     machine);
-        if (needed > total)
+        const uint64_t machine = gb_u64(registration_of(merger, shard), "machine");
+        const double total = gb_f64(registration_of(merger, shard), "machine_bytes");
+        double needed = 0;
+        for (uint32_t other = 0; other < merger->shard_count; other++)
+            if (gb_u64(registration_of(merger, other), "machine") == machine)
+                needed += by_shard[other];
+        if (machine && total && needed > total)
             return gb_fail(err, GB_OUT_OF_MEMORY,
                            "the matrices on the machine of shard %u would take %.0f bytes, and it "
                            "has %.0f",
