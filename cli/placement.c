@@ -16,7 +16,8 @@ static void choose_place(const gb_command *command, placement *place)
     const gb_option_source local =
         GB_MAX(gb_option_source_of(command, "shards"), gb_option_source_of(command, "workers"));
     if (merger == GB_FROM_FLAG && local == GB_FROM_FLAG)
-        gb_usage_error(command, "--shards and --workers start a cluster, so leave out --merger");
+        gb_usage_error(command, "--shards and --workers start a cluster, so leave out --merger; "
+                                "--max-workers limits a job on one that is running");
     if (lasting == GB_FROM_FLAG && local == GB_FROM_FLAG)
         gb_usage_error(command, "--keep and --detach need a cluster that outlasts the command");
     const gb_option_source remote = GB_MAX(merger, lasting);

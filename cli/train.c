@@ -34,6 +34,8 @@ static gb_status submit(training *run, gb_node settings, uint64_t tasks, gb_erro
     gb_put_str(gb_root(request), "kind", run->kind->name);
     gb_put_u64(gb_root(request), "tasks", tasks);
     gb_put_u64(gb_root(request), "model", model);
+    if (run->max_workers)
+        gb_put_u64(gb_root(request), "max_workers", run->max_workers);
     gb_put_copy(gb_root(request), "settings", settings);
     const gb_node owns = gb_put_list(gb_root(request), "owns");
     for (size_t i = 0; i < JANITOR_MOST_OBJECTS && orders->objects[i]; i++)
@@ -102,6 +104,8 @@ static gb_status train(training *run, placement *place, gb_error *err)
     run->workers = place->plan.workers;
     if (place->remote)
         GB_TRY(survey_cluster(run, err));
+    if (run->max_workers)
+        run->workers = GB_MIN(run->workers, run->max_workers);
 
     GB_AUTO_MSG *job = gb_msg_new();
     const gb_node settings = gb_root(job);
@@ -162,6 +166,8 @@ static int train_kind(const trainer *kind, int argc, char **argv)
          .least = 1, .most = GB_MAX_SHARDS},
         {"workers", "N", "workers to start on this machine", .integer = &place.plan.workers,
          .least = 1, .most = LOCAL_MOST_WORKERS},
+        {"max-workers", "N", "use at most this many of a cluster's workers (default: all)",
+         .integer = &run.max_workers, .least = 1, .most = 1e6, .no_default = true},
         {"http", "HOST:PORT", "the local cluster's page and metrics; it takes the next ports too",
          .text = &place.plan.http},
         {"insecure", NULL, "let --http listen beyond loopback", .on = &place.plan.insecure,

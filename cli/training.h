@@ -21,6 +21,8 @@ typedef struct {
     uint64_t epochs, seed;         /* `epochs` and `lr` start as the kind's defaults */
     double lr;
     merge_rules rules;
+    uint64_t max_workers; /* 0 for no limit */
+
     uint64_t workers; /* to expect, as far as is known when the job is prepared; at least 1 */
 
     cli_cluster cluster;

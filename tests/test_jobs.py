@@ -129,6 +129,21 @@ def test_two_jobs_share_the_workers(cluster, restart):
     assert {lease(cluster, worker, task)["job"] for worker, task in held.items()} == {second}
 
 
+def test_a_job_takes_no_more_than_its_max_workers(cluster, restart):
+    model = cluster.call("create_model", name="m", weights=[[0]])["object"]
+    fields = {"kind": "demo", "settings": {}, "owns": [], "model": model, "tasks": 100}
+    job = cluster.call("submit_job", max_workers=2, **fields)["job"]
+    first, _ = lease(cluster, "a"), lease(cluster, "b")
+    restart()
+    assert not cluster.call("worker_heartbeat", worker="c")["work"]
+    assert lease(cluster, "c") is None
+    assert cluster.call("lease", worker="a", finished=first)["workers"] == 2
+    cluster.call("leave", worker="b")
+    assert lease(cluster, "c") == {"job": job, "task": 1}
+    other = submit(cluster, "n", tasks=100)
+    assert {lease(cluster, worker)["job"] for worker in "defg"} == {other}
+
+
 def test_merges_are_divided_by_the_number_of_members(cluster, restart):
     def merge():
         return cluster.call("merge", name="m", error=1, updates=[[12]])["weights"][0][0]

@@ -201,6 +201,14 @@ def test_a_stopped_command_takes_its_job_out_of_a_cluster(working, corpus, tmp_p
     assert not list(tmp_path.iterdir())
 
 
+def test_max_workers_leaves_the_others_idle(working, corpus, tmp_path):
+    wait_for(lambda: len(working.call("status")["workers"]) == 2, "both workers")
+    flags = ["--merger", working.endpoint, "--max-workers", "1", "--epochs", "2"]
+    with training(corpus, tmp_path, *flags) as process:
+        assert process.wait(PATIENCE) == 0
+    assert sum("working on job" in worker.log for worker in working.workers) == 1
+
+
 def test_status_shows_a_running_model_and_cancel_stops_it(working, corpus, tmp_path):
     flags = ["--merger", working.endpoint, "--name", "mine", "--dim", "48", "--window", "3"]
     with training(corpus, tmp_path, *flags, *ENDLESS) as process:

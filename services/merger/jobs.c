@@ -28,12 +28,24 @@ job *jobs_of_model(const merger_state *merger, uint64_t model)
     return NULL;
 }
 
+uint64_t jobs_max_workers(const job *of)
+{
+    const uint64_t limit = gb_u64(gb_root(of->facts), "max_workers");
+    return limit ? limit : UINT64_MAX;
+}
+
+static bool wants_worker(const job *each)
+{
+    return each->state == JOB_RUNNING && schedule_has_work(&each->plan) &&
+           schedule_members(&each->plan) < jobs_max_workers(each);
+}
+
 job *jobs_next(const merger_state *merger)
 {
     job *best = NULL;
     for (size_t i = 0; i < merger->jobs.count; i++) {
         job *each = merger->jobs.items[i];
-        if (each->state == JOB_RUNNING && schedule_has_work(&each->plan) &&
+        if (wants_worker(each) &&
             (!best || schedule_members(&each->plan) < schedule_members(&best->plan)))
             best = each;
     }
@@ -123,6 +135,7 @@ gb_status op_submit_job(void *state, gb_call *call, gb_error *err)
     const char *kind = gb_need_name(&in, "kind");
     const uint64_t tasks = gb_need_u64(&in, "tasks", 1, INT64_MAX);
     const uint64_t model = gb_need_u64(&in, "model", 1, UINT64_MAX);
+    const uint64_t max_workers = gb_opt_u64(&in, "max_workers", 1, UINT32_MAX, 0);
     const gb_node settings = gb_need_map(&in, "settings");
     const gb_array owns = gb_need_array(&in, "owns", GB_UINT64);
     GB_TRY(in.status);
@@ -145,6 +158,8 @@ gb_status op_submit_job(void *state, gb_call *call, gb_error *err)
     gb_put_u64(gb_root(facts), "model", model);
     gb_put_plain_array(gb_root(facts), "owns", owns);
     gb_put_copy(gb_root(facts), "settings", settings);
+    if (max_workers)
+        gb_put_u64(gb_root(facts), "max_workers", max_workers);
     job *fresh = add_job(merger, ++merger->last_job, facts);
     fresh->plan.tasks = tasks;
     rounds_disband(merger, model, &(gb_error){GB_NOT_MEMBER, "a job has taken the model over"});

@@ -10,14 +10,16 @@ typedef enum { JOB_RUNNING, JOB_DONE, JOB_FAILED, JOB_CANCELLED } job_state;
 typedef struct {
     uint64_t id;
     job_state state;
-    gb_msg *facts; /* kind, settings, model, owns, and at the end a reason */
+    gb_msg *facts; /* kind, settings, model, owns, perhaps max_workers, and at the end a reason */
     schedule plan;
 } job;
 
 job *jobs_find(const merger_state *merger, uint64_t id);
 /* The running job that merges into this model, or NULL. */
 job *jobs_of_model(const merger_state *merger, uint64_t model);
-/* The running job with work to give that has the fewest workers, or NULL. */
+/* UINT64_MAX if it has no limit. */
+uint64_t jobs_max_workers(const job *of);
+/* Of the running jobs that can use another worker, the one that has the fewest, or NULL. */
 job *jobs_next(const merger_state *merger);
 
 /* A job that fails or is cancelled drops the objects that it owns. */

@@ -92,18 +92,23 @@ static void finish_task(merger_state *merger, const char *name, uint64_t id, uin
         jobs_announce(merger, worked_on);
 }
 
+/* Idle workers are about to join, and trainers size their steps by how many take part. */
+static uint64_t expected_workers(const merger_state *merger, const job *of)
+{
+    size_t workers = merger->workers.count;
+    for (size_t i = 0; i < merger->jobs.count; i++)
+        if (merger->jobs.items[i] != of)
+            workers -= GB_MIN(workers, schedule_members(&((job *)merger->jobs.items[i])->plan));
+    return GB_MIN(GB_MAX(workers, schedule_members(&of->plan)), jobs_max_workers(of));
+}
+
 static void grant_lease(const merger_state *merger, job *next, const char *name, gb_node reply)
 {
     gb_put_u64(reply, "job", next->id);
     gb_put_u64(reply, "task", schedule_lease(&next->plan, name));
     gb_put_u64(reply, "tasks", next->plan.tasks);
+    gb_put_u64(reply, "workers", expected_workers(merger, next));
     gb_put_fields(reply, gb_root(next->facts));
-    /* Idle workers are about to join, and trainers size their steps by how many take part. */
-    size_t workers = GB_MAX(merger->workers.count, schedule_members(&next->plan));
-    for (size_t i = 0; i < merger->jobs.count; i++)
-        if (merger->jobs.items[i] != next)
-            workers -= GB_MIN(workers, schedule_members(&((job *)merger->jobs.items[i])->plan));
-    gb_put_u64(reply, "workers", GB_MAX(workers, schedule_members(&next->plan)));
 }
 
 gb_status op_lease(void *state, gb_call *call, gb_error *err)
