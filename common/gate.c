@@ -233,8 +233,8 @@ static void watch_memory(gb_gate *gate)
     gb_traffic_enforce(gate->traffic);
 }
 
-/* Often enough that a flood adds only a few percent of the memory between two looks. Waking any more
- * often would be most of what an idle service costs. */
+/* Often enough that a flood adds only a few percent of the memory between two looks. Waking any
+ * more often would be most of what an idle service costs. */
 static long watching_period_ms(void)
 {
     enum { MS_PER_GIB = 5, LEAST_MS = 10, MOST_MS = 200 };
