@@ -1,6 +1,7 @@
 #include "services/merger/catalog.h"
 
 #include "common/log.h"
+#include "protocol/text.h"
 #include "services/merger/events.h"
 #include "services/merger/rounds.h"
 #include "services/merger/shards.h"
@@ -130,6 +131,22 @@ gb_status catalog_check_complete(const catalog_entry *entry, gb_error *err)
 {
     return entry->pending ? gb_fail(err, GB_UNAVAILABLE, "'%s' is still being created", entry->name)
                           : GB_OK;
+}
+
+gb_status catalog_read_name(gb_node names, size_t index, const char **name, gb_error *err)
+{
+    if (gb_node_str(gb_item(names, index), name, err) != GB_OK ||
+        gb_name_check(*name, err) != GB_OK)
+        return gb_explain(err, "name %zu of the list", index);
+    return GB_OK;
+}
+
+gb_status catalog_need_complete(const merger_state *merger, const char *name, catalog_entry **entry,
+                                gb_error *err)
+{
+    *entry = catalog_find(merger, name);
+    return *entry ? catalog_check_complete(*entry, err)
+                  : gb_fail(err, GB_NOT_FOUND, "nothing is named '%s'", name);
 }
 
 static void drop_slices(merger_state *merger, const gb_layout *layout, gb_call *call)

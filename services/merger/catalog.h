@@ -17,6 +17,12 @@ gb_status catalog_need_table(const merger_state *merger, gb_node request, catalo
 gb_status catalog_need_model(const merger_state *merger, gb_node request, catalog_entry **entry,
                              gb_error *err);
 
+/* The object of that name, unless it is still being created. */
+gb_status catalog_need_complete(const merger_state *merger, const char *name, catalog_entry **entry,
+                                gb_error *err);
+/* An item of a request's list, which must be a valid name. */
+gb_status catalog_read_name(gb_node names, size_t index, const char **name, gb_error *err);
+
 /* Files an entry under a checked request's name. The caller gives it its layout or model. */
 catalog_entry *catalog_add(merger_state *merger, uint64_t id, gb_node request);
 

@@ -1,8 +1,8 @@
 #include "services/merger/saved_relays.h"
 
-#include "services/merger/access.h"
 #include "services/merger/checkpoint.h"
 #include "services/merger/create.h"
+#include "services/merger/functions.h"
 #include "services/merger/tables.h"
 
 /* The kinds that changes use. */
