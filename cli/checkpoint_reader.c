@@ -113,7 +113,7 @@ static gb_status add_object(saved_checkpoint *saved, gb_node fields, gb_error *e
     object.name = gb_strdup(name);
     saved_object *kept = memcpy(gb_alloc(1, sizeof object), &object, sizeof object);
     gb_list_append(&saved->objects, kept);
-    gb_list_insert(&saved->by_id, gb_list_position(&saved->by_id, kept, gb_compare_id), kept);
+    gb_list_insert_sorted(&saved->by_id, kept, gb_compare_id, kept);
     return GB_OK;
 }
 

@@ -33,7 +33,7 @@ static void add_grant(gb_list *grants, gb_grant grant)
     }
     known = gb_alloc(1, sizeof *known);
     *known = grant;
-    gb_list_insert(grants, gb_list_position(grants, grant.public.text, compare_key), known);
+    gb_list_insert_sorted(grants, grant.public.text, compare_key, known);
 }
 
 /* Goes on past a bad file, which it leaves in `fault`. False if it can't list the directory. */

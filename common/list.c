@@ -66,6 +66,11 @@ void *gb_list_find(const gb_list *list, const void *key, gb_compare *compare)
     return at < list->count && compare(key, list->items[at]) == 0 ? list->items[at] : NULL;
 }
 
+void gb_list_insert_sorted(gb_list *list, const void *key, gb_compare *compare, void *item)
+{
+    gb_list_insert(list, gb_list_position(list, key, compare), item);
+}
+
 int gb_compare_id(const void *key, const void *item)
 {
     const uint64_t a = *(const uint64_t *)key;

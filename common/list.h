@@ -22,6 +22,8 @@ void gb_list_clear(gb_list *list, void (*destroy)(void *item));
 typedef int gb_compare(const void *key, const void *item);
 size_t gb_list_position(const gb_list *list, const void *key, gb_compare *compare);
 void *gb_list_find(const gb_list *list, const void *key, gb_compare *compare);
+/* `key` is the item's own. */
+void gb_list_insert_sorted(gb_list *list, const void *key, gb_compare *compare, void *item);
 
 /* For items whose first member is a uint64_t; the key points to one. */
 int gb_compare_id(const void *key, const void *item);

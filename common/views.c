@@ -87,8 +87,7 @@ gb_status gb_views_open(gb_views *views, uint64_t id, gb_view_writer *write, con
     if (!launch(fresh, write, context))
         return gb_fail(err, GB_OUT_OF_MEMORY, "the system has no room for another process");
     fresh->moved_ms = gb_now_ms();
-    gb_list_insert(&views->open, gb_list_position(&views->open, &id, gb_compare_id),
-                   GB_MOVE(fresh));
+    gb_list_insert_sorted(&views->open, &id, gb_compare_id, GB_MOVE(fresh));
     return GB_OK;
 }
 

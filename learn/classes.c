@@ -94,7 +94,7 @@ uint32_t gb_classes_add(gb_classes *classes, gb_view name)
     *fresh = class_named((gb_view){gb_format("%.*s", (int)name.size, name.data), name.size});
     fresh->id = gb_classes_count(classes);
     gb_list_append(&classes->by_id, fresh);
-    gb_list_insert(&classes->in_order, gb_list_position(&classes->in_order, fresh, compare), fresh);
+    gb_list_insert_sorted(&classes->in_order, fresh, compare, fresh);
     return fresh->id;
 }
 

@@ -100,8 +100,7 @@ void catalog_announce(merger_state *merger, const catalog_entry *entry, const ch
 
 static void file_entry(merger_state *merger, catalog_entry *entry)
 {
-    gb_list_insert(&merger->catalog,
-                   gb_list_position(&merger->catalog, entry->name, gb_compare_name), entry);
+    gb_list_insert_sorted(&merger->catalog, entry->name, gb_compare_name, entry);
 }
 
 catalog_entry *catalog_add(merger_state *merger, uint64_t id, gb_node request)

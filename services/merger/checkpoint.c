@@ -44,8 +44,7 @@ static gb_status select_entries(const merger_state *merger, gb_node request, sel
         GB_TRY(catalog_read_name(only, i, &name, err));
         GB_TRY(catalog_need_complete(merger, name, &entry, err));
         if (!gb_list_find(&chosen->entries, name, gb_compare_name))
-            gb_list_insert(&chosen->entries,
-                           gb_list_position(&chosen->entries, name, gb_compare_name), entry);
+            gb_list_insert_sorted(&chosen->entries, name, gb_compare_name, entry);
     }
     for (size_t i = 0; !only.value && i < merger->catalog.count; i++) {
         catalog_entry *entry = merger->catalog.items[i];

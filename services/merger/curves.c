@@ -107,7 +107,7 @@ static curve *curve_of(gb_list *curves, gb_node event)
         forget_stalest(curves);
     model = gb_alloc(1, sizeof *model);
     *model = (curve){object, gb_strdup(gb_str(event, "name"))};
-    gb_list_insert(curves, gb_list_position(curves, &object, gb_compare_id), model);
+    gb_list_insert_sorted(curves, &object, gb_compare_id, model);
     return model;
 }
 

@@ -73,7 +73,7 @@ static process_load *add_worker(gb_list *loads, const char *name, int64_t now_ms
             destroy_load(gb_list_remove_at(loads, i));
     process_load *fresh = gb_alloc(1, sizeof *fresh);
     fresh->name = gb_strdup(name);
-    gb_list_insert(loads, gb_list_position(loads, name, gb_compare_name), fresh);
+    gb_list_insert_sorted(loads, name, gb_compare_name, fresh);
     return fresh;
 }
 

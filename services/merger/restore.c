@@ -56,8 +56,7 @@ gb_status op_commit_restore(void *state, gb_call *call, gb_error *err)
         GB_TRY(plan_renaming(state, call->request, i, &steps[i], err));
         if (gb_list_find(&planned, steps[i].to, gb_compare_name))
             return gb_fail(err, GB_INVALID_ARGUMENT, "'%s' is listed twice", steps[i].to);
-        gb_list_insert(&planned, gb_list_position(&planned, steps[i].to, gb_compare_name),
-                       &steps[i]);
+        gb_list_insert_sorted(&planned, steps[i].to, gb_compare_name, &steps[i]);
     }
     for (size_t i = 0; i < count; i++)
         catalog_rename(state, steps[i].entry, steps[i].to);

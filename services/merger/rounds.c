@@ -15,8 +15,7 @@ team *rounds_team(const merger_state *merger, uint64_t model)
 
 static void file_team(merger_state *merger, team *workers)
 {
-    gb_list_insert(&merger->teams, gb_list_position(&merger->teams, workers, gb_compare_id),
-                   workers);
+    gb_list_insert_sorted(&merger->teams, workers, gb_compare_id, workers);
 }
 
 static void end_wait(merger_state *merger, team_member *member, gb_msg *reply)

@@ -45,8 +45,7 @@ static team_member *add_member(team *workers, const char *name, uint64_t round)
 {
     team_member *member = gb_alloc(1, sizeof *member);
     *member = (team_member){gb_strdup(name), round};
-    gb_list_insert(&workers->members, gb_list_position(&workers->members, name, gb_compare_name),
-                   member);
+    gb_list_insert_sorted(&workers->members, name, gb_compare_name, member);
     return member;
 }
 

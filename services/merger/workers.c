@@ -20,8 +20,7 @@ static void note_alive(merger_state *merger, const char *name, int64_t now_ms)
     if (!known) {
         known = gb_alloc(1, sizeof *known);
         known->name = gb_strdup(name);
-        gb_list_insert(&merger->workers, gb_list_position(&merger->workers, name, gb_compare_name),
-                       known);
+        gb_list_insert_sorted(&merger->workers, name, gb_compare_name, known);
     }
     known->seen_ms = now_ms;
 }

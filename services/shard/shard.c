@@ -24,8 +24,7 @@ static void hold(shard_state *shard, shard_holding made)
     shard_holding *holding = gb_alloc(1, sizeof *holding);
     *holding = made;
     holding->object = layout_of(holding)->object;
-    gb_list_insert(&shard->holdings, gb_list_position(&shard->holdings, holding, gb_compare_id),
-                   holding);
+    gb_list_insert_sorted(&shard->holdings, holding, gb_compare_id, holding);
 }
 
 static void destroy_holding(void *holding)
