@@ -1,5 +1,6 @@
 #include "client/channel.h"
 
+#include "common/clock.h"
 #include "common/list.h"
 #include "protocol/constants.h"
 #include "protocol/reader.h"
@@ -9,6 +10,7 @@
 #include <stdlib.h>
 
 struct gb_pending {
+    gb_channel *channel;
     gb_msg *request; /* NULL once it is answered */
     gb_msg *reply;
     bool changes;
@@ -97,6 +99,13 @@ static void open_session(gb_channel *channel, gb_node first_request, int64_t now
     gb_link_send(channel->link, channel->opening, request, now_ms);
 }
 
+static void forget_numbering(gb_node request)
+{
+    static const char *const fields[] = {"session", "seq", "after", "acked"};
+    for (size_t i = 0; i < GB_COUNT(fields); i++)
+        gb_put_nil(request, fields[i]);
+}
+
 static void launch(gb_channel *channel, int64_t now_ms)
 {
     for (; channel->launched < channel->calls.count && !channel->opening; channel->launched++) {
@@ -109,24 +118,27 @@ static void launch(gb_channel *channel, int64_t now_ms)
         if (channel->launched >= GB_MAX_UNACKNOWLEDGED ||
             channel->last_seq - answered >= GB_MAX_UNACKNOWLEDGED)
             return;
-        gb_msg *request = gb_msg_from(gb_root(call->request));
+        const gb_node request = gb_root(call->request);
+        if (call->session) /* it had a place in one that expired */
+            forget_numbering(request);
         if (channel->session) {
             channel->last_seq += call->changes;
-            gb_put_u64(gb_root(request), "session", channel->session);
-            gb_put_u64(gb_root(request), call->changes ? "seq" : "after", channel->last_seq);
-            gb_put_u64(gb_root(request), "acked", answered);
+            gb_put_u64(request, "session", channel->session);
+            gb_put_u64(request, call->changes ? "seq" : "after", channel->last_seq);
+            gb_put_u64(request, "acked", answered);
         }
         call->tag = ++channel->last_tag;
         call->session = channel->session;
         call->seq = channel->last_seq;
         call->resends = gb_link_resends(channel->link);
-        gb_link_send(channel->link, call->tag, request, now_ms);
+        gb_link_send(channel->link, call->tag, gb_msg_share(call->request), now_ms);
     }
 }
 
 gb_pending *gb_channel_call(gb_channel *channel, gb_msg *request, bool changes, int64_t now_ms)
 {
     gb_pending *call = gb_alloc(1, sizeof *call);
+    call->channel = channel;
     call->changes = changes;
     /* The service would refuse it unread, and the session would be left with a gap. */
     if (gb_msg_payload_bytes(request) >= GB_MAX_MESSAGE_BYTES) {
@@ -244,6 +256,22 @@ void gb_channel_advance(gb_channel *channel, bool readable, int64_t now_ms)
         gb_error_set(&why, denial->code, "%s%s", denial->text, doubt(channel));
         gb_channel_fail(channel, &why);
     }
+}
+
+bool gb_channel_only_waits(const gb_channel *channel)
+{
+    return channel->launched == channel->calls.count && gb_link_only_waits(channel->link);
+}
+
+void gb_pending_wait(const gb_pending *pending)
+{
+    gb_channel *channel = pending->channel;
+    uint64_t tag;
+    GB_AUTO_MSG *reply = gb_link_await(channel->link, &tag);
+    if (reply)
+        take_reply(channel, tag, &reply);
+    if (channel->launched < channel->calls.count)
+        launch(channel, gb_now_ms());
 }
 
 gb_pending *gb_channel_close(gb_channel *channel, int64_t now_ms)

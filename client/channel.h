@@ -21,6 +21,12 @@ gb_pending *gb_channel_call(gb_channel *channel, gb_msg *request, bool changes, 
 /* Takes in the replies that have come, if `readable`, and sends what can be sent. */
 void gb_channel_advance(gb_channel *channel, bool readable, int64_t now_ms);
 
+/* Whether every unanswered call has gone out. */
+bool gb_channel_only_waits(const gb_channel *channel);
+
+/* Waits a little for one reply on the channel of an unanswered call, which must only wait. */
+void gb_pending_wait(const gb_pending *pending);
+
 /* Fails every unanswered call, and forgets the session, whose numbers are now in doubt. */
 void gb_channel_fail(gb_channel *channel, const gb_error *why);
 void gb_channel_time_out(gb_channel *channel, double seconds);

@@ -26,6 +26,7 @@ struct gb_client {
     gb_msg *shards; /* the merger's last word on them */
     gb_pending *locating;
     int64_t located_ms;
+    int64_t tended_ms; /* when all channels were last advanced */
     gb_msg *functions;
     gb_wait_check *check;
     void *check_context;
@@ -204,24 +205,46 @@ static void watch_for_silence(gb_client *client, size_t index, int64_t waited_ms
         client->locating = gb_client_send(client, GB_TO_MERGER, gb_request_new("shards"), false);
 }
 
-/* Waits a little for any reply. `*since_ms` is when the caller began to wait. */
-static void step(gb_client *client, int64_t *since_ms)
+/* Waits a little for any reply, and notes which channels have one. */
+static void poll_channels(gb_client *client, bool *readable)
 {
     zmq_pollitem_t items[1 + GB_MAX_SHARDS];
-    bool readable[1 + GB_MAX_SHARDS] = {0};
     size_t polled[1 + GB_MAX_SHARDS];
     int count = 0;
     for (size_t i = 0; i < client->channel_count; i++)
         if (client->channels[i] &&
             gb_link_poll_item(gb_channel_link(client->channels[i]), &items[count]))
             polled[count++] = i;
-    const int64_t before_ms = gb_now_ms();
     zmq_poll(items, count, GB_LINK_STEP_MS);
+    for (int i = 0; i < count; i++)
+        readable[polled[i]] = items[i].revents & ZMQ_POLLIN;
+}
+
+static bool needs_tending(const gb_client *client, int64_t now_ms)
+{
+    bool needs = now_ms - client->tended_ms >= GB_LINK_STEP_MS;
+    for (size_t i = 0; !needs && i < client->channel_count; i++)
+        needs = client->channels[i] && !gb_channel_only_waits(client->channels[i]);
+    return needs;
+}
+
+/* Waits a little, and for the channel of `pending` alone while the others can do without, which
+ * saves system calls and wake-ups. `*since_ms` is when the caller began to wait. */
+static void step(gb_client *client, const gb_pending *pending, int64_t *since_ms)
+{
+    bool readable[1 + GB_MAX_SHARDS] = {0};
+    const int64_t before_ms = gb_now_ms();
+    const bool tends = needs_tending(client, before_ms);
+    if (tends)
+        poll_channels(client, readable);
+    else
+        gb_pending_wait(pending);
     const int64_t now_ms = gb_now_ms();
     if (now_ms - before_ms > SUSPENDED_MS)
         *since_ms = now_ms;
-    for (int i = 0; i < count; i++)
-        readable[polled[i]] = items[i].revents & ZMQ_POLLIN;
+    if (!tends)
+        return;
+    client->tended_ms = now_ms;
     for (size_t i = 0; i < client->channel_count; i++) {
         if (!client->channels[i])
             continue;
@@ -237,7 +260,7 @@ gb_status gb_client_await(gb_client *client, gb_pending **pendingp, gb_msg **rep
     GB_AUTO_MSG *reply = NULL;
     for (int64_t since_ms = gb_now_ms(); !(reply = gb_pending_take(pending));) {
         GB_TRY(gb_client_check(client, err));
-        step(client, &since_ms);
+        step(client, pending, &since_ms);
     }
     GB_TRY(gb_reply_status(reply, err));
     if (replyp)

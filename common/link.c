@@ -121,6 +121,8 @@ static void redial(gb_link *link, int64_t now_ms)
     if (link->socket)
         zmq_close(link->socket);
     link->socket = gb_socket_dial(link->dialer, link->endpoint.text);
+    if (link->socket)
+        gb_socket_set(link->socket, ZMQ_RCVTIMEO, GB_LINK_STEP_MS);
     link->heard_ms = now_ms;
     link->probe_ms = 0;
     for (size_t i = 0; i < link->entries.count; i++)
@@ -246,36 +248,59 @@ static bool is_final(gb_link *link, gb_msg *reply, const entry *asked, uint64_t 
     return false;
 }
 
+/* Takes a message, and returns it if it is a final reply. `fault` is NULL if it could be read. */
+static gb_msg *take_reply(gb_link *link, gb_msg *message, const gb_error *fault, uint64_t *tag,
+                          int64_t now_ms)
+{
+    GB_AUTO_MSG *reply = message;
+    const uint64_t id = gb_u64(gb_root(reply), "id");
+    if (fault) {
+        gb_msg_destroy(&reply);
+        reply = gb_refusal_new(fault);
+    }
+    link->heard_ms = now_ms;
+    forget_knock(link);
+    *tag = id / ATTEMPTS;
+    size_t index;
+    const entry *asked = find(link, *tag, &index);
+    if (*tag == PROBE_TAG)
+        take_probe_reply(link, id, gb_root(reply));
+    if (!asked || !is_final(link, reply, asked, id % ATTEMPTS, now_ms))
+        return NULL;
+    if (observer)
+        count_reply(asked, reply);
+    gb_link_withdraw(link, *tag);
+    link->progress_ms = now_ms;
+    link->probes = link->refusals = link->redials = 0;
+    return GB_MOVE(reply);
+}
+
 gb_msg *gb_link_receive(gb_link *link, uint64_t *tag, int64_t now_ms)
 {
-    while (link->socket) {
-        GB_AUTO_MSG *reply = NULL;
+    gb_msg *reply = NULL;
+    while (link->socket && !reply) {
         gb_error err;
         const gb_status status = gb_msg_receive(link->socket, NULL, &reply, &err);
         if (status == GB_UNAVAILABLE)
             break;
-        const uint64_t id = gb_u64(gb_root(reply), "id");
-        if (status != GB_OK) {
-            gb_msg_destroy(&reply);
-            reply = gb_refusal_new(&err);
-        }
-        link->heard_ms = now_ms;
-        forget_knock(link);
-        *tag = id / ATTEMPTS;
-        size_t index;
-        const entry *asked = find(link, *tag, &index);
-        if (*tag == PROBE_TAG)
-            take_probe_reply(link, id, gb_root(reply));
-        if (asked && is_final(link, reply, asked, id % ATTEMPTS, now_ms)) {
-            if (observer)
-                count_reply(asked, reply);
-            gb_link_withdraw(link, *tag);
-            link->progress_ms = now_ms;
-            link->probes = link->refusals = link->redials = 0;
-            return GB_MOVE(reply);
-        }
+        reply = take_reply(link, reply, status == GB_OK ? NULL : &err, tag, now_ms);
     }
-    return NULL;
+    return reply;
+}
+
+bool gb_link_only_waits(const gb_link *link)
+{
+    return link->entries.count == 0 || (!link->resume_ms && link->sent == link->entries.count);
+}
+
+gb_msg *gb_link_await(gb_link *link, uint64_t *tag)
+{
+    gb_msg *reply;
+    gb_error err;
+    const gb_status status = gb_msg_await(link->socket, NULL, &reply, &err);
+    if (status == GB_UNAVAILABLE)
+        return NULL;
+    return take_reply(link, reply, status == GB_OK ? NULL : &err, tag, gb_now_ms());
 }
 
 static void probe(gb_link *link, int64_t now_ms)

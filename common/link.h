@@ -47,6 +47,13 @@ void gb_link_observe(gb_link_observer *new_observer);
 /* The next final reply, which the caller owns, or NULL. It does not wait. */
 gb_msg *gb_link_receive(gb_link *link, uint64_t *tag, int64_t now_ms);
 
+/* Whether all that is unanswered has gone out, so that only a reply or a timer can move it on. */
+bool gb_link_only_waits(const gb_link *link);
+
+/* Waits up to GB_LINK_STEP_MS for one reply, and returns it if it is final. For a link that has
+ * requests and only waits. It is cheaper than a poll. */
+gb_msg *gb_link_await(gb_link *link, uint64_t *tag);
+
 void gb_link_advance(gb_link *link, int64_t now_ms);
 
 /* What to poll for. False if the link waits for nothing. */

@@ -177,23 +177,46 @@ static gb_status release(gb_server *server, gb_error *err)
     return out->abandoned.code;
 }
 
-static gb_status serve_requests(gb_server *server, gb_error *err)
+/* What came from the ROUTER socket. */
+typedef struct {
+    gb_msg *request; /* NULL if nothing did */
+    gb_route route;
+    gb_status status; /* of reading it */
+    gb_error fault;
+} arrival;
+
+/* It comes after the reply has gone, which so doesn't wait for it. */
+static void discard(arrival *served)
+{
+    gb_msg_destroy(&served->request);
+}
+
+static void serve(gb_server *server, arrival *next, int64_t now_ms)
+{
+    gb_msg *request = next->request;
+    gb_traffic *traffic = gb_gate_traffic(server->gate);
+    gb_serving_request(&server->serving, request, &next->route);
+    if (next->status == GB_OK &&
+        gb_replies_check_room(&server->replies, &next->route, &next->fault) == GB_OK &&
+        gb_traffic_check_room(traffic, &next->fault) == GB_OK)
+        gb_dispatch_request(&server->dispatcher, request, &next->route,
+                            gb_gate_access(server->gate, request), now_ms);
+    else
+        gb_outbox_answer(server->dispatcher.out, &next->route, gb_root(request),
+                         gb_refusal_new(&next->fault));
+    gb_traffic_served(traffic, next->route.fd, request);
+}
+
+/* Serves the requests that are there already. */
+static gb_status serve_burst(gb_server *server, gb_error *err)
 {
     const int64_t until_ms = gb_now_ms() + BURST_MS;
     for (int64_t now_ms; (now_ms = gb_now_ms()) <= until_ms;) {
-        GB_AUTO_MSG *request = NULL;
-        gb_route route;
-        const gb_status status = gb_msg_receive(server->router, &route, &request, err);
-        if (status == GB_UNAVAILABLE)
+        GB_AUTO(discard) arrival next;
+        next.status = gb_msg_receive(server->router, &next.route, &next.request, &next.fault);
+        if (!next.request)
             break;
-        gb_serving_request(&server->serving, request, &route);
-        if (status == GB_OK && gb_replies_check_room(&server->replies, &route, err) == GB_OK &&
-            gb_traffic_check_room(gb_gate_traffic(server->gate), err) == GB_OK)
-            gb_dispatch_request(&server->dispatcher, request, &route,
-                                gb_gate_access(server->gate, request), now_ms);
-        else
-            gb_outbox_answer(server->dispatcher.out, &route, gb_root(request), gb_refusal_new(err));
-        gb_traffic_served(gb_gate_traffic(server->gate), route.fd, request);
+        serve(server, &next, now_ms);
         /* With a sync to pay for, the whole burst shares one. */
         if (!server->sync_always)
             GB_TRY(release(server, err));
@@ -211,21 +234,32 @@ static void hear_peer(gb_server *server, uint32_t peer, int64_t now_ms)
     }
 }
 
-static gb_status step(gb_server *server, gb_error *err)
+/* Waits a little for a request or a peer's reply. Returns whether to serve a burst. */
+static bool await_news(gb_server *server, arrival *first)
 {
     zmq_pollitem_t items[1 + GB_MAX_SHARDS];
     uint32_t polled[1 + GB_MAX_SHARDS];
     int count = 1;
-    items[0] = (zmq_pollitem_t){server->router, 0, ZMQ_POLLIN, 0};
     for (uint32_t peer = 0; peer < server->peer_count; peer++)
         if (gb_link_poll_item(server->peers[peer], &items[count]))
             polled[count++] = peer;
-    zmq_poll(items, count, count > 1 ? GB_LINK_STEP_MS : TICK_MS);
-
-    const int64_t now_ms = gb_now_ms();
+    if (count == 1) {
+        first->status = gb_msg_await(server->router, &first->route, &first->request, &first->fault);
+        return first->request && server->sync_always;
+    }
+    items[0] = (zmq_pollitem_t){server->router, 0, ZMQ_POLLIN, 0};
+    zmq_poll(items, count, GB_LINK_STEP_MS);
     for (int i = 1; i < count; i++)
         if (items[i].revents & ZMQ_POLLIN)
-            hear_peer(server, polled[i], now_ms);
+            hear_peer(server, polled[i], gb_now_ms());
+    return items[0].revents;
+}
+
+static gb_status step(gb_server *server, gb_error *err)
+{
+    GB_AUTO(discard) arrival first = {0};
+    const bool burst = await_news(server, &first);
+    const int64_t now_ms = gb_now_ms();
     for (uint32_t peer = 0; peer < server->peer_count; peer++) {
         gb_link_advance(server->peers[peer], now_ms);
         const gb_error *denial = gb_link_take_denial(server->peers[peer]);
@@ -239,8 +273,10 @@ static gb_status step(gb_server *server, gb_error *err)
         gb_monitor_advance(server->serving.monitor, now_ms);
     }
     gb_dispatch_submitted(&server->dispatcher, now_ms);
-    if (items[0].revents)
-        GB_TRY(serve_requests(server, err));
+    if (first.request)
+        serve(server, &first, now_ms);
+    if (burst)
+        GB_TRY(serve_burst(server, err));
     return release(server, err);
 }
 
@@ -255,6 +291,7 @@ static gb_status start(gb_server *server, gb_error *err)
         gb_gate_new(server->context, options->keys, options->max_connections, &server->gate, err));
     GB_TRY(gb_gate_listen(server->gate, GB_PORT_REQUESTS, options->listen, &server->router,
                           &endpoint, err));
+    gb_socket_set(server->router, ZMQ_RCVTIMEO, TICK_MS);
     if (options->publish)
         GB_TRY(gb_gate_listen(server->gate, GB_PORT_EVENTS, options->publish, &server->publisher,
                               &publish_endpoint, err));

@@ -25,7 +25,16 @@ void *gb_allocated(void *pointer)
 
 void *gb_try_alloc(size_t count, size_t size)
 {
-    return calloc(GB_MAX(count, 1), size);
+    /* glibc's calloc passes over the thread's cache of small blocks, and takes a lock. A compiler
+     * would turn malloc and memset back into it. */
+    enum { SMALL = 1024 };
+    count = GB_MAX(count, 1);
+    if (count > SMALL || size > SMALL || count * size > SMALL)
+        return calloc(count, size);
+    void *block = malloc(count * size);
+    if (block)
+        explicit_bzero(block, count * size);
+    return block;
 }
 
 void *gb_alloc(size_t count, size_t size)

@@ -6,7 +6,10 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
-enum { ZONE_CHUNK_BYTES = 2048, FIRST_CAPACITY = 4 };
+enum {
+    ZONE_CHUNK_BYTES = 1024, /* the most that glibc serves from its cache for each thread */
+    FIRST_CAPACITY = 4,
+};
 
 gb_msg *gb_msg_new(void)
 {
@@ -41,10 +44,16 @@ gb_msg *gb_msg_from(gb_node map)
     return msg;
 }
 
+gb_msg *gb_msg_share(gb_msg *msg)
+{
+    msg->other_owners++;
+    return msg;
+}
+
 void gb_msg_destroy(gb_msg **msgp)
 {
     gb_msg *msg = GB_MOVE(*msgp);
-    if (!msg)
+    if (!msg || msg->other_owners-- > 0)
         return;
     if (msg->header)
         zmq_msg_close(msg->header);
@@ -110,12 +119,21 @@ zmq_msg_t *gb_msg_add_frame(gb_msg *msg)
     return frame;
 }
 
+/* Keys are short, and most differ in their first byte, so a call to memcmp would cost more. */
+static bool is_same_text(const char *a, const char *b, size_t size)
+{
+    size_t same = 0;
+    while (same < size && a[same] == b[same])
+        same++;
+    return same == size;
+}
+
 msgpack_object *gb_map_find(const msgpack_object *map, const char *key, size_t size)
 {
     for (uint32_t i = 0; i < map->via.map.size; i++) {
         msgpack_object_kv *field = &map->via.map.ptr[i];
         if (field->key.type == MSGPACK_OBJECT_STR && field->key.via.str.size == size &&
-            memcmp(field->key.via.str.ptr, key, size) == 0)
+            is_same_text(field->key.via.str.ptr, key, size))
             return &field->val;
     }
     return NULL;

@@ -25,6 +25,8 @@ gb_msg *gb_request_new(const char *op);
 gb_msg *gb_refusal_new(const gb_error *err);
 /* A new message with a copy of `map` as its root. Frames are shared, not copied. */
 gb_msg *gb_msg_from(gb_node map);
+/* The same message for one more owner in this thread. It lasts until each has destroyed it. */
+gb_msg *gb_msg_share(gb_msg *msg);
 void gb_msg_destroy(gb_msg **msgp);
 
 gb_node gb_root(gb_msg *msg);

@@ -11,6 +11,7 @@ struct gb_msg {
     zmq_msg_t *header;  /* the bytes that a decoded tree points into, or NULL */
     zmq_msg_t **frames; /* frame 1 on the wire is frames[0] */
     size_t frame_count;
+    unsigned other_owners;
     size_t wire_bytes, wire_frames; /* if it was received */
 };
 

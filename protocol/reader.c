@@ -209,9 +209,11 @@ uint64_t gb_u64(gb_node map, const char *key)
 
 double gb_f64(gb_node map, const char *key)
 {
-    gb_number number;
+    const gb_node field = gb_field(map, key);
+    gb_number number = gb_real(0);
     gb_error ignored;
-    gb_node_number(gb_field(map, key), &number, &ignored);
+    if (field.value) /* wording an error costs more than reading a field */
+        gb_node_number(field, &number, &ignored);
     return number.real;
 }
 
@@ -223,9 +225,11 @@ bool gb_bool(gb_node map, const char *key)
 
 const char *gb_str(gb_node map, const char *key)
 {
-    const char *text;
+    const gb_node field = gb_field(map, key);
+    const char *text = "";
     gb_error ignored;
-    gb_node_str(gb_field(map, key), &text, &ignored);
+    if (field.value)
+        gb_node_str(field, &text, &ignored);
     return text;
 }
 

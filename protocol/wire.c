@@ -103,18 +103,24 @@ static gb_status skip_value(scan *bytes, int depth, gb_error *err)
 /* Keeps the work that a message can cause in proportion to its size. */
 static gb_status check_tree(gb_node node, bool *frame_is_taken, gb_error *err)
 {
-    if (gb_is_map(node) && gb_length(node) > GB_MAX_FIELDS)
+    const bool is_map = node.value->type == MSGPACK_OBJECT_MAP;
+    const size_t length = gb_length(node);
+    if (is_map && length > GB_MAX_FIELDS)
         return gb_fail(err, GB_LIMIT_EXCEEDED, "a map of %zu fields is over the limit of %d",
-                       gb_length(node), GB_MAX_FIELDS);
-    if (gb_is_map(node) && gb_node_frame(node)) {
+                       length, GB_MAX_FIELDS);
+    if (is_map && gb_node_frame(node)) {
         const uint64_t frame = gb_u64(node, "frame");
         if (frame_is_taken[frame - 1])
             return gb_fail(err, GB_MALFORMED, "more than one array refers to frame %" PRIu64,
                            frame);
         frame_is_taken[frame - 1] = true;
     }
-    for (size_t i = 0, length = gb_length(node); i < length; i++)
-        GB_TRY(check_tree(gb_item(node, i), frame_is_taken, err));
+    for (size_t i = 0; i < length; i++) {
+        msgpack_object *item =
+            is_map ? &node.value->via.map.ptr[i].val : &node.value->via.array.ptr[i];
+        if (item->type == MSGPACK_OBJECT_MAP || item->type == MSGPACK_OBJECT_ARRAY)
+            GB_TRY(check_tree((gb_node){node.msg, item}, frame_is_taken, err));
+    }
     return GB_OK;
 }
 
@@ -153,12 +159,12 @@ static bool receive_next(zmq_msg_t *frame, void *socket)
     return true;
 }
 
-gb_status gb_msg_receive(void *socket, gb_route *route, gb_msg **msg, gb_error *err)
+static gb_status receive(void *socket, bool wait, gb_route *route, gb_msg **msg, gb_error *err)
 {
     zmq_msg_t frame;
     zmq_msg_init(&frame);
     *msg = NULL;
-    if (!receive_next(&frame, socket))
+    if (wait ? zmq_msg_recv(&frame, socket, 0) < 0 : !receive_next(&frame, socket))
         return GB_UNAVAILABLE;
     if (route) {
         route->size = (uint8_t)GB_MIN(zmq_msg_size(&frame), sizeof route->id);
@@ -189,6 +195,16 @@ gb_status gb_msg_receive(void *socket, gb_route *route, gb_msg **msg, gb_error *
     return gb_extent_check((gb_extent){.bytes = bytes, .frames = frames}, err);
 }
 
+gb_status gb_msg_receive(void *socket, gb_route *route, gb_msg **msg, gb_error *err)
+{
+    return receive(socket, false, route, msg, err);
+}
+
+gb_status gb_msg_await(void *socket, gb_route *route, gb_msg **msg, gb_error *err)
+{
+    return receive(socket, true, route, msg, err);
+}
+
 void gb_msg_wire_size(const gb_msg *msg, size_t *bytes, size_t *frames)
 {
     *bytes = msg->wire_bytes;
@@ -202,8 +218,9 @@ const char *gb_msg_user(const gb_msg *msg)
 
 static void pack_header(const gb_msg *msg, msgpack_sbuffer *header)
 {
+    enum { FIRST_BYTES = 512 }; /* msgpack-c would start with 8 KiB, which malloc is slow to find */
     msgpack_packer packer;
-    msgpack_sbuffer_init(header);
+    *header = (msgpack_sbuffer){.data = gb_resize(NULL, FIRST_BYTES, 1), .alloc = FIRST_BYTES};
     msgpack_packer_init(&packer, header, msgpack_sbuffer_write);
     gb_allocated(msgpack_pack_object(&packer, msg->root) == 0 ? header : NULL);
 }
@@ -222,10 +239,12 @@ static bool send_frame(void *socket, zmq_msg_t *frame, bool more)
     do
         sent = zmq_msg_send(frame, socket, ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0));
     while (sent < 0 && errno == EINTR);
+    if (sent >= 0)
+        return true;
     const int cause = errno;
     zmq_msg_close(frame);
     errno = cause;
-    return sent >= 0;
+    return false;
 }
 
 typedef struct {

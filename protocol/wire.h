@@ -28,6 +28,10 @@ typedef struct {
  * after an error, when it holds as much of the header as could be read. */
 gb_status gb_msg_receive(void *socket, gb_route *route, gb_msg **msg, gb_error *err);
 
+/* The same, but waits for as long as the socket's ZMQ_RCVTIMEO, or until a signal. It takes half
+ * the system calls of a zmq_poll and a receive. */
+gb_status gb_msg_await(void *socket, gb_route *route, gb_msg **msg, gb_error *err);
+
 /* What a received message took on the wire, frames past the limit included. */
 void gb_msg_wire_size(const gb_msg *msg, size_t *bytes, size_t *frames);
 
