@@ -7,7 +7,13 @@
 
 #include <stdlib.h>
 
-enum { PIECE_BYTES = 4 << 20, BYTES_IN_FLIGHT = 32 << 20, PIECES_IN_FLIGHT = 256 };
+enum {
+    /* Small enough that copying one overlaps with sending the next, and stays in the cache. */
+    PIECE_BYTES_PER_SHARD = 1 << 20,
+    MOST_PIECE_BYTES = 4 << 20,
+    BYTES_IN_FLIGHT = 32 << 20,
+    PIECES_IN_FLIGHT = 256,
+};
 
 /* Some of a call's cells, whose values lie together: whole rows, or a part of one. */
 typedef struct {
@@ -162,8 +168,10 @@ static gb_status start(gb_matrix *matrix, const char *op, const gb_cells *cells,
         return GB_OK;
     GB_TRY(gb_cells_check(cells, &matrix->layout.shape, err));
     const size_t size = gb_dtype_size(matrix->layout.shape.dtype);
-    const size_t col_step = GB_MIN(cells->col_count, PIECE_BYTES / size);
-    const size_t row_step = PIECE_BYTES / size / col_step;
+    const size_t piece_cells =
+        GB_MIN(matrix->layout.part_count * PIECE_BYTES_PER_SHARD, MOST_PIECE_BYTES) / size;
+    const size_t col_step = GB_MIN(cells->col_count, piece_cells);
+    const size_t row_step = piece_cells / col_step;
     for (size_t row = 0; row < cells->row_count; row += row_step) {
         for (size_t col = 0; col < cells->col_count; col += col_step) {
             while (matrix->bytes_in_flight >= BYTES_IN_FLIGHT ||
