@@ -24,7 +24,7 @@ static gb_status parse_request(const char *text, gb_msg **request, gb_error *err
         return gb_explain(err, "the request");
     if (!gb_has(gb_root(*request), "v"))
         gb_put_u64(gb_root(*request), "v", GB_PROTOCOL_VERSION);
-    return GB_OK;
+    return gb_extent_check(gb_msg_extent(*request), err);
 }
 
 static bool wait_for(void *socket, short event, int64_t deadline_ms)

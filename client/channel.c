@@ -4,8 +4,8 @@
 #include "common/list.h"
 #include "protocol/constants.h"
 #include "protocol/reader.h"
+#include "protocol/wire.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -135,16 +135,23 @@ static void launch(gb_channel *channel, int64_t now_ms)
     }
 }
 
+/* A service would refuse it unread or hang up, and the session would be left with a gap. */
+static gb_status check_size(const gb_msg *request, gb_error *err)
+{
+    enum { ENVELOPE_VALUES = 10, ENVELOPE_BYTES = 128 }; /* an id and the numbering */
+    gb_extent extent = gb_msg_extent(request);
+    extent.values += ENVELOPE_VALUES;
+    extent.bytes += ENVELOPE_BYTES;
+    return gb_extent_check(extent, err);
+}
+
 gb_pending *gb_channel_call(gb_channel *channel, gb_msg *request, bool changes, int64_t now_ms)
 {
     gb_pending *call = gb_alloc(1, sizeof *call);
     call->channel = channel;
     call->changes = changes;
-    /* The service would refuse it unread, and the session would be left with a gap. */
-    if (gb_msg_payload_bytes(request) >= GB_MAX_MESSAGE_BYTES) {
-        gb_error err;
-        gb_error_set(&err, GB_LIMIT_EXCEEDED, "%zu bytes are over the limit of %" PRIu64,
-                     gb_msg_payload_bytes(request), GB_MAX_MESSAGE_BYTES);
+    gb_error err;
+    if (check_size(request, &err) != GB_OK) {
         call->reply = gb_refusal_new(&err);
         gb_msg_destroy(&request);
         return call;

@@ -85,6 +85,26 @@ static void count(gb_matrix *matrix)
     }
 }
 
+/* Prints why a change with a frame for each of too many arguments is refused. */
+static void too_many_frames(gb_matrix *matrix)
+{
+    enum { ARGUMENTS = 5000 };
+    static const int64_t one = 1;
+    static gb_value args[ARGUMENTS];
+    for (size_t i = 0; i < ARGUMENTS; i++)
+        args[i] = (gb_value){GB_INT64, 1, &one};
+    puts(gb_matrix_psf(matrix, "fill", args, ARGUMENTS, NULL, &err) ? err.text : "");
+}
+
+/* The same for one whose header is too large for a message. */
+static void too_many_bytes(gb_client *client)
+{
+    const size_t size = 256 << 20;
+    char *name = memset(calloc(size + 1, 1), 'x', size);
+    puts(gb_drop(client, name, &err) ? err.text : "");
+    free(name);
+}
+
 int main(int argc, char **argv)
 {
     if (argc != 4 && argc != 5)
@@ -99,7 +119,12 @@ int main(int argc, char **argv)
         must(
             gb_matrix_create(client, "draft", &(gb_shape){GB_INT64, true, 1}, true, &matrix, &err));
         must(gb_rename(client, "draft", "m", false, &err));
-        (strcmp(argv[2], "keys") == 0 ? five_keys : count)(matrix);
+        if (strcmp(argv[2], "bytes") == 0)
+            too_many_bytes(client);
+        else if (strcmp(argv[2], "frames") == 0)
+            too_many_frames(matrix);
+        else
+            (strcmp(argv[2], "keys") == 0 ? five_keys : count)(matrix);
         must(gb_drop(client, "m", &err));
     }
     gb_matrix_destroy(&matrix);

@@ -40,6 +40,14 @@ def test_five_keys_stay_five_and_a_repeated_one_counts_each_time(cluster):
     assert cluster.call("status")["sessions"] == 0
 
 
+@pytest.mark.parametrize("excess", ["frames", pytest.param("bytes", marks=pytest.mark.heavy)])
+def test_a_change_over_a_limit_is_named_and_the_next_one_works(cluster, excess):
+    with c_client(cluster, excess) as client:
+        [refusal] = finish(client)
+    assert "over the limit of 268435456 bytes or 4096 frames" in refusal
+    assert cluster.call("list")["objects"] == []
+
+
 @pytest.mark.parametrize(
     ("rows", "cols"), [(100_000, 200), pytest.param(1, 2**28, marks=pytest.mark.heavy)]
 )

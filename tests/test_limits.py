@@ -6,6 +6,7 @@ import struct
 from contextlib import ExitStack, suppress
 
 import msgpack
+import numpy as np
 import pytest
 import zmq
 from capped import capped_cluster
@@ -94,6 +95,23 @@ def test_limits_on_names_settings_and_unacknowledged_changes_are_named(capped):
         *accepted, last = [call.receive() for _ in range(1025)]
         assert accepted == [{}] * 1024
         assert_names(last, "limit of 1024")
+
+
+def test_python_refuses_what_a_service_would_not_read_and_its_next_change_works(capped):
+    with gradbus.connect(capped.endpoint, timeout=PATIENCE) as ps:
+        model = ps.create_model("limited", [[0.0]])
+        for limit, call in [
+            (1024, lambda: model.merge(0, [[1]], metrics=dict.fromkeys(range(1025), 0))),
+            (4096, lambda: ps.create_model("m", [[0.0]] * 4096)),
+            (16, lambda: ps.drop(nested(16))),
+            (2**22, lambda: ps.drop([0] * 2**22)),
+            (256 * MIB, lambda: ps.create_model("m", [np.zeros(64 * MIB, np.float32)])),
+        ]:
+            with pytest.raises(gradbus.Error, match=rf"can't send .*\b{limit}\b") as refusal:
+                call()
+            assert refusal.value.code == "limit_exceeded"
+        assert model.merge(0, [[1]]).merges == 1
+        ps.drop("limited")
 
 
 def test_connections_past_the_limit_are_told_so(new_cluster):

@@ -16,7 +16,12 @@ Fields = dict[str, Any]
 _VERSION = 1
 _MESSAGE_BYTES = 256 << 20
 _FRAMES = 4096
+_HEADER_VALUES = 1 << 22
+_MAP_FIELDS = 1024
+_NESTING = 16
 _ENVELOPE_BYTES = 256
+_ENVELOPE_VALUES = 16
+_VALUES_OF_AN_ARRAY = 4
 _DTYPES = {
     name: wire_dtype(name)
     for name in ["float16", "float32", "float64", "int32", "int64", "uint8", "uint32", "uint64"]
@@ -53,12 +58,10 @@ class Request:
         except (OverflowError, TypeError, ValueError) as cause:
             raise InvalidArgument(f"can't send this '{op}': {cause}") from cause
         size = len(self._pairs) + sum(map(len, self._frames))
-        if size > _MESSAGE_BYTES - _ENVELOPE_BYTES or len(self._frames) >= _FRAMES:
-            raise Error(
-                f"this '{op}' of {size} bytes in {len(self._frames) + 1} frames is over the limit "
-                f"of {_MESSAGE_BYTES} bytes or {_FRAMES} frames",
-                "limit_exceeded",
-            )
+        try:
+            _check_limits(fields, size, len(self._frames))
+        except OverflowError as cause:
+            raise Error(f"can't send this '{op}': {cause}", "limit_exceeded") from None
         self.traffic = size + reply_bytes
 
     def _encode(self, value: object) -> object:
@@ -77,6 +80,32 @@ class Request:
     def frames(self, envelope: Fields) -> list[bytes | memoryview]:
         map16 = b"\xde" + (self._field_count + len(envelope)).to_bytes(2, "big")
         return [map16 + _pack_pairs(envelope) + self._pairs, *self._frames]
+
+
+def _count_values(container: Any, depth: int) -> int:
+    """Those inside a map or list, which is `depth` levels below the header's."""
+    if container and depth >= _NESTING:
+        raise OverflowError(f"it nests deeper than the limit of {_NESTING}")
+    count = len(container)
+    if isinstance(container, dict):
+        if count > _MAP_FIELDS:
+            raise OverflowError(f"a map of {count} fields is over the limit of {_MAP_FIELDS}")
+        count, container = 2 * count, container.values()
+    for item in container:
+        if isinstance(item, (dict, list, tuple)):
+            count += _count_values(item, depth + 1)
+    return count
+
+
+def _check_limits(fields: Fields, size: int, arrays: int) -> None:
+    """A service would refuse it unread or hang up, and the session would be left with a gap."""
+    if size + _ENVELOPE_BYTES > _MESSAGE_BYTES or arrays >= _FRAMES:
+        raise OverflowError(
+            f"{size} bytes in {arrays + 1} frames are over the limit of {_MESSAGE_BYTES} bytes or "
+            f"{_FRAMES} frames"
+        )
+    if _count_values(fields, 0) + _VALUES_OF_AN_ARRAY * arrays + _ENVELOPE_VALUES > _HEADER_VALUES:
+        raise OverflowError(f"its header has more than the limit of {_HEADER_VALUES} values")
 
 
 def _pack_pairs(fields: Fields, default: Callable[[object], object] | None = None) -> bytes:
