@@ -17,3 +17,12 @@ static inline void bare_keep_freed_memory(void)
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, 512 << 20);
 }
+
+/* Goes round an array of BARE_TRANSFER_BYTES, so that small pieces get no unfair help from a cache.
+ */
+static inline char *bare_next_piece(char *array, size_t bytes)
+{
+    static size_t end;
+    end = end + bytes <= BARE_TRANSFER_BYTES ? end + bytes : bytes;
+    return array + end - bytes;
+}

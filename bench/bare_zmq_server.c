@@ -1,23 +1,34 @@
-/* The peer of a shard, for wire.py: a ROUTER that moves bytes, and neither copies nor reads them.
+/* The peer of a shard, for wire.py: a ROUTER that moves bytes. It prints its endpoint and any
+ * public key, and serves until it is killed.
  *
- * bare_zmq_server plain|curve prints its endpoint and any public key, and serves until killed. */
+ * `plain` and `curve` neither copy nor read the bytes. `copying` is in plain text, and copies each
+ * piece out of or into an array, which is the least that a store of values must do. */
 #include "bare_zmq.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <zmq.h>
 
 static char values[BARE_TRANSFER_BYTES];
+static bool copies;
 
 static void turn_into_reply(zmq_msg_t *frame)
 {
+    const size_t size = zmq_msg_size(frame);
     uint64_t wanted = 0;
-    if (zmq_msg_size(frame) == BARE_ECHO_BYTES)
+    if (size == BARE_ECHO_BYTES)
         return;
-    if (zmq_msg_size(frame) == BARE_PULL_BYTES)
+    if (size == BARE_PULL_BYTES)
         memcpy(&wanted, zmq_msg_data(frame), sizeof wanted);
+    else if (copies && size <= sizeof values)
+        memcpy(bare_next_piece(values, size), zmq_msg_data(frame), size);
+    wanted = wanted < sizeof values ? wanted : sizeof values;
     zmq_msg_close(frame);
-    zmq_msg_init_data(frame, values, wanted < sizeof values ? wanted : sizeof values, NULL, NULL);
+    if (!copies)
+        zmq_msg_init_data(frame, bare_next_piece(values, wanted), wanted, NULL, NULL);
+    else if (zmq_msg_init_size(frame, wanted) == 0)
+        memcpy(zmq_msg_data(frame), bare_next_piece(values, wanted), wanted);
 }
 
 static int fail(void)
@@ -28,8 +39,9 @@ static int fail(void)
 
 int main(int argc, char **argv)
 {
-    if (argc != 2 || (strcmp(argv[1], "plain") != 0 && strcmp(argv[1], "curve") != 0)) {
-        fputs("usage: bare_zmq_server plain|curve\n", stderr);
+    copies = argc == 2 && strcmp(argv[1], "copying") == 0;
+    if (argc != 2 || (!copies && strcmp(argv[1], "plain") != 0 && strcmp(argv[1], "curve") != 0)) {
+        fputs("usage: bare_zmq_server plain|curve|copying\n", stderr);
         return 2;
     }
     bare_keep_freed_memory();

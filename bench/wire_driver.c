@@ -1,10 +1,11 @@
 /* Times the transport, for wire.py, through the public client or on bare ZeroMQ:
  *
  *   wire_driver WORK COUNT PIECES gradbus MERGER
- *   wire_driver WORK COUNT PIECES bare ENDPOINT [SERVER_KEY]
+ *   wire_driver WORK COUNT PIECES bare|copying ENDPOINT [SERVER_KEY]
  *
  * `pull` and `push` move 4 MiB again and again with COUNT transfers in flight, which bare ZeroMQ
- * sends in PIECES messages each. `echo` has COUNT clients, each with a thread and a connection,
+ * sends in PIECES messages each. `copying` also copies what it pulls into an array.
+ * `echo` has COUNT clients, each with a thread and a connection,
  * that ask for one key as soon as they have the last answer.
  *
  * Each line of input is a number of seconds to work for, and is answered with a JSON object. So two
@@ -27,7 +28,7 @@ enum { FLOATS = BARE_TRANSFER_BYTES / sizeof(float), DIM = BARE_ECHO_BYTES / siz
 static struct {
     const char *work, *endpoint, *server_key;
     size_t count, pieces;
-    bool bare;
+    bool bare, copies;
 } order;
 
 static _Thread_local gb_error err;
@@ -104,12 +105,14 @@ static connection connect_to_peer(void)
     return peer;
 }
 
-static void receive_bare(void *dealer, size_t bytes)
+static void receive_bare(void *dealer, float *values, size_t bytes)
 {
     zmq_msg_t reply;
     zmq_msg_init(&reply);
     must_zmq(zmq_msg_recv(&reply, dealer, 0));
     need(zmq_msg_size(&reply) == bytes, "a reply has the wrong size");
+    if (order.copies && bytes)
+        memcpy(bare_next_piece((char *)values, bytes), zmq_msg_data(&reply), bytes);
     zmq_msg_close(&reply);
 }
 
@@ -167,7 +170,7 @@ static void finish(connection peer, lane *each, bool pushes)
     if (each->started && peer.client)
         must(gb_matrix_wait(each->matrix, &err));
     for (size_t piece = 0; each->started && peer.dealer && piece < order.pieces; piece++)
-        receive_bare(peer.dealer, pushes ? 0 : BARE_TRANSFER_BYTES / order.pieces);
+        receive_bare(peer.dealer, each->values, pushes ? 0 : BARE_TRANSFER_BYTES / order.pieces);
     each->started = false;
 }
 
@@ -246,7 +249,7 @@ static void round_trip(const caller *self)
         need(values[0] == (float)key, "a pull has the wrong value");
     } else {
         must_zmq(zmq_send(self->peer.dealer, values, sizeof values, 0));
-        receive_bare(self->peer.dealer, sizeof values);
+        receive_bare(self->peer.dealer, values, sizeof values);
     }
 }
 
@@ -323,8 +326,10 @@ static void time_round_trips(void)
 int main(int argc, char **argv)
 {
     const char *usage = "usage: wire_driver pull|push|echo COUNT PIECES "
-                        "(gradbus MERGER | bare ENDPOINT [SERVER_KEY])";
-    order.bare = (argc == 6 || argc == 7) && strcmp(argv[4], "bare") == 0;
+                        "(gradbus MERGER | bare|copying ENDPOINT [SERVER_KEY])";
+    need(argc == 6 || argc == 7, usage);
+    order.copies = strcmp(argv[4], "copying") == 0 && strcmp(argv[1], "echo") != 0;
+    order.bare = order.copies || strcmp(argv[4], "bare") == 0;
     need(order.bare || (argc == 6 && strcmp(argv[4], "gradbus") == 0), usage);
     order.work = argv[1];
     order.count = strtoull(argv[2], NULL, 10);

@@ -4,17 +4,20 @@ import json
 import os
 import statistics
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from figure import Figure
 from processes import cluster_on_tcp, program, run
 from section import Bench
 
+K = TypeVar("K")
+
 TURN_SECONDS = 0.05
 CROWDS = (16, 256)
+JOURNAL_WARM_UP_SECONDS = 3
 BARE_PIECES = (1, 4, 16)
 TARGETS = {"pull": 0.8, "push": 0.7, "push with the journal": 0.4}
 
@@ -56,12 +59,12 @@ class Driver:
 
 
 @contextmanager
-def bare_server(mechanism: str) -> Iterator[Peer]:
-    command = [str(program("bare_zmq_server")), mechanism]
+def bare_server(kind: str) -> Iterator[Peer]:
+    command = [str(program("bare_zmq_server")), kind]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
-            yield Peer(["bare", *server.stdout.readline().split()])
+            yield Peer([kind if kind == "copying" else "bare", *server.stdout.readline().split()])
         finally:
             server.terminate()
 
@@ -73,8 +76,8 @@ def one_shard(*flags: str, key_file: str = "") -> Iterator[Peer]:
 
 
 def race(
-    bench: Bench, drivers: Mapping[str, Driver], seconds: float, turns: int
-) -> dict[str, dict[str, Figure]]:
+    bench: Bench, drivers: Mapping[K, Driver], seconds: float, turns: int
+) -> dict[K, dict[str, Figure]]:
     """By driver and quantity. A round's figure is the median of its turns."""
     runs = {name: partial(driver.work, seconds) for name, driver in drivers.items()}
     found = bench.take_turns(runs, turns * bench.rounds, warm_up=True)
@@ -89,31 +92,40 @@ def race(
 
 
 def transfer_speeds(
-    bench: Bench, work: str, in_flight: int, ours: Peer, bare: Peer
-) -> tuple[Figure, Figure]:
-    """Ours and the best of bare ZeroMQ's, in GB/s."""
+    bench: Bench, work: str, in_flight: int, peers: Sequence[Peer], warm_up: float
+) -> list[Figure]:
+    """In GB/s: ours, then each other peer's with the number of pieces that suits it best."""
+    choices = bench.size(BARE_PIECES, quick=BARE_PIECES[:1])
     with ExitStack() as stack:
-        drivers = {"ours": Driver(stack, work, in_flight, ours)}
-        for pieces in bench.size(BARE_PIECES, quick=BARE_PIECES[:1]):
-            drivers[f"{pieces} pieces"] = Driver(stack, work, in_flight, bare, pieces)
+        drivers = {
+            (side, pieces): Driver(stack, work, in_flight, peer, pieces)
+            for side, peer in enumerate(peers)
+            for pieces in (choices if side else choices[:1])
+        }
+        drivers[0, 1].work(warm_up)
         found = race(bench, drivers, TURN_SECONDS, bench.size(7, quick=1))
-    first, *others = (each["bytes_per_second"] / 1e9 for each in found.values())
-    return first, max(others, key=lambda speed: speed.median)
+    best: dict[int, Figure] = {}
+    for (side, _), each in found.items():
+        speed = each["bytes_per_second"] / 1e9
+        best[side] = max(speed, best.get(side, speed), key=lambda figure: figure.median)
+    return list(best.values())
 
 
-def transfers(bench: Bench, peers: Mapping[str, tuple[Peer, Peer]]) -> None:
-    table = bench.table("4 MiB", "In flight", "gradbus, GB/s", "Bare ZeroMQ, GB/s", "Ratio")
-    rows = [("pull", ""), ("push", ""), ("push", "the journal")]
-    rows += [("pull", "CURVE"), ("push", "CURVE")]
-    for work, feature in rows:
+def transfers(bench: Bench, peers: Mapping[str, tuple[Peer, Peer]], copying: Peer) -> None:
+    speeds = ["gradbus, GB/s", "Bare ZeroMQ, GB/s", "Ratio", "Ratio to ZeroMQ that copies"]
+    table = bench.table("4 MiB", "In flight", *speeds)
+    rows = [("pull", "", 1), ("push", "", 1), ("push", "the journal", 1)]
+    rows += bench.size([("pull", "", 4), ("push", "", 4)], quick=[])
+    rows += [("pull", "CURVE", 1), ("push", "CURVE", 1)]
+    for work, feature, in_flight in rows:
         name = f"{work} with {feature}" if feature else work
-        for in_flight in bench.size((1, 4), quick=(1,)) if name in TARGETS else (1,):
-            ours, bare = transfer_speeds(bench, work, in_flight, *peers[feature])
-            table.row(name, in_flight, ours, bare, ours / bare)
-            if name in TARGETS and in_flight == 1:
-                bench.compare(
-                    f"dense {name}", "bare ZeroMQ", ours / bare, TARGETS[name], chart=True
-                )
+        sides = peers[feature] if feature else (*peers[feature], copying)
+        recycles = feature == "the journal" and not bench.quick
+        warm_up = JOURNAL_WARM_UP_SECONDS if recycles else TURN_SECONDS
+        ours, bare, *copied = transfer_speeds(bench, work, in_flight, sides, warm_up)
+        table.row(name, in_flight, ours, bare, ours / bare, ours / copied[0] if copied else None)
+        if name in TARGETS and in_flight == 1:
+            bench.compare(f"dense {name}", "bare ZeroMQ", ours / bare, TARGETS[name], chart=True)
 
 
 def round_trips(bench: Bench, peers: Mapping[str, tuple[Peer, Peer]]) -> None:
@@ -145,6 +157,7 @@ def measure(bench: Bench) -> None:
         one_shard(f"--keys={keys}", key_file=str(keys / "admin.key")) as encrypted,
         bare_server("plain") as bare,
         bare_server("curve") as bare_encrypted,
+        bare_server("copying") as copying,
     ):
         peers = {
             "": (plain, bare),
@@ -152,4 +165,4 @@ def measure(bench: Bench) -> None:
             "CURVE": (encrypted, bare_encrypted),
         }
         round_trips(bench, peers)
-        transfers(bench, peers)
+        transfers(bench, peers, copying)
