@@ -6,6 +6,7 @@
 #include "protocol/signature.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     /* How long a shard may be silent before the merger is asked whether it has moved. */
@@ -266,6 +267,31 @@ gb_status gb_client_await(gb_client *client, gb_pending **pendingp, gb_msg **rep
     if (replyp)
         *replyp = GB_MOVE(reply);
     return GB_OK;
+}
+
+bool gb_client_may_lend(const gb_client *client)
+{
+    return !client->check;
+}
+
+static void redial_shards(gb_client *client)
+{
+    for (size_t i = 1; i < client->channel_count; i++) {
+        gb_link *link = client->channels[i] ? gb_channel_link(client->channels[i]) : NULL;
+        if (link && *gb_link_endpoint(link))
+            gb_link_redial(link, gb_now_ms());
+    }
+}
+
+/* Only a request that timed out, or the repeat of one that was answered, can still be queued. */
+void gb_client_end_loans(gb_client *client, const atomic_size_t *loans)
+{
+    enum { PAUSE_US = 100, PAUSES_BEFORE_REDIAL = 1000 };
+    for (uint64_t pauses = 0; atomic_load(loans) > 0; pauses++) {
+        if (pauses == PAUSES_BEFORE_REDIAL)
+            redial_shards(client);
+        usleep(PAUSE_US);
+    }
 }
 
 gb_status gb_client_read(gb_client *client, gb_msg *request, gb_msg **reply, gb_error *err)

@@ -33,6 +33,12 @@ gb_pending *gb_client_send(gb_client *client, int to, gb_msg *request, bool chan
 /* Waits for the call and destroys it. `reply` may be NULL, and is set only on success. */
 gb_status gb_client_await(gb_client *client, gb_pending **pending, gb_msg **reply, gb_error *err);
 
+/* Whether requests may hold lent arrays. One whose wait a check ends would outlive the loan. */
+bool gb_client_may_lend(const gb_client *client);
+
+/* Waits until the sockets have let go of the arrays that were lent to calls which have ended. */
+void gb_client_end_loans(gb_client *client, const atomic_size_t *loans);
+
 /* A whole call to the merger. Both take the request. */
 gb_status gb_client_read(gb_client *client, gb_msg *request, gb_msg **reply, gb_error *err);
 gb_status gb_client_change(gb_client *client, gb_msg *request, gb_msg **reply, gb_error *err);

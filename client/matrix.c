@@ -11,6 +11,7 @@ enum {
     /* Small enough that copying one overlaps with sending the next, and stays in the cache. */
     PIECE_BYTES_PER_SHARD = 1 << 20,
     MOST_PIECE_BYTES = 4 << 20,
+    LEAST_LENT_VALUES = 8192,
     BYTES_IN_FLIGHT = 32 << 20,
     PIECES_IN_FLIGHT = 256,
 };
@@ -30,7 +31,8 @@ struct gb_matrix {
     gb_layout layout;
     gb_list pieces; /* in flight, oldest first */
     size_t bytes_in_flight;
-    gb_error failure; /* the first since the last wait */
+    gb_error failure;     /* the first since the last wait */
+    atomic_size_t *loans; /* set while a write may send the caller's values without a copy */
 };
 
 gb_status gb_matrix_adopt(gb_client *client, gb_node description, gb_matrix **matrixp,
@@ -139,6 +141,16 @@ static uint64_t *copy_indices(const uint64_t *indices, size_t count)
                : NULL;
 }
 
+static void put_share(const gb_matrix *matrix, const gb_split *split, uint32_t part,
+                      const void *values, gb_node request)
+{
+    const gb_array run = matrix->loans ? gb_split_run(split, part, values) : (gb_array){0};
+    const bool lends = run.count >= LEAST_LENT_VALUES;
+    gb_split_scatter(split, part, lends ? NULL : values, request);
+    if (lends)
+        gb_put_lent_array(request, "values", run, matrix->loans);
+}
+
 static void start_piece(gb_matrix *matrix, const char *op, gb_cells cells, void *values,
                         bool writes)
 {
@@ -153,7 +165,7 @@ static void start_piece(gb_matrix *matrix, const char *op, gb_cells cells, void 
         if (!gb_split_touches(fresh->split, part))
             continue;
         gb_msg *request = gb_layout_request(layout, part, gb_client_cluster(matrix->client), op);
-        gb_split_scatter(fresh->split, part, writes ? values : NULL, gb_root(request));
+        put_share(matrix, fresh->split, part, writes ? values : NULL, gb_root(request));
         fresh->legs[part] =
             gb_client_send(matrix->client, (int)layout->shards[part], request, writes);
     }
@@ -211,6 +223,12 @@ gb_status gb_matrix_get(gb_matrix *matrix, const gb_cells *cells, void *values, 
 gb_status gb_matrix_write(gb_matrix *matrix, gb_write how, const gb_cells *cells,
                           const void *values, gb_error *err)
 {
-    GB_TRY(gb_matrix_start_write(matrix, how, cells, values, err));
-    return gb_matrix_wait(matrix, err);
+    atomic_size_t loans = 0;
+    matrix->loans = gb_client_may_lend(matrix->client) ? &loans : NULL;
+    gb_status status = gb_matrix_start_write(matrix, how, cells, values, err);
+    matrix->loans = NULL;
+    if (status == GB_OK) /* or else it has left none of its pieces in flight */
+        status = gb_matrix_wait(matrix, err);
+    gb_client_end_loans(matrix->client, &loans);
+    return status;
 }

@@ -28,7 +28,8 @@ enum {
     SPARE_CONNECTIONS = 64,
     TIGHT_MEMORY_BYTES = 1 << 30,
     GROWTH_TO_LOOK_BYTES = 8 << 20,
-    /* With pieces as small as our clients send, TCP holds a sender back before it is over budget. */
+    /* With pieces as small as our clients send, TCP holds a sender back before it is over budget.
+     */
     QUEUED_REQUESTS = 64,
     /* A subscriber sends only its handshake and the names of events. */
     SUBSCRIBER_FRAME_BYTES = 1024,

@@ -115,7 +115,7 @@ static void forget_knock(gb_link *link)
     link->knocked = false;
 }
 
-static void redial(gb_link *link, int64_t now_ms)
+void gb_link_redial(gb_link *link, int64_t now_ms)
 {
     forget_knock(link);
     if (link->socket)
@@ -136,7 +136,7 @@ void gb_link_connect(gb_link *link, const char *endpoint, int64_t now_ms)
         return;
     snprintf(link->endpoint.text, sizeof link->endpoint.text, "%s", endpoint);
     link->redials = 0;
-    redial(link, now_ms);
+    gb_link_redial(link, now_ms);
 }
 
 const char *gb_link_endpoint(const gb_link *link)
@@ -169,7 +169,7 @@ void gb_link_send(gb_link *link, uint64_t tag, gb_msg *request, int64_t now_ms)
 {
     /* libzmq never tries again after it has been turned away. */
     if (link->entries.count == 0 && link->knocked)
-        redial(link, now_ms);
+        gb_link_redial(link, now_ms);
     if (link->entries.count == 0)
         link->progress_ms = link->heard_ms = now_ms;
     entry *fresh = gb_alloc(1, sizeof *fresh);
@@ -345,7 +345,7 @@ void gb_link_advance(gb_link *link, int64_t now_ms)
         (silent_ms > wait_ms(before_hang_up, link->redials) || !is_connected(link))) {
         link->redials++;
         link->refusals = 0;
-        redial(link, now_ms);
+        gb_link_redial(link, now_ms);
     }
     if (now_ms - link->heard_ms > BEFORE_KNOCK_MS)
         knock_if_unconnected(link);

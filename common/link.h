@@ -27,6 +27,9 @@ void gb_link_destroy(gb_link **linkp);
 void gb_link_connect(gb_link *link, const char *endpoint, int64_t now_ms);
 const char *gb_link_endpoint(const gb_link *link);
 
+/* Drops the connection with all that is queued on it. Unanswered requests go out on a new one. */
+void gb_link_redial(gb_link *link, int64_t now_ms);
+
 /* Takes the request. `tag`, from 1 to 2^44, must differ from that of any unanswered one. */
 void gb_link_send(gb_link *link, uint64_t tag, gb_msg *request, int64_t now_ms);
 

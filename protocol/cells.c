@@ -197,6 +197,16 @@ void gb_split_scatter(const gb_split *split, uint32_t part, const void *values, 
              share + row * width * size);
 }
 
+gb_array gb_split_run(const gb_split *split, uint32_t part, const void *values)
+{
+    const gb_cells *cells = &split->cells;
+    const gb_dtype dtype = split->layout->shape.dtype;
+    const size_t width = width_of(split, part);
+    const bool together = !split->order && (cells->row_count == 1 || width == cells->col_count);
+    return (gb_array){dtype, together ? cells->row_count * width : 0,
+                      (const char *)values + split->first[part] * gb_dtype_size(dtype)};
+}
+
 gb_status gb_split_gather(const gb_split *split, uint32_t part, gb_node reply, void *values,
                           gb_error *err)
 {

@@ -31,6 +31,9 @@ bool gb_split_touches(const gb_split *split, uint32_t part);
  */
 void gb_split_scatter(const gb_split *split, uint32_t part, const void *values, gb_node request);
 
+/* A part's share where it lies among `values`. It is empty unless it is all in one run there. */
+gb_array gb_split_run(const gb_split *split, uint32_t part, const void *values);
+
 /* Puts the values in a part's reply in their places among the `values` of all the cells. */
 gb_status gb_split_gather(const gb_split *split, uint32_t part, gb_node reply, void *values,
                           gb_error *err);

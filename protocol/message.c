@@ -288,14 +288,35 @@ void gb_put_fields(gb_node parent, gb_node source)
         copy_fields(parent, source, gb_length(parent) ? field_slot : append_field);
 }
 
+static void refer_to_last_frame(gb_node parent, const char *key, gb_dtype dtype)
+{
+    const gb_node reference = gb_put_map(parent, key);
+    gb_put_str(reference, "dtype", gb_dtype_name(dtype));
+    gb_put_u64(reference, "frame", parent.msg->frame_count);
+}
+
 void *gb_put_new_array(gb_node parent, const char *key, gb_dtype dtype, size_t count)
 {
     zmq_msg_t *frame = gb_msg_add_frame(parent.msg);
     gb_allocated(zmq_msg_init_size(frame, count * gb_dtype_size(dtype)) == 0 ? frame : NULL);
-    const gb_node reference = gb_put_map(parent, key);
-    gb_put_str(reference, "dtype", gb_dtype_name(dtype));
-    gb_put_u64(reference, "frame", parent.msg->frame_count);
+    refer_to_last_frame(parent, key, dtype);
     return zmq_msg_data(frame);
+}
+
+static void end_loan(void *data, void *loans)
+{
+    (void)data;
+    atomic_fetch_sub((atomic_size_t *)loans, 1);
+}
+
+void gb_put_lent_array(gb_node parent, const char *key, gb_array array, atomic_size_t *loans)
+{
+    zmq_msg_t *frame = gb_msg_add_frame(parent.msg);
+    const size_t bytes = array.count * gb_dtype_size(array.dtype);
+    const int failure = zmq_msg_init_data(frame, (void *)array.data, bytes, end_loan, loans);
+    gb_allocated(failure ? NULL : frame);
+    atomic_fetch_add(loans, 1);
+    refer_to_last_frame(parent, key, array.dtype);
 }
 
 void gb_put_array(gb_node parent, const char *key, gb_array array)

@@ -6,6 +6,7 @@
 #include "protocol/memory.h"
 
 #include <msgpack.h>
+#include <stdatomic.h>
 
 typedef struct gb_msg gb_msg;
 
@@ -58,7 +59,10 @@ void gb_put_fields(gb_node parent, gb_node source);
  * is sent or copied. The caller keeps the size within GB_MAX_MESSAGE_BYTES. */
 void *gb_put_new_array(gb_node parent, const char *key, gb_dtype dtype, size_t count);
 void gb_put_array(gb_node parent, const char *key, gb_array array);
-/* The same as a plain msgpack list, for short arrays that people read. */
+/* The same without a copy. The elements must stay as they are while the frame counts in `*loans`,
+ * which is until every message and socket has let go of it, in any thread. */
+void gb_put_lent_array(gb_node parent, const char *key, gb_array array, atomic_size_t *loans);
+/* An array as a plain msgpack list, for short arrays that people read. */
 void gb_put_plain_array(gb_node parent, const char *key, gb_array array);
 
 /* Turns every raw array into a plain list. */

@@ -85,6 +85,24 @@ static void count(gb_matrix *matrix)
     }
 }
 
+/* For each line of input, adds each cell's number to it from an array that is freed at once. Prints
+ * the first row's sum, or the error's code. */
+static void add_numbers(gb_matrix *matrix)
+{
+    const gb_cells cells = {(uint64_t[]){0, 1}, 2, .col_count = gb_matrix_shape(matrix)->cols};
+    for (char line[8]; fgets(line, sizeof line, stdin); fflush(stdout)) {
+        int64_t *values = calloc(2 * cells.col_count, sizeof *values);
+        for (size_t i = 0; i < 2 * cells.col_count; i++)
+            values[i] = (int64_t)i;
+        const gb_status status = gb_matrix_write(matrix, GB_WRITE_INCREMENT, &cells, values, &err);
+        free(values);
+        if (status == GB_OK)
+            print_psf(matrix, "sum");
+        else
+            puts(gb_status_name(status));
+    }
+}
+
 /* Prints why a change with a frame for each of too many arguments is refused. */
 static void too_many_frames(gb_matrix *matrix)
 {
@@ -112,9 +130,9 @@ int main(int argc, char **argv)
     static gb_client *client;
     static gb_matrix *matrix;
     must(gb_connect_with_key(argv[1], argv[4], strtod(argv[3], NULL), &client, &err));
-    if (strcmp(argv[2], "whole") == 0) {
+    if (strcmp(argv[2], "whole") == 0 || strcmp(argv[2], "numbers") == 0) {
         must(gb_matrix_open(client, "m", &matrix, &err));
-        whole_matrix(matrix);
+        (strcmp(argv[2], "whole") == 0 ? whole_matrix : add_numbers)(matrix);
     } else {
         must(
             gb_matrix_create(client, "draft", &(gb_shape){GB_INT64, true, 1}, true, &matrix, &err));

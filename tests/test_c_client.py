@@ -1,6 +1,7 @@
 """The C library, through a program that sees only its public header."""
 
 import contextlib
+import signal
 import subprocess
 
 import pytest
@@ -95,6 +96,23 @@ def test_a_shard_that_never_returns_is_named(new_cluster):
         errors = client.communicate("\n", timeout=PATIENCE)[1]
     assert errors.startswith(f"timeout: gave up on shard 1 at {cluster.shards[1].endpoint}")
     assert "outcome of the change is unknown" in errors
+
+
+def test_a_write_lets_go_of_the_callers_array_even_if_it_times_out(new_cluster):
+    cluster, cols = new_cluster(shards=2).start(), 2**21 + 5
+    cluster.call("create_matrix", name="m", rows=2, cols=cols, dtype="int64")
+    with c_client(cluster, "numbers", timeout=2) as client:
+        assert count_once(client) == cols * (cols - 1) // 2
+        some = [0, 2**20 + 3, cols - 1]
+        second_row = cluster.call("get", name="m", rows=[1], cols=some)["values"]
+        assert second_row == [cols + col for col in some]
+        cluster.shards[0].process.send_signal(signal.SIGSTOP)
+        try:
+            client.stdin.write("\n")
+            assert client.stdout.readline() == "timeout\n"
+        finally:
+            cluster.shards[0].process.send_signal(signal.SIGCONT)
+        finish(client)
 
 
 def test_a_shard_that_returns_empty_never_serves_zeros(new_cluster):
