@@ -268,6 +268,7 @@ static void *keep_asking(void *argument)
 {
     caller *self = argument;
     self->times.count = 0;
+    round_trip(self); /* a new thread's first one also faults in its stack and heap */
     pthread_barrier_wait(&together);
     for (const double end = now() + self->seconds; now() < end;) {
         const double asked = now();
