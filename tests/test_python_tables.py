@@ -48,6 +48,16 @@ def test_a_pull_creates_keys_only_when_asked(ps):
     assert len(t) == 1
 
 
+def test_a_pull_of_wide_rows_with_many_repeats_keeps_their_places(new):
+    t = new(dim=64)
+    rows = np.arange(50 * 64).reshape(50, 64)
+    t.set(np.arange(50), rows)
+    keys = np.random.default_rng(1).integers(60, size=(30, 100))
+    values, found = t.pull(keys, return_found=True)
+    assert np.array_equal(values, np.vstack([rows, np.zeros((10, 64))])[keys])
+    assert np.array_equal(found, keys < 50)
+
+
 def test_keys_arrive_exactly_or_are_refused(new):
     t = new(dim=1)
     t.push(EDGE_KEYS, [-1, -2, -3, -4, -5])

@@ -22,6 +22,9 @@ _MOST_TABLES = 1024
 _SAFE_TO_SUM = 2.0**100
 # Twice what matrices use, since a push that has to be split must first be summed.
 _PART_BYTES = 4 << 20
+# Sorting keys to find repeats takes about as long as pulling rows of half this size.
+_DIM_WORTH_SORTING = 48
+_SAMPLED_KEYS = 1024
 
 
 class Format(NamedTuple):
@@ -73,6 +76,13 @@ def _part(table: Format, keys: Array, run: _Run, rest: Callable[[Array], Fields]
     return Part(run.shard, len(run.positions) * _key_bytes(table), fields)
 
 
+def _repeats_cost_much(table: Format, keys: Array) -> bool:
+    if table.dim < _DIM_WORTH_SORTING or len(keys) < _SAMPLED_KEYS:
+        return False
+    sample = np.sort(keys[:: len(keys) // _SAMPLED_KEYS])
+    return bool(np.count_nonzero(sample[1:] == sample[:-1]) > len(sample) // 8)
+
+
 class Pull:
     """The parts of one table's pull, and the arrays that their replies fill."""
 
@@ -80,11 +90,10 @@ class Pull:
         self._shape, self._dim = keys.shape, table.dim
         self._places: Array | None = None
         keys = keys.ravel()
-        runs = _runs(table, keys)
-        if create and not all(run.last for run in runs):
-            # A key in two messages would be sighted twice, and found by the second.
+        # A key in two messages would be sighted twice, and found by the second.
+        if (create and len(keys) > _keys_a_message(table)) or _repeats_cost_much(table, keys):
             keys, self._places = np.unique(keys, return_inverse=True)
-            runs = _runs(table, keys)
+        runs = _runs(table, keys)
         self._values = np.empty((len(keys), table.dim), FLOAT)
         self._found = np.empty(len(keys) if found else 0, np.bool_)
         options = {"wire": table.wire, "create": create, "found": found}
