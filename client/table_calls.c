@@ -29,7 +29,8 @@ typedef struct {
     const gb_layout *layout;
     size_t bytes;
     size_t pieces, sent, finished;
-    leg *legs; /* by piece, then part */
+    bool answered; /* some message has succeeded */
+    leg *legs;     /* by piece, then part */
     size_t count;
     wish wishes[];
 } table_call;
@@ -71,6 +72,7 @@ static gb_status finish_leg(table_call *call, size_t piece, uint32_t part, gb_er
 {
     GB_AUTO_MSG *reply = NULL;
     GB_TRY(gb_client_await(call->client, &leg_of(call, piece, part)->pending, &reply, err));
+    call->answered = true;
     for (size_t i = 0; i < call->count; i++) {
         const wish *each = &call->wishes[i];
         if (each->access.op == GB_PULL)
@@ -93,6 +95,22 @@ static void finish_piece(table_call *call, gb_error *failure)
     }
 }
 
+static bool changes(const table_call *call)
+{
+    bool any = call->wishes[0].access.op != GB_PULL;
+    for (size_t i = 0; i < call->count; i++)
+        any |= call->wishes[i].access.create;
+    return any;
+}
+
+static void finish_sent(table_call *call, gb_error *failure)
+{
+    while (call->finished < call->sent)
+        finish_piece(call, failure);
+    if (failure->code != GB_OK && call->answered && changes(call))
+        gb_explain(failure, "part of the call was applied, and part failed");
+}
+
 static void retire(table_call *call, const gb_error *failure)
 {
     for (size_t i = 0; i < call->count; i++) {
@@ -109,8 +127,7 @@ static void finish_oldest(gb_table *table)
 {
     table_call *call = table->calls.items[0];
     gb_error failure = {GB_OK};
-    while (call->finished < call->sent)
-        finish_piece(call, &failure);
+    finish_sent(call, &failure);
     retire(call, &failure);
 }
 
@@ -222,14 +239,11 @@ static gb_status write_piece(table_call *call, size_t piece, gb_error *err)
 
 static void send_piece(table_call *call)
 {
-    bool changes = call->wishes[0].access.op != GB_PULL;
-    for (size_t i = 0; i < call->count; i++)
-        changes |= call->wishes[i].access.create;
     for (uint32_t part = 0; part < call->layout->part_count; part++) {
         leg *each = leg_of(call, call->sent, part);
         if (each->request)
             each->pending = gb_client_send(call->client, (int)call->layout->shards[part],
-                                           GB_MOVE(each->request), changes);
+                                           GB_MOVE(each->request), changes(call));
     }
     call->sent++;
 }
@@ -249,8 +263,10 @@ static gb_status send_pieces(table_call *call, gb_error *err)
         if (call->sent - call->finished >= window)
             finish_piece(call, &failure);
     }
-    if (failure.code != GB_OK)
-        *err = failure;
+    if (failure.code == GB_OK)
+        return GB_OK;
+    finish_sent(call, &failure);
+    *err = failure;
     return failure.code;
 }
 

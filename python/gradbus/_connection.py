@@ -6,12 +6,14 @@ import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.util import Finalize
 from typing import Any, Callable, Generic, TypeVar
 
+import numpy as np
+
 from ._cluster import Cluster
-from ._errors import Error
+from ._errors import Error, error_for
 from ._pump import Batch, Peer, Pump
 from ._wire import Fields, Request
 
@@ -21,6 +23,7 @@ _BATCH_BYTES = 8 << 20
 # What one thread may have in flight before its next batch waits.
 _WINDOW_BYTES = 32 << 20
 _WINDOW_BATCHES = 128
+_LARGEST_REUSED_BYTES = 16 << 20
 
 
 @dataclass(eq=False)
@@ -31,16 +34,32 @@ class _Call:
     pipelined: bool  # and nobody has asked for its result yet
     thread: int
     direct: bool = False
+    batches: list[Batch] = field(default_factory=list)
+
+    def check(self) -> None:
+        """Raises its first error."""
+        for error in filter(None, (batch.error for batch in self.batches)):
+            if any(batch.changed for batch in self.batches):
+                message = f"part of the call was applied, and part failed: {error}"
+                raise error_for(error.code, message)
+            raise error
+
+
+def _accustom_allocator() -> None:
+    """glibc gives freed memory back to the kernel, which must then fault it in again for each
+    call's arrays, unless it has seen a larger block freed."""
+    np.empty(_LARGEST_REUSED_BYTES, np.uint8)
 
 
 class _Process:
     """One process's share of a connection."""
 
     def __init__(self, connection: Connection) -> None:
+        _accustom_allocator()
         self.pid = os.getpid()
         self.pump = Pump(connection.cluster)
         self.backlog: dict[Batch, _Call] = {}
-        self.failures: dict[_Call, Error] = {}
+        self.failures: dict[_Call, None] = {}  # a set, in order
         # Unlike atexit, this also runs in a child of multiprocessing, and only in this process.
         self._finalizer = Finalize(connection, self._close_unattended, exitpriority=1)
 
@@ -51,7 +70,7 @@ class _Process:
         for batch, call in self.backlog.copy().items():
             if batch.done:
                 if batch.error and call.pipelined:
-                    self.failures.setdefault(call, batch.error)
+                    self.failures.setdefault(call)
                 self.backlog.pop(batch, None)
             elif call.pipelined or call.thread == thread:
                 if not batch.submitted:  # its call was interrupted just then
@@ -84,9 +103,9 @@ class _Process:
         failures = self.failures.copy()
         for call in failures:
             self.failures.pop(call, None)
-        for call, error in failures.items():
+        for call in failures:
             if call.pipelined:
-                raise error
+                call.check()
 
     def close(self, flush: bool) -> None:
         self._finalizer.cancel()
@@ -111,28 +130,24 @@ class _Process:
 class Future(Generic[T]):
     """The result of a pipelined call. The call goes ahead whether or not anyone asks for it."""
 
-    def __init__(
-        self, process: _Process, call: _Call, batches: list[Batch], value: Callable[[], T]
-    ) -> None:
-        self._process, self._call, self._batches, self._value = process, call, batches, value
+    def __init__(self, process: _Process, call: _Call, value: Callable[[], T]) -> None:
+        self._process, self._call, self._value = process, call, value
 
     def done(self) -> bool:
         """Whether `result` would return or raise without waiting."""
-        return all(batch.done for batch in self._batches)
+        return all(batch.done for batch in self._call.batches)
 
     def result(self) -> T:
         """Waits for the call, and returns its result or raises its error."""
         if self._process.pid != os.getpid() and not self.done():
             raise Error("this call was made before a fork, so its result goes to the parent")
         try:
-            for batch in self._batches:
+            for batch in self._call.batches:
                 batch.wait()
         finally:
             self._call.pipelined = False
         self._process.failures.pop(self._call, None)
-        for batch in self._batches:
-            if batch.error:
-                raise batch.error
+        self._call.check()
         return self._value()
 
 
@@ -158,16 +173,15 @@ class Connection:
         """Draws requests as there is room for them. They are all for shards, or all not."""
         process = self._process()
         call = _Call(object_id, pipelined, threading.get_ident())
-        batches: list[Batch] = []
         for batch in _in_batches(requests):
             call.direct = isinstance(batch.requests[0][0], int)
             process.wait_for_turn(call)
-            if any(earlier.error for earlier in batches):
+            if any(earlier.error for earlier in call.batches):
                 break
+            call.batches.append(batch)
             process.backlog[batch] = call
             process.pump.submit(batch)
-            batches.append(batch)
-        return Future(process, call, batches, value)
+        return Future(process, call, value)
 
     def start_one(
         self,

@@ -39,6 +39,7 @@ class Batch:
         self.traffic = sum(request.traffic for _, request in requests)
         self.error: Error | None = None
         self.submitted = self.done = False
+        self.changed = False  # by one of its requests, whatever became of the others
         self._unanswered = len(requests)
         self._latch = threading.Lock()
         self._latch.acquire()
@@ -51,8 +52,10 @@ class Batch:
     def take(self, request: Request, outcome: Outcome) -> None:
         if isinstance(outcome, Error):
             self.error = self.error or outcome
-        elif request.on_reply:
-            request.on_reply(outcome)
+        else:
+            self.changed |= request.changes
+            if request.on_reply:
+                request.on_reply(outcome)
         self._unanswered -= 1
         if not self._unanswered:
             self.end()
