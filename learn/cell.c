@@ -153,6 +153,33 @@ gb_cell_kind gb_cell_read(gb_view cell, gb_notation notation, double *value)
     return differ ? GB_CELL_AMBIGUOUS : GB_CELL_NUMBER;
 }
 
+gb_cell_kind gb_cell_kind_of(gb_view cell)
+{
+    double value;
+    const gb_cell_kind kind = gb_cell_read(cell, (gb_notation){.plain_points = true}, &value);
+    return kind == GB_CELL_AMBIGUOUS ? GB_CELL_NUMBER : kind;
+}
+
+static bool is_filler(char c)
+{
+    return !(c & 0x80) && !isalnum(c);
+}
+
+bool gb_names_alike(gb_view name, const char *other)
+{
+    const char *at = name.data, *const end = at + name.size;
+    for (bool any = false;; at++, other++, any = true) {
+        while (at < end && is_filler(*at))
+            at++;
+        while (*other && is_filler(*other))
+            other++;
+        if (at == end || !*other)
+            return at == end && !*other && any;
+        if (tolower((unsigned char)*at) != tolower((unsigned char)*other))
+            return false;
+    }
+}
+
 char gb_cell_decimal_mark(gb_view cell)
 {
     const bool has_comma = memchr(cell.data, ',', cell.size);
@@ -163,4 +190,11 @@ char gb_cell_decimal_mark(gb_view cell)
     if (by_point == by_comma)
         return 0;
     return by_point ? '.' : has_comma ? ',' : 0;
+}
+
+gb_notation gb_notation_of(bool points, bool commas, char separator)
+{
+    if (points == commas)
+        return (gb_notation){.plain_points = separator != ';'};
+    return (gb_notation){points ? '.' : ',', points};
 }

@@ -19,8 +19,17 @@ bool gb_cell_is_missing(gb_view cell);
 /* A number may be infinite. An ambiguous cell gives its smaller reading. */
 gb_cell_kind gb_cell_read(gb_view cell, gb_notation notation, double *value);
 
+/* Without regard to a notation, so an ambiguous cell is a number. */
+gb_cell_kind gb_cell_kind_of(gb_view cell);
+
+/* Whether they differ only in letter case, spaces and punctuation. */
+bool gb_names_alike(gb_view name, const char *other);
+
 /* The decimal mark that the cell gives away, as 12,5 and 1,234,567 do, or 0. */
 char gb_cell_decimal_mark(gb_view cell);
+
+/* From the marks that a file's cells gave away. */
+gb_notation gb_notation_of(bool points, bool commas, char separator);
 
 /* The short way for cells such as -12.5. False for all others. */
 static inline bool gb_cell_read_plain(gb_view cell, bool plain_points, double *value)

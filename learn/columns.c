@@ -1,6 +1,6 @@
 #include "learn/columns.h"
 
-#include "learn/csv_survey.h"
+#include "learn/cell.h"
 #include "protocol/reader.h"
 
 #include <stdlib.h>
@@ -154,6 +154,16 @@ gb_status gb_columns_choose(gb_csv *csv, const gb_column_choices *choices, gb_co
     chosen = (gb_columns){0};
     gb_csv_use(csv, columns);
     return GB_OK;
+}
+
+bool gb_columns_are_numbered(const gb_columns *columns)
+{
+    for (size_t i = 0; i < columns->count; i++) {
+        char *end = NULL;
+        if (strtoull(columns->items[i].name, &end, 10) != i + 1 || *end)
+            return false;
+    }
+    return true;
 }
 
 gb_status gb_columns_rename_label(gb_columns *columns, const char *name, gb_error *err)

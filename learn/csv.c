@@ -1,9 +1,9 @@
 #include "learn/csv.h"
 
 #include "learn/columns.h"
+#include "learn/csv_cursor.h"
 #include "learn/csv_survey.h"
 #include "protocol/memory.h"
-#include "protocol/text.h"
 
 #include <ctype.h>
 #include <float.h>
@@ -13,7 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { LONGEST_RECORD_BYTES = 16 << 20, QUOTED_BYTES = 60 };
+enum { QUOTED_BYTES = 60 };
 #define ABSENT SIZE_MAX
 
 struct gb_csv {
@@ -151,9 +151,6 @@ static gb_status open_next_file(gb_csv *csv, gb_error *err)
 static gb_status read_more(gb_csv *csv, gb_error *err)
 {
     const size_t kept = csv->text.size;
-    if (kept > LONGEST_RECORD_BYTES)
-        return fail_at(csv, csv->record.count, err,
-                       "the row is longer than 16 MiB; is a quote left open?");
     gb_input_skip(csv->input, csv->split_bytes);
     csv->split_bytes = 0;
     GB_TRY(gb_input_peek(csv->input, 2 * kept + 1, &csv->text, err));
@@ -170,12 +167,8 @@ static gb_status read_record(gb_csv *csv, gb_view *text, gb_error *err)
     while ((outcome = gb_record_split(record, csv->text, csv->last_text, csv->file.separator)) ==
            GB_RECORD_PARTIAL)
         GB_TRY(read_more(csv, err));
-    if (outcome == GB_RECORD_OPEN_QUOTE)
-        return fail_at(csv, record->count, err, "the quote that opens this cell is not closed");
-    if (outcome == GB_RECORD_NUL)
-        return fail_at(csv, record->count, err,
-                       "a NUL byte, so this is a binary file, not text; if it is UTF-16, convert "
-                       "it with iconv -f UTF-16LE -t UTF-8");
+    if (outcome != GB_RECORD_WHOLE)
+        return fail_at(csv, record->count, err, gb_record_fault(outcome));
     *text = (gb_view){csv->text.data, record->bytes};
     csv->text = (gb_view){text->data + text->size, csv->text.size - text->size};
     csv->split_bytes += text->size;
@@ -186,11 +179,10 @@ static gb_status read_record(gb_csv *csv, gb_view *text, gb_error *err)
 static gb_status check_record(const gb_csv *csv, gb_error *err)
 {
     const gb_record *record = &csv->record;
-    for (size_t i = 0; !record->ascii && i < record->count; i++) {
-        if (!gb_text_is_utf8(record->cells[i].data, record->cells[i].size))
-            return fail_at(csv, i, err,
-                           "this is not UTF-8; save the file as UTF-8, or convert it with iconv");
-    }
+    size_t place = 0;
+    const char *fault = gb_record_check_encoding(record, &place);
+    if (fault)
+        return fail_at(csv, place, err, fault);
     const size_t width = csv->file.width;
     size_t count = record->count;
     while (count > width && record->cells[count - 1].size == 0)
@@ -210,7 +202,7 @@ static bool holds_no_row(const gb_csv *csv, gb_view text)
     if (record->cells[0].size == 0)
         return gb_record_filled(record) == 0;
     return (text.data[0] == '#' || !record->ascii || record->count <= 2) &&
-           gb_record_is_remark(record, text, csv->file.width);
+           gb_csv_is_remark(record, text, csv->file.width);
 }
 
 gb_status gb_csv_next(gb_csv *csv, gb_csv_row *row, gb_error *err)

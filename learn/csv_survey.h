@@ -25,12 +25,3 @@ void gb_csv_survey_name(gb_csv_survey *survey, const gb_record *header);
 
 /* Whether the record holds the names of the header again, in any order. */
 bool gb_csv_survey_is_header(const gb_csv_survey *survey, const gb_record *record);
-
-/* Whether they differ only in letter case, spaces and punctuation. */
-bool gb_names_alike(gb_view name, const char *other);
-
-/* Whether no header gave them their names. */
-bool gb_columns_are_numbered(const gb_columns *columns);
-
-/* Whether the record that `text` starts with is a comment, a sep= line or a code fence. */
-bool gb_record_is_remark(const gb_record *record, gb_view text, size_t width);

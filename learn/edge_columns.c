@@ -1,6 +1,5 @@
 #include "learn/edge_columns.h"
 
-#include "learn/csv_survey.h"
 #include "protocol/memory.h"
 
 #include <ctype.h>

@@ -1,7 +1,6 @@
 #include "learn/list_rows.h"
 
 #include "protocol/memory.h"
-#include "protocol/text.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -9,7 +8,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-enum { SAMPLE_BYTES = 1 << 20, SAMPLE_ROWS = 1000, LONGEST_ROW_BYTES = 16 << 20 };
+enum { SAMPLE_BYTES = 1 << 20, SAMPLE_ROWS = 1000 };
 
 gb_status gb_list_rows_fail(const gb_list_rows *rows, size_t column, gb_error *err,
                             const char *format, ...)
@@ -41,9 +40,6 @@ const char *gb_list_rows_separators(const gb_list_rows *rows)
 
 static gb_status read_more(gb_list_rows *rows, size_t least, gb_error *err)
 {
-    if (rows->preview || rows->text.size > LONGEST_ROW_BYTES)
-        return gb_list_rows_fail(rows, 0, err,
-                                 "the row is longer than 16 MiB; is a quote left open?");
     gb_input_skip(rows->input, rows->used);
     rows->used = 0;
     GB_TRY(gb_input_peek(rows->input, least, &rows->text, err));
@@ -53,9 +49,7 @@ static gb_status read_more(gb_list_rows *rows, size_t least, gb_error *err)
 
 static const char *line_content(const gb_list_rows *rows)
 {
-    const char *at = rows->text.data;
-    if (gb_view_starts(rows->text, GB_BYTE_ORDER_MARK))
-        at += GB_BYTE_ORDER_MARK_BYTES;
+    const char *at = gb_view_without_mark(rows->text).data;
     while (*at == ' ' || *at == '\t')
         at++;
     return at;
@@ -83,7 +77,7 @@ static gb_record_outcome split_comment(gb_list_rows *rows)
     const size_t size = (size_t)(end - rows->text.data);
     rows->row.count = 0;
     if (!rows->last && size + 2 > rows->text.size)
-        return GB_RECORD_PARTIAL;
+        return gb_record_unfinished(rows->text);
     rows->row.bytes = size + (*end == '\r') + (end[*end == '\r'] == '\n');
     rows->row.lines = 1;
     return *end || size == rows->text.size ? GB_RECORD_WHOLE : GB_RECORD_NUL;
@@ -94,25 +88,19 @@ static gb_status split(gb_list_rows *rows, gb_error *err)
     gb_record *row = &rows->row;
     rows->line = rows->lines + 1;
     for (;;) {
-        switch (at_comment(rows) ? split_comment(rows)
-                                 : gb_record_split(row, rows->text, rows->last, rows->separator)) {
-        case GB_RECORD_PARTIAL:
-            GB_TRY(read_more(rows, 2 * rows->text.size + 1, err));
+        const gb_record_outcome outcome =
+            at_comment(rows) ? split_comment(rows)
+                             : gb_record_split(row, rows->text, rows->last, rows->separator);
+        if (outcome == GB_RECORD_WHOLE)
             break;
-        case GB_RECORD_OPEN_QUOTE:
-            return gb_list_rows_fail(rows, row->count, err,
-                                     "the quote that opens this cell is not closed");
-        case GB_RECORD_NUL:
-            return gb_list_rows_fail(rows, row->count, err,
-                                     "a NUL byte, so this is a binary file, not text; if it is "
-                                     "UTF-16, convert it with iconv -f UTF-16LE -t UTF-8");
-        case GB_RECORD_WHOLE:
-            rows->text = (gb_view){rows->text.data + row->bytes, rows->text.size - row->bytes};
-            rows->used += row->bytes;
-            rows->lines += row->lines;
-            return GB_OK;
-        }
+        if (outcome != GB_RECORD_PARTIAL || rows->preview) /* a preview ends where its text does */
+            return gb_list_rows_fail(rows, row->count, err, "%s", gb_record_fault(outcome));
+        GB_TRY(read_more(rows, 2 * rows->text.size + 1, err));
     }
+    rows->text = (gb_view){rows->text.data + row->bytes, rows->text.size - row->bytes};
+    rows->used += row->bytes;
+    rows->lines += row->lines;
+    return GB_OK;
 }
 
 gb_status gb_list_rows_next(gb_list_rows *rows, gb_error *err)
@@ -126,12 +114,9 @@ gb_status gb_list_rows_next(gb_list_rows *rows, gb_error *err)
         while (row->count > 0 && row->cells[row->count - 1].size == 0)
             row->count--;
     }
-    for (size_t i = 0; !row->ascii && i < row->count; i++)
-        if (!gb_text_is_utf8(row->cells[i].data, row->cells[i].size))
-            return gb_list_rows_fail(
-                rows, i, err,
-                "this is not UTF-8; save the file as UTF-8, or convert it with iconv");
-    return GB_OK;
+    size_t column = 0;
+    const char *fault = row->ascii ? NULL : gb_record_check_encoding(row, &column);
+    return fault ? gb_list_rows_fail(rows, column, err, "%s", fault) : GB_OK;
 }
 
 gb_list_rows gb_list_rows_preview(const gb_list_rows *rows)
@@ -151,11 +136,7 @@ bool gb_list_rows_glance(gb_list_rows *preview)
 
 gb_cell_kind gb_list_rows_kind(const gb_list_rows *rows, size_t column)
 {
-    double value;
-    if (column >= rows->row.count)
-        return GB_CELL_MISSING;
-    const gb_cell_kind kind = gb_cell_read(rows->row.cells[column], (gb_notation){0}, &value);
-    return kind == GB_CELL_AMBIGUOUS ? GB_CELL_NUMBER : kind;
+    return column < rows->row.count ? gb_cell_kind_of(rows->row.cells[column]) : GB_CELL_MISSING;
 }
 
 /* What the first rows look like with some separator. */
@@ -249,9 +230,7 @@ gb_notation gb_list_rows_notation(const gb_list_rows *rows, size_t column, char 
         points |= mark == '.';
         commas |= mark == ',';
     }
-    if (points == commas)
-        return (gb_notation){.plain_points = rows->separator != ';'};
-    return (gb_notation){points ? '.' : ',', points};
+    return gb_notation_of(points, commas, rows->separator);
 }
 
 gb_status gb_list_rows_number(const gb_list_rows *rows, size_t column, gb_notation notation,

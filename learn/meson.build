@@ -20,6 +20,8 @@ learn = declare_dependency(
     'corpus.c',
     'corpus_prepare.c',
     'csv.c',
+    'csv_cursor.c',
+    'csv_header.c',
     'csv_survey.c',
     'damping.c',
     'edge_columns.c',

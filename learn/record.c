@@ -1,6 +1,7 @@
 #include "learn/record.h"
 
 #include "protocol/memory.h"
+#include "protocol/text.h"
 
 #include <stdint.h>
 #include <stdlib.h>
@@ -11,7 +12,7 @@
 
 #define NO_BREAK_SPACE "\xC2\xA0"
 
-enum { BLOCK_BYTES = GB_INPUT_PADDING };
+enum { BLOCK_BYTES = GB_INPUT_PADDING, LONGEST_RECORD_BYTES = 16 << 20 };
 
 typedef signed char lanes __attribute__((vector_size(16)));
 
@@ -228,7 +229,32 @@ gb_record_outcome gb_record_split(gb_record *record, gb_view text, bool last, ch
     record->ascii = true;
     if (separator != ' ' && split_plain(record, text, separator))
         return GB_RECORD_WHOLE;
-    return split_any(record, text, last, separator);
+    const gb_record_outcome outcome = split_any(record, text, last, separator);
+    return outcome == GB_RECORD_PARTIAL ? gb_record_unfinished(text) : outcome;
+}
+
+gb_record_outcome gb_record_unfinished(gb_view text)
+{
+    return text.size > LONGEST_RECORD_BYTES ? GB_RECORD_TOO_LONG : GB_RECORD_PARTIAL;
+}
+
+const char *gb_record_fault(gb_record_outcome outcome)
+{
+    if (outcome == GB_RECORD_OPEN_QUOTE)
+        return "the quote that opens this cell is not closed";
+    if (outcome == GB_RECORD_NUL)
+        return "a NUL byte, so this is a binary file, not text; if it is UTF-16, convert it with "
+               "iconv -f UTF-16LE -t UTF-8";
+    return "the row is longer than 16 MiB; is a quote left open?";
+}
+
+const char *gb_record_check_encoding(const gb_record *record, size_t *cell)
+{
+    for (*cell = 0; !record->ascii && *cell < record->count; ++*cell) {
+        if (!gb_text_is_utf8(record->cells[*cell].data, record->cells[*cell].size))
+            return "this is not UTF-8; save the file as UTF-8, or convert it with iconv";
+    }
+    return NULL;
 }
 
 size_t gb_record_filled(const gb_record *record)

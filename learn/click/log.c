@@ -1,7 +1,6 @@
 #include "learn/click/log.h"
 
 #include "learn/click/libsvm.h"
-#include "learn/csv_survey.h"
 
 #include <math.h>
 #include <stdlib.h>
