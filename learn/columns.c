@@ -99,8 +99,8 @@ static gb_status guess_label(const chooser *c, bool two_classes, size_t *label, 
         return GB_OK;
     return gb_fail(err, GB_INVALID_ARGUMENT,
                    "can't tell which column of %s is the label, since the first and the last both "
-                   "have more than two values; pass --label COLUMN",
-                   gb_csv_name(c->csv));
+                   "have more than two values; pass --label COLUMN%s",
+                   gb_csv_name(c->csv), gb_csv_header_advice(c->csv));
 }
 
 static gb_column_role guess_role(const gb_csv *csv, size_t index, gb_column_role whole_numbers)

@@ -44,15 +44,19 @@ struct gb_csv {
 
 static char nothing[GB_INPUT_PADDING];
 
+const char *gb_csv_header_advice(const gb_csv *csv)
+{
+    const bool guessed = !csv->file.has_header && csv->source.format.header == GB_HEADER_GUESS;
+    return guessed ? "; if the first row names the columns, pass --header yes" : "";
+}
+
 static gb_status fail_at(const gb_csv *csv, size_t place, gb_error *err, const char *sentence)
 {
     const bool named = place < csv->file.width && csv->file.columns[place].named;
-    const bool may_be_header =
-        csv->rows == 1 && !csv->file.has_header && csv->source.format.header == GB_HEADER_GUESS;
     return gb_fail(err, GB_MALFORMED, "%s, line %" PRIu64 ", column %zu%s%.60s%s: %s%s",
                    gb_input_name(csv->input), csv->line, place + 1, named ? " (" : "",
                    named ? csv->file.columns[place].name : "", named ? ")" : "", sentence,
-                   may_be_header ? "; if this line names the columns, pass --header yes" : "");
+                   csv->rows == 1 ? gb_csv_header_advice(csv) : "");
 }
 
 gb_status gb_csv_fail(const gb_csv *csv, size_t column, gb_error *err, const char *format, ...)
@@ -74,6 +78,12 @@ static bool is_needed(const gb_csv *csv, size_t column)
 {
     const gb_column_role role = csv->columns->items[column].role;
     return role == GB_COLUMN_LABEL ? csv->needs_label : role != GB_COLUMN_IGNORED;
+}
+
+/* Predictions are matched to rows by their order, so none may be left out. */
+static bool keeps_empty_rows(const gb_csv *csv)
+{
+    return !csv->needs_label;
 }
 
 static gb_status place_by_name(gb_csv *csv, gb_error *err)
@@ -115,8 +125,9 @@ static gb_status place_by_position(gb_csv *csv, gb_error *err)
     }
     return gb_fail(err, GB_MALFORMED,
                    "%s, line %" PRIu64 ": %zu columns where %zu are expected, and no names to "
-                   "match them by",
-                   gb_input_name(csv->input), csv->next_line, csv->file.width, columns->count);
+                   "match them by%s",
+                   gb_input_name(csv->input), csv->next_line, csv->file.width, columns->count,
+                   gb_columns_are_numbered(columns) ? "" : gb_csv_header_advice(csv));
 }
 
 static gb_status place_columns(gb_csv *csv, gb_error *err)
@@ -140,6 +151,7 @@ static gb_status open_next_file(gb_csv *csv, gb_error *err)
     if (!csv->input)
         GB_TRY(gb_input_open(path, csv->source.watcher, &csv->input, err));
     GB_TRY(gb_csv_survey_take(csv->input, csv->source.format, csv->columns, &csv->file, err));
+    csv->file.has_rows |= keeps_empty_rows(csv) && csv->file.has_empty_rows;
     csv->split_bytes = csv->file.skipped_bytes;
     csv->next_line = csv->file.skipped_lines + 1;
     csv->rows = 0;
@@ -199,8 +211,10 @@ static gb_status check_record(const gb_csv *csv, gb_error *err)
 static bool holds_no_row(const gb_csv *csv, gb_view text)
 {
     const gb_record *record = &csv->record;
-    if (record->cells[0].size == 0)
-        return gb_record_filled(record) == 0;
+    if (record->cells[0].size == 0) {
+        const bool blank_line = record->count == 1 && csv->file.width > 1;
+        return blank_line || (!keeps_empty_rows(csv) && gb_record_filled(record) == 0);
+    }
     return (text.data[0] == '#' || !record->ascii || record->count <= 2) &&
            gb_csv_is_remark(record, text, csv->file.width);
 }
@@ -332,6 +346,10 @@ gb_status gb_csv_find(const gb_csv *csv, const char *name, size_t *column, gb_er
     if (is_number && *column < count)
         return GB_OK;
 
+    if (!csv->file.has_header)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "%s has no column '%.60s'; its columns have only the numbers 1 to %zu%s",
+                       gb_input_name(csv->input), name, count, gb_csv_header_advice(csv));
     char names[200] = "";
     for (size_t i = 0, used = 0; i < count && used < sizeof names; i++)
         used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "",

@@ -44,7 +44,7 @@ typedef struct {
      * files' order. Ignored ones, and the label unless `needs_label`, may be absent, and are then
      * empty. Without it, rows have the first file's columns. */
     const gb_columns *columns;
-    bool needs_label;
+    bool needs_label; /* else, with `columns`, a row of empty cells counts too */
 } gb_csv_source;
 
 typedef struct gb_csv gb_csv;
@@ -65,6 +65,9 @@ typedef struct {
 
 /* What errors call the file at hand. */
 const char *gb_csv_name(const gb_csv *csv);
+
+/* The end of an error that a header, taken for a row, would explain. It may be empty. */
+const char *gb_csv_header_advice(const gb_csv *csv);
 
 size_t gb_csv_column_count(const gb_csv *csv);
 const gb_csv_profile *gb_csv_column(const gb_csv *csv, size_t column);

@@ -98,16 +98,59 @@ static bool heads_classes(gb_csv_cursor at, size_t width, size_t column)
     return rows >= 5 * count;
 }
 
-/* As in 400,410,420,species. Leaves the cursor on its record. */
+static bool read_year(gb_view cell, double *year)
+{
+    return cell.size == 4 && gb_cell_read_plain(cell, false, year) && *year >= 1800 &&
+           *year <= 2100;
+}
+
+/* As in country,2000,2001: a word, and no numbers but years that follow each other closely. */
+static bool names_years(const gb_record *record)
+{
+    enum { LONGEST_STEP = 10 };
+    size_t words = 0, years = 0;
+    double last = NAN, year = NAN;
+    for (size_t i = 0; i < record->count; i++) {
+        const gb_cell_kind kind = gb_cell_kind_of(record->cells[i]);
+        words += kind == GB_CELL_TEXT;
+        if (kind != GB_CELL_NUMBER)
+            continue;
+        if (!read_year(record->cells[i], &year) || year == last || fabs(year - last) > LONGEST_STEP)
+            return false;
+        last = year;
+        years++;
+    }
+    return words > 0 && years > 1;
+}
+
+/* Whether the rows below the cursor have numbers, and few of those could be years. */
+static bool heads_quantities(gb_csv_cursor at, size_t width)
+{
+    size_t numbers = 0, years = 0;
+    for (size_t rows = 0; rows < GB_CSV_HEAD_RECORDS && gb_csv_advance_to_row(&at, width); rows++) {
+        for (size_t i = 0; i < at.record->count; i++) {
+            numbers += gb_cell_kind_of(at.record->cells[i]) == GB_CELL_NUMBER;
+            years += read_year(at.record->cells[i], &(double){0});
+        }
+    }
+    return numbers > 4 * years;
+}
+
+/* Other cursors overwrite the record that they share with this one. */
+static void reread(gb_csv_cursor *at)
+{
+    *at = gb_csv_before(*at);
+    gb_csv_advance(at);
+}
+
+/* As in 400,410,420,species, or with years. Leaves the cursor on its record. */
 static bool names_columns_by_number(gb_csv_cursor *at, size_t width)
 {
-    if (!has_numbers_in_order(at->record))
-        return false;
-    bool found = false;
-    for (size_t end = 0; end < 2 && !found; end++) {
+    bool found = names_years(at->record) && heads_quantities(*at, width);
+    reread(at);
+    for (size_t end = 0; end < 2 && !found && has_numbers_in_order(at->record); end++) {
         found = heads_classes(*at, width, end ? width - 1 : 0);
-        *at = gb_csv_before(*at);
-        gb_csv_advance(at);
+        reread(at);
     }
     return found;
 }
@@ -207,8 +250,7 @@ static gb_status find_header(const gb_csv_header_search *s, gb_csv_cursor *at, b
         names_columns_by_number(at, s->width))
         return GB_OK;
     GB_AUTO(gb_free) bool *numeric = find_numeric(*at, s->width);
-    *at = gb_csv_before(*at);
-    gb_csv_advance(at);
+    reread(at);
     if (!numeric) {
         gb_csv_cursor below = *at;
         *found = !s->numbered && stands_apart(*at, s->width);

@@ -213,6 +213,8 @@ gb_status gb_csv_survey_take(gb_input *input, gb_csv_format format, const gb_col
     survey->skipped_lines = at.next_line;
     survey->notation = choose_notation(at, format.decimal, survey->width);
     profile(at, survey);
+    survey->has_empty_rows =
+        at.sample.data[at.next] == at.separator || (survey->width == 1 && at.next < at.sample.size);
     survey->has_rows = gb_csv_advance_to_row(&at, survey->width) || at.next < at.sample.size;
 
     /* Separators at the ends of lines make no columns. */

@@ -9,6 +9,7 @@ typedef struct {
     char separator;
     gb_notation notation;
     bool has_header, has_rows;
+    bool has_empty_rows;                 /* right at the top; `has_rows` does not count them */
     size_t skipped_bytes, skipped_lines; /* before the first row */
     size_t width;
     gb_csv_profile *columns;  /* with names that differ */

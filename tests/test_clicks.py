@@ -278,6 +278,21 @@ def test_the_manual_predicts_as_gradbus_does(train, kind):
     assert predict(table("new", ["slot", "price", "site"])) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("columns", [["site"], ["site", "price"]])
+def test_predict_gives_a_line_for_a_row_of_empty_cells(train, columns):
+    train("logistic", table("log", ["click", *columns]))
+
+    def lines(*cells, header=True):
+        rows = [columns] * header + [[cell, cell and "NA"][: len(columns)] for cell in cells]
+        return predict(saved("new", "".join(",".join(row) + "\n" for row in rows))).tolist()
+
+    missing, known = lines("NA", "Köln")
+    assert missing != known
+    assert lines("", "Köln", "", "Köln", "") == [missing, known, missing, known, missing]
+    assert lines("", "Köln", header=False) == [missing, known]
+    assert lines("") == [missing]
+
+
 @pytest.mark.parametrize("kind", ["logistic", "fm"])
 def test_init_from_keeps_the_old_features_and_adds_new_ones(train, kind):
     first = planted_pair(1000)[0]

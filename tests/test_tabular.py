@@ -112,6 +112,13 @@ def test_numbers_may_name_columns(read):
     assert found == read(rows)[1] + [[0.1, 0.2, 0.3, "oak"]]
 
 
+def test_years_name_columns_unless_the_rows_hold_years_too(read):
+    roles, rows = read("country,2000,2001\nPeru,26.5,1950\nChad,8.3,8.5\nFiji,0.8,0.9\n")
+    assert list(roles) == ["country", "2000", "2001"] and len(rows) == 3
+    roles, rows = read("Ada,2000,2001\nBob,1987,1993\n")
+    assert list(roles) == ["1", "2", "3"] and len(rows) == 2
+
+
 def test_a_dash_is_a_gap_among_numbers_and_a_value_among_words(read):
     assert read("a,b,c\n-,1.5,+\n2,.,-\n")[1] == [[None, 1.5, "+"], [2, None, "-"]]
 
@@ -165,6 +172,8 @@ MANY = "a,b,c\n" + "1,2.5,x\n" * 9
         (["a,b,c\n"], [], "part0.csv has no rows"),
         (["\n\n"], [], "part0.csv has no rows"),
         ([MANY], ["--label", "d"], "has no column 'd'; its 3 columns are a, b, c"),
+        (["dose,10,20\nx,1,2\n"], ["--label", "dose"], "names the columns, pass --header yes"),
+        ([MANY, "5,6,7,8\n"], [], "to match them by; if the first row names the columns, pass"),
         ([MANY], ["--numeric", "a", "--ignore", "1"], "'a' is named in both"),
     ],
 )
