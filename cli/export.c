@@ -4,7 +4,6 @@
 #include "common/json.h"
 #include "common/list.h"
 #include "learn/npy.h"
-#include "learn/vectors_format.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

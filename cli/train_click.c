@@ -4,7 +4,6 @@
 #include "cli/click_recipe.h"
 #include "client/table.h"
 #include "learn/click/schedule.h"
-#include "learn/vectors_format.h"
 
 #include <inttypes.h>
 

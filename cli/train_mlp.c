@@ -6,9 +6,9 @@
 #include "learn/mlp/runner.h"
 #include "learn/mlp/survey.h"
 #include "learn/mlp/trial.h"
-#include "learn/vectors_format.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 static struct {
     const char *task_name, *schedule_name, *labels, *valid_labels;

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -45,6 +46,12 @@ static char *parent_of(const char *path)
 {
     GB_AUTO(gb_free) char *copy = gb_strdup(path);
     return gb_strdup(dirname(copy));
+}
+
+bool gb_has_extension(const char *path, const char *extension)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, extension) == 0;
 }
 
 gb_status gb_make_directories(const char *path, gb_error *err)

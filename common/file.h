@@ -3,6 +3,7 @@
 
 #include "protocol/error.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -11,6 +12,9 @@ gb_status gb_read_at(int fd, const char *path, void *data, size_t size, uint64_t
                      gb_error *err);
 gb_status gb_write_at(int fd, const char *path, const void *data, size_t size, uint64_t offset,
                       gb_error *err);
+
+/* In any letter case. The extension starts with its dot. */
+bool gb_has_extension(const char *path, const char *extension);
 
 /* Like mkdir -p. */
 gb_status gb_make_directories(const char *path, gb_error *err);

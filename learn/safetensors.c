@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,6 +26,14 @@ uint64_t gb_tensor_bytes(const gb_tensor *tensor)
         if (__builtin_mul_overflow(bytes, tensor->shape[i], &bytes))
             return UINT64_MAX;
     return bytes;
+}
+
+bool gb_all_finite(const float *values, size_t count)
+{
+    int strays = 0;
+    for (size_t i = 0; i < count; i++)
+        strays |= !isfinite(values[i]);
+    return !strays;
 }
 
 gb_status gb_tensor_read(int fd, const char *path, const gb_tensor *tensor, uint64_t first,
@@ -192,7 +201,7 @@ static gb_status fail_absent(const gb_safetensors *file, const char *name, gb_er
     for (size_t i = 0, listed = 0; i < gb_length(entries) && listed <= MOST_LISTED; i++) {
         const char *other;
         if (gb_node_str(gb_key(entries, i), &other, err) != GB_OK ||
-            strcmp(other, "__metadata__") == 0)
+            strcmp(other, METADATA_KEY) == 0)
             continue;
         GB_AUTO(gb_free) char *before = names;
         names = gb_format("%s%s%.40s", before, listed ? ", " : "; it has ",

@@ -17,6 +17,8 @@ typedef struct {
 /* UINT64_MAX if it overflows. */
 uint64_t gb_tensor_bytes(const gb_tensor *tensor);
 
+bool gb_all_finite(const float *values, size_t count);
+
 /* Reads `count` elements from `first` on, which the caller keeps within the tensor, from a file of
  * any format. `path` only names it in errors. */
 gb_status gb_tensor_read(int fd, const char *path, const gb_tensor *tensor, uint64_t first,

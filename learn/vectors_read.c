@@ -47,10 +47,7 @@ static gb_status open_tensors(gb_vectors_reader *reader, const char *path, gb_er
     if (strcmp(gb_str(metadata, "format"), GB_VECTORS_FORMAT) != 0)
         return gb_fail(err, GB_UNSUPPORTED, "%s holds tensors, but not word vectors from gradbus",
                        path);
-    if (strcmp(gb_str(metadata, "format_version"), GB_VECTORS_VERSION) != 0)
-        return gb_fail(err, GB_UNSUPPORTED_VERSION,
-                       "%s has format version '%.20s', and this gradbus reads " GB_VECTORS_VERSION,
-                       path, gb_str(metadata, "format_version"));
+    GB_TRY(gb_safetensors_expect(reader->tensors, GB_VECTORS_FORMAT, GB_VECTORS_VERSION, err));
     gb_tensor *vectors = &reader->vectors;
     gb_tensor words;
     GB_TRY(gb_safetensors_find(reader->tensors, "vectors", vectors, err));

@@ -1,11 +1,13 @@
 #include "learn/vectors_read_plain.h"
 
 #include "common/decimal.h"
+#include "common/file.h"
 #include "learn/vectors_format.h"
 #include "protocol/memory.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define BLANKS " \t\r"
 enum { SAMPLE_BYTES = 4096 };

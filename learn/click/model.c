@@ -98,14 +98,6 @@ void gb_click_model_fill(const gb_click_model *model, gb_click_batch *batch)
     }
 }
 
-static bool all_finite(const float *values, size_t count)
-{
-    bool finite = true;
-    for (size_t i = 0; i < count; i++)
-        finite &= isfinite(values[i]) != 0;
-    return finite;
-}
-
 static bool is_zero(const gb_click_model *model, size_t number)
 {
     const size_t dim = model->recipe.dim;
@@ -267,9 +259,9 @@ gb_status gb_click_model_write(const gb_click_model *model, gb_output *output, u
 {
     const gb_click_recipe *recipe = &model->recipe;
     for (int part = 0; part < gb_click_parts(recipe); part++) {
-        if (!all_finite(model->values[part], model->keys.count * gb_click_width(recipe, part)) ||
-            !all_finite(model->states[part],
-                        model->keys.count * gb_click_state_width(recipe, part)))
+        if (!gb_all_finite(model->values[part], model->keys.count * gb_click_width(recipe, part)) ||
+            !gb_all_finite(model->states[part],
+                           model->keys.count * gb_click_state_width(recipe, part)))
             return gb_fail(err, GB_FAILED, "training diverged: the %s are not finite; lower --lr",
                            names[part].values);
     }
@@ -334,7 +326,7 @@ static gb_status read_tensor(const gb_safetensors *file, const char *name, gb_dt
     void *elements;
     memcpy((void *)&elements, pointer_to_array, sizeof elements);
     GB_TRY(gb_safetensors_read(file, &tensor, 0, *rows * width, elements, err));
-    if (dtype == GB_FLOAT32 && !all_finite(elements, *rows * width))
+    if (dtype == GB_FLOAT32 && !gb_all_finite(elements, *rows * width))
         return gb_fail(err, GB_MALFORMED, "the tensor '%s' has values that are not finite", name);
     return GB_OK;
 }
