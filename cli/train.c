@@ -9,14 +9,19 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-static gb_status start_local_cluster(training *run, placement *place, gb_error *err)
+/* It starts up while the input is read. */
+static gb_status spawn_local_cluster(training *run, placement *place, gb_error *err)
 {
     /* Sockets in the abstract namespace are no files, so they vanish with their processes. */
     static char endpoint[64];
     snprintf(endpoint, sizeof endpoint, "ipc://@gradbus-%016" PRIx64, gb_entropy());
     run->cluster.merger = place->plan.listen = endpoint;
     place->plan.work_dir = run->scratch;
-    GB_TRY(local_spawn(&run->local, &place->plan, err));
+    return local_spawn(&run->local, &place->plan, err);
+}
+
+static gb_status join_local_cluster(training *run, const placement *place, gb_error *err)
+{
     GB_TRY(local_await(&run->local, &place->plan, err));
     GB_TRY(cli_connect(&run->cluster, err));
     gb_client_on_wait(run->cluster.client, local_check, &run->local);
@@ -102,8 +107,7 @@ static gb_status train(training *run, placement *place, gb_error *err)
         janitor_start(&run->keeper, run->scratch, place->remote ? run->cluster.merger : NULL, err));
     GB_TRY(scratch_make(run->scratch, place->work_dir != NULL, err));
     run->workers = place->plan.workers;
-    if (place->remote)
-        GB_TRY(survey_cluster(run, err));
+    GB_TRY(place->remote ? survey_cluster(run, err) : spawn_local_cluster(run, place, err));
     if (run->max_workers)
         run->workers = GB_MIN(run->workers, run->max_workers);
 
@@ -117,7 +121,7 @@ static gb_status train(training *run, placement *place, gb_error *err)
     if (run->valid && !gb_has(settings, "valid_every"))
         gb_put_u64(settings, "valid_every", tasks_between_validations(tasks, run->epochs));
     if (!place->remote)
-        GB_TRY(start_local_cluster(run, place, err));
+        GB_TRY(join_local_cluster(run, place, err));
     GB_TRY(submit(run, settings, tasks, err));
     const uint64_t id = run->keeper.orders->job;
     if (place->remote)

@@ -7,7 +7,6 @@
 #include <math.h>
 #include <signal.h>
 
-enum { POLL_MS = 50 };
 static const double idle_warning_seconds = 3;
 
 const trainer *const trainers[] = {&word2vec_trainer, &line_trainer, &mlp_trainer,
@@ -85,8 +84,16 @@ static void show_progress(training *run, gb_node job, bool last)
                             gb_has(job, "last_error") ? gb_f64(job, "last_error") : NAN, last});
 }
 
+/* Between looks at a job. A short job should not wait long for its end to be seen. */
+static int pause_after(int64_t waited_ms)
+{
+    enum { LEAST_MS = 5, MOST_MS = 50, SHARE = 50 };
+    return (int)GB_MIN(GB_MAX(waited_ms / SHARE, LEAST_MS), MOST_MS);
+}
+
 static gb_status wait_for_end(training *run, uint64_t id, gb_msg **job, gb_error *err)
 {
+    const int64_t began_ms = gb_now_ms();
     double worked_at = gb_now_seconds();
     for (;;) {
         gb_msg_destroy(job);
@@ -101,7 +108,7 @@ static gb_status wait_for_end(training *run, uint64_t id, gb_msg **job, gb_error
                           run->cluster.merger);
             worked_at = INFINITY;
         }
-        GB_TRY(cli_pause(POLL_MS, err));
+        GB_TRY(cli_pause(pause_after(gb_now_ms() - began_ms), err));
     }
 }
 

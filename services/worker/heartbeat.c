@@ -5,12 +5,12 @@
 #include "protocol/reader.h"
 #include "services/worker/watched.h"
 
-enum { BUSY_PERIOD_MS = 500, IDLE_PERIOD_MS = 100, SILENCE_MS = 2000 };
+enum { SILENCE_MS = 2000 };
 
 void heartbeat_start(heartbeat *beat, const gb_dialer *dialer, const char *merger,
                      const char *worker)
 {
-    *beat = (heartbeat){gb_link_new(dialer, false), worker};
+    *beat = (heartbeat){gb_link_new(dialer, false), worker, .started_ms = gb_now_ms()};
     gb_link_connect(beat->link, merger, gb_now_ms());
 }
 
@@ -42,12 +42,22 @@ static void take_answer(heartbeat *beat, int64_t now_ms)
     beat->ended_job = gb_bool(gb_root(reply), "running") ? 0 : beat->asked_about;
 }
 
+/* An idle worker learns of work from its heartbeats. One that has just started is likely to have
+ * been started for a job, so it asks more often. */
+static int64_t next_beat_ms(const heartbeat *beat)
+{
+    enum { BUSY_MS = 500, LEAST_IDLE_MS = 10, MOST_IDLE_MS = 100, SHARE_OF_AGE = 32 };
+    const int64_t idle_ms = (beat->sent_ms - beat->started_ms) / SHARE_OF_AGE;
+    return beat->sent_ms +
+           (beat->job ? BUSY_MS : GB_MIN(GB_MAX(idle_ms, LEAST_IDLE_MS), MOST_IDLE_MS));
+}
+
 static void look(heartbeat *beat, int64_t now_ms)
 {
     beat->looked_ms = now_ms;
     if (beat->waiting)
         take_answer(beat, now_ms);
-    if (!beat->waiting && now_ms - beat->sent_ms >= (beat->job ? BUSY_PERIOD_MS : IDLE_PERIOD_MS)) {
+    if (!beat->waiting && now_ms >= next_beat_ms(beat)) {
         gb_msg *request = gb_request_new("worker_heartbeat");
         gb_put_str(gb_root(request), "worker", beat->worker);
         beat->asked_about = beat->job ? beat->job : beat->open_job;
@@ -84,6 +94,6 @@ void heartbeat_idle(heartbeat *beat)
     if (gb_link_poll_item(beat->link, &item))
         zmq_poll(&item, 1, GB_LINK_STEP_MS);
     else
-        zmq_poll(&item, 0, GB_MAX(beat->sent_ms + IDLE_PERIOD_MS - gb_now_ms(), 1));
+        zmq_poll(&item, 0, GB_MAX(next_beat_ms(beat) - gb_now_ms(), 1));
     look(beat, gb_now_ms());
 }

@@ -12,7 +12,7 @@ typedef struct {
     uint64_t open_job; /* that the worker is set up for, perhaps while idle, or 0 */
     uint64_t sent, asked_about;
     bool waiting, warned;
-    int64_t looked_ms, sent_ms;
+    int64_t started_ms, looked_ms, sent_ms;
     gb_load_meter meter;
     /* What the merger has said. */
     bool joined, watched;
