@@ -18,7 +18,7 @@ static struct {
     /* Set by check_flags. */
     gb_task task;
     gb_csv_format format;
-} chosen = {.schedule_name = "linear", .plan = {.momentum = 0.9, .weight_decay = -1, .clip = 1}};
+} chosen = {.schedule_name = "cosine", .plan = {.momentum = 0.9, .weight_decay = -1, .clip = 1}};
 
 static gb_option flags[] = {
     {"task", "TASK", "classify, regress or autoencode (default: by the labels)",

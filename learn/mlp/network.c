@@ -49,10 +49,15 @@ void gb_network_randomise(gb_network *network, uint64_t seed)
     static const double variances[] = {
         [GB_RELU] = 2, [GB_SIGMOID] = 4, [GB_TANH] = 1, [GB_IDENTITY] = 1};
     static const double output_variance = 0.25;
+    /* Training has to undo what random weights make of the inputs, so a quieter first layer learns
+     * sooner. ReLU is as nonlinear at any scale, and the loss doesn't compound with depth. */
+    static const double first_relu_variance = 0.5;
     gb_random random = gb_random_stream(seed, UINT64_MAX);
     for (size_t layer = 0; layer < network->layers; layer++) {
-        const double variance =
-            layer + 1 < network->layers ? variances[network->activations[layer]] : output_variance;
+        const gb_activation activation = network->activations[layer];
+        const double variance = layer + 1 == network->layers          ? output_variance
+                                : layer == 0 && activation == GB_RELU ? first_relu_variance
+                                                                      : variances[activation];
         const double bound = sqrt(3 * variance / (double)network->sizes[layer]);
         const size_t *start = &network->array_starts[2 * layer];
         for (size_t i = start[0]; i < start[1]; i++)
