@@ -17,8 +17,11 @@ __attribute__((constructor)) static void configure(void)
 #ifdef __x86_64__
     /* It goes by the CPU's model, and gives one that is newer than itself its slowest kernels. */
     __builtin_cpu_init();
-    if (gb_cpu_isa() != GB_ISA_PORTABLE)
-        setenv("OPENBLAS_CORETYPE", gb_cpu_isa() == GB_ISA_AVX512 ? "SkylakeX" : "Haswell", false);
+    static const char *const cores[] = {
+        [GB_ISA_PORTABLE] = "Nehalem", [GB_ISA_AVX2] = "Haswell", [GB_ISA_AVX512] = "SkylakeX"};
+    /* It knows the CPUs from before AVX2. A later one is portable only by GRADBUS_KERNELS. */
+    if (__builtin_cpu_supports("avx2"))
+        setenv("OPENBLAS_CORETYPE", cores[gb_cpu_isa()], false);
 #endif
 }
 
