@@ -1,5 +1,6 @@
 """What this machine is."""
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,8 @@ KERNELS = {
     "avx2": Kernels("AVX2", {"avx2", "fma"}),
     "portable": Kernels("portable", set()),
 }
+# With one of these set, the figures are not what the CPU would give.
+OVERRIDES = "GRADBUS_KERNELS", "OPENBLAS_CORETYPE"
 
 
 def cpu_field(name: str) -> str:
@@ -33,4 +36,5 @@ def kernels() -> list[str]:
 
 def description() -> str:
     model = cpu_field("model name") or "An unnamed CPU"
-    return f"{model} ({KERNELS[kernels()[0]].title}), {cores()} cores"
+    overrides = "".join(f", {name}={os.environ[name]}" for name in OVERRIDES if os.getenv(name))
+    return f"{model} ({KERNELS[kernels()[0]].title}), {cores()} cores{overrides}"

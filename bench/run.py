@@ -38,12 +38,17 @@ SCORES_ONLY = {"continued", "line"}  # which mean nothing on small input
 
 
 def measure(name: str, options: argparse.Namespace, cache: Path) -> Report:
+    """Prints what the section found, even if it then failed."""
     found = Report(machine.description(), options.rounds, options.quick)
     start = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
-        section = importlib.import_module(f"sections.{name}")
-        section.measure(Bench(found, Path(folder), cache, options.data))
-    found.seconds = round(time.perf_counter() - start, 1)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            section = importlib.import_module(f"sections.{name}")
+            section.measure(Bench(found, Path(folder), cache, options.data))
+    finally:
+        found.seconds = round(time.perf_counter() - start, 1)
+        if found.tables or found.comparisons:
+            print(found.markdown(), end="\n\n", flush=True)
     return found
 
 
@@ -56,7 +61,7 @@ def publish(fresh: dict[str, Report], folder: Path) -> None:
 
     charted = [each for each in reports.values() if any(c.chart for c in each.comparisons)]
     caption = "; ".join(sorted({each.machine for each in charted}))
-    caption += ", for everything. Bars are medians, and lines the range of the rounds."
+    caption += ", shared by all services. Bars are medians, and lines the range of the runs."
     caption += " Quick mode, on small input." * any(each.quick for each in charted)
     drawing = chart.draw(report.charted(reports), caption)
     (folder / "benchmarks.svg").write_text(drawing, encoding="utf-8")
@@ -104,7 +109,6 @@ def main(arguments: list[str]) -> int:
                 traceback.print_exc()
                 failed.append(name)
             else:
-                print(reports[name].markdown(), end="\n\n")
                 publish(reports, options.output)  # now, in case a later section is interrupted
     publish(reports, options.output)
 

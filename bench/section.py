@@ -1,5 +1,6 @@
 """What a section is given: its settings, a way to take turns, and a report to fill."""
 
+import math
 import time
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
@@ -47,16 +48,24 @@ class Bench:
         rounds: int | None = None,
         warm_up: bool = False,
         once: Container[K] = (),
+        within_seconds: float = math.inf,
     ) -> dict[K, list[T]]:
         """Calls each once a round, so that a slow spell of the machine falls on all alike. Those in
-        `once` take part only in the first round."""
+        `once` take part only in the first round. After the two that give a spread, no round starts
+        that would end later than `within_seconds`."""
         for run in runs.values() if warm_up else ():
             run()
         results: dict[K, list[T]] = {name: [] for name in runs}
+        start = ended = time.perf_counter()
         for turn in range(rounds or self.rounds):
+            began = ended
             for name, run in runs.items():
                 if turn == 0 or name not in once:
                     results[name].append(run())
+            ended = time.perf_counter()
+            if turn > 0 and (ended - start) + (ended - began) > within_seconds:
+                self.report.rounds = turn + 1
+                break
         return results
 
     def race(
@@ -93,4 +102,5 @@ class Bench:
         self.report.comparisons.append(Comparison(work, peer, rounded, at_least, at_most, chart))
 
     def note(self, sentence: str) -> None:
-        self.report.notes.append(sentence)
+        if sentence not in self.report.notes:
+            self.report.notes.append(sentence)

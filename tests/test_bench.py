@@ -34,6 +34,14 @@ def test_contenders_take_turns_after_a_warm_up_that_does_not_count(tmp_path):
     assert bench.take_turns(runs, warm_up=True, once="c") == {"a": [3, 6], "b": [4, 7], "c": [5]}
 
 
+@pytest.mark.parametrize(("limit", "rounds"), [(1, 2), (35, 3), (40, 4), (999, 5)])
+def test_slow_contenders_get_fewer_rounds_but_two(tmp_path, monkeypatch, limit, rounds):
+    bench, calls = Bench(report.Report("", 5, False), *[tmp_path] * 3), []
+    monkeypatch.setattr("section.time", SimpleNamespace(perf_counter=lambda: 5 * len(calls)))
+    turns = bench.take_turns(dict.fromkeys("ab", lambda: calls.append(1)), within_seconds=limit)
+    assert len(turns["a"]) == len(turns["b"]) == bench.report.rounds == rounds
+
+
 def test_a_bar_is_as_long_for_twice_the_speed_as_for_twice_the_time():
     faster = report.Comparison("a < b", "peer", [1.5, 2, 3], at_least=1)
     slower = report.Comparison("round trip", "echo", [2], at_most=1.25)

@@ -1,5 +1,6 @@
 """A network on Fashion-MNIST beside PyTorch: the time to an accuracy, and each mode."""
 
+import itertools
 import json
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ PEER = "PyTorch, best threads"
 class Run(NamedTuple):
     seconds: float  # from the gzipped files to the saved model
     accuracy: float
+    epochs: int
     loop_seconds: float = 0
 
 
@@ -28,12 +30,14 @@ class Trainers:
     def __init__(self, bench: Bench) -> None:
         self.train, self.test = inputs.images(bench), inputs.fashion("t10k")
         self.model = bench.folder / "model.safetensors"
+        self.seeds = itertools.count(1)
 
     def gradbus(self, epochs: int, *flags: str) -> Run:
         command = "gradbus", "train", "mlp", *self.train.arguments(), "-o", self.model
-        usage = run(*command, f"--hidden={HIDDEN}", f"--epochs={epochs}", *flags)
+        settings = f"--hidden={HIDDEN}", f"--epochs={epochs}", f"--seed={next(self.seeds)}"
+        usage = run(*command, *settings, *flags)
         scores = json.loads(run("gradbus", "eval", self.model, *self.test.arguments()).output)
-        return Run(usage.seconds, scores["accuracy"])
+        return Run(usage.seconds, scores["accuracy"], epochs)
 
     def pytorch(self, epochs: int, threads: int) -> Run:
         torch.set_num_threads(threads)
@@ -49,7 +53,7 @@ class Trainers:
         seconds = time.perf_counter() - start
         x, y = tensors(self.test)
         correct = net((x - mean) / scale).argmax(dim=1) == y
-        return Run(seconds, correct.float().mean().item(), loop_seconds)
+        return Run(seconds, correct.float().mean().item(), epochs, loop_seconds)
 
 
 def tensors(images: Images) -> tuple[Any, Any]:
@@ -72,32 +76,31 @@ def fit(x: Any, y: Any, epochs: int) -> Any:
     return net
 
 
-def epochs_to(goal: float, train: Callable[[int], Run]) -> int:
-    return next((n for n in range(1, LONG_EPOCHS) if train(n).accuracy >= goal), LONG_EPOCHS)
+def first_to(goal: float, train: Callable[[int], Run]) -> Run:
+    """Each attempt starts anew, since the rate falls over the epochs that are planned."""
+    for epochs in range(1, LONG_EPOCHS + 1):
+        if (done := train(epochs)).accuracy >= goal:
+            return done
+    raise RuntimeError(f"{LONG_EPOCHS} epochs reach {done.accuracy:.4f}, and not {goal}")
 
 
 def time_to(goal: float, bench: Bench, trainers: Trainers) -> int:
     """Returns the number of threads at which PyTorch is fastest."""
-    ours = epochs_to(goal, trainers.gradbus)
-    theirs = epochs_to(goal, partial(trainers.pytorch, threads=cores()))
-    runs: dict[int, Callable[[], Run]] = {0: partial(trainers.gradbus, ours)}
-    runs |= {n: partial(trainers.pytorch, theirs, n) for n in sorted({1, cores()})}
+    peers = {f"PyTorch, threads: {threads}": threads for threads in sorted({1, cores()})}
+    trainings: dict[str, Callable[[int], Run]] = {"gradbus": trainers.gradbus}
+    trainings |= {name: partial(trainers.pytorch, threads=n) for name, n in peers.items()}
+    runs = {name: partial(first_to, goal, train) for name, train in trainings.items()}
     table = bench.table(f"To {goal}", "Epochs", "Seconds", "In the training loop", "Accuracy")
-    figures = {}
-    for threads, rounds in bench.take_turns(runs).items():
-        seconds, accuracy, loop = figures[threads] = list(map(Figure, zip(*rounds, strict=True)))
-        if threads:
-            table.row(f"PyTorch, threads: {threads}", theirs, seconds, loop, f"{accuracy:.4f}")
-        else:
-            table.row("gradbus", ours, seconds, None, f"{accuracy:.4f}")
-    seconds, accuracy, _ = figures.pop(0)
-    best = min(figures, key=lambda threads: figures[threads][0].median)
-    peer_seconds, _, peer_loop = figures[best]
+    seconds, loops = {}, {}
+    for name, rounds in bench.take_turns(runs).items():
+        seconds[name], accuracy, epochs, loops[name] = map(Figure, zip(*rounds, strict=True))
+        loop = loops[name] if name in peers else None
+        table.row(name, f"{epochs:g}", seconds[name], loop, f"{accuracy:.4f}")
+    best, ours = min(peers, key=lambda name: seconds[name].median), seconds["gradbus"]
     work = f"network, Fashion-MNIST, to {goal}"
-    bench.compare(work, PEER, peer_seconds / seconds, at_least=1.5, chart=True)
-    bench.compare("the same", "its training loop alone", peer_loop / seconds)
-    bench.compare("accuracy of those runs", "", accuracy, at_least=goal)
-    return best
+    bench.compare(work, PEER, seconds[best] / ours, at_least=1.5, chart=True)
+    bench.compare("the same", "its training loop alone", loops[best] / ours)
+    return peers[best]
 
 
 def long_runs(bench: Bench, trainers: Trainers, threads: int) -> None:
@@ -117,6 +120,7 @@ def long_runs(bench: Bench, trainers: Trainers, threads: int) -> None:
 
 def measure(bench: Bench) -> None:
     torch.manual_seed(1)
+    fit(torch.zeros(BATCH, 1), torch.zeros(BATCH, dtype=torch.int64), 1)  # its first takes seconds
     trainers = Trainers(bench)
     threads = time_to(bench.size(0.875, quick=0.81), bench, trainers)
     if not bench.quick:

@@ -21,6 +21,7 @@ Word2Vec(corpus_file=corpus, sg=int(skip_gram), workers=2, vector_size=128, wind
 ).wv.save_word2vec_format(model, binary=True)
 """
 PEER = "gensim, 2 threads"
+MOST_SECONDS = 420  # gensim takes minutes a round
 LOCAL_LAYOUT = "--shards=2", "--workers=2"
 TCP_LAYOUT = "--shards=2", "--workers=2"
 
@@ -70,7 +71,8 @@ def measure(bench: Bench) -> None:
     runs = {name: partial(trainers.scored, train) for name, train in trainings.items()}
     table = bench.table("Run", "Seconds", "Peak MB", *TASKS * trainers.scoring)
     outcomes = []
-    for name, rounds in bench.take_turns(runs, once=[journal]).items():
+    turns = bench.take_turns(runs, once=[journal], within_seconds=MOST_SECONDS)
+    for name, rounds in turns.items():
         seconds, megabytes, *scores = map(Figure, zip(*rounds, strict=True))
         table.row(name, seconds, megabytes.median or None, *(each.median for each in scores))
         outcomes.append(Outcome(seconds, megabytes, scores))
