@@ -14,6 +14,8 @@ from section import Bench
 
 EQUAL = [(n, n) for n in (1, 2, 4, 8, 16)]  # shards and workers
 UNEQUAL = [(16, 1), (1, 16)]
+FEW = [(1, 1), (4, 4), (16, 16)]
+FOR_JOBS = [*FEW, (2, 2), *UNEQUAL]
 TABLE_DIM, TABLE_BATCH, TABLE_KEYS = 64, 16_384, 250_000
 COLUMNS = (
     "Workers",
@@ -45,7 +47,7 @@ def word2vec(bench: Bench) -> Work:
     with corpus.open("rb") as lines:
         words = sum(len(line.split()) for line in lines)
     train = training(bench, "word2vec", corpus, "--epochs=1")
-    return Work("skip-gram, a million words", words / 1e6, train, EQUAL + UNEQUAL)
+    return Work("skip-gram, a million words", words / 1e6, train, FOR_JOBS)
 
 
 def logistic(bench: Bench) -> Work:
@@ -53,7 +55,7 @@ def logistic(bench: Bench) -> Work:
     with log.open("rb") as lines:
         rows = sum(1 for _ in lines)
     train = training(bench, "logistic", log, "--epochs=1")
-    return Work("`logistic`, a million rows", rows / 1e6, train, EQUAL + UNEQUAL)
+    return Work("`logistic`, a million rows", rows / 1e6, train, FOR_JOBS)
 
 
 def network(bench: Bench) -> Work:
@@ -62,7 +64,7 @@ def network(bench: Bench) -> Work:
     images, epochs = inputs.images(bench), bench.size(5, quick=1)
     train = training(bench, "mlp", *images.arguments(), *flags, f"--epochs={epochs}")
     rounds = epochs * len(images.read()[1]) / (128 * 32)
-    return Work("`mlp`, a round", rounds, train, [(1, 1), (4, 4), (16, 16)])
+    return Work("`mlp`, a round", rounds, train, FEW)
 
 
 def table(bench: Bench) -> Work:
@@ -97,9 +99,7 @@ def function(bench: Bench) -> Work:
 def idle(bench: Bench) -> Work:
     seconds = bench.size(3, quick=0.2)
     wait = partial(time.sleep, seconds)
-    return Work(
-        "idle, a second", seconds, lambda cluster: cluster.cost_of(wait), [(1, 1), (4, 4), (16, 16)]
-    )
+    return Work("idle, a second", seconds, lambda cluster: cluster.cost_of(wait), FEW)
 
 
 def cells(costs: Costs, units: float) -> list[float]:
