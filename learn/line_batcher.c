@@ -163,7 +163,7 @@ static void add_group(gb_line_batcher *batcher, gb_examples *batch, size_t edges
         nodes.targets[i] = sample.target;
     }
     for (size_t j = edges; j < nodes.outputs; j++)
-        nodes.targets[j] = gb_sampler_draw(&sampler, batcher->noise_point += GB_RANDOM_STEP);
+        nodes.targets[j] = gb_sampler_draw(&sampler, &batcher->noise_point);
 
     const uint32_t block = (uint32_t)settings->nodes;
     if (settings->order & GB_FIRST_ORDER) {

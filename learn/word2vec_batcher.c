@@ -167,7 +167,7 @@ static void add_outputs(gb_batcher *batcher, gb_examples *batch, const uint32_t 
 {
     const gb_sampler sampler = batcher->negatives;
     for (size_t j = 0; j < count; j++)
-        negatives[j] = gb_sampler_draw(&sampler, batcher->noise_point += GB_RANDOM_STEP);
+        negatives[j] = gb_sampler_draw(&sampler, &batcher->noise_point);
     const uint32_t first_row = (uint32_t)batcher->settings.words;
     gb_examples_add_rows(batch, centres, centre_count, first_row, batcher->output);
     gb_examples_add_rows(batch, negatives, count, first_row, batcher->output);

@@ -134,8 +134,8 @@ TEST(the_sampler_draws_each_id_by_its_share)
     gb_error err;
     assert_ok(gb_sampler_init(&sampler, shares, GB_COUNT(shares), &err));
     double drawn[GB_COUNT(shares)] = {0};
-    for (uint64_t i = 0; i < DRAWS; i++)
-        drawn[gb_sampler_draw(&sampler, i * GB_RANDOM_STEP)]++;
+    for (uint64_t i = 0, point = 0; i < DRAWS; i++)
+        drawn[gb_sampler_draw(&sampler, &point)]++;
     for (size_t id = 0; id < GB_COUNT(shares); id++)
         assert_true(fabs(drawn[id] - shares[id] * DRAWS) < 20);
     gb_sampler_release(&sampler);
