@@ -3,7 +3,7 @@
 #include "cli/checkpoint_dir.h"
 #include "cli/cli.h"
 #include "common/checkpoint_format.h"
-#include "common/stream_file.h"
+#include "common/storage/stream_file.h"
 #include "matrix/export.h"
 #include "protocol/cells.h"
 

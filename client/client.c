@@ -134,7 +134,7 @@ uint64_t gb_client_cluster(const gb_client *client)
     return client->cluster;
 }
 
-const gb_dialer *gb_client_context(gb_client *client)
+const gb_dialer *gb_client_dialer(gb_client *client)
 {
     return &client->dialer;
 }

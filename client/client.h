@@ -24,7 +24,7 @@ void gb_client_on_wait(gb_client *client, gb_wait_check *check, void *context);
 gb_status gb_client_check(gb_client *client, gb_error *err);
 
 uint64_t gb_client_cluster(const gb_client *client);
-const gb_dialer *gb_client_context(gb_client *client);
+const gb_dialer *gb_client_dialer(gb_client *client);
 
 /* Starts a call to a shard or GB_TO_MERGER, and takes the request. Calls to one service take effect
  * in order. */

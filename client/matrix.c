@@ -127,11 +127,7 @@ gb_status gb_matrix_wait(gb_matrix *matrix, gb_error *err)
 {
     while (matrix->pieces.count)
         finish_oldest(matrix);
-    const gb_status status = matrix->failure.code;
-    if (status != GB_OK)
-        *err = matrix->failure;
-    matrix->failure.code = GB_OK;
-    return status;
+    return gb_error_take(&matrix->failure, err);
 }
 
 static uint64_t *copy_indices(const uint64_t *indices, size_t count)

@@ -13,7 +13,7 @@
 
 #include <zmq.h>
 
-/* Owners call gb_link_advance at least this often while requests are unanswered. */
+/* Owners call gb_link_advance about this often while requests are unanswered. */
 #define GB_LINK_STEP_MS 20
 
 typedef struct gb_link gb_link;

@@ -54,9 +54,9 @@ common = declare_dependency(
     'storage/saver.c',
     'storage/snapshot.c',
     'storage/startup.c',
+    'storage/store.c',
+    'storage/stream_file.c',
     'storage/torn_tail.c',
-    'store.c',
-    'stream_file.c',
     'traffic.c',
     'views.c',
     dependencies: [common_uses, http.partial_dependency(compile_args: true, includes: true)]))

@@ -31,19 +31,13 @@ static void destroy_held(void *item)
     free(item);
 }
 
-static void destroy_request(void *item)
-{
-    gb_msg *request = item;
-    gb_msg_destroy(&request);
-}
-
 void gb_outbox_destroy(gb_outbox **outp)
 {
     gb_outbox *out = *outp;
     if (!out)
         return;
     gb_list_clear(&out->effects, gb_effect_destroy);
-    gb_list_clear(&out->submitted, destroy_request);
+    gb_list_clear(&out->submitted, gb_msg_destroy_item);
     gb_list_clear(&out->finished, destroy_held);
     gb_list_clear(&out->waiters, destroy_held);
     gb_views_release(&out->views);

@@ -4,7 +4,7 @@
 #include "common/list.h"
 #include "common/service.h"
 #include "common/sessions.h"
-#include "common/store.h"
+#include "common/storage/store.h"
 #include "common/views.h"
 #include "protocol/wire.h"
 

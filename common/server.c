@@ -172,9 +172,7 @@ static gb_status release(gb_server *server, gb_error *err)
         gb_effect_destroy(out->effects.items[i]);
     }
     out->effects.count = 0;
-    if (out->abandoned.code != GB_OK)
-        *err = out->abandoned;
-    return out->abandoned.code;
+    return gb_error_take(&out->abandoned, err);
 }
 
 /* What came from the ROUTER socket. */
@@ -185,7 +183,7 @@ typedef struct {
     gb_error fault;
 } arrival;
 
-/* It comes after the reply has gone, which so doesn't wait for it. */
+/* Freeing a request is left until its reply has gone. */
 static void discard(arrival *served)
 {
     gb_msg_destroy(&served->request);

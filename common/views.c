@@ -4,7 +4,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/storage/huge_pages.h"
-#include "common/stream_file.h"
+#include "common/storage/stream_file.h"
 
 #include <errno.h>
 #include <fcntl.h>

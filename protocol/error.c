@@ -100,3 +100,12 @@ gb_status gb_explain(gb_error *err, const char *format, ...)
     va_end(args);
     return err->code;
 }
+
+gb_status gb_error_take(gb_error *kept, gb_error *err)
+{
+    const gb_status code = kept->code;
+    if (code != GB_OK)
+        *err = *kept;
+    kept->code = GB_OK;
+    return code;
+}

@@ -27,6 +27,9 @@ gb_status gb_fail_errno(gb_error *err, const char *format, ...) GB_PRINTF(2);
 /* Puts "context: " before the sentence, and returns the error's code. */
 gb_status gb_explain(gb_error *err, const char *format, ...) GB_PRINTF(2);
 
+/* Moves an error that was kept for later, if there is one, to `err`, and returns its code. */
+gb_status gb_error_take(gb_error *kept, gb_error *err);
+
 /* GB_FAILED for a name that this version doesn't know. */
 gb_status gb_status_from_name(const char *name);
 

@@ -7,6 +7,7 @@ protocol = declare_dependency(
     'array.c',
     'cells.c',
     'error.c',
+    'header.c',
     'keys.c',
     'layout.c',
     'memory.c',

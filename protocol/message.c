@@ -63,6 +63,12 @@ void gb_msg_destroy(gb_msg **msgp)
     free(msg);
 }
 
+void gb_msg_destroy_item(void *item)
+{
+    gb_msg *msg = item;
+    gb_msg_destroy(&msg);
+}
+
 gb_node gb_root(gb_msg *msg)
 {
     return (gb_node){msg, msg ? &msg->root : NULL};

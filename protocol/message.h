@@ -29,6 +29,8 @@ gb_msg *gb_msg_from(gb_node map);
 /* The same message for one more owner in this thread. It lasts until each has destroyed it. */
 gb_msg *gb_msg_share(gb_msg *msg);
 void gb_msg_destroy(gb_msg **msgp);
+/* The same for one that was an item of a list. */
+void gb_msg_destroy_item(void *item);
 
 gb_node gb_root(gb_msg *msg);
 

@@ -1,4 +1,4 @@
-/* What message.c, reader.c and wire.c share. */
+/* What message.c, reader.c, header.c and wire.c share. */
 #pragma once
 
 #include "protocol/message.h"
@@ -17,6 +17,9 @@ struct gb_msg {
 
 /* A new, empty frame at the end of the message. */
 zmq_msg_t *gb_msg_add_frame(gb_msg *msg);
+
+/* Makes the tree from `header`, once the other frames are there. */
+gb_status gb_msg_parse_header(gb_msg *msg, gb_error *err);
 
 /* Makes a decoded map the root, with room to be added to. */
 void gb_msg_set_root(gb_msg *msg, msgpack_object_map map);

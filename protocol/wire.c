@@ -2,16 +2,10 @@
 
 #include "protocol/constants.h"
 #include "protocol/message_private.h"
-#include "protocol/reader.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-
-typedef struct {
-    const uint8_t *at, *end;
-    uint64_t values;
-} scan;
 
 static _Thread_local gb_wire_totals totals;
 
@@ -32,113 +26,6 @@ gb_status gb_extent_check(gb_extent extent, gb_error *err)
                        " bytes or %d frames",
                        extent.bytes, extent.frames, GB_MAX_MESSAGE_BYTES, GB_MAX_FRAMES);
     return GB_OK;
-}
-
-static gb_status skip_bytes(scan *bytes, uint64_t count, gb_error *err)
-{
-    if (count > (uint64_t)(bytes->end - bytes->at))
-        return gb_fail(err, GB_MALFORMED, "the header ends in the middle of a msgpack value");
-    bytes->at += count;
-    return GB_OK;
-}
-
-static gb_status read_length(scan *bytes, size_t width, uint64_t *length, gb_error *err)
-{
-    const uint8_t *start = bytes->at;
-    GB_TRY(skip_bytes(bytes, width, err));
-    *length = 0;
-    for (size_t i = 0; i < width; i++)
-        *length = *length << 8 | start[i];
-    return GB_OK;
-}
-
-/* Steps over one tag and its payload, and says how many values are nested directly inside. */
-static gb_status skip_tag(scan *bytes, uint64_t *nested, gb_error *err)
-{
-    uint64_t tag;
-    uint64_t length;
-    GB_TRY(read_length(bytes, 1, &tag, err));
-    *nested = 0;
-    if (tag <= 0x7F || tag >= 0xE0 || tag == 0xC0 || tag == 0xC2 || tag == 0xC3)
-        return GB_OK;
-    if (tag <= 0x9F) {
-        *nested = (tag & 0xF) * (tag <= 0x8F ? 2 : 1);
-        return GB_OK;
-    }
-    if (tag <= 0xBF)
-        return skip_bytes(bytes, tag & 0x1F, err);
-    if (tag == 0xCA || tag == 0xCB)
-        return skip_bytes(bytes, 4U << (tag - 0xCA), err);
-    if (tag >= 0xCC && tag <= 0xD3)
-        return skip_bytes(bytes, 1U << (tag & 3), err);
-    if ((tag >= 0xC4 && tag <= 0xC6) || (tag >= 0xD9 && tag <= 0xDB)) {
-        GB_TRY(read_length(bytes, 1U << (tag - (tag >= 0xD9 ? 0xD9 : 0xC4)), &length, err));
-        return skip_bytes(bytes, length, err);
-    }
-    if (tag >= 0xDC) {
-        GB_TRY(read_length(bytes, 2U << (tag & 1), &length, err));
-        *nested = length * (tag >= 0xDE ? 2 : 1);
-        return GB_OK;
-    }
-    return gb_fail(err, GB_MALFORMED,
-                   "the header has the msgpack tag 0x%02" PRIx64 ", which gradbus doesn't use",
-                   tag);
-}
-
-/* msgpack-c allocates for the lengths that a header claims, so they are checked first. */
-static gb_status skip_value(scan *bytes, int depth, gb_error *err)
-{
-    if (depth > GB_MAX_NESTING)
-        return gb_fail(err, GB_LIMIT_EXCEEDED, "the header nests deeper than the limit of %d",
-                       GB_MAX_NESTING);
-    if (++bytes->values > GB_MAX_HEADER_VALUES)
-        return gb_extent_check((gb_extent){.values = bytes->values}, err);
-    uint64_t nested;
-    GB_TRY(skip_tag(bytes, &nested, err));
-    for (uint64_t i = 0; i < nested; i++)
-        GB_TRY(skip_value(bytes, depth + 1, err));
-    return GB_OK;
-}
-
-/* Keeps the work that a message can cause in proportion to its size. */
-static gb_status check_tree(gb_node node, bool *frame_is_taken, gb_error *err)
-{
-    const bool is_map = node.value->type == MSGPACK_OBJECT_MAP;
-    const size_t length = gb_length(node);
-    if (is_map && length > GB_MAX_FIELDS)
-        return gb_fail(err, GB_LIMIT_EXCEEDED, "a map of %zu fields is over the limit of %d",
-                       length, GB_MAX_FIELDS);
-    if (is_map && gb_node_frame(node)) {
-        const uint64_t frame = gb_u64(node, "frame");
-        if (frame_is_taken[frame - 1])
-            return gb_fail(err, GB_MALFORMED, "more than one array refers to frame %" PRIu64,
-                           frame);
-        frame_is_taken[frame - 1] = true;
-    }
-    for (size_t i = 0; i < length; i++) {
-        msgpack_object *item =
-            is_map ? &node.value->via.map.ptr[i].val : &node.value->via.array.ptr[i];
-        if (item->type == MSGPACK_OBJECT_MAP || item->type == MSGPACK_OBJECT_ARRAY)
-            GB_TRY(check_tree((gb_node){node.msg, item}, frame_is_taken, err));
-    }
-    return GB_OK;
-}
-
-static gb_status parse_header(gb_msg *msg, gb_error *err)
-{
-    const uint8_t *data = zmq_msg_data(msg->header);
-    const size_t size = zmq_msg_size(msg->header);
-    scan bytes = {data, data + size, 0};
-    GB_TRY(skip_value(&bytes, 0, err));
-    msgpack_object root;
-    size_t offset = 0;
-    if (msgpack_unpack((const char *)data, size, &offset, &msg->zone, &root) !=
-            MSGPACK_UNPACK_SUCCESS ||
-        root.type != MSGPACK_OBJECT_MAP)
-        return gb_fail(err, GB_MALFORMED, "the first frame must be exactly one msgpack map");
-    gb_msg_set_root(msg, root.via.map);
-    bool *frame_is_taken = memset(gb_msg_scratch(msg, msg->frame_count), 0, msg->frame_count);
-    return check_tree(gb_root(msg), frame_is_taken, err);
 }
 
 static gb_msg *msg_with_header(void)
@@ -191,7 +78,7 @@ static gb_status receive(void *socket, bool wait, gb_route *route, gb_msg **msg,
     totals.received_bytes += bytes;
     (*msg)->wire_bytes = bytes;
     (*msg)->wire_frames = frames;
-    GB_TRY(parse_header(*msg, err));
+    GB_TRY(gb_msg_parse_header(*msg, err));
     return gb_extent_check((gb_extent){.bytes = bytes, .frames = frames}, err);
 }
 
@@ -260,26 +147,30 @@ static void lift_charge(void *header, void *hint)
     free(header);
 }
 
+/* Takes the header, whose end lifts the charge. */
+static bool send_charged(void *socket, msgpack_sbuffer header, charge owed, bool more)
+{
+    charge *kept = gb_alloc(1, sizeof *kept);
+    *kept = owed;
+    atomic_fetch_add(owed.queued, owed.bytes);
+    zmq_msg_t frame;
+    const int failure = zmq_msg_init_data(&frame, header.data, header.size, lift_charge, kept);
+    return send_frame(socket, gb_allocated(failure ? NULL : &frame), more);
+}
+
 /* Returns the bytes of the whole message, or 0. */
 static size_t send_header(const gb_msg *msg, void *socket, atomic_size_t *queued)
 {
     msgpack_sbuffer header;
     pack_header(msg, &header);
     const size_t bytes = header.size + gb_msg_payload_bytes(msg);
-    if (!queued) {
-        const bool sent = send_bytes(socket, header.data, header.size, msg->frame_count > 0);
+    const bool more = msg->frame_count > 0;
+    const bool sent = queued ? send_charged(socket, header, (charge){queued, bytes}, more)
+                             : send_bytes(socket, header.data, header.size, more);
+    if (!queued)
         msgpack_sbuffer_destroy(&header);
-        totals.sent_bytes += sent ? bytes : 0;
-        return sent ? bytes : 0;
-    }
-    charge *owed = gb_alloc(1, sizeof *owed);
-    *owed = (charge){queued, bytes};
-    atomic_fetch_add(queued, bytes);
-    totals.sent_bytes += bytes;
-    zmq_msg_t frame;
-    const int failure = zmq_msg_init_data(&frame, header.data, header.size, lift_charge, owed);
-    return send_frame(socket, gb_allocated(failure ? NULL : &frame), msg->frame_count > 0) ? bytes
-                                                                                           : 0;
+    totals.sent_bytes += sent ? bytes : 0;
+    return sent ? bytes : 0;
 }
 
 size_t gb_msg_send_counted(gb_msg *msg, void *socket, const gb_route *route, atomic_size_t *queued)
@@ -353,7 +244,7 @@ gb_status gb_msg_decode(const gb_bytes *frames, size_t count, gb_msg **msg, gb_e
         if (frames[i].size)
             memcpy(zmq_msg_data(frame), frames[i].data, frames[i].size);
     }
-    GB_TRY(parse_header(decoded, err));
+    GB_TRY(gb_msg_parse_header(decoded, err));
     *msg = GB_MOVE(decoded);
     return GB_OK;
 }

@@ -2,7 +2,7 @@
 
 #include "common/file.h"
 #include "common/storage/data_dir.h"
-#include "common/stream_file.h"
+#include "common/storage/stream_file.h"
 #include "protocol/reader.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* A snapshot: a stream file with a label, then whatever the service saves. */
 #pragma once
 
-#include "common/store.h"
+#include "common/storage/store.h"
 
 typedef struct {
     const gb_store_options *service;

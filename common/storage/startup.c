@@ -5,7 +5,7 @@
 #include "common/log.h"
 #include "common/storage/data_dir.h"
 #include "common/storage/replay.h"
-#include "common/stream_file.h"
+#include "common/storage/stream_file.h"
 
 #include <inttypes.h>
 #include <sys/random.h>

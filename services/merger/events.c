@@ -11,12 +11,6 @@ gb_msg *event_new(const char *kind)
     return event;
 }
 
-static void destroy_event(void *item)
-{
-    gb_msg *event = item;
-    gb_msg_destroy(&event);
-}
-
 void events_publish(merger_state *merger, gb_msg *event)
 {
     gb_put_u64(gb_root(event), "number", ++merger->last_event);
@@ -24,7 +18,7 @@ void events_publish(merger_state *merger, gb_msg *event)
     curves_note(merger, gb_root(event));
     gb_list_append(&merger->events, event);
     if (merger->events.count > KEPT_EVENTS)
-        destroy_event(gb_list_remove_at(&merger->events, 0));
+        gb_msg_destroy_item(gb_list_remove_at(&merger->events, 0));
 }
 
 gb_status op_events(void *state, gb_call *call, gb_error *err)
@@ -65,5 +59,5 @@ gb_status events_load(merger_state *merger, gb_source *source, gb_error *err)
 
 void events_release(merger_state *merger)
 {
-    gb_list_clear(&merger->events, destroy_event);
+    gb_list_clear(&merger->events, gb_msg_destroy_item);
 }

@@ -188,7 +188,7 @@ gb_status worker_run(const char *merger, const char *name, double timeout, gb_er
     while (!gb_stop_signal()) {
         worker self = {name};
         GB_TRY(gb_client_new(merger, timeout, &self.client, err));
-        heartbeat_start(&self.beat, gb_client_context(self.client), merger, name);
+        heartbeat_start(&self.beat, gb_client_dialer(self.client), merger, name);
         gb_client_on_wait(self.client, check_wait, &self);
         serve_cluster(&self, timeout);
         heartbeat_stop(&self.beat);

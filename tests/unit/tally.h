@@ -2,7 +2,7 @@
  * from 1, and the state is the last number. */
 #pragma once
 
-#include "common/store.h"
+#include "common/storage/store.h"
 #include "protocol/reader.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "common/stream_file.h"
+#include "common/storage/stream_file.h"
 #include "matrix/function.h"
 #include "matrix/pages.h"
 #include "tests/unit/matrix_fixture.h"

@@ -1,4 +1,4 @@
-#include "common/stream_file.h"
+#include "common/storage/stream_file.h"
 
 #include "common/random.h"
 #include "protocol/reader.h"
@@ -11,7 +11,14 @@
 static const size_t block_sizes[] = {0, 1, 16383, 65536, 70000, 512 << 10, (1 << 20) + 3, 5};
 static uint8_t noise[2 << 20], got[sizeof noise];
 static char path[] = "/tmp/gradbus-stream-XXXXXX";
+static int fd;
 static gb_error err;
+
+static gb_file_sink *new_sink(void)
+{
+    assert_int_equal(ftruncate(fd, 0), 0);
+    return gb_file_sink_over(fd, path);
+}
 
 static gb_msg *message_for(size_t size)
 {
@@ -23,9 +30,7 @@ static gb_msg *message_for(size_t size)
 
 static void write_file(bool finish)
 {
-    GB_AUTO(gb_file_sink_destroy) gb_file_sink *file = NULL;
-    unlink(path);
-    assert_ok(gb_file_sink_create(path, &file, &err));
+    GB_AUTO(gb_file_sink_destroy) gb_file_sink *file = new_sink();
     gb_sink *sink = gb_file_sink_stream(file);
     for (size_t i = 0; i < GB_COUNT(block_sizes); i++) {
         GB_AUTO_MSG *msg = message_for(block_sizes[i]);
@@ -77,9 +82,7 @@ TEST(stores_zeros_in_no_space_and_gives_them_back)
 {
     static uint8_t mostly_zeros[sizeof got];
     mostly_zeros[600000] = 1;
-    GB_AUTO(gb_file_sink_destroy) gb_file_sink *output = NULL;
-    unlink(path);
-    assert_ok(gb_file_sink_create(path, &output, &err));
+    GB_AUTO(gb_file_sink_destroy) gb_file_sink *output = new_sink();
     gb_sink *sink = gb_file_sink_stream(output);
     sink->block(sink, mostly_zeros, sizeof mostly_zeros - 1);
     assert_ok(gb_file_sink_finish(output, &err));
@@ -95,26 +98,20 @@ TEST(stores_zeros_in_no_space_and_gives_them_back)
     assert_memory_equal(got, mostly_zeros, sizeof got - 1);
 }
 
-TEST(overwrites_no_file)
-{
-    gb_file_sink *file = NULL;
-    assert_refused(gb_file_sink_create(path, &file, &err), GB_IO_ERROR, "File exists");
-}
-
 int main(void)
 {
     gb_random random = gb_random_stream(1, 0);
     for (size_t i = 0; i < sizeof noise; i++)
         noise[i] = (uint8_t)gb_random_next(&random);
-    close(mkstemp(path));
+    fd = mkstemp(path);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gives_back_what_was_written),
         cmocka_unit_test(refuses_reads_that_differ_from_the_writes),
         cmocka_unit_test(takes_an_unfinished_file_for_truncated),
         cmocka_unit_test(stores_zeros_in_no_space_and_gives_them_back),
-        cmocka_unit_test(overwrites_no_file),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    close(fd);
     unlink(path);
     return failed;
 }

@@ -6,19 +6,14 @@
 typedef struct gb_file_sink gb_file_sink;
 typedef struct gb_file_source gb_file_source;
 
-/* Makes a new file; it is an error if `path` exists. */
-gb_status gb_file_sink_create(const char *path, gb_file_sink **file, gb_error *err);
 /* Writes to a pipe or an empty file that the caller has opened, and will sync and close. */
 gb_file_sink *gb_file_sink_over(int fd, const char *path);
 void gb_file_sink_destroy(gb_file_sink **filep);
 
 gb_sink *gb_file_sink_stream(gb_file_sink *file);
 
-/* Reports the first write that failed, for a writer that wants to give up early. */
-gb_status gb_file_sink_status(const gb_file_sink *file, gb_error *err);
-
-/* Writes the end mark, without which the file reads as truncated, and syncs a file that
- * gb_file_sink_create made (but not its directory). Reports the first write that failed. */
+/* Writes the end mark, without which the file reads as truncated. Reports the first write that
+ * failed. */
 gb_status gb_file_sink_finish(gb_file_sink *file, gb_error *err);
 
 /* Damage and truncation are GB_MALFORMED, here or at a later read, and name the file and offset. */

@@ -1,10 +1,8 @@
-#include "common/stream_file.h"
+#include "common/storage/stream_file.h"
 
-#include "common/file.h"
 #include "common/storage/frame_reader.h"
 
-#include <fcntl.h>
-#include <unistd.h>
+#include <stdlib.h>
 
 #define MAGIC "GBSTREAM"
 
@@ -14,7 +12,6 @@ enum { BLOCK_FRAME_BYTES = 512 << 10, BUFFER_BYTES = 64 << 10 };
 struct gb_file_sink {
     gb_sink stream;
     int fd;
-    bool owns_fd;
     char *path;
     gb_error failure;
     uint64_t written;
@@ -90,24 +87,10 @@ gb_file_sink *gb_file_sink_over(int fd, const char *path)
     return file;
 }
 
-gb_status gb_file_sink_create(const char *path, gb_file_sink **file, gb_error *err)
-{
-    const int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd < 0)
-        return gb_fail_errno(err, "can't write %s", path);
-    *file = gb_file_sink_over(fd, path);
-    (*file)->owns_fd = true;
-    return GB_OK;
-}
-
 void gb_file_sink_destroy(gb_file_sink **filep)
 {
-    gb_file_sink *file = *filep;
-    if (!file)
-        return;
-    if (file->owns_fd)
-        close(file->fd);
-    free(file->path);
+    if (*filep)
+        free((*filep)->path);
     gb_free(filep);
 }
 
@@ -116,20 +99,11 @@ gb_sink *gb_file_sink_stream(gb_file_sink *file)
     return &file->stream;
 }
 
-gb_status gb_file_sink_status(const gb_file_sink *file, gb_error *err)
-{
-    if (file->failure.code != GB_OK)
-        *err = file->failure;
-    return file->failure.code;
-}
-
 gb_status gb_file_sink_finish(gb_file_sink *file, gb_error *err)
 {
     put_header(file, (gb_frame){.type = GB_FRAME_END});
     flush(file, (gb_bytes){0});
-    if (file->failure.code == GB_OK && file->owns_fd && fsync(file->fd) != 0)
-        gb_fail_errno(&file->failure, "can't sync %s", file->path);
-    return gb_file_sink_status(file, err);
+    return gb_error_take(&file->failure, err);
 }
 
 struct gb_file_source {
