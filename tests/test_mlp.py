@@ -313,8 +313,10 @@ def test_wrong_usage(model, flags, complaint):
         ("x,y\n" + "1,0\n2,1\n" * 5 + "3x,1\n", "", "line 12, column 1"),
         ("x,y\n" + "".join(f"t{i},{i % 2}\n" for i in range(20)), "", "ids or free text"),
         ("x,y\n1,0\n2,1\n", "--hidden 9000,9000", "limit of 32000000 weights"),
+        ("+1 1:1 7:0.5\n-1 2:1 9:0.5\n" * 5, "", "looks like a LIBSVM file"),
+        ("x,y\n1,0\n2,1\n", "--labels y", "a table's column goes in --label"),
     ],
-    ids=["one class", "no label", "bad number", "no features", "too large"],
+    ids=["one class", "no label", "bad number", "no features", "too large", "libsvm", "labels"],
 )
 def test_tables_that_cannot_be_learnt(tmp_path, model, text, flags, complaint):
     (tmp_path / "a.csv").write_text(text)

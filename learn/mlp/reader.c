@@ -1,8 +1,11 @@
 #include "learn/mlp/reader.h"
 
+#include "learn/click/libsvm.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <unistd.h>
 
 enum { HEAD_BYTES = 64, MOST_CLASSES = 10000 };
 /* A column of more whole numbers than this is taken for a quantity. */
@@ -33,6 +36,21 @@ static gb_status open_idx(gb_sample_reader *reader, const gb_row_files *files, g
     return GB_OK;
 }
 
+/* Split at its blanks, such a file may pass for a table of categories. */
+static gb_status refuse_libsvm(gb_input *input, gb_error *err)
+{
+    bool libsvm = false;
+    gb_view head;
+    GB_TRY(gb_libsvm_recognise(input, &libsvm, err));
+    GB_TRY(gb_input_peek(input, HEAD_BYTES, &head, err));
+    if (!libsvm || !memchr(head.data, ':', head.size)) /* one column of numbers fits both */
+        return GB_OK;
+    return gb_fail(err, GB_UNSUPPORTED,
+                   "%s looks like a LIBSVM file, which only logistic and fm read; if it is a "
+                   "table, pass --separator",
+                   gb_input_name(input));
+}
+
 /* `columns` are those that a table's rows are to have, or NULL for its own. */
 static gb_status open_files(gb_sample_reader *reader, const gb_row_files *files,
                             const gb_columns *columns, gb_error *err)
@@ -48,8 +66,14 @@ static gb_status open_files(gb_sample_reader *reader, const gb_row_files *files,
         return gb_fail(err, GB_INVALID_ARGUMENT,
                        "the model was trained on a table, so it takes no IDX files and no %s",
                        files->labels_flag);
+    if (files->labels && !gb_idx_recognise(head) && access(files->labels, F_OK) != 0)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "%s names an IDX file; a table's column goes in --label",
+                       files->labels_flag);
     if (is_idx || (encoding->feature_count && !encoding->columns.count))
         return open_idx(reader, files, GB_MOVE(input), err);
+    if (!files->format.separator)
+        GB_TRY(refuse_libsvm(input, err));
     const gb_csv_source source = {.paths = files->paths,
                                   .path_count = files->path_count,
                                   .opened = GB_MOVE(input),
