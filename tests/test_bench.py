@@ -48,7 +48,7 @@ def test_a_bar_is_as_long_for_twice_the_speed_as_for_twice_the_time():
     drawing = ElementTree.fromstring(chart.draw([faster, slower], "caption"))
     right, left = ([float(r.get(k)) for k in ("x", "width")] for r in drawing.iter(f"{SVG}rect"))
     assert right == pytest.approx([left[0] + left[1], left[1]], abs=0.2)
-    assert {"a < b", "2.00×", "0.500×"} <= {text.text for text in drawing.iter(f"{SVG}text")}
+    assert {"a < b", "2.00×", "0.50×"} <= {text.text for text in drawing.iter(f"{SVG}text")}
 
 
 def test_a_run_replaces_only_its_sections_and_outlives_a_failure(tmp_path, monkeypatch, capsys):
