@@ -1,6 +1,6 @@
 #include "cli/roster.h"
 
-#include "common/file.h"
+#include "common/output.h"
 
 #include <ctype.h>
 #include <errno.h>

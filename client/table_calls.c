@@ -144,11 +144,7 @@ gb_status gb_table_wait(gb_table *table, gb_error *err)
 {
     while (table->calls.count)
         finish_oldest(table);
-    const gb_status status = table->failure.code;
-    if (status != GB_OK)
-        *err = table->failure;
-    table->failure.code = GB_OK;
-    return status;
+    return gb_error_take(&table->failure, err);
 }
 
 static gb_status check_wishes(const table_call *call, gb_error *err)

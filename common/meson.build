@@ -39,6 +39,7 @@ common = declare_dependency(
     'monitor/tally.c',
     'options.c',
     'outbox.c',
+    'output.c',
     'process.c',
     'replies.c',
     'server.c',

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/file.h"
+#include "common/output.h"
 #include "protocol/message.h"
 
 enum { GB_MAX_RANK = 4 };

@@ -1,5 +1,5 @@
 /* Calls from their check to their merge. tests/test_psf.py holds the values against NumPy. */
-#include "common/file.h"
+#include "common/output.h"
 #include "tests/unit/matrix_fixture.h"
 
 static const gb_shape dense_floats = {GB_FLOAT32, false, 4, 6};
