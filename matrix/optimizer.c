@@ -10,7 +10,7 @@
 /* The squares of the longest row of such gradients have a finite sum. */
 #define CLIP_F32 1e16F
 
-enum { LANES = 8 };
+enum { LANES = 16 };
 
 /* The rate with AdaGrad's decay and Adam's bias correction, which are 1 for the other rules. */
 static double rate_at(const gb_optimizer *o, uint64_t step)
@@ -46,7 +46,11 @@ static double rate_at(const gb_optimizer *o, uint64_t step)
         SPAN(rule, at, LANES / 2);                                                                 \
         at += LANES / 2;                                                                           \
     }                                                                                              \
-    for (size_t left = dim & (LANES / 2 - 1); left; left--, at++)                                  \
+    if (dim & LANES / 4) {                                                                         \
+        SPAN(rule, at, LANES / 4);                                                                 \
+        at += LANES / 4;                                                                           \
+    }                                                                                              \
+    for (size_t left = dim & (LANES / 4 - 1); left; left--, at++)                                  \
     rule(k, penalised, w + at, g[at], a + at, b + at)
 
 /* Defines `name##_batch_by_isa` from `name##_row`. */
