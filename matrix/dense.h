@@ -35,11 +35,6 @@ static inline void *gb_dense_row(const gb_dense *dense, uint64_t row)
 /* Allocates both bitmaps, unless they are there. */
 gb_status gb_dense_use_marks(gb_dense *dense, gb_error *err);
 
-static inline void gb_dense_mark(gb_dense *dense, gb_row_mark mark, uint64_t row)
-{
-    dense->marks[mark][row / 64] |= UINT64_C(1) << row % 64;
-}
-
 void gb_dense_get(const gb_dense *dense, const gb_cells *cells, void *values);
 void gb_dense_write(gb_dense *dense, gb_map_op op, const gb_cells *cells, const void *values);
 void gb_dense_report(const gb_dense *dense, gb_node map);

@@ -44,20 +44,35 @@ typedef struct {
 
 extern const gb_service shard_service;
 
-void shard_release(shard_state *shard);
 gb_handler shard_status;
+/* Changes that span shards must reach them all in one order, which only the merger can give. */
+gb_status shard_check_from_merger(const gb_call *call, const char *what, gb_error *err);
 
 /* watched.c */
 gb_status shard_check_ready(void *state, int64_t now_ms, gb_error *err);
 void shard_expose(void *state, gb_exposition *text, int64_t now_ms);
 void shard_report_load(shard_state *shard, gb_node heartbeat, int64_t now_ms);
 
+/* holdings.c */
+void shard_release(shard_state *shard);
+/* Takes the slice or the table. */
+void shard_hold(shard_state *shard, shard_holding made);
+/* NULL if it has no part of that object. */
+shard_holding *shard_find_holding(shard_state *shard, uint64_t object);
 gb_status shard_find_slice(shard_state *shard, gb_node request, gb_slice **slice, gb_error *err);
 /* The table that a request, or an item of its `tables`, names. */
 gb_status shard_find_table(shard_state *shard, gb_node request, gb_table_part **table,
                            gb_error *err);
-/* Changes that span shards must reach them all in one order, which only the merger can give. */
-gb_status shard_check_from_merger(const gb_call *call, const char *what, gb_error *err);
+gb_handler shard_create_slice, shard_drop_slice;
+
+/* saving.c */
+void shard_save(void *state, gb_sink *sink);
+gb_status shard_load(void *state, gb_source *source, gb_error *err);
+gb_handler shard_open_view;
+
+/* matrices.c */
+gb_handler shard_get_cells, shard_get_entries, shard_write_cells, shard_load_rows;
+gb_handler shard_psf_read, shard_psf_write, shard_admit_function;
 
 /* tables.c */
 gb_handler shard_pull, shard_pull_again, shard_change_keys, shard_count_keys, shard_set_lr;

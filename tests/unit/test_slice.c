@@ -70,9 +70,8 @@ TEST(marked_rows_are_reported_and_saved)
     GB_AUTO(gb_free) char *unmarked = report_of(m.slices[0]);
     assert_null(strstr(unmarked, "input_rows"));
     assert_ok(gb_dense_use_marks(&m.slices[0]->dense, &err));
-    gb_dense_mark(&m.slices[0]->dense, GB_INPUT_ROWS, 0);
-    gb_dense_mark(&m.slices[0]->dense, GB_INPUT_ROWS, 129);
-    gb_dense_mark(&m.slices[0]->dense, GB_OUTPUT_ROWS, 64);
+    uint64_t **marks = m.slices[0]->dense.marks;
+    marks[GB_INPUT_ROWS][0] = marks[GB_INPUT_ROWS][2] = marks[GB_OUTPUT_ROWS][1] = 1;
     reload(&m);
     assert_report(m.slices[0], "\"input_rows\": 2, \"output_rows\": 1");
 }

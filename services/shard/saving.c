@@ -1,0 +1,91 @@
+/* A shard's data as a stream: all of it for its snapshots, and some objects for a checkpoint. */
+#include "services/shard/shard.h"
+
+#include "common/checkpoint_format.h"
+#include "matrix/export.h"
+#include "protocol/reader.h"
+
+#include <inttypes.h>
+
+void shard_save(void *state, gb_sink *sink)
+{
+    const shard_state *shard = state;
+    GB_AUTO_MSG *head = gb_msg_new();
+    gb_put_u64(gb_root(head), "cluster", shard->cluster);
+    gb_put_u64(gb_root(head), "incarnation", shard->incarnation);
+    size_t tables = 0;
+    shard_holding *const *holdings = (shard_holding **)shard->holdings.items;
+    for (size_t i = 0; i < shard->holdings.count; i++)
+        tables += holdings[i]->table != NULL;
+    gb_put_u64(gb_root(head), "slices", shard->holdings.count - tables);
+    gb_put_u64(gb_root(head), "tables", tables);
+    sink->message(sink, head);
+    for (size_t i = 0; i < shard->holdings.count; i++)
+        if (holdings[i]->slice)
+            gb_slice_save(holdings[i]->slice, sink);
+    for (size_t i = 0; i < shard->holdings.count; i++)
+        if (holdings[i]->table)
+            gb_table_part_save(holdings[i]->table, sink);
+}
+
+gb_status shard_load(void *state, gb_source *source, gb_error *err)
+{
+    shard_state *shard = state;
+    GB_AUTO_MSG *head = NULL;
+    GB_TRY(source->message(source, &head, err));
+    shard->cluster = gb_u64(gb_root(head), "cluster");
+    shard->incarnation = gb_u64(gb_root(head), "incarnation");
+    for (uint64_t i = 0; i < gb_u64(gb_root(head), "slices"); i++) {
+        gb_slice *slice;
+        GB_TRY(gb_slice_load(source, &slice, err));
+        shard_hold(shard, (shard_holding){.slice = slice});
+    }
+    for (uint64_t i = 0; i < gb_u64(gb_root(head), "tables"); i++) {
+        gb_table_part *table;
+        GB_TRY(gb_table_part_load(source, &table, err));
+        shard_hold(shard, (shard_holding){.table = table});
+    }
+    return GB_OK;
+}
+
+typedef struct {
+    shard_state *shard;
+    uint64_t view;
+    gb_array objects;
+} view_order;
+
+static void write_view(const void *context, gb_sink *sink)
+{
+    const view_order *order = context;
+    GB_AUTO_MSG *head = gb_checkpoint_head(order->view);
+    gb_put_u64(gb_root(head), "shard", order->shard->id);
+    sink->message(sink, head);
+    const uint64_t *objects = order->objects.data;
+    for (size_t i = 0; i < order->objects.count; i++) {
+        const shard_holding *holding = shard_find_holding(order->shard, objects[i]);
+        if (holding->table)
+            gb_table_part_export(holding->table, sink);
+        else
+            gb_slice_export(holding->slice, sink);
+    }
+    GB_AUTO_MSG *end = gb_msg_new();
+    sink->message(sink, end);
+}
+
+gb_status shard_open_view(void *state, gb_call *call, gb_error *err)
+{
+    view_order order = {state};
+    GB_TRY(shard_check_from_merger(call, "checkpoint", err));
+    gb_reader in = gb_read(call->request, err);
+    order.view = gb_need_u64(&in, "view", 1, UINT64_MAX);
+    order.objects = gb_need_array(&in, "objects", GB_UINT64);
+    GB_TRY(in.status);
+    const uint64_t *objects = order.objects.data;
+    for (size_t i = 0; i < order.objects.count; i++)
+        if (!shard_find_holding(order.shard, objects[i]))
+            return gb_fail(err, GB_NOT_FOUND, "shard %u has no object %" PRIu64, order.shard->id,
+                           objects[i]);
+    if (gb_outbox_open_view(order.shard->out, order.view, write_view, &order, err) != GB_OK)
+        return gb_explain(err, "shard %u", order.shard->id);
+    return GB_OK;
+}
