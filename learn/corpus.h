@@ -3,25 +3,13 @@
 #pragma once
 
 #include "learn/id_file.h"
-#include "learn/lexicon.h"
+#include "learn/preparation.h"
 
 /* Stands among the ids where a line ended. Lines that keep no words leave no trace. */
 #define GB_LINE_END UINT32_MAX
 
 /* The body of the file is the ids, and its table the words' counts. */
 #define GB_CORPUS_KIND "corpus"
-
-/* What to prepare, for text and for graphs. */
-typedef struct {
-    const char *const *inputs; /* "-" is standard input */
-    size_t input_count;
-    const gb_lexicon *earlier; /* the words of the model to continue; empty if there is none */
-    const char *path;          /* of the file to write; a failure leaves none */
-    /* Optional. Hears how many words or edges have been read, after each block of input and several
-     * times a second while a pipe is silent. Returning false stops the work with GB_INTERRUPTED. */
-    bool (*report)(void *context, uint64_t count);
-    void *context;
-} gb_preparation;
 
 typedef struct {
     uint64_t lines, tokens, distinct; /* in the input */

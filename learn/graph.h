@@ -6,8 +6,9 @@
  * edges by weight. The chances average at least a half. */
 #pragma once
 
-#include "learn/corpus.h"
 #include "learn/edge_reader.h"
+#include "learn/id_file.h"
+#include "learn/preparation.h"
 
 /* The body of the file is the records, and its table the nodes' shares. */
 #define GB_GRAPH_KIND "graph"

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "learn/cell.h"
-#include "learn/csv.h"
 #include "learn/record.h"
 
 /* Start with zeros. */
