@@ -95,15 +95,15 @@ def transfer_speeds(
     bench: Bench, work: str, in_flight: int, peers: Sequence[Peer], warm_up: float
 ) -> list[Figure]:
     """In GB/s: ours, then each other peer's with the number of pieces that suits it best."""
-    choices = bench.size(BARE_PIECES, quick=BARE_PIECES[:1])
+    choices = bench.size(BARE_PIECES, quick=(4,))
     with ExitStack() as stack:
         drivers = {
             (side, pieces): Driver(stack, work, in_flight, peer, pieces)
             for side, peer in enumerate(peers)
-            for pieces in (choices if side else choices[:1])
+            for pieces in (choices if side else (1,))
         }
         drivers[0, 1].work(warm_up)
-        found = race(bench, drivers, TURN_SECONDS, bench.size(7, quick=1))
+        found = race(bench, drivers, TURN_SECONDS, bench.size(7, quick=3))
     best: dict[int, Figure] = {}
     for (side, _), each in found.items():
         speed = each["bytes_per_second"] / 1e9
