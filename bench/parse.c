@@ -2,8 +2,8 @@
  * words of a text, and `rows` turns LIBSVM, CSV or TSV into labels, keys and values. */
 
 #include "learn/click/log.h"
-#include "learn/tokenizer.h"
-#include "learn/vocabulary.h"
+#include "learn/embed/vocabulary.h"
+#include "learn/input/tokenizer.h"
 
 #include <inttypes.h>
 

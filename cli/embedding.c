@@ -2,7 +2,7 @@
 
 #include "cli/embedding_earlier.h"
 #include "common/process.h"
-#include "learn/vectors.h"
+#include "learn/vectors/vectors.h"
 
 #include <inttypes.h>
 

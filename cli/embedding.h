@@ -1,10 +1,10 @@
 /* What the trainers of word2vec and LINE share. Each keeps a matrix of named vectors on the shards
- * (learn/embed_rows.h), and the names in the scratch directory. */
+ * (learn/embed/embed_rows.h), and the names in the scratch directory. */
 #pragma once
 
 #include "cli/training.h"
-#include "learn/corpus.h"
-#include "learn/embed_rows.h"
+#include "learn/embed/embed_rows.h"
+#include "learn/word2vec/corpus.h"
 
 gb_status embedding_open_output(training *run, gb_error *err);
 void embedding_close_output(training *run);

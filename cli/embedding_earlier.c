@@ -1,6 +1,6 @@
 #include "cli/embedding_earlier.h"
 
-#include "learn/vectors.h"
+#include "learn/vectors/vectors.h"
 
 #include <inttypes.h>
 

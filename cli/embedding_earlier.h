@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cli/training.h"
-#include "learn/embed_rows.h"
+#include "learn/embed/embed_rows.h"
 
 /* Reads the names, unless there is no --init-from. Each of the kind's flags that was not given
  * takes the value that the model was trained with. Refuses another kind of model, --dim or --order.

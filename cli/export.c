@@ -3,7 +3,7 @@
 #include "cli/table_file.h"
 #include "common/json.h"
 #include "common/list.h"
-#include "learn/npy.h"
+#include "learn/tensors/npy.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

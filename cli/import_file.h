@@ -3,7 +3,7 @@
 
 #include "cli/table_file.h"
 #include "client/client.h"
-#include "learn/npy.h"
+#include "learn/tensors/npy.h"
 
 typedef struct {
     const char *path;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/cli.h"
-#include "learn/safetensors.h"
+#include "learn/tensors/safetensors.h"
 
 #define MATRIX_FILE_FORMAT "gradbus.matrix"
 #define MATRIX_FILE_VERSION "1"

@@ -1,6 +1,6 @@
 #include "cli/scoring.h"
-#include "learn/vectors_format.h"
-#include "learn/word_scores.h"
+#include "learn/vectors/vectors_format.h"
+#include "learn/vectors/word_scores.h"
 
 static gb_status eval(scoring *run, gb_node result, gb_error *err)
 {

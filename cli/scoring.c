@@ -1,8 +1,8 @@
 #include "cli/scoring.h"
 
 #include "cli/tabular.h"
-#include "learn/input.h"
-#include "learn/vectors_format.h"
+#include "learn/input/input.h"
+#include "learn/vectors/vectors_format.h"
 #include "protocol/reader.h"
 
 #include <sys/stat.h>

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "common/options.h"
-#include "learn/csv.h"
-#include "learn/safetensors.h"
+#include "learn/tabular/csv.h"
+#include "learn/tensors/safetensors.h"
 
 typedef struct {
     const char *model_path;

@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "cli/embedding.h"
 #include "client/table.h"
-#include "learn/neighbours.h"
+#include "learn/vectors/neighbours.h"
 #include "protocol/text.h"
 
 #include <inttypes.h>

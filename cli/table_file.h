@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/table.h"
-#include "learn/safetensors.h"
+#include "learn/tensors/safetensors.h"
 
 #define TABLE_FILE_FORMAT "gradbus.table"
 

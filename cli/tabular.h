@@ -1,7 +1,7 @@
 /* The flags of every command that reads CSV or TSV. */
 #pragma once
 
-#include "learn/columns.h"
+#include "learn/tabular/columns.h"
 
 typedef struct {
     const char *separator, *decimal, *header;

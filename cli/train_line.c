@@ -1,8 +1,8 @@
 #include "cli/embedding.h"
 #include "cli/embedding_earlier.h"
 #include "cli/tabular.h"
-#include "learn/graph.h"
-#include "learn/line.h"
+#include "learn/line/graph.h"
+#include "learn/line/line.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "cli/embedding.h"
 #include "cli/embedding_earlier.h"
-#include "learn/word2vec.h"
+#include "learn/word2vec/word2vec.h"
 
 #include <inttypes.h>
 

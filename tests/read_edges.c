@@ -1,6 +1,6 @@
 /* Prints the edges of a file as the trainer reads them, for test_edge_lists.py.
  * Usage: read_edges FILE [WEIGHT_COLUMN] */
-#include "learn/edge_reader.h"
+#include "learn/line/edge_reader.h"
 #include "protocol/memory.h"
 
 #include <stdio.h>

@@ -2,7 +2,7 @@
 
 #include "cli/tabular.h"
 #include "common/json.h"
-#include "learn/classes.h"
+#include "learn/tabular/classes.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 #include "learn/click/libsvm.h"
 
 #include "common/decimal.h"
-#include "learn/record.h"
+#include "learn/input/record.h"
 #include "protocol/memory.h"
 
 #include <ctype.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "learn/click/example.h"
-#include "learn/input.h"
+#include "learn/input/input.h"
 
 /* Whether the input starts with such lines. It only peeks. */
 gb_status gb_libsvm_recognise(gb_input *input, bool *recognised, gb_error *err);

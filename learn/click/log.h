@@ -1,9 +1,9 @@
 /* The rows of LIBSVM, CSV or TSV files as sparse examples of two classes. */
 #pragma once
 
-#include "learn/classes.h"
 #include "learn/click/example.h"
-#include "learn/columns.h"
+#include "learn/tabular/classes.h"
+#include "learn/tabular/columns.h"
 
 /* How a model reads its input. All zeros is one that the input will settle. */
 typedef struct {

@@ -3,7 +3,7 @@
 
 #include "learn/click/batch.h"
 #include "learn/click/log.h"
-#include "learn/safetensors.h"
+#include "learn/tensors/safetensors.h"
 #include "protocol/optimizer.h"
 
 #define GB_CLICK_FORMAT "gradbus.clicks"

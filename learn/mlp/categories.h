@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/list.h"
-#include "learn/input.h"
+#include "learn/input/input.h"
 
 uint64_t gb_category_key(gb_view name);
 

@@ -1,10 +1,10 @@
 /* How rows become a network's inputs and targets. */
 #pragma once
 
-#include "learn/classes.h"
-#include "learn/columns.h"
 #include "learn/mlp/categories.h"
 #include "learn/mlp/samples.h"
+#include "learn/tabular/classes.h"
+#include "learn/tabular/columns.h"
 
 /* Labels that are whole numbers leave the task undecided until all have been seen. */
 typedef enum { GB_CLASSIFY, GB_REGRESS, GB_AUTOENCODE, GB_TASK_UNDECIDED } gb_task;

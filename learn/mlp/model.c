@@ -1,7 +1,7 @@
 #include "learn/mlp/model.h"
 
 #include "common/json.h"
-#include "learn/vectors_format.h"
+#include "learn/vectors/vectors_format.h"
 #include "protocol/reader.h"
 
 typedef char tensor_name[48];

@@ -3,7 +3,7 @@
 
 #include "learn/mlp/encoding.h"
 #include "learn/mlp/network.h"
-#include "learn/safetensors.h"
+#include "learn/tensors/safetensors.h"
 
 /* In the file's metadata, as "format" and "format_version". */
 #define GB_MLP_FORMAT "gradbus.mlp"

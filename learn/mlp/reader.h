@@ -1,7 +1,7 @@
 /* Samples from CSV, TSV or IDX files, whichever their content shows them to be. */
 #pragma once
 
-#include "learn/idx.h"
+#include "learn/input/idx.h"
 #include "learn/mlp/encoding.h"
 
 typedef struct {

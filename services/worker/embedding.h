@@ -2,7 +2,7 @@
  * the network. */
 #pragma once
 
-#include "learn/pacing.h"
+#include "learn/embed/pacing.h"
 #include "services/worker/trainer.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "learn/line_batcher.h"
+#include "learn/line/line_batcher.h"
 #include "protocol/reader.h"
 #include "services/worker/embedding.h"
 

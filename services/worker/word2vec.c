@@ -1,5 +1,5 @@
-#include "learn/corpus.h"
-#include "learn/word2vec_batcher.h"
+#include "learn/word2vec/corpus.h"
+#include "learn/word2vec/word2vec_batcher.h"
 #include "protocol/reader.h"
 #include "services/worker/embedding.h"
 

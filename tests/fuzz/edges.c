@@ -1,4 +1,4 @@
-#include "learn/edge_reader.h"
+#include "learn/line/edge_reader.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Text for word2vec, and with it gzip and the encodings that all readers share. */
-#include "learn/corpus.h"
+#include "learn/word2vec/corpus.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 #include "common/file.h"
-#include "learn/corpus.h"
+#include "learn/word2vec/corpus.h"
 #include "protocol/memory.h"
 #include "tests/unit/unit.h"
 

@@ -1,6 +1,6 @@
 #include "common/random.h"
-#include "learn/embed_batch.h"
-#include "learn/sampler.h"
+#include "learn/embed/embed_batch.h"
+#include "learn/embed/sampler.h"
 #include "matrix/embed_kernels.h"
 #include "tests/unit/unit.h"
 

@@ -1,6 +1,6 @@
 #include "common/random.h"
-#include "learn/corpus.h"
-#include "learn/word2vec_batcher.h"
+#include "learn/word2vec/corpus.h"
+#include "learn/word2vec/word2vec_batcher.h"
 #include "tests/unit/unit.h"
 
 #include <math.h>
