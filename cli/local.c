@@ -242,8 +242,9 @@ static void stop_range(local_cluster *local, size_t first, size_t end)
 
 void local_stop(local_cluster *local)
 {
-    /* The merger goes last, so that workers need not wait for it to hear their goodbyes. */
-    stop_range(local, 1, local->count);
+    /* Workers go first, or they would wait for the others to hear their goodbyes. */
+    stop_range(local, local->first_worker, local->count);
+    stop_range(local, 1, GB_MIN(local->count, local->first_worker));
     stop_range(local, 0, GB_MIN(local->count, 1));
     local->count = 0;
 }

@@ -61,7 +61,7 @@ def busy_children(process):
     def started():
         children = psutil.Process(process.pid).children()
         shards = [child for child in children if child.name() == "gradbus-shard"]
-        return len(children) == 6 and shards[0].cpu_times().user > 0.2 and children
+        return len(children) == 6 and shards and shards[0].cpu_times().user > 0.2 and children
 
     return wait_for(started, "training to start")
 
