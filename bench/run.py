@@ -16,7 +16,7 @@ import chart
 import machine
 import report
 from report import Report
-from section import Bench, Skipped
+from section import USUAL_ROUNDS, Bench, Skipped
 
 ROOT = Path(__file__).resolve().parents[1]
 SECTIONS = [
@@ -86,7 +86,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"no section {', '.join(sorted(unknown))}; there are {', '.join(SECTIONS)}")
     if options.rounds is None:
-        options.rounds = 1 if options.quick else 3
+        options.rounds = 1 if options.quick else USUAL_ROUNDS
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     usual = [name for name in SECTIONS if not (options.quick and name in SCORES_ONLY)]

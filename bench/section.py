@@ -10,6 +10,8 @@ from typing import TypeVar
 from figure import Figure
 from report import Comparison, Report, Table
 
+USUAL_ROUNDS = 3
+
 K = TypeVar("K")
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import inputs
 from figure import Figure
 from processes import Usage, cluster_on_tcp, run
-from section import Bench
+from section import USUAL_ROUNDS, Bench
 from word_scores import TASKS, score
 
 GENSIM = """
@@ -21,7 +21,6 @@ Word2Vec(corpus_file=corpus, sg=int(skip_gram), workers=2, vector_size=128, wind
 ).wv.save_word2vec_format(model, binary=True)
 """
 PEER = "gensim, 2 threads"
-MOST_SECONDS = 420  # gensim takes minutes a round
 LOCAL_LAYOUT = "--shards=2", "--workers=2"
 TCP_LAYOUT = "--shards=2", "--workers=2"
 
@@ -71,7 +70,12 @@ def measure(bench: Bench) -> None:
     runs = {name: partial(trainers.scored, train) for name, train in trainings.items()}
     table = bench.table("Run", "Seconds", "Peak MB", *TASKS * trainers.scoring)
     outcomes = []
-    turns = bench.take_turns(runs, once=[journal], within_seconds=MOST_SECONDS)
+    if bench.rounds > USUAL_ROUNDS:
+        turns = bench.take_turns(runs, once=[journal])
+    else:  # gensim takes minutes a round
+        turns = bench.take_turns(runs, once=[journal, "skip-gram, gensim"], within_seconds=420)
+        if bench.rounds > 1:
+            bench.note("gensim's skip-gram ran once, so ranges beside it are only gradbus's.")
     for name, rounds in turns.items():
         seconds, megabytes, *scores = map(Figure, zip(*rounds, strict=True))
         table.row(name, seconds, megabytes.median or None, *(each.median for each in scores))
