@@ -227,6 +227,29 @@ def test_a_change_never_overtakes_a_checkpoint_that_waits_for_a_rehearsal(lopsid
             script("close_view", view=1)
 
 
+def test_a_change_that_needs_no_shard_never_waits_for_a_rehearsal(lopsided, ps):
+    m = ps.create_matrix("m", 1, dtype="int64", sparse=True)
+    ps.create_model("model", [np.ones(2)])
+    paused = psutil.Process(lopsided.shards[1].process.pid)
+    with Script(lopsided.endpoint) as script:
+        paused.suspend()
+        script.send("psf", name="m", function="fill", args=[0, 1])
+        script.send("set", name="m", rows=[0], cols=[], values=[], id="no cells")
+        script.send("checkpoint", view=1, only=["model"], id="only a model")
+        script.send("checkpoint", view=2)
+        script.send("hello", id="hello")
+        answered = list(iter(lambda: script.receive()["id"], "hello"))
+    # The others are kept in a snapshot.
+    assert lopsided.merger.stop() == 0
+    paused.resume()
+    lopsided.merger.start()
+    assert answered == ["no cells", "only a model"]
+    assert m.psf("min", 0) == 1
+    for shard in lopsided.shards:
+        with Script(shard.endpoint) as script:
+            script("close_view", view=2)
+
+
 def test_models_must_fit_the_mergers_limit(new_cluster, tmp_path):
     cluster = new_cluster(shards=1, durable=True)
     cluster.merger.flags["max_memory"] = "8M"

@@ -27,9 +27,10 @@ static bool must_wait(const merger_state *merger, const relay *pending, size_t a
     return pending->needs_rehearsal;
 }
 
+/* A relay without legs has nothing to wait for, and could be neither reported nor loaded. */
 bool rehearsal_hold(merger_state *merger, relay *pending)
 {
-    if (!must_wait(merger, pending, merger->held.count))
+    if (pending->leg_count == 0 || !must_wait(merger, pending, merger->held.count))
         return false;
     gb_list_append(&merger->held, pending);
     if (pending == under_rehearsal(merger))
