@@ -143,7 +143,11 @@ def training(bench: Bench, table: Table, ours: Gradbus) -> None:
     count, dim = len(ours.table), ours.table.dim
     embedding = PyTorch(count, dim)
     peers = {f"{threads} threads": partial(embedding.train, threads) for threads in {1, cores()}}
-    contenders = {"C": partial(ours.from_c, "train"), "Python": ours.train, **peers}
+    contenders: dict[str, Contender] = {
+        "C": partial(ours.from_c, "train"),
+        "Python": ours.train,
+        **peers,
+    }
     for law in LAWS:
         times = race(bench, contenders, law, count, TURNS_A_ROUND)
         peer = least(times[name] for name in peers)
@@ -194,7 +198,8 @@ def growth(bench: Bench, counts: list[int]) -> None:
         "Pull, ns a key",
         "Pull and push, ns a key",
     )
-    peaks, steps = [], []
+    peaks: list[float] = []
+    steps: list[Figure] = []
     with ExitStack() as stack:
         ours = Gradbus(stack, bench, 16)
         contenders = {work: partial(ours.from_c, work) for work in ("pull", "train")}
