@@ -289,6 +289,16 @@ def test_models_must_fit_the_mergers_limit(new_cluster, tmp_path):
             ps.create_model("third", weights)
 
 
+def test_small_arrays_count_for_the_memory_that_they_take(new_cluster):
+    cluster = new_cluster(shards=1)
+    cluster.merger.flags["max_memory"] = "8M"
+    with Script(cluster.start().endpoint) as script:
+        for name in "abcd":
+            script("create_model", name=name, weights=[[], [1.5]] * 1000)
+        with pytest.raises(Refused, match="--max-memory"):
+            script("create_model", name="e", weights=[[], [1.5]] * 1000)
+
+
 def test_a_replay_ignores_the_limit_and_keeps_the_refusals(new_cluster):
     cluster = new_cluster(shards=2, durable=True)
     shard = cluster.shards[1]

@@ -206,7 +206,11 @@ static size_t weight_count(const weight_set *set)
 
 size_t weights_bytes(const weight_set *set)
 {
-    return 2 * weight_count(set) * gb_dtype_size(set->dtype);
+    enum { LEAST_ARRAY_BYTES = 512 }; /* about what the frame of an empty one takes */
+    size_t bytes = 0;
+    for (size_t i = 0; i < set->layer_count; i++)
+        bytes += GB_MAX(layer_bytes(set, i), LEAST_ARRAY_BYTES);
+    return 2 * bytes;
 }
 
 gb_status weights_measure(gb_node request, size_t *bytes, gb_error *err)
