@@ -1,6 +1,8 @@
 """Runs, times and weighs programs."""
 
+import itertools
 import os
+import re
 import resource
 import shutil
 import socket
@@ -43,16 +45,20 @@ def children_cpu_seconds() -> float:
 
 
 def record_peaks(pid: int, peaks: dict[int, int], ended: threading.Event) -> None:
-    """Looks often at first, so that a short run is weighed too, and then seldom enough not to slow
-    a long one."""
-    interval = 0.01
-    while not ended.wait(interval := min(1.2 * interval, 0.25)):
-        with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
-            top = psutil.Process(pid)
-            for process in [top, *top.children(recursive=True)]:
-                for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
-                    if line.startswith("VmHWM:"):
-                        peaks[process.pid] = 1024 * int(line.split()[1])
+    """Peaks are read often, since one may come just before the end, as a model is written. Finding
+    new processes costs more, so it is done seldom once the program has started."""
+    family = {pid}
+    for look in itertools.count():
+        if ended.wait(0.025):
+            return
+        if look < 20 or look % 40 == 0:
+            with suppress(psutil.NoSuchProcess):
+                family |= {child.pid for child in psutil.Process(pid).children(recursive=True)}
+        for member in family:
+            with suppress(FileNotFoundError, ProcessLookupError):
+                status = Path(f"/proc/{member}/status").read_text()
+                if found := re.search(r"VmHWM:\s*(\d+)", status):
+                    peaks[member] = 1024 * int(found[1])
 
 
 def run(*command: object, env: Mapping[str, str] | None = None, weigh: bool = False) -> Usage:
