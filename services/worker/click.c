@@ -6,6 +6,7 @@
 #include "learn/click/schedule.h"
 #include "learn/metrics.h"
 #include "services/worker/trainer.h"
+#include "services/worker/work_dirs.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -57,7 +58,7 @@ static gb_status open_job(gb_client *client, gb_node settings, void **state, gb_
     job->seed = gb_need_u64(&in, "seed", 0, UINT64_MAX);
     GB_TRY(in.status);
     if (open_files(job, scratch, gb_u64(settings, "valid_every") > 0, err) != GB_OK)
-        return gb_explain(err, "--work-dir must be readable by every worker, at the same path");
+        return work_dirs_blame(err);
     const gb_click_recipe *recipe = &job->draft.recipe;
     job->parts = gb_click_parts(recipe);
     if (tables.count != (size_t)job->parts)

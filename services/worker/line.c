@@ -1,6 +1,7 @@
 #include "learn/line/line_batcher.h"
 #include "protocol/reader.h"
 #include "services/worker/embedding.h"
+#include "services/worker/work_dirs.h"
 
 #include <stdlib.h>
 
@@ -30,7 +31,7 @@ static gb_status open_job(gb_client *client, gb_node settings, void **state, gb_
     job->visits = gb_need_u64(&in, "visits", 1, GB_LINE_MOST_VISITS);
     GB_TRY(in.status);
     if (gb_graph_open(path, &job->graph, err) != GB_OK)
-        return gb_explain(err, "--work-dir must be readable by every worker, at the same path");
+        return work_dirs_blame(err);
     if (job->graph.node_count > line.nodes)
         return gb_fail(err, GB_SHAPE_MISMATCH, "%s is not the graph of this job", path);
     GB_TRY(gb_line_batcher_new(&line, &job->graph, &job->batcher, err));

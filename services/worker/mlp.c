@@ -2,6 +2,7 @@
 #include "learn/mlp/runner.h"
 #include "protocol/reader.h"
 #include "services/worker/trainer.h"
+#include "services/worker/work_dirs.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -62,7 +63,7 @@ static gb_status open_job(gb_client *client, gb_node settings, void **state, gb_
     job->client = client;
     GB_TRY(gb_mlp_plan_read(settings, &job->plan, err));
     if (open_files(job, settings, err) != GB_OK)
-        return gb_explain(err, "--work-dir must be readable by every worker, at the same path");
+        return work_dirs_blame(err);
     GB_TRY(gb_runner_init(&job->runner, &job->model, GB_MAX(plan->batch, GB_SCORING_ROWS), err));
     job->runner.batch.pulse = (gb_pulse){renew_lease, client};
     GB_TRY(gb_descent_init(&job->descent, &job->model.network, plan->anchored, err));

@@ -2,6 +2,7 @@
 #include "learn/word2vec/word2vec_batcher.h"
 #include "protocol/reader.h"
 #include "services/worker/embedding.h"
+#include "services/worker/work_dirs.h"
 
 #include <stdlib.h>
 
@@ -29,7 +30,7 @@ static gb_status open_job(gb_client *client, gb_node settings, void **state, gb_
     const char *path = gb_need_str(&in, "corpus");
     GB_TRY(in.status);
     if (gb_corpus_open(path, &job->corpus, err) != GB_OK)
-        return gb_explain(err, "--work-dir must be readable by every worker, at the same path");
+        return work_dirs_blame(err);
     if (job->corpus.word_count > job->settings.words)
         return gb_fail(err, GB_SHAPE_MISMATCH, "%s is not the corpus of this job", path);
     GB_TRY(gb_batcher_new(&job->settings, job->corpus.counts, job->corpus.word_count, &job->batcher,

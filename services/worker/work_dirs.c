@@ -98,3 +98,8 @@ gb_status work_dirs_enter(gb_node settings, gb_error *err)
                        "%s holds something other than plain files, such as a link", scratch);
     return check_paths(settings, scratch, err);
 }
+
+gb_status work_dirs_blame(gb_error *err)
+{
+    return gb_explain(err, "--work-dir must be readable by every worker, at the same path");
+}

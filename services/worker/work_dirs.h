@@ -11,3 +11,6 @@ gb_status work_dirs_allow(gb_strings directories, gb_error *err);
  * in the job's `scratch` folder, and that in a work directory. The folder becomes the current one,
  * which settles the relative paths. */
 gb_status work_dirs_enter(gb_node settings, gb_error *err);
+
+/* Adds the likely cause to a trainer's failure to open its job's files. */
+gb_status work_dirs_blame(gb_error *err);
