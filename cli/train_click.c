@@ -229,6 +229,8 @@ static gb_status save(training *run, gb_node settings, gb_error *err)
     const gb_array tables = gb_need_array(&in, "tables", GB_UINT64);
     GB_TRY(in.status);
     GB_TRY(gb_click_model_read(path, false, model, err));
+    if (model->keys.count > 0)
+        return gb_fail(err, GB_MALFORMED, "%s has features, so it is not the job's draft", path);
     for (int part = 0; part < gb_click_parts(&model->recipe) && (size_t)part < tables.count; part++)
         GB_TRY(fetch_table(run->cluster.client, ((const uint64_t *)tables.data)[part],
                            (destination){model, part}, err));

@@ -6,6 +6,7 @@ import io
 import json
 import re
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -364,6 +365,20 @@ def test_a_damaged_model_is_refused(train):
         save_file(model | {name: value}, "damaged.safetensors", metadata)
         done = run_gradbus("predict", "damaged.safetensors", "rows", check=False)
         assert done.returncode == 1 and f"the tensor '{name}'" in done.stderr
+
+
+def test_attach_refuses_a_model_in_place_of_the_jobs_draft(shared_cluster, train):
+    Path("rows").write_text("1 1:1\n0 2:1\n" * 5)
+    train("logistic", "rows")
+    job = int(shared_cluster.cli("train", "logistic", "rows", "--detach").stdout)
+    wait_for(lambda: shared_cluster.call("job", job=job)["state"] == "done", "the job to end")
+    draft = Path(shared_cluster.call("job", job=job)["settings"]["scratch"], "draft.safetensors")
+    own = draft.read_bytes()
+    draft.write_bytes(Path("model.safetensors").read_bytes())
+    attach = "attach", job, "-o", "attached.safetensors"
+    assert "is not the job's draft" in shared_cluster.refusal(*attach)
+    draft.write_bytes(own)
+    shared_cluster.cli(*attach)
 
 
 def test_a_job_survives_the_death_of_a_shard(new_cluster):
