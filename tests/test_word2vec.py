@@ -104,6 +104,24 @@ def test_cbow_dot_and_adjust_agree_with_numpy(script, dim, negatives):
 
 
 @pytest.mark.parametrize(
+    ("inputs", "means", "negatives"), [(1023, 0, 1), (1022, 1, 1), (500, 500, 24), (2, 1, 1021)]
+)
+def test_the_fullest_cbow_groups(script, inputs, means, negatives):
+    create_embedding(script, np.ones((2, 400)), block=16)
+    group = [inputs, means + negatives, *[0] * inputs, *[1] * (means + negatives)]
+    windows = [c + 65536 * (inputs - 1 - c) for c in range(means)] + [0] * (inputs - means)
+    shape, pairs = [group * 3, windows * 3, negatives], 3 * means * (1 + negatives)
+    dots = script("psf", name="e", function="cbow_dot", args=[*shape, 32])["result"]
+    assert np.shape(dots) == (pairs,) and np.allclose(dots, 400)
+
+    scales = [2**-20] * inputs + [0] * (means + negatives)
+    script("psf", name="e", function="cbow_adjust", args=[*shape, [1] * pairs, scales * 3])
+    moved, kept = read_embedding(script, 2)
+    assert moved == pytest.approx(1 + pairs * (inputs - 1) * 2**-20, rel=1e-4)
+    assert (kept == 1).all()
+
+
+@pytest.mark.parametrize(
     ("function", "args", "code"),
     [
         ("embed", [[1, 1, 0, 1, 1, 1, 0, 2], [1, 1], [1] * 4], "out_of_range"),
@@ -120,6 +138,7 @@ def test_cbow_dot_and_adjust_agree_with_numpy(script, dim, negatives):
         ("cbow", [[2, 2, 0, 1, 0, 1], [65536, 1], 1, [1] * 4, [1] * 4], "shape_mismatch"),
         ("cbow", [[2, 2, 0, 1, 0, 1], [0, 1], 2, [1] * 3, [1] * 4], "shape_mismatch"),
         ("cbow", [[2, 2, 0, 1, 0, 1], [0, 1], 0, [1], [1] * 4], "out_of_range"),
+        ("cbow", [[2, 2, 0, 1, 0, 1], [0, 1], 2**64 - 1, [], [1] * 4], "shape_mismatch"),
     ],
 )
 def test_a_bad_adjust_changes_nothing(script, function, args, code):
@@ -173,6 +192,16 @@ def test_a_corpus_with_almost_nothing_to_learn_gives_finite_vectors(tmp_path, te
     _, vectors = train(tmp_path / "tiny.txt", "--min-count", 1, *flags)
     assert set(vectors.index_to_key) == set(text.split())
     assert np.isfinite(vectors.vectors).all()
+
+
+@pytest.mark.parametrize("flags", [[], ["--cbow"]])
+def test_the_widest_settings_fit_a_group(tmp_path, flags):
+    """A long line gives the widest windows, and short ones the most lines in a group."""
+    text = " ".join(f"w{n % 50}" for n in range(450)) + "\n" + "w1 w2\n" * 40
+    (tmp_path / "text.txt").write_text(text)
+    widest = "--window=200", "--negative=200", "--subsample=0", "--epochs=1", "--dim=16"
+    result, vectors = train(tmp_path / "text.txt", *widest, *flags)
+    assert len(vectors) == 50 and result["last_error"] < np.log(2)  # that of untrained vectors
 
 
 def test_divergence_stops_the_job_with_advice_and_no_model(tmp_path):

@@ -63,8 +63,8 @@ static void weigh_words(gb_batcher *batcher, const uint64_t *counts, size_t word
     }
     const double neighbours = (double)settings->window + 1;
     /* In CBOW, a word's step reaches the mean only in part: by its own share, and by that of the
-     * other frequent words that move with it. */
-    const double as_input = settings->cbow ? 2 : neighbours;
+     * other frequent words that move with it, of which a wider window holds more. */
+    const double as_input = settings->cbow ? 1 + fmax(neighbours / 6, 1) : neighbours;
     const double negatives = (double)settings->negative;
     for (size_t word = 0; word < words; word++) {
         const double share = (double)counts[word] * batcher->keep[word] / UINT32_MAX / positions;
