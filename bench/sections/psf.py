@@ -77,7 +77,7 @@ def sparse_row(table: Table, name: str, keys: NDArray[np.uint64]) -> float:
         reading = sum(seconds(partial(m.get, 0, cols=batch)) for batch in shuffled)
         if m.psf("stored", 0) != keys.size or m.psf("sum", 0) != keys.size:
             raise RuntimeError("the row has lost keys")
-    # The index grows by half, so the last 40% of the keys see it at its largest.
+    # The last 40% of the keys take the index through a whole cycle of growth.
     peak = float(max(sizes[len(sizes) * 6 // 10 :]))
     millions, slowest = keys.size / 1e6, max(adding) / statistics.median(adding)
     table.row(name, sizes[-1], peak, millions / sum(adding), slowest, millions / reading)
