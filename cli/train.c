@@ -154,11 +154,10 @@ enum { MOST_DEFAULT_SHARDS = 4 };
 
 static int train_kind(const trainer *kind, int argc, char **argv)
 {
-    const unsigned cores = gb_cpu_count();
+    const unsigned cores = GB_MIN(gb_cpu_count(), MOST_DEFAULT_SHARDS);
     training run = {kind, .epochs = kind->epochs, .lr = kind->lr, .seed = 1};
-    placement place = {
-        .plan = {.shards = kind->merger_only ? 1 : GB_MIN(cores, MOST_DEFAULT_SHARDS),
-                 .workers = GB_MIN(cores, MOST_DEFAULT_SHARDS)}};
+    placement place = {.plan = {.shards = kind->merger_only ? 1 : cores,
+                                .workers = kind->light_workers ? (cores + 1) / 2 : cores}};
     gb_option flags[] = {
         {"output", "MODEL", "the file to write", .text = &run.output_path, .letter = 'o'},
         {"epochs", "N", "passes over the input", .integer = &run.epochs, .least = 1, .most = 1e6},

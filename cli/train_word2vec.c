@@ -65,6 +65,7 @@ const trainer word2vec_trainer = {
     .flags = flags,
     .epochs = 5,
     .lr = 0.025,
+    .light_workers = true,
     .open_output = embedding_open_output,
     .close_output = embedding_close_output,
     .prepare = prepare,

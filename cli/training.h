@@ -41,8 +41,9 @@ struct trainer {
     gb_option *flags;
     uint64_t epochs; /* the defaults; 0 if `prepare` chooses by the data */
     double lr;
-    bool merger_only; /* it keeps nothing on the shards */
-    bool has_labels;  /* it takes --valid, and its worker can validate */
+    bool merger_only;   /* it keeps nothing on the shards */
+    bool light_workers; /* one keeps two shards busy, and more would only make batches smaller */
+    bool has_labels;    /* it takes --valid, and its worker can validate */
 
     /* Optional. Follows the parsing of `train`'s flags, and exits on wrong usage. */
     void (*check_flags)(training *run, const gb_command *command);

@@ -21,7 +21,6 @@ Word2Vec(corpus_file=corpus, sg=int(skip_gram), workers=2, vector_size=128, wind
 ).wv.save_word2vec_format(model, binary=True)
 """
 PEER = "gensim, 2 threads"
-LOCAL_LAYOUT = "--shards=2", "--workers=2"
 TCP_LAYOUT = "--shards=2", "--workers=2"
 
 
@@ -39,7 +38,7 @@ class Trainers:
         self.command = "gradbus", "train", "word2vec", self.corpus, "-o", self.model
 
     def local(self, *flags: str) -> Usage:
-        return run(*self.command, *LOCAL_LAYOUT, *flags, weigh=True)
+        return run(*self.command, *flags, weigh=True)
 
     def over_tcp(self, journal: bool) -> Usage:
         with tempfile.TemporaryDirectory(dir=self.folder) as data:
