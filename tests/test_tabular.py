@@ -112,6 +112,27 @@ def test_numbers_may_name_columns(read):
     assert found == read(rows)[1] + [[0.1, 0.2, 0.3, "oak"]]
 
 
+@pytest.mark.parametrize("rows", ["0,red\n1,blue\n", "0,1,yes\n1,1,no\n", "0,1,2,a\n2,1,0,b\n"])
+def test_a_row_that_counts_from_zero_is_data_if_its_word_recurs(read, rows):
+    assert len(read(rows * 20)[1]) == 40
+
+
+def test_a_label_and_a_text_are_no_header(read):
+    assert len(read("".join(f"{i % 2},review number {i}\n" for i in range(40)))[1]) == 40
+
+
+@pytest.mark.parametrize("rows", ["0.5,2,oak\n1,3,ash\n", "0.5,2,7\n1,3,9\n"])
+def test_pandas_counts_up_to_a_named_last_column(read, rows):
+    roles, found = read("0,1,target\n" + rows * 20)
+    assert list(roles) == ["0", "1", "target"] and len(found) == 40
+
+
+@pytest.mark.parametrize("first", ["0,1,2,elm\n", "5.1,3.5,1.4,elm\n"])
+def test_after_a_file_without_header_a_rare_class_is_data(read, first):
+    rows = "0.1,0.9,0.3,oak\n0.5,0.4,0.9,ash\n" * 10
+    assert len(read(rows, first + rows)[1]) == 41
+
+
 def test_years_name_columns_unless_the_rows_hold_years_too(read):
     roles, rows = read("country,2000,2001\nPeru,26.5,1950\nChad,8.3,8.5\nFiji,0.8,0.9\n")
     assert list(roles) == ["country", "2000", "2001"] and len(rows) == 3

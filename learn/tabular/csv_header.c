@@ -6,7 +6,10 @@
 #include <math.h>
 #include <xxhash.h>
 
-enum { MOST_TITLES = 16 };
+enum {
+    MOST_TITLES = 16,
+    SURE_COUNT = 4, /* a row of data may well begin 0,1,2 */
+};
 
 /* Whether most of its first cells are words that name known columns. */
 static bool names_known_columns(const gb_record *record, const gb_columns *known)
@@ -23,8 +26,9 @@ static bool names_known_columns(const gb_record *record, const gb_columns *known
     return 2 * found > GB_MIN(count, known->count);
 }
 
-/* 0,1,2,... is what pandas writes for columns without names; a last one may have a name. */
-static bool counts_from_zero(const gb_record *record)
+/* How far it counts 0,1,2,... as pandas does for columns without names; a last one may have a name.
+ * 0 if it holds anything else. */
+static size_t count_from_zero(const gb_record *record)
 {
     const size_t first = record->cells[0].size == 0;
     size_t i = first;
@@ -32,9 +36,9 @@ static bool counts_from_zero(const gb_record *record)
         if (!gb_cell_read_plain(record->cells[i], false, &value) || value != (double)(i - first))
             break;
     }
-    if (i + 1 == record->count && gb_cell_kind_of(record->cells[i]) == GB_CELL_TEXT)
-        return i > first;
-    return i == record->count && i - first >= 4;
+    const bool ends_in_word =
+        i + 1 == record->count && gb_cell_kind_of(record->cells[i]) == GB_CELL_TEXT;
+    return i == record->count || ends_in_word ? i - first : 0;
 }
 
 /* Whether its numbers, such as years or wavelengths, each name another known column. */
@@ -143,12 +147,13 @@ static void reread(gb_csv_cursor *at)
     gb_csv_advance(at);
 }
 
-/* As in 400,410,420,species, or with years. Leaves the cursor on its record. */
+/* As in 400,410,420,species or 0,1,species, or with years. Leaves the cursor on its record. */
 static bool names_columns_by_number(gb_csv_cursor *at, size_t width)
 {
     bool found = names_years(at->record) && heads_quantities(*at, width);
     reread(at);
-    for (size_t end = 0; end < 2 && !found && has_numbers_in_order(at->record); end++) {
+    const bool ordered = count_from_zero(at->record) || has_numbers_in_order(at->record);
+    for (size_t end = 0; end < 2 && !found && ordered; end++) {
         found = heads_classes(*at, width, end ? width - 1 : 0);
         reread(at);
     }
@@ -245,9 +250,9 @@ static gb_status find_header(const gb_csv_header_search *s, gb_csv_cursor *at, b
                              gb_error *err)
 {
     *found = advance_to_full(at, s->width);
-    if (!*found || s->wish == GB_HEADER_PRESENT || counts_from_zero(at->record) ||
+    if (!*found || s->wish == GB_HEADER_PRESENT || count_from_zero(at->record) >= SURE_COUNT ||
         (s->known && numbers_name_known_columns(at->record, s->known)) ||
-        names_columns_by_number(at, s->width))
+        (!s->numbered && names_columns_by_number(at, s->width)))
         return GB_OK;
     GB_AUTO(gb_free) bool *numeric = find_numeric(*at, s->width);
     reread(at);
@@ -258,7 +263,10 @@ static gb_status find_header(const gb_csv_header_search *s, gb_csv_cursor *at, b
             *found = gb_csv_advance(&below);
         return GB_OK;
     }
-    *found = has_words_over_numbers(at->record, numeric, s->width);
+    const size_t last = GB_MIN(s->width, at->record->count) - 1;
+    *found = has_words_over_numbers(at->record, numeric, s->width) ||
+             (count_from_zero(at->record) && numeric[last] &&
+              gb_cell_kind_of(at->record->cells[last]) == GB_CELL_TEXT);
     for (gb_csv_cursor below = *at; *found; *at = below) {
         const bool incomplete =
             gb_record_filled(at->record) + 1 < s->width || at->record->count < s->width;
