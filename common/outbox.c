@@ -10,6 +10,7 @@ typedef struct {
     gb_ticket ticket;
     gb_msg *msg;
     gb_route route;
+    bool unkept;
 } held;
 
 gb_outbox *gb_outbox_new(uint64_t entropy)
@@ -134,15 +135,20 @@ void gb_outbox_reply(gb_outbox *out, gb_ticket ticket, gb_msg *reply)
     hold(&out->finished, ticket, reply);
 }
 
+void gb_outbox_reply_unkept(gb_outbox *out, gb_ticket ticket, gb_msg *reply)
+{
+    hold(&out->finished, ticket, reply)->unkept = true;
+}
+
 void gb_outbox_settle(gb_outbox *out)
 {
     while (out->finished.count) {
         held *done = gb_list_remove_at(&out->finished, 0);
         gb_outcome *outcome =
             gb_sessions_outcome(out->sessions, done->ticket.session, done->ticket.number);
+        const bool keeps = !done->unkept && gb_length(gb_root(done->msg));
         if (outcome && outcome->waiting)
-            *outcome = (gb_outcome){
-                .reply = gb_length(gb_root(done->msg)) ? gb_msg_from(gb_root(done->msg)) : NULL};
+            *outcome = (gb_outcome){.reply = keeps ? gb_msg_from(gb_root(done->msg)) : NULL};
         held *waiter = take_waiter(out, done->ticket);
         if (waiter) {
             gb_outbox_answer(out, &waiter->route, gb_root(waiter->msg), GB_MOVE(done->msg));

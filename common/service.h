@@ -55,6 +55,8 @@ typedef struct {
 typedef struct gb_outbox gb_outbox;
 
 void gb_outbox_reply(gb_outbox *out, gb_ticket ticket, gb_msg *reply);
+/* For a success that is too large to keep in the session; the operation's `repeat` stands in. */
+void gb_outbox_reply_unkept(gb_outbox *out, gb_ticket ticket, gb_msg *reply);
 void gb_outbox_submit(gb_outbox *out, gb_msg *request);
 void gb_outbox_publish(gb_outbox *out, gb_msg *event);
 /* Peers are numbered by the service, below GB_MAX_SHARDS. A request is sent until it is answered or

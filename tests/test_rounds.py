@@ -139,6 +139,19 @@ def test_a_held_reply_outlasts_the_merger(cluster, ps, in_thread, fate):
     assert merge_once(net, "late", 4.0).weights[0] == early.result(PATIENCE).weights[0] == 3
 
 
+def test_replies_held_at_the_barrier_are_not_saved_with_the_sessions(cluster, ps, in_thread):
+    def merge_zeros(net, worker):
+        return net.join(worker).merge(1, [zeros])
+
+    zeros = np.zeros(1 << 18, np.float32)
+    ps.create_model("net", [zeros], workers=4, mode="sync")
+    for merge in [in_thread(merge_zeros, worker) for worker in "abcd"]:
+        assert merge.result(PATIENCE).merges == 1
+    assert not cluster.merger.stop()
+    saved = max(path.stat().st_size for path in (cluster.folder / "merger").glob("snapshot*"))
+    assert saved < 5 * zeros.nbytes  # weights, momentum and the sum of each
+
+
 def test_silent_workers_and_those_that_never_came_expire(cluster, ps):
     net = ps.create_model("net", [[0.0]], workers=3, mode="sync", expiry=0.3)
     silent = net.join("silent")

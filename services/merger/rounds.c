@@ -18,11 +18,11 @@ static void file_team(merger_state *merger, team *workers)
     gb_list_insert_sorted(&merger->teams, workers, gb_compare_id, workers);
 }
 
-static void end_wait(merger_state *merger, team_member *member, gb_msg *reply)
+static gb_ticket end_wait(team_member *member)
 {
-    gb_outbox_reply(merger->out, member->ticket, reply);
     member->waiting = false;
     member->heard_ms = 0;
+    return member->ticket;
 }
 
 static void interrupt_wait(merger_state *merger, team_member *member, const char *why)
@@ -30,7 +30,7 @@ static void interrupt_wait(merger_state *merger, team_member *member, const char
     gb_error err;
     gb_error_set(&err, GB_NOT_MEMBER, "worker '%s' %s", member->worker, why);
     if (member->waiting)
-        end_wait(merger, member, gb_refusal_new(&err));
+        gb_outbox_reply(merger->out, end_wait(member), gb_refusal_new(&err));
 }
 
 gb_status rounds_join(merger_state *merger, const catalog_entry *entry, gb_node request,
@@ -119,7 +119,7 @@ bool rounds_settle(merger_state *merger, const catalog_entry *entry)
         gb_msg *reply = gb_msg_new();
         put_model(entry, gb_root(reply));
         gb_put_u64(gb_root(reply), "round", member->round);
-        end_wait(merger, member, reply);
+        gb_outbox_reply_unkept(merger->out, end_wait(member), reply);
     }
     return stepped;
 }
@@ -143,7 +143,7 @@ void rounds_disband(merger_state *merger, uint64_t model, const gb_error *why)
     for (size_t i = 0; workers && i < workers->members.count; i++) {
         team_member *member = workers->members.items[i];
         if (member->waiting)
-            end_wait(merger, member, gb_refusal_new(why));
+            gb_outbox_reply(merger->out, end_wait(member), gb_refusal_new(why));
     }
 }
 
