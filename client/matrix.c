@@ -32,6 +32,7 @@ struct gb_matrix {
     gb_list pieces; /* in flight, oldest first */
     size_t bytes_in_flight;
     gb_error failure;     /* the first since the last wait */
+    bool wrote;           /* some write has succeeded since then */
     atomic_size_t *loans; /* set while a write may send the caller's values without a copy */
 };
 
@@ -115,6 +116,7 @@ static void finish_oldest(gb_matrix *matrix)
         GB_AUTO_MSG *reply = NULL;
         gb_error err;
         gb_status status = gb_client_await(matrix->client, &oldest->legs[part], &reply, &err);
+        matrix->wrote |= status == GB_OK && !oldest->values;
         if (status == GB_OK && oldest->values)
             status = gb_split_gather(oldest->split, part, gb_root(reply), oldest->values, &err);
         if (status != GB_OK && matrix->failure.code == GB_OK)
@@ -127,6 +129,9 @@ gb_status gb_matrix_wait(gb_matrix *matrix, gb_error *err)
 {
     while (matrix->pieces.count)
         finish_oldest(matrix);
+    if (matrix->failure.code != GB_OK && matrix->wrote)
+        gb_explain(&matrix->failure, "part of the writing was applied, and part failed");
+    matrix->wrote = false;
     return gb_error_take(&matrix->failure, err);
 }
 

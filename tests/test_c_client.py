@@ -7,6 +7,8 @@ import subprocess
 import pytest
 from harness import BUILD, PATIENCE, free_endpoint, wait_for
 
+IN_PART = "part of the writing was applied, and part failed"
+
 
 @contextlib.contextmanager
 def c_client(cluster, task, timeout=PATIENCE):
@@ -94,7 +96,9 @@ def test_a_shard_that_never_returns_is_named(new_cluster):
         count_once(client)
         cluster.shards[1].kill()
         errors = client.communicate("\n", timeout=PATIENCE)[1]
-    assert errors.startswith(f"timeout: gave up on shard 1 at {cluster.shards[1].endpoint}")
+    assert errors.startswith(
+        f"timeout: {IN_PART}: gave up on shard 1 at {cluster.shards[1].endpoint}"
+    )
     assert "outcome of the change is unknown" in errors
 
 
@@ -123,4 +127,4 @@ def test_a_shard_that_returns_empty_never_serves_zeros(new_cluster):
         cluster.shards[1].start()
         wait_for(lambda: cluster.call("shards")["shards"][1]["state"] == "lost", "the refusal")
         errors = client.communicate("\n", timeout=PATIENCE)[1]
-    assert errors.startswith("data_lost: shard 1 came back without its data")
+    assert errors.startswith(f"data_lost: {IN_PART}: shard 1 came back without its data")
