@@ -265,7 +265,7 @@ static gb_status run_fresh(job *work, gb_error *err)
 
 static gb_status run_repeat(job *work, const gb_outcome *outcome, gb_error *err)
 {
-    work->dispatcher->repeats++;
+    work->dispatcher->repeats += !outcome->read;
     if (outcome->reply) {
         gb_put_fields(work->call.reply, gb_root(outcome->reply));
         return GB_OK;

@@ -124,7 +124,9 @@ def test_requests_are_counted_and_timed(cluster, script):
 def test_repeats_and_retries_are_counted(cluster, script):
     session = script("open_session")["session"]
     for _ in range(3):
-        script("create_model", name="once", weights=[[0]], session=session, seq=1)
+        script("status", session=session, seq=1)  # which reads again, and so doesn't count
+    for _ in range(3):
+        script("create_model", name="once", weights=[[0]], session=session, seq=2)
     await_metrics(cluster.merger, lambda m: m("repeated_requests_total") == 2)
 
     script("create_matrix", name="retried", rows=1, cols=64)
