@@ -76,7 +76,7 @@ class Redis:
         return sum(seconds(partial(self.get, names)) for names in named) / len(batches)
 
     def pull_bare(self, batches: Array) -> float:
-        """No client can do better: requests are encoded beforehand, and replies never decoded."""
+        """With no cost of a client: requests are encoded beforehand, and replies never decoded."""
         head = b"*%d\r\n$4\r\nMGET\r\n" % (1 + KEYS_A_COMMAND)
         commands = bulk_strings(batches.reshape(-1, 1).view(np.uint8)).reshape(
             len(batches), batches.shape[1] // KEYS_A_COMMAND, -1

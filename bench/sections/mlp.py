@@ -17,6 +17,7 @@ from section import Bench
 
 HIDDEN, BATCH, LONG_EPOCHS = 256, 128, 10
 PEER = "PyTorch, best threads"
+PEER_LR = 0.1  # the best of 0.02, 0.05, 0.1 and 0.2; clipping as gradbus does would only slow it
 
 
 class Run(NamedTuple):
@@ -65,8 +66,8 @@ def tensors(images: Images) -> tuple[Any, Any]:
 def fit(x: Any, y: Any, epochs: int) -> Any:
     nn = torch.nn
     net = nn.Sequential(nn.Linear(x.shape[1], HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 10))
-    optimizer = torch.optim.SGD(net.parameters(), lr=0.05, momentum=0.9, fused=True)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, epochs * -(-len(y) // BATCH))
+    optimizer = torch.optim.SGD(net.parameters(), lr=PEER_LR, momentum=0.9, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * -(-len(y) // BATCH))
     for _ in range(epochs):
         for rows in torch.randperm(len(y)).split(BATCH):
             optimizer.zero_grad()
@@ -123,5 +124,6 @@ def measure(bench: Bench) -> None:
     fit(torch.zeros(BATCH, 1), torch.zeros(BATCH, dtype=torch.int64), 1)  # its first takes seconds
     trainers = Trainers(bench)
     threads = time_to(bench.size(0.875, quick=0.81), bench, trainers)
+    bench.note(f"PyTorch is version {torch.__version__.split('+')[0]}.")
     if not bench.quick:
         long_runs(bench, trainers, threads)

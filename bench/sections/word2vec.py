@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 import inputs
 from figure import Figure
-from processes import Usage, cluster_on_tcp, run
+from processes import Usage, cluster_on_tcp, cores, run
 from section import USUAL_ROUNDS, Bench
 from word_scores import TASKS, score
 
 GENSIM = """
 import sys
 from gensim.models import Word2Vec
-corpus, model, skip_gram = sys.argv[1:]
-Word2Vec(corpus_file=corpus, sg=int(skip_gram), workers=2, vector_size=128, window=5, negative=5,
-         sample=0.001, min_count=5, alpha=0.025, epochs=5
+corpus, model, skip_gram, threads = sys.argv[1:]
+Word2Vec(corpus_file=corpus, sg=int(skip_gram), workers=int(threads), vector_size=128, window=5,
+         negative=5, sample=0.001, min_count=5, alpha=0.025, epochs=5
 ).wv.save_word2vec_format(model, binary=True)
 """
-PEER = "gensim, 2 threads"
+PEER = f"gensim, {cores()} threads"
 TCP_LAYOUT = "--shards=2", "--workers=2"
 
 
@@ -47,7 +47,8 @@ class Trainers:
                 return run(*self.command, f"--merger={merger}")
 
     def gensim(self, skip_gram: bool) -> Usage:
-        return run(sys.executable, "-c", GENSIM, self.corpus, self.model, +skip_gram, weigh=True)
+        arguments = self.corpus, self.model, +skip_gram, cores()
+        return run(sys.executable, "-c", GENSIM, *arguments, weigh=True)
 
     def scored(self, train: Callable[[], Usage]) -> list[float]:
         usage = train()
@@ -92,7 +93,8 @@ def measure(bench: Bench) -> None:
     allowed = round(3 * trainers.model.stat().st_size / 1e6 + 200)
     bench.compare("peak MB of skip-gram", "", ours.megabytes, at_most=allowed)
     if trainers.scoring:
-        lag = max(b.median - a.median for a, b in zip(cbow.scores, cbow_peer.scores, strict=True))
-        bench.compare("CBOW's largest lag in score", PEER, lag, at_most=0.02)
+        for name, own, theirs in ("skip-gram", ours, peer), ("CBOW", cbow, cbow_peer):
+            lag = max(b.median - a.median for a, b in zip(own.scores, theirs.scores, strict=True))
+            bench.compare(f"{name}'s largest lag in score", PEER, lag, at_most=0.02)
     else:
         bench.note("Scores are left out: they need the whole news corpus and word-eval/.")
