@@ -1,7 +1,6 @@
 #include "learn/mlp/model.h"
 
 #include "common/json.h"
-#include "learn/vectors/vectors_format.h"
 #include "protocol/reader.h"
 
 typedef char tensor_name[48];

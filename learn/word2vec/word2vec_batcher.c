@@ -214,7 +214,7 @@ static size_t add_cbow_group(gb_batcher *batcher, gb_examples *batch, size_t mos
     sets = GB_MIN(sets, count);
     sizes[0] = (uint32_t)(batch->row_count - rows_before);
     sizes[1] = (uint32_t)(count + sets * negative);
-    uint32_t negatives[MOST_GROUP_ROWS];
+    uint32_t negatives[MOST_GROUP_ROWS] = {0};
     add_outputs(batcher, batch, centres, count, negatives, sets * negative);
 
     int8_t *weights = batch->weights + batch->pair_count;

@@ -63,7 +63,6 @@ static void ask(merger_state *merger, relay_leg *leg)
     const gb_node root = gb_root(request);
     gb_put_copy(root, "change", gb_field(gb_root(leg->request), "op"));
     gb_put_str(root, "op", "rehearse");
-    gb_put_nil(root, "seq");
     relay_number(merger, leg->shard, false, root);
     leg->rehearsal_tag = relay_read_tag(merger);
     gb_outbox_ask(merger->out, leg->shard, leg->rehearsal_tag, request);

@@ -16,7 +16,7 @@ static gb_status exchange(merges *rounds, gb_msg *request, gb_error *err)
     const gb_status status = gb_client_change(rounds->client, request, &reply, err);
     if (status != GB_OK)
         return err->code = status == GB_NOT_MEMBER ? GB_INTERRUPTED : status;
-    if (gb_bool(gb_root(reply), "converged") || gb_bool(gb_root(reply), "discarded"))
+    if (gb_bool(gb_root(reply), "converged"))
         return gb_fail(err, GB_INTERRUPTED, "the task is over");
     rounds->latest = GB_MOVE(reply);
     return GB_OK;

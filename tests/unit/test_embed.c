@@ -25,9 +25,10 @@ typedef struct {
 static void draw_windows(gb_random *random, size_t negatives, gb_embed_group *group,
                          gb_embed_window *windows)
 {
-    for (uint16_t centre = 0; centre < group->inputs; centre++) {
+    const uint16_t inputs = (uint16_t)group->inputs;
+    for (uint16_t centre = 0; centre < inputs; centre++) {
         const uint16_t first = (uint16_t)(gb_random_next(random) % (centre + 1U));
-        const uint16_t end = centre + 1 + gb_random_next(random) % (group->inputs - centre);
+        const uint16_t end = centre + 1 + gb_random_next(random) % (inputs - centre);
         if (end - first > 1 && gb_random_next(random) % 4)
             windows[group->windows++] = (gb_embed_window){first, centre, end};
     }
