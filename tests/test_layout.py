@@ -69,7 +69,7 @@ def anchors(page):
 
 def links(page):
     text = re.sub(r"`[^`\n]*`", "", prose(page))
-    for target in re.findall(r"(?<!!)\[[^]]*\]\(([^)\s]+)\)", text):
+    for target in re.findall(r"\[[^]]*\]\(([^)\s]+)\)", text):
         if "://" not in target:
             name, _, anchor = target.partition("#")
             yield (page.parent / name).resolve() if name else page, anchor
