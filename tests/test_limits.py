@@ -232,20 +232,31 @@ def never_reading(service, backlog=1000):
     return slow
 
 
-def large_read(bystander):
+def large_read(bystander, **fields):
     """A request for 4 MiB."""
-    return header("get", object=bystander.objects["bystander"], rows=[0] * 8192)
+    return header("get", object=bystander.objects["bystander"], rows=[0] * 8192, **fields)
 
 
 @heavy
 def test_a_client_that_never_reads_is_held_back_alone(service, bystander):
-    with never_reading(service) as slow:
-        for _ in range(200):
-            slow.send(large_read(bystander))
+    ids = range(200)
+    with never_reading(service) as slow, Script(service.endpoint) as quick:
+        for number in ids:
+            slow.send(large_read(bystander, id=number))
+        assert slow.poll(PATIENCE * 1000)
+        # A service takes turns between connections, so these outlast the slow one's requests.
+        for _ in ids:
+            quick.exchange(header("hello"))
         bystander.assert_served()
-        replies = [msgpack.unpackb(slow.recv_multipart(copy=False)[0]) for _ in range(200)]
+        replies = [msgpack.unpackb(slow.recv_multipart(copy=False)[0]) for _ in ids]
+    # The merger's refusals overtake the reads that it has relayed.
+    replies.sort(key=lambda reply: reply["id"])
+    assert [reply["id"] for reply in replies] == list(ids)
     assert "values" in replies[0]
-    assert any("the limit is" in each["error"]["message"] for each in replies if "error" in each)
+    refusals = [reply["error"] for reply in replies if "values" not in reply]
+    assert refusals and all(
+        each["retry"] and "the limit is" in each["message"] for each in refusals
+    )
 
 
 @heavy
