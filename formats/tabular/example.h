@@ -10,7 +10,9 @@
 typedef struct {
     const uint64_t *keys; /* all different */
     size_t count;
-    const float *values; /* of the first `valued` keys; the others have the value 1 */
+    const double
+        *values; /* not yet scaled, of the first `valued` keys; the others have the value 1 */
     size_t valued;
     uint32_t label; /* the id of its class: 0 or 1 */
+    double weight;  /* how many rows it counts for; 1 unless the input says otherwise */
 } gb_example;

@@ -19,7 +19,7 @@ struct gb_libsvm {
     const char *line_start;
     uint64_t line;
     uint64_t *keys;
-    float *values;
+    double *values;
     size_t capacity;
 };
 
@@ -183,7 +183,7 @@ static char *read_number(char *at, double *value)
 
 typedef struct {
     uint64_t key;
-    float value;
+    double value;
 } feature;
 
 static int compare_features(const void *a, const void *b)
@@ -215,10 +215,10 @@ static gb_status merge_repeats(gb_libsvm *reader, gb_example *example, gb_error 
     sort_features(features, count);
     example->count = example->valued = 0;
     for (size_t i = 0; i < count; i++) {
-        float sum = features[i].value;
+        double sum = features[i].value;
         for (; i + 1 < count && features[i + 1].key == features[i].key; i++)
             sum += features[i + 1].value;
-        if (!isfinite(sum))
+        if (!(fabs(sum) <= FLT_MAX))
             return gb_libsvm_fail(reader, err, "the values of a repeated index add up to too much");
         reader->keys[example->count] = features[i].key;
         reader->values[example->count] = sum;
@@ -231,7 +231,7 @@ static gb_status merge_repeats(gb_libsvm *reader, gb_example *example, gb_error 
 static gb_status read_features(gb_libsvm *reader, gb_example *example, gb_error *err)
 {
     uint64_t *const keys = reader->keys;
-    float *const values = reader->values;
+    double *const values = reader->values;
     size_t count = 0, valued = 0;
     bool ascending = true;
     char *at = skip_blanks(reader->at);
@@ -256,13 +256,13 @@ static gb_status read_features(gb_libsvm *reader, gb_example *example, gb_error 
         at = read_number(at + 1, &value);
         if (!at || !(fabs(value) <= FLT_MAX))
             return fail_at(reader, word, "needs a finite number after the colon", err);
-        values[count] = (float)value;
+        values[count] = value;
         count += (float)value != 0;
         valued = (float)value != 0 && value != 1 ? count : valued;
         at = skip_blanks(at);
     }
     reader->at = at;
-    *example = (gb_example){keys, count, values, valued};
+    *example = (gb_example){keys, count, values, valued, .weight = 1};
     return ascending ? GB_OK : merge_repeats(reader, example, err);
 }
 

@@ -63,6 +63,7 @@ gb_status gb_click_batch_begin(gb_click_batch *batch, gb_error *err)
     const gb_key_set *centred = &batch->scaling->centred;
     gb_key_set_empty(&batch->keys);
     batch->row_count = batch->entry_count = 0;
+    batch->weight = 0;
     GB_TRY(reserve(batch, FIRST_CENTRED_SLOT + centred->count, err));
     add_scaled_key(batch, GB_BIAS_KEY);
     for (size_t i = 0; i < centred->count; i++)
@@ -81,9 +82,10 @@ static gb_batch_entry *add_scaled(gb_click_batch *batch, const gb_example *examp
         *end++ = (gb_batch_entry){slot, gb_scaled(scales[batch->scales[slot]], 0)};
     for (size_t i = 0; i < example->count; i++) {
         const uint32_t slot = add_scaled_key(batch, example->keys[i]);
-        float value = i < example->valued ? example->values[i] : 1;
-        if (batch->scales[slot] != GB_NO_KEY)
-            value = gb_scaled(scales[batch->scales[slot]], value);
+        const double raw = i < example->valued ? example->values[i] : 1;
+        const float value = batch->scales[slot] == GB_NO_KEY
+                                ? (float)raw
+                                : gb_scaled(scales[batch->scales[slot]], raw);
         const uint32_t place = slot - FIRST_CENTRED_SLOT;
         *(place < centred ? first + place : end++) = (gb_batch_entry){slot, value};
     }
@@ -100,13 +102,14 @@ gb_status gb_click_batch_add(gb_click_batch *batch, const gb_example *example, g
         gb_key_set keys = batch->keys; /* a copy stays in registers */
         for (size_t i = 0; i < example->count; i++) {
             *end++ = (gb_batch_entry){gb_key_set_add(&keys, example->keys[i]),
-                                      i < example->valued ? example->values[i] : 1};
+                                      i < example->valued ? (float)example->values[i] : 1};
         }
         batch->keys = keys;
     }
     batch->entry_count = (size_t)(end - batch->entries);
-    batch->rows[batch->row_count++] =
-        (gb_batch_row){batch->entry_count, .positive = example->label};
+    batch->rows[batch->row_count++] = (gb_batch_row){
+        batch->entry_count, .weight = (float)example->weight, .positive = example->label};
+    batch->weight += example->weight;
     return GB_OK;
 }
 
@@ -170,7 +173,8 @@ double gb_click_batch_loss(const gb_click_batch *batch)
     for (size_t r = 0; r < batch->row_count; r++) {
         const float against =
             batch->rows[r].positive ? -batch->rows[r].logit : batch->rows[r].logit;
-        loss += (against > 0 ? against : 0) + logf(1 + expf(-fabsf(against)));
+        loss +=
+            batch->rows[r].weight * ((against > 0 ? against : 0) + logf(1 + expf(-fabsf(against))));
     }
     return loss;
 }
@@ -183,12 +187,14 @@ static float set_residuals(gb_click_batch *batch, float damping)
     float total = 0, curvature = damping;
     for (gb_batch_row *row = batch->rows; row < batch->rows + batch->row_count; row++) {
         const float probability = row->residual = 1 / (1 + expf(-row->logit));
-        total += probability - (float)row->positive;
-        curvature += probability * (1 - probability);
+        total += row->weight * (probability - (float)row->positive);
+        curvature += row->weight * probability * (1 - probability);
     }
     const float shift = fmaxf(fminf(total / curvature, 1), -1);
-    for (gb_batch_row *row = batch->rows; row < batch->rows + batch->row_count; row++)
+    for (gb_batch_row *row = batch->rows; row < batch->rows + batch->row_count; row++) {
         row->residual -= (float)row->positive + shift * row->residual * (1 - row->residual);
+        row->residual *= row->weight;
+    }
     return total;
 }
 
@@ -212,7 +218,8 @@ GB_INLINE void differentiate_factors(gb_click_batch *batch, float factor_l2)
             const float *restrict factors = batch->values[GB_FACTORS] + entry.slot * dim;
             float *restrict gradients = batch->gradients[GB_FACTORS] + entry.slot * dim;
             const float with_all = batch->rows[r].residual * entry.value;
-            const float with_itself = batch->decays[entry.slot] - with_all * entry.value;
+            const float with_itself =
+                batch->rows[r].weight * batch->decays[entry.slot] - with_all * entry.value;
             size_t k = 0;
             for (; k + 8 <= dim; k += 8) {
 #pragma omp simd

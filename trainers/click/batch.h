@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     size_t end; /* of its entries */
-    float logit, residual;
+    float logit, residual, weight;
     bool positive;
 } gb_batch_row;
 
@@ -26,6 +26,7 @@ typedef struct {
     float *gradients[GB_CLICK_PARTS]; /* summed over the rows */
     gb_batch_row *rows;
     size_t row_count;
+    double weight; /* of all its rows */
 
     gb_batch_entry *entries;
     uint32_t *scales; /* each key's number in the scaling */
@@ -44,7 +45,7 @@ bool gb_click_batch_is_full(const gb_click_batch *batch, size_t rows);
 
 /* From the values, sets each row's logit. The weight of the bias key adds to `bias`. */
 void gb_click_batch_predict(gb_click_batch *batch, float bias);
-/* After that: the sum of the rows' log losses. */
+/* After that: the sum of the rows' log losses, each times its weight. */
 double gb_click_batch_loss(const gb_click_batch *batch);
 /* After that: sets the gradients. Each use of factors v costs factor_l2 × log(1 + v·v) / 2.
  * For `damping`, see gb_click_damping. */

@@ -8,12 +8,12 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-/* The data file is rows of 32-bit words: a row_head, the values, and the keys. The index is an
- * index_head, written last, and a piece for each run of rows. */
+/* The data file is rows of 32-bit words: a row_head, perhaps a weight, the values, and the keys.
+ * The index is an index_head, written last, and a piece for each run of rows. */
 
 #define MAGIC 'g', 'b', 's', 'p', 'a', 'r', 's', 'e'
 enum {
-    VERSION = 1,
+    VERSION = 2,
     PIECE_BYTES = 16 << 10,
     CHUNK_PIECES = 128,
     BUFFERED_PIECES = 16,
@@ -23,8 +23,10 @@ enum {
 
 typedef struct {
     uint32_t count;
-    uint32_t valued : 30;
-    uint32_t wide : 1; /* keys take 8 bytes, not 4 */
+    uint32_t valued : 28;
+    uint32_t weighted : 1;
+    uint32_t precise : 1; /* values are doubles, not floats */
+    uint32_t wide : 1;    /* keys take 8 bytes, not 4 */
     uint32_t label : 1;
 } row_head;
 
@@ -32,6 +34,7 @@ typedef struct {
     char magic[8];
     uint32_t version, swap_labels;
     uint64_t rows, pieces;
+    double weight_unit;
 } index_head;
 
 typedef struct {
@@ -48,7 +51,8 @@ typedef struct {
 
 static size_t row_bytes(row_head head)
 {
-    return sizeof head + head.valued * sizeof(float) + ((size_t)head.count << (2 + head.wide));
+    return sizeof head + head.weighted * sizeof(float) +
+           ((size_t)head.valued << (2 + head.precise)) + ((size_t)head.count << (2 + head.wide));
 }
 
 char *gb_example_index_path(const char *path)
@@ -141,10 +145,19 @@ gb_status gb_example_writer_add(gb_example_writer *writer, const gb_example *exa
     uint64_t bits = 0;
     for (size_t i = 0; i < count; i++)
         bits |= keys[i];
-    const row_head head = {(uint32_t)count, (uint32_t)example->valued, bits > UINT32_MAX,
-                           example->label};
+    const double *values = example->values;
+    int precise = 0;
+    for (size_t i = 0; i < example->valued; i++)
+        precise |= (float)values[i] != values[i];
+    const row_head head = {(uint32_t)count, (uint32_t)example->valued, example->weight != 1,
+                           precise,         bits > UINT32_MAX,         example->label};
     char *out = mempcpy(extend(&writer->files, row_bytes(head)), &head, sizeof head);
-    out = mempcpy(out, example->values, example->valued * sizeof(float));
+    if (head.weighted)
+        out = mempcpy(out, &(float){(float)example->weight}, sizeof(float));
+    if (head.precise)
+        out = mempcpy(out, values, example->valued * sizeof *values);
+    for (size_t i = 0; !head.precise && i < example->valued; i++)
+        out = mempcpy(out, &(float){(float)values[i]}, sizeof(float));
     if (head.wide)
         memcpy(out, keys, count * sizeof *keys);
     for (size_t i = 0; !head.wide && i < count; i++)
@@ -155,13 +168,15 @@ gb_status gb_example_writer_add(gb_example_writer *writer, const gb_example *exa
     return writer->buffered == BUFFERED_PIECES ? flush(writer, err) : GB_OK;
 }
 
-gb_status gb_example_writer_finish(gb_example_writer *writer, bool swap_labels, gb_error *err)
+gb_status gb_example_writer_finish(gb_example_writer *writer, bool swap_labels, double weight_unit,
+                                   gb_error *err)
 {
     file_pair *files = &writer->files;
     if (files->used > writer->piece_start)
         end_piece(writer);
     GB_TRY(flush(writer, err));
-    const index_head head = {{MAGIC}, VERSION, swap_labels, files->head.rows, files->head.pieces};
+    const index_head head = {{MAGIC},    VERSION, swap_labels, files->head.rows, files->head.pieces,
+                             weight_unit};
     return gb_write_at(files->index, files->index_path, &head, sizeof head, 0, err);
 }
 
@@ -170,6 +185,7 @@ struct gb_example_file {
     size_t *starts; /* of the chunk's rows in the buffer */
     size_t rows, row_capacity;
     uint64_t *keys;
+    double *values;
     size_t key_capacity;
 };
 
@@ -201,6 +217,7 @@ void gb_example_file_destroy(gb_example_file **filep)
     close_pair(&(*filep)->files);
     free((*filep)->starts);
     free((*filep)->keys);
+    free((*filep)->values);
     gb_free(filep);
 }
 
@@ -230,6 +247,7 @@ static gb_status find_rows(gb_example_file *file, size_t at, gb_error *err)
         if (head.count >= file->key_capacity) {
             file->key_capacity = (size_t)head.count + 1;
             file->keys = gb_resize(file->keys, file->key_capacity, sizeof *file->keys);
+            file->values = gb_resize(file->values, file->key_capacity, sizeof *file->values);
         }
         if (file->rows == file->row_capacity) {
             file->row_capacity = 2 * file->rows + 1;
@@ -276,13 +294,20 @@ gb_example gb_example_file_row(gb_example_file *file, size_t row)
     const char *at = file->files.buffer + file->starts[row];
     row_head head;
     memcpy(&head, at, sizeof head);
-    const float *values = (const float *)(at + sizeof head);
-    const uint32_t *words = (const uint32_t *)(values + head.valued);
+    const float *floats = (const float *)(at + sizeof head);
+    const double weight = (head.weighted ? *floats++ : 1) / file->files.head.weight_unit;
+    double *const values = file->values;
+    if (head.precise)
+        memcpy(values, floats, head.valued * sizeof *values);
+    for (size_t i = 0; !head.precise && i < head.valued; i++)
+        values[i] = floats[i];
+    const uint32_t *words = (const uint32_t *)floats + ((size_t)head.valued << head.precise);
     uint64_t *const keys = file->keys;
     if (head.wide)
         memcpy(keys, words, head.count * sizeof *keys);
     for (size_t i = 0; !head.wide && i < head.count; i++)
         keys[i] = words[i];
-    return (gb_example){keys, head.count, values, head.valued,
-                        head.label != (file->files.head.swap_labels != 0)};
+    return (gb_example){
+        keys,  head.count, values, head.valued, head.label != (file->files.head.swap_labels != 0),
+        weight};
 }

@@ -15,8 +15,9 @@ gb_status gb_example_writer_open(const char *path, gb_example_writer **writer, g
 void gb_example_writer_destroy(gb_example_writer **writerp);
 gb_status gb_example_writer_add(gb_example_writer *writer, const gb_example *example,
                                 gb_error *err);
-/* `swap_labels` makes 0 read as 1, and 1 as 0. */
-gb_status gb_example_writer_finish(gb_example_writer *writer, bool swap_labels, gb_error *err);
+/* `swap_labels` makes 0 read as 1, and 1 as 0. Weights read as multiples of `weight_unit`. */
+gb_status gb_example_writer_finish(gb_example_writer *writer, bool swap_labels, double weight_unit,
+                                   gb_error *err);
 
 typedef struct gb_example_file gb_example_file;
 

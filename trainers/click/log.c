@@ -19,7 +19,7 @@ struct gb_click_log {
 
     gb_csv *csv;
     uint64_t *column_keys, *keys;
-    float *values;
+    double *values;
 };
 
 /* The hashes of docs/reference/clicks.md, which never change. A column's own key is that of its
@@ -174,14 +174,15 @@ static gb_status next_row(gb_click_log *log, gb_example *example, gb_error *err)
             gb_csv_number(log->csv, i, &value, NULL); /* text is only a category */
         if (!isnan(value)) {
             log->keys[--first] = log->column_keys[i];
-            log->values[first] = (float)value;
+            log->values[first] = value;
         }
         if (role & GB_COLUMN_CATEGORICAL)
             log->keys[end++] = category_key(log->column_keys[i], gb_csv_category(log->csv, i));
         else if (role == GB_COLUMN_NUMERIC && isnan(value))
             log->keys[end++] = category_key(log->column_keys[i], (gb_view){"", 0});
     }
-    *example = (gb_example){log->keys + first, end - first, log->values + first, row.count - first};
+    *example = (gb_example){log->keys + first, end - first, log->values + first, row.count - first,
+                            .weight = 1};
     if (!log->source.needs_label)
         return GB_OK;
     return gb_classes_code(log->schema->classes, log->csv, columns->label, log->most_classes,

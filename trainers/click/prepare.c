@@ -10,6 +10,7 @@ typedef struct {
     gb_example_writer *writer;
     gb_value_tally tally;
     uint64_t rows[2], features; /* by class, and in all rows */
+    double weights[2];          /* by class */
 } parsing;
 
 static void clear_parsing(parsing *p)
@@ -41,12 +42,18 @@ static gb_status parse(parsing *p, gb_strings paths, const gb_column_choices *ch
         GB_TRY(gb_example_writer_add(p->writer, &example, err));
         GB_TRY(gb_value_tally_add(&p->tally, &example, err));
         p->rows[example.label]++;
+        p->weights[example.label] += example.weight;
         p->features += example.count;
     }
     if (p->tally.rows == 0)
         return gb_fail(err, GB_MALFORMED, "%s has no rows of data",
                        gb_input_name_of(paths.items[0]));
     return GB_OK;
+}
+
+static double mean_weight(const parsing *p)
+{
+    return (p->weights[0] + p->weights[1]) / (double)p->tally.rows;
 }
 
 static void describe(parsing *p, uint64_t positives)
@@ -91,9 +98,9 @@ gb_status click_read_inputs(training *run, gb_click_model *model, double *row_fe
     uint32_t ids[2] = {0, 1};
     if (fresh) {
         gb_classes_sort(classes, ids);
-        model->bias = (float)log((double)rows.rows[ids[1]] / (double)rows.rows[ids[0]]);
+        model->bias = (float)log(rows.weights[ids[1]] / rows.weights[ids[0]]);
     }
-    GB_TRY(gb_example_writer_finish(rows.writer, ids[0] != 0, err));
+    GB_TRY(gb_example_writer_finish(rows.writer, ids[0] != 0, mean_weight(&rows), err));
     GB_TRY(gb_value_tally_set_scales(&rows.tally, &model->keys, &model->scaling, err));
     describe(&rows, rows.rows[ids[1]]);
     *row_features = (double)rows.features / (double)rows.tally.rows;
@@ -101,5 +108,5 @@ gb_status click_read_inputs(training *run, gb_click_model *model, double *row_fe
         return GB_OK;
     GB_AUTO(clear_parsing) parsing held_out = {run, model, options->format};
     GB_TRY(parse(&held_out, (gb_strings){&run->valid, 1}, NULL, GB_CLICK_VALID, err));
-    return gb_example_writer_finish(held_out.writer, false, err);
+    return gb_example_writer_finish(held_out.writer, false, mean_weight(&held_out), err);
 }

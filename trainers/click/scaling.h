@@ -22,9 +22,9 @@ void gb_scaling_clear(gb_scaling *scaling);
 gb_status gb_scaling_add(gb_scaling *scaling, uint64_t key, gb_scale scale, bool absent_is_zero,
                          gb_error *err);
 
-static inline float gb_scaled(gb_scale scale, float value)
+static inline float gb_scaled(gb_scale scale, double value)
 {
-    const float limit = 6, scaled = (value - scale.centre) * scale.factor;
+    const float limit = 6, scaled = ((float)value - scale.centre) * scale.factor;
     return scaled < -limit ? -limit : scaled > limit ? limit : scaled;
 }
 

@@ -18,7 +18,7 @@ static gb_status score_batch(const scoring *run, const gb_click_model *model, gb
     for (const gb_batch_row *row = batch->rows; row < batch->rows + batch->row_count; row++) {
         const float probability = (float)(1 / (1 + exp(-(double)row->logit)));
         if (metrics)
-            gb_metrics_add_binary(metrics, row->logit, row->positive);
+            gb_metrics_add_binary(metrics, row->logit, row->positive, row->weight);
         else
             GB_TRY(run->emit(run->listener, NULL, (gb_array){GB_FLOAT32, 1, &probability}, err));
     }

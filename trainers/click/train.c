@@ -154,7 +154,7 @@ gb_status click_run(void *state, task given, double *error, gb_error *err)
         GB_TRY(wait_for_tables(job, err));
         gb_click_batch_predict(batch, job->draft.bias);
         const double batch_loss = gb_click_batch_loss(batch);
-        if (!(batch_loss <= diverged_error * (double)batch->row_count))
+        if (!(batch_loss <= diverged_error * fmax(batch->weight, (double)batch->row_count)))
             return diverged(batch_loss / (double)batch->row_count, err);
         gb_click_batch_differentiate(
             batch, (float)job->draft.recipe.factor_l2,
@@ -200,7 +200,8 @@ static gb_status score_tables(click_job *job, gb_table *const *tables, gb_node s
             GB_TRY(pull_known(tables, job->parts, batch, err));
             gb_click_batch_predict(batch, job->draft.bias);
             for (size_t r = 0; r < batch->row_count; r++)
-                gb_metrics_add_binary(metrics, batch->rows[r].logit, batch->rows[r].positive);
+                gb_metrics_add_binary(metrics, batch->rows[r].logit, batch->rows[r].positive,
+                                      batch->rows[r].weight);
         }
     }
     gb_metrics_put_scores(metrics, gb_put_map(score, "metrics"));

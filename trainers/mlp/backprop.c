@@ -18,7 +18,7 @@ gb_status gb_batch_init(gb_batch *batch, gb_network *network, size_t most_rows, 
         widest = GB_MAX(widest, network->sizes[i]);
         total += network->sizes[i];
     }
-    float *next = gb_try_alloc(most_rows, (total + 2 * outputs + 2 * widest) * sizeof(float));
+    float *next = gb_try_alloc(most_rows, (total + 2 * outputs + 2 * widest + 1) * sizeof(float));
     if (!next)
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for a batch of %zu rows", most_rows);
     *batch = (gb_batch){network, .memory = next};
@@ -28,6 +28,9 @@ gb_status gb_batch_init(gb_batch *batch, gb_network *network, size_t most_rows, 
     batch->targets = batch->logits + most_rows * outputs;
     batch->deltas[0] = batch->targets + most_rows * outputs;
     batch->deltas[1] = batch->deltas[0] + most_rows * widest;
+    batch->row_weights = batch->deltas[1] + most_rows * widest;
+    for (size_t row = 0; row < most_rows; row++)
+        batch->row_weights[row] = 1;
     return GB_OK;
 }
 
@@ -144,9 +147,10 @@ double gb_batch_error(const gb_batch *batch)
     const gb_network *network = batch->network;
     const size_t width = gb_network_outputs(network);
     double sum = 0;
-    for (size_t at = 0; at < batch->rows * width; at += width)
-        sum += row_error(network->cost, batch->logits + at, batch->values[network->layers] + at,
-                         batch->targets + at, width);
+    for (size_t row = 0, at = 0; row < batch->rows; row++, at += width)
+        sum += batch->row_weights[row] * row_error(network->cost, batch->logits + at,
+                                                   batch->values[network->layers] + at,
+                                                   batch->targets + at, width);
     return sum / (double)batch->rows;
 }
 
@@ -163,8 +167,11 @@ static void backward(gb_batch *batch, float *gradient)
     const gb_network *network = batch->network;
     const size_t rows = batch->rows;
     const float *outputs = batch->values[network->layers];
-    for (size_t i = 0; i < rows * gb_network_outputs(network); i++)
-        batch->deltas[network->layers % 2][i] = (outputs[i] - batch->targets[i]) / (float)rows;
+    const size_t width = gb_network_outputs(network);
+    for (size_t row = 0; row < rows; row++)
+        for (size_t i = row * width; i < (row + 1) * width; i++)
+            batch->deltas[network->layers % 2][i] =
+                batch->row_weights[row] * (outputs[i] - batch->targets[i]) / (float)rows;
     for (size_t layer = network->layers; layer-- > 0;) {
         const size_t in = network->sizes[layer];
         const size_t out = network->sizes[layer + 1];

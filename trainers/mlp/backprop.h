@@ -11,6 +11,7 @@ typedef struct {
     float *values[GB_MOST_LAYERS + 1]; /* the inputs, and then each layer's outputs */
     float *logits;                     /* the last layer before its activation */
     float *targets;
+    float *row_weights; /* 1 until the caller sets them */
     float *deltas[2];
     float *memory;
     gb_keep_alive keep_alive; /* the caller may set it */
@@ -22,7 +23,7 @@ void gb_batch_clear(gb_batch *batch);
 
 void gb_batch_forward(gb_batch *batch);
 
-/* The rows' mean cost. Follows gb_batch_forward. */
+/* The mean of the rows' costs, each times its weight. Follows gb_batch_forward. */
 double gb_batch_error(const gb_batch *batch);
 
 /* Each is laid out like the weights. */

@@ -93,6 +93,7 @@ static gb_status make_sample(gb_sample_reader *reader, gb_error *err)
     reader->layout =
         (gb_sample_layout){(uint32_t)features, !reader->csv && gb_idx_holds_bytes(&reader->values)};
     reader->sample = gb_alloc(1, gb_sample_size(reader->layout));
+    reader->sample->weight = 1;
     return GB_OK;
 }
 

@@ -31,6 +31,7 @@ void gb_runner_forward(gb_runner *runner, gb_sample_layout layout, gb_sample *sa
         float *inputs = batch->values[0] + row * encoding->inputs;
         gb_encode_inputs(encoding, layout, sample, inputs);
         gb_encode_targets(encoding, sample, inputs, batch->targets + row * outputs, outputs);
+        batch->row_weights[row] = (float)sample->weight;
     }
     /* Beyond the range of the rows that set the scale, a cross entropy has no minimum. */
     for (size_t i = 0; batch->network->cost == GB_COST_BINARY && i < count * outputs; i++)
@@ -82,9 +83,9 @@ static void score_class(gb_runner *runner, size_t row, const gb_sample *sample, 
     const size_t label = gb_categories_find(classes, sample->class_key);
     const float *p = gb_runner_probabilities(runner, row);
     if (classes->in_order.count == 2)
-        gb_metrics_add_binary(metrics, log((double)p[1] / p[0]), label == 1);
+        gb_metrics_add_binary(metrics, log((double)p[1] / p[0]), label == 1, sample->weight);
     else
-        gb_metrics_add_class(metrics, p, classes->in_order.count, label);
+        gb_metrics_add_class(metrics, p, classes->in_order.count, label, sample->weight);
 }
 
 static void score_reconstruction(gb_runner *runner, size_t row, gb_sample_layout layout,
@@ -95,7 +96,8 @@ static void score_reconstruction(gb_runner *runner, size_t row, gb_sample_layout
     for (size_t i = 0; !layout.has_bytes && i < encoding->feature_count; i++)
         if (!encoding->features[i].categorical)
             runner->truths[encoding->features[i].first_input] = sample->cells[i].number;
-    gb_metrics_add_values(metrics, gb_runner_values(runner, row), runner->truths, encoding->inputs);
+    gb_metrics_add_values(metrics, gb_runner_values(runner, row), runner->truths, encoding->inputs,
+                          sample->weight);
 }
 
 void gb_runner_score(gb_runner *runner, gb_sample_layout layout, gb_sample *samples,
@@ -107,7 +109,8 @@ void gb_runner_score(gb_runner *runner, gb_sample_layout layout, gb_sample *samp
         if (task == GB_CLASSIFY)
             score_class(runner, row, sample, metrics);
         else if (task == GB_REGRESS)
-            gb_metrics_add_values(metrics, gb_runner_values(runner, row), &sample->label, 1);
+            gb_metrics_add_values(metrics, gb_runner_values(runner, row), &sample->label, 1,
+                                  sample->weight);
         else
             score_reconstruction(runner, row, layout, sample, metrics);
     }

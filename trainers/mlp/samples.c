@@ -3,12 +3,13 @@
 #include "common/base/memory.h"
 #include "common/system/file.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAGIC 'g', 'b', 's', 'a', 'm', 'p', 'l', 'e'
-enum { VERSION = 1, BUFFER_BYTES = 1 << 18 };
+enum { VERSION = 2, BUFFER_BYTES = 1 << 18 };
 /* Small files are read a row at a time, and the system calls would cost more than the training. */
 enum { MOST_CACHED_BYTES = 8 << 20 };
 
@@ -25,13 +26,15 @@ struct gb_sample_file {
     FILE *stream;
     char *buffer; /* the stream's when writing; all the samples, or NULL, when reading */
     header head;
+    double weight; /* of the samples added */
+    bool weighted;
 };
 
 gb_status gb_sample_file_create(const char *path, gb_sample_layout layout, gb_sample_file **file,
                                 gb_error *err)
 {
     GB_AUTO(gb_sample_file_destroy) gb_sample_file *fresh = gb_alloc(1, sizeof *fresh);
-    *fresh = (gb_sample_file){gb_strdup(path), fopen(path, "wbe"), gb_alloc(BUFFER_BYTES, 1),
+    *fresh = (gb_sample_file){gb_strdup(path), fopen(path, "w+be"), gb_alloc(BUFFER_BYTES, 1),
                               (header){{MAGIC}, VERSION, 0, layout}};
     if (!fresh->stream || setvbuf(fresh->stream, fresh->buffer, _IOFBF, BUFFER_BYTES) != 0 ||
         fseek(fresh->stream, sizeof(header), SEEK_SET) != 0)
@@ -45,13 +48,45 @@ gb_status gb_sample_file_add(gb_sample_file *file, const gb_sample *sample, gb_e
     if (fwrite_unlocked(sample, gb_sample_size(file->head.layout), 1, file->stream) != 1)
         return gb_fail_errno(err, "can't write %s", file->path);
     file->head.rows++;
+    file->weight += sample->weight;
+    file->weighted |= sample->weight != 1;
     return GB_OK;
 }
 
-gb_status gb_sample_file_finish(gb_sample_file *file, gb_error *err)
+static gb_status flush(gb_sample_file *file, gb_error *err)
 {
-    if (fflush(file->stream) != 0)
-        return gb_fail_errno(err, "can't write %s", file->path);
+    return fflush(file->stream) == 0 ? GB_OK : gb_fail_errno(err, "can't write %s", file->path);
+}
+
+/* Copies go to the end of the file. */
+static gb_status even_out(gb_sample_file *file, double heaviest, gb_error *err)
+{
+    const uint64_t rows = file->head.rows;
+    const double mean = file->weight / (double)rows;
+    const size_t size = gb_sample_size(file->head.layout), most = BUFFER_BYTES / size + 1;
+    GB_AUTO(gb_free) gb_sample *block = gb_alloc(most, size);
+    for (uint64_t first = 0; first < rows; first += most) {
+        const size_t count = GB_MIN(rows - first, most);
+        const uint64_t offset = sizeof(header) + first * size;
+        GB_TRY(gb_read_at(fileno(file->stream), file->path, block, count * size, offset, err));
+        for (size_t i = 0; i < count; i++) {
+            gb_sample *sample = gb_sample_at(block, file->head.layout, i);
+            const uint64_t parts = (uint64_t)fmax(ceil(sample->weight / mean / heaviest), 1);
+            sample->weight /= mean * (double)parts;
+            for (uint64_t part = 1; part < parts; part++)
+                GB_TRY(gb_sample_file_add(file, sample, err));
+        }
+        GB_TRY(gb_write_at(fileno(file->stream), file->path, block, count * size, offset, err));
+    }
+    return flush(file, err);
+}
+
+gb_status gb_sample_file_finish(gb_sample_file *file, bool splits, gb_error *err)
+{
+    enum { HEAVIEST = 4 };
+    GB_TRY(flush(file, err));
+    if (file->weighted)
+        GB_TRY(even_out(file, splits ? HEAVIEST : INFINITY, err));
     return gb_write_at(fileno(file->stream), file->path, &file->head, sizeof file->head, 0, err);
 }
 

@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -13,7 +14,7 @@ typedef union {
 } gb_sample_cell;
 
 typedef struct {
-    double label;
+    double label, weight;
     uint64_t class_key;     /* the label as a category */
     gb_sample_cell cells[]; /* one for each feature, or else a byte for each */
 } gb_sample;
@@ -40,7 +41,9 @@ typedef struct gb_sample_file gb_sample_file;
 gb_status gb_sample_file_create(const char *path, gb_sample_layout layout, gb_sample_file **file,
                                 gb_error *err);
 gb_status gb_sample_file_add(gb_sample_file *file, const gb_sample *sample, gb_error *err);
-gb_status gb_sample_file_finish(gb_sample_file *file, gb_error *err);
+/* Scales the weights to a mean of 1. With `splits`, it divides each heavy row into lighter copies,
+ * since the one long step that the row calls for would be clipped, or would wreck the network. */
+gb_status gb_sample_file_finish(gb_sample_file *file, bool splits, gb_error *err);
 
 /* Refuses a file that is unfinished or empty, or has another number of features. */
 gb_status gb_sample_file_open(const char *path, size_t features, gb_sample_file **file,

@@ -100,7 +100,7 @@ static gb_status store_samples(training *run, gb_sample_reader *reader, gb_surve
         const gb_sample *sample;
         GB_TRY(gb_sample_reader_next(reader, &sample, err));
         if (!sample)
-            return gb_sample_file_finish(file, err);
+            return gb_sample_file_finish(file, survey != NULL, err);
         GB_TRY(gb_sample_file_add(file, sample, err));
         if (survey)
             gb_survey_add(survey);
