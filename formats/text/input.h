@@ -1,34 +1,39 @@
-/* The bytes of a file, a pipe or standard input ("-"), read once from start to end. By its content,
- * gzip is unpacked, and UTF-16 or UTF-32 that starts with a byte-order mark becomes UTF-8 that
- * starts with one. Archives and other compressors' files are refused by name. */
+/* The contents of a file, read once from start to end. Whatever it is called, it is unpacked, and
+ * UTF-16 or UTF-32 that starts with a byte-order mark becomes UTF-8 that starts with one. */
 #pragma once
 
-#include "common/base/error.h"
-
-#include <stddef.h>
+#include "formats/sources/file.h"
+#include "formats/sources/sources.h"
 
 #define GB_BYTE_ORDER_MARK "\xEF\xBB\xBF"
 enum { GB_BYTE_ORDER_MARK_BYTES = 3 };
 
 typedef struct gb_input gb_input;
 
-/* Optional. Asked before each read, and several times a second while a pipe is silent. Returning
- * false stops the read with GB_INTERRUPTED, as does any signal handler that runs during a wait. */
 typedef struct {
-    bool (*carry_on)(void *context);
-    void *context;
-} gb_input_watcher;
+    gb_input_watcher watcher;
+    const char *encoding; /* of text without a byte-order mark; NULL leaves its bytes as they are */
+} gb_input_options;
 
-/* Finds paths that are missing, unreadable, empty or directories, without opening any. */
-gb_status gb_input_check(const char *const *paths, size_t count, gb_error *err);
-
+/* For where one file is expected, so an archive of several is an error. See also inputs.h. */
 gb_status gb_input_open(const char *path, gb_input_watcher watcher, gb_input **input,
                         gb_error *err);
 void gb_input_destroy(gb_input **inputp);
 
 /* What errors call the input. */
 const char *gb_input_name(const gb_input *input);
-const char *gb_input_name_of(const char *path);
+
+/* The file that it is or, of an archive, the member. */
+const gb_source *gb_input_source(const gb_input *input);
+
+/* Whether ranges of the source can be read on their own: it is no pipe, is not packed, and is not
+ * decoded. Lines must end in LF or CRLF, and the caller must know that each is a whole record. */
+bool gb_input_can_split(const gb_input *input);
+
+/* Random access to the contents, which are not decoded. Those of a pipe or a packed file are first
+ * copied to a temporary file. Nothing may have been skipped or changed, and afterwards the input
+ * can't be read. The file outlasts it. */
+gb_status gb_input_to_file(gb_input *input, gb_file **file, gb_error *err);
 
 /* So many bytes after the end of a view may be loaded. They are zero. */
 enum { GB_INPUT_PADDING = 64 };

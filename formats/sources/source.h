@@ -1,0 +1,36 @@
+/* One file of the user's data: on this machine, on a pipe, or at an s3:// or http(s):// URL. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A `key=value` folder that a file lies in, unescaped. Hive's null has a NULL value. */
+typedef struct {
+    char *key, *value;
+} gb_partition;
+
+/* To open a file, only `path` is needed. */
+typedef struct {
+    char *path;    /* "-" is standard input. A URL may hold credentials: never show or store it. */
+    char *name;    /* to show and store */
+    char *version; /* its time or ETag, which opening checks. NULL if it can only be streamed. */
+    uint64_t size; /* as stored; 0 without a `version` */
+    bool is_part;  /* a folder or a pattern led to it, so it may well hold no rows */
+    gb_partition *partitions; /* outermost first */
+    size_t partition_count;
+    /* Unless `end` is 0, only the lines that start in these bytes are read. Ranges that meet give
+     * each line once, wherever they are cut. See gb_input_can_split. */
+    uint64_t start, end;
+} gb_source;
+
+bool gb_is_url(const char *path);
+
+/* Whether the path has a password or a query, and so must stay within this process. */
+bool gb_path_is_secret(const char *path);
+
+/* What to call a path, without its credentials. It lasts until the thread's next call. */
+const char *gb_input_name_of(const char *path);
+
+/* Frees what a source of gb_sources_find holds. */
+void gb_source_release(gb_source *source);
