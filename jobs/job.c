@@ -9,6 +9,7 @@
 #include "jobs/local_watch.h"
 #include "jobs/origin.h"
 #include "jobs/scratch.h"
+#include "jobs/spread.h"
 #include "jobs/steps.h"
 #include "supervisor/connect.h"
 #include "trainers/job_folder.h"
@@ -23,7 +24,8 @@ enum { MOST_DEFAULT_SHARDS = 4 };
 
 void job_init(training_job *job, const trainer *kind)
 {
-    *job = (training_job){{kind, .seed = 1, .create = step_create_object}, .result = gb_msg_new()};
+    *job = (training_job){{kind, .seed = 1, .create = step_create_object, .spread = spread_stage},
+                          .result = gb_msg_new()};
     training *run = &job->run;
     run->result = gb_root(job->result);
     if (!kind)
@@ -174,6 +176,7 @@ void job_release(training_job *job)
 {
     training *run = &job->run;
     gb_output_destroy(&run->output);
+    job_files_destroy(&run->files);
     gb_client_destroy(&run->client);
     cleanup_finish(&job->cleanup);
     gb_free(&run->options);

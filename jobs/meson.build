@@ -13,5 +13,6 @@ jobs = declare_dependency(
     'save_dir.c',
     'save_point.c',
     'scratch.c',
+    'spread.c',
     'steps.c',
     dependencies: jobs_uses))

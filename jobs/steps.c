@@ -29,6 +29,7 @@ gb_status step_prepare(training_job *job, gb_error *err)
     gb_put_str(settings, "name", run->name);
     gb_put_bool(settings, "keep", run->keep);
     gb_put_str(settings, "scratch", run->scratch);
+    GB_TRY(job_files_in_folder(run->scratch, &run->files, err));
     GB_TRY(run->kind->prepare(run, settings, &job->tasks, err));
     if (run->valid && !gb_has(settings, "valid_every"))
         gb_put_u64(settings, "valid_every", tasks_between_validations(job->tasks, run->epochs));
@@ -183,6 +184,8 @@ gb_status step_follow(training_job *job, job_watcher *watch, void *context, gb_e
             job->cleanup.list->objects[i] = 0;
     if (report.keep)
         gb_put_str(run->result, "name", report.name);
+    if (!run->files)
+        GB_TRY(job_files_in_folder(run->scratch, &run->files, err));
     const trained_job done = {report.settings, report.owns, report.best_step, report.best_is_start};
     return run->kind->save(run, &done, err);
 }

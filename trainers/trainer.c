@@ -33,6 +33,12 @@ char *training_path(const training *run, const char *name)
     return gb_format("%s/%s", run->scratch, name);
 }
 
+gb_status training_spread(training *run, const char *stage, gb_node settings, uint64_t tasks,
+                          gb_node results, gb_error *err)
+{
+    return run->spread(run, stage, settings, tasks, results, err);
+}
+
 __attribute__((format(printf, 3, 0))) static void say(const training *run, bool stays,
                                                       const char *format, va_list args)
 {

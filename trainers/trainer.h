@@ -2,9 +2,9 @@
  * the folder's NAME. A job goes through the functions in this order:
  *
  *     in the command    describe, check, prepare, create, and at the end save
- *     in each worker    open, run for each task that it gets, close
+ *     in each worker    the `stages` that prepare asks for; open, run for each task, close
  *
- * The two sides share only the job's `settings` map, its scratch directory and its objects. */
+ * The two sides share only the job's `settings` map, its files (job_files.h) and its objects. */
 #pragma once
 
 #include "common/system/options.h"
@@ -12,6 +12,7 @@
 #include "formats/tabular/csv.h"
 #include "protocol/schema.h"
 #include "trainers/merges.h"
+#include "trainers/stage.h"
 
 typedef struct trainer trainer;
 typedef struct training training;
@@ -33,7 +34,8 @@ struct training {
     double lr;
 
     uint64_t workers;  /* to expect; at least 1 */
-    char *scratch;     /* a directory that the workers can read */
+    job_files *files;  /* for `prepare`, `create` and `save` */
+    char *scratch;     /* the command's own directory */
     gb_client *client; /* for `create` and `save` */
     gb_output *output; /* for `save` to fill and commit */
     gb_node result;    /* a map for `save` to add to, which --json prints */
@@ -43,6 +45,8 @@ struct training {
     void *listener;
     gb_status (*create)(training *run, gb_msg *request, bool is_model, gb_msg **reply,
                         gb_error *err);
+    gb_status (*spread)(training *run, const char *stage, gb_node settings, uint64_t tasks,
+                        gb_node results, gb_error *err);
 };
 
 /* A job that is done. */
@@ -90,10 +94,11 @@ struct trainer {
     /* Optional. Refuses a name that it can't write a model under. By default the name must end in
      * .safetensors. */
     gb_status (*check_output)(const char *path, gb_error *err);
-    /* Parses the inputs into the scratch directory. Fills in the job's settings, with the number of
+    /* Has its stages parse the inputs into job files. Fills in the settings, with the number of
      * `examples` in all its tasks. With --valid, it may set `valid_every`, in tasks; the default
      * is once an epoch, but 10 to 100 times in a job. */
     gb_status (*prepare)(training *run, gb_node settings, uint64_t *tasks, gb_error *err);
+    const stage_kind *stages; /* ends with {0} */
     /* Makes the job's objects with job_tables_create or training_create, and then its `model`
      * with training_create_model. It adds only their ids to the settings. It runs again if the
      * cluster is lost, and not at all if the job is resumed. */
@@ -101,9 +106,10 @@ struct trainer {
     /* Writes the model. `gradbus attach` calls it too, in a run that has no options. */
     gb_status (*save)(training *run, const trained_job *job, gb_error *err);
 
-    /* Sets up for a job's tasks, and opens its files as job_file.h says. `settings` outlives the
+    /* Sets up for a job's tasks, and opens its files. `files` and `settings` outlive the
      * state. A state that is set is closed, also after an error. */
-    gb_status (*open)(gb_client *client, gb_node settings, void **state, gb_error *err);
+    gb_status (*open)(gb_client *client, job_files *files, gb_node settings, void **state,
+                      gb_error *err);
     /* Trains on one task, and gives its mean error, which is then merged as one round. It gives NaN
      * if it had no examples, or has merged its rounds itself. A worker renews its lease whenever it
      * waits for the client, so work that goes on for a second must call gb_client_check. */
@@ -133,8 +139,14 @@ void training_add_flags(training *run, const gb_option *table);
 /* NULL if there is none. Its `source` tells whether the user has set it. */
 gb_option *training_flag(const training *run, const char *name);
 
-/* Of a file in the scratch directory. The caller frees it. */
+/* Where `prepare` may write a file by its path. It is one of the job's files once `prepare` has
+ * returned, so stages can't read it. The caller frees the path. */
 char *training_path(const training *run, const char *name);
+
+/* Runs `tasks` tasks of one of the kind's stages, and waits for them. Appends their results, in
+ * order, to the list `results`. If some fail, the error is that of the first. */
+gb_status training_spread(training *run, const char *stage, gb_node settings, uint64_t tasks,
+                          gb_node results, gb_error *err);
 
 /* Tells the user something, in a line that stays. */
 void training_note(const training *run, const char *format, ...) GB_PRINTF(2);

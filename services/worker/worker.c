@@ -23,6 +23,7 @@ typedef struct {
     unsynced trained;
     /* The job that it is set up for. */
     gb_msg *settings;
+    job_files *files;
     uint64_t valid_every;
     const trainer *trainer;
     void *state;
@@ -66,6 +67,7 @@ static void close_job(worker *self)
     if (self->trainer && self->state)
         self->trainer->close(GB_MOVE(self->state));
     merges_release(&self->rounds);
+    job_files_destroy(&self->files);
     gb_msg_destroy(&self->settings);
     self->beat.open_job = 0;
 }
@@ -82,10 +84,12 @@ static gb_status open_job(worker *self, const lease *leased, gb_error *err)
     self->settings = gb_msg_from(leased->settings);
     self->rounds = (merges){self->client, self->options->name, leased->model};
     GB_TRY(work_dirs_enter(&self->options->work_dirs, leased->settings, err));
+    GB_TRY(job_files_in_folder(".", &self->files, err));
     gb_reader in = gb_read(leased->settings, err);
     self->valid_every = gb_opt_u64(&in, "valid_every", 0, UINT64_MAX, 0);
     GB_TRY(in.status);
-    GB_TRY(self->trainer->open(self->client, gb_root(self->settings), &self->state, err));
+    GB_TRY(
+        self->trainer->open(self->client, self->files, gb_root(self->settings), &self->state, err));
     self->beat.open_job = leased->job;
     return GB_OK;
 }

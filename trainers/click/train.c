@@ -4,7 +4,6 @@
 #include "trainers/click/model.h"
 #include "trainers/click/schedule.h"
 #include "trainers/click/trainer.h"
-#include "trainers/job_file.h"
 #include "trainers/job_tables.h"
 #include "trainers/metrics.h"
 
@@ -37,36 +36,36 @@ void click_close(void *state)
     free(job);
 }
 
-static gb_status open_examples(const char *name, gb_example_file **file, gb_error *err)
+static gb_status open_examples(job_files *files, const char *name, gb_example_file **file,
+                               gb_error *err)
 {
     GB_AUTO(gb_free) char *index_name = gb_example_index_path(name);
     GB_AUTO(job_file_unpin) char *path = NULL;
     GB_AUTO(job_file_unpin) char *index_path = NULL;
-    GB_TRY(job_file_pin(name, &path, err));
-    GB_TRY(job_file_pin(index_name, &index_path, err));
+    GB_TRY(job_file_pin(files, name, &path, err));
+    GB_TRY(job_file_pin(files, index_name, &index_path, err));
     return gb_example_file_open_with(path, index_path, file, err);
 }
 
-static gb_status open_files(click_job *job, bool valid, gb_error *err)
+static gb_status open_files(click_job *job, job_files *files, bool valid, gb_error *err)
 {
     GB_AUTO(job_file_unpin) char *draft = NULL;
-    GB_TRY(job_file_pin(GB_CLICK_DRAFT, &draft, err));
+    GB_TRY(job_file_pin(files, GB_CLICK_DRAFT, &draft, err));
     GB_TRY(gb_click_model_read(draft, false, &job->draft, err));
-    GB_TRY(open_examples(GB_CLICK_EXAMPLES, &job->examples, err));
-    return valid ? open_examples(GB_CLICK_VALID, &job->valid, err) : GB_OK;
+    GB_TRY(open_examples(files, GB_CLICK_EXAMPLES, &job->examples, err));
+    return valid ? open_examples(files, GB_CLICK_VALID, &job->valid, err) : GB_OK;
 }
 
-gb_status click_open(gb_client *client, gb_node settings, void **state, gb_error *err)
+gb_status click_open(gb_client *client, job_files *files, gb_node settings, void **state,
+                     gb_error *err)
 {
     click_job *job = *state = gb_alloc(1, sizeof *job);
     gb_reader in = gb_read(settings, err);
-    gb_need_str(&in, "scratch");
     job->epochs = gb_need_u64(&in, "epochs", 1, UINT32_MAX);
     job->seed = gb_need_u64(&in, "seed", 0, UINT64_MAX);
     const bool validates = gb_opt_u64(&in, "valid_every", 0, UINT64_MAX, 0) > 0;
     GB_TRY(in.status);
-    if (open_files(job, validates, err) != GB_OK)
-        return job_file_blame(err);
+    GB_TRY(open_files(job, files, validates, err));
     const gb_click_recipe *recipe = &job->draft.recipe;
     job->parts = gb_click_parts(recipe);
     GB_TRY(job_tables_open(client, settings, (size_t)job->parts, &job->tables, err));

@@ -32,7 +32,8 @@ gb_status click_save(training *run, const trained_job *job, gb_error *err);
 gb_status click_read_inputs(training *run, gb_click_model *model, double *row_features,
                             gb_error *err);
 
-gb_status click_open(gb_client *client, gb_node settings, void **state, gb_error *err);
+gb_status click_open(gb_client *client, job_files *files, gb_node settings, void **state,
+                     gb_error *err);
 gb_status click_run(void *state, task given, double *error, gb_error *err);
 void click_close(void *state);
 gb_status click_validate(void *state, task given, gb_node score, gb_error *err);

@@ -1,7 +1,6 @@
 #include "trainers/embedding/train.h"
 
 #include "client/mark.h"
-#include "trainers/job_file.h"
 
 #include <math.h>
 
@@ -31,8 +30,8 @@ static const gb_member damping_schema[] = {GB_REQUIRED(gb_damping, cap),
                                            GB_REQUIRED(gb_damping, calm_error),
                                            {0}};
 
-gb_status embedding_open(embedding_worker *worker, gb_client *client, gb_node settings,
-                         uint32_t count, gb_error *err)
+gb_status embedding_open(embedding_worker *worker, gb_client *client, job_files *files,
+                         gb_node settings, uint32_t count, gb_error *err)
 {
     gb_reader in = gb_read(settings, err);
     const uint64_t id = gb_need_u64(&in, "matrix", 1, UINT64_MAX);
@@ -44,9 +43,9 @@ gb_status embedding_open(embedding_worker *worker, gb_client *client, gb_node se
         !isfinite(carried->cap + carried->growth + carried->calm_error))
         worker->damping = gb_damping_start();
     GB_AUTO(job_file_unpin) char *path = NULL;
-    if (continues && (job_file_pin(GB_RATE_SHARES_FILE, &path, err) != GB_OK ||
+    if (continues && (job_file_pin(files, GB_RATE_SHARES_FILE, &path, err) != GB_OK ||
                       gb_rate_shares_open(&worker->rate_shares, path, count, err) != GB_OK))
-        return job_file_blame(err);
+        return err->code;
     GB_AUTO_MSG *description = NULL;
     GB_TRY(gb_client_read(client, gb_request_about("lookup", id), &description, err));
     return gb_matrix_adopt(client, gb_root(description), &worker->matrix, err);

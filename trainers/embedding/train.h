@@ -13,8 +13,8 @@ typedef struct {
 } embedding_worker;
 
 /* `count` is the number of words or nodes that the job trains. */
-gb_status embedding_open(embedding_worker *worker, gb_client *client, gb_node settings,
-                         uint32_t count, gb_error *err);
+gb_status embedding_open(embedding_worker *worker, gb_client *client, job_files *files,
+                         gb_node settings, uint32_t count, gb_error *err);
 void embedding_close(embedding_worker *worker);
 void embedding_carry(void *state, gb_node map);
 

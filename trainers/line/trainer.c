@@ -1,7 +1,6 @@
 #include "formats/tabular/flags.h"
 #include "trainers/embedding/init_from.h"
 #include "trainers/embedding/job.h"
-#include "trainers/job_file.h"
 #include "trainers/line/batcher.h"
 
 #include <inttypes.h>
@@ -154,7 +153,8 @@ static void close_job(void *state)
     free(job);
 }
 
-static gb_status open_job(gb_client *client, gb_node settings, void **state, gb_error *err)
+static gb_status open_job(gb_client *client, job_files *files, gb_node settings, void **state,
+                          gb_error *err)
 {
     line_job *job = *state = gb_alloc(1, sizeof *job);
     gb_line line;
@@ -164,12 +164,12 @@ static gb_status open_job(gb_client *client, gb_node settings, void **state, gb_
     job->visits = gb_need_u64(&in, "visits", 1, GB_LINE_MOST_VISITS);
     GB_TRY(in.status);
     GB_AUTO(job_file_unpin) char *pinned = NULL;
-    if (job_file_pin(path, &pinned, err) != GB_OK ||
+    if (job_file_pin(files, "graph", &pinned, err) != GB_OK ||
         gb_graph_open(pinned, &job->graph, err) != GB_OK)
-        return job_file_blame(err);
+        return err->code;
     if (job->graph.node_count > line.nodes)
         return gb_fail(err, GB_SHAPE_MISMATCH, "%s is not the graph of this job", path);
-    GB_TRY(embedding_open(&job->shared, client, settings, job->graph.node_count, err));
+    GB_TRY(embedding_open(&job->shared, client, files, settings, job->graph.node_count, err));
     return gb_line_batcher_new(&line, &job->graph, job->shared.rate_shares.table, &job->batcher,
                                err);
 }

@@ -1,4 +1,3 @@
-#include "trainers/job_file.h"
 #include "trainers/mlp/plan.h"
 #include "trainers/mlp/runner.h"
 #include "trainers/mlp/teacher.h"
@@ -38,22 +37,22 @@ void mlp_close(void *state)
     free(job);
 }
 
-static gb_status open_samples(const mlp *job, const char *name, gb_sample_file **file,
-                              gb_error *err)
+static gb_status open_samples(const mlp *job, job_files *files, const char *name,
+                              gb_sample_file **file, gb_error *err)
 {
     GB_AUTO(job_file_unpin) char *path = NULL;
-    GB_TRY(job_file_pin(name, &path, err));
+    GB_TRY(job_file_pin(files, name, &path, err));
     return gb_sample_file_open(path, job->model.encoding.feature_count, file, err);
 }
 
-static gb_status open_files(mlp *job, gb_node settings, gb_error *err)
+static gb_status open_files(mlp *job, job_files *files, gb_node settings, gb_error *err)
 {
     GB_AUTO(job_file_unpin) char *start = NULL;
-    GB_TRY(job_file_pin(GB_MLP_START_FILE, &start, err));
+    GB_TRY(job_file_pin(files, GB_MLP_START_FILE, &start, err));
     GB_TRY(gb_mlp_load(start, &job->model, err));
     if (gb_has(settings, "valid_every"))
-        GB_TRY(open_samples(job, GB_MLP_VALID_FILE, &job->valid, err));
-    return open_samples(job, GB_MLP_ROWS_FILE, &job->rows, err);
+        GB_TRY(open_samples(job, files, GB_MLP_VALID_FILE, &job->valid, err));
+    return open_samples(job, files, GB_MLP_ROWS_FILE, &job->rows, err);
 }
 
 /* One large batch may outlast the lease. A stop is noticed again after the batch. */
@@ -63,14 +62,14 @@ static void renew_lease(void *client)
     gb_client_check(client, &ignored);
 }
 
-gb_status mlp_open(gb_client *client, gb_node settings, void **state, gb_error *err)
+gb_status mlp_open(gb_client *client, job_files *files, gb_node settings, void **state,
+                   gb_error *err)
 {
     mlp *job = *state = gb_alloc(1, sizeof *job);
     const gb_mlp_plan *plan = &job->plan;
     job->client = client;
     GB_TRY(gb_mlp_plan_read(settings, &job->plan, err));
-    if (open_files(job, settings, err) != GB_OK)
-        return job_file_blame(err);
+    GB_TRY(open_files(job, files, settings, err));
     GB_TRY(gb_runner_init(&job->runner, &job->model, GB_MAX(plan->batch, GB_SCORING_ROWS), err));
     job->runner.batch.keep_alive = (gb_keep_alive){renew_lease, client};
     GB_TRY(gb_descent_init(&job->descent, &job->model.network, plan->anchored, err));

@@ -1,6 +1,5 @@
 #include "trainers/embedding/init_from.h"
 #include "trainers/embedding/job.h"
-#include "trainers/job_file.h"
 #include "trainers/word2vec/batcher.h"
 #include "trainers/word2vec/corpus.h"
 
@@ -83,7 +82,8 @@ static void close_job(void *state)
     free(job);
 }
 
-static gb_status open_job(gb_client *client, gb_node settings, void **state, gb_error *err)
+static gb_status open_job(gb_client *client, job_files *files, gb_node settings, void **state,
+                          gb_error *err)
 {
     word2vec *job = *state = gb_alloc(1, sizeof *job);
     GB_TRY(gb_word2vec_read(settings, &job->settings, err));
@@ -91,12 +91,12 @@ static gb_status open_job(gb_client *client, gb_node settings, void **state, gb_
     const char *path = gb_need_str(&in, "corpus");
     GB_TRY(in.status);
     GB_AUTO(job_file_unpin) char *pinned = NULL;
-    if (job_file_pin(path, &pinned, err) != GB_OK ||
+    if (job_file_pin(files, "corpus", &pinned, err) != GB_OK ||
         gb_corpus_open(pinned, &job->corpus, err) != GB_OK)
-        return job_file_blame(err);
+        return err->code;
     if (job->corpus.word_count > job->settings.words)
         return gb_fail(err, GB_SHAPE_MISMATCH, "%s is not the corpus of this job", path);
-    GB_TRY(embedding_open(&job->shared, client, settings, job->corpus.word_count, err));
+    GB_TRY(embedding_open(&job->shared, client, files, settings, job->corpus.word_count, err));
     return gb_batcher_new(&job->settings, job->corpus.counts, job->corpus.word_count,
                           job->shared.rate_shares.table, &job->batcher, err);
 }

@@ -1,0 +1,87 @@
+/* A job's files as plain files in one folder. */
+#include "common/system/file.h"
+#include "trainers/job_store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    job_files files;
+    int fd;
+    char *path;
+} folder;
+
+static gb_status write_block(job_writer *writer, uint64_t block, const void *data, size_t size,
+                             gb_error *err)
+{
+    const folder *self = (const folder *)writer->files;
+    GB_AUTO(gb_free) char *path = gb_format("%s/%s", self->path, writer->name.text);
+    if (block == 0 &&
+        (writer->fd = openat(self->fd, writer->name.text,
+                             O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600)) < 0)
+        return gb_fail_errno(err, "can't write %s", path);
+    GB_TRY(gb_write_at(writer->fd, path, data, size, block * JOB_BLOCK_BYTES, err));
+    if (size < JOB_BLOCK_BYTES) {
+        close(writer->fd);
+        writer->fd = -1;
+    }
+    return GB_OK;
+}
+
+static void discard(job_writer *writer)
+{
+    close(writer->fd);
+    unlinkat(((const folder *)writer->files)->fd, writer->name.text, 0);
+}
+
+static gb_status open_file(job_files *files, const char *name, int *fd, gb_error *err)
+{
+    const folder *self = (const folder *)files;
+    *fd = openat(self->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (*fd < 0)
+        return errno == ENOENT ? gb_fail(err, GB_NOT_FOUND, "%s/%s is missing", self->path, name)
+                               : gb_fail_errno(err, "can't read %s/%s", self->path, name);
+    struct stat info;
+    if (fstat(*fd, &info) == 0 && S_ISREG(info.st_mode))
+        return GB_OK;
+    close(*fd);
+    return gb_fail(err, GB_PERMISSION_DENIED, "%s/%s is not a plain file", self->path, name);
+}
+
+static gb_status read_files(job_files *files, const job_read *reads, size_t count, gb_error *err)
+{
+    for (size_t i = 0; i < count;) {
+        const char *name = reads[i].name.text;
+        int fd;
+        GB_TRY(open_file(files, name, &fd, err));
+        gb_status status = GB_OK;
+        for (; status == GB_OK && i < count && strcmp(reads[i].name.text, name) == 0; i++)
+            status = gb_read_at(fd, name, reads[i].data, reads[i].size, reads[i].offset, err);
+        close(fd);
+        GB_TRY(status);
+    }
+    return GB_OK;
+}
+
+static void destroy(job_files *files)
+{
+    folder *self = (folder *)files;
+    close(self->fd);
+    free(self->path);
+    free(self);
+}
+
+gb_status job_files_in_folder(const char *path, job_files **files, gb_error *err)
+{
+    const int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return gb_fail_errno(err, "can't open %s", path);
+    folder *self = gb_alloc(1, sizeof *self);
+    *self = (folder){{write_block, discard, read_files, open_file, destroy}, fd, gb_strdup(path)};
+    *files = &self->files;
+    return GB_OK;
+}

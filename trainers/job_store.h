@@ -1,0 +1,27 @@
+/* Where a job's files are: in a folder, or on the shards. Only those two implement this. */
+#pragma once
+
+#include "trainers/job_files.h"
+
+enum { JOB_BLOCK_BYTES = 1 << 20 };
+
+struct job_writer {
+    job_files *files;
+    job_file_name name;
+    uint64_t size;
+    char *block; /* the last `size % JOB_BLOCK_BYTES` bytes */
+    int fd;      /* the store's own, or -1 */
+};
+
+/* The first member of a store's state. Its functions get only valid names. */
+struct job_files {
+    /* Blocks come in order. All are full but the last, which may be empty. */
+    gb_status (*write)(job_writer *writer, uint64_t block, const void *data, size_t size,
+                       gb_error *err);
+    /* Optional. For a writer that is destroyed with its `fd` open. */
+    void (*discard)(job_writer *writer);
+    gb_status (*read)(job_files *files, const job_read *reads, size_t count, gb_error *err);
+    /* A descriptor of the file, or of a copy. */
+    gb_status (*open)(job_files *files, const char *name, int *fd, gb_error *err);
+    void (*destroy)(job_files *files);
+};
