@@ -67,5 +67,6 @@ common = declare_dependency(
     'system/options.c',
     'system/output.c',
     'system/process.c',
+    'system/threads.c',
     dependencies: [common_uses,
       service_libraries.partial_dependency(compile_args: true, includes: true)]))

@@ -1,0 +1,86 @@
+/* Training in rounds, for models whose rows are in tables. In a round a worker lists the keys that
+ * some examples touch, pulls those rows once, trains on its own copy, and pushes each row's change.
+ * The shards combine the changes of workers that trained side by side (engine/table/round.h).
+ *
+ * A trainer supplies `list` and `train`. This module chooses the rounds, cuts each into pieces for
+ * the worker's threads, and talks to the shards. It lists one round while another's rows travel, so
+ * a piece may be trained after later ones were listed, even during the worker's next task. */
+#pragma once
+
+#include "trainers/rounds/round_keys.h"
+#include "trainers/trainer.h"
+
+#include "client/table.h"
+#include "protocol/exchange.h"
+
+enum { ROUNDS_MOST_TABLES = 4 };
+
+typedef struct {
+    gb_table *table;
+    size_t key_set; /* whose keys it is read at; tables that share a set share its slots */
+    gb_dtype wire;  /* GB_FLOAT32 or GB_BFLOAT16, both ways */
+    /* The leading columns of a stored row, which is its values and then its optimizer's state. */
+    gb_row_runs runs;
+} rounds_table;
+
+/* Some examples of the task that rounds_train was given. */
+typedef struct {
+    uint64_t first, count;
+    uint64_t round_first, round_count; /* the same of the whole round */
+    task given;
+    round_keys *keys[ROUNDS_MOST_TABLES];
+} rounds_piece;
+
+/* A round's copy of one table. The row of slot s begins at values + s * width. */
+typedef struct {
+    float *values; /* aligned to 64 bytes, and with that many to spare at the end */
+    size_t width, count;
+    const uint64_t *keys; /* of each slot */
+} rounds_rows;
+
+/* The bounds of a full round, in examples. The first rounds of a job are shorter. */
+typedef struct {
+    uint64_t first;   /* the length of the very first */
+    uint64_t least;   /* below this, messages would cost more than training */
+    uint64_t most;    /* bounds the worker's memory */
+    uint64_t per_job; /* how many each worker should have, within those bounds; 0 for 100 */
+} rounds_pace;
+
+typedef struct {
+    rounds_table tables[ROUNDS_MOST_TABLES];
+    size_t table_count;
+    /* For each key set: its keys are below this, which makes listing faster; or 0 for any keys. */
+    uint64_t key_limits[ROUNDS_MOST_TABLES];
+    rounds_pace pace;
+    uint64_t examples;       /* in all the job's tasks */
+    uint64_t piece_examples; /* the most in a piece: some milliseconds of work */
+
+    /* The functions run in several threads at once, each on a batch of its own, and must not use
+     * the client. A batch starts as `batch_size` zeros, and is used for one piece after another. */
+    void *context;
+    size_t batch_size;
+    /* Adds the piece's keys to the sets. It puts all that `train` needs into the batch, such as
+     * slots and the learning rate, since the task's own data may be gone by then. */
+    gb_status (*list)(void *context, const rounds_piece *piece, void *batch, gb_error *err);
+    /* Changes the rows, of which there is one entry for each table, without locks. It adds to the
+     * sum of losses and to the number of terms in that sum. */
+    void (*train)(void *context, void *batch, const rounds_rows *rows, double *loss, double *terms);
+    void (*release)(void *batch);
+} rounds_spec;
+
+typedef struct row_rounds row_rounds;
+
+/* For `prepare`: the examples in a full round, which is also the best size for a task. */
+uint64_t rounds_length(rounds_pace pace, uint64_t examples, uint64_t workers);
+
+/* For `open`. It copies the spec, whose tables must outlive it. */
+gb_status rounds_new(gb_client *client, const rounds_spec *spec, row_rounds **rounds,
+                     gb_error *err);
+void rounds_destroy(row_rounds **roundsp);
+
+/* For `run`, once: trains on a task of `count` examples, all of which are listed when it returns.
+ * `error` is the mean loss of what it has trained meanwhile, or NaN. Changes that are not finite
+ * fail with advice. The worker sees to it that all is pushed before `validate` and `carry` count,
+ * and before the task is done. */
+gb_status rounds_train(row_rounds *rounds, task given, uint64_t count, double *error,
+                       gb_error *err);
