@@ -84,10 +84,13 @@ def run(*command: object, env: Mapping[str, str] | None = None, weigh: bool = Fa
 
 
 @contextmanager
-def running(*command: object) -> Iterator[psutil.Process]:
-    """A server, for the length of the block."""
-    with subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL) as process:
+def running(*command: object, announces: bool = False) -> Iterator[psutil.Process]:
+    """A server, for the length of the block. One that `announces` prints a line once ready."""
+    output = subprocess.PIPE if announces else subprocess.DEVNULL
+    with subprocess.Popen([str(word) for word in command], stdout=output) as process:
         try:
+            if process.stdout and not process.stdout.readline():
+                raise RuntimeError(f"`{' '.join(map(str, command))}` did not start")
             yield psutil.Process(process.pid)
         finally:
             process.terminate()

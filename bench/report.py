@@ -72,6 +72,8 @@ class Report:
     tables: list[Table] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # For each work, its speed over that of one machine, by the number of machines.
+    speedups: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def markdown(self) -> str:
         tables = [*self.tables, comparison_table(self.comparisons)]

@@ -15,11 +15,13 @@ from pathlib import Path
 import chart
 import machine
 import report
+import scaling_chart
 from report import Report
 from section import USUAL_ROUNDS, Bench, Skipped
 
 ROOT = Path(__file__).resolve().parents[1]
 SECTIONS = [
+    "machines",
     "word2vec",
     "mlp",
     "clicks",
@@ -37,7 +39,7 @@ SECTIONS = [
     "restart",
     "saving",
 ]
-SCORES_ONLY = {"continued", "line"}  # which mean nothing on small input
+FULL_ONLY = {"continued", "line", "machines"}  # which mean nothing on small input
 
 
 def measure(name: str, options: argparse.Namespace, cache: Path) -> Report:
@@ -68,6 +70,8 @@ def publish(fresh: dict[str, Report], folder: Path) -> None:
     caption += " Quick mode, on small input." * any(each.quick for each in charted)
     drawing = chart.draw(report.charted(reports), caption)
     (folder / "benchmarks.svg").write_text(drawing, encoding="utf-8")
+    if speedups := {work: s for each in reports.values() for work, s in each.speedups.items()}:
+        (folder / "scaling.svg").write_text(scaling_chart.draw(speedups), encoding="utf-8")
 
     page = folder / "benchmarks.md"
     if page.exists():
@@ -92,7 +96,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         options.rounds = 1 if options.quick else USUAL_ROUNDS
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    usual = [name for name in SECTIONS if not (options.quick and name in SCORES_ONLY)]
+    usual = [name for name in SECTIONS if not (options.quick and name in FULL_ONLY)]
     options.sections = [] if options.redraw else options.sections or usual
     return options
 

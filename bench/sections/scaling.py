@@ -1,4 +1,4 @@
-"""What each service spends on a unit of work, at 1 to 16 shards and workers."""
+"""What each service spends on tables, functions and waiting, at 1 to 16 shards and workers."""
 
 import time
 from collections.abc import Callable
@@ -6,16 +6,12 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
-import inputs
 import numpy as np
 from metered import Costs, MeteredCluster
-from processes import run
 from section import Bench
 
 EQUAL = [(n, n) for n in (1, 2, 4, 8, 16)]  # shards and workers
-UNEQUAL = [(16, 1), (1, 16)]
 FEW = [(1, 1), (4, 4), (16, 16)]
-FOR_JOBS = [*FEW, (2, 2), *UNEQUAL]
 TABLE_DIM, TABLE_BATCH, TABLE_KEYS = 64, 16_384, 250_000
 COLUMNS = (
     "Workers",
@@ -35,36 +31,6 @@ class Work(NamedTuple):
     units: float
     measure: Callable[[MeteredCluster], Costs]
     layouts: list[tuple[int, int]] = EQUAL
-
-
-def training(bench: Bench, *arguments: object) -> Callable[[MeteredCluster], Costs]:
-    command = "gradbus", "train", *arguments, "-o", bench.folder / "model.safetensors"
-    return lambda cluster: cluster.cost_of(partial(run, *command, f"--merger={cluster.merger}"))
-
-
-def word2vec(bench: Bench) -> Work:
-    corpus = inputs.corpus(bench)
-    with corpus.open("rb") as lines:
-        words = sum(len(line.split()) for line in lines)
-    train = training(bench, "word2vec", corpus, "--epochs=1")
-    return Work("skip-gram, a million words", words / 1e6, train, FOR_JOBS)
-
-
-def logistic(bench: Bench) -> Work:
-    log = inputs.clicks(bench)["LIBSVM"]
-    with log.open("rb") as lines:
-        rows = sum(1 for _ in lines)
-    train = training(bench, "logistic", log, "--epochs=1")
-    return Work("`logistic`, a million rows", rows / 1e6, train, FOR_JOBS)
-
-
-def network(bench: Bench) -> Work:
-    # Rounds have this length by default in a run that is long enough for all the workers.
-    flags = "--hidden=256", "--batch=128", "--local-batches=32"
-    images, epochs = inputs.images(bench), bench.size(5, quick=1)
-    train = training(bench, "mlp", *images.arguments(), *flags, f"--epochs={epochs}")
-    rounds = epochs * len(images.read()[1]) / (128 * 32)
-    return Work("`mlp`, a round", rounds, train, FEW)
 
 
 def table(bench: Bench) -> Work:
@@ -113,9 +79,9 @@ def cells(costs: Costs, units: float) -> list[float]:
 
 
 def measure(bench: Bench) -> None:
-    works = [make(bench) for make in (word2vec, logistic, network, table, function, idle)]
+    works = [make(bench) for make in (table, function, idle)]
     tables = [bench.table(f"{work.unit}: shards", *COLUMNS) for work in works]
-    for layout in bench.size(EQUAL + UNEQUAL, quick=[(1, 1), (4, 4)]):
+    for layout in bench.size(EQUAL, quick=[(1, 1), (4, 4)]):
         with ExitStack() as stack:
             cluster = MeteredCluster(stack, *layout)
             for work, found in zip(works, tables, strict=True):

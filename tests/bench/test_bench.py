@@ -10,6 +10,7 @@ import chart
 import pytest
 import report
 import run
+import scaling_chart
 from figure import Figure, least
 from harness import ROOT
 from section import Bench, Skipped
@@ -49,6 +50,16 @@ def test_a_bar_is_as_long_for_twice_the_speed_as_for_twice_the_time():
     right, left = ([float(r.get(k)) for k in ("x", "width")] for r in drawing.iter(f"{SVG}rect"))
     assert right == pytest.approx([left[0] + left[1], left[1]], abs=0.2)
     assert {"a < b", "2.00×", "0.50×"} <= {text.text for text in drawing.iter(f"{SVG}text")}
+
+
+def test_a_projection_follows_the_law_that_the_measurements_follow():
+    def speed(machines):
+        return 1 / (0.029 + 0.97 / machines + 0.001 * machines)
+
+    projected = scaling_chart.projection({n: speed(n) for n in (1, 4, 8, 16)})
+    assert [projected(64), projected(256)] == pytest.approx([speed(64), speed(256)])
+    drawing = ElementTree.fromstring(scaling_chart.draw({"a < b": {"1": 1, "4": 4, "8": 8}}))
+    assert "a < b: 64× and 256×" in {text.text for text in drawing.iter(f"{SVG}text")}
 
 
 def test_a_run_replaces_only_its_sections_and_outlives_a_failure(tmp_path, monkeypatch, capsys):
