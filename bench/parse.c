@@ -30,7 +30,7 @@ static gb_status count_rows(const char *path, gb_error *err)
 {
     GB_AUTO(gb_click_schema_clear) gb_click_schema schema = {0};
     GB_AUTO(gb_click_log_destroy) gb_click_log *log = NULL;
-    const gb_csv_source source = {&path, 1, .needs_label = true};
+    const gb_row_source source = {&path, 1, .needs_label = true};
     GB_TRY(gb_click_log_open(source, &(gb_column_choices){0}, &schema, &log, err));
     uint64_t rows = 0;
     uint64_t features = 0;

@@ -13,8 +13,7 @@
 static gb_status parse(scoring *run, const char *name, const char *summary, gb_option *own_flags,
                        int argc, char **argv, const trainer **kind, gb_error *err)
 {
-    tabular_flags table = {0};
-    gb_option format_flags[] = {TABULAR_FORMAT_OPTIONS(table), {0}};
+    gb_option format_flags[] = {GB_READ_FLAGS(run->format), {0}};
     const gb_command command = {name,
                                 "MODEL INPUT [OPTION]...",
                                 summary,
@@ -24,8 +23,6 @@ static gb_status parse(scoring *run, const char *name, const char *summary, gb_o
     const gb_strings arguments = gb_options_parse(&command, argc, argv);
     run->model_path = arguments.items[0];
     run->input = arguments.items[1];
-    if (tabular_format(&table, &run->format, err) != GB_OK)
-        gb_usage_error(&command, "%s", err->text);
     if (gb_has_extension(run->input, ".safetensors") && !model_holds_tensors(run->model_path))
         gb_usage_error(&command, "the model comes first, and then the input");
     return trainer_of_model(run->model_path, kind, err);

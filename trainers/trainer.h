@@ -9,7 +9,8 @@
 
 #include "common/system/options.h"
 #include "common/system/output.h"
-#include "formats/tabular/csv.h"
+#include "formats/tabular/read_options.h"
+#include "formats/text/input.h"
 #include "protocol/schema.h"
 #include "trainers/merges.h"
 #include "trainers/stage.h"
@@ -69,7 +70,7 @@ typedef struct {
     const char *model_path, *input;
     const char *label;  /* the column, if not the one that the model was trained on; or NULL */
     const char *labels; /* an IDX file, or NULL */
-    gb_csv_format format;
+    gb_read_options format;
     bool reconstruct;
     uint64_t vocabulary; /* how many of a file's vectors count */
     bool case_sensitive;

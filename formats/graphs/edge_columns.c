@@ -142,7 +142,7 @@ static row_kind kind_of_top_row(const gb_list_rows *top)
 }
 
 /* Counts the rows above the first edge. The last of them may be a header. */
-static size_t count_top_rows(const gb_list_rows *rows, gb_csv_header option, bool *has_header)
+static size_t count_top_rows(const gb_list_rows *rows, gb_header_choice option, bool *has_header)
 {
     GB_AUTO(gb_list_rows_close) gb_list_rows top = gb_list_rows_preview(rows);
     size_t count = 0;
@@ -245,7 +245,8 @@ gb_status gb_edge_columns_find(gb_list_rows *rows, const gb_edge_format *format,
     bool has_header = false;
     /* Its first row gives the size of the matrix, and looks like an edge. */
     const bool matrix_market = gb_view_starts(rows->text, "%%MatrixMarket");
-    const size_t top = matrix_market ? 1 : count_top_rows(rows, format->csv.header, &has_header);
+    const size_t top =
+        matrix_market ? 1 : count_top_rows(rows, gb_read_header(&format->reading), &has_header);
     for (size_t i = 0; i < top; i++) {
         GB_TRY(gb_list_rows_next(rows, err));
         if (!matrix_market && (i + 1 < top || !has_header))
@@ -255,7 +256,7 @@ gb_status gb_edge_columns_find(gb_list_rows *rows, const gb_edge_format *format,
         return gb_list_rows_fail(rows, 1, err, "the header must name two columns or more");
     if (has_header)
         read_header(&rows->row, columns);
-    else if (format->csv.header == GB_HEADER_GUESS)
+    else if (gb_read_header(&format->reading) == GB_HEADER_GUESS)
         tell_of_doubt(format, rows);
     if (has_header && gb_names_alike(rows->row.cells[columns->target], "weight"))
         return gb_list_rows_fail(rows, columns->target, err,
@@ -264,7 +265,8 @@ gb_status gb_edge_columns_find(gb_list_rows *rows, const gb_edge_format *format,
         GB_TRY(choose_weight(rows, has_header ? &rows->row : NULL, format->weight, columns, err));
     if (has_header)
         tell(format, rows, describe_header(&rows->row, columns));
-    columns->notation = gb_list_rows_notation(rows, columns->weight, format->csv.decimal);
+    columns->notation =
+        gb_list_rows_notation(rows, columns->weight, gb_read_decimal(&format->reading));
     return GB_OK;
 }
 

@@ -2,13 +2,11 @@
 #pragma once
 
 #include "formats/tabular/list_rows.h"
-#include "formats/tabular/schema.h"
-
-#define GB_NO_COLUMN SIZE_MAX
+#include "formats/tabular/row_format.h"
 
 typedef struct {
-    gb_csv_format csv;  /* all zeros to tell by the content */
-    const char *weight; /* a column's name or number, or "none"; NULL to tell by the content */
+    gb_read_options reading; /* all zeros to tell by the content */
+    const char *weight;      /* a column's name or number, or "none"; NULL to tell by the content */
     /* Optional. Hears what was decided about the top of a file, since a guess can be wrong. */
     void (*note)(void *context, const char *text);
     void *context;

@@ -155,7 +155,9 @@ gb_status gb_read_edges(const char *path, const gb_edge_format *format, gb_node_
     GB_AUTO(close_file) edge_file file = {.nodes = nodes};
     if (!nodes->names)
         nodes->names = gb_vocabulary_new();
-    GB_TRY(gb_list_rows_open(&file.rows, path, format->csv.separator, sink.watcher, err));
+    GB_TRY(gb_list_rows_open(&file.rows, path,
+                             format->reading.separator ? *gb_read_separator(&format->reading) : 0,
+                             sink.watcher, err));
     GB_TRY(gb_edge_columns_find(&file.rows, format, &file.columns, err));
     for (bool any = false;;) {
         GB_TRY(gb_list_rows_next(&file.rows, err));

@@ -153,6 +153,29 @@ gb_cell_kind gb_cell_read(gb_view cell, gb_notation notation, double *value)
     return differ ? GB_CELL_AMBIGUOUS : GB_CELL_NUMBER;
 }
 
+gb_cell_kind gb_datum_read(gb_datum cell, gb_notation notation, double *value)
+{
+    switch (cell.type) {
+    case GB_DATUM_TEXT:
+        return gb_cell_read(cell.text, notation, value);
+    case GB_DATUM_INTEGER:
+        *value = (double)cell.integer;
+        return GB_CELL_NUMBER;
+    case GB_DATUM_UNSIGNED:
+        *value = (double)cell.natural;
+        return GB_CELL_NUMBER;
+    case GB_DATUM_REAL:
+        *value = cell.real;
+        return isnan(cell.real) ? GB_CELL_MISSING : GB_CELL_NUMBER;
+    case GB_DATUM_BOOLEAN:
+        *value = cell.boolean;
+        return GB_CELL_TEXT;
+    default:
+        *value = NAN;
+        return cell.type == GB_DATUM_LIST ? GB_CELL_TEXT : GB_CELL_MISSING;
+    }
+}
+
 gb_cell_kind gb_cell_kind_of(gb_view cell)
 {
     double value;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/memory.h"
-#include "formats/text/input.h"
+#include "formats/tabular/datum.h"
 
 #include <stdint.h>
 
@@ -18,6 +18,9 @@ bool gb_cell_is_missing(gb_view cell);
 
 /* A number may be infinite. An ambiguous cell gives its smaller reading. */
 gb_cell_kind gb_cell_read(gb_view cell, gb_notation notation, double *value);
+
+/* The same for a cell of any type. Booleans and lists are text, as they would be in a CSV file. */
+gb_cell_kind gb_datum_read(gb_datum cell, gb_notation notation, double *value);
 
 /* Without regard to a notation, so an ambiguous cell is a number. */
 gb_cell_kind gb_cell_kind_of(gb_view cell);

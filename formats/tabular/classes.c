@@ -98,17 +98,17 @@ uint32_t gb_classes_add(gb_classes *classes, gb_view name)
     return fresh->id;
 }
 
-gb_status gb_classes_code(gb_classes *classes, gb_csv *csv, size_t column, uint32_t most,
+gb_status gb_classes_code(gb_classes *classes, gb_row_reader *csv, size_t column, uint32_t most,
                           uint32_t *id, gb_error *err)
 {
-    const gb_view name = gb_csv_category(csv, column);
+    const gb_view name = gb_row_category(csv, column);
     if (name.size == 0)
-        return gb_csv_fail(csv, column, err, "the label is missing");
+        return gb_row_fail(csv, column, err, "the label is missing");
     const uint32_t count = gb_classes_count(classes);
     *id = count < most ? gb_classes_add(classes, name) : gb_classes_find(classes, name);
     if (*id != GB_NO_CLASS)
         return GB_OK;
-    return gb_csv_fail(csv, column, err,
+    return gb_row_fail(csv, column, err,
                        "the label '%.*s' is not one of the %u %s ('%.40s'%s%.40s%s)%s",
                        (int)GB_MIN(name.size, 60), name.data, count,
                        most ? "classes so far" : "classes of the model",

@@ -2,7 +2,7 @@
  * and Yes and yes. Other names count with their letter case. */
 #pragma once
 
-#include "formats/tabular/csv.h"
+#include "formats/tabular/row_cells.h"
 #include "protocol/message.h"
 
 #define GB_NO_CLASS UINT32_MAX
@@ -22,7 +22,7 @@ uint32_t gb_classes_add(gb_classes *classes, gb_view name);
 
 /* The class in `column` of the reader's last row, added if there are fewer than `most` (so 0 adds
  * none). One class too many, or a missing label, is an error with file, line and column. */
-gb_status gb_classes_code(gb_classes *classes, gb_csv *csv, size_t column, uint32_t most,
+gb_status gb_classes_code(gb_classes *classes, gb_row_reader *csv, size_t column, uint32_t most,
                           uint32_t *id, gb_error *err);
 
 /* Renumbers them: numbers by value, then texts by alphabet, so that the order of rows doesn't

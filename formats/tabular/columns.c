@@ -4,6 +4,7 @@
 #include "protocol/reader.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static const char *const role_names[] = {
     [GB_COLUMN_IGNORED] = "ignored",
@@ -14,7 +15,7 @@ static const char *const role_names[] = {
 };
 
 typedef struct {
-    const gb_csv *csv;
+    const gb_row_reader *csv;
     gb_columns *columns;
     const char **flags; /* that gave each column its role */
 } chooser;
@@ -32,20 +33,21 @@ static gb_status assign(chooser *c, size_t column, gb_column_role role, const ch
 }
 
 /* A column, or the first and last of a range. A name with a dash in it comes first. */
-static gb_status find_range(const gb_csv *csv, char *text, size_t *first, size_t *last,
+static gb_status find_range(const gb_row_reader *csv, char *text, size_t *first, size_t *last,
                             gb_error *err)
 {
-    const gb_status status = gb_csv_find(csv, text, first, err);
+    const gb_status status = gb_row_reader_find(csv, text, first, err);
     *last = *first;
-    if (status == GB_OK && (!strchr(text, '-') || strspn(text, "0123456789-") < strlen(text) ||
-                            text[0] == '-' || !strcmp(text, gb_csv_column(csv, *first)->name)))
+    if (status == GB_OK &&
+        (!strchr(text, '-') || strspn(text, "0123456789-") < strlen(text) || text[0] == '-' ||
+         !strcmp(text, gb_row_reader_column(csv, *first)->name)))
         return GB_OK;
     char *dash = *text ? strchr(text + 1, '-') : NULL;
     if (!dash)
         return status;
     *dash = '\0';
-    GB_TRY(gb_csv_find(csv, text, first, err));
-    GB_TRY(gb_csv_find(csv, dash + 1, last, err));
+    GB_TRY(gb_row_reader_find(csv, text, first, err));
+    GB_TRY(gb_row_reader_find(csv, dash + 1, last, err));
     if (*first > *last)
         return gb_fail(err, GB_INVALID_ARGUMENT, "the range %s-%s runs backwards", text, dash + 1);
     return GB_OK;
@@ -56,7 +58,7 @@ static gb_status assign_all(chooser *c, gb_strings lists, gb_column_role role, c
 {
     for (size_t i = 0, first = 0, last = 0; i < lists.count; i++) {
         const char *list = lists.items[i];
-        if (gb_csv_find(c->csv, list, &first, err) == GB_OK &&
+        if (gb_row_reader_find(c->csv, list, &first, err) == GB_OK &&
             strcmp(list, c->columns->items[first].name) == 0) { /* a name may hold commas */
             GB_TRY(assign(c, first, role, flag, err));
             continue;
@@ -86,43 +88,44 @@ static gb_status guess_label(const chooser *c, bool two_classes, size_t *label, 
 
     for (size_t i = 0; i < GB_COUNT(usual); i++) {
         for (*label = first; *label <= last; ++*label) {
-            const gb_csv_profile *column = gb_csv_column(c->csv, *label);
+            const gb_profile *column = gb_row_reader_column(c->csv, *label);
             const bool coordinate = strcmp(usual[i], "y") == 0 && *label != first;
             if (!c->flags[*label] && !coordinate && !(two_classes && column->distinct > 2) &&
                 gb_names_alike((gb_view){(char *)usual[i], strlen(usual[i])}, column->name))
                 return GB_OK;
         }
     }
-    const bool last_fits = !two_classes || gb_csv_column(c->csv, last)->distinct <= 2;
+    const bool last_fits = !two_classes || gb_row_reader_column(c->csv, last)->distinct <= 2;
     *label = last_fits ? last : first;
-    if (last_fits || gb_csv_column(c->csv, first)->distinct <= 2)
+    if (last_fits || gb_row_reader_column(c->csv, first)->distinct <= 2)
         return GB_OK;
     return gb_fail(err, GB_INVALID_ARGUMENT,
                    "can't tell which column of %s is the label, since the first and the last both "
                    "have more than two values; pass --label COLUMN%s",
-                   gb_csv_name(c->csv), gb_csv_header_advice(c->csv));
+                   gb_row_reader_name(c->csv), gb_row_reader_header_advice(c->csv));
 }
 
-static gb_column_role guess_role(const gb_csv *csv, size_t index, gb_column_role whole_numbers)
+static gb_column_role guess_role(const gb_row_reader *csv, size_t index,
+                                 gb_column_role whole_numbers)
 {
-    const gb_csv_profile *column = gb_csv_column(csv, index);
-    if (index == 0 && !column->named && gb_csv_column_count(csv) > 1 &&
-        gb_csv_column(csv, 1)->named)
+    const gb_profile *column = gb_row_reader_column(csv, index);
+    if (index == 0 && !column->named && gb_row_reader_column_count(csv) > 1 &&
+        gb_row_reader_column(csv, 1)->named)
         return GB_COLUMN_IGNORED;
     if (5 * column->numbers < 4 * column->filled)
         return GB_COLUMN_CATEGORICAL;
     return column->fractions == 0 && whole_numbers ? whole_numbers : GB_COLUMN_NUMERIC;
 }
 
-gb_status gb_columns_choose(gb_csv *csv, const gb_column_choices *choices, gb_columns *columns,
-                            gb_error *err)
+gb_status gb_columns_choose(gb_row_reader *csv, const gb_column_choices *choices,
+                            gb_columns *columns, gb_error *err)
 {
-    const size_t count = gb_csv_column_count(csv);
+    const size_t count = gb_row_reader_column_count(csv);
     GB_AUTO(gb_columns_clear)
     gb_columns chosen = {gb_alloc(count, sizeof(gb_column)), count, count};
     GB_AUTO(gb_free) const char **flags = gb_alloc(count, sizeof *flags);
     for (size_t i = 0; i < count; i++) {
-        chosen.items[i] = (gb_column){gb_strdup(gb_csv_column(csv, i)->name),
+        chosen.items[i] = (gb_column){gb_strdup(gb_row_reader_column(csv, i)->name),
                                       guess_role(csv, i, choices->whole_numbers)};
     }
     chooser c = {csv, &chosen, flags};
@@ -132,7 +135,7 @@ gb_status gb_columns_choose(gb_csv *csv, const gb_column_choices *choices, gb_co
     if (!choices->unlabelled) {
         if (!choices->label)
             GB_TRY(guess_label(&c, choices->two_classes, &chosen.label, err));
-        else if (gb_csv_find(csv, choices->label, &chosen.label, err) != GB_OK)
+        else if (gb_row_reader_find(csv, choices->label, &chosen.label, err) != GB_OK)
             return gb_explain(err, "--label");
         /* --numeric or --categorical may say what kind of label it is. */
         if (chosen.items[chosen.label].role != GB_COLUMN_IGNORED)
@@ -143,28 +146,28 @@ gb_status gb_columns_choose(gb_csv *csv, const gb_column_choices *choices, gb_co
     size_t features = 0;
     for (size_t i = 0; i < count; i++)
         features += (chosen.items[i].role & GB_COLUMN_BOTH) != 0;
-    gb_csv_row first;
+    gb_row first;
     if (features == 0) /* a fault in the first row hides the columns */
-        GB_TRY(gb_csv_next(csv, &first, err));
+        GB_TRY(gb_row_reader_next(csv, &first, err));
     if (features == 0)
         return gb_fail(err, GB_INVALID_ARGUMENT, "%s has no column to learn from%s",
-                       gb_csv_name(csv),
+                       gb_row_reader_name(csv),
                        count == 1 ? "; if its cells are separated, pass --separator" : "");
     *columns = chosen;
     chosen = (gb_columns){0};
-    gb_csv_use(csv, columns);
+    gb_row_reader_use(csv, columns);
     return GB_OK;
 }
 
-gb_status gb_columns_add_new(gb_csv *csv, gb_column_choices choices, gb_columns *columns,
+gb_status gb_columns_add_new(gb_row_reader *csv, gb_column_choices choices, gb_columns *columns,
                              gb_error *err)
 {
-    const size_t width = gb_csv_file_width(csv);
+    const size_t width = gb_row_reader_file_width(csv);
     GB_AUTO(gb_free) bool *known = gb_alloc(width, sizeof *known);
     size_t others = width;
     for (size_t i = 0; i < columns->count; i++) {
-        if (gb_csv_place(csv, i) < width) {
-            known[gb_csv_place(csv, i)] = true;
+        if (gb_row_reader_place(csv, i) < width) {
+            known[gb_row_reader_place(csv, i)] = true;
             others--;
         }
     }
@@ -173,7 +176,7 @@ gb_status gb_columns_add_new(gb_csv *csv, gb_column_choices choices, gb_columns 
     /* The flags' numbers are those of the file's columns, not of the model's. */
     GB_AUTO(gb_columns_clear) gb_columns own = {0};
     choices.unlabelled = true;
-    GB_TRY(gb_csv_select(csv, NULL, err));
+    GB_TRY(gb_row_reader_select(csv, NULL, err));
     GB_TRY(gb_columns_choose(csv, &choices, &own, err));
     columns->items = gb_resize(columns->items, columns->count + others, sizeof *columns->items);
     for (size_t i = 0; i < width; i++) {
@@ -181,7 +184,7 @@ gb_status gb_columns_add_new(gb_csv *csv, gb_column_choices choices, gb_columns 
             columns->items[columns->count++] =
                 (gb_column){GB_MOVE(own.items[i].name), own.items[i].role};
     }
-    return gb_csv_select(csv, columns, err);
+    return gb_row_reader_select(csv, columns, err);
 }
 
 gb_status gb_columns_rename_label(gb_columns *columns, const char *name, gb_error *err)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/system/options.h"
-#include "formats/tabular/csv.h"
+#include "formats/tabular/row_reader.h"
 #include "protocol/message.h"
 
 /* What the user said. Each text is a column's name or number, a list of them with commas, or a
@@ -18,12 +18,13 @@ typedef struct {
 } gb_column_choices;
 
 /* Other columns are numeric if nearly all their cells are numbers, and else categorical. A first
- * column that the header leaves unnamed is a row number, and is ignored. Calls gb_csv_use. */
-gb_status gb_columns_choose(gb_csv *csv, const gb_column_choices *choices, gb_columns *columns,
-                            gb_error *err);
+ * column that the header leaves unnamed is a row number, and is ignored. Calls gb_row_reader_use.
+ */
+gb_status gb_columns_choose(gb_row_reader *csv, const gb_column_choices *choices,
+                            gb_columns *columns, gb_error *err);
 /* For a reader that was opened with a model's `columns`: adds those that only its first file has,
  * with roles as above, and has it read them too. */
-gb_status gb_columns_add_new(gb_csv *csv, gb_column_choices choices, gb_columns *columns,
+gb_status gb_columns_add_new(gb_row_reader *csv, gb_column_choices choices, gb_columns *columns,
                              gb_error *err);
 
 /* A model's label may go by another name in new files, but can't be one of its features. */

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "formats/tabular/csv_cursor.h"
-#include "formats/tabular/schema.h"
+#include "formats/tabular/row_format.h"
 
 typedef struct {
     const char *name; /* of the file */
-    gb_csv_header header;
+    gb_header_choice header;
     const gb_columns *known; /* NULL unless they have names */
     bool numbered;           /* the known columns came from a file without a header */
     size_t width;

@@ -74,7 +74,6 @@ static gb_notation choose_notation(gb_csv_cursor at, char decimal, size_t width)
 
 static void profile(gb_csv_cursor at, gb_csv_survey *survey)
 {
-    GB_AUTO(gb_free) uint64_t(*seen)[2] = gb_alloc(survey->width, sizeof *seen);
     const size_t width = survey->width;
     while (gb_csv_advance_to_row(&at, width)) {
         const gb_view *cells = at.record->cells;
@@ -86,28 +85,15 @@ static void profile(gb_csv_cursor at, gb_csv_survey *survey)
             }
             continue;
         }
-        for (size_t i = 0; i < count; i++) {
-            gb_csv_profile *column = &survey->columns[i];
-            double value = 0;
-            const gb_cell_kind kind = gb_cell_read(cells[i], survey->notation, &value);
-            if (kind == GB_CELL_MISSING)
-                continue;
-            column->filled++;
-            column->numbers += kind != GB_CELL_TEXT;
-            column->fractions += kind != GB_CELL_TEXT && value != floor(value);
-            if (column->distinct > 2)
-                continue;
-            const uint64_t hash = kind == GB_CELL_TEXT ? XXH3_64bits(cells[i].data, cells[i].size)
-                                                       : XXH3_64bits(&value, sizeof value);
-            if (hash != seen[i][0] && hash != seen[i][1] && column->distinct++ < 2)
-                seen[i][column->distinct - 1] = hash;
-        }
+        for (size_t i = 0; i < count; i++)
+            gb_profile_add(&survey->columns[i], (gb_datum){GB_DATUM_TEXT, .text = cells[i]},
+                           survey->notation);
     }
 }
 
 static int compare_names(const void *a, const void *b)
 {
-    const gb_csv_profile *x = *(gb_csv_profile *const *)a, *y = *(gb_csv_profile *const *)b;
+    const gb_profile *x = *(gb_profile *const *)a, *y = *(gb_profile *const *)b;
     const int order = strcmp(x->name, y->name);
     return order ? order : (x > y) - (x < y);
 }
@@ -115,7 +101,7 @@ static int compare_names(const void *a, const void *b)
 /* The second "a" becomes "a.1", as in pandas. */
 static void tell_names_apart(gb_csv_survey *survey)
 {
-    GB_AUTO(gb_free) gb_csv_profile **sorted = gb_alloc(survey->width, sizeof *sorted);
+    GB_AUTO(gb_free) gb_profile **sorted = gb_alloc(survey->width, sizeof *sorted);
     for (size_t i = 0; i < survey->width; i++)
         sorted[i] = &survey->columns[i];
     qsort((void *)sorted, survey->width, sizeof *sorted, compare_names);
@@ -135,7 +121,7 @@ void gb_csv_survey_name(gb_csv_survey *survey, const gb_record *header)
         gb_view cell = header && i < header->count ? header->cells[i] : (gb_view){0};
         if (i == 0 && cell.size > 2 && gb_view_starts(cell, "# "))
             cell = (gb_view){cell.data + 2, cell.size - 2};
-        gb_csv_profile *column = &survey->columns[i];
+        gb_profile *column = &survey->columns[i];
         free((char *)column->name);
         column->named = cell.size > 0;
         column->name = column->named ? gb_format("%.*s", (int)cell.size, cell.data)
@@ -153,7 +139,7 @@ void gb_csv_survey_name(gb_csv_survey *survey, const gb_record *header)
 bool gb_csv_survey_is_header(const gb_csv_survey *survey, const gb_record *record)
 {
     const size_t width = survey->width;
-    const gb_csv_profile *columns = survey->columns;
+    const gb_profile *columns = survey->columns;
     const gb_view probe = record->cells[GB_MIN(width, record->count) / 2];
     if (!(survey->name_sizes[(unsigned char)probe.data[0] | 0x20] >> probe.size % 64 & 1) ||
         record->count < width)
@@ -191,11 +177,12 @@ static gb_status read_header(const gb_csv_header_search *s, gb_csv_cursor *at,
     return GB_OK;
 }
 
-gb_status gb_csv_survey_take(gb_input *input, gb_csv_format format, const gb_columns *known,
-                             gb_csv_survey *survey, gb_error *err)
+gb_status gb_csv_survey_take(gb_input *input, const gb_read_options *options,
+                             const gb_columns *known, gb_csv_survey *survey, gb_error *err)
 {
     GB_AUTO(gb_record_clear) gb_record record = {0};
-    gb_csv_cursor at = {.record = &record, .separator = format.separator};
+    gb_csv_cursor at = {.record = &record,
+                        .separator = options->separator ? *gb_read_separator(options) : 0};
     gb_csv_survey_clear(survey);
     GB_TRY(gb_csv_cursor_start(input, &at, err));
     if (!at.separator)
@@ -205,12 +192,12 @@ gb_status gb_csv_survey_take(gb_input *input, gb_csv_format format, const gb_col
     survey->separator = at.separator;
 
     const bool numbered = known && gb_columns_are_numbered(known);
-    const gb_csv_header_search s = {gb_input_name(input), format.header, numbered ? NULL : known,
-                                    numbered, fit_of(at).width};
+    const gb_csv_header_search s = {gb_input_name(input), gb_read_header(options),
+                                    numbered ? NULL : known, numbered, fit_of(at).width};
     GB_TRY(read_header(&s, &at, survey, err));
     survey->skipped_bytes = at.next;
     survey->skipped_lines = at.next_line;
-    survey->notation = choose_notation(at, format.decimal, survey->width);
+    survey->notation = choose_notation(at, gb_read_decimal(options), survey->width);
     profile(at, survey);
     survey->has_empty_rows =
         at.sample.data[at.next] == at.separator || (survey->width == 1 && at.next < at.sample.size);

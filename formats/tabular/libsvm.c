@@ -10,18 +10,17 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { HEAD_BYTES = 64 << 10, HEAD_LINES = 100, LONGEST_LINE_BYTES = 256 << 20 };
+enum { HEAD_LINES = 100, LONGEST_LINE_BYTES = 256 << 20 };
 
-struct gb_libsvm {
-    gb_input *input;
+typedef struct {
+    gb_row_file *file;
     gb_view text; /* whole lines, or the file's last */
     char *at;
     const char *line_start;
-    uint64_t line;
     uint64_t *keys;
     double *values;
     size_t capacity;
-};
+} gb_libsvm;
 
 static bool is_blank(char c)
 {
@@ -66,10 +65,8 @@ static bool is_prefixed_cell(const char *word)
     return word[-1] == '\t' && isalpha((unsigned char)*word) && strncmp(word, "qid:", 4) != 0;
 }
 
-gb_status gb_libsvm_recognise(gb_input *input, bool *recognised, gb_error *err)
+static gb_fit libsvm_recognise(gb_view head)
 {
-    gb_view head;
-    GB_TRY(gb_input_peek(input, HEAD_BYTES, &head, err));
     size_t with_pairs = 0, others = 0;
     for (char *at = head.data; *at && with_pairs + others < HEAD_LINES; at += strspn(at, "\r\n")) {
         size_t words = 0, pairs = 0;
@@ -88,51 +85,48 @@ gb_status gb_libsvm_recognise(gb_input *input, bool *recognised, gb_error *err)
         others += !fits;
         at += strcspn(at, "\r\n");
     }
-    *recognised = with_pairs >= others;
+    return with_pairs < others ? GB_FIT_NONE : with_pairs ? GB_FIT_SURE : GB_FIT_POSSIBLE;
+}
+
+static gb_status libsvm_open(gb_row_file *file, gb_error *err)
+{
+    (void)err;
+    gb_libsvm *reader = file->state = gb_alloc(1, sizeof *reader);
+    reader->file = file;
+    file->line = 1;
     return GB_OK;
 }
 
-gb_libsvm *gb_libsvm_new(gb_input *input)
+static void libsvm_close(gb_row_file *file)
 {
-    gb_libsvm *reader = gb_alloc(1, sizeof *reader);
-    reader->input = input;
-    reader->line = 1;
-    return reader;
+    gb_libsvm *reader = file->state;
+    free(reader->keys);
+    free(reader->values);
+    gb_free(&file->state);
 }
 
-void gb_libsvm_destroy(gb_libsvm **readerp)
+static gb_status gb_libsvm_fail(const gb_libsvm *reader, gb_error *err, const char *sentence)
 {
-    if (!*readerp)
-        return;
-    gb_input_destroy(&(*readerp)->input);
-    free((*readerp)->keys);
-    free((*readerp)->values);
-    gb_free(readerp);
+    return gb_fail(err, GB_MALFORMED, "%s, line %" PRIu64 ": %s",
+                   gb_input_name(reader->file->input), reader->file->line, sentence);
 }
 
-gb_status gb_libsvm_fail(const gb_libsvm *reader, gb_error *err, const char *sentence)
+static gb_status fail_at(gb_libsvm *reader, char *word, const char *fault, gb_error *err)
 {
-    return gb_fail(err, GB_MALFORMED, "%s, line %" PRIu64 ": %s", gb_input_name(reader->input),
-                   reader->line, sentence);
-}
-
-static gb_status fail_at(const gb_libsvm *reader, const char *word, const char *fault,
-                         gb_error *err)
-{
-    return gb_fail(err, GB_MALFORMED, "%s, line %" PRIu64 ", column %td: '%.*s' %s",
-                   gb_input_name(reader->input), reader->line, word - reader->line_start + 1,
-                   (int)GB_MIN(word_size(word), 60), word, fault);
+    reader->at = word + strcspn(word, "\r\n");
+    return gb_row_file_fail(reader->file, (size_t)(word - reader->line_start), err, "'%.*s' %s",
+                            (int)GB_MIN(word_size(word), 60), word, fault);
 }
 
 /* Takes the next whole lines, and makes room for all features that the longest could have. */
 static gb_status refill(gb_libsvm *reader, gb_error *err)
 {
-    gb_input_skip(reader->input, reader->text.size);
+    gb_input_skip(reader->file->input, reader->text.size);
     gb_view *text = &reader->text;
     for (size_t least = 1, whole = 0; whole == 0; least = 2 * text->size) {
         if (least / 2 > LONGEST_LINE_BYTES)
             return gb_libsvm_fail(reader, err, "the line is longer than 256 MiB");
-        GB_TRY(gb_input_peek(reader->input, least, text, err));
+        GB_TRY(gb_input_peek(reader->file->input, least, text, err));
         if (text->size < least)
             break;
         whole = text->size - (text->data[text->size - 1] == '\r'); /* LF may follow */
@@ -283,19 +277,20 @@ static gb_status find_row(gb_libsvm *reader, gb_error *err)
             return gb_libsvm_fail(reader, err, "a NUL byte, so this is a binary file, not text");
         if (*at == '\n' || *at == '\r') {
             reader->line_start = reader->at += 1 + (at[0] == '\r' && at[1] == '\n');
-            reader->line++;
+            reader->file->line++;
         } else {
             reader->at = *at == '#' ? at + strcspn(at, "\r\n") : skip_mark(at);
         }
     }
 }
 
-gb_status gb_libsvm_next(gb_libsvm *reader, gb_example *example, double *label, gb_error *err)
+static gb_status libsvm_next(gb_row_file *file, gb_row *row, gb_error *err)
 {
-    *example = (gb_example){0};
-    *label = NAN;
+    gb_libsvm *reader = file->state;
+    double *label = &row->label;
     GB_TRY(find_row(reader, err));
-    if (reader->text.size == 0)
+    row->ended = reader->text.size == 0;
+    if (row->ended)
         return GB_OK;
     char *word = reader->at;
     if (!memchr(word, ':', word_size(word))) {
@@ -303,5 +298,15 @@ gb_status gb_libsvm_next(gb_libsvm *reader, gb_example *example, double *label, 
         if (!reader->at || !isfinite(*label))
             return fail_at(reader, word, "is not a label, which is one number", err);
     }
-    return read_features(reader, example, err);
+    return read_features(reader, &row->example, err);
 }
+
+const gb_row_format gb_libsvm_format = {
+    "libsvm",
+    "LIBSVM",
+    .sparse = true,
+    .recognise = libsvm_recognise,
+    .open = libsvm_open,
+    .next = libsvm_next,
+    .close = libsvm_close,
+};

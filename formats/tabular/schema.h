@@ -1,18 +1,9 @@
-/* How a file holds its table, and what its columns are. */
+/* What a table's columns are to a model. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-typedef enum { GB_HEADER_GUESS, GB_HEADER_PRESENT, GB_HEADER_ABSENT } gb_csv_header;
-
-/* All zeros means: tell everything by the content. */
-typedef struct {
-    char separator; /* ' ' stands for any run of spaces and tabs */
-    char decimal;   /* '.' or ',' */
-    gb_csv_header header;
-} gb_csv_format;
 
 typedef enum {
     GB_COLUMN_IGNORED,
@@ -33,16 +24,6 @@ typedef struct {
     size_t count;
     size_t label; /* `count` if there is none */
 } gb_columns;
-
-/* What a column holds in about the first megabyte of the first file. */
-typedef struct {
-    const char *name;
-    bool named;         /* by a header */
-    uint64_t filled;    /* cells that are not missing */
-    uint64_t numbers;   /* of those */
-    uint64_t fractions; /* numbers that are not whole */
-    unsigned distinct;  /* different values, counted up to 3 */
-} gb_csv_profile;
 
 void gb_columns_clear(gb_columns *columns);
 

@@ -6,8 +6,8 @@
 
 #include <math.h>
 
-static gb_status put_cell(gb_csv *csv, size_t column, gb_column_role role, gb_classes *classes,
-                          gb_node row, gb_error *err)
+static gb_status put_cell(gb_row_reader *csv, size_t column, gb_column_role role,
+                          gb_classes *classes, gb_node row, gb_error *err)
 {
     double value = NAN;
     uint32_t id = 0;
@@ -15,11 +15,11 @@ static gb_status put_cell(gb_csv *csv, size_t column, gb_column_role role, gb_cl
         GB_TRY(gb_classes_code(classes, csv, column, UINT32_MAX, &id, err));
         gb_put_str(row, NULL, gb_classes_name(classes, id));
     } else if (role == GB_COLUMN_CATEGORICAL) {
-        const gb_view text = gb_csv_category(csv, column);
+        const gb_view text = gb_row_category(csv, column);
         gb_put_text(row, NULL, text.data, text.size);
     } else {
         if (role != GB_COLUMN_IGNORED)
-            GB_TRY(gb_csv_number(csv, column, &value, err));
+            GB_TRY(gb_row_number(csv, column, &value, err));
         if (isnan(value))
             gb_put_nil(row, NULL);
         else
@@ -28,20 +28,20 @@ static gb_status put_cell(gb_csv *csv, size_t column, gb_column_role role, gb_cl
     return GB_OK;
 }
 
-static gb_status print_table(const gb_csv_source *source, const gb_column_choices *choices,
+static gb_status print_table(const gb_row_source *source, const gb_column_choices *choices,
                              gb_error *err)
 {
     GB_AUTO(gb_columns_clear) gb_columns columns = {0};
-    GB_AUTO(gb_csv_destroy) gb_csv *csv = NULL;
+    GB_AUTO(gb_row_reader_destroy) gb_row_reader *csv = NULL;
     GB_AUTO(gb_classes_destroy) gb_classes *classes = gb_classes_new();
-    GB_TRY(gb_csv_open(source, &csv, err));
+    GB_TRY(gb_row_reader_open(source, &csv, err));
     GB_TRY(gb_columns_choose(csv, choices, &columns, err));
     GB_AUTO_MSG *head = gb_msg_new();
     gb_columns_write(&columns, gb_root(head));
     gb_json_print(gb_root(head), stdout);
-    for (gb_csv_row row;;) {
-        GB_TRY(gb_csv_next(csv, &row, err));
-        if (row.count == 0)
+    for (gb_row row;;) {
+        GB_TRY(gb_row_reader_next(csv, &row, err));
+        if (row.ended)
             return GB_OK;
         GB_AUTO_MSG *line = gb_msg_new();
         const gb_node cells = gb_put_list(gb_root(line), "cells");
@@ -53,17 +53,17 @@ static gb_status print_table(const gb_csv_source *source, const gb_column_choice
 
 int main(int argc, char **argv)
 {
-    tabular_flags flags = {0};
-    gb_option options[] = {TABULAR_FORMAT_OPTIONS(flags), TABULAR_COLUMN_OPTIONS(flags), {0}};
+    gb_read_options reading = {0};
+    gb_column_choices choices = {0};
+    gb_option options[] = {GB_READ_FLAGS(reading), GB_COLUMN_FLAGS(choices), {0}};
     const gb_command command = {"read_table",         "FILE...",
                                 "Prints a table.",    .options = {options},
                                 .least_arguments = 1, .most_arguments = SIZE_MAX};
     const gb_strings paths = gb_options_parse(&command, argc, argv);
-    gb_csv_source source = {paths.items, paths.count};
+    const gb_row_source source = {paths.items, paths.count, .options = reading,
+                                  .shape = GB_TABLE_ROWS};
     gb_error err;
-    if (tabular_format(&flags, &source.format, &err) != GB_OK)
-        gb_usage_error(&command, "%s", err.text);
-    if (print_table(&source, &flags.choices, &err) == GB_OK)
+    if (print_table(&source, &choices, &err) == GB_OK)
         return GB_EXIT_DONE;
     fprintf(stderr, "%s\n", err.text);
     return GB_EXIT_FAILED;

@@ -1,23 +1,20 @@
 #include "trainers/click/log.h"
 
-#include "formats/tabular/libsvm.h"
-
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 struct gb_click_log {
-    gb_csv_source source;
+    gb_row_source source;
     gb_click_schema *schema;
     uint32_t most_classes;
 
-    gb_libsvm *libsvm;
-    size_t next_path;
     double labels[2]; /* the last number seen of each class */
 
-    gb_csv *csv;
+    gb_row_reader *reader;
     uint64_t *column_keys, *keys;
     double *values;
 };
@@ -40,22 +37,16 @@ void gb_click_schema_clear(gb_click_schema *schema)
     gb_classes_destroy(&schema->classes);
 }
 
-static gb_status open_csv(gb_click_log *log, gb_input *input, const gb_column_choices *choices,
-                          gb_error *err)
+static gb_status choose_columns(gb_click_log *log, const gb_column_choices *choices, gb_error *err)
 {
     gb_columns *columns = &log->schema->columns;
-    log->source.opened = input;
-    log->source.columns = columns->count ? columns : NULL;
-    if (columns->count && choices && choices->label)
-        GB_TRY(gb_columns_rename_label(columns, choices->label, err));
-    GB_TRY(gb_csv_open(&log->source, &log->csv, err));
     gb_column_choices own = choices ? *choices : (gb_column_choices){0};
     own.two_classes = true;
     own.whole_numbers = GB_COLUMN_BOTH;
     if (!columns->count)
-        GB_TRY(gb_columns_choose(log->csv, &own, columns, err));
+        GB_TRY(gb_columns_choose(log->reader, &own, columns, err));
     else if (own.adds_new)
-        GB_TRY(gb_columns_add_new(log->csv, own, columns, err));
+        GB_TRY(gb_columns_add_new(log->reader, own, columns, err));
     log->column_keys = gb_alloc(columns->count, sizeof *log->column_keys);
     log->keys = gb_alloc(2 * columns->count, sizeof *log->keys);
     log->values = gb_alloc(columns->count, sizeof *log->values);
@@ -70,34 +61,26 @@ static bool names_columns(const gb_column_choices *choices)
                        choices->ignored.count);
 }
 
-gb_status gb_click_log_open(gb_csv_source source, const gb_column_choices *choices,
+gb_status gb_click_log_open(gb_row_source source, const gb_column_choices *choices,
                             gb_click_schema *schema, gb_click_log **log, gb_error *err)
 {
     GB_AUTO(gb_click_log_destroy) gb_click_log *fresh = gb_alloc(1, sizeof *fresh);
-    GB_AUTO(gb_input_destroy) gb_input *input = NULL;
     const bool settled = schema->classes;
-    *fresh = (gb_click_log){source, schema, settled ? 0 : 2, .next_path = 1, .labels = {NAN, NAN}};
-    GB_TRY(gb_input_check(source.paths, source.path_count, err));
-    GB_TRY(gb_input_open(source.paths[0], source.watcher, &input, err));
-    bool libsvm = false;
-    GB_TRY(gb_libsvm_recognise(input, &libsvm, err));
-    libsvm &= !source.format.separator;
-
-    const char *name = gb_input_name(input);
-    if (settled && !libsvm && schema->columns.count == 0)
-        return gb_fail(err, GB_MALFORMED, "%s is not a LIBSVM file, as the model's input was",
-                       name);
-    if (settled && libsvm && schema->columns.count > 2)
-        return gb_fail(err, GB_MALFORMED, "%s is not a table, as the model's input was", name);
-    if (libsvm && !schema->columns.count && names_columns(choices))
-        return gb_fail(err, GB_INVALID_ARGUMENT,
-                       "%s is a LIBSVM file, so it has no columns to name", name);
+    *fresh = (gb_click_log){source, schema, settled ? 0 : 2, .labels = {NAN, NAN}};
+    gb_columns *columns = &schema->columns;
+    source.columns = columns->count ? columns : NULL;
+    source.shape = settled && !columns->count ? GB_SPARSE_ROWS : GB_ANY_ROWS;
+    if (columns->count && choices && choices->label)
+        GB_TRY(gb_columns_rename_label(columns, choices->label, err));
+    GB_TRY(gb_row_reader_open(&source, &fresh->reader, err));
+    const gb_row_format *format = gb_row_reader_format(fresh->reader);
+    if (format->sparse && names_columns(choices))
+        return gb_fail(err, GB_INVALID_ARGUMENT, "%s is a %s file, so it has no columns to name",
+                       gb_row_reader_name(fresh->reader), format->title);
     if (!settled)
         schema->classes = gb_classes_new();
-    if (libsvm && !schema->columns.count)
-        fresh->libsvm = gb_libsvm_new(GB_MOVE(input));
-    else
-        GB_TRY(open_csv(fresh, GB_MOVE(input), choices, err));
+    if (!format->sparse)
+        GB_TRY(choose_columns(fresh, choices, err));
     *log = GB_MOVE(fresh);
     return GB_OK;
 }
@@ -107,8 +90,7 @@ void gb_click_log_destroy(gb_click_log **logp)
     gb_click_log *log = *logp;
     if (!log)
         return;
-    gb_libsvm_destroy(&log->libsvm);
-    gb_csv_destroy(&log->csv);
+    gb_row_reader_destroy(&log->reader);
     free(log->column_keys);
     free(log->keys);
     free(log->values);
@@ -122,7 +104,7 @@ static gb_status code_label(gb_click_log *log, double label, uint32_t *id, gb_er
     if (label == log->labels[*id])
         return GB_OK;
     if (isnan(label))
-        return gb_libsvm_fail(log->libsvm, err, "the line must start with a label");
+        return gb_row_fail(log->reader, GB_NO_COLUMN, err, "the line must start with a label");
     gb_classes *classes = log->schema->classes;
     char text[32 + GB_INPUT_PADDING] = "";
     const gb_view name = {text, (size_t)snprintf(text, sizeof text, "%.12g", label)};
@@ -133,35 +115,14 @@ static gb_status code_label(gb_click_log *log, double label, uint32_t *id, gb_er
         char *sentence =
             gb_format("the label %s would be a third class, after %s and %s; there must be two",
                       text, gb_classes_name(classes, 0), gb_classes_name(classes, 1));
-        return gb_libsvm_fail(log->libsvm, err, sentence);
+        return gb_row_fail(log->reader, GB_NO_COLUMN, err, "%s", sentence);
     }
     log->labels[*id] = label;
     return GB_OK;
 }
 
-static gb_status next_line(gb_click_log *log, gb_example *example, gb_error *err)
+static gb_status code_cells(gb_click_log *log, gb_row row, gb_example *example, gb_error *err)
 {
-    double label = NAN;
-    GB_TRY(gb_libsvm_next(log->libsvm, example, &label, err));
-    while (!example->keys && log->next_path < log->source.path_count) {
-        gb_input *input = NULL;
-        GB_TRY(
-            gb_input_open(log->source.paths[log->next_path++], log->source.watcher, &input, err));
-        gb_libsvm_destroy(&log->libsvm);
-        log->libsvm = gb_libsvm_new(input);
-        GB_TRY(gb_libsvm_next(log->libsvm, example, &label, err));
-    }
-    return example->keys && log->source.needs_label ? code_label(log, label, &example->label, err)
-                                                    : GB_OK;
-}
-
-static gb_status next_row(gb_click_log *log, gb_example *example, gb_error *err)
-{
-    gb_csv_row row;
-    *example = (gb_example){0};
-    GB_TRY(gb_csv_next(log->csv, &row, err));
-    if (row.count == 0)
-        return GB_OK;
     const gb_columns *columns = &log->schema->columns;
     /* Numbers go before the middle of the keys, last first, and categories after it. */
     size_t first = row.count, end = row.count;
@@ -169,15 +130,15 @@ static gb_status next_row(gb_click_log *log, gb_example *example, gb_error *err)
         const gb_column_role role = columns->items[i].role;
         double value = NAN;
         if (role == GB_COLUMN_NUMERIC)
-            GB_TRY(gb_csv_number(log->csv, i, &value, err));
+            GB_TRY(gb_row_number(log->reader, i, &value, err));
         else if (role == GB_COLUMN_BOTH)
-            gb_csv_number(log->csv, i, &value, NULL); /* text is only a category */
+            gb_row_number(log->reader, i, &value, NULL); /* text is only a category */
         if (!isnan(value)) {
             log->keys[--first] = log->column_keys[i];
             log->values[first] = value;
         }
         if (role & GB_COLUMN_CATEGORICAL)
-            log->keys[end++] = category_key(log->column_keys[i], gb_csv_category(log->csv, i));
+            log->keys[end++] = category_key(log->column_keys[i], gb_row_category(log->reader, i));
         else if (role == GB_COLUMN_NUMERIC && isnan(value))
             log->keys[end++] = category_key(log->column_keys[i], (gb_view){"", 0});
     }
@@ -185,11 +146,18 @@ static gb_status next_row(gb_click_log *log, gb_example *example, gb_error *err)
                             .weight = 1};
     if (!log->source.needs_label)
         return GB_OK;
-    return gb_classes_code(log->schema->classes, log->csv, columns->label, log->most_classes,
+    return gb_classes_code(log->schema->classes, log->reader, columns->label, log->most_classes,
                            &example->label, err);
 }
 
 gb_status gb_click_log_next(gb_click_log *log, gb_example *example, gb_error *err)
 {
-    return log->csv ? next_row(log, example, err) : next_line(log, example, err);
+    gb_row row;
+    GB_TRY(gb_row_reader_next(log->reader, &row, err));
+    *example = row.example;
+    if (row.ended)
+        return GB_OK;
+    if (row.count > 0)
+        return code_cells(log, row, example, err);
+    return log->source.needs_label ? code_label(log, row.label, &example->label, err) : GB_OK;
 }

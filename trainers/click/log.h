@@ -18,7 +18,7 @@ typedef struct gb_click_log gb_click_log;
 /* `source.columns` is not used. An empty schema is filled in, by `choices` and as rows are read; a
  * model's schema stays as it is, but for the name of the label and what `adds_new` adds. It must
  * outlast the log. */
-gb_status gb_click_log_open(gb_csv_source source, const gb_column_choices *choices,
+gb_status gb_click_log_open(gb_row_source source, const gb_column_choices *choices,
                             gb_click_schema *schema, gb_click_log **log, gb_error *err);
 void gb_click_log_destroy(gb_click_log **logp);
 

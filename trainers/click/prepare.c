@@ -6,7 +6,7 @@
 typedef struct {
     training *run;
     gb_click_model *model;
-    gb_csv_format format;
+    gb_read_options reading;
     gb_example_writer *writer;
     gb_value_tally tally;
     uint64_t rows[2], features; /* by class, and in all rows */
@@ -30,8 +30,8 @@ static gb_status parse(parsing *p, gb_strings paths, const gb_column_choices *ch
 {
     GB_AUTO(gb_free) char *path = training_path(p->run, name);
     GB_AUTO(gb_click_log_destroy) gb_click_log *log = NULL;
-    const gb_csv_source source = {paths.items, paths.count, .watcher = {report_reading, p},
-                                  .format = p->format, .needs_label = true};
+    const gb_row_source source = {paths.items, paths.count, .watcher = {report_reading, p},
+                                  .options = p->reading, .needs_label = true};
     GB_TRY(gb_click_log_open(source, choices, &p->model->schema, &log, err));
     GB_TRY(gb_example_writer_open(path, &p->writer, err));
     p->tally.absent_is_zero = p->model->schema.columns.count == 0;
@@ -77,13 +77,13 @@ gb_status click_read_inputs(training *run, gb_click_model *model, double *row_fe
                             gb_error *err)
 {
     const click_run_options *options = run->options;
-    GB_AUTO(clear_parsing) parsing rows = {run, model, options->format};
+    GB_AUTO(clear_parsing) parsing rows = {run, model, options->reading};
     const bool fresh = !model->schema.classes;
     if (run->valid)
         GB_TRY(gb_input_check(&run->valid, 1, err));
     const gb_columns *columns = &model->schema.columns;
     const size_t known = columns->count;
-    gb_column_choices own = options->table.choices;
+    gb_column_choices own = options->choices;
     own.adds_new = true;
     GB_TRY(parse(&rows, run->inputs, &own, GB_CLICK_EXAMPLES, err));
     for (size_t i = known; !fresh && i < columns->count; i++) {
@@ -106,7 +106,7 @@ gb_status click_read_inputs(training *run, gb_click_model *model, double *row_fe
     *row_features = (double)rows.features / (double)rows.tally.rows;
     if (!run->valid)
         return GB_OK;
-    GB_AUTO(clear_parsing) parsing held_out = {run, model, options->format};
+    GB_AUTO(clear_parsing) parsing held_out = {run, model, options->reading};
     GB_TRY(parse(&held_out, (gb_strings){&run->valid, 1}, NULL, GB_CLICK_VALID, err));
     return gb_example_writer_finish(held_out.writer, false, mean_weight(&held_out), err);
 }

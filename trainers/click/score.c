@@ -33,7 +33,7 @@ static gb_status score(const scoring *run, gb_metrics *metrics, gb_error *err)
         return gb_fail(err, GB_INVALID_ARGUMENT, "--%s is for networks only",
                        run->labels ? "labels" : "reconstruct");
     GB_TRY(gb_click_model_read(run->model_path, false, &model, err));
-    const gb_csv_source source = {&run->input, 1, .format = run->format, .needs_label = metrics};
+    const gb_row_source source = {&run->input, 1, .options = run->format, .needs_label = metrics};
     GB_TRY(gb_click_log_open(source, &(gb_column_choices){run->label}, &model.schema, &log, err));
     GB_AUTO(gb_click_batch_clear) gb_click_batch batch = {&model.scaling, model.recipe.dim};
     GB_TRY(gb_click_batch_begin(&batch, err));

@@ -19,8 +19,8 @@ void click_describe(training *run)
          .most = 1e12},
         {"l2", "X", "the penalty that keeps weights small (default: by trials)",
          .real = &own->recipe.l2, .most = 1e12},
-        TABULAR_COLUMN_OPTIONS(own->table),
-        TABULAR_FORMAT_OPTIONS(own->table),
+        GB_COLUMN_FLAGS(own->choices),
+        GB_READ_FLAGS(own->reading),
         {0},
     };
     training_add_flags(run, flags);
@@ -29,7 +29,6 @@ void click_describe(training *run)
 gb_status click_check(training *run, gb_error *err)
 {
     click_run_options *own = run->options;
-    GB_TRY(tabular_format(&own->table, &own->format, err));
     if (!own->optimizer_name)
         return GB_OK;
     GB_AUTO_MSG *named = gb_msg_new();
@@ -44,7 +43,7 @@ static gb_status read_old_model(training *run, gb_click_model *model, gb_error *
 {
     const click_run_options *own = run->options;
     GB_TRY(gb_click_model_read(run->init_from, true, model, err));
-    const gb_column_choices *choices = &own->table.choices;
+    const gb_column_choices *choices = &own->choices;
     if (choices->numeric.count || choices->categorical.count || choices->ignored.count)
         training_note(run, "--init-from keeps the model's columns as they are, whatever "
                            "--numeric, --categorical and --ignore say of them");

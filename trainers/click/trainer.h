@@ -11,10 +11,10 @@ typedef struct {
     uint64_t dim;         /* 0 unless the user chose it */
     click_options recipe;
     const char *optimizer_name;
-    tabular_flags table;
+    gb_column_choices choices;
+    gb_read_options reading;
     /* Set by click_check. */
     gb_optimizer optimizer;
-    gb_csv_format format;
     /* Set by click_prepare. */
     uint64_t rows;
     double factor_scale;

@@ -128,7 +128,7 @@ static gb_status read_pair(gb_word_task *task, const gb_list_rows *rows, size_t 
     return add_question(task, rows, question, err);
 }
 
-gb_status gb_word_task_read(gb_word_task *task, const char *path, gb_csv_format format,
+gb_status gb_word_task_read(gb_word_task *task, const char *path, gb_read_options format,
                             bool case_sensitive, gb_error *err)
 {
     task->words = gb_vocabulary_new();
@@ -136,9 +136,11 @@ gb_status gb_word_task_read(gb_word_task *task, const char *path, gb_csv_format 
         return gb_fail_errno(err, "ignoring case needs the locale C.UTF-8");
     GB_AUTO(gb_list_rows_close) gb_list_rows rows = {0};
     layout found = {0};
-    GB_TRY(gb_list_rows_open(&rows, path, format.separator, (gb_input_watcher){0}, err));
+    GB_TRY(gb_list_rows_open(&rows, path, format.separator ? *gb_read_separator(&format) : 0,
+                             (gb_input_watcher){0}, err));
     GB_TRY(survey(task, &rows, &found, err));
-    const gb_notation notation = gb_list_rows_notation(&rows, found.score, format.decimal);
+    const gb_notation notation =
+        gb_list_rows_notation(&rows, found.score, gb_read_decimal(&format));
     for (size_t row = 0;; row++) {
         GB_TRY(gb_list_rows_next(&rows, err));
         if (rows.row.count == 0)

@@ -1,7 +1,8 @@
 /* A file of questions for word vectors: scored pairs, or analogies. */
 #pragma once
 
-#include "formats/tabular/csv.h"
+#include "formats/tabular/read_options.h"
+#include "formats/text/input.h"
 #include "formats/vectors/lexicon.h"
 
 #include <locale.h>
@@ -24,7 +25,7 @@ typedef struct {
 } gb_word_task;
 
 /* Tells the kind of task by the content. */
-gb_status gb_word_task_read(gb_word_task *task, const char *path, gb_csv_format format,
+gb_status gb_word_task_read(gb_word_task *task, const char *path, gb_read_options format,
                             bool case_sensitive, gb_error *err);
 void gb_word_task_release(gb_word_task *task);
 

@@ -15,7 +15,6 @@ typedef struct {
     gb_line line;
     const char *order;
     gb_edge_format format;
-    tabular_flags table;
 } line_options;
 
 static void describe(training *run)
@@ -36,7 +35,7 @@ static void describe(training *run)
          .on = &own->line.directed},
         {"weight", "COLUMN", "the weights' column, by name or number, or 'none'",
          .text = &own->format.weight},
-        TABULAR_FORMAT_OPTIONS(own->table),
+        GB_READ_FLAGS(own->format.reading),
         {0},
     };
     training_add_flags(run, flags);
@@ -53,7 +52,6 @@ static gb_status check_order(line_options *own, gb_error *err)
 static gb_status check(training *run, gb_error *err)
 {
     line_options *own = run->options;
-    GB_TRY(tabular_format(&own->table, &own->format.csv, err));
     GB_TRY(check_order(own, err));
     const gb_option_source samples = training_flag(run, "edge-samples")->source;
     const gb_option_source epochs = training_flag(run, "epochs")->source;

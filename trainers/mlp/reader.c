@@ -1,7 +1,5 @@
 #include "trainers/mlp/reader.h"
 
-#include "formats/tabular/libsvm.h"
-
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -36,21 +34,6 @@ static gb_status open_idx(gb_sample_reader *reader, const gb_row_files *files, g
     return GB_OK;
 }
 
-/* Split at its blanks, such a file may pass for a table of categories. */
-static gb_status refuse_libsvm(gb_input *input, gb_error *err)
-{
-    bool libsvm = false;
-    gb_view head;
-    GB_TRY(gb_libsvm_recognise(input, &libsvm, err));
-    GB_TRY(gb_input_peek(input, HEAD_BYTES, &head, err));
-    if (!libsvm || !memchr(head.data, ':', head.size)) /* one column of numbers fits both */
-        return GB_OK;
-    return gb_fail(err, GB_UNSUPPORTED,
-                   "%s looks like a LIBSVM file, which only logistic and fm read; if it is a "
-                   "table, pass --separator",
-                   gb_input_name(input));
-}
-
 /* `columns` are those that a table's rows are to have, or NULL for its own. */
 static gb_status open_files(gb_sample_reader *reader, const gb_row_files *files,
                             const gb_columns *columns, gb_error *err)
@@ -72,16 +55,15 @@ static gb_status open_files(gb_sample_reader *reader, const gb_row_files *files,
                        files->labels_flag);
     if (is_idx || (encoding->feature_count && !encoding->columns.count))
         return open_idx(reader, files, GB_MOVE(input), err);
-    if (!files->format.separator)
-        GB_TRY(refuse_libsvm(input, err));
-    const gb_csv_source source = {.paths = files->paths,
+    const gb_row_source source = {.paths = files->paths,
                                   .path_count = files->path_count,
                                   .opened = GB_MOVE(input),
                                   .watcher = files->watcher,
-                                  .format = files->format,
+                                  .options = files->format,
+                                  .shape = GB_TABLE_ROWS,
                                   .columns = columns,
                                   .needs_label = reader->needs_label};
-    return gb_csv_open(&source, &reader->csv, err);
+    return gb_row_reader_open(&source, &reader->csv, err);
 }
 
 static gb_status make_sample(gb_sample_reader *reader, gb_error *err)
@@ -98,15 +80,15 @@ static gb_status make_sample(gb_sample_reader *reader, gb_error *err)
 }
 
 /* Gives the earlier model's columns the roles that they had, wherever they are now. */
-static gb_status carry_over(const gb_csv *csv, const gb_columns *earlier, gb_encoding *encoding,
-                            bool *known, gb_error *err)
+static gb_status carry_over(const gb_row_reader *csv, const gb_columns *earlier,
+                            gb_encoding *encoding, bool *known, gb_error *err)
 {
     GB_AUTO(gb_free) size_t *places = gb_alloc(earlier->count + 1, sizeof *places);
     for (size_t i = 0; i < earlier->count; i++) {
         const gb_column *column = &earlier->items[i];
         if (i == earlier->label)
             continue;
-        if (gb_csv_find(csv, column->name, &places[i], err) != GB_OK) {
+        if (gb_row_reader_find(csv, column->name, &places[i], err) != GB_OK) {
             if (column->role == GB_COLUMN_IGNORED)
                 continue;
             return gb_explain(err, "--init-from");
@@ -122,7 +104,7 @@ static gb_status carry_over(const gb_csv *csv, const gb_columns *earlier, gb_enc
     return GB_OK;
 }
 
-static gb_task task_of_label(const gb_csv_profile *label)
+static gb_task task_of_label(const gb_profile *label)
 {
     /* As for features, a stray text among numbers is a fault to report. */
     if (5 * label->numbers < 4 * label->filled)
@@ -130,7 +112,7 @@ static gb_task task_of_label(const gb_csv_profile *label)
     return label->fractions && label->distinct > 2 ? GB_REGRESS : GB_TASK_UNDECIDED;
 }
 
-static gb_status learn_table(gb_csv *csv, gb_column_choices choices, gb_encoding *encoding,
+static gb_status learn_table(gb_row_reader *csv, gb_column_choices choices, gb_encoding *encoding,
                              gb_error *err)
 {
     GB_AUTO(gb_columns_clear) gb_columns earlier = encoding->columns;
@@ -149,7 +131,7 @@ static gb_status learn_table(gb_csv *csv, gb_column_choices choices, gb_encoding
             gb_encoding_add_feature(encoding, i, true);
     }
     if (encoding->task == GB_TASK_UNDECIDED)
-        encoding->task = task_of_label(gb_csv_column(csv, columns->label));
+        encoding->task = task_of_label(gb_row_reader_column(csv, columns->label));
     return GB_OK;
 }
 
@@ -187,7 +169,7 @@ gb_status gb_sample_reader_open(gb_sample_reader *reader, const gb_row_files *fi
 
 void gb_sample_reader_close(gb_sample_reader *reader)
 {
-    gb_csv_destroy(&reader->csv);
+    gb_row_reader_destroy(&reader->csv);
     gb_idx_close(&reader->values);
     gb_idx_close(&reader->labels);
     gb_free(&reader->sample);
@@ -198,7 +180,7 @@ static gb_status refuse_label(const gb_sample_reader *reader, gb_view name, cons
 {
     const int size = (int)GB_MIN(name.size, 60);
     if (reader->csv)
-        return gb_csv_fail(reader->csv, reader->encoding->columns.label, err, "the label '%.*s' %s",
+        return gb_row_fail(reader->csv, reader->encoding->columns.label, err, "the label '%.*s' %s",
                            size, name.data, fault);
     return gb_fail(err, GB_MALFORMED, "%s, item %" PRIu64 ": the label '%.*s' %s",
                    gb_input_name(reader->labels.input), reader->labels.items_read, size, name.data,
@@ -239,15 +221,15 @@ static gb_status read_table_row(gb_sample_reader *reader, gb_error *err)
         const gb_feature *feature = &encoding->features[i];
         gb_sample_cell *cell = &reader->sample->cells[i];
         if (feature->categorical)
-            cell->category = gb_category_key(gb_csv_category(reader->csv, feature->column));
+            cell->category = gb_category_key(gb_row_category(reader->csv, feature->column));
         else
-            GB_TRY(gb_csv_number(reader->csv, feature->column, &cell->number, err));
+            GB_TRY(gb_row_number(reader->csv, feature->column, &cell->number, err));
     }
     if (!reader->needs_label)
         return GB_OK;
     if (encoding->task != GB_CLASSIFY)
-        GB_TRY(gb_csv_number(reader->csv, encoding->columns.label, &reader->sample->label, err));
-    return take_label(reader, gb_csv_category(reader->csv, encoding->columns.label), err);
+        GB_TRY(gb_row_number(reader->csv, encoding->columns.label, &reader->sample->label, err));
+    return take_label(reader, gb_row_category(reader->csv, encoding->columns.label), err);
 }
 
 static gb_status read_idx_item(gb_sample_reader *reader, gb_error *err)
@@ -268,9 +250,9 @@ gb_status gb_sample_reader_next(gb_sample_reader *reader, const gb_sample **samp
 {
     *sample = NULL;
     if (reader->csv) {
-        gb_csv_row row;
-        GB_TRY(gb_csv_next(reader->csv, &row, err));
-        if (!row.count)
+        gb_row row;
+        GB_TRY(gb_row_reader_next(reader->csv, &row, err));
+        if (row.ended)
             return GB_OK;
         GB_TRY(read_table_row(reader, err));
     } else {

@@ -9,14 +9,14 @@ typedef struct {
     size_t path_count;
     const char *labels;      /* an IDX file, or NULL */
     const char *labels_flag; /* what errors call it */
-    gb_csv_format format;
+    gb_read_options format;
     gb_input_watcher watcher;
 } gb_row_files;
 
 /* Either `csv` or `values` is open. */
 typedef struct {
     gb_encoding *encoding;
-    gb_csv *csv;
+    gb_row_reader *csv;
     gb_idx values, labels;
     gb_sample_layout layout;
     gb_sample *sample;

@@ -89,7 +89,7 @@ void gb_survey_add(gb_survey *survey)
         if (!feature->categorical)
             add_number(&survey->spreads[i], sample->cells[i].number);
         else if (!gb_counter_count(&survey->counters[i], sample->cells[i].category))
-            gb_counter_add(&survey->counters[i], gb_csv_category(reader->csv, feature->column));
+            gb_counter_add(&survey->counters[i], gb_row_category(reader->csv, feature->column));
     }
 }
 

@@ -13,11 +13,11 @@
 typedef struct {
     const char *task_name, *schedule_name, *labels, *valid_labels;
     shape_flags shape;
-    tabular_flags table;
+    gb_column_choices choices;
     gb_mlp_plan plan;
     /* Set by `check`. */
     gb_task task;
-    gb_csv_format format;
+    gb_read_options reading;
 } mlp_options;
 
 static void describe(training *run)
@@ -52,8 +52,8 @@ static void describe(training *run)
         {"labels", "IDX_FILE", "the labels of an IDX input", .text = &own->labels},
         {"valid-labels", "IDX_FILE", "the labels of an IDX file in --valid",
          .text = &own->valid_labels},
-        TABULAR_COLUMN_OPTIONS(own->table),
-        TABULAR_FORMAT_OPTIONS(own->table),
+        GB_COLUMN_FLAGS(own->choices),
+        GB_READ_FLAGS(own->reading),
         {0},
     };
     training_add_flags(run, flags);
@@ -71,7 +71,7 @@ static gb_status check(training *run, gb_error *err)
     own->plan.schedule = index;
     if (!run->init_from)
         GB_TRY(shape_check(&own->shape, own->task, err));
-    if (own->labels && own->table.choices.label)
+    if (own->labels && own->choices.label)
         return gb_fail(err, GB_INVALID_ARGUMENT,
                        "--label is for a table and --labels for IDX, so give only one");
     if (own->valid_labels && !run->valid)
@@ -79,7 +79,7 @@ static gb_status check(training *run, gb_error *err)
     if (own->task == GB_TASK_UNDECIDED && own->shape.cost &&
         strcmp(own->shape.cost, gb_cost_names[GB_COST_SOFTMAX]) == 0)
         own->task = GB_CLASSIFY;
-    return tabular_format(&own->table, &own->format, err);
+    return GB_OK;
 }
 
 static bool is_wanted(void *unused)
@@ -142,12 +142,12 @@ static gb_status read_inputs(training *run, gb_mlp *model, gb_mlp_plan *plan, gb
     GB_AUTO(gb_mlp_clear) gb_mlp earlier = {0};
     GB_TRY(begin_model(run, model, &earlier, err));
     const gb_row_files files = {run->inputs.items, run->inputs.count, own->labels,
-                                "--labels",        own->format,       {is_wanted}};
+                                "--labels",        own->reading,      {is_wanted}};
     GB_AUTO(gb_sample_reader_close) gb_sample_reader reader;
-    GB_TRY(gb_sample_reader_learn(&reader, &files, own->table.choices, &model->encoding, err));
+    GB_TRY(gb_sample_reader_learn(&reader, &files, own->choices, &model->encoding, err));
     GB_AUTO(gb_survey_destroy) gb_survey *survey = gb_survey_new(&reader);
     GB_TRY(store_samples(run, &reader, survey, GB_MLP_ROWS_FILE, err));
-    const gb_survey_rules rules = {shape_bounds_outputs(&own->shape), own->table.choices.numeric};
+    const gb_survey_rules rules = {shape_bounds_outputs(&own->shape), own->choices.numeric};
     GB_TRY(gb_survey_conclude(survey, rules, err));
     GB_TRY(shape_choose(&own->shape, run->init_from ? &earlier.network : NULL, model, err));
     if (run->init_from) {
@@ -166,8 +166,8 @@ static gb_status read_inputs(training *run, gb_mlp *model, gb_mlp_plan *plan, gb
 static gb_status read_valid(training *run, gb_mlp *model, gb_error *err)
 {
     const mlp_options *own = run->options;
-    const gb_row_files files = {&run->valid,      1,           own->valid_labels,
-                                "--valid-labels", own->format, {is_wanted}};
+    const gb_row_files files = {&run->valid,  1,          own->valid_labels, "--valid-labels",
+                                own->reading, {is_wanted}};
     GB_AUTO(gb_sample_reader_close) gb_sample_reader reader;
     GB_TRY(gb_sample_reader_open(&reader, &files, &model->encoding, true, err));
     return store_samples(run, &reader, NULL, GB_MLP_VALID_FILE, err);

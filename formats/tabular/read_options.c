@@ -1,0 +1,98 @@
+#include "formats/tabular/read_options.h"
+
+#include "protocol/reader.h"
+
+#include <ctype.h>
+#include <string.h>
+
+enum { LONGEST_SEPARATOR = 8 };
+
+static bool is_either(const char *text, const char *word, const char *other)
+{
+    return strcmp(text, word) == 0 || strcmp(text, other) == 0;
+}
+
+gb_header_choice gb_read_header(const gb_read_options *options)
+{
+    if (!options->header)
+        return GB_HEADER_GUESS;
+    return options->header[0] == 'y' ? GB_HEADER_PRESENT : GB_HEADER_ABSENT;
+}
+
+char gb_read_decimal(const gb_read_options *options)
+{
+    if (!options->decimal)
+        return 0;
+    return is_either(options->decimal, "point", ".") ? '.' : ',';
+}
+
+const char *gb_read_separator(const gb_read_options *options)
+{
+    const char *text = options->separator;
+    if (text && is_either(text, "tab", "\\t"))
+        return "\t";
+    return text && strcmp(text, "space") == 0 ? " " : text;
+}
+
+gb_status gb_read_check_separator(const char *text, gb_error *err)
+{
+    const char *separator = gb_read_separator(&(gb_read_options){.separator = text});
+    bool fits = *separator && strlen(separator) <= LONGEST_SEPARATOR;
+    for (const char *at = separator; *at; at++)
+        fits &= !isalnum((unsigned char)*at) && !strchr("\"\r\n", *at);
+    return fits ? GB_OK
+                : gb_fail(err, GB_INVALID_ARGUMENT, "takes punctuation, tab or space, not '%s'",
+                          text);
+}
+
+gb_status gb_read_check_decimal(const char *text, gb_error *err)
+{
+    return is_either(text, "point", ".") || is_either(text, "comma", ",")
+               ? GB_OK
+               : gb_fail(err, GB_INVALID_ARGUMENT, "takes point or comma, not '%s'", text);
+}
+
+gb_status gb_read_check_header(const char *text, gb_error *err)
+{
+    return is_either(text, "yes", "no")
+               ? GB_OK
+               : gb_fail(err, GB_INVALID_ARGUMENT, "takes yes or no, not '%s'", text);
+}
+
+static void put_given(gb_node map, const char *key, const char *text)
+{
+    if (text)
+        gb_put_str(map, key, text);
+}
+
+void gb_read_options_write(const gb_read_options *options, gb_node map)
+{
+    const gb_node own = gb_put_map(map, "reading");
+    put_given(own, "format", options->format);
+    put_given(own, "encoding", options->encoding);
+    put_given(own, "separator", options->separator);
+    put_given(own, "decimal", options->decimal);
+    put_given(own, "header", options->header);
+    gb_put_u64(own, "max_bad_rows", options->max_bad_rows);
+    const gb_node missing = gb_put_list(own, "missing");
+    for (size_t i = 0; i < options->missing.count; i++)
+        gb_put_str(missing, NULL, options->missing.items[i]);
+}
+
+gb_status gb_read_options_read(gb_node map, gb_read_options *options, gb_error *err)
+{
+    gb_reader in = gb_read(gb_field(map, "reading"), err);
+    options->format = gb_opt_str(&in, "format", NULL);
+    options->encoding = gb_opt_str(&in, "encoding", NULL);
+    options->separator = gb_opt_str(&in, "separator", NULL);
+    options->decimal = gb_opt_str(&in, "decimal", NULL);
+    options->header = gb_opt_str(&in, "header", NULL);
+    options->max_bad_rows = gb_need_u64(&in, "max_bad_rows", 0, UINT64_MAX);
+    const gb_node missing = gb_need_list(&in, "missing");
+    GB_TRY(in.status);
+    const size_t count = gb_length(missing);
+    options->missing = (gb_strings){gb_msg_scratch(map.msg, (count + 1) * sizeof(char *)), count};
+    for (size_t i = 0; i < count; i++)
+        GB_TRY(gb_node_str(gb_item(missing, i), &options->missing.items[i], err));
+    return options->separator ? gb_read_check_separator(options->separator, err) : GB_OK;
+}

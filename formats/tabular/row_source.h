@@ -1,0 +1,22 @@
+/* What a row reader is to read. */
+#pragma once
+
+#include "formats/tabular/registry.h"
+
+typedef struct {
+    const char *const *paths; /* borrowed until the reader is destroyed */
+    size_t path_count;
+    gb_input *opened; /* optional: the first path, peeked at only; the reader destroys it */
+    gb_input_watcher watcher;
+    gb_read_options options;
+    /* Optional and borrowed: a model's columns. Rows then have these, in this order, whatever the
+     * files' order. Ignored ones, and the label unless `needs_label`, may be absent, and are then
+     * missing. Without it, rows have the first file's columns. */
+    const gb_columns *columns;
+    bool needs_label;   /* else, with `columns`, a row of empty cells counts too */
+    gb_row_shape shape; /* that the caller can take; a file of the other is an error */
+    gb_row_part part;   /* of the only path; `opened` may give a text's lines in it */
+    /* Optional. Hears of rows that were skipped, and of guesses that may be wrong. */
+    void (*note)(void *context, const char *text);
+    void *context;
+} gb_row_source;
