@@ -1,4 +1,4 @@
-formats_uses = [common, dependency('zlib')]
+formats_uses = [common, dependency('libutf8proc'), dependency('zlib')]
 formats = declare_dependency(
   dependencies: formats_uses,
   link_with: static_library('formats',
@@ -26,6 +26,7 @@ formats = declare_dependency(
     'tensors/safetensors.c',
     'text/input.c',
     'text/tokenizer.c',
+    'text/unicode.c',
     'text/vocabulary.c',
     'vectors/id_file.c',
     'vectors/lexicon.c',

@@ -7,6 +7,7 @@
 typedef struct {
     const char *name;
     bool named;         /* by a header or a schema */
+    bool from_folder;   /* its values are in the names of key=value folders */
     gb_datum_type type; /* that a schema gives it; GB_DATUM_MISSING if there is none */
     uint64_t filled;    /* cells that are not missing */
     uint64_t numbers;   /* of those */

@@ -1,9 +1,13 @@
 #include "formats/tabular/read_options.h"
 
+#include "common/base/decimal.h"
+#include "formats/tabular/cell.h"
 #include "protocol/reader.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <string.h>
+#include <strings.h>
 
 enum { LONGEST_SEPARATOR = 8 };
 
@@ -32,6 +36,24 @@ const char *gb_read_separator(const gb_read_options *options)
     if (text && is_either(text, "tab", "\\t"))
         return "\t";
     return text && strcmp(text, "space") == 0 ? " " : text;
+}
+
+bool gb_read_is_missing(const gb_read_options *options, gb_datum cell)
+{
+    static const gb_notation either = {.plain_points = true};
+    for (size_t i = 0; i < options->missing.count; i++) {
+        const char *word = options->missing.items[i];
+        if (cell.type == GB_DATUM_TEXT && cell.text.size == strlen(word) &&
+            strncasecmp(cell.text.data, word, cell.text.size) == 0)
+            return true;
+        char *end = NULL;
+        const double number = isalpha((unsigned char)*word) ? NAN : gb_decimal_parse(word, &end);
+        double value = NAN;
+        if (end && end > word && !*end && gb_datum_read(cell, either, &value) == GB_CELL_NUMBER &&
+            (value == number || (cell.type == GB_DATUM_REAL && value == (float)number)))
+            return true;
+    }
+    return false;
 }
 
 gb_status gb_read_check_separator(const char *text, gb_error *err)

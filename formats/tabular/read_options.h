@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/system/options.h"
+#include "formats/tabular/datum.h"
 #include "protocol/message.h"
 
 /* The flags' own texts, which their checks have passed. All zeros means: tell by the content. */
@@ -18,6 +19,9 @@ gb_header_choice gb_read_header(const gb_read_options *options);
 char gb_read_decimal(const gb_read_options *options);
 /* NULL if none was given. " " stands for any run of spaces and tabs. */
 const char *gb_read_separator(const gb_read_options *options);
+
+/* Whether --missing names the cell, in any letter case or as the same number. */
+bool gb_read_is_missing(const gb_read_options *options, gb_datum cell);
 
 gb_status gb_read_check_separator(const char *text, gb_error *err);
 gb_status gb_read_check_decimal(const char *text, gb_error *err);

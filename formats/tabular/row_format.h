@@ -27,7 +27,8 @@ typedef struct {
  * the row groups that do. All zeros is the whole file. */
 typedef struct {
     uint64_t offset, size;
-    gb_node layout; /* what the format's `layout` wrote for this file */
+    gb_node layout;        /* what the format's `layout` wrote for this file */
+    uint64_t lines_before; /* optional, for errors */
 } gb_row_part;
 
 typedef struct {
@@ -51,6 +52,7 @@ typedef struct {
     uint64_t line; /* of the last row, from 1 in this part; or its number in a binary format */
     bool renamed;  /* `next` has changed `columns` or `width`, from the row that it gives on */
 
+    char manner[96];           /* optional, for the user: "commas, a header" */
     const char *header_advice; /* optional: ends errors that a header, taken for a row, explains */
 
     /* For gb_row_file_fail. */
@@ -74,9 +76,9 @@ typedef struct {
     gb_fit (*recognise)(gb_view head);
     /* Names the columns, and profiles them on a sample. `close` follows even if it fails. */
     gb_status (*open)(gb_row_file *file, gb_error *err);
-    /* Optional. Comes before the first row, with a flag for each of the file's columns. The cells
-     * of the others may be left missing. */
-    gb_status (*use)(gb_row_file *file, const bool *used, gb_error *err);
+    /* Optional. Comes before the first row, with a role for each of the file's columns. The cells
+     * of ignored ones may be left missing. */
+    gb_status (*use)(gb_row_file *file, const gb_column_role *roles, gb_error *err);
     /* `row` comes as zeros, with the weight 1. A table's has a cell for each of the file's columns.
      * After gb_row_file_fail, the next call must go on with the row after the bad one. */
     gb_status (*next)(gb_row_file *file, gb_row *row, gb_error *err);

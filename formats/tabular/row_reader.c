@@ -62,7 +62,7 @@ static gb_view view_of(const char *text)
 static bool is_needed(const gb_row_reader *reader, size_t column)
 {
     const gb_column_role role = reader->columns->items[column].role;
-    return role == GB_COLUMN_LABEL ? reader->needs_label : role != GB_COLUMN_IGNORED;
+    return role >= GB_COLUMN_LABEL ? reader->needs_label : role != GB_COLUMN_IGNORED;
 }
 
 static gb_status place_by_name(gb_row_reader *reader, gb_error *err)
@@ -96,7 +96,8 @@ static gb_status place_by_position(gb_row_reader *reader, gb_error *err)
         size_t width = 0;
         for (size_t i = 0; i < columns->count; i++) {
             const bool absent =
-                !is_needed(reader, i) && (left_out == 2 || (left_out == 1 && i == columns->label));
+                !is_needed(reader, i) &&
+                (left_out == 2 || (left_out == 1 && columns->items[i].role >= GB_COLUMN_LABEL));
             reader->places[i] = absent ? GB_NO_COLUMN : width++;
         }
         if (width == reader->file.width)
@@ -170,10 +171,10 @@ static gb_status open_next_file(gb_row_reader *reader, gb_error *err)
 
 static gb_status tell_columns_in_use(gb_row_reader *reader, gb_error *err)
 {
-    GB_AUTO(gb_free) bool *used = gb_alloc(reader->file.width + 1, sizeof *used);
+    GB_AUTO(gb_free) gb_column_role *used = gb_alloc(reader->file.width + 1, sizeof *used);
     for (size_t i = 0; i < reader->columns->count; i++) {
-        if (reader->places[i] != GB_NO_COLUMN)
-            used[reader->places[i]] = is_needed(reader, i);
+        if (reader->places[i] != GB_NO_COLUMN && is_needed(reader, i))
+            used[reader->places[i]] = reader->columns->items[i].role;
     }
     return reader->format->use(&reader->file, used, err);
 }
@@ -364,4 +365,29 @@ gb_status gb_row_reader_find(const gb_row_reader *reader, const char *name, size
     return gb_fail(err, GB_INVALID_ARGUMENT, "%s has no column '%.60s'; its %zu columns are %s%s",
                    gb_input_name(reader->file.input), name, count, names,
                    strlen(names) == sizeof names - 1 ? "..." : "");
+}
+
+void gb_row_note(const gb_row_reader *reader, const char *format, ...)
+{
+    char text[512];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    note(reader, gb_strdup(text));
+}
+
+bool gb_row_reader_has_header(const gb_row_reader *reader)
+{
+    return reader->file.has_header;
+}
+
+const gb_columns *gb_row_reader_columns(const gb_row_reader *reader)
+{
+    return reader->columns;
+}
+
+const char *gb_row_reader_manner(const gb_row_reader *reader)
+{
+    return reader->file.manner;
 }

@@ -12,11 +12,18 @@ void gb_row_reader_destroy(gb_row_reader **readerp);
 /* Of the file at hand. */
 const gb_row_format *gb_row_reader_format(const gb_row_reader *reader);
 const char *gb_row_reader_name(const gb_row_reader *reader);
+bool gb_row_reader_has_header(const gb_row_reader *reader);
+/* What was settled beyond the format, such as "commas, a header". It may be empty. */
+const char *gb_row_reader_manner(const gb_row_reader *reader);
+
+/* Tells the source's `note`. */
+void gb_row_note(const gb_row_reader *reader, const char *format, ...) GB_PRINTF(2);
 
 /* The end of an error that a header, taken for a row, would explain. It may be empty. */
 const char *gb_row_reader_header_advice(const gb_row_reader *reader);
 
 /* A sparse format has no columns. */
+const gb_columns *gb_row_reader_columns(const gb_row_reader *reader);
 size_t gb_row_reader_column_count(const gb_row_reader *reader);
 const gb_profile *gb_row_reader_column(const gb_row_reader *reader, size_t column);
 

@@ -6,7 +6,8 @@
 typedef struct {
     const char *const *paths; /* borrowed until the reader is destroyed */
     size_t path_count;
-    gb_input *opened; /* optional: the first path, peeked at only; the reader destroys it */
+    gb_sources sources; /* instead of paths, files that were found before; also borrowed */
+    gb_input *opened;   /* optional: the first path, peeked at only; the reader destroys it */
     gb_input_watcher watcher;
     gb_read_options options;
     /* Optional and borrowed: a model's columns. Rows then have these, in this order, whatever the

@@ -11,6 +11,7 @@ LIBRARIES = {
     "zmq": "libzmq",
     "czmq": "czmq",
     "xxh": "xxHash",
+    "utf8proc": "utf8proc",
     "yajl": "yajl",
     "microhttpd": "libmicrohttpd",
     "zlib": "zlib",
