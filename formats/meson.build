@@ -1,7 +1,8 @@
-formats_uses = [common, dependency('libutf8proc'), dependency('zlib')]
+subdir('sources')
+formats_uses = [common, dependency('libutf8proc'), sources_uses]
 formats = declare_dependency(
   dependencies: formats_uses,
-  link_with: static_library('formats',
+  link_with: static_library('formats', sources_files,
     'graphs/edge_columns.c',
     'graphs/edge_reader.c',
     'tabular/cell.c',
@@ -24,7 +25,9 @@ formats = declare_dependency(
     'tensors/idx.c',
     'tensors/npy.c',
     'tensors/safetensors.c',
+    'text/decode.c',
     'text/input.c',
+    'text/inputs.c',
     'text/tokenizer.c',
     'text/unicode.c',
     'text/vocabulary.c',

@@ -1,6 +1,8 @@
 /* One file of the user's data: on this machine, on a pipe, or at an s3:// or http(s):// URL. */
 #pragma once
 
+#include "common/base/error.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -22,15 +24,29 @@ typedef struct {
     /* Unless `end` is 0, only the lines that start in these bytes are read. Ranges that meet give
      * each line once, wherever they are cut. See gb_input_can_split. */
     uint64_t start, end;
+    /* Where no line ends within 64 KiB, the range is cut before the next space instead. */
+    bool cuts_at_spaces;
+    bool no_redirects; /* a server that points elsewhere is an error */
+    /* Optional. Gives the `size` stored bytes, and `path` is then only a name. */
+    gb_status (*read_at)(void *context, void *data, size_t size, uint64_t offset, gb_error *err);
+    void *context;
 } gb_source;
 
 bool gb_is_url(const char *path);
+bool gb_is_s3(const char *path);
+bool gb_is_stdin(const char *path);
 
 /* Whether the path has a password or a query, and so must stay within this process. */
 bool gb_path_is_secret(const char *path);
 
 /* What to call a path, without its credentials. It lasts until the thread's next call. */
 const char *gb_input_name_of(const char *path);
+
+/* Adds the `key=value` folders of a path with slashes. Before byte `base`, where the folder that
+ * the user named ends, only an unbroken run of them counts. */
+void gb_source_add_partitions(gb_source *source, const char *path, size_t base);
+
+gb_source gb_source_copy(const gb_source *source);
 
 /* Frees what a source of gb_sources_find holds. */
 void gb_source_release(gb_source *source);

@@ -11,7 +11,8 @@ typedef struct {
 
 /* The paths keep their order, and the files of each folder or pattern are sorted by name. Those
  * that are empty, or hidden by a leading '.' or '_', are left out. It is an error if a path is
- * unreadable or leads to no data, so there is a source for each. Pipes are not opened. */
+ * unreadable or leads to no data, unless a shell's pattern may have swept it up among Spark's
+ * files. There is always at least one source. Pipes are not opened. */
 gb_status gb_sources_find(const char *const *paths, size_t count, gb_input_watcher watcher,
                           gb_sources *sources, gb_error *err);
 void gb_sources_release(gb_sources *sources);

@@ -9,3 +9,14 @@ typedef struct {
     bool (*carry_on)(void *context);
     void *context;
 } gb_input_watcher;
+
+static inline gb_status gb_input_interrupted(const char *name, gb_error *err)
+{
+    return gb_fail(err, GB_INTERRUPTED, "interrupted while reading %s", name);
+}
+
+static inline gb_status gb_input_watch(gb_input_watcher watcher, const char *name, gb_error *err)
+{
+    return !watcher.carry_on || watcher.carry_on(watcher.context) ? GB_OK
+                                                                  : gb_input_interrupted(name, err);
+}

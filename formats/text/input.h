@@ -4,9 +4,7 @@
 
 #include "formats/sources/file.h"
 #include "formats/sources/sources.h"
-
-#define GB_BYTE_ORDER_MARK "\xEF\xBB\xBF"
-enum { GB_BYTE_ORDER_MARK_BYTES = 3 };
+#include "formats/text/decode.h"
 
 typedef struct gb_input gb_input;
 
@@ -18,6 +16,12 @@ typedef struct {
 /* For where one file is expected, so an archive of several is an error. See also inputs.h. */
 gb_status gb_input_open(const char *path, gb_input_watcher watcher, gb_input **input,
                         gb_error *err);
+gb_status gb_input_open_with(const char *path, gb_input_options options, gb_input **input,
+                             gb_error *err);
+/* For inputs.c. Takes over `contents`, which are unpacked. `is_stored` says that they are the
+ * source's own bytes. */
+gb_status gb_input_over(gb_stream *contents, const gb_source *source, bool is_stored,
+                        gb_input_options options, gb_input **input, gb_error *err);
 void gb_input_destroy(gb_input **inputp);
 
 /* What errors call the input. */
@@ -30,18 +34,14 @@ const gb_source *gb_input_source(const gb_input *input);
  * decoded. Lines must end in LF or CRLF, and the caller must know that each is a whole record. */
 bool gb_input_can_split(const gb_input *input);
 
+/* Whether a range with `cuts_at_spaces` was cut inside a line. The end is known once it is read. */
+bool gb_input_starts_mid_line(const gb_input *input);
+bool gb_input_ends_mid_line(const gb_input *input);
+
 /* Random access to the contents, which are not decoded. Those of a pipe or a packed file are first
  * copied to a temporary file. Nothing may have been skipped or changed, and afterwards the input
  * can't be read. The file outlasts it. */
 gb_status gb_input_to_file(gb_input *input, gb_file **file, gb_error *err);
-
-/* So many bytes after the end of a view may be loaded. They are zero. */
-enum { GB_INPUT_PADDING = 64 };
-
-typedef struct {
-    char *data;
-    size_t size;
-} gb_view;
 
 /* Shows the next bytes without using them up: at least `least`, unless the input ends first. The
  * view lasts until the next peek. The caller may change its bytes, and sees the changes again. */

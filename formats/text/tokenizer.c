@@ -122,7 +122,7 @@ gb_status gb_tokenizer_next(gb_tokenizer *tokenizer, gb_token_batch *batch, gb_e
         else if (!scan(tokenizer, batch))
             return gb_fail(err, GB_MALFORMED,
                            "%s, line %" PRIu64 ": a NUL byte, so this is a binary file, not text; "
-                           "if it is UTF-16, convert it with iconv -f UTF-16LE -t UTF-8",
+                           "if it is UTF-16, pass --encoding utf-16le",
                            gb_input_name(tokenizer->input), tokenizer->lines + 1);
     }
     return GB_OK;

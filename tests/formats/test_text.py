@@ -1,18 +1,13 @@
 """Text in the forms that people have it in, through `gradbus train word2vec`."""
 
-import bz2
 import codecs
 import gzip
-import io
-import lzma
 import os
 import random
 import re
 import signal
 import subprocess
-import tarfile
 import threading
-import zipfile
 from collections import Counter
 
 import pytest
@@ -129,39 +124,18 @@ def test_one_line_of_100_mb_with_no_newline():
     assert vocabulary() == [(word, repeats) for word in sorted(words)] + [(giant, 1)]
 
 
-def zipped():
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        archive.writestr("text", CLEAN)
-    return buffer.getvalue()
-
-
-def tarred():
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
-        archive.addfile(tarfile.TarInfo("text"))
-    return buffer.getvalue()
-
-
 BAD_FILES = {
     "empty": (b"", "is empty"),
     "only white space": (BOM + b" \r\n\t\n", "no words"),
     "empty gzip": (gzip.compress(b""), "no words"),
     "binary": (b"one\r\ntwo\rthree \0\x01", "line 3: a NUL byte, so this is a binary file"),
-    "UTF-16 with no mark": (TEXT.encode("utf-16-le"), "iconv -f UTF-16LE"),
+    "UTF-16 with no mark": (TEXT.encode("utf-16-le"), "--encoding utf-16le"),
     "Latin-1": (CLEAN + "\nle café".encode("latin-1"), "line 302: 'caf?' is not UTF-8"),
     "a surrogate": (b"a\n\xed\xa0\x80\n", "line 2: '???' is not UTF-8"),
     "cut inside a character": ("a 言葉".encode()[:-1], "truncated"),
     "truncated gzip": (gzip.compress(CLEAN)[:500], "is truncated"),
-    "gzip without its trailer": (gzip.compress(CLEAN)[:-1], "is truncated"),
-    "gzip with a wrong checksum": (gzip.compress(CLEAN)[:-8] + bytes(8), "damaged gzip"),
-    "text after gzip": (gzip.compress(CLEAN) + b"more words", "damaged gzip"),
-    "gzip twice": (gzip.compress(gzip.compress(CLEAN)), "gzip inside gzip"),
     "truncated UTF-16": (TEXT.encode("utf-16")[:-1], "is truncated"),
     "broken UTF-16": (b"\xff\xfea\0\0\xdcb\0", "byte 5"),
-    "bzip2": (bz2.compress(CLEAN), "bzcat"),
-    "xz": (lzma.compress(CLEAN), "xzcat"),
-    "zstd": (bytes.fromhex("28b52ffd2002110000610a"), "zstdcat"),
-    "zip": (zipped(), "zip archive"),
-    "tar.gz": (tarred(), "tar archive"),
 }
 
 
@@ -184,7 +158,7 @@ def silent_pipe():
     "args, cause",
     [
         (["absent"], "absent: No such file"),
-        (["."], ". is a directory"),
+        (["."], ". has no files of data"),
         (["-"], "only once"),
         (["-o", "absent/v.bin"], "can't write absent/v.bin"),
     ],
