@@ -187,10 +187,12 @@ gb_status gb_key_run_scatter(gb_key_run run, const gb_table_access *access,
     if (access->op == GB_PULL && access->wire != GB_FLOAT32)
         gb_put_str(item, "wire", gb_dtype_name(access->wire));
     if (access->op == GB_SET_KEYS) {
-        put_last_rows(run, access->values ? access->values : &(float){0}, GB_FLOAT32, settings->dim,
-                      item, "values");
-        put_last_rows(run, access->state, GB_FLOAT32, gb_table_state_floats(settings), item,
-                      "state");
+        const float none = 0; /* an empty array may have no data */
+        if (!access->state_only)
+            put_last_rows(run, access->values ? access->values : &none, GB_FLOAT32, settings->dim,
+                          item, "values");
+        put_last_rows(run, access->state || !access->state_only ? access->state : &none, GB_FLOAT32,
+                      gb_table_state_floats(settings), item, "state");
         put_last_rows(run, access->ages, GB_UINT32, 1, item, "ages");
     }
     return access->op == GB_PUSH ? put_gradients(run, access, settings->dim, item, err) : GB_OK;

@@ -179,7 +179,9 @@ gb_status gb_table_access_read(gb_node item, gb_table_op op, const gb_table_sett
         access->has_lr = gb_has(item, "lr");
         access->lr = opt_f64(&in, "lr", 0);
     } else if (op == GB_SET_KEYS) {
-        access->values = need_rows(&in, "values", GB_FLOAT32, keys.count, settings->dim);
+        access->state_only = gb_has(item, "state") && !gb_has(item, "values");
+        if (!access->state_only)
+            access->values = need_rows(&in, "values", GB_FLOAT32, keys.count, settings->dim);
         if (gb_has(item, "state"))
             access->state =
                 need_rows(&in, "state", GB_FLOAT32, keys.count, gb_table_state_floats(settings));

@@ -57,6 +57,7 @@ typedef struct {
     const uint32_t *ages; /* of a set, or NULL */
     gb_dtype wire;        /* of a pull's values or a push's gradients */
     bool create, found;   /* of a pull */
+    bool state_only;      /* a set that leaves the values */
     bool more, has_lr;    /* of a push */
     double lr;
     bool legacy; /* a push from a journal of 1.0.0 */

@@ -94,7 +94,8 @@ static void add_missing(gb_table_change *change, size_t first, size_t count)
     if (added == 0)
         return;
     gb_index_add(&table->rows, admitted, added, table->blank, NULL);
-    for (size_t i = 0; !sets && table->settings.init != GB_INIT_ZEROS && i < added; i++)
+    const bool brings_values = sets && !change->access.state_only;
+    for (size_t i = 0; !brings_values && table->settings.init != GB_INIT_ZEROS && i < added; i++)
         gb_initial_values(table->isa, &table->settings, admitted[i],
                           gb_table_row(table, table->rows.count - added + i));
 }
@@ -135,7 +136,8 @@ static void overwrite(const gb_table_change *change, size_t first, size_t count)
             __builtin_prefetch(gb_table_row(table, change->positions[i + KEYS_AHEAD]));
         const size_t place = gb_key_split_last(change->split, i);
         float *row = gb_table_row(table, change->positions[i]);
-        gb_copy_floats(row, access->values + place * dim, dim);
+        if (!access->state_only)
+            gb_copy_floats(row, access->values + place * dim, dim);
         if (access->state)
             gb_copy_floats(row + dim, access->state + place * state_floats, state_floats);
         if (access->ages && gb_table_evicts(table))

@@ -84,6 +84,11 @@ uint64_t gb_table_part_step(const gb_table_part *table)
     return table->step;
 }
 
+void gb_table_part_set_step(gb_table_part *table, uint64_t step)
+{
+    table->step = step;
+}
+
 gb_status gb_table_part_set_lr(gb_table_part *table, double lr, gb_error *err)
 {
     return gb_optimizer_set(&table->settings.optimizer, "lr", lr, err);

@@ -18,6 +18,7 @@ const gb_layout *gb_table_part_layout(const gb_table_part *table);
 size_t gb_table_part_count(const gb_table_part *table);
 /* The pushes that it has had. */
 uint64_t gb_table_part_step(const gb_table_part *table);
+void gb_table_part_set_step(gb_table_part *table, uint64_t step);
 gb_status gb_table_part_set_lr(gb_table_part *table, double lr, gb_error *err);
 
 /* Refuses keys of other parts. The calls below take only an access that has passed. */

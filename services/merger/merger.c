@@ -108,6 +108,7 @@ static const gb_op ops[] = {
     {"delete_keys", op_access_keys, GB_OP_CHANGES, admit_tables},
     {"count_keys", op_count_keys, GB_OP_READS, .admit = admit_tables},
     {"set_lr", op_set_lr, GB_OP_CHANGES, admit_tables},
+    {"set_step", op_set_step, GB_OP_CHANGES, admit_tables},
     {"scan", op_page, GB_OP_READS, .admit = admit_tables},
     {"nearest", op_nearest, GB_OP_READS, .admit = admit_tables},
 

@@ -66,6 +66,7 @@ static const gb_op ops[] = {
     {"scan", shard_scan, GB_OP_READS},
     {"nearest", shard_nearest, GB_OP_READS},
     {"set_lr", shard_set_lr, GB_OP_CHANGES},
+    {"set_step", shard_set_step, GB_OP_CHANGES},
     {"status", report_status, GB_OP_READS},
     /* From the merger, with the object's description. */
     {"create_slice", shard_create_slice, GB_OP_CHANGES, shard_admit_slice},

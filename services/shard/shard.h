@@ -113,7 +113,8 @@ gb_handler shard_get_cells, shard_get_entries, shard_write_cells, shard_load_row
 gb_handler shard_psf_read, shard_psf_write, shard_admit_function;
 
 /* tables.c */
-gb_handler shard_pull, shard_pull_again, shard_change_keys, shard_count_keys, shard_set_lr;
+gb_handler shard_pull, shard_pull_again, shard_change_keys, shard_count_keys;
+gb_handler shard_set_lr, shard_set_step;
 gb_handler shard_scan, shard_nearest;
 
 /* hold.c */

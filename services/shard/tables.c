@@ -127,6 +127,23 @@ gb_status shard_set_lr(void *state, gb_call *call, gb_error *err)
     return shard_run_change(state, set_lr, call, err);
 }
 
+static gb_status set_step(void *state, gb_call *call, gb_error *err)
+{
+    gb_table_part *table;
+    GB_TRY(shard_find_table(state, call->request, &table, err));
+    gb_reader in = gb_read(call->request, err);
+    const uint64_t step = gb_need_u64(&in, "step", 0, INT64_MAX);
+    if (in.status == GB_OK)
+        gb_table_part_set_step(table, step);
+    return in.status;
+}
+
+gb_status shard_set_step(void *state, gb_call *call, gb_error *err)
+{
+    GB_TRY(shard_check_from_merger(call, "set_step", err));
+    return shard_run_change(state, set_step, call, err);
+}
+
 gb_status shard_scan(void *state, gb_call *call, gb_error *err)
 {
     gb_table_part *table;

@@ -24,7 +24,7 @@ INTERNAL = {
         checkpoint export load_model load_row_names commit_restore abort_restore
         register_shard shard_heartbeat shard_synced shard_answered readmitted rehearsed""",
     "a shard": """
-        join create_slice drop_slice rehearse psf_read psf_write set_lr load_rows
+        join create_slice drop_slice rehearse psf_read psf_write set_lr set_step load_rows
         open_view open_export read_export close_export hold_writes release_writes""",
 }
 

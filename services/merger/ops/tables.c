@@ -142,6 +142,22 @@ gb_status op_set_lr(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
+gb_status op_set_step(void *state, gb_call *call, gb_error *err)
+{
+    catalog_entry *entry;
+    GB_TRY(catalog_need_kind(state, "table", call->request, &entry, err));
+    gb_reader in = gb_read(call->request, err);
+    const uint64_t step = gb_need_u64(&in, "step", 0, INT64_MAX);
+    GB_TRY(in.status);
+    GB_AUTO(relay_destroy)
+    relay *pending = relay_to_all(state, &relay_plain, entry->layout, call, true, call->op);
+    GB_TRY(relay_pass_abandoned(pending, call->request, err));
+    for (size_t i = 0; i < pending->leg_count; i++)
+        gb_put_u64(gb_root(pending->legs[i].request), "step", step);
+    relays_start(GB_MOVE(pending));
+    return GB_OK;
+}
+
 static gb_status finish_nearest(const relay *done, gb_node reply, gb_error *err)
 {
     GB_AUTO(gb_top_destroy) gb_top *top = NULL;

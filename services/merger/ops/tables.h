@@ -7,6 +7,6 @@
 gb_handler admit_tables;
 /* pull, push, set_keys and delete_keys */
 gb_handler op_access_keys;
-gb_handler op_count_keys, op_set_lr, op_nearest;
+gb_handler op_count_keys, op_set_lr, op_set_step, op_nearest;
 
 extern const relay_kind relay_pull;
