@@ -1,7 +1,9 @@
 /* A job's files as plain files in one folder. */
 #include "common/system/file.h"
+#include "protocol/file_names.h"
 #include "trainers/job_store.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -67,6 +69,18 @@ static gb_status read_files(job_files *files, const job_read *reads, size_t coun
     return GB_OK;
 }
 
+static void remove_files(job_files *files, const char *name)
+{
+    const folder *self = (const folder *)files;
+    DIR *listing = unlinkat(self->fd, name, 0) == 0 ? NULL : opendir(self->path);
+    if (!listing)
+        return;
+    for (const struct dirent *item; (item = readdir(listing));)
+        if (gb_file_name_is_of(item->d_name, name))
+            unlinkat(self->fd, item->d_name, 0);
+    closedir(listing);
+}
+
 static void destroy(job_files *files)
 {
     folder *self = (folder *)files;
@@ -81,7 +95,9 @@ gb_status job_files_in_folder(const char *path, job_files **files, gb_error *err
     if (fd < 0)
         return gb_fail_errno(err, "can't open %s", path);
     folder *self = gb_alloc(1, sizeof *self);
-    *self = (folder){{write_block, discard, read_files, open_file, destroy}, fd, gb_strdup(path)};
+    *self = (folder){
+        {write_block, discard, read_files, open_file, remove_files, destroy}, fd, gb_strdup(path)};
+    pthread_mutex_init(&self->files.lock, NULL);
     *files = &self->files;
     return GB_OK;
 }

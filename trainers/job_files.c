@@ -15,8 +15,24 @@
 void job_files_destroy(job_files **filesp)
 {
     job_files *files = GB_MOVE(*filesp);
-    if (files)
-        files->destroy(files);
+    if (!files)
+        return;
+    job_files_mark(files);
+    pthread_mutex_destroy(&files->lock);
+    files->destroy(files);
+}
+
+void job_files_mark(job_files *files)
+{
+    gb_list_clear(&files->written, free);
+}
+
+void job_files_undo(job_files *files)
+{
+    for (size_t i = 0; i < files->written.count; i++)
+        files->remove(files, files->written.items[i]);
+    job_files_mark(files);
+    files->generation++;
 }
 
 job_file_name job_file_numbered(const char *stem, uint64_t number)
@@ -42,7 +58,16 @@ gb_status job_writer_open(job_files *files, const char *name, job_writer **write
     *writer = gb_alloc(1, sizeof **writer);
     **writer = (job_writer){files, .fd = -1};
     memcpy((*writer)->name.text, name, strlen(name));
+    pthread_mutex_lock(&files->lock);
+    gb_list_append(&files->written, gb_strdup(name));
+    pthread_mutex_unlock(&files->lock);
     return GB_OK;
+}
+
+void job_files_remove(job_files *files, const char *name)
+{
+    if (check_name(name, &(gb_error){0}) == GB_OK)
+        files->remove(files, name);
 }
 
 gb_status job_writer_add(job_writer *writer, const void *data, size_t size, gb_error *err)
@@ -82,7 +107,7 @@ void job_writer_destroy(job_writer **writerp)
     job_writer *writer = *writerp;
     if (!writer)
         return;
-    if (writer->fd >= 0)
+    if (writer->fd >= 0 && writer->files->discard)
         writer->files->discard(writer);
     free(writer->block);
     gb_free(writerp);

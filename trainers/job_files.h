@@ -3,7 +3,8 @@
  * cluster of its own keeps them in its scratch directory. They go when the job does.
  *
  * A file is written once, and may be read from the next stage on. A task can run twice, so it must
- * write the same bytes each time. Like a client, a `job_files` serves one thread at a time. */
+ * write the same bytes each time. The tasks of a stage may share a `job_files`. In training it
+ * uses the worker's client, so only the thread that may use that may read. */
 #pragma once
 
 #include "protocol/message.h"
@@ -35,6 +36,7 @@ typedef struct {
     uint64_t offset;
     size_t size;
     void *data;
+    bool keeps; /* what lies around it will be read too, so a worker fetches and caches that */
 } job_read;
 
 /* Reads that are made together share one round trip. A file that ends early is GB_MALFORMED. */
@@ -48,6 +50,14 @@ gb_status job_files_get(job_files *files, const char *name, void **data, size_t 
 /* A map, which may hold arrays. */
 gb_status job_files_put_msg(job_files *files, const char *name, gb_msg *msg, gb_error *err);
 gb_status job_files_get_msg(job_files *files, const char *name, gb_msg **msg, gb_error *err);
+
+/* Frees the room of the file NAME, or else of all files NAME.0, NAME.1 and so on, if it can. */
+void job_files_remove(job_files *files, const char *name);
+
+/* For a stage that turns out to be void. After an undo, the files that have been written since the
+ * mark may be written again, with other bytes. */
+void job_files_mark(job_files *files);
+void job_files_undo(job_files *files);
 
 /* A path to open the file by, for readers that take one. On a cluster it fetches the whole file.
  * Use: `GB_AUTO(job_file_unpin) char *path = NULL`. */

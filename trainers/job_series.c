@@ -58,7 +58,7 @@ gb_status job_series_read(const job_series *series, const job_range *ranges, siz
             if (used == room)
                 reads = gb_resize(reads, room = 2 * room + count, sizeof *reads);
             reads[used++] = (job_read){job_file_numbered(series->stem.text, part),
-                                       at - series->starts[part], size, to};
+                                       at - series->starts[part], size, to, series->keeps};
             at += size;
             to += size;
         }

@@ -10,6 +10,7 @@ typedef struct {
     job_file_name stem;
     size_t parts;
     uint64_t *starts; /* of each part, and then the size of all */
+    bool keeps;       /* for its reads; see job_read */
 } job_series;
 
 /* Notes the parts' sizes, in the file STEM. */

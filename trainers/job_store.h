@@ -1,9 +1,13 @@
 /* Where a job's files are: in a folder, or on the shards. Only those two implement this. */
 #pragma once
 
+#include "common/base/list.h"
+#include "protocol/constants.h"
 #include "trainers/job_files.h"
 
-enum { JOB_BLOCK_BYTES = 1 << 20 };
+#include <pthread.h>
+
+enum { JOB_BLOCK_BYTES = GB_FILE_BLOCK_BYTES };
 
 struct job_writer {
     job_files *files;
@@ -23,5 +27,10 @@ struct job_files {
     gb_status (*read)(job_files *files, const job_read *reads, size_t count, gb_error *err);
     /* A descriptor of the file, or of a copy. */
     gb_status (*open)(job_files *files, const char *name, int *fd, gb_error *err);
+    void (*remove)(job_files *files, const char *name);
     void (*destroy)(job_files *files);
+
+    uint64_t generation; /* how many undos there have been */
+    pthread_mutex_t lock;
+    gb_list written; /* names, since the mark; under the lock */
 };

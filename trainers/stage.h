@@ -3,8 +3,17 @@
  * than once. So it uses no global state and no `options`, and gives the same result each time. */
 #pragma once
 
+#include "common/system/options.h"
 #include "formats/text/input.h"
 #include "trainers/job_files.h"
+
+#include <string.h>
+
+/* What a process may read for a task, besides the job's files. */
+typedef struct {
+    const gb_sources *own; /* in the command: the input as it found it; or NULL */
+    gb_strings allowed;    /* in a worker: its --read-from */
+} stage_access;
 
 typedef struct {
     uint64_t number;
@@ -14,12 +23,29 @@ typedef struct {
     gb_input_watcher watcher;
     /* A map for the command, of a few kilobytes at most. Put what is larger into a file. */
     gb_node result;
+    stage_access access;
 } stage_task;
 
 typedef struct {
     const char *name;
     gb_status (*run)(const stage_task *given, gb_error *err);
 } stage_kind;
+
+/* A stage, as `prepare` asks for it. */
+typedef struct {
+    const char *name;
+    gb_node settings; /* may be absent */
+    uint64_t tasks;
+    const gb_sources *input; /* if the tasks read one */
+} stage_order;
+
+/* In a list that ends with {0}, or is NULL. NULL if there is none. */
+static inline const stage_kind *stage_named(const stage_kind *kinds, const char *name)
+{
+    while (kinds && kinds->name && strcmp(kinds->name, name) != 0)
+        kinds++;
+    return kinds && kinds->name ? kinds : NULL;
+}
 
 static inline gb_status stage_check(const stage_task *given, gb_error *err)
 {
