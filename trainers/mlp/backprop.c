@@ -113,8 +113,7 @@ void gb_batch_forward(gb_batch *batch)
         for (size_t row = 0; row < batch->rows; row++)
             memcpy(outputs + row * out, matrix + out * in, out * sizeof *outputs);
         gb_blas_multiply((gb_factor){batch->values[layer], batch->rows, in},
-                         (gb_factor){matrix, out, in, .transposed = true}, 1, outputs,
-                         batch->keep_alive);
+                         (gb_factor){matrix, out, in, .transposed = true}, 1, outputs, batch->host);
         if (layer + 1 == network->layers)
             memcpy(batch->logits, outputs, batch->rows * out * sizeof *outputs);
         activate(network->activations[layer], outputs, batch->rows, out);
@@ -182,38 +181,83 @@ static void backward(gb_batch *batch, float *gradient)
             apply_slope(network->activations[layer], batch->values[layer + 1], deltas, rows * out);
         gb_blas_multiply((gb_factor){deltas, rows, out, .transposed = true},
                          (gb_factor){batch->values[layer], rows, in}, 0, gradient + start[0],
-                         batch->keep_alive);
+                         batch->host);
         sum_rows(deltas, rows, out, gradient + start[1]);
         if (layer > 0)
             gb_blas_multiply((gb_factor){deltas, rows, out},
                              (gb_factor){network->weights + start[0], out, in}, 0,
-                             batch->deltas[layer % 2], batch->keep_alive);
+                             batch->deltas[layer % 2], batch->host);
     }
 }
 
-GB_INLINE void descend(gb_step step, const float *restrict gradient, float *restrict momentum,
-                       float *restrict weights, size_t count)
+/* A step is taken in pieces that depend only on the network, so that threads change no sum. */
+enum { MOST_STEP_PIECES = 64, LEAST_WEIGHTS_OF_A_PIECE = 1 << 16 };
+
+typedef struct {
+    gb_step step;
+    const gb_descent *descent;
+    float *weights;
+    size_t count, pieces;
+    float squares[MOST_STEP_PIECES];
+} descending;
+
+/* Gives the squared length of this part of g. */
+GB_INLINE void measure(descending *d, size_t piece)
 {
-    if (step.clip > 0) {
-        float squares = 0;
+    const size_t first = d->count * piece / d->pieces, end = d->count * (piece + 1) / d->pieces;
+    float *restrict gradient = d->descent->gradient;
+    const float *restrict weights = d->weights, *restrict anchor = d->descent->anchor;
+    const float decay = d->step.weight_decay;
+    if (anchor)
+        for (size_t i = first; i < end; i++)
+            gradient[i] -= decay * anchor[i];
+    float squares = 0;
 #pragma omp simd reduction(+ : squares)
-        for (size_t i = 0; i < count; i++) {
-            const float slope = gradient[i] + step.weight_decay * weights[i];
-            squares += slope * slope;
-        }
-        step.lr *= fminf(1, step.clip / sqrtf(squares));
+    for (size_t i = first; i < end; i++) {
+        const float slope = gradient[i] + decay * weights[i];
+        squares += slope * slope;
     }
-    for (size_t i = 0; i < count; i++) {
+    d->squares[piece] = squares;
+}
+GB_FOR_EACH_ISA(void, measure, (descending * d, size_t piece), measure(d, piece));
+
+GB_INLINE void descend(const descending *d, size_t piece)
+{
+    const size_t first = d->count * piece / d->pieces, end = d->count * (piece + 1) / d->pieces;
+    const float *restrict gradient = d->descent->gradient;
+    float *restrict momentum = d->descent->momentum, *restrict weights = d->weights;
+    const gb_step step = d->step;
+    if (step.momentum == 0) {
+#pragma omp simd
+        for (size_t i = first; i < end; i++) {
+            const float change = step.lr * (gradient[i] + step.weight_decay * weights[i]);
+            weights[i] -= fabsf(change) < least_momentum ? 0 : change;
+        }
+        return;
+    }
+#pragma omp simd
+    for (size_t i = first; i < end; i++) {
         const float change =
             step.momentum * momentum[i] - step.lr * (gradient[i] + step.weight_decay * weights[i]);
         momentum[i] = fabsf(change) < least_momentum ? 0 : change;
         weights[i] += momentum[i];
     }
 }
-GB_FOR_EACH_ISA(void, descend,
-                (gb_step step, const float *gradient, float *momentum, float *weights,
-                 size_t count),
-                descend(step, gradient, momentum, weights, count));
+GB_FOR_EACH_ISA(void, descend, (const descending *d, size_t piece), descend(d, piece));
+
+static gb_status measure_piece(void *context, size_t piece, unsigned thread, gb_error *err)
+{
+    (void)thread, (void)err;
+    measure_by_isa[gb_cpu_isa()](context, piece);
+    return GB_OK;
+}
+
+static gb_status descend_piece(void *context, size_t piece, unsigned thread, gb_error *err)
+{
+    (void)thread, (void)err;
+    descend_by_isa[gb_cpu_isa()](context, piece);
+    return GB_OK;
+}
 
 gb_status gb_descent_init(gb_descent *descent, const gb_network *network, bool anchored,
                           gb_error *err)
@@ -237,8 +281,14 @@ void gb_batch_descend(gb_batch *batch, gb_descent *descent, gb_step step)
 {
     const size_t count = gb_network_weight_count(batch->network);
     backward(batch, descent->gradient);
-    for (size_t i = 0; descent->anchor && i < count; i++)
-        descent->gradient[i] -= step.weight_decay * descent->anchor[i];
-    descend_by_isa[gb_cpu_isa()](step, descent->gradient, descent->momentum,
-                                 batch->network->weights, count);
+    descending d = {step, descent, batch->network->weights, count,
+                    GB_MIN(GB_MAX(count / LEAST_WEIGHTS_OF_A_PIECE, 1), MOST_STEP_PIECES)};
+    if (step.clip > 0 || descent->anchor)
+        gb_blas_share(batch->host, d.pieces, measure_piece, &d);
+    float squares = 0;
+    for (size_t piece = 0; piece < d.pieces; piece++)
+        squares += d.squares[piece];
+    if (step.clip > 0)
+        d.step.lr *= fminf(1, step.clip / sqrtf(squares));
+    gb_blas_share(batch->host, d.pieces, descend_piece, &d);
 }

@@ -14,7 +14,7 @@ typedef struct {
     float *row_weights; /* 1 until the caller sets them */
     float *deltas[2];
     float *memory;
-    gb_keep_alive keep_alive; /* the caller may set it */
+    gb_blas_host host; /* the caller may set it */
 } gb_batch;
 
 /* Makes room for `most_rows`. The caller then sets `rows`, the inputs and the targets. */

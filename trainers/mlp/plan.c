@@ -17,25 +17,47 @@ static uint64_t within(uint64_t value, uint64_t least, uint64_t most)
     return GB_MIN(GB_MAX(value, least), most);
 }
 
+/* On many workers a round is a few steps, in which a worker's own momentum would not get going. So
+ * the merger's takes its place, and the steps are as long as it would have made them. Only clipping
+ * and a falling rate make those safe. */
+static bool suits_plain_steps(const gb_mlp_plan *plan, uint64_t workers)
+{
+    enum { LEAST_WORKERS = 4 };
+    return workers >= LEAST_WORKERS && plan->lr == 0 && plan->momentum < 0 && !plan->anchored &&
+           plan->clip > 0 && plan->clip <= 1 && plan->schedule != GB_SCHEDULE_CONSTANT;
+}
+
 void gb_mlp_plan_complete(gb_mlp_plan *plan, uint64_t workers)
 {
-    /* The merger averages, so the model goes as far as one worker's steps take it. */
-    enum { LEAST_EPOCHS = 10, STEPS_OF_EACH_WORKER = 2000, ROUNDS_OF_EACH_WORKER = 25 };
-    /* A merge costs about as much as training on 200 rows, however large the network is. */
+    enum { LEAST_EPOCHS = 10, WANTED_STEPS = 2000, LEAST_STEPS_OF_A_WORKER = 512, LEAST_BATCH = 8 };
+    /* The more workers share the rows, the more rounds the merger needs to add up their work. */
+    const uint64_t rounds = within(8 * workers, 25, 128);
+    /* A merge costs about as much as training on 100 rows, however large the network is. */
     enum { ROWS_OF_A_ROUND = 4096 };
-    if (!plan->batch)
-        plan->batch = 32 * within(plan->rows / 4096, 1, 4);
-    /* A larger batch has less noise, and so bears a longer step. */
-    if (plan->lr == 0)
-        plan->lr = 0.05 * (double)within(plan->batch, 8, 128) / 32;
-    plan->batch = GB_MIN(plan->batch, plan->rows);
+    const bool plain = suits_plain_steps(plan, workers), chooses_batch = !plan->batch;
+    const uint64_t usual_batch = 32 * within(plan->rows / 4096, 1, 4);
+    if (chooses_batch)
+        plan->batch = usual_batch;
     if (!plan->epochs)
-        plan->epochs = GB_MAX(divide_up(workers * STEPS_OF_EACH_WORKER * plan->batch, plan->rows),
+        plan->epochs = GB_MAX(divide_up(gb_mlp_averaged_workers(workers) * WANTED_STEPS *
+                                            GB_MIN(plan->batch, plan->rows),
+                                        plan->rows),
                               LEAST_EPOCHS);
+    if (chooses_batch && plain)
+        plan->batch = within(plan->epochs * plan->rows / workers / LEAST_STEPS_OF_A_WORKER,
+                             LEAST_BATCH, usual_batch);
+    /* A larger batch has less noise, and so bears a longer step. */
+    if (plain)
+        plan->lr = (usual_batch > 32 ? 1 : 0.5) * (double)within(plan->batch, 8, 32) / 32;
+    else if (plan->lr == 0)
+        plan->lr = 0.05 * (double)within(plan->batch, 8, 128) / 32;
+    if (plan->momentum < 0)
+        plan->momentum = plain ? 0 : 0.9;
+    plan->batch = GB_MIN(plan->batch, plan->rows);
     const uint64_t steps = plan->epochs * plan->rows / plan->batch;
     if (!plan->local_batches)
-        plan->local_batches = within(steps / workers / ROUNDS_OF_EACH_WORKER, 1,
-                                     divide_up(ROWS_OF_A_ROUND, plan->batch));
+        plan->local_batches =
+            within(steps / workers / rounds, 1, divide_up(ROWS_OF_A_ROUND, plan->batch));
     plan->local_batches = GB_MIN(plan->local_batches, steps + 1);
 }
 

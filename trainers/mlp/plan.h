@@ -9,6 +9,9 @@
 #define GB_MLP_ROWS_FILE "rows"
 #define GB_MLP_VALID_FILE "valid"
 
+/* Of the merger, which lowers it for fewer than 10 workers. */
+#define GB_MLP_OUTER_MOMENTUM 0.9
+
 enum { GB_MOST_BATCH = 1 << 16, GB_MOST_LOCAL_BATCHES = 1 << 14 };
 
 typedef enum { GB_SCHEDULE_LINEAR, GB_SCHEDULE_COSINE, GB_SCHEDULE_CONSTANT } gb_schedule;
@@ -25,7 +28,14 @@ typedef struct {
     double start_error;     /* typical of a model that knows nothing of these rows */
 } gb_mlp_plan;
 
-/* Chooses the epochs, rate, batch and local batches that are 0. */
+/* The merger's momentum adds up the steps of about four workers, and averages the rest. So the
+ * weights go as far as they would in all the job's steps divided by this. */
+static inline uint64_t gb_mlp_averaged_workers(uint64_t workers)
+{
+    return (workers + 3) / 4;
+}
+
+/* Chooses the epochs, rate, batch and local batches that are 0, and a momentum that is negative. */
 void gb_mlp_plan_complete(gb_mlp_plan *plan, uint64_t workers);
 
 void gb_mlp_plan_write(const gb_mlp_plan *plan, gb_node map);

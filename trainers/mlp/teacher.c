@@ -37,7 +37,7 @@ void gb_teacher_soften(gb_teacher *teacher, gb_batch *batch, float share)
     memcpy(teacher->batch.values[0], batch->values[0],
            batch->rows * network->sizes[0] * sizeof(float));
     teacher->batch.rows = batch->rows;
-    teacher->batch.keep_alive = batch->keep_alive;
+    teacher->batch.host = batch->host;
     gb_batch_forward(&teacher->batch);
     for (size_t row = 0; row < batch->rows; row++) {
         const float *outputs = teacher->batch.values[network->layers] + row * width;

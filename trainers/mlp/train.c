@@ -71,7 +71,7 @@ gb_status mlp_open(gb_client *client, job_files *files, gb_node settings, void *
     GB_TRY(gb_mlp_plan_read(settings, &job->plan, err));
     GB_TRY(open_files(job, files, settings, err));
     GB_TRY(gb_runner_init(&job->runner, &job->model, GB_MAX(plan->batch, GB_SCORING_ROWS), err));
-    job->runner.batch.keep_alive = (gb_keep_alive){renew_lease, client};
+    job->runner.batch.host = (gb_blas_host){.keep_alive = renew_lease, client};
     GB_TRY(gb_descent_init(&job->descent, &job->model.network, plan->anchored, err));
     if (plan->new_share < 1)
         GB_TRY(gb_teacher_init(&job->teacher, &job->model.network, plan->known_outputs, plan->batch,
@@ -128,6 +128,33 @@ static bool find_change(const float *restrict weights, float *restrict change, s
     return sound;
 }
 
+/* A worker that is alone leaves its momentum with the merger, for a job that is resumed. Beside
+ * others it starts each round without any, and the merger applies its own. */
+static gb_status take_momentum(mlp *job, task given, gb_error *err)
+{
+    if (given.workers == 1 && gb_has(merges_latest(given.rounds), "momentum"))
+        return take_merged(job, given, "momentum", job->descent.momentum, err);
+    memset(job->descent.momentum, 0, gb_network_weight_count(&job->model.network) * sizeof(float));
+    return GB_OK;
+}
+
+static void put_change(const mlp *job, task given, const float *change, gb_node request)
+{
+    const gb_network *network = &job->model.network;
+    const gb_node updates = gb_put_list(request, "updates");
+    if (given.workers == 1) {
+        gb_network_put_arrays(network, change, updates);
+        gb_network_put_arrays(network, job->descent.momentum, gb_put_list(request, "momentum"));
+        return;
+    }
+    /* All the workers' bytes go through the merger, and its journal. */
+    for (size_t i = 0; i < 2 * network->layers; i++) {
+        const gb_array array = gb_network_array(network, change, i);
+        gb_floats_narrow(array.data, array.count, GB_BFLOAT16,
+                         gb_put_new_array(updates, NULL, GB_BFLOAT16, array.count));
+    }
+}
+
 gb_status mlp_run(void *state, task given, double *error, gb_error *err)
 {
     mlp *job = state;
@@ -136,7 +163,7 @@ gb_status mlp_run(void *state, task given, double *error, gb_error *err)
     double mean;
     GB_TRY(gb_mlp_plan_draw(&job->plan, job->rows, given.number, job->samples, &rows, err));
     GB_TRY(take_merged(job, given, "weights", network->weights, err));
-    GB_TRY(take_merged(job, given, "momentum", job->descent.momentum, err));
+    GB_TRY(take_momentum(job, given, err));
     GB_TRY(train_batches(job, given, rows, &mean, err));
 
     float *change = job->descent.gradient;
@@ -144,9 +171,7 @@ gb_status mlp_run(void *state, task given, double *error, gb_error *err)
     if (!find_change(network->weights, change, gb_network_weight_count(network)))
         return gb_mlp_plan_diverged(&job->plan, err);
     gb_msg *request = merges_request(given.rounds, mean);
-    gb_network_put_arrays(network, change, gb_put_list(gb_root(request), "updates"));
-    gb_network_put_arrays(network, job->descent.momentum,
-                          gb_put_list(gb_root(request), "momentum"));
+    put_change(job, given, change, gb_root(request));
     *error = NAN;
     return merges_send(given.rounds, request, err);
 }

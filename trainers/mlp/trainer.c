@@ -24,7 +24,7 @@ static void describe(training *run)
 {
     mlp_options *own = run->options = gb_alloc(1, sizeof *own);
     *own = (mlp_options){.schedule_name = "cosine",
-                         .plan = {.momentum = 0.9, .weight_decay = -1, .clip = 1}};
+                         .plan = {.momentum = -1, .weight_decay = -1, .clip = 1}};
     const gb_option flags[] = {
         {"task", "TASK", "classify, regress or autoencode (default: by the labels)",
          .text = &own->task_name},
@@ -37,12 +37,13 @@ static void describe(training *run)
          .text = &own->shape.cost},
         {"output-activation", "NAME", "of the last layer, for --cost squared",
          .text = &own->shape.output_activation},
-        {"batch", "N", "the rows of one step (default: 32 to 128, by the data)",
+        {"batch", "N", "the rows of one step (default: 8 to 128, by the data)",
          .integer = &own->plan.batch, .least = 1, .most = GB_MOST_BATCH},
         {"local-batches", "N", "a worker's steps between merges (default: by the data)",
          .integer = &own->plan.local_batches, .least = 1, .most = GB_MOST_LOCAL_BATCHES},
-        {"momentum", "X", "the share of a step that the next repeats", .real = &own->plan.momentum,
-         .most = 0.9999},
+        {"momentum", "X",
+         "the share of a step that the next repeats (default: 0.9, or 0 on many workers)",
+         .real = &own->plan.momentum, .most = 0.9999},
         {"weight-decay", "X", "the pull of weights towards 0 (default: by the data)",
          .real = &own->plan.weight_decay, .most = 1e3},
         {"clip", "X", "the greatest length of a gradient; 0 for any", .real = &own->plan.clip,
@@ -195,9 +196,9 @@ static void report_choices(training *run, const gb_mlp *model, const gb_mlp_plan
                   encoding->inputs, goal);
     training_note(run,
                   "Training %zu weights with --epochs %" PRIu64 " --batch %" PRIu64
-                  " --local-batches %" PRIu64 " --lr %g --weight-decay %.2g",
+                  " --local-batches %" PRIu64 " --lr %g --momentum %g --weight-decay %.2g",
                   gb_network_weight_count(&model->network), plan->epochs, plan->batch,
-                  plan->local_batches, plan->lr, plan->weight_decay);
+                  plan->local_batches, plan->lr, plan->momentum, plan->weight_decay);
     if (run->init_from)
         training_note(run, "The new rows count for %.3g%% of the model", 100 * plan->new_share);
 }
@@ -293,6 +294,7 @@ static gb_status create(training *run, gb_node settings, uint64_t *id, gb_error 
     gb_network_put_arrays(network, network->weights, gb_put_list(gb_root(request), "weights"));
     if (network->layers <= MOST_DESCRIBED_LAYERS)
         gb_network_write_shape(network, gb_put_map(gb_root(request), "settings"));
+    gb_put_f64(gb_root(request), "outer_momentum", GB_MLP_OUTER_MOMENTUM);
     GB_TRY(training_create_model(run, request, id, err));
     gb_put_u64(settings, "network", *id);
     return GB_OK;

@@ -103,7 +103,8 @@ static gb_status begin_trial(trial *self, const gb_mlp_plan *plan, gb_mlp *model
     const gb_network *network = &model->network;
     const size_t weights = gb_network_weight_count(network);
     const double affordable = affordable_folds(plan, network);
-    const uint64_t steps = plan->epochs * plan->rows / plan->batch / workers + 1;
+    const uint64_t steps =
+        plan->epochs * plan->rows / plan->batch / gb_mlp_averaged_workers(workers) + 1;
     const uint64_t folds = GB_MIN((uint64_t)WANTED_HELD_OUT * PARTS / plan->rows + 1, MOST_FOLDS);
     *self = (trial){*plan,
                     GB_MIN(steps, (uint64_t)fmax(MOST_STEPS * fmin(affordable, 1), LEAST_STEPS)),

@@ -143,6 +143,8 @@ static void disown_dropped(const merger_state *merger, job *done)
 void best_keep(merger_state *merger, job *done)
 {
     const catalog_entry *entry = catalog_find_id(merger, done->model);
+    if (entry)
+        weights_forget_velocity(entry->model->values);
     if (!entry || !entry->model->rules.keep_best)
         return;
     if (has_weights(entry->model))

@@ -63,7 +63,7 @@ gb_status rounds_enter(merger_state *merger, catalog_entry *entry, gb_node reque
 static void put_model(const catalog_entry *entry, gb_node reply)
 {
     model_report(entry->model, reply);
-    weights_put(entry->model->values, reply);
+    weights_put_for_worker(entry->model->values, reply);
 }
 
 void rounds_put_state(const catalog_entry *entry, const char *worker, gb_call *call)

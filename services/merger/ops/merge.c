@@ -79,7 +79,8 @@ gb_status op_merge(void *state, gb_call *call, gb_error *err)
     if (merges_now) {
         const job *training = jobs_of_model(merger, entry->id);
         const uint64_t members = training ? schedule_members(&training->plan) : 0;
-        weights_merge(model->values, change, members ? members : model->rules.workers);
+        weights_merge(model->values, change, members ? members : model->rules.workers,
+                      model->rules.outer_momentum);
         model_count_merge(model, sent.error);
     } else if (counts) {
         barrier_collect(entry->barrier, change, sent.error);

@@ -96,7 +96,8 @@ bool barrier_advance(barrier *self, merged_model *model)
     }
     if (self->round == before || !self->updates || model_convergence(model))
         return false;
-    weights_merge_sum(model->values, self->sum, self->updates, self->momenta);
+    weights_merge_sum(model->values, self->sum, self->updates, self->momenta,
+                      model->rules.outer_momentum);
     model_count_merge(model, self->error_sum / (double)self->updates);
     self->updates = self->momenta = 0;
     self->error_sum = 0;

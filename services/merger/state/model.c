@@ -23,6 +23,8 @@ static gb_status read_rules(gb_node request, model_rules *rules, gb_error *err)
     rules->patience = gb_opt_u64(&in, "patience", 1, INT64_MAX, 1);
     rules->merge_limit = gb_opt_u64(&in, "merge_limit", 1, INT64_MAX, 0);
     rules->valid_patience = gb_opt_u64(&in, "valid_patience", 1, INT64_MAX, 0);
+    if (gb_has(request, "outer_momentum"))
+        rules->outer_momentum = gb_need_f64(&in, "outer_momentum");
     rules->keep_best = gb_opt_bool(&in, "keep_best");
     rules->score_start = gb_opt_bool(&in, "score_start");
     GB_TRY(in.status);
@@ -34,6 +36,10 @@ static gb_status read_rules(gb_node request, model_rules *rules, gb_error *err)
                        "field 'staleness' is for the mode bounded, not %s", mode);
     if (rules->expiry <= 0)
         return gb_fail(err, GB_INVALID_ARGUMENT, "field 'expiry' must be above 0 seconds");
+    if (rules->outer_momentum < 0 || rules->outer_momentum >= 1)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "field 'outer_momentum' must be at least 0 and below 1, not %g",
+                       rules->outer_momentum);
     return GB_OK;
 }
 
@@ -153,6 +159,8 @@ void model_describe(const merged_model *model, gb_node map)
         gb_put_u64(map, "merge_limit", rules->merge_limit);
     if (rules->valid_patience)
         gb_put_u64(map, "valid_patience", rules->valid_patience);
+    if (rules->outer_momentum > 0)
+        gb_put_f64(map, "outer_momentum", rules->outer_momentum);
     if (rules->keep_best)
         gb_put_bool(map, "keep_best", true);
     if (rules->score_start)

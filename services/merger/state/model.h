@@ -12,6 +12,7 @@ typedef struct {
     uint64_t staleness;                                     /* 0 unless the mode is bounded */
     double expiry;                                          /* seconds; for a model without a job */
     uint64_t window, patience, merge_limit, valid_patience; /* 0 is none */
+    double outer_momentum;                                  /* see weights_merge */
     bool keep_best, score_start;                            /* see best.h */
 } model_rules;
 

@@ -1,5 +1,6 @@
 #include "services/merger/state/weights.h"
 
+#include "common/system/cpu.h"
 #include "protocol/constants.h"
 #include "protocol/reader.h"
 
@@ -24,6 +25,7 @@ typedef struct {
 struct weight_set {
     gb_dtype dtype;
     bank weights, momentum;
+    bool has_velocity; /* the momentum is the merger's own, and not one that was sent */
     size_t layer_count;
     size_t sizes[];
 };
@@ -181,8 +183,10 @@ gb_status weights_load(gb_node saved, weight_set **set, gb_error *err)
     gb_array *weights, *momentum;
     gb_reader in = gb_read(saved, err);
     gb_need_list(&in, "weights"); /* which a new model may do without */
+    const bool has_velocity = gb_opt_bool(&in, "has_velocity");
     GB_TRY(in.status);
     GB_TRY(read_shape(saved, &loaded, &weights, err));
+    loaded->has_velocity = has_velocity;
     GB_TRY(read_matching(loaded, saved, "momentum", &momentum, err));
     loaded->weights = filled_bank(loaded, weights);
     loaded->momentum = filled_bank(loaded, momentum);
@@ -259,6 +263,12 @@ static void take_share(void *to, const void *base, gb_array sent, uint64_t worke
     }
 }
 
+static void replace(bank *old, bank fresh)
+{
+    gb_msg_destroy(&old->frames);
+    *old = fresh;
+}
+
 /* Replaces the bank with sent / workers, plus what it held if `add`. */
 static void renew(const weight_set *set, bank *old, const gb_array *sent, bool add,
                   uint64_t workers)
@@ -266,12 +276,81 @@ static void renew(const weight_set *set, bank *old, const gb_array *sent, bool a
     const bank fresh = unfilled_bank(set);
     for (size_t i = 0; i < set->layer_count; i++)
         take_share(fresh.data[i], add ? old->data[i] : NULL, sent[i], workers);
-    gb_msg_destroy(&old->frames);
-    *old = fresh;
+    replace(old, fresh);
 }
 
-void weights_merge(weight_set *set, weight_change change, uint64_t workers)
+/* What a merge adds to the weights and the velocity, for each unit of its update and of the old
+ * velocity. */
+typedef struct {
+    double update_to_weights, velocity_to_weights, update_to_velocity, velocity_kept;
+} nesterov;
+
+typedef struct {
+    void *weights, *velocity;
+} layer;
+
+#define ACCELERATE(real)                                                                           \
+    do {                                                                                           \
+        const real *restrict update = sent.data, *restrict w = old.weights,                        \
+                             *restrict v = old.velocity;                                           \
+        real *restrict new_w = fresh.weights, *restrict new_v = fresh.velocity;                    \
+        _Pragma("omp simd") for (size_t i = 0; i < sent.count; i++)                                \
+        {                                                                                          \
+            new_w[i] = w[i] + ((real)k.update_to_weights * update[i] +                             \
+                               (real)k.velocity_to_weights * v[i]);                                \
+            new_v[i] = (real)k.update_to_velocity * update[i] + (real)k.velocity_kept * v[i];      \
+        }                                                                                          \
+    } while (0)
+
+GB_INLINE void accelerate(nesterov k, gb_array sent, layer old, layer fresh)
 {
+    if (sent.dtype == GB_FLOAT32)
+        ACCELERATE(float);
+    else
+        ACCELERATE(double);
+}
+GB_FOR_EACH_ISA(void, accelerate, (nesterov k, gb_array sent, layer old, layer fresh),
+                accelerate(k, sent, old, fresh));
+
+void weights_forget_velocity(weight_set *set)
+{
+    if (set->has_velocity)
+        replace(&set->momentum, filled_bank(set, NULL));
+    set->has_velocity = false;
+}
+
+static void merge_with_velocity(weight_set *set, const gb_array *updates, nesterov k)
+{
+    if (!set->has_velocity)
+        replace(&set->momentum, filled_bank(set, NULL));
+    set->has_velocity = true;
+    const bank weights = unfilled_bank(set), velocity = unfilled_bank(set);
+    for (size_t i = 0; i < set->layer_count; i++)
+        accelerate_by_isa[gb_cpu_isa()](k, updates[i],
+                                        (layer){set->weights.data[i], set->momentum.data[i]},
+                                        (layer){weights.data[i], velocity.data[i]});
+    replace(&set->weights, weights);
+    replace(&set->momentum, velocity);
+}
+
+/* With 1 - 1/N, the changes of N workers come to add up, so more would overshoot. */
+static double momentum_for(double outer_momentum, uint64_t workers)
+{
+    return fmin(outer_momentum, 1 - 1 / (double)workers);
+}
+
+void weights_merge(weight_set *set, weight_change change, uint64_t workers, double outer_momentum)
+{
+    const double m = momentum_for(outer_momentum, workers);
+    if (m > 0 && !change.momentum) {
+        /* This is one worker's share of a round. Its update is a round old, and with the whole of
+         * Nesterov's step the weights would swing, so it takes about half. */
+        const double share = 1 / (double)workers;
+        merge_with_velocity(set, change.updates,
+                            (nesterov){share, share * m * m / 2, share, 1 - share * (1 - m)});
+        return;
+    }
+    weights_forget_velocity(set);
     renew(set, &set->weights, change.updates, true, workers);
     if (change.momentum)
         renew(set, &set->momentum, change.momentum, false, workers);
@@ -286,21 +365,36 @@ void weights_add(weight_set *sum, weight_change change)
     }
 }
 
-static void renew_from_sum(const weight_set *set, bank *old, bank sum, bool add, uint64_t count)
+static gb_array *arrays_of(const weight_set *set, bank values)
 {
-    GB_AUTO(gb_free) gb_array *arrays = gb_alloc(set->layer_count, sizeof *arrays);
+    gb_array *arrays = gb_alloc(set->layer_count, sizeof *arrays);
     for (size_t i = 0; i < set->layer_count; i++)
-        arrays[i] = (gb_array){set->dtype, set->sizes[i], sum.data[i]};
-    renew(set, old, arrays, add, count);
-    for (size_t i = 0; i < set->layer_count; i++)
-        memset(sum.data[i], 0, layer_bytes(set, i));
+        arrays[i] = (gb_array){set->dtype, set->sizes[i], values.data[i]};
+    return arrays;
 }
 
-void weights_merge_sum(weight_set *set, weight_set *sum, uint64_t updates, uint64_t momenta)
+static void zero(const weight_set *set, bank values)
 {
-    renew_from_sum(set, &set->weights, sum->weights, true, updates);
-    if (momenta)
-        renew_from_sum(set, &set->momentum, sum->momentum, false, momenta);
+    for (size_t i = 0; i < set->layer_count; i++)
+        memset(values.data[i], 0, layer_bytes(set, i));
+}
+
+void weights_merge_sum(weight_set *set, weight_set *sum, uint64_t updates, uint64_t momenta,
+                       double outer_momentum)
+{
+    GB_AUTO(gb_free) gb_array *changes = arrays_of(set, sum->weights);
+    const double m = momentum_for(outer_momentum, updates);
+    const double mean = 1 / (double)updates;
+    if (m > 0 && !momenta) /* v = m v + mean change, and then W += mean change + m v */
+        merge_with_velocity(set, changes, (nesterov){mean * (1 + m), m * m, mean, m});
+    else
+        weights_merge(set, (weight_change){changes}, updates, 0);
+    zero(set, sum->weights);
+    if (momenta) {
+        GB_AUTO(gb_free) gb_array *sent = arrays_of(set, sum->momentum);
+        renew(set, &set->momentum, sent, false, momenta);
+        zero(set, sum->momentum);
+    }
 }
 
 bool weights_have_same_shape(const weight_set *a, const weight_set *b)
@@ -322,8 +416,22 @@ void weights_describe(const weight_set *set, gb_node map)
         gb_put_u64(sizes, NULL, set->sizes[i]);
 }
 
+static void put_bank(bank values, gb_node map, const char *key)
+{
+    gb_put_copy(map, key, gb_field(gb_root(values.frames), "arrays"));
+}
+
 void weights_put(const weight_set *set, gb_node map)
 {
-    gb_put_copy(map, "weights", gb_field(gb_root(set->weights.frames), "arrays"));
-    gb_put_copy(map, "momentum", gb_field(gb_root(set->momentum.frames), "arrays"));
+    put_bank(set->weights, map, "weights");
+    put_bank(set->momentum, map, "momentum");
+    if (set->has_velocity)
+        gb_put_bool(map, "has_velocity", true);
+}
+
+void weights_put_for_worker(const weight_set *set, gb_node map)
+{
+    put_bank(set->weights, map, "weights");
+    if (!set->has_velocity)
+        put_bank(set->momentum, map, "momentum");
 }

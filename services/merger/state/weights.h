@@ -29,14 +29,19 @@ bool weights_have_same_shape(const weight_set *a, const weight_set *b);
 gb_status weights_read_change(const weight_set *set, gb_node request, weight_change *change,
                               gb_error *err);
 
-/* weights += updates / workers, and momentum = sent momentum / workers. */
-void weights_merge(weight_set *set, weight_change change, uint64_t workers);
+/* weights += updates / workers, and momentum = sent momentum / workers. With an `outer_momentum`
+ * and several workers, a change that brings no momentum gets the merger's own, the velocity. */
+void weights_merge(weight_set *set, weight_change change, uint64_t workers, double outer_momentum);
+void weights_forget_velocity(weight_set *set);
 /* Adds both parts of the change to a sum. */
 void weights_add(weight_set *sum, weight_change change);
 /* Merges the mean of a sum of that many updates and momenta, and clears the sum. */
-void weights_merge_sum(weight_set *set, weight_set *sum, uint64_t updates, uint64_t momenta);
+void weights_merge_sum(weight_set *set, weight_set *sum, uint64_t updates, uint64_t momenta,
+                       double outer_momentum);
 
 /* `dtype` and `sizes`. */
 void weights_describe(const weight_set *set, gb_node map);
 /* The `weights` and the `momentum` as they are now, in shared frames. */
 void weights_put(const weight_set *set, gb_node map);
+/* The same without a velocity, which is of no use to a worker. */
+void weights_put_for_worker(const weight_set *set, gb_node map);

@@ -72,6 +72,40 @@ def test_synchronous_workers_with_unequal_data_match_numpy(ps, in_thread):
     np.testing.assert_allclose([state.weights[0], state.momentum[0]], [weights, step], atol=1e-12)
 
 
+def test_outer_momentum_in_lockstep_is_nesterovs(cluster, ps, in_thread):
+    changes = np.random.default_rng(6).normal(size=(4, 5, 3))
+    rules = {"workers": 4, "mode": "sync", "outer_momentum": 0.5, "dtype": "float64"}
+    cluster.call("create_model", name="net", weights=[[0.0] * 3], **rules)
+
+    def train(net, rank):
+        with net.join(rank) as me:
+            for change in changes[rank]:
+                me.merge(1, [change])
+
+    for future in [in_thread(train, rank) for rank in range(4)]:
+        future.result(PATIENCE)
+    weights = velocity = np.zeros(3)
+    for mean in changes.mean(axis=0):
+        velocity = 0.5 * velocity + mean
+        weights = weights + mean + 0.5 * velocity
+    np.testing.assert_allclose(ps.model("net").get().weights[0], weights, atol=1e-12)
+
+
+@pytest.mark.parametrize("fate", ["kill", "stop"])
+def test_outer_momentum_of_single_merges_outlasts_the_merger(cluster, ps, fate):
+    cluster.call("create_model", name="net", weights=[[0.0]], workers=4, outer_momentum=0.9)
+    net, weight, velocity, m = ps.model("net"), 0, 0, 1 - 1 / 4
+    for step, update in enumerate([4.0, -2.0, 8.0, 1.0]):
+        if step == 2:
+            assert not getattr(cluster.merger, fate)()
+            cluster.merger.start()
+        weight += (update + m * m * velocity / 2) / 4
+        velocity += (update - (1 - m) * velocity) / 4
+        assert net.merge(1, [[update]]).weights[0] == pytest.approx(weight)
+    plain = net.merge(1, [[4.0]], [[2.0]])
+    assert [*plain.weights[0], *plain.momentum[0]] == pytest.approx([weight + 1, 0.5])
+
+
 @pytest.mark.parametrize("staleness", [0, 1, 3])
 def test_no_worker_is_ever_more_than_the_staleness_ahead(cluster, staleness):
     """A seeded schedule favours one worker, and mirrors what the merger should let through."""
