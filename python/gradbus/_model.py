@@ -109,7 +109,8 @@ class Model:
 
     def _state(self, reply: Fields) -> ModelState:
         def shaped(key: str) -> list[Array]:
-            return [array.reshape(shape).copy() for array, shape in zip(reply[key], self.shapes)]
+            arrays = reply.get(key, ())  # a merger keeps its own momentum to itself
+            return [array.reshape(shape).copy() for array, shape in zip(arrays, self.shapes)]
 
         return ModelState(
             converged=reply["converged"],
