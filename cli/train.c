@@ -90,6 +90,8 @@ static int train_kind(const trainer *kind, int argc, char **argv)
          .most = GB_MAX_SHARDS},
         {"workers", "N", "workers to start on this machine", .integer = &job->plan.workers,
          .least = 1, .most = LOCAL_MOST_WORKERS},
+        {"threads", "N", "of each worker (default: all cores, but 1 with --workers 1)",
+         .integer = &job->run.threads, .least = 1, .most = GB_MOST_THREADS, .no_default = true},
         {"max-workers", "N", "use at most this many of a cluster's workers (default: all)",
          .integer = &job->max_workers, .least = 1, .most = 1e6, .no_default = true},
         {"http", "HOST:PORT", "the local cluster's page and metrics; it takes the next ports too",
@@ -116,6 +118,10 @@ static int train_kind(const trainer *kind, int argc, char **argv)
     job->run.inputs = gb_options_parse(&command, argc, argv);
     job->timeout = cluster.timeout;
     choose_place(&command, cluster.merger, job);
+    job->plan.threads = job->run.threads;
+    job->one_worker_chosen =
+        job->max_workers == 1 || (!job->merger && job->plan.workers == 1 &&
+                                  gb_option_source_of(&command, "workers") != GB_FROM_DEFAULT);
     check_http(&command, job);
     choose_detach_or_output(&command, job);
     check_saving(&command, job);

@@ -66,6 +66,11 @@ const gb_table_settings *gb_table_settings_of(const gb_table *table)
     return &table->settings;
 }
 
+const gb_layout *gb_table_layout(const gb_table *table)
+{
+    return &table->layout;
+}
+
 gb_status gb_table_set_wire(gb_table *table, gb_dtype dtype, gb_error *err)
 {
     GB_TRY(gb_wire_check(dtype, err));

@@ -9,6 +9,7 @@
 /* A handle from the reply to `create_table` or `lookup`. */
 gb_status gb_table_adopt(gb_client *client, gb_node description, gb_table **table, gb_error *err);
 const gb_table_settings *gb_table_settings_of(const gb_table *table);
+const gb_layout *gb_table_layout(const gb_table *table);
 
 /* Starts an access of any size to one table, such as a set with optimizer state and ages. */
 gb_status gb_table_start(gb_table *table, const gb_table_access *access, gb_error *err);

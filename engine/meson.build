@@ -28,8 +28,10 @@ engine = declare_dependency(
     'psf/top.c',
     'table/ages.c',
     'table/change.c',
+    'table/exchange.c',
     'table/initial.c',
     'table/read.c',
+    'table/round.c',
     'table/sightings.c',
     'table/table.c',
     # Nothing reads the floating-point flags, and keeping them stops comparisons from vectorising.

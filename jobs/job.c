@@ -19,8 +19,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Thinner slices than this cost more in messages than they gain in cores. */
-enum { MOST_DEFAULT_SHARDS = 4 };
+/* More than these cost more in messages than they gain. Threads use the rest of the cores. */
+enum { MOST_DEFAULT_SHARDS = 16, MOST_DEFAULT_WORKERS = 8 };
 
 void job_init(training_job *job, const trainer *kind)
 {
@@ -30,9 +30,11 @@ void job_init(training_job *job, const trainer *kind)
     run->result = gb_root(job->result);
     if (!kind)
         return;
-    const unsigned cores = GB_MIN(gb_cpu_count(), MOST_DEFAULT_SHARDS);
-    job->plan.shards = kind->merger_only ? 1 : cores;
-    job->plan.workers = kind->light_workers ? (cores + 1) / 2 : cores;
+    const unsigned cores = gb_cpu_count();
+    job->plan.shards = kind->merger_only ? 1 : GB_MIN(cores, MOST_DEFAULT_SHARDS);
+    job->plan.workers = kind->threaded ? 1 : GB_MIN(cores, MOST_DEFAULT_WORKERS);
+    if (kind->light_workers)
+        job->plan.workers = (job->plan.workers + 1) / 2;
     kind->describe(run);
     while (run->flags && run->flags[run->own_flags].name)
         run->own_flags++;

@@ -20,10 +20,11 @@ typedef struct {
     /* The caller sets these, and the inputs, output, options and listener of `run`. */
     const char *merger; /* of the cluster to train on; NULL to start the one in `plan` */
     local_plan plan;
-    double timeout;       /* in seconds; 0 for the defaults */
-    uint64_t max_workers; /* 0 for no limit */
-    const char *work_dir; /* or NULL */
-    bool detach;          /* only submit the job, to `merger` */
+    double timeout;         /* in seconds; 0 for the defaults */
+    uint64_t max_workers;   /* 0 for no limit */
+    bool one_worker_chosen; /* by the user, who may then expect the same model every time */
+    const char *work_dir;   /* or NULL */
+    bool detach;            /* only submit the job, to `merger` */
     bool resume;
     double save_every;                                 /* seconds; 0 to choose */
     void (*on_progress)(void *listener, job_progress); /* optional */

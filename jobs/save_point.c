@@ -22,7 +22,7 @@ static gb_status pause_job(saving *save, bool paused, gb_msg **reply, gb_error *
     GB_TRY(gb_client_change(save->client, request, reply, err));
     gb_reader in = gb_read(gb_root(*reply), err);
     save->ended = strcmp(gb_need_str(&in, "state"), "running") != 0;
-    save->busy = gb_need_u64(&in, "active_workers", 0, UINT64_MAX) > 0;
+    save->busy = gb_need_bool(&in, "busy");
     return in.status;
 }
 

@@ -24,6 +24,10 @@ static uint64_t tasks_between_validations(uint64_t tasks, uint64_t epochs)
 gb_status step_prepare(training_job *job, gb_error *err)
 {
     training *run = &job->run;
+    /* Threads share rows without locks, so no two runs on several are quite alike. */
+    const bool seeded = job->merger && training_flag(run, "seed")->source != GB_FROM_DEFAULT;
+    if (!run->threads && run->workers == 1 && (job->one_worker_chosen || seeded))
+        run->threads = 1;
     job->settings = gb_msg_new();
     const gb_node settings = gb_root(job->settings);
     gb_put_str(settings, "name", run->name);
@@ -76,9 +80,14 @@ gb_status step_submit(training_job *job, gb_node settings, uint64_t model, gb_no
     gb_put_str(gb_root(request), "kind", job->run.kind->name);
     gb_put_u64(gb_root(request), "tasks", job->tasks);
     gb_put_u64(gb_root(request), "model", model);
-    if (job->max_workers)
-        gb_put_u64(gb_root(request), "max_workers", job->max_workers);
+    gb_reader prepared = gb_read(settings, err);
+    const uint64_t most = GB_MIN(gb_opt_u64(&prepared, "most_workers", 1, UINT64_MAX, UINT64_MAX),
+                                 job->max_workers ? job->max_workers : UINT64_MAX);
+    if (most < UINT64_MAX)
+        gb_put_u64(gb_root(request), "max_workers", most);
     gb_put_copy(gb_root(request), "settings", settings);
+    if (job->run.threads)
+        gb_put_u64(gb_field(gb_root(request), "settings"), "threads", job->run.threads);
     gb_put_copy(gb_root(request), "progress", reached);
     const gb_node owns = gb_put_list(gb_root(request), "owns");
     for (size_t i = 0; i < CLEANUP_MOST_OBJECTS && objects[i]; i++)

@@ -23,3 +23,29 @@ typedef struct {
 typedef struct {
     gb_row_run items[GB_MAX_RUNS];
 } gb_row_runs;
+
+size_t gb_runs_count(const gb_row_runs *runs);
+size_t gb_runs_columns(const gb_row_runs *runs);
+
+/* As the field `runs`: a list of columns and rules in turn. */
+void gb_runs_put(const gb_row_runs *runs, gb_node map);
+/* Refuses runs that are longer than the table's rows. */
+gb_status gb_runs_read(gb_node map, const gb_table_settings *settings, gb_row_runs *runs,
+                       gb_error *err);
+
+/* What a request wants of one table. The arrays are borrowed. */
+typedef struct {
+    gb_row_runs runs;
+    gb_dtype wire; /* GB_FLOAT32 or GB_BFLOAT16 */
+    bool pushes, pulls;
+    gb_array keys, changes;
+    uint64_t round; /* that the pull of these rows named, or 0 to add the changes as they are */
+    bool more;      /* other parts of the push follow */
+    gb_array wanted;
+} gb_exchange;
+
+gb_status gb_exchange_read(gb_node item, const gb_table_settings *settings, gb_exchange *exchange,
+                           gb_error *err);
+
+/* Whether a request pushes to any of its tables, and so is a change. */
+bool gb_exchange_pushes(void *unused, gb_node request);

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/monitor/address.h"
 #include "common/net/endpoint.h"
+#include "common/system/cpu.h"
 #include "common/system/process.h"
 #include "protocol/reader.h"
 #include "supervisor/shards.h"
@@ -123,6 +124,8 @@ gb_status local_respawn(local_cluster *local, const local_plan *plan, size_t ind
     if (index > plan->shards) {
         GB_TRY(find_program("gradbus-worker", &line, err));
         add_word(&line, gb_format("--merger=%s", plan->listen));
+        const uint64_t share = (gb_cpu_count() + plan->workers - 1) / plan->workers;
+        add_word(&line, gb_format("--threads=%" PRIu64, plan->threads ? plan->threads : share));
         if (plan->work_dir)
             add_word(&line, gb_format("--work-dir=%s", plan->work_dir));
         add_http(&line, plan, index);

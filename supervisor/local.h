@@ -11,6 +11,7 @@
 typedef struct {
     const char *listen; /* the merger's endpoint */
     uint64_t shards, workers;
+    uint64_t threads;     /* of each worker; with 0, they share out the cores */
     uint64_t max_memory;  /* of each shard and of the merger, or 0 */
     const char *data_dir; /* may be NULL */
     bool temporary;       /* the data needn't survive a power loss */

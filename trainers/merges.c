@@ -46,6 +46,11 @@ bool merges_is_member(const merges *rounds)
     return rounds->latest && !merges_has_converged(rounds);
 }
 
+bool merges_keep_step(const merges *rounds)
+{
+    return gb_has(merges_latest(rounds), "round");
+}
+
 bool merges_has_converged(const merges *rounds)
 {
     return rounds->latest && rounds->converged;
@@ -64,8 +69,7 @@ gb_msg *merges_request(const merges *rounds, double error)
     return request;
 }
 
-/* Of our own well-formed requests, the merger finds fault only with values that are not finite. */
-static gb_status advise(gb_status status, gb_error *err)
+gb_status merges_advise(gb_status status, gb_error *err)
 {
     if (status != GB_INVALID_ARGUMENT)
         return status;
@@ -75,7 +79,7 @@ static gb_status advise(gb_status status, gb_error *err)
 
 gb_status merges_send(merges *rounds, gb_msg *request, gb_error *err)
 {
-    return advise(exchange(rounds, request, err), err);
+    return merges_advise(exchange(rounds, request, err), err);
 }
 
 gb_status merges_claim_copy(merges *rounds, uint64_t *copy, gb_error *err)
@@ -107,5 +111,5 @@ gb_status merges_report_validation(merges *rounds, gb_node score, gb_error *err)
     gb_put_fields(gb_root(request), score);
     gb_put_copy(gb_root(request), "weights", weights);
     gb_put_bool(gb_root(request), "last", merges_has_converged(rounds));
-    return advise(call(rounds, request, NULL, err), err);
+    return merges_advise(call(rounds, request, NULL, err), err);
 }

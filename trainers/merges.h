@@ -19,6 +19,9 @@ void merges_release(merges *rounds);
 /* From a join until a release, or a merge that fails. */
 bool merges_is_member(const merges *rounds);
 
+/* Whether a merge may wait for other workers. */
+bool merges_keep_step(const merges *rounds);
+
 /* Whether the last join or merge was interrupted because the model has converged. */
 bool merges_has_converged(const merges *rounds);
 
@@ -32,6 +35,10 @@ gb_msg *merges_request(const merges *rounds, double error);
  * finite fail with advice. GB_INTERRUPTED means that the task is over: the model has converged, or
  * the task has gone to another worker. */
 gb_status merges_send(merges *rounds, gb_msg *request, gb_error *err);
+
+/* Of our own well-formed requests, a service finds fault only with values that are not finite. This
+ * turns such a refusal into advice. */
+gb_status merges_advise(gb_status status, gb_error *err);
 
 /* Waits until this worker alone may fill one of the job's copies of its tables, which count from 1.
  * The claim ends with its report. GB_INTERRUPTED means that the task is over. */

@@ -3,7 +3,7 @@ kinds = ['word2vec', 'line', 'mlp', 'logistic', 'fm']
 
 trainer_sources = files('folder_store.c', 'job_files.c', 'job_folder.c', 'job_series.c',
   'job_tables.c', 'merges.c', 'metrics.c', 'registry.c', 'show_input.c', 'trainer.c')
-foreach folder : kinds + ['click', 'embedding']
+foreach folder : kinds + ['click', 'embedding', 'rounds']
   subdir(folder)
 endforeach
 configure_file(output: 'kinds.h',

@@ -9,6 +9,7 @@
 
 #include "common/system/options.h"
 #include "common/system/output.h"
+#include "common/system/threads.h"
 #include "formats/tabular/read_options.h"
 #include "formats/text/input.h"
 #include "protocol/schema.h"
@@ -35,6 +36,7 @@ struct training {
     double lr;
 
     uint64_t workers;  /* to expect; at least 1 */
+    uint64_t threads;  /* the most that each may train on; 0 for all that it has */
     job_files *files;  /* for `prepare`, `create` and `save` */
     char *scratch;     /* the command's own directory */
     gb_client *client; /* for `create` and `save` */
@@ -63,6 +65,8 @@ typedef struct {
     uint64_t number, count;
     uint64_t workers; /* how many take part in the job, this one included */
     merges *rounds;
+    gb_threads *threads;
+    struct row_rounds **unfinished; /* where rounds_train leaves work for the worker to finish */
 } task;
 
 /* One run of `eval` or `predict`. */
@@ -85,6 +89,7 @@ struct trainer {
     const char *unit;     /* what its examples are called */
     bool merger_only;     /* it keeps nothing on the shards */
     bool light_workers;   /* one keeps two shards busy, and more would only make batches smaller */
+    bool threaded;        /* one worker can keep all the cores of a machine busy */
     bool takes_init_from; /* it starts from `init_from`; otherwise it has no such flag */
 
     /* Allocates the run's `options` with their defaults, and adds their flags. It may set defaults
@@ -97,7 +102,8 @@ struct trainer {
     gb_status (*check_output)(const char *path, gb_error *err);
     /* Has its stages parse the inputs into job files. Fills in the settings, with the number of
      * `examples` in all its tasks. With --valid, it may set `valid_every`, in tasks; the default
-     * is once an epoch, but 10 to 100 times in a job. */
+     * is once an epoch, but 10 to 100 times in a job. It may set `most_workers`, if more would
+     * do harm. */
     gb_status (*prepare)(training *run, gb_node settings, uint64_t *tasks, gb_error *err);
     const stage_kind *stages; /* ends with {0} */
     /* Makes the job's objects with job_tables_create or training_create, and then its `model`

@@ -424,6 +424,10 @@ void gb_dispatch_tick(gb_dispatcher *dispatcher, int64_t now_ms)
     gb_outbox *out = dispatcher->out;
     dispatcher->service->tick(dispatcher->state, now_ms);
     gb_state_views_tick(&out->views, now_ms);
+    if (out->sync_due_ms && now_ms >= out->sync_due_ms) {
+        out->sync_wanted = gb_store_end(out->store);
+        out->sync_due_ms = 0;
+    }
     for (uint64_t idle; out->submitted.count < MOST_CLOSED_AT_ONCE &&
                         (idle = gb_sessions_find_idle(out->sessions, now_ms));)
         submit_closing(out, idle);

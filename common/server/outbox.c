@@ -92,6 +92,17 @@ void gb_outbox_require_sync(gb_outbox *out)
         out->sync_required = out->sync_wanted = gb_store_end(out->store);
 }
 
+void gb_outbox_sync_soon(gb_outbox *out, int64_t now_ms, gb_node reply)
+{
+    enum { DELAY_MS = 250 };
+    const uint64_t end = out->store ? gb_store_end(out->store) : 0;
+    const uint64_t synced = out->store ? gb_store_synced(out->store) : 0;
+    if (synced < end && !out->sync_due_ms)
+        out->sync_due_ms = now_ms + DELAY_MS;
+    gb_put_u64(reply, "position", end);
+    gb_put_u64(reply, "synced", synced);
+}
+
 void gb_outbox_answer(gb_outbox *out, const gb_route *route, gb_node request, gb_msg *reply)
 {
     gb_error err;

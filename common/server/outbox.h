@@ -34,6 +34,7 @@ struct gb_outbox {
     bool sync_always; /* no request can waive the wait for the disk */
     /* Positions in the journal: effects wait until the first is synced, and the second is to be. */
     uint64_t sync_required, sync_wanted;
+    int64_t sync_due_ms; /* when all of it is to be, or 0 */
     gb_state_views views;
     gb_list effects;
     gb_list submitted; /* requests of the service to itself */

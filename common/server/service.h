@@ -72,6 +72,9 @@ void gb_outbox_withdraw(gb_outbox *out, uint32_t peer, uint64_t tag);
 /* What a training job's own traffic has changed is shown without waiting for the disk. After this
  * call, none of it so far is, except to workers. */
 void gb_outbox_require_sync(gb_outbox *out);
+/* Has the journal synced shortly, with no wait for it. Tells the reply the `position` at which the
+ * journal ends, and how far it is `synced`. */
+void gb_outbox_sync_soon(gb_outbox *out, int64_t now_ms, gb_node reply);
 /* Ends the process with a failure. */
 void gb_outbox_abandon(gb_outbox *out, const gb_error *why);
 

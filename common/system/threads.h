@@ -5,6 +5,8 @@
 
 #include <stddef.h>
 
+#define GB_MOST_THREADS 1024
+
 typedef struct gb_threads gb_threads;
 
 /* The others start when there is first work for them, and take no signals. */

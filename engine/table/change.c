@@ -180,10 +180,12 @@ void gb_table_change_apply(gb_table_change *change)
     const gb_table_access *access = &change->access;
     if (changes_nothing(access))
         return;
-    if (access->op == GB_DELETE_KEYS)
+    if (access->op == GB_DELETE_KEYS) {
+        gb_rounds_close(&table->rounds);
         gb_ages_remove(&table->ages, &table->rows, access->keys, access->count);
-    else
+    } else {
         write_rows(change);
+    }
     if (access->more) /* an eviction now could take keys that the rest of the push names */
         return;
     table->step += access->op == GB_PUSH;

@@ -60,6 +60,7 @@ void gb_table_part_destroy(gb_table_part **tablep)
     gb_index_clear(&table->rows);
     gb_sightings_release(&table->sightings);
     gb_ages_release(&table->ages);
+    gb_rounds_close(&table->rounds);
     free(table->blank);
     gb_free(tablep);
 }
@@ -128,6 +129,7 @@ size_t gb_table_part_growth(const gb_table_part *table, size_t extra)
 gb_part_size gb_table_part_size(const gb_table_part *table)
 {
     return (gb_part_size){gb_index_bytes(&table->rows) + table->sightings.bytes +
+                              gb_rounds_bytes(&table->rounds) +
                               gb_ages_bytes(&table->ages, table->rows.count),
                           table->rows.count};
 }
@@ -158,6 +160,7 @@ void gb_table_part_save(const gb_table_part *table, gb_sink *sink)
                                table->evicted,
                                rows->count};
     gb_encode(gb_root(head), table_schema, &saved);
+    gb_rounds_describe(&table->rounds, gb_root(head));
     sink->message(sink, head);
     gb_packer packer = {sink};
     gb_pack(&packer, rows->keys, rows->count * sizeof *rows->keys);
@@ -165,6 +168,7 @@ void gb_table_part_save(const gb_table_part *table, gb_sink *sink)
     gb_pack(&packer, table->ages.stamps, stamp_bytes(table, rows->count));
     gb_pack(&packer, table->sightings.counters, table->sightings.bytes);
     gb_packer_finish(&packer);
+    gb_rounds_save(&table->rounds, sink);
 }
 
 static gb_status load_contents(gb_table_part *table, size_t count, gb_source *source, gb_error *err)
@@ -199,6 +203,8 @@ gb_status gb_table_part_load(gb_source *source, gb_table_part **tablep, gb_error
     table->ages.clock = saved.clock;
     table->ages.oldest = saved.oldest;
     GB_TRY(load_contents(table, saved.count, source, err));
+    GB_TRY(
+        gb_rounds_load(&table->rounds, gb_root(head), &table->settings, saved.count, source, err));
     *tablep = GB_MOVE(table);
     return GB_OK;
 }

@@ -1,10 +1,10 @@
 /* One shard's part of a table. All its large memory comes from pages.h, and only in
- * gb_table_part_new, gb_table_part_load and gb_table_change_prepare. */
+ * gb_table_part_new, gb_table_part_load and the functions that prepare a change. */
 #pragma once
 
 #include "common/storage/stream.h"
 #include "engine/memory/pages.h"
-#include "protocol/table.h"
+#include "protocol/exchange.h"
 
 typedef struct gb_table_part gb_table_part;
 
@@ -41,6 +41,21 @@ gb_status gb_table_change_prepare(gb_table_part *table, const gb_table_access *a
                                   gb_table_change **change, gb_error *err);
 void gb_table_change_apply(gb_table_change *change);
 void gb_table_change_destroy(gb_table_change **changep);
+
+/* Training in rounds; see round.h. The other calls take only an exchange that has passed. */
+gb_status gb_table_exchange_check(const gb_table_part *table, const gb_exchange *exchange,
+                                  gb_error *err);
+/* The least memory that its push would take, if that many of its keys are new. */
+size_t gb_table_exchange_growth(const gb_table_part *table, const gb_exchange *exchange,
+                                size_t missing);
+/* The two halves of its push. `positions` has room for each key, and goes from one to the other. */
+gb_status gb_table_exchange_prepare(gb_table_part *table, const gb_exchange *exchange,
+                                    uint64_t *positions, gb_error *err);
+void gb_table_exchange_push(gb_table_part *table, const gb_exchange *exchange, uint64_t *positions);
+/* Puts the `values` in the reply, and the `round` to which their changes will belong. */
+void gb_table_exchange_pull(const gb_table_part *table, const gb_exchange *exchange, gb_node reply);
+bool gb_table_part_has_open_rounds(const gb_table_part *table);
+void gb_table_part_close_rounds(gb_table_part *table);
 
 /* Puts the `count` keys from position `first` on into `map`, as the fields `keys` and `values`, and
  * `with_state` also `state` and, if the table evicts, `ages`. `set_keys` takes the same fields. */

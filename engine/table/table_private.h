@@ -3,6 +3,7 @@
 
 #include "common/system/cpu.h"
 #include "engine/table/ages.h"
+#include "engine/table/round.h"
 #include "engine/table/sightings.h"
 #include "protocol/table.h"
 
@@ -15,6 +16,7 @@ struct gb_table_part {
     float *blank;           /* a row of zeros with a new key's state */
     gb_sightings sightings; /* empty if the first sighting admits a key */
     gb_ages ages;           /* empty unless the table evicts */
+    gb_rounds rounds;
     uint64_t step, evicted;
     uint64_t key_share; /* of `max_keys`, if that is set */
 };

@@ -1,7 +1,7 @@
 /* Refusing a change for lack of memory before it is journaled, or applied on any shard. */
 #include "services/shard/shard.h"
 
-static gb_status check_room(shard_state *shard, size_t needed, int64_t now_ms, gb_error *err)
+gb_status shard_check_room(shard_state *shard, size_t needed, int64_t now_ms, gb_error *err)
 {
     if (gb_pages_check(needed, err) != GB_OK ||
         shard_check_unreserved(shard, needed, now_ms, err) != GB_OK)
@@ -16,7 +16,7 @@ static gb_status check_growth(shard_state *shard, const char *op, gb_call *call,
     const gb_status status = shard_measure_change(shard, op, call->request, &needed, err);
     if (status == GB_OUT_OF_MEMORY)
         return gb_explain(err, "shard %u", shard->id);
-    return status == GB_OK ? check_room(shard, needed, call->now_ms, err) : GB_OK;
+    return status == GB_OK ? shard_check_room(shard, needed, call->now_ms, err) : GB_OK;
 }
 
 gb_status shard_dry_run(void *state, gb_call *call, gb_error *err)
@@ -82,5 +82,5 @@ gb_status shard_admit_slice(void *state, gb_call *call, gb_error *err)
     const int part = gb_layout_part_on(&layout, shard->id);
     if (part < 0)
         return GB_OK;
-    return check_room(shard, gb_slice_footprint(&layout, (uint32_t)part), call->now_ms, err);
+    return shard_check_room(shard, gb_slice_footprint(&layout, (uint32_t)part), call->now_ms, err);
 }

@@ -133,6 +133,7 @@ void shard_tick(void *state, int64_t now_ms)
 {
     shard_state *shard = state;
     shard_expire_reservations(shard, now_ms);
+    shard_expire_rounds(shard, now_ms);
     hold_tick(&shard->hold, now_ms);
     gb_state_views_tick(&shard->exports, now_ms);
     if (!shard->asked && now_ms - shard->asked_ms >= HEARTBEAT_MS)

@@ -13,6 +13,7 @@ typedef struct {
     uint64_t object;
     gb_slice *slice;      /* of a matrix, else NULL */
     gb_table_part *table; /* of a table, else NULL */
+    int64_t exchanged_ms; /* not saved */
 } shard_holding;
 
 /* See hold.c. All zeros is no hold and no writers. */
@@ -104,6 +105,7 @@ void shard_expire_reservations(shard_state *shard, int64_t now_ms);
 
 /* admission.c */
 gb_handler shard_admit_slice, shard_admit_growth, shard_dry_run;
+gb_status shard_check_room(shard_state *shard, size_t needed, int64_t now_ms, gb_error *err);
 /* Runs a change. It lifts the limit for one that all shards had room for, as the others apply it,
  * and closes the session that the client of a relayed one has given up on here. */
 gb_status shard_run_change(shard_state *shard, gb_handler *run, gb_call *call, gb_error *err);
@@ -116,6 +118,10 @@ gb_handler shard_psf_read, shard_psf_write, shard_admit_function;
 gb_handler shard_pull, shard_pull_again, shard_change_keys, shard_count_keys;
 gb_handler shard_set_lr, shard_set_step;
 gb_handler shard_scan, shard_nearest;
+
+/* exchange.c */
+gb_handler shard_exchange, shard_exchange_again, shard_admit_exchange, shard_close_rounds;
+void shard_expire_rounds(shard_state *shard, int64_t now_ms);
 
 /* hold.c */
 gb_handler shard_hold_writes, shard_release_writes;

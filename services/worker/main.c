@@ -3,9 +3,11 @@
 #include "common/base/memory.h"
 #include "common/base/text.h"
 #include "common/net/endpoint.h"
+#include "common/system/cpu.h"
 #include "common/system/log.h"
 #include "common/system/options.h"
 #include "common/system/process.h"
+#include "common/system/threads.h"
 #include "protocol/constants.h"
 #include "services/worker/work_dirs.h"
 
@@ -15,7 +17,7 @@
 
 int main(int argc, char **argv)
 {
-    worker_options options = {GB_DEFAULT_MERGER};
+    worker_options options = {GB_DEFAULT_MERGER, .threads = gb_cpu_count()};
     bool quiet = false;
     bool insecure = false;
     const char *key = NULL;
@@ -28,6 +30,8 @@ int main(int argc, char **argv)
          .texts = &work_dirs},
         {"timeout", "SECONDS", "fail a job once a shard has been away this long (default: wait)",
          .real = &options.timeout, .least = 0.001},
+        {"threads", "N", "to work on (default: one for each core that it may use)",
+         .integer = &options.threads, .least = 1, .most = GB_MOST_THREADS, .no_default = true},
         {"insecure", NULL, "without a key, work for other users and open --http to anyone",
          .on = &insecure, .exported = true},
         {"quiet", NULL, "log only warnings and errors", .on = &quiet},

@@ -9,6 +9,7 @@ enum { MOST_TASKS = 128 };
 
 typedef struct {
     uint64_t job, number;
+    bool pushed; /* and so has positions */
     uint64_t positions[GB_MAX_SHARDS];
 } trained_task;
 
@@ -51,15 +52,29 @@ gb_status unsynced_wait(unsynced *self, gb_error *err)
     return unsynced_hear(self, err);
 }
 
+void unsynced_learn(unsynced *self, int shard, uint64_t position, uint64_t synced)
+{
+    self->shards[shard].position = position;
+    self->shards[shard].synced = synced;
+}
+
 gb_status unsynced_add(unsynced *self, uint64_t job, uint64_t task, gb_error *err)
 {
     trained_task *fresh = gb_alloc(1, sizeof *fresh);
     fresh->job = job;
     fresh->number = task;
-    for (int k = 0; k < GB_MAX_SHARDS; k++)
-        fresh->positions[k] = self->shards[k].position;
     gb_list_append(&self->tasks, fresh);
     return self->tasks.count < MOST_TASKS ? GB_OK : unsynced_wait(self, err);
+}
+
+void unsynced_mark_pushed(unsynced *self, uint64_t few)
+{
+    for (size_t i = 0; i + few < self->tasks.count; i++) {
+        trained_task *task = self->tasks.items[i];
+        for (int k = 0; !task->pushed && k < GB_MAX_SHARDS; k++)
+            task->positions[k] = self->shards[k].position;
+        task->pushed = true;
+    }
 }
 
 static bool is_synced(const unsynced *self, const trained_task *task)
@@ -67,7 +82,7 @@ static bool is_synced(const unsynced *self, const trained_task *task)
     for (int k = 0; k < GB_MAX_SHARDS; k++)
         if (task->positions[k] > self->shards[k].synced)
             return false;
-    return true;
+    return task->pushed;
 }
 
 gb_node unsynced_report(unsynced *self, gb_node request)

@@ -27,9 +27,13 @@ gb_status unsynced_hear(unsynced *self, gb_error *err);
 /* Both, so that all is synced. */
 gb_status unsynced_wait(unsynced *self, gb_error *err);
 
-/* Call when the shards have answered what was asked after the task's last update. It waits if the
- * disks are far behind. */
+/* What a shard has said in the reply to a change. */
+void unsynced_learn(unsynced *self, int shard, uint64_t position, uint64_t synced);
+
+/* It waits if the disks are far behind. */
 gb_status unsynced_add(unsynced *self, uint64_t job, uint64_t task, gb_error *err);
+/* The shards have told their positions since the last update of each task but the latest few. */
+void unsynced_mark_pushed(unsynced *self, uint64_t few);
 
 /* Puts the tasks into a `lease` request, and forgets those that are synced. Returns the
  * map of the latest, if there is one. */

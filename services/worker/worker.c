@@ -7,6 +7,7 @@
 #include "services/worker/work_dirs.h"
 #include "trainers/job_folder.h"
 #include "trainers/registry.h"
+#include "trainers/rounds/rounds.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -28,6 +29,8 @@ typedef struct {
     const trainer *trainer;
     void *state;
     merges rounds;
+    gb_threads *threads;
+    row_rounds *unfinished; /* the trainer's, once it has trained in rounds */
 } worker;
 
 /* The merger's answer to a request for a task. */
@@ -66,6 +69,8 @@ static void close_job(worker *self)
 {
     if (self->trainer && self->state)
         self->trainer->close(GB_MOVE(self->state));
+    self->unfinished = NULL;
+    gb_threads_destroy(&self->threads);
     merges_release(&self->rounds);
     job_files_destroy(&self->files);
     gb_msg_destroy(&self->settings);
@@ -87,7 +92,9 @@ static gb_status open_job(worker *self, const lease *leased, gb_error *err)
     GB_TRY(job_files_in_folder(".", &self->files, err));
     gb_reader in = gb_read(leased->settings, err);
     self->valid_every = gb_opt_u64(&in, "valid_every", 0, UINT64_MAX, 0);
+    const uint64_t threads = gb_opt_u64(&in, "threads", 1, UINT64_MAX, UINT64_MAX);
     GB_TRY(in.status);
+    self->threads = gb_threads_new((unsigned)GB_MIN(threads, self->options->threads));
     GB_TRY(
         self->trainer->open(self->client, self->files, gb_root(self->settings), &self->state, err));
     self->beat.open_job = leased->job;
@@ -103,6 +110,55 @@ static gb_status validate(worker *self, task given, bool is_start, gb_error *err
     return merges_report_validation(&self->rounds, gb_root(score), err);
 }
 
+static gb_status merge_error(worker *self, double error, gb_error *err)
+{
+    return isnan(error) ? GB_OK
+                        : merges_send(&self->rounds, merges_request(&self->rounds, error), err);
+}
+
+static void hear_of_rounds(worker *self)
+{
+    for (int k = 0; k < GB_MAX_SHARDS; k++) {
+        const rounds_journal *journal = rounds_journal_of(self->unfinished, (uint32_t)k);
+        if (journal->known)
+            unsynced_learn(&self->trained, k, journal->position, journal->synced);
+    }
+}
+
+static bool has_unfinished_tasks(const worker *self)
+{
+    return self->unfinished && rounds_unfinished_tasks(self->unfinished) > 0;
+}
+
+/* A task's last round is trained during the next task. This is for when there is none to come. */
+static gb_status settle(worker *self, gb_error *err)
+{
+    double error;
+    GB_TRY(rounds_finish(self->unfinished, &error, err));
+    hear_of_rounds(self);
+    unsynced_mark_pushed(&self->trained, 0);
+    return merge_error(self, error, err);
+}
+
+/* Counted from the end, so that the last task is one of them. */
+static bool is_scored(const worker *self, task given)
+{
+    return self->valid_every && self->trainer->validate &&
+           (given.count - 1 - given.number) % self->valid_every == 0;
+}
+
+/* Leaves the task's last round for later, unless something is to depend on the whole task. */
+static gb_status end_rounds(worker *self, const lease *leased, task given, double *error,
+                            gb_error *err)
+{
+    if (leased->merge_may_end || merges_keep_step(&self->rounds) || is_scored(self, given)) {
+        GB_TRY(merge_error(self, *error, err));
+        GB_TRY(rounds_finish(self->unfinished, error, err));
+    }
+    hear_of_rounds(self);
+    return GB_OK;
+}
+
 static gb_status train_round(worker *self, const lease *leased, task given, gb_error *err)
 {
     double error;
@@ -111,37 +167,39 @@ static gb_status train_round(worker *self, const lease *leased, task given, gb_e
     if (leased->score_start && self->trainer->validate)
         GB_TRY(validate(self, given, true, err));
     GB_TRY(self->trainer->run(self->state, given, &error, err));
+    if (self->unfinished)
+        GB_TRY(end_rounds(self, leased, given, &error, err));
     /* A job's end must find its model on the disks. Otherwise they catch up in their own time. */
     if (leased->merge_may_end)
         GB_TRY(unsynced_wait(&self->trained, err));
-    unsynced_ask(&self->trained, false);
-    if (!isnan(error))
-        GB_TRY(merges_send(&self->rounds, merges_request(&self->rounds, error), err));
+    if (!self->unfinished)
+        unsynced_ask(&self->trained, false);
+    GB_TRY(merge_error(self, error, err));
     return unsynced_hear(&self->trained, err);
 }
 
 static gb_status validate_if_due(worker *self, task given, gb_error *err)
 {
-    const uint64_t every = self->valid_every;
-    if (!every || !self->trainer->validate)
-        return GB_OK;
-    /* Counted from the end, so that the last task is one of them. A job that stops sooner waits for
-     * the score of its last weights. */
-    if ((given.count - 1 - given.number) % every && !merges_has_converged(&self->rounds))
-        return GB_OK;
-    return validate(self, given, false, err);
+    /* A job that stops early waits for the score of its last weights. */
+    const bool is_last =
+        self->valid_every && self->trainer->validate && merges_has_converged(&self->rounds);
+    return is_last || is_scored(self, given) ? validate(self, given, false, err) : GB_OK;
 }
 
 static gb_status train(worker *self, const lease *leased, gb_error *err)
 {
-    const task given = {leased->task, GB_MAX(leased->tasks, 1), GB_MAX(leased->workers, 1),
-                        &self->rounds};
     GB_TRY(open_job(self, leased, err));
+    const task given = {
+        leased->task,  GB_MAX(leased->tasks, 1), GB_MAX(leased->workers, 1), &self->rounds,
+        self->threads, &self->unfinished};
     const gb_status status = train_round(self, leased, given, err);
     if (status == GB_OK || merges_has_converged(&self->rounds))
         GB_TRY(validate_if_due(self, given, err));
     GB_TRY(status);
-    return unsynced_add(&self->trained, leased->job, given.number, err);
+    GB_TRY(unsynced_add(&self->trained, leased->job, given.number, err));
+    unsynced_mark_pushed(&self->trained,
+                         self->unfinished ? rounds_unfinished_tasks(self->unfinished) : 0);
+    return GB_OK;
 }
 
 static gb_status fail_job(worker *self, uint64_t job, gb_error *err)
@@ -186,6 +244,8 @@ static gb_status recover(worker *self, uint64_t job, gb_status status, gb_error 
     /* Opening may outlast a lease, so a worker that has lost only that must not open again. */
     if (status != GB_INTERRUPTED || !self->beat.open_job || merges_is_member(&self->rounds))
         close_job(self);
+    if (self->unfinished)
+        rounds_forget(self->unfinished);
     unsynced_forget(&self->trained);
     if (status == GB_INTERRUPTED)
         return GB_OK;
@@ -212,6 +272,18 @@ static gb_status work(worker *self, gb_error *err)
             GB_TRY(gb_decode(gb_root(reply), lease_schema, &leased, err));
         const uint64_t job = leased.job;
         has_trained = false;
+        if (has_unfinished_tasks(self) && job != self->beat.open_job) {
+            /* The next request gives up any task that this one brought. */
+            const uint64_t earlier = self->beat.job = self->beat.open_job;
+            const gb_status status = settle(self, err);
+            self->beat.job = 0;
+            has_trained = status == GB_OK;
+            if (!has_trained)
+                GB_TRY(recover(self, earlier, status, err));
+            else if (!job)
+                GB_TRY(unsynced_wait(&self->trained, err));
+            continue;
+        }
         if (!job && !self->trained.tasks.count)
             break;
         if (!job) {

@@ -9,6 +9,7 @@ typedef struct {
     /* How long a task waits for a shard that is away before the job fails; with 0, none does for
      * that. */
     double timeout;
+    uint64_t threads;
     gb_list work_dirs;
     gb_monitor_options monitor;
 } worker_options;

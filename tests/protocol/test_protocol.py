@@ -25,7 +25,8 @@ INTERNAL = {
         register_shard shard_heartbeat shard_synced shard_answered readmitted rehearsed""",
     "a shard": """
         join create_slice drop_slice rehearse psf_read psf_write set_lr set_step load_rows
-        open_view open_export read_export close_export hold_writes release_writes""",
+        open_view open_export read_export close_export hold_writes release_writes
+        exchange close_rounds""",
 }
 
 

@@ -21,6 +21,7 @@ typedef struct {
     gb_dtype wire;  /* GB_FLOAT32 or GB_BFLOAT16, both ways */
     /* The leading columns of a stored row, which is its values and then its optimizer's state. */
     gb_row_runs runs;
+    bool padded; /* with zeros, to a whole number of cache lines; they are never sent */
 } rounds_table;
 
 /* Some examples of the task that rounds_train was given. */
@@ -38,12 +39,14 @@ typedef struct {
     const uint64_t *keys; /* of each slot */
 } rounds_rows;
 
-/* The bounds of a full round, in examples. The first rounds of a job are shorter. */
+/* The bounds of a full round, in examples. The first rounds of a job are shorter, unless it has
+ * only one worker. A task that is no longer than a round may be is one round. */
 typedef struct {
     uint64_t first;   /* the length of the very first */
     uint64_t least;   /* below this, messages would cost more than training */
     uint64_t most;    /* bounds the worker's memory */
     uint64_t per_job; /* how many each worker should have, within those bounds; 0 for 100 */
+    uint64_t growth;  /* a round is at most 1/growth of what its worker has read; 0 for 10 */
 } rounds_pace;
 
 typedef struct {
@@ -79,8 +82,26 @@ gb_status rounds_new(gb_client *client, const rounds_spec *spec, row_rounds **ro
 void rounds_destroy(row_rounds **roundsp);
 
 /* For `run`, once: trains on a task of `count` examples, all of which are listed when it returns.
- * `error` is the mean loss of what it has trained meanwhile, or NaN. Changes that are not finite
- * fail with advice. The worker sees to it that all is pushed before `validate` and `carry` count,
- * and before the task is done. */
+ * `error` is the mean loss of the task that it has trained to its end meanwhile, or NaN. Changes
+ * that are not finite fail with advice. The worker sees to it that all is pushed before `validate`
+ * and `carry` count, and before the task is done. */
 gb_status rounds_train(row_rounds *rounds, task given, uint64_t count, double *error,
                        gb_error *err);
+
+/* The rest is for the worker. */
+
+/* Trains and pushes all that has been listed. */
+gb_status rounds_finish(row_rounds *rounds, double *error, gb_error *err);
+/* Drops it instead, which must follow any failure. */
+void rounds_forget(row_rounds *rounds);
+
+/* How many of the latest tasks have changes that some shard has yet to acknowledge. */
+uint64_t rounds_unfinished_tasks(const row_rounds *rounds);
+
+/* What a shard last said of its journal: where it ends, and how far it is on the disk. */
+typedef struct {
+    bool known;
+    uint64_t position, synced;
+} rounds_journal;
+
+const rounds_journal *rounds_journal_of(const row_rounds *rounds, uint32_t shard);

@@ -57,6 +57,10 @@ gb_status op_pause_job(void *state, gb_call *call, gb_error *err)
     GB_TRY(in.status);
     found->paused = paused;
     jobs_put_progress(state, found, call->reply);
+    bool busy = false;
+    for (size_t i = 0; i < found->plan.open.count; i++)
+        busy |= schedule_holder(&found->plan, i) != NULL;
+    gb_put_bool(call->reply, "busy", busy);
     const gb_node progress = gb_put_map(call->reply, "progress");
     schedule_put_progress(&found->plan, progress);
     gb_put_copy(progress, "carry", gb_root(found->carry));
