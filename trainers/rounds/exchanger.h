@@ -2,7 +2,7 @@
  * was just trained and pulls the rows of the next, as a rule in one message to each shard. */
 #pragma once
 
-#include "trainers/rounds/rounds.h"
+#include "trainers/rounds/spec.h"
 
 typedef struct exchanger exchanger;
 
