@@ -1,8 +1,12 @@
 subdir('sources')
-formats_uses = [common, dependency('libutf8proc'), sources_uses]
+formats_uses = [common, cc.find_library('dl', required: false), dependency('libutf8proc'), sources_uses]
 formats = declare_dependency(
   dependencies: formats_uses,
   link_with: static_library('formats', sources_files,
+    'arrow/format.c',
+    'arrow/load.c',
+    'arrow/spelling.c',
+    'arrow/values.c',
     'graphs/edge_columns.c',
     'graphs/edge_reader.c',
     'tabular/cell.c',
@@ -12,7 +16,10 @@ formats = declare_dependency(
     'tabular/csv_cursor.c',
     'tabular/csv_header.c',
     'tabular/csv_survey.c',
+    'tabular/json_lines.c',
+    'tabular/json_row.c',
     'tabular/libsvm.c',
+    'tabular/lines.c',
     'tabular/list_rows.c',
     'tabular/profile.c',
     'tabular/read_options.c',
@@ -22,6 +29,9 @@ formats = declare_dependency(
     'tabular/row_format.c',
     'tabular/row_reader.c',
     'tabular/schema.c',
+    'tabular/sparse_row.c',
+    'tabular/typed_columns.c',
+    'tabular/vw.c',
     'tensors/idx.c',
     'tensors/npy.c',
     'tensors/safetensors.c',
@@ -39,3 +49,4 @@ formats = declare_dependency(
     'vectors/vectors_write.c',
     c_args: '-fno-trapping-math',
     dependencies: formats_uses))
+subdir('arrow')

@@ -3,7 +3,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 build_packages=(gcc libc6-dev meson ninja-build pkg-config libczmq-dev libmsgpack-dev libxxhash-dev
-    libarchive-dev libcurl4-openssl-dev libexpat1-dev
+    g++ libarchive-dev libcurl4-openssl-dev libexpat1-dev
     libmicrohttpd-dev libopenblas0 libutf8proc-dev libyajl-dev libzmq3-dev zlib1g-dev)
 test_packages=(git iproute2 libcmocka-dev mandoc python3-venv zsh)
 heavy_packages=(chromium dataset-fashion-mnist dpkg-dev fonts-dejavu-core mmdebstrap uidmap)
@@ -83,11 +83,12 @@ unpack_programs() {
     rm -r "$folder"
 }
 
-# configure DIRECTORY [MESON OPTION...]. In CI, warnings are errors.
+# configure DIRECTORY [MESON OPTION...]. In CI, warnings are errors, and Arrow is required.
 configure() {
     local directory=$1 output
     shift
-    [[ ${CI:-} != true ]] || set -- "$@" -Dwerror=true
+    "$root/scripts/arrow" || say "Without Apache Arrow, this build won't read Parquet files"
+    [[ ${CI:-} != true ]] || set -- -Darrow=enabled "$@" -Dwerror=true
     # Looks again for libraries that were missing last time.
     [[ ! -e $directory/build.ninja ]] || set -- "$@" --reconfigure
     output=$(meson setup "$directory" "$root" "$@" 2>&1) || die "meson failed:"$'\n'"$output"

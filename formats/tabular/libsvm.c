@@ -1,25 +1,28 @@
 #include "formats/tabular/libsvm.h"
 
 #include "common/base/decimal.h"
-#include "common/base/memory.h"
-#include "formats/tabular/record.h"
+#include "formats/tabular/lines.h"
+#include "formats/tabular/sparse_row.h"
 
 #include <ctype.h>
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { HEAD_LINES = 100, LONGEST_LINE_BYTES = 256 << 20 };
+enum { HEAD_LINES = 100, HEAD_BYTES = 64 << 10 };
+
+/* What a pair at the start of a line is, if it could be XGBoost's LABEL:WEIGHT. */
+typedef enum { FIRST_UNCLEAR, FIRST_FEATURE, FIRST_WEIGHT } first_pair;
 
 typedef struct {
     gb_row_file *file;
-    gb_view text; /* whole lines, or the file's last */
-    char *at;
+    gb_lines lines;
     const char *line_start;
-    uint64_t *keys;
-    double *values;
-    size_t capacity;
+    gb_sparse_row features;
+    bool has_fields; /* libffm's FIELD:INDEX:VALUE */
+    first_pair first;
 } gb_libsvm;
 
 static bool is_blank(char c)
@@ -65,43 +68,125 @@ static bool is_prefixed_cell(const char *word)
     return word[-1] == '\t' && isalpha((unsigned char)*word) && strncmp(word, "qid:", 4) != 0;
 }
 
-static gb_fit libsvm_recognise(gb_view head)
+static size_t count_colons(const char *word, size_t size)
 {
-    size_t with_pairs = 0, others = 0;
+    size_t colons = 0;
+    for (size_t i = 0; i < size; i++)
+        colons += word[i] == ':';
+    return colons;
+}
+
+/* Cells with another separator, as in 1::10::5. */
+static bool is_other_cell(const char *word, size_t size)
+{
+    return memchr(word, ',', size) || memchr(word, ';', size) || memchr(word, '|', size) ||
+           memmem(word, size, "::", 2);
+}
+
+/* Tells LIBSVM and libffm from the rest, and notes which of the two it is. */
+static gb_fit recognise(gb_view head, bool *has_fields)
+{
+    size_t with_pairs = 0, with_triples = 0, others = 0;
     for (char *at = head.data; *at && with_pairs + others < HEAD_LINES; at += strspn(at, "\r\n")) {
-        size_t words = 0, pairs = 0;
+        size_t words = 0, pairs = 0, triples = 0, times = 0;
         bool fits = true;
         for (at = skip_blanks(skip_mark(at)); !ends_row(at); words++) {
-            const size_t size = word_size(at);
-            const bool pair = memchr(at, ':', size) && !memchr(at, ',', size) &&
-                              !memchr(at, ';', size) && !(words > 0 && is_prefixed_cell(at));
+            const size_t size = word_size(at), colons = count_colons(at, size);
+            const bool pair =
+                colons > 0 && !is_other_cell(at, size) && !(words > 0 && is_prefixed_cell(at));
             const bool label = words == 0 && strspn(at, "0123456789+-.,eE") == size;
             const bool cut_off = at + size == head.data + head.size && pairs > 0;
             fits &= pair || cut_off || (label && (is_blank(at[size]) || !memchr(at, ',', size)));
             pairs += pair;
+            triples += pair && colons == 2;
+            times += pair && size == 8 && at[2] == ':' && at[5] == ':' && at[6] <= '5';
             at = skip_blanks(at + size);
         }
+        fits &= times < pairs || pairs == 0; /* 10:30:00 alone is no sign of libffm */
         with_pairs += fits && pairs > 0;
+        with_triples += fits && triples > 0 && 2 * triples >= pairs;
         others += !fits;
         at += strcspn(at, "\r\n");
     }
+    *has_fields = 2 * with_triples > with_pairs;
     return with_pairs < others ? GB_FIT_NONE : with_pairs ? GB_FIT_SURE : GB_FIT_POSSIBLE;
+}
+
+static gb_fit libsvm_recognise(gb_view head)
+{
+    bool has_fields = false;
+    const gb_fit fit = recognise(head, &has_fields);
+    return has_fields ? GB_FIT_NONE : fit;
+}
+
+static gb_fit libffm_recognise(gb_view head)
+{
+    bool has_fields = false;
+    const gb_fit fit = recognise(head, &has_fields);
+    return has_fields ? fit : GB_FIT_NONE;
+}
+
+/* "1:2 5:1" is a row without a label, or else one with a weight. Some rows can be only one. */
+static first_pair first_pair_of_row(char *at)
+{
+    char *end = at, *next = skip_blanks(at + word_size(at));
+    const double number =
+        isdigit((unsigned char)at[*at == '-' || *at == '+']) ? strtod(at, &end) : 0;
+    if (end == at || *end != ':')
+        return FIRST_UNCLEAR;
+    if (at + strspn(at, "0123456789") != end || strncmp(next, "qid:", 4) == 0)
+        return FIRST_WEIGHT;
+    if (number > 1 || end[1] == '-')
+        return FIRST_FEATURE;
+    return next[0] == at[0] && next[1] == ':' ? FIRST_WEIGHT : FIRST_UNCLEAR;
+}
+
+static first_pair first_pair_of_file(gb_view head)
+{
+    first_pair first = FIRST_UNCLEAR;
+    for (char *at = head.data; *at && first == FIRST_UNCLEAR; at += strspn(at, "\r\n")) {
+        first = first_pair_of_row(skip_blanks(skip_mark(at)));
+        at += strcspn(at, "\r\n");
+    }
+    return first;
+}
+
+static gb_status start(gb_row_file *file, bool has_fields, first_pair first)
+{
+    gb_libsvm *reader = file->state = gb_alloc(1, sizeof *reader);
+    *reader = (gb_libsvm){file, {file->input}, .has_fields = has_fields, .first = first};
+    file->line = 1;
+    return GB_OK;
 }
 
 static gb_status libsvm_open(gb_row_file *file, gb_error *err)
 {
+    if (file->keeps_empty_rows && file->options->format)
+        return start(file, false, FIRST_FEATURE);
+    gb_view head;
+    GB_TRY(gb_input_peek(file->input, HEAD_BYTES, &head, err));
+    const first_pair first = first_pair_of_file(head);
+    const bool needs_label = !file->keeps_empty_rows;
+    return start(file, false, first == FIRST_UNCLEAR && needs_label ? FIRST_WEIGHT : first);
+}
+
+static gb_status weighted_open(gb_row_file *file, gb_error *err)
+{
     (void)err;
-    gb_libsvm *reader = file->state = gb_alloc(1, sizeof *reader);
-    reader->file = file;
-    file->line = 1;
-    return GB_OK;
+    return start(file, false, FIRST_WEIGHT);
+}
+
+static gb_status libffm_open(gb_row_file *file, gb_error *err)
+{
+    (void)err;
+    return start(file, true, FIRST_WEIGHT);
 }
 
 static void libsvm_close(gb_row_file *file)
 {
     gb_libsvm *reader = file->state;
-    free(reader->keys);
-    free(reader->values);
+    if (reader)
+        gb_sparse_row_clear(&reader->features);
     gb_free(&file->state);
 }
 
@@ -113,7 +198,7 @@ static gb_status gb_libsvm_fail(const gb_libsvm *reader, gb_error *err, const ch
 
 static gb_status fail_at(gb_libsvm *reader, char *word, const char *fault, gb_error *err)
 {
-    reader->at = word + strcspn(word, "\r\n");
+    reader->lines.at = word + strcspn(word, "\r\n");
     return gb_row_file_fail(reader->file, (size_t)(word - reader->line_start), err, "'%.*s' %s",
                             (int)GB_MIN(word_size(word), 60), word, fault);
 }
@@ -121,25 +206,9 @@ static gb_status fail_at(gb_libsvm *reader, char *word, const char *fault, gb_er
 /* Takes the next whole lines, and makes room for all features that the longest could have. */
 static gb_status refill(gb_libsvm *reader, gb_error *err)
 {
-    gb_input_skip(reader->file->input, reader->text.size);
-    gb_view *text = &reader->text;
-    for (size_t least = 1, whole = 0; whole == 0; least = 2 * text->size) {
-        if (least / 2 > LONGEST_LINE_BYTES)
-            return gb_libsvm_fail(reader, err, "the line is longer than 256 MiB");
-        GB_TRY(gb_input_peek(reader->file->input, least, text, err));
-        if (text->size < least)
-            break;
-        whole = text->size - (text->data[text->size - 1] == '\r'); /* LF may follow */
-        while (whole > 0 && text->data[whole - 1] != '\n' && text->data[whole - 1] != '\r')
-            whole--;
-        text->size = whole ? whole : text->size;
-    }
-    reader->at = text->data;
-    if (text->size / 4 >= reader->capacity) {
-        reader->capacity = text->size / 4 + 1;
-        reader->keys = gb_resize(reader->keys, reader->capacity, sizeof *reader->keys);
-        reader->values = gb_resize(reader->values, reader->capacity, sizeof *reader->values);
-    }
+    reader->lines.number = reader->file->line - 1;
+    GB_TRY(gb_lines_refill(&reader->lines, 1, err));
+    gb_sparse_row_reserve(&reader->features, reader->lines.text.size / 4);
     return GB_OK;
 }
 
@@ -175,64 +244,22 @@ static char *read_number(char *at, double *value)
     return end > at && ends_word(end) ? end : NULL;
 }
 
-typedef struct {
-    uint64_t key;
-    double value;
-} feature;
-
-static int compare_features(const void *a, const void *b)
+static inline __attribute__((always_inline)) gb_status
+read_features(gb_libsvm *reader, bool has_fields, gb_example *example, gb_error *err)
 {
-    const uint64_t x = ((const feature *)a)->key, y = ((const feature *)b)->key;
-    return (x > y) - (x < y);
-}
-
-static void sort_features(feature *features, size_t count)
-{
-    enum { FEW = 100 };
-    if (count > FEW)
-        qsort(features, count, sizeof *features, compare_features);
-    for (size_t i = 1; i < count; i++) {
-        const feature moved = features[i];
-        size_t to = i;
-        for (; to > 0 && features[to - 1].key > moved.key; to--)
-            features[to] = features[to - 1];
-        features[to] = moved;
-    }
-}
-
-static gb_status merge_repeats(gb_libsvm *reader, gb_example *example, gb_error *err)
-{
-    GB_AUTO(gb_free) feature *features = gb_resize(NULL, example->count, sizeof *features);
-    const size_t count = example->count;
-    for (size_t i = 0; i < count; i++)
-        features[i] = (feature){reader->keys[i], reader->values[i]};
-    sort_features(features, count);
-    example->count = example->valued = 0;
-    for (size_t i = 0; i < count; i++) {
-        double sum = features[i].value;
-        for (; i + 1 < count && features[i + 1].key == features[i].key; i++)
-            sum += features[i + 1].value;
-        if (!(fabs(sum) <= FLT_MAX))
-            return gb_libsvm_fail(reader, err, "the values of a repeated index add up to too much");
-        reader->keys[example->count] = features[i].key;
-        reader->values[example->count] = sum;
-        example->count += sum != 0;
-        example->valued = sum != 0 && sum != 1 ? example->count : example->valued;
-    }
-    return GB_OK;
-}
-
-static gb_status read_features(gb_libsvm *reader, gb_example *example, gb_error *err)
-{
-    uint64_t *const keys = reader->keys;
-    double *const values = reader->values;
+    uint64_t *const keys = reader->features.keys;
+    double *const values = reader->features.values;
     size_t count = 0, valued = 0;
     bool ascending = true;
-    char *at = skip_blanks(reader->at);
+    char *at = skip_blanks(reader->lines.at);
     for (uint64_t key = 0, previous = 0; !ends_row(at); previous = key) {
         char *const word = at;
         at = read_index(word, &key);
+        if (has_fields && at && *at == ':')
+            at = read_index(at + 1, &key); /* the index alone names a feature, as in libffm */
         if (!at || *at != ':') {
+            if (has_fields)
+                return fail_at(reader, word, "is not FIELD:INDEX:VALUE", err);
             if (strncmp(word, "qid:", 4) != 0)
                 return fail_at(reader, word, "is not INDEX:VALUE with an index from 0 to 2^64-1",
                                err);
@@ -255,50 +282,76 @@ static gb_status read_features(gb_libsvm *reader, gb_example *example, gb_error 
         valued = (float)value != 0 && value != 1 ? count : valued;
         at = skip_blanks(at);
     }
-    reader->at = at;
+    reader->lines.at = at;
     *example = (gb_example){keys, count, values, valued, .weight = 1};
-    return ascending ? GB_OK : merge_repeats(reader, example, err);
+    return ascending ? GB_OK
+                     : gb_sparse_row_merge(&reader->features, count, reader->file, example, err);
 }
 
 /* Moves past the rest of the last row's line, comments and blank lines. */
 static gb_status find_row(gb_libsvm *reader, gb_error *err)
 {
     for (;;) {
-        if (!reader->at || reader->at == reader->text.data + reader->text.size) {
+        if (!reader->lines.at ||
+            reader->lines.at == reader->lines.text.data + reader->lines.text.size) {
             GB_TRY(refill(reader, err));
-            reader->line_start = reader->at;
-            if (reader->text.size == 0)
+            reader->line_start = reader->lines.at;
+            if (reader->lines.text.size == 0)
                 return GB_OK;
         }
-        char *at = reader->at = skip_blanks(reader->at);
+        char *at = reader->lines.at = skip_blanks(reader->lines.at);
         if (!ends_row(at))
             return GB_OK;
-        if (*at == '\0' && at < reader->text.data + reader->text.size)
+        if (*at == '\0' && at < reader->lines.text.data + reader->lines.text.size)
             return gb_libsvm_fail(reader, err, "a NUL byte, so this is a binary file, not text");
         if (*at == '\n' || *at == '\r') {
-            reader->line_start = reader->at += 1 + (at[0] == '\r' && at[1] == '\n');
+            reader->line_start = reader->lines.at += 1 + (at[0] == '\r' && at[1] == '\n');
             reader->file->line++;
         } else {
-            reader->at = *at == '#' ? at + strcspn(at, "\r\n") : skip_mark(at);
+            reader->lines.at = *at == '#' ? at + strcspn(at, "\r\n") : skip_mark(at);
         }
     }
+}
+
+static gb_status read_weighted_label(gb_libsvm *reader, gb_row *row, gb_error *err)
+{
+    char *word = reader->lines.at, *end = word;
+    if (reader->first == FIRST_UNCLEAR && (*word == '0' || *word == '1') && word[1] == ':') {
+        fail_at(reader, word,
+                "could be a feature, or XGBoost's LABEL:WEIGHT; pass --format libsvm if it is a "
+                "feature, or else --format libsvm-weighted",
+                err);
+        reader->file->bad_row = false;
+        return GB_MALFORMED;
+    }
+    if (reader->first != FIRST_WEIGHT || strncmp(word, "qid:", 4) == 0)
+        return GB_OK;
+    row->label = gb_decimal_parse(word + (word[0] == '+' && isdigit((unsigned char)word[1])), &end);
+    reader->lines.at = end > word && *end == ':' ? read_number(end + 1, &row->weight) : NULL;
+    if (!reader->lines.at || !isfinite(row->label) || !(row->weight >= 0 && row->weight <= FLT_MAX))
+        return fail_at(reader, word, "is not a label, nor LABEL:WEIGHT with a weight of 0 or more",
+                       err);
+    return GB_OK;
 }
 
 static gb_status libsvm_next(gb_row_file *file, gb_row *row, gb_error *err)
 {
     gb_libsvm *reader = file->state;
-    double *label = &row->label;
     GB_TRY(find_row(reader, err));
-    row->ended = reader->text.size == 0;
+    row->ended = reader->lines.text.size == 0;
     if (row->ended)
         return GB_OK;
-    char *word = reader->at;
-    if (!memchr(word, ':', word_size(word))) {
-        reader->at = read_number(word, label);
-        if (!reader->at || !isfinite(*label))
+    char *word = reader->lines.at;
+    const size_t colons = count_colons(word, word_size(word));
+    if (colons == 0) {
+        reader->lines.at = read_number(word, &row->label);
+        if (!reader->lines.at || !isfinite(row->label))
             return fail_at(reader, word, "is not a label, which is one number", err);
+    } else if (colons == 1) {
+        GB_TRY(read_weighted_label(reader, row, err));
     }
-    return read_features(reader, &row->example, err);
+    return reader->has_fields ? read_features(reader, true, &row->example, err)
+                              : read_features(reader, false, &row->example, err);
 }
 
 const gb_row_format gb_libsvm_format = {
@@ -307,6 +360,21 @@ const gb_row_format gb_libsvm_format = {
     .sparse = true,
     .recognise = libsvm_recognise,
     .open = libsvm_open,
+    .next = libsvm_next,
+    .close = libsvm_close,
+};
+
+const gb_row_format gb_weighted_libsvm_format = {
+    "libsvm-weighted",     "LIBSVM", .sparse = true, .open = weighted_open, .next = libsvm_next,
+    .close = libsvm_close,
+};
+
+const gb_row_format gb_libffm_format = {
+    "libffm",
+    "libffm",
+    .sparse = true,
+    .recognise = libffm_recognise,
+    .open = libffm_open,
     .next = libsvm_next,
     .close = libsvm_close,
 };

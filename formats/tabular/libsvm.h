@@ -1,7 +1,7 @@
-/* LIBSVM files: lines such as "+1 qid:4 2:0.5 9:1e-3 # note". Values of a repeated index are added,
- * and zeros are left out. */
+/* LIBSVM's lines of a label and INDEX:VALUE pairs; the same with XGBoost's LABEL:WEIGHT for
+ * certain; and libffm's, with FIELD:INDEX:VALUE. */
 #pragma once
 
 #include "formats/tabular/row_format.h"
 
-extern const gb_row_format gb_libsvm_format;
+extern const gb_row_format gb_libsvm_format, gb_weighted_libsvm_format, gb_libffm_format;

@@ -10,7 +10,7 @@ shared_module('gate_plugin', 'gate_plugin.c', name_prefix: '', include_directori
 foreach name : ['c_calls', 'c_client', 'c_tables']
   executable(name, name + '.c', include_directories: '../../include', link_with: libgradbus)
 endforeach
-foreach name : ['read_edges', 'read_input', 'read_table', 'rounds_driver']
+foreach name : ['read_edges', 'read_examples', 'read_input', 'read_table', 'rounds_driver']
   executable(name, name + '.c', dependencies: trainers)
 endforeach
 executable('counting_client', 'counting_client.c', dependencies: client)
