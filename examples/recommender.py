@@ -109,13 +109,11 @@ def main():
         model = Recommender(*layers, training.tensors[2].mean().item())
         optimizers = [
             torch.optim.Adam(model.parameters(), lr=DENSE_LR),
-            gradbus.torch.Optimizer(layers, scale=1 / ranks),
+            gradbus.torch.Optimizer(model),
         ]
         parallel = nn.parallel.DistributedDataParallel(model) if ranks > 1 else model
         for epoch in range(1, options.epochs + 1):
             train_epoch(parallel, optimizers, training, epoch, rank, ranks)
-            if ranks > 1:
-                distributed.barrier()  # so that every rank's last push is in the score
             if rank == 0:
                 print(f"epoch {epoch}: RMSE {rmse(model, held_out):.4f}", flush=True)
 

@@ -172,6 +172,7 @@ class Connection:
         self.functions: dict[str, Fields] = {}
         self._processes: dict[int, _Process] = {}
         self._closed = False
+        self._temporary: dict[tuple[int, int], str] = {}  # names, by pid and object
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.cluster,)
@@ -234,7 +235,22 @@ class Connection:
     def flush(self) -> None:
         self._process().flush()
 
+    def drop_with(self, holder: object, name: str, object_id: int) -> None:
+        """Drops an object once `holder` is garbage, or else when this connection closes."""
+        key = os.getpid(), object_id
+        self._temporary[key] = name
+        Finalize(holder, self._drop_temporary, (key,), exitpriority=2)
+
+    def _drop_temporary(self, key: tuple[int, int]) -> None:
+        """It doesn't wait, since the garbage collector may call it in any thread."""
+        if key[0] == os.getpid() and (name := self._temporary.pop(key, None)):
+            request = Request("drop", {"name": name, "object": key[1]}, changes=True)
+            process = self._process()
+            process.hand_over(_Call(False, threading.get_ident()), Batch([("commands", request)]))
+
     def close(self, flush: bool = True) -> None:
+        for key in list(self._temporary):
+            self._drop_temporary(key)
         self._closed = True
         if process := self._processes.pop(os.getpid(), None):
             process.close(flush)

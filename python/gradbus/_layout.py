@@ -53,7 +53,7 @@ class Layout:
         self.shards: list[int] = split["shards"]
         self.address = {"object": description["object"], "map_version": split["version"]}
         self._bounds: list[int] = split.get("bounds", [])
-        self._slots = np.array(split.get("slots", []), np.uint8)
+        self.slots = np.array(split.get("slots", []), np.uint8)
 
     def shares(self, cols: Columns) -> list[Share]:
         """Of the shards that have any of the columns."""
@@ -88,7 +88,7 @@ class Layout:
     def _parts_of(self, cols: Array) -> Array:
         if self._bounds:
             return np.array(self._bounds[1:], KEY).searchsorted(cols, "right").astype(np.uint8)
-        return self._slots.take(slots_of(cols))
+        return self.slots.take(slots_of(cols))
 
     def _cut(self, share: Share, rows: Array, item_bytes: int) -> Iterator[Piece]:
         column_bytes = item_bytes + (0 if isinstance(share.cols, range) else KEY.itemsize)

@@ -124,15 +124,9 @@ class Table:
 
     def scan(self) -> Iterator[tuple[Array, Array]]:
         """Every key and its row, as pages of (keys, values) in no order."""
-        limit = max(_layout.PIECE_BYTES // (KEY.itemsize + self.dim * FLOAT.itemsize), 1)
-        for shard in self._format.layout.shards:
-            page: Fields = {"cursor": None}
-            while "cursor" in page:
-                (page,) = self._ask_shards(
-                    "scan", {"cursor": page["cursor"], "limit": limit}, [shard]
-                )
-                if len(page["keys"]):
-                    yield page["keys"].copy(), page["values"].reshape(-1, self.dim).copy()
+        for page in self._pages(state=False):
+            if len(page["keys"]):
+                yield page["keys"].copy(), page["values"].reshape(-1, self.dim).copy()
 
     def nearest(self, vector: ArrayLike, k: int = 10, metric: str = "cosine") -> Neighbours:
         """The `k` keys whose rows are most like `vector`, by "cosine" or "dot"."""
@@ -145,6 +139,16 @@ class Table:
 
     def _identity(self) -> tuple[int | None, int]:
         return self._connection.cluster.id, self._id
+
+    def _pages(self, state: bool) -> Iterator[Fields]:
+        """The replies to `scan`, at least one from each shard."""
+        limit = max(_layout.PIECE_BYTES // (KEY.itemsize + self.dim * FLOAT.itemsize), 1)
+        for shard in self._format.layout.shards:
+            page: Fields = {"cursor": None}
+            while "cursor" in page:
+                fields = {"cursor": page["cursor"], "limit": limit, "state": state}
+                (page,) = self._ask_shards("scan", fields, [shard])
+                yield page
 
     def _ask_shards(
         self, op: str, fields: Fields, shards: Iterable[int] | None = None
@@ -179,10 +183,11 @@ class Table:
     def _set(self, keys: ArrayLike, values: ArrayLike, pipelined: bool) -> Future[None]:
         listed = as_keys(keys, "keys")
         rows = self._rows(values, listed.shape, "values")
-        return self._write("set_keys", write_parts(self._format, listed.flatten(), rows), pipelined)
+        parts = write_parts(self._format, listed.flatten(), values=rows)
+        return self._write("set_keys", parts, pipelined)
 
     def _delete(self, keys: ArrayLike, pipelined: bool) -> Future[None]:
-        parts = write_parts(self._format, as_keys(keys, "keys").ravel(), None)
+        parts = write_parts(self._format, as_keys(keys, "keys").ravel())
         return self._write("delete_keys", parts, pipelined)
 
     def _write(self, op: str, parts: list[Part], pipelined: bool) -> Future[None]:

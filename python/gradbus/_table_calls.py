@@ -149,11 +149,11 @@ def push_parts(table: Format, keys: Array, gradients: Array, lr: float | None) -
     return [_part(table, keys, run, functools.partial(rest, not run.last), lr) for run in runs]
 
 
-def write_parts(table: Format, keys: Array, values: Array | None) -> list[Part]:
-    """Of a set, or without `values` of a delete."""
+def write_parts(table: Format, keys: Array, **columns: Array) -> list[Part]:
+    """Of a set, whose `columns` have a row for each key, or without them of a delete."""
 
     def rest(positions: Array) -> Fields:
-        return {} if values is None else {"values": values.take(positions, 0)}
+        return {name: rows.take(positions, 0) for name, rows in columns.items()}
 
     runs = [run for run in _runs(table, keys) if len(run.positions) or not len(keys)]
     return [_part(table, keys, run, rest) for run in runs]

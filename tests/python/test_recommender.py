@@ -1,15 +1,14 @@
 """examples/recommender.py, beside the same model on PyTorch's own embeddings."""
 
 import gzip
-import os
 import re
 import runpy
-import subprocess
 import sys
 
 import numpy as np
 import pytest
-from harness import ROOT, free_endpoint, shared_data
+from harness import ROOT, shared_data
+from ranks import torchrun
 
 pytestmark = [
     pytest.mark.heavy,
@@ -70,26 +69,15 @@ def test_it_learns_a_generated_file(torch, tmp_path, monkeypatch, capsys):
 def test_two_ranks_match_the_twin_though_a_shard_is_killed(torch, new_cluster):
     path, epochs = shared_data("movielens/ratings.csv.gz"), 3
     cluster = new_cluster(shards=2, durable=True).start()
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_endpoint().split(':')[-1]}"]
-    settings = {"PYTHONPATH": ROOT / "python", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    with subprocess.Popen(
-        [*torchrun, EXAMPLE, path, f"--merger={cluster.endpoint}", f"--epochs={epochs}"],
-        env=os.environ | settings,
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as ranks:
-        try:
-            assert ranks.stdout.readline().startswith("epoch 1:")
-            cluster.shards[1].kill()
-            cluster.shards[1].start()
-            output = ranks.stdout.read()
-            assert ranks.wait() == 0
-        finally:
-            ranks.terminate()
+    with torchrun(2, EXAMPLE, path, f"--merger={cluster.endpoint}", f"--epochs={epochs}") as ranks:
+        assert ranks.stdout.readline().startswith("epoch 1:")
+        cluster.shards[1].kill()
+        cluster.shards[1].start()
+        output = ranks.stdout.read()
+        assert ranks.wait() == 0
     batches = 89  # of 1,024 among the 90,753 ratings to train on
     for name in "users", "items":
-        assert cluster.call("count_keys", name=name)["step"] == 2 * epochs * batches
+        assert cluster.call("count_keys", name=name)["step"] == epochs * batches
     ours, twin = last_rmse(output, epochs), twin_rmse(torch, path, epochs)
     print(f"RMSE {ours:.4f}, twin {twin:.4f}")
     assert twin < 0.88 and abs(ours - twin) <= 0.01

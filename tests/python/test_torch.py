@@ -1,14 +1,18 @@
 """gradbus.torch beside PyTorch's own layers and optimizers."""
 
 import copy
-import io
+import gc
 import itertools
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
+import psutil
 import pytest
 from doc_examples import program_in, promised_by
+from harness import wait_for
 
 import gradbus
 
@@ -222,42 +226,232 @@ def test_loss_scaling_and_clipping(new, clip):
     assert_close(rows(table), twin.weight)
 
 
-def test_state_dicts_hold_the_rate_and_notice_a_wrong_table(ps, new):
+def network(table, **options):
+    torch.manual_seed(1)
+    return nn.Sequential(gradbus.torch.Embedding(table, **options), nn.Linear(DIM, 1))
+
+
+def train(model, optimizers, steps):
+    """The ids drift, so that keys come and go."""
+    for step in steps:
+        batch = torch.randint(IDS, (9,), generator=torch.Generator().manual_seed(step)) + step
+        (model(batch * 2**57) - 1).square().mean().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def optimizers_of(model):
+    return [torch.optim.Adam(model.parameters(), 0.01), gradbus.torch.Optimizer(model)]
+
+
+def assert_same(got, expected):
+    torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+@pytest.fixture(scope="module")
+def other_cluster():
+    with gradbus.local(shards=2) as client:
+        yield client
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["model first", "optimizers first"])
+@pytest.mark.parametrize("where", ["same table", "other cluster", "on disk"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"optimizer": "sgd"},
+        {"optimizer": "sgd", "momentum": 0.5},
+        {"optimizer": "adam", "max_age": 4},
+        {"optimizer": "adagrad", "lr_decay": 0.1, "initial_accumulator_value": 0.1},
+        {"optimizer": "rmsprop", "momentum": 0.5},
+        *({"optimizer": name} for name in ("rowwise_adagrad", "adadelta", "ftrl")),
+    ],
+    ids=str,
+)
+def test_a_saved_run_resumes_exactly(ps, other_cluster, tmp_path, settings, where, order):
+    table = ps.create_table(next(names), DIM, lr=0.1, **settings)
+    model = network(table)
+    parts = [model, *optimizers_of(model)]
+    train(model, parts[1:], range(6))
+    parts[2].param_groups[0]["lr"] = 0.25
+    with gradbus.torch.rows_on_disk(tmp_path) if where == "on disk" else nullcontext():
+        torch.save([part.state_dict() for part in parts], tmp_path / "run.pt")
+    train(model, parts[1:], range(6, 12))
+    expected = model.state_dict()
+
+    if where != "same table":
+        table = other_cluster.create_table(next(names), DIM, lr=0.1, **settings)
+        table.push([5], np.ones((1, DIM)))
+    model = network(table)
+    parts = [model, *optimizers_of(model)]
+    saved = torch.load(tmp_path / "run.pt", weights_only=True, mmap=where == "on disk")
+    for part, state in list(zip(parts, saved, strict=True))[::order]:
+        part.load_state_dict(state)
+    train(model, parts[1:], range(6, 12))
+    assert_same(model.state_dict(), expected)
+    assert os.listdir(tmp_path) == ["run.pt"]
+
+
+def test_a_table_that_is_too_big_points_to_the_disk(new, monkeypatch, tmp_path):
+    model = network(table := new())
+    table.set(range(1000), 1)
+    assert gradbus.torch._rows._free_memory() <= psutil.virtual_memory().total
+    monkeypatch.setattr(gradbus.torch._rows, "_free_memory", lambda: 40_000)
+    with pytest.raises(gradbus.Error, match="too much for this process.*rows_on_disk"):
+        model.state_dict()
+    with gradbus.torch.rows_on_disk(tmp_path):
+        assert_same(model.state_dict()["0.weight"], torch.ones(1000, DIM))
+        assert network(new()).state_dict()["0.weight"].shape == (0, DIM)
+
+
+def test_a_state_that_does_not_fit_is_named(ps, new):
+    model = network(table := new("adam"))
+    train(model, optimizers := optimizers_of(model), range(2))
+    state, before = model.state_dict(), rows(table)
+    with pytest.raises(gradbus.InvalidArgument, match="of dim 5"):
+        nn.Sequential(gradbus.torch.Embedding(ps.create_table("wider", 5))).load_state_dict(state)
+    with pytest.raises(gradbus.InvalidArgument, match="is of adam"):
+        gradbus.torch.Optimizer(network(new())).load_state_dict(optimizers[1].state_dict())
+    with pytest.warns(UserWarning, match="seed=0"):
+        network(new(seed=1)).load_state_dict(state)
+    with pytest.raises(gradbus.Error, match="larger max_keys"), pytest.warns(UserWarning):
+        network(new(max_keys=3)).load_state_dict(state)
+    with pytest.raises(RuntimeError, match='Missing key.*"0.weight"'):
+        model.load_state_dict(model[1].state_dict(prefix="1."))
+    assert_same(rows(table), before)
+
+
+def test_the_state_of_a_native_layer_loads(new):
+    twin = nn.Sequential(nn.Embedding(IDS, DIM), nn.Linear(DIM, 1))
+    (model := network(new())).load_state_dict(twin.state_dict())
+    assert_same(model(torch.arange(IDS)), twin(torch.arange(IDS)))
+
+
+def test_the_state_of_the_first_release_loads_and_says_that_it_has_no_rows(new):
+    (table := new()).set(3, 1)
+    model, head = network(table), nn.Linear(DIM, 1)
+    with pytest.warns(UserWarning, match="has no rows"):
+        model.load_state_dict(
+            {"0._extra_state": torch.tensor([DIM, 9]), **head.state_dict(prefix="1.")}
+        )
+    assert_same(model(torch.tensor(3)), head(torch.ones(DIM)))
+    sparse = gradbus.torch.Optimizer(model)
+    group = {"params": [0], "table": "t", "lr": 0.25, "scale": 1.0}
+    sparse.load_state_dict({"state": {}, "param_groups": [group]})
+    assert sparse.param_groups[0]["lr"] == 0.25
+    dense = torch.optim.Adam(p for name, p in model.named_parameters() if "anchor" not in name)
+    dense.load_state_dict(torch.optim.Adam(head.parameters()).state_dict())
+
+
+def clear_by_hand(model):
+    for parameter in model.parameters():
+        parameter.grad = None
+
+
+@pytest.mark.parametrize(
+    "clear", [lambda m: m.zero_grad(), lambda m: m.zero_grad(False), clear_by_hand]
+)
+def test_a_module_clears_its_tables_gradients_and_a_dense_optimizer_does_not(new, clear):
+    model = nn.Sequential(network(table := new(lr=1, init="zeros")))
+    dense, sparse = optimizers_of(model)
+    layer, batch = model[0][0], torch.tensor([1])
+    (5 * layer(batch)).sum().backward()
+    dense.zero_grad()
+    clear(model)
+    (3 * layer(batch)).sum().backward()
+    torch.autograd.grad(model(batch).sum(), model.parameters())
+    layer(batch).sum().backward()
+    for one, _ in zip(model.parameters(), model.parameters(), strict=True):
+        if one.grad is not None:
+            one.grad /= 2
+    dense.zero_grad()
+    sparse.step()
+    assert table.pull(1).tolist() == [-4] * DIM
+
+
+def test_a_module_freezes_and_thaws_its_tables(new):
+    model = network(table := new())
+    optimizers = optimizers_of(model)
+    model.requires_grad_(False)[1].requires_grad_()
+    train(model, optimizers, range(2))
+    assert len(table) == 0
+    for parameter in model.parameters():
+        parameter.requires_grad = True
+    train(model, optimizers, range(2))
+    assert len(table) > 0
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_keys": 30}])
+def test_a_deep_copy_has_tables_of_its_own_while_it_lasts(ps, new, settings):
+    model = network(table := new("adam", **settings))
+    model.tied = nn.Identity()
+    model.tied.layer = gradbus.torch.Embedding(table)
+    train(model, optimizers := optimizers_of(model), range(5))
+    best, its_optimizers = copy.deepcopy((model, optimizers))
+    then = copy.deepcopy(model.state_dict())
+    train(model, optimizers, range(5, 9))
+    assert_same(best.state_dict(), then)
+    assert best[0].table == best.tied.layer.table != table
+    if not settings:
+        train(best, its_optimizers, range(5, 9))
+        assert_same(best.state_dict(), model.state_dict())
+    name = best[0].table.name
+    del best, its_optimizers
+    gc.collect()
+    wait_for(lambda: name not in ps.objects(), "the copy to be dropped")
+
+
+def test_a_deep_copy_goes_when_its_client_closes(ps, new):
     table = new()
-    model = nn.Sequential(gradbus.torch.Embedding(table), nn.Linear(DIM, 1))
-    optimizer = gradbus.torch.Optimizer(model, lr=0.25)
-    model(ids(5)).sum().backward()
-    optimizer.step()
-    torch.save([model.state_dict(), optimizer.state_dict()], file := io.BytesIO())
-    weights, settings = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
-
-    def load(table):
-        fresh = nn.Sequential(gradbus.torch.Embedding(table), nn.Linear(DIM, 1))
-        fresh.load_state_dict(weights)
-        return fresh
-
-    assert torch.equal(load(table)(torch.arange(IDS)), model(torch.arange(IDS)))
-    resumed = gradbus.torch.Optimizer(load(table))
-    resumed.load_state_dict(settings)
-    assert resumed.param_groups[0]["lr"] == 0.25
-    with pytest.warns(UserWarning, match="is empty"):
-        load(new())
-    with pytest.raises(gradbus.InvalidArgument, match="dim 4"):
-        load(ps.create_table("wider", DIM + 1))
+    with gradbus.connect(ps.endpoint) as client:
+        kept = copy.deepcopy(gradbus.torch.Embedding(client.table(table.name)))
+        assert kept.table.name in ps.objects()
+    assert kept.table.name not in ps.objects()
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
-def test_a_copy_shares_the_table_but_not_the_gradient(new, clone):
+def test_a_pickle_shares_the_table_but_not_the_gradient(new):
     table, batch = new(lr=1, init="zeros"), torch.tensor([1])
     layer = gradbus.torch.Embedding(table)
     layer(batch).sum().backward()
     layer.prefetch(batch)
-    copied, optimizer = clone((layer, gradbus.torch.Optimizer(layer)))
-    (5 * copied(batch)).sum().backward()
-    optimizer.zero_grad()
+    copied, optimizer = pickle.loads(pickle.dumps((layer, gradbus.torch.Optimizer(layer))))
     (3 * copied(batch)).sum().backward()
     optimizer.step()
     assert table.pull(1).tolist() == [-3] * DIM
+
+
+@pytest.mark.parametrize("count", [None, IDS])
+def test_a_converted_model_computes_the_same_without_gradbus(new, count):
+    table = new()
+    keys = torch.arange(IDS) if count else torch.randint(-(2**63), 2**63 - 1, (IDS,))
+    table.set(keys, torch.randn(IDS, DIM))
+    padding, batch = int(keys[3]), keys[ids(20, 3)]
+    bag = gradbus.torch.EmbeddingBag(table, "mean", padding_idx=padding)
+    for model in network(table, padding_idx=padding), nn.Sequential(bag):
+        plain = gradbus.torch.to_torch(model, count)
+        assert b"gradbus" not in (pickled := pickle.dumps(plain))
+        exported = torch.export.export(plain, (batch,)).module()
+        for each in pickle.loads(pickled), exported:
+            assert_close(each(batch), model(batch))
+    offsets = torch.tensor([0, 7, 7])
+    assert_close(plain[0](batch.ravel(), offsets), bag(batch.ravel(), offsets))
+    if count:
+        assert type(plain[0]) is nn.EmbeddingBag
+        with pytest.raises(gradbus.InvalidArgument, match="has the key 29"):
+            gradbus.torch.to_torch(bag, count - 1)
+    else:
+        assert not plain(torch.tensor([[5, 2**63 - 1]])).any()
+
+
+def test_many_layers_prefetch_together(new, other_cluster):
+    tables = [shared := new(), shared, new(seed=1), other_cluster.create_table("far", DIM)]
+    inputs = {gradbus.torch.Embedding(table): ids(5) for table in tables}
+    expected = [layer(batch) for layer, batch in inputs.items()]
+    gradbus.torch.prefetch(inputs)
+    for table in tables:
+        table.set(range(IDS), 0)
+    assert_same([layer(batch) for layer, batch in inputs.items()], expected)
 
 
 def test_the_output_follows_the_modules_dtype(new):
@@ -277,6 +471,7 @@ def test_mistakes_are_named(new):
         "needs a table": lambda: gradbus.torch.Embedding(10, 4),
         "mode must be": lambda: gradbus.torch.EmbeddingBag(layer.table, "median"),
         "not a Parameter": lambda: gradbus.torch.Optimizer(nn.Linear(1, 1).parameters()),
+        "can't average the rows": lambda: torch.optim.swa_utils.AveragedModel(layer),
         "there is no": lambda: gradbus.torch.Optimizer(nn.Linear(1, 1)),
         "can't be added": lambda: gradbus.torch.Optimizer(layer).add_param_group({"params": []}),
     }
@@ -331,7 +526,8 @@ def test_synchronous_averaging_is_one_step_on_the_mean_loss(ps):
     assert_close(modules[0].state_dict(), twin.state_dict())
 
 
-def test_the_manuals_examples_print_what_they_say(ps, capsys):
+def test_the_manuals_examples_print_what_they_say(ps, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     code = program_in("docs/reference/pytorch.md")
     exec(code, {})
     assert capsys.readouterr().out.splitlines() == promised_by(code)

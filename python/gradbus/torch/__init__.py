@@ -7,8 +7,23 @@ if not _find_spec("torch"):
         "gradbus.torch needs PyTorch: pip install 'gradbus[torch]'", name="torch"
     )
 
-from ._averager import Averager
-from ._layers import Embedding, EmbeddingBag
-from ._optimizer import Optimizer
+from torch.nn.modules.module import register_module_module_registration_hook as _register
 
-__all__ = ["Averager", "Embedding", "EmbeddingBag", "Optimizer"]
+from ._averager import Averager
+from ._export import to_torch
+from ._layers import Embedding, EmbeddingBag, prefetch
+from ._optimizer import Optimizer
+from ._rows import rows_on_disk
+from ._wrappers import on_submodule as _on_submodule
+
+__all__ = [
+    "Averager",
+    "Embedding",
+    "EmbeddingBag",
+    "Optimizer",
+    "prefetch",
+    "rows_on_disk",
+    "to_torch",
+]
+
+_register(_on_submodule)

@@ -8,6 +8,7 @@ from .._client import Client
 from .._convert import Array
 from .._errors import InvalidArgument
 from .._model import ModelState
+from ._layers import layers_in
 
 
 class Averager:
@@ -20,7 +21,10 @@ class Averager:
     def __init__(
         self, client: Client, name: str, module: torch.nn.Module, worker: str | int, **settings: Any
     ) -> None:
-        self._parameters = [each for each in module.parameters() if each.requires_grad]
+        anchors = {layer.anchor for layer in layers_in(module)}
+        self._parameters = [
+            each for each in module.parameters() if each.requires_grad and each not in anchors
+        ]
         if not self._parameters:
             raise InvalidArgument("the module has no trainable parameters to average")
         model = client.create_model(name, self._weights(), exist_ok=True, **settings)

@@ -1,31 +1,38 @@
 from __future__ import annotations
 
+import copy
 import os
-import warnings
 from collections import deque
+from collections.abc import Iterator, Mapping
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from .._connection import Future
+from .._connection import Connection, Future
 from .._convert import Array, as_keys
 from .._errors import InvalidArgument
-from .._table import Table
+from .._table import Table, start_pull
+from .._table_state import temporary_copy
+from . import _state
 from ._gradient import Gradient
 
 _MOST_PREFETCHED = 64
 
 
-class _Lookup(NamedTuple):
-    """A pull that has been started."""
-
-    ids: Array
+class _Ids(NamedTuple):
+    given: Array
     keys: Array  # the distinct ids, without the padding
     places: Array  # of each id among the keys; the padding's is one past the end
     padded: bool
-    pull: Future[tuple[Array, Array]]
+
+
+class _Lookup(NamedTuple):
+    """A pull that has been started."""
+
+    ids: _Ids
+    pull: Future[dict[Table, tuple[Array, Array]]]
     step: int
     pid: int  # a forked child never gets the reply
 
@@ -42,14 +49,29 @@ class Layer(torch.nn.Module):
         self.table = table
         self.embedding_dim = table.dim
         self.padding_idx = padding_idx
+        # PyTorch freezes, clears and moves a module through its parameters. This one stands for
+        # the table there. Its value has no effect, and is not saved.
+        self.anchor = torch.nn.Parameter(torch.zeros(1))
         self._gradient = Gradient(table.dim)
-        self._frozen = False
+        self._gradient.follow(self.anchor)
         self._steps = 0
         self._prefetched: deque[_Lookup] = deque(maxlen=_MOST_PREFETCHED)
-        self._like = torch.empty(0)  # has the device and dtype of the output
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_prefetched": deque(maxlen=_MOST_PREFETCHED)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._gradient.follow(self.anchor)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Layer:
+        """Gets a copy of the table, which layers that share one go on sharing."""
+        if self.table not in memo:
+            memo[self.table] = temporary_copy(self.table)
+        table = copy.copy(memo[self.table])
+        memo[id(self)] = layer = type(self).__new__(type(self))
+        layer.__setstate__({**copy.deepcopy(self.__getstate__(), memo), "table": table})
+        return layer
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
@@ -57,43 +79,50 @@ class Layer(torch.nn.Module):
 
     def prefetch(self, input: torch.Tensor) -> None:
         """Starts the pull for a later call with the same ids, which may miss one step's update."""
-        self._prefetched.append(self._start(_as_ids(input).copy()))
+        prefetch({self: input})
 
-    def requires_grad_(self, requires_grad: bool = True) -> Layer:
-        """Freezes the layer, so that it creates no keys and collects no gradient, or thaws it."""
-        self._frozen = not requires_grad
-        return self
-
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        self._gradient.clear()
-
-    def get_extra_state(self) -> torch.Tensor:
-        """The rows stay on the shards. This is only enough to notice the wrong table."""
-        return torch.tensor([self.embedding_dim, self._steps], device="cpu")
-
-    def set_extra_state(self, state: torch.Tensor) -> None:
-        dim, steps = state.tolist()
-        if dim != self.embedding_dim:
-            raise InvalidArgument(
-                f"the state is of a layer of dim {dim}, and table '{self.table.name}' has dim "
-                f"{self.embedding_dim}",
-                "shape_mismatch",
-            )
-        if steps and not len(self.table):
-            warnings.warn(
-                f"the state is of a trained layer, but table '{self.table.name}' is empty: "
-                "rows are saved by `gradbus checkpoint`, not in a state_dict",
-                stacklevel=2,
-            )
-        self._steps = steps
-        self._prefetched.clear()
+    def named_modules(self, *args: Any, **options: Any) -> Iterator[tuple[str, torch.nn.Module]]:
+        """A parent's `zero_grad` clears each parameter while this generator waits at its module.
+        A dense optimizer's goes by its own list, and must leave the table's gradient for ours."""
+        with self._gradient.cleared_with(self.anchor):
+            yield from super().named_modules(*args, **options)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], *args: Any, **options: Any) -> Any:
-        """Module.to and its kin end up here. A buffer would do, but DDP would broadcast it."""
-        self._like = fn(self._like)
-        return super()._apply(fn, *args, **options)
+        """Module.to and its kin end up here, and may replace the anchor."""
+        anchor = self.anchor
+        super()._apply(fn, *args, **options)
+        if self.anchor is not anchor:
+            self._gradient.follow(self.anchor)
+        return self
 
-    def _start(self, ids: Array) -> _Lookup:
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep)
+        del destination[f"{prefix}anchor"]
+        for name, tensor in _state.layer_state(self.table).items():
+            destination[prefix + name] = tensor
+
+    def _load_from_state_dict(
+        self,
+        given: dict[str, Any],
+        prefix: str,
+        metadata: dict[str, Any],
+        strict: bool,
+        missing: list[str],
+        *faults: list[str],
+    ) -> None:
+        rest = dict(given)
+        own = {
+            name: rest.pop(prefix + name) for name in _state.LAYER_ENTRIES if prefix + name in rest
+        }
+        super()._load_from_state_dict(rest, prefix, metadata, strict, missing, *faults)
+        missing[:] = [name for name in missing if name != f"{prefix}anchor"]
+        if "weight" in own or "_extra_state" in own:
+            _state.load_layer(self.table, own)
+            self._prefetched.clear()
+        elif strict:
+            missing.append(f"{prefix}weight")
+
+    def _distinct(self, ids: Array) -> _Ids:
         keys, places = np.unique(ids, return_inverse=True)
         padded = False
         if self.padding_idx is not None:
@@ -101,14 +130,13 @@ class Layer(torch.nn.Module):
             if padded := bool(padding.any()):
                 moved = np.where(padding, len(keys) - 1, np.cumsum(~padding) - 1)
                 keys, places = keys[~padding], moved[places]
-        pull = self.table.pull_async(keys, return_found=True)
-        return _Lookup(ids, keys, places, padded, pull, self._steps, os.getpid())
+        return _Ids(ids, keys, places, padded)
 
     def _claim_prefetched(self, ids: Array) -> _Lookup | None:
         while self._prefetched and self._prefetched[0].step < self._steps - 1:
             self._prefetched.popleft()
         for index, lookup in enumerate(self._prefetched):
-            if lookup.pid == os.getpid() and np.array_equal(lookup.ids, ids):
+            if lookup.pid == os.getpid() and np.array_equal(lookup.ids.given, ids):
                 del self._prefetched[index]
                 return lookup
         return None
@@ -116,18 +144,18 @@ class Layer(torch.nn.Module):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _look_up(self, input: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, int | None]:
         """A small weight matrix for these ids, their indices into it, and that of the padding."""
-        ids = _as_ids(input)
-        lookup = self._claim_prefetched(ids) or self._start(ids)
-        rows, found = lookup.pull.result()
-        if torch.is_grad_enabled() and not self._frozen:
+        given = _as_ids(input)
+        lookup = self._claim_prefetched(given) or _start({self: given})[0]
+        (rows, found), ids, anchor = lookup.pull.result()[self.table], lookup.ids, self.anchor
+        if torch.is_grad_enabled() and anchor.requires_grad:
             # It is a push that creates a key.
-            weight = self._gradient.track(lookup.keys, rows, None if self.training else found)
+            weight = self._gradient.track(anchor, ids.keys, rows, None if self.training else found)
         else:
             weight = torch.from_numpy(rows)
-        if lookup.padded:
+        if ids.padded:
             weight = functional.pad(weight, (0, 0, 0, 1))
-        places = torch.from_numpy(lookup.places).reshape(input.shape).to(self._like.device)
-        return weight.to(self._like), places, len(rows) if lookup.padded else None
+        places = torch.from_numpy(ids.places).reshape(input.shape).to(anchor.device)
+        return weight.to(anchor), places, len(rows) if ids.padded else None
 
 
 class Embedding(Layer):
@@ -178,6 +206,42 @@ class EmbeddingBag(Layer):
             include_last_offset=self.include_last_offset,
             padding_idx=padding,
         )
+
+
+def layers_in(module: torch.nn.Module) -> list[Layer]:
+    return [each for each in module.modules() if isinstance(each, Layer)]
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def prefetch(inputs: Mapping[Layer, torch.Tensor]) -> None:
+    """`prefetch` for several layers, with one message to each shard."""
+    calls: list[dict[Table, Layer]] = []  # a call is to one cluster, and names a table once
+    for layer in inputs:
+        if not isinstance(layer, Layer):
+            raise InvalidArgument(f"only gradbus layers prefetch, not a {type(layer).__name__}")
+        fitting = (
+            call
+            for call in calls
+            if layer.table not in call and _connection_of(call) is layer.table._connection
+        )
+        if (call := next(fitting, None)) is None:
+            calls.append(call := {})
+        call[layer.table] = layer
+    for call in calls:
+        lookups = _start({layer: _as_ids(inputs[layer]).copy() for layer in call.values()})
+        for layer, lookup in zip(call.values(), lookups):
+            layer._prefetched.append(lookup)
+
+
+def _connection_of(tables: Mapping[Table, object]) -> Connection:
+    return next(iter(tables))._connection
+
+
+def _start(inputs: Mapping[Layer, Array]) -> list[_Lookup]:
+    ids = {layer: layer._distinct(given) for layer, given in inputs.items()}
+    keys = {layer.table: each.keys for layer, each in ids.items()}
+    pull = start_pull(_connection_of(keys), keys, False, True, dict, pipelined=True)
+    return [_Lookup(each, pull, layer._steps, os.getpid()) for layer, each in ids.items()]
 
 
 def _as_ids(input: torch.Tensor) -> Array:

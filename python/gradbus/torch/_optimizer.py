@@ -6,18 +6,21 @@ from typing import Any, Callable
 import torch
 
 from .._connection import Connection, Future
-from .._errors import InvalidArgument
+from .._errors import Error, InvalidArgument
 from .._table import Push, Table, start_push
+from . import _state
+from ._ddp import await_pushes
 from ._gradient import Rows, summed
-from ._layers import Layer
+from ._layers import Layer, layers_in
 
 
 class Optimizer(torch.optim.Optimizer):
     """Sends layers' gradients to their tables, whose optimizers run on the shards.
 
     `layers` are gradbus layers, or modules that contain them. Each table is a parameter group, with
-    an `lr`, by default the table's, and a `scale` that multiplies its gradients. Unless `wait`, a
-    step returns once its push is under way, and the next step raises any error.
+    an `lr`, by default the table's, and a `scale` that multiplies each rank's gradient, by default
+    one over the number of ranks. Unless `wait`, a step outside DDP returns once its push is under
+    way, and the next step raises any error.
     """
 
     # GradScaler then leaves it to `step` to unscale, and to drop gradients that have overflowed.
@@ -28,7 +31,7 @@ class Optimizer(torch.optim.Optimizer):
         layers: torch.nn.Module | Iterable[torch.nn.Module],
         lr: float | None = None,
         *,
-        scale: float = 1.0,
+        scale: float | None = None,
         wait: bool = True,
     ) -> None:
         by_table: dict[Table, list[Layer]] = {}
@@ -63,7 +66,28 @@ class Optimizer(torch.optim.Optimizer):
     def zero_grad(self, set_to_none: bool = True) -> None:
         for layers in self._layers:
             for layer in layers:
-                layer.zero_grad()
+                layer._gradient.clear()
+
+    def state_dict(self) -> dict[str, Any]:
+        """With each table's optimizer state and count of steps, under its first layer's number."""
+        self._finish_pushes()
+        saved: dict[str, Any] = super().state_dict()
+        for group, layers in zip(saved["param_groups"], self._layers):
+            saved["state"][group["params"][0]] = _state.optimizer_state(layers[0].table)
+        return saved
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._finish_pushes()
+        states = {
+            layers[0].table: state_dict["state"][number]
+            for group, layers in zip(state_dict["param_groups"], self._layers)
+            if (number := group["params"][0]) in state_dict["state"]
+        }
+        for table, state in states.items():
+            _state.check_optimizer(table, state)
+        super().load_state_dict({**state_dict, "state": {}})
+        for table, state in states.items():
+            _state.load_optimizer(table, state)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Sends and clears the gradients: one push for each table, in one round trip."""
@@ -75,26 +99,40 @@ class Optimizer(torch.optim.Optimizer):
         if getattr(self, "found_inf", False):
             self.zero_grad()
             return loss
+        gradients = [layer._gradient for layers in self._layers for layer in layers]
+        everyone = list(dict.fromkeys(each.sharers for each in gradients if each.sharers))
+        failure = None
+        try:
+            self._start_pushes()
+            if self._wait or everyone:
+                self._finish_pushes()
+        except Error as error:
+            failure = error
+        await_pushes(everyone, failure)
+        return loss
+
+    def _start_pushes(self) -> None:
         pushes: dict[Connection, list[Push]] = {}
         for group, layers in zip(self.param_groups, self._layers):
             table = layers[0].table
-            if parts := [rows for layer in layers for rows in layer._gradient.take()]:
-                pushes.setdefault(table._connection, []).append(self._push(table, parts, group))
-            for layer in layers:
-                layer._steps += 1
+            if parts := [rows for layer in layers for rows in self._take(layer, group["scale"])]:
+                keys, rows = summed(parts)
+                push = Push(table, keys, rows.numpy(), float(group["lr"]))
+                pushes.setdefault(table._connection, []).append(push)
         for connection, together in pushes.items():
             self._pushes.append(start_push(connection, together, pipelined=True))
-        if self._wait:
-            self._finish_pushes()
-        return loss
 
-    def _push(self, table: Table, parts: list[Rows], group: dict[str, Any]) -> Push:
-        keys, rows = summed(parts)
-        loss_scale = getattr(self, "grad_scale", None)
-        factor = group["scale"] / (1 if loss_scale is None else float(loss_scale))
-        return Push(
-            table, keys, (rows if factor == 1 else rows * factor).numpy(), float(group["lr"])
-        )
+    def _take(self, layer: Layer, scale: float | None) -> list[Rows]:
+        """What this process is to push of the layer's gradient."""
+        sharers = layer._gradient.sharers
+        parts = layer._gradient.take()
+        layer._steps += 1
+        if sharers and not sharers.pushes_here:
+            return []
+        factor = 1.0 if scale is None else scale * (sharers.divisor if sharers else 1)
+        if (loss_scale := getattr(self, "grad_scale", None)) is not None:
+            factor /= float(loss_scale)
+        return parts if factor == 1 else [(keys, rows * factor) for keys, rows in parts]
 
     def _finish_pushes(self) -> None:
         while self._pushes:
@@ -108,7 +146,7 @@ def _layers_in(given: torch.nn.Module | Iterable[torch.nn.Module]) -> list[Layer
             raise InvalidArgument(
                 f"gradbus.torch.Optimizer takes layers or modules, not a {type(module).__name__}"
             )
-    found = [each for each in torch.nn.ModuleList(modules).modules() if isinstance(each, Layer)]
+    found = layers_in(torch.nn.ModuleList(modules))
     if not found:
         raise InvalidArgument("there is no gradbus.torch.Embedding or EmbeddingBag to optimize")
     return found
