@@ -1,5 +1,6 @@
 worker_sources = files(
   'heartbeat.c',
+  'lag.c',
   'main.c',
   'unsynced.c',
   'work_dirs.c',

@@ -3,6 +3,7 @@
 #include "common/system/log.h"
 #include "common/system/process.h"
 #include "services/worker/heartbeat.h"
+#include "services/worker/lag.h"
 #include "services/worker/unsynced.h"
 #include "services/worker/work_dirs.h"
 #include "trainers/job_folder.h"
@@ -22,6 +23,7 @@ typedef struct {
     gb_client *client;
     heartbeat beat;
     unsynced trained;
+    lag behind;
     /* The job that it is set up for. */
     gb_msg *settings;
     job_files *files;
@@ -192,6 +194,7 @@ static gb_status train(worker *self, const lease *leased, gb_error *err)
     const task given = {
         leased->task,  GB_MAX(leased->tasks, 1), GB_MAX(leased->workers, 1), &self->rounds,
         self->threads, &self->unfinished};
+    lag_note_lease(&self->behind, leased->job, given.number, given.workers);
     const gb_status status = train_round(self, leased, given, err);
     if (status == GB_OK || merges_has_converged(&self->rounds))
         GB_TRY(validate_if_due(self, given, err));
@@ -258,6 +261,7 @@ static gb_status lease_next(worker *self, bool has_trained, gb_msg **reply, gb_e
     const gb_node finished = unsynced_report(&self->trained, gb_root(request));
     if (has_trained && self->trainer->carry)
         self->trainer->carry(self->state, gb_put_map(finished, "carry"));
+    lag_report(&self->behind, self->unfinished ? 2 : 1, gb_root(request));
     return gb_client_change(self->client, request, reply, err);
 }
 

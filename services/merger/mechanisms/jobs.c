@@ -47,12 +47,12 @@ static bool wants_worker(const merger_state *merger, const job *each)
                (best_awaits_start(merger, each) ? 1 : each->max_workers);
 }
 
-job *jobs_next(const merger_state *merger)
+job *jobs_next(const merger_state *merger, const job *except)
 {
     job *best = NULL;
     for (size_t i = 0; i < merger->jobs.count; i++) {
         job *each = merger->jobs.items[i];
-        if (wants_worker(merger, each) &&
+        if (each != except && wants_worker(merger, each) &&
             (!best || schedule_members(&each->plan) < schedule_members(&best->plan)))
             best = each;
     }

@@ -10,7 +10,7 @@ job *jobs_of_worker(const merger_state *merger, const char *name);
 /* The running job that merges into this model, or NULL. */
 job *jobs_of_model(const merger_state *merger, uint64_t model);
 /* Of the running jobs that can use another worker, the one that has the fewest, or NULL. */
-job *jobs_next(const merger_state *merger);
+job *jobs_next(const merger_state *merger, const job *except);
 size_t jobs_running(const merger_state *merger);
 
 /* Takes the job, unless there are too many. Its id is then `last_job`. */

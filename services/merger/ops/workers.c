@@ -73,7 +73,7 @@ gb_status op_worker_heartbeat(void *state, gb_call *call, gb_error *err)
     if (merger->watched)
         load_hear(&known->load, call);
     /* A worker that says it is idle and has a lease lost it in a crash, and must ask again. */
-    gb_put_bool(call->reply, "work", jobs_next(merger) || holds_task(merger, name));
+    gb_put_bool(call->reply, "work", jobs_next(merger, NULL) || holds_task(merger, name));
     gb_put_bool(call->reply, "running", current && current->state == JOB_RUNNING);
     return GB_OK;
 }
@@ -158,6 +158,22 @@ static void grant_lease(const merger_state *merger, job *next, const char *name,
     gb_put_bool(reply, "score_start", best_awaits_start(merger, next));
 }
 
+/* A slow worker would end its next task that many of the others' tasks after them. */
+typedef struct {
+    uint64_t job, tasks;
+} worker_lag;
+
+static const gb_member lag_schema[] = {
+    GB_REQUIRED(worker_lag, job), GB_REQUIRED(worker_lag, tasks), {0}};
+
+/* The job that the others would finish sooner without that worker, or NULL. */
+static const job *job_too_near_its_end(const merger_state *merger, worker_lag behind)
+{
+    const job *of = jobs_find(merger, behind.job);
+    const size_t others = of ? schedule_members(&of->plan) : 0;
+    return others && (of->plan.tasks - of->plan.started) / others < behind.tasks ? of : NULL;
+}
+
 gb_status op_lease(void *state, gb_call *call, gb_error *err)
 {
     merger_state *merger = state;
@@ -167,13 +183,16 @@ gb_status op_lease(void *state, gb_call *call, gb_error *err)
     trained_task *tasks;
     size_t count;
     GB_TRY(read_all_trained(call->request, &tasks, &count, err));
+    worker_lag behind = {0};
+    if (gb_has(call->request, "lag"))
+        GB_TRY(gb_decode(gb_field(call->request, "lag"), lag_schema, &behind, err));
     if (gb_outbox_is_live(merger->out))
         note_alive(merger, name, call->now_ms);
     const job *previous = jobs_of_worker(merger, name);
     release_tasks(merger, name); /* so one that it no longer names is leased again */
     for (size_t i = 0; i < count; i++)
         take_trained(merger, name, &tasks[i]);
-    job *next = jobs_next(merger);
+    job *next = jobs_next(merger, job_too_near_its_end(merger, behind));
     if (next)
         grant_lease(merger, next, name, call->reply);
     update_rounds(merger, previous, name);

@@ -56,6 +56,20 @@ def test_each_task_is_done_once(cluster, restart):
     assert [event["tasks_done"] for event in events if event["event"] == "job"] == list(range(11))
 
 
+def test_a_slow_worker_gets_none_of_the_last_tasks_while_others_work(cluster):
+    job = submit(cluster, "m", tasks=8)
+    lag = {"job": job, "tasks": 3}
+    lease(cluster, "a"), lease(cluster, "b")
+    taken = lease(cluster, "slow", lag=lag)
+    assert taken == {"job": job, "task": 2}
+    assert lease(cluster, "slow", taken, lag=lag) is None
+    other = submit(cluster, "other", tasks=1)
+    assert lease(cluster, "slow", lag=lag)["job"] == other
+    for worker in "ab":
+        cluster.call("leave", worker=worker)
+    assert lease(cluster, "slow", lag=lag)["job"] == job
+
+
 def test_an_unsynced_task_is_neither_done_nor_given_to_another(cluster, restart):
     job = submit(cluster, "m", tasks=2)
     first = lease(cluster, "a")
