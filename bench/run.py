@@ -26,6 +26,7 @@ SECTIONS = [
     "mlp",
     "clicks",
     "tables",
+    "dlrm",
     "wire",
     "parsing",
     "kernels",
@@ -39,7 +40,7 @@ SECTIONS = [
     "restart",
     "saving",
 ]
-FULL_ONLY = {"continued", "line", "machines"}  # which mean nothing on small input
+FULL_ONLY = {"continued", "dlrm", "line", "machines"}  # which mean nothing on small input
 
 
 def measure(name: str, options: argparse.Namespace, cache: Path) -> Report:
@@ -88,6 +89,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--quick", action="store_true", help="small input, about a minute in all")
     add("--data", type=Path, default=ROOT.parent / "shared/data", help="the data sets' folder")
     add("--output", type=Path, default=ROOT / "build/results", help="`docs` updates the manual")
+    add("--list", action="store_true", help="print the sections that would run")
     add("--redraw", action="store_true", help="measure nothing, and use the saved results")
     options = parser.parse_args(arguments)
     if unknown := set(options.sections) - set(SECTIONS):
@@ -103,6 +105,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
 def main(arguments: list[str]) -> int:
     options = parse(arguments)
+    if options.list:
+        print(*options.sections, sep="\n")
+        return 0
     reports: dict[str, Report] = {}
     failed = []
     with tempfile.TemporaryDirectory() as cache:

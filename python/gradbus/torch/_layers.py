@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from .._connection import Connection, Future
+from .._connection import Connection
 from .._convert import Array, as_keys
 from .._errors import InvalidArgument
 from .._table import Table, start_pull
@@ -32,7 +33,7 @@ class _Lookup(NamedTuple):
     """A pull that has been started."""
 
     ids: _Ids
-    pull: Future[dict[Table, tuple[Array, Array]]]
+    result: Callable[[], dict[Table, tuple[Array, Array]]]  # shared by layers that pull together
     step: int
     pid: int  # a forked child never gets the reply
 
@@ -146,7 +147,7 @@ class Layer(torch.nn.Module):
         """A small weight matrix for these ids, their indices into it, and that of the padding."""
         given = _as_ids(input)
         lookup = self._claim_prefetched(given) or _start({self: given})[0]
-        (rows, found), ids, anchor = lookup.pull.result()[self.table], lookup.ids, self.anchor
+        (rows, found), ids, anchor = lookup.result()[self.table], lookup.ids, self.anchor
         if torch.is_grad_enabled() and anchor.requires_grad:
             # It is a push that creates a key.
             weight = self._gradient.track(anchor, ids.keys, rows, None if self.training else found)
@@ -166,8 +167,29 @@ class Embedding(Layer):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         weight, places, _ = self._look_up(input)
-        # The backward pass of index_select is faster than that of functional.embedding.
-        return weight.index_select(0, places.ravel()).reshape(*input.shape, self.embedding_dim)
+        return _Spread.apply(weight, places)
+
+
+class _Spread(torch.autograd.Function):
+    """functional.embedding, with a backward pass that is several times as fast on a CPU."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
+        ctx.places, ctx.count = places.ravel(), len(weight)
+        rows = weight.new_empty(*places.shape, weight.shape[1])
+        torch.index_select(weight, 0, ctx.places, out=rows.view(-1, weight.shape[1]))
+        return rows
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        places = ctx.places.cpu().numpy()
+        sizes = np.bincount(places, minlength=ctx.count)
+        order, starts = (
+            torch.from_numpy(each).to(gradient.device)
+            for each in (places.argsort(), sizes.cumsum() - sizes)
+        )
+        rows = gradient.reshape(-1, gradient.shape[-1]).contiguous()
+        return functional.embedding_bag(order, rows, starts, mode="sum"), None
 
 
 class EmbeddingBag(Layer):
@@ -241,7 +263,8 @@ def _start(inputs: Mapping[Layer, Array]) -> list[_Lookup]:
     ids = {layer: layer._distinct(given) for layer, given in inputs.items()}
     keys = {layer.table: each.keys for layer, each in ids.items()}
     pull = start_pull(_connection_of(keys), keys, False, True, dict, pipelined=True)
-    return [_Lookup(each, pull, layer._steps, os.getpid()) for layer, each in ids.items()]
+    result = functools.cache(pull.result)
+    return [_Lookup(each, result, layer._steps, os.getpid()) for layer, each in ids.items()]
 
 
 def _as_ids(input: torch.Tensor) -> Array:
