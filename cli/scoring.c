@@ -2,12 +2,21 @@
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "common/base/decimal.h"
+#include "common/base/text.h"
 #include "common/system/file.h"
 #include "common/system/json.h"
 #include "formats/tabular/flags.h"
 #include "trainers/registry.h"
 
 #include <math.h>
+
+static void print_note(void *unused, const char *text)
+{
+    (void)unused;
+    GB_AUTO(gb_free) char *copy = gb_strdup(text);
+    gb_text_make_printable(copy);
+    fprintf(stderr, "%s\n", copy);
+}
 
 /* Both have the flags of an input's format besides their own. Exits on wrong usage. */
 static gb_status parse(scoring *run, const char *name, const char *summary, gb_option *own_flags,
@@ -23,6 +32,7 @@ static gb_status parse(scoring *run, const char *name, const char *summary, gb_o
     const gb_strings arguments = gb_options_parse(&command, argc, argv);
     run->model_path = arguments.items[0];
     run->input = arguments.items[1];
+    run->note = print_note;
     if (gb_has_extension(run->input, ".safetensors") && !model_holds_tensors(run->model_path))
         gb_usage_error(&command, "the model comes first, and then the input");
     return trainer_of_model(run->model_path, kind, err);
@@ -34,6 +44,7 @@ int cli_eval(int argc, char **argv)
     gb_option flags[] = {
         {"label", "COLUMN", "the labels' column, if not the same as in training",
          .text = &run.label},
+        {"weight", "COLUMN", "each row counts as often as this column says", .text = &run.weight},
         {"labels", "IDX_FILE", "the labels of an IDX input", .text = &run.labels},
         {"vocabulary", "N", "for vectors: use only the model's first N words",
          .integer = &run.vocabulary, .least = 1},
@@ -83,29 +94,60 @@ static void print_line(const char *label, gb_array values)
     putchar_unlocked('\n');
 }
 
-#define JSON_START "{\"predictions\":["
+typedef struct {
+    bool json;
+    uint64_t rows;
+    char *classes; /* as a field of the JSON object */
+} printer;
+
+static void print_json_start(const printer *out)
+{
+    printf("{%s\"predictions\":[", out->classes ? out->classes : "");
+}
+
+/* The lines have only numbers, which programs read, so people are told on stderr. */
+static void announce(void *listener, const char *const *classes, size_t count)
+{
+    enum { SHOWN = 10 };
+    printer *out = listener;
+    if (out->json) {
+        GB_AUTO_MSG *names = gb_msg_new();
+        const gb_node list = gb_put_list(gb_root(names), "classes");
+        for (size_t i = 0; i < count; i++)
+            gb_put_str(list, NULL, classes[i]);
+        GB_AUTO(gb_free) char *text = gb_json_text(list);
+        out->classes = gb_format("\"classes\":%s,", text);
+        return;
+    }
+    GB_AUTO(gb_free)
+    char *text = gb_strdup(count == 1 ? "Predicting the probability of"
+                                      : "Predicting the class, and the probabilities of");
+    for (size_t i = 0; i < GB_MIN(count, SHOWN); i++) {
+        GB_AUTO(gb_free) char *start = text;
+        text = gb_format("%s%s '%.60s'%s", start, i ? "," : "", classes[i],
+                         i + 1 == SHOWN && count > SHOWN ? ", ..." : "");
+    }
+    print_note(NULL, text);
+}
 
 /* Row by row, since there may be more of them than a message can hold. */
-static void print_item(bool first, const char *label, gb_array values)
+static void print_item(const printer *out, const char *label, gb_array values)
 {
     GB_AUTO_MSG *row = gb_msg_new();
     if (label)
         gb_put_str(gb_root(row), "label", label);
     gb_put_array(gb_root(row), "values", values);
     GB_AUTO(gb_free) char *text = gb_json_text(gb_root(row));
-    printf("%s%s", first ? JSON_START : ",", text);
+    if (out->rows == 0)
+        print_json_start(out);
+    printf("%s%s", out->rows ? "," : "", text);
 }
-
-typedef struct {
-    bool json;
-    uint64_t rows;
-} printer;
 
 static gb_status print_row(void *listener, const char *label, gb_array values, gb_error *err)
 {
     printer *out = listener;
     if (out->json)
-        print_item(out->rows == 0, label, values);
+        print_item(out, label, values);
     else
         print_line(label, values);
     out->rows++;
@@ -115,8 +157,10 @@ static gb_status print_row(void *listener, const char *label, gb_array values, g
 int cli_predict(int argc, char **argv)
 {
     printer out = {0};
-    scoring run = {.emit = print_row, .listener = &out};
+    scoring run = {.emit = print_row, .announce = announce, .listener = &out};
     gb_option flags[] = {
+        {"positive", "LABEL", "the class that a click model scores (default: as in training)",
+         .text = &run.positive},
         {"reconstruct", NULL, "print an auto-encoder's output, and not its code",
          .on = &run.reconstruct},
         {"json", NULL, "print one JSON object", .on = &out.json},
@@ -134,7 +178,10 @@ int cli_predict(int argc, char **argv)
                          run.model_path);
     if (status == GB_OK)
         status = kind->predict(&run, &err);
+    if (status == GB_OK && out.json && out.rows == 0)
+        print_json_start(&out);
     if (status == GB_OK && out.json)
-        printf("%s]}\n", out.rows ? "" : JSON_START);
+        puts("]}");
+    gb_free((void *)&out.classes);
     return cli_exit_code(status, &err);
 }

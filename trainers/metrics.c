@@ -10,9 +10,8 @@ typedef struct {
     bool weighted;
 } scores;
 
-/* All but `rows` are sums over weights. */
+/* The numbers are sums over weights. */
 struct gb_metrics {
-    uint64_t rows;
     double classified, correct, log_loss;
     scores by_label[2];
     double values, squared_error;
@@ -32,7 +31,6 @@ void gb_metrics_destroy(gb_metrics **metricsp)
 
 static void add_verdict(gb_metrics *metrics, bool correct, double probability, double weight)
 {
-    metrics->rows++;
     metrics->classified += weight;
     metrics->correct += correct ? weight : 0;
     /* As in scikit-learn, so that one confident mistake doesn't make the mean infinite. */
@@ -88,7 +86,6 @@ void gb_metrics_add_class(gb_metrics *metrics, const float *probabilities, size_
 void gb_metrics_add_values(gb_metrics *metrics, const double *predicted, const double *targets,
                            size_t count, double weight)
 {
-    metrics->rows++;
     for (size_t i = 0; i < count; i++) {
         if (isnan(targets[i]))
             continue;
@@ -122,12 +119,6 @@ static double area_under_curve(scores negatives, scores positives)
     for (size_t i = 0; i < negatives.count; i++)
         negative += weight_at(negatives, i);
     return pairs / negative / positive;
-}
-
-void gb_metrics_put(gb_metrics *metrics, gb_node map)
-{
-    gb_put_u64(map, "rows", metrics->rows);
-    gb_metrics_put_scores(metrics, map);
 }
 
 void gb_metrics_put_scores(gb_metrics *metrics, gb_node map)

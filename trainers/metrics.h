@@ -26,5 +26,3 @@ void gb_metrics_add_values(gb_metrics *metrics, const double *predicted, const d
 
 /* Puts each metric that the rows define: there is no auc unless both labels occur. */
 void gb_metrics_put_scores(gb_metrics *metrics, gb_node map);
-/* The same, after the number of `rows`. */
-void gb_metrics_put(gb_metrics *metrics, gb_node map);

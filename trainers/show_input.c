@@ -119,11 +119,9 @@ void training_show_columns(training *run, const gb_row_reader *reader, const cha
 
 void training_show_rows(training *run, const gb_row_reader *reader)
 {
-    static const char *const names[] = {
-        "ignored", "numeric", "categorical", "numeric and categorical", "label", "weight"};
     const gb_columns *columns = gb_row_reader_columns(reader);
     GB_AUTO(gb_free) const char **roles = gb_alloc(columns->count + 1, sizeof *roles);
     for (size_t i = 0; i < columns->count; i++)
-        roles[i] = names[columns->items[i].role];
+        roles[i] = gb_column_describe(&columns->items[i]);
     training_show_columns(run, reader, roles);
 }

@@ -72,15 +72,20 @@ typedef struct {
 /* One run of `eval` or `predict`. */
 typedef struct {
     const char *model_path, *input;
-    const char *label;  /* the column, if not the one that the model was trained on; or NULL */
-    const char *labels; /* an IDX file, or NULL */
+    const char *label;    /* the column, if not the one that the model was trained on; or NULL */
+    const char *labels;   /* an IDX file, or NULL */
+    const char *weight;   /* the column of weights, for `eval`; or NULL */
+    const char *positive; /* the class that `predict` is to score; or NULL */
     gb_read_options format;
     bool reconstruct;
     uint64_t vocabulary; /* how many of a file's vectors count */
     bool case_sensitive;
     /* Takes one row's prediction: a label, which may be NULL, and values. */
     gb_status (*emit)(void *listener, const char *label, gb_array values, gb_error *err);
+    /* Optional. Comes first if those values are probabilities, and names their classes. */
+    void (*announce)(void *listener, const char *const *classes, size_t count);
     void *listener;
+    void (*note)(void *unused, const char *text); /* optional, as in gb_row_source */
 } scoring;
 
 struct trainer {

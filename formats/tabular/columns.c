@@ -1,18 +1,10 @@
 #include "formats/tabular/columns.h"
 
-#include "formats/tabular/cell.h"
-#include "protocol/reader.h"
+#include "common/base/text.h"
+#include "formats/tabular/roles.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-static const char *const role_names[] = {
-    [GB_COLUMN_IGNORED] = "ignored",
-    [GB_COLUMN_NUMERIC] = "numeric",
-    [GB_COLUMN_CATEGORICAL] = "categorical",
-    [GB_COLUMN_BOTH] = "both",
-    [GB_COLUMN_LABEL] = "label",
-};
 
 typedef struct {
     const gb_row_reader *csv;
@@ -29,6 +21,28 @@ static gb_status assign(chooser *c, size_t column, gb_column_role role, const ch
                        item->name, c->flags[column], flag);
     c->flags[column] = flag;
     item->role = role;
+    item->remark = NULL;
+    return GB_OK;
+}
+
+/* What a flag says about the columns that it lists: a role, or else a way to match. */
+typedef struct {
+    const char *flag;
+    gb_strings lists;
+    gb_column_role role;
+    gb_match match;
+} verdict;
+
+static gb_status apply(chooser *c, size_t column, const verdict *given, gb_error *err)
+{
+    if (!given->match)
+        return assign(c, column, given->role, given->flag, err);
+    gb_column *item = &c->columns->items[column];
+    if (item->spelling.match && item->spelling.match != given->match)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "column '%s' is named in both --case-sensitive and --ignore-case",
+                       item->name);
+    item->spelling.match = given->match;
     return GB_OK;
 }
 
@@ -53,22 +67,22 @@ static gb_status find_range(const gb_row_reader *csv, char *text, size_t *first,
     return GB_OK;
 }
 
-static gb_status assign_all(chooser *c, gb_strings lists, gb_column_role role, const char *flag,
-                            gb_error *err)
+static gb_status apply_to_all(chooser *c, const verdict *given, gb_error *err)
 {
+    const gb_strings lists = given->lists;
     for (size_t i = 0, first = 0, last = 0; i < lists.count; i++) {
         const char *list = lists.items[i];
         if (gb_row_reader_find(c->csv, list, &first, err) == GB_OK &&
             strcmp(list, c->columns->items[first].name) == 0) { /* a name may hold commas */
-            GB_TRY(assign(c, first, role, flag, err));
+            GB_TRY(apply(c, first, given, err));
             continue;
         }
         GB_AUTO(gb_free) char *copy = gb_strdup(list);
         for (char *rest = copy, *text; (text = strsep(&rest, ","));) {
             if (find_range(c->csv, text, &first, &last, err) != GB_OK)
-                return gb_explain(err, "--%s", flag);
+                return gb_explain(err, "--%s", given->flag);
             for (size_t column = first; column <= last; column++)
-                GB_TRY(assign(c, column, role, flag, err));
+                GB_TRY(apply(c, column, given, err));
         }
     }
     return GB_OK;
@@ -79,9 +93,9 @@ static gb_status guess_label(const chooser *c, bool two_classes, size_t *label, 
     static const char *const usual[] = {"label",    "target", "click",   "clicked",
                                         "is_click", "class",  "outcome", "y"};
     size_t first = 0, last = c->columns->count - 1;
-    while (first < last && c->flags[first])
+    while (first < last && (c->flags[first] || c->columns->items[first].role == GB_COLUMN_IGNORED))
         first++;
-    while (last > first && c->flags[last])
+    while (last > first && (c->flags[last] || c->columns->items[last].role == GB_COLUMN_IGNORED))
         last--;
     if (c->flags[last])
         return gb_fail(err, GB_INVALID_ARGUMENT, "no column is left to be the label");
@@ -95,6 +109,8 @@ static gb_status guess_label(const chooser *c, bool two_classes, size_t *label, 
                 return GB_OK;
         }
     }
+    while (last > first && (c->flags[last] || gb_row_reader_column(c->csv, last)->from_folder))
+        last--;
     const bool last_fits = !two_classes || gb_row_reader_column(c->csv, last)->distinct <= 2;
     *label = last_fits ? last : first;
     if (last_fits || gb_row_reader_column(c->csv, first)->distinct <= 2)
@@ -105,58 +121,124 @@ static gb_status guess_label(const chooser *c, bool two_classes, size_t *label, 
                    gb_row_reader_name(c->csv), gb_row_reader_header_advice(c->csv));
 }
 
-static gb_column_role guess_role(const gb_row_reader *csv, size_t index,
-                                 gb_column_role whole_numbers)
+static gb_column guess_column(const gb_row_reader *csv, size_t index, gb_column_role whole_numbers)
 {
-    const gb_profile *column = gb_row_reader_column(csv, index);
-    if (index == 0 && !column->named && gb_row_reader_column_count(csv) > 1 &&
+    const gb_profile *profile = gb_row_reader_column(csv, index);
+    gb_column column = {gb_strdup(profile->name)};
+    if (index == 0 && !profile->named && gb_row_reader_column_count(csv) > 1 &&
         gb_row_reader_column(csv, 1)->named)
-        return GB_COLUMN_IGNORED;
-    if (5 * column->numbers < 4 * column->filled)
-        return GB_COLUMN_CATEGORICAL;
-    return column->fractions == 0 && whole_numbers ? whole_numbers : GB_COLUMN_NUMERIC;
+        column.remark = "ignored, as row numbers or ids";
+    else
+        gb_guess_role(profile, whole_numbers, &column);
+    return column;
 }
 
-gb_status gb_columns_choose(gb_row_reader *csv, const gb_column_choices *choices,
-                            gb_columns *columns, gb_error *err)
+/* Settles what the flags have left open about a column that has its role. */
+static void settle(const chooser *c, size_t index, bool tells)
+{
+    enum { FEW_ROWS = 10 };
+    const gb_profile *profile = gb_row_reader_column(c->csv, index);
+    gb_column *column = &c->columns->items[index];
+    column->has_placeholders = column->role == GB_COLUMN_NUMERIC && gb_guess_placeholders(profile);
+    if (tells && index == 0 && !profile->named && !c->flags[0] && !profile->skips &&
+        column->role & GB_COLUMN_NUMERIC && profile->filled > FEW_ROWS)
+        gb_row_note(c->csv, "Column 1 counts up by one; if it numbers the rows, pass --ignore 1");
+    if (column->spelling.match)
+        return;
+    const bool has_categories = column->role & GB_COLUMN_CATEGORICAL || column->has_placeholders;
+    const gb_variant_kind variants = has_categories ? gb_guess_variants(profile) : GB_NO_VARIANTS;
+    if (has_categories || column->role == GB_COLUMN_LABEL)
+        column->spelling.match = variants == GB_WORD_VARIANTS      ? GB_MATCH_ANY_CASE
+                                 : variants == GB_UNCLEAR_VARIANTS ? GB_MATCH_CASE
+                                                                   : GB_MATCH_KNOWN;
+    if (!tells || variants == GB_NO_VARIANTS)
+        return;
+    GB_AUTO(gb_free)
+    char *text =
+        gb_format("Column '%.60s' has values such as '%s' in more than one letter case. %s",
+                  column->name, profile->variant,
+                  variants == GB_WORD_VARIANTS
+                      ? "They are joined; to keep them apart, name it in --case-sensitive"
+                      : "They are kept apart, since ids can differ by case alone; to join "
+                        "them, name it in --ignore-case");
+    gb_text_make_printable(text);
+    gb_row_note(c->csv, "%s", text);
+}
+
+bool gb_choices_name_columns(const gb_column_choices *choices)
+{
+    return choices->label || choices->weight || choices->numeric.count ||
+           choices->categorical.count || choices->ignored.count || choices->case_sensitive.count ||
+           choices->any_case.count;
+}
+
+static gb_status apply_flags(chooser *c, const gb_column_choices *choices, gb_error *err)
+{
+    const verdict verdicts[] = {
+        {"numeric", choices->numeric, GB_COLUMN_NUMERIC},
+        {"categorical", choices->categorical, GB_COLUMN_CATEGORICAL},
+        {"ignore", choices->ignored, GB_COLUMN_IGNORED},
+        {"case-sensitive", choices->case_sensitive, .match = GB_MATCH_CASE},
+        {"ignore-case", choices->any_case, .match = GB_MATCH_ANY_CASE},
+    };
+    for (size_t i = 0; i < GB_COUNT(verdicts); i++)
+        GB_TRY(apply_to_all(c, &verdicts[i], err));
+    size_t weight = 0;
+    if (!choices->weight)
+        return GB_OK;
+    if (gb_row_reader_find(c->csv, choices->weight, &weight, err) != GB_OK)
+        return gb_explain(err, "--weight");
+    return assign(c, weight, GB_COLUMN_WEIGHT, "weight", err);
+}
+
+/* Nothing is said about the columns that are `known`, which may be NULL. */
+static gb_status choose(gb_row_reader *csv, const gb_column_choices *choices, const bool *known,
+                        gb_columns *columns, gb_error *err)
 {
     const size_t count = gb_row_reader_column_count(csv);
     GB_AUTO(gb_columns_clear)
     gb_columns chosen = {gb_alloc(count, sizeof(gb_column)), count, count};
     GB_AUTO(gb_free) const char **flags = gb_alloc(count, sizeof *flags);
-    for (size_t i = 0; i < count; i++) {
-        chosen.items[i] = (gb_column){gb_strdup(gb_row_reader_column(csv, i)->name),
-                                      guess_role(csv, i, choices->whole_numbers)};
-    }
+    for (size_t i = 0; i < count; i++)
+        chosen.items[i] = guess_column(csv, i, choices->whole_numbers);
     chooser c = {csv, &chosen, flags};
-    GB_TRY(assign_all(&c, choices->numeric, GB_COLUMN_NUMERIC, "numeric", err));
-    GB_TRY(assign_all(&c, choices->categorical, GB_COLUMN_CATEGORICAL, "categorical", err));
-    GB_TRY(assign_all(&c, choices->ignored, GB_COLUMN_IGNORED, "ignore", err));
+    GB_TRY(apply_flags(&c, choices, err));
     if (!choices->unlabelled) {
         if (!choices->label)
             GB_TRY(guess_label(&c, choices->two_classes, &chosen.label, err));
         else if (gb_row_reader_find(csv, choices->label, &chosen.label, err) != GB_OK)
             return gb_explain(err, "--label");
         /* --numeric or --categorical may say what kind of label it is. */
-        if (chosen.items[chosen.label].role != GB_COLUMN_IGNORED)
+        if (chosen.items[chosen.label].role & GB_COLUMN_BOTH)
             flags[chosen.label] = NULL;
         GB_TRY(assign(&c, chosen.label, GB_COLUMN_LABEL, "label", err));
     }
 
     size_t features = 0;
-    for (size_t i = 0; i < count; i++)
-        features += (chosen.items[i].role & GB_COLUMN_BOTH) != 0;
+    const char *advice = count == 1 ? "; if its cells are separated, pass --separator" : "";
+    for (size_t i = 0; i < count; i++) {
+        settle(&c, i, !known || !known[i]);
+        features += chosen.items[i].role & GB_COLUMN_BOTH || (known && known[i]);
+        if (chosen.items[i].remark)
+            advice = "; to learn from row numbers or ids, name them in --numeric or --categorical";
+    }
     gb_row first;
     if (features == 0) /* a fault in the first row hides the columns */
         GB_TRY(gb_row_reader_next(csv, &first, err));
     if (features == 0)
         return gb_fail(err, GB_INVALID_ARGUMENT, "%s has no column to learn from%s",
-                       gb_row_reader_name(csv),
-                       count == 1 ? "; if its cells are separated, pass --separator" : "");
+                       gb_row_reader_name(csv), advice);
+    chosen.missing = columns->missing;
     *columns = chosen;
     chosen = (gb_columns){0};
     gb_row_reader_use(csv, columns);
     return GB_OK;
+}
+
+gb_status gb_columns_choose(gb_row_reader *csv, const gb_column_choices *choices,
+                            gb_columns *columns, gb_error *err)
+{
+    return choose(csv, choices, NULL, columns, err);
 }
 
 gb_status gb_columns_add_new(gb_row_reader *csv, gb_column_choices choices, gb_columns *columns,
@@ -177,29 +259,42 @@ gb_status gb_columns_add_new(gb_row_reader *csv, gb_column_choices choices, gb_c
     GB_AUTO(gb_columns_clear) gb_columns own = {0};
     choices.unlabelled = true;
     GB_TRY(gb_row_reader_select(csv, NULL, err));
-    GB_TRY(gb_columns_choose(csv, &choices, &own, err));
+    GB_TRY(choose(csv, &choices, known, &own, err));
     columns->items = gb_resize(columns->items, columns->count + others, sizeof *columns->items);
     for (size_t i = 0; i < width; i++) {
-        if (!known[i])
-            columns->items[columns->count++] =
-                (gb_column){GB_MOVE(own.items[i].name), own.items[i].role};
+        if (known[i])
+            continue;
+        columns->items[columns->count++] = own.items[i];
+        own.items[i].name = NULL;
     }
     return gb_row_reader_select(csv, columns, err);
 }
 
-gb_status gb_columns_rename_label(gb_columns *columns, const char *name, gb_error *err)
+/* By its name or number; `count` if there is none. */
+static size_t find_in_model(const gb_columns *columns, const char *name)
 {
     char *end = NULL;
     const long long number = strtoll(name, &end, 10);
-    const size_t numbered = number > 0 ? (size_t)number - 1 : columns->count + (size_t)number;
-    for (size_t i = 0; i < columns->count; i++) {
-        if (strcmp(columns->items[i].name, name) != 0 && (*end || i != numbered))
-            continue;
-        if (i == columns->label)
-            return GB_OK;
-        return gb_fail(err, GB_INVALID_ARGUMENT, "--label: the model's label is '%s', not '%s'",
-                       columns->items[columns->label].name, columns->items[i].name);
+    for (int loosely = 0; loosely < (*end ? 2 : 1); loosely++) {
+        for (size_t i = 0; i < columns->count; i++) {
+            const char *own = columns->items[i].name;
+            if (loosely ? gb_names_alike((gb_view){(char *)name, strlen(name)}, own)
+                        : strcmp(own, name) == 0)
+                return i;
+        }
     }
+    const size_t numbered = number > 0 ? (size_t)number - 1 : columns->count + (size_t)number;
+    return *end ? columns->count : GB_MIN(numbered, columns->count);
+}
+
+gb_status gb_columns_rename_label(gb_columns *columns, const char *name, gb_error *err)
+{
+    const size_t column = find_in_model(columns, name);
+    if (column == columns->label)
+        return GB_OK;
+    if (column < columns->count)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "--label: the model's label is '%s', not '%s'",
+                       columns->items[columns->label].name, columns->items[column].name);
     if (gb_columns_are_numbered(columns))
         return gb_fail(err, GB_INVALID_ARGUMENT, "--label: the model's columns have no names");
     free(columns->items[columns->label].name);
@@ -207,37 +302,30 @@ gb_status gb_columns_rename_label(gb_columns *columns, const char *name, gb_erro
     return GB_OK;
 }
 
-void gb_columns_write(const gb_columns *columns, gb_node map)
+gb_status gb_columns_set_weight(gb_columns *columns, const char *name, gb_error *err)
 {
-    const gb_node list = gb_put_list(map, "columns");
-    for (size_t i = 0; i < columns->count; i++) {
-        const gb_node item = gb_put_map(list, NULL);
-        gb_put_str(item, "name", columns->items[i].name);
-        gb_put_str(item, "role", role_names[columns->items[i].role]);
+    const size_t count = columns->count, earlier = gb_columns_weight(columns);
+    if (earlier < count)
+        columns->items[earlier].role = GB_COLUMN_IGNORED;
+    if (!name)
+        return GB_OK;
+    const size_t column = find_in_model(columns, name);
+    if (column == count) {
+        const bool was_numbered = gb_columns_are_numbered(columns);
+        columns->items = gb_resize(columns->items, ++columns->count, sizeof *columns->items);
+        columns->items[column] = (gb_column){gb_strdup(name)};
+        columns->label += columns->label == count;
+        if (was_numbered && !gb_columns_are_numbered(columns))
+            return gb_fail(err, GB_INVALID_ARGUMENT,
+                           "--weight: the model's %zu columns have no names, so new weights must "
+                           "be column %zu",
+                           count, count + 1);
     }
-}
-
-gb_status gb_columns_read(gb_node map, gb_columns *columns, gb_error *err)
-{
-    gb_reader in = gb_read(map, err);
-    const gb_node list = gb_need_list(&in, "columns");
-    GB_TRY(in.status);
-    const size_t count = gb_length(list);
-    GB_AUTO(gb_columns_clear) gb_columns read = {gb_alloc(count, sizeof(gb_column)), count, count};
-    for (size_t i = 0; i < count; i++) {
-        gb_reader item = gb_read(gb_item(list, i), err);
-        read.items[i].name = gb_strdup(gb_need_str(&item, "name"));
-        const char *name = gb_need_str(&item, "role");
-        GB_TRY(item.status);
-        size_t role = 0;
-        while (role < GB_COUNT(role_names) && strcmp(name, role_names[role]) != 0)
-            role++;
-        if (role == GB_COUNT(role_names) || (role == GB_COLUMN_LABEL && read.label < count))
-            return gb_fail(err, GB_MALFORMED, "column %zu can't have the role '%s'", i + 1, name);
-        read.items[i].role = (gb_column_role)role;
-        read.label = role == GB_COLUMN_LABEL ? i : read.label;
-    }
-    *columns = read;
-    memset(&read, 0, sizeof read);
+    gb_column *item = &columns->items[column];
+    if (item->role != GB_COLUMN_IGNORED)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "--weight: column '%s' is the model's %s",
+                       item->name, column == columns->label ? "label" : "feature");
+    item->role = GB_COLUMN_WEIGHT;
+    item->remark = NULL;
     return GB_OK;
 }

@@ -13,13 +13,18 @@ typedef struct {
     bool two_classes;  /* the label has two values, which helps to find it */
     bool adds_new;     /* a model's columns are joined by those that it lacks */
     gb_strings numeric, categorical, ignored;
+    gb_strings case_sensitive, any_case;
+    const char *weight;           /* a column, or NULL */
+    const char *positive;         /* a class, or NULL */
     gb_column_role whole_numbers; /* the role of other columns that hold only whole numbers;
                                      numeric if left 0 */
 } gb_column_choices;
 
-/* Other columns are numeric if nearly all their cells are numbers, and else categorical. A first
- * column that the header leaves unnamed is a row number, and is ignored. Calls gb_row_reader_use.
- */
+/* Whether they name any column. */
+bool gb_choices_name_columns(const gb_column_choices *choices);
+
+/* The roles of other columns are guessed, as roles.h says. `columns` is empty, but for its words
+ * for missing cells. Calls gb_row_reader_use. */
 gb_status gb_columns_choose(gb_row_reader *csv, const gb_column_choices *choices,
                             gb_columns *columns, gb_error *err);
 /* For a reader that was opened with a model's `columns`: adds those that only its first file has,
@@ -30,6 +35,6 @@ gb_status gb_columns_add_new(gb_row_reader *csv, gb_column_choices choices, gb_c
 /* A model's label may go by another name in new files, but can't be one of its features. */
 gb_status gb_columns_rename_label(gb_columns *columns, const char *name, gb_error *err);
 
-/* As the field "columns" of `map`: [{"name": ..., "role": ...}, ...]. */
-void gb_columns_write(const gb_columns *columns, gb_node map);
-gb_status gb_columns_read(gb_node map, gb_columns *columns, gb_error *err);
+/* Before a reader is opened with a model's columns: makes this one their weights, and adds it if
+ * they lack it. With `name` NULL, rows will have no weights. */
+gb_status gb_columns_set_weight(gb_columns *columns, const char *name, gb_error *err);

@@ -29,5 +29,13 @@
      .texts = &(choices).numeric},                                                                 \
     {"categorical", "COLUMNS", "read these as categories or ids",                                  \
      .texts = &(choices).categorical},                                                             \
-    {"ignore", "COLUMNS", "leave these out", .texts = &(choices).ignored}
+    {"ignore", "COLUMNS", "leave these out", .texts = &(choices).ignored},                         \
+    {"weight", "COLUMN", "each row counts as often as this column says",                           \
+     .text = &(choices).weight},                                                                   \
+    {"positive", "LABEL", "the positive one of two classes (default: by their names)",             \
+     .text = &(choices).positive},                                                                 \
+    {"ignore-case", "COLUMNS", "in these, Paris and PARIS are one value",                          \
+     .texts = &(choices).any_case},                                                                \
+    {"case-sensitive", "COLUMNS", "in these, they are two (default: by content)",                  \
+     .texts = &(choices).case_sensitive}
 // clang-format on

@@ -165,10 +165,10 @@ gb_status gb_safetensors_expect(const gb_safetensors *file, const char *format, 
     if (strcmp(its_format, format) != 0)
         return gb_fail(err, GB_UNSUPPORTED, "%s has the format '%.40s', and not '%s'", file->path,
                        its_format, format);
-    if (strcmp(its_version, version) != 0)
+    if (strlen(its_version) != 1 || *its_version < '1' || *its_version > *version)
         return gb_fail(err, GB_UNSUPPORTED_VERSION,
-                       "%s has format version '%.20s', and this gradbus reads %s", file->path,
-                       its_version, version);
+                       "%s has format version '%.20s', and this gradbus reads %s%s", file->path,
+                       its_version, *version > '1' ? "1 to " : "", version);
     return GB_OK;
 }
 

@@ -43,7 +43,7 @@ void gb_safetensors_destroy(gb_safetensors **filep);
 /* Absent if the file has none. */
 gb_node gb_safetensors_metadata(const gb_safetensors *file);
 
-/* Fails unless the metadata has this "format" and "format_version". */
+/* Fails unless the metadata has this "format", and a "format_version" up to this one-digit one. */
 gb_status gb_safetensors_expect(const gb_safetensors *file, const char *format, const char *version,
                                 gb_error *err);
 

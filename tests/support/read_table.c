@@ -1,25 +1,25 @@
 /* Prints CSV files as a trainer sees them: the columns and their roles, then each row, as JSON. */
 
 #include "common/system/json.h"
-#include "formats/tabular/classes.h"
 #include "formats/tabular/flags.h"
+#include "formats/tabular/row_values.h"
 
 #include <math.h>
 
-static gb_status put_cell(gb_row_reader *csv, size_t column, gb_column_role role,
+static gb_status put_cell(gb_row_values *values, size_t column, gb_column_role role,
                           gb_classes *classes, gb_node row, gb_error *err)
 {
     double value = NAN;
     uint32_t id = 0;
     if (role == GB_COLUMN_LABEL) {
-        GB_TRY(gb_classes_code(classes, csv, column, UINT32_MAX, &id, err));
+        GB_TRY(gb_row_class(values, classes, UINT32_MAX, &id, err));
         gb_put_str(row, NULL, gb_classes_name(classes, id));
     } else if (role == GB_COLUMN_CATEGORICAL) {
-        const gb_view text = gb_row_category(csv, column);
+        const gb_view text = gb_row_item(values, column, 0);
         gb_put_text(row, NULL, text.data, text.size);
     } else {
         if (role != GB_COLUMN_IGNORED)
-            GB_TRY(gb_row_number(csv, column, &value, err));
+            GB_TRY(gb_row_quantity(values, column, &value, &(bool){false}, err));
         if (isnan(value))
             gb_put_nil(row, NULL);
         else
@@ -32,9 +32,10 @@ static gb_status print_table(const gb_row_source *source, const gb_column_choice
                              gb_error *err)
 {
     GB_AUTO(gb_columns_clear) gb_columns columns = {0};
-    GB_AUTO(gb_row_reader_destroy) gb_row_reader *csv = NULL;
+    GB_AUTO(gb_row_values_clear) gb_row_values values = {0};
     GB_AUTO(gb_classes_destroy) gb_classes *classes = gb_classes_new();
-    GB_TRY(gb_row_reader_open(source, &csv, err));
+    GB_TRY(gb_row_reader_open(source, &values.reader, err));
+    gb_row_reader *csv = values.reader;
     GB_TRY(gb_columns_choose(csv, choices, &columns, err));
     GB_AUTO_MSG *head = gb_msg_new();
     gb_columns_write(&columns, gb_root(head));
@@ -46,7 +47,7 @@ static gb_status print_table(const gb_row_source *source, const gb_column_choice
         GB_AUTO_MSG *line = gb_msg_new();
         const gb_node cells = gb_put_list(gb_root(line), "cells");
         for (size_t i = 0; i < row.count; i++)
-            GB_TRY(put_cell(csv, i, columns.items[i].role, classes, cells, err));
+            GB_TRY(put_cell(&values, i, columns.items[i].role, classes, cells, err));
         gb_json_print(cells, stdout);
     }
 }

@@ -332,7 +332,7 @@ def test_damaged_models_are_refused(zoo, model):
         save_file(tensors | (tensor_changes or {}), model, metadata | {"model": text} | more)
         return refusal("predict", model, zoo / "test.csv")
 
-    assert "format version '2'" in complaint(format_version="2")
+    assert "format version '3'" in complaint(format_version="3")
     assert "not a model" in complaint(format="other")
     assert "do not fit" in complaint({"classes": ["cat", "dog"]})
     assert "do not fit" in complaint({"features": []})

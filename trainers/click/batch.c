@@ -75,26 +75,28 @@ gb_status gb_click_batch_begin(gb_click_batch *batch, gb_error *err)
 static gb_batch_entry *add_scaled(gb_click_batch *batch, const gb_example *example,
                                   gb_batch_entry *first)
 {
-    const gb_scale *scales = batch->scaling->scales;
-    const size_t centred = batch->scaling->centred.count;
+    const gb_scaling *scaling = batch->scaling;
+    const size_t centred = scaling->centred.count;
     gb_batch_entry *end = first;
     for (uint32_t slot = FIRST_CENTRED_SLOT; slot < FIRST_CENTRED_SLOT + centred; slot++)
-        *end++ = (gb_batch_entry){slot, gb_scaled(scales[batch->scales[slot]], 0)};
+        *end++ = (gb_batch_entry){slot, gb_scaled(scaling, batch->scales[slot], 0)};
     for (size_t i = 0; i < example->count; i++) {
         const uint32_t slot = add_scaled_key(batch, example->keys[i]);
         const double raw = i < example->valued ? example->values[i] : 1;
-        const float value = batch->scales[slot] == GB_NO_KEY
-                                ? (float)raw
-                                : gb_scaled(scales[batch->scales[slot]], raw);
+        const uint32_t number = batch->scales[slot];
+        const float value = number == GB_NO_KEY ? (float)raw : gb_scaled(scaling, number, raw);
         const uint32_t place = slot - FIRST_CENTRED_SLOT;
         *(place < centred ? first + place : end++) = (gb_batch_entry){slot, value};
+        if (gb_scaling_marks(scaling, number, raw))
+            *end++ = (gb_batch_entry){add_scaled_key(batch, gb_missing_key(example->keys[i])), 1};
     }
     return end;
 }
 
 gb_status gb_click_batch_add(gb_click_batch *batch, const gb_example *example, gb_error *err)
 {
-    GB_TRY(reserve(batch, example->count + batch->scaling->centred.count, err));
+    const size_t marks = GB_MIN(batch->scaling->scaler_count, example->count);
+    GB_TRY(reserve(batch, example->count + batch->scaling->centred.count + marks, err));
     gb_batch_entry *end = batch->entries + batch->entry_count;
     if (batch->scaling->keys.count > 0) {
         end = add_scaled(batch, example, end);

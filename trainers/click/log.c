@@ -1,5 +1,9 @@
 #include "trainers/click/log.h"
 
+#include "formats/tabular/row_values.h"
+#include "protocol/reader.h"
+#include "trainers/click/scaling.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,15 +12,21 @@
 #include <xxhash.h>
 
 struct gb_click_log {
-    gb_row_source source;
     gb_click_schema *schema;
+    gb_row_values row;
+    bool needs_label;
     uint32_t most_classes;
-
     double labels[2]; /* the last number seen of each class */
+    size_t weight_column;
+    uint64_t weightless;
+    gb_categories *words;
 
-    gb_row_reader *reader;
-    uint64_t *column_keys, *keys;
+    uint64_t *column_keys;
+    /* Numbers go before the middle of the keys, last first, and categories after it. */
+    uint64_t *keys;
+    size_t end, capacity;
     double *values;
+    gb_key_set bag;
 };
 
 /* The hashes of docs/reference/clicks.md, which never change. A column's own key is that of its
@@ -37,50 +47,71 @@ void gb_click_schema_clear(gb_click_schema *schema)
     gb_classes_destroy(&schema->classes);
 }
 
-static gb_status choose_columns(gb_click_log *log, const gb_column_choices *choices, gb_error *err)
+void gb_click_schema_write(const gb_click_schema *schema, gb_node map)
+{
+    if (schema->columns.count)
+        gb_columns_write(&schema->columns, map);
+    gb_classes_write(schema->classes, map);
+}
+
+gb_status gb_click_schema_read(gb_node map, gb_click_schema *schema, gb_error *err)
+{
+    if (gb_has(map, "columns"))
+        GB_TRY(gb_columns_read(map, &schema->columns, err));
+    GB_TRY(gb_classes_read(map, &schema->classes, err));
+    if (gb_classes_count(schema->classes) > 2 ||
+        (schema->columns.count > 0 && schema->columns.label == schema->columns.count))
+        return gb_fail(err, GB_MALFORMED, "there must be a label, with two classes");
+    return GB_OK;
+}
+
+static gb_status choose_columns(gb_click_log *log, gb_column_choices choices, gb_error *err)
 {
     gb_columns *columns = &log->schema->columns;
-    gb_column_choices own = choices ? *choices : (gb_column_choices){0};
-    own.two_classes = true;
-    own.whole_numbers = GB_COLUMN_BOTH;
+    choices.two_classes = true;
+    choices.whole_numbers = GB_COLUMN_BOTH;
     if (!columns->count)
-        GB_TRY(gb_columns_choose(log->reader, &own, columns, err));
-    else if (own.adds_new)
-        GB_TRY(gb_columns_add_new(log->reader, own, columns, err));
+        GB_TRY(gb_columns_choose(log->row.reader, &choices, columns, err));
+    else if (choices.adds_new)
+        GB_TRY(gb_columns_add_new(log->row.reader, choices, columns, err));
     log->column_keys = gb_alloc(columns->count, sizeof *log->column_keys);
-    log->keys = gb_alloc(2 * columns->count, sizeof *log->keys);
+    log->capacity = 2 * columns->count;
+    log->keys = gb_alloc(log->capacity, sizeof *log->keys);
     log->values = gb_alloc(columns->count, sizeof *log->values);
     for (size_t i = 0; i < columns->count; i++)
         log->column_keys[i] = column_key(columns->items[i].name);
     return GB_OK;
 }
 
-static bool names_columns(const gb_column_choices *choices)
-{
-    return choices && (choices->label || choices->numeric.count || choices->categorical.count ||
-                       choices->ignored.count);
-}
-
 gb_status gb_click_log_open(gb_row_source source, const gb_column_choices *choices,
                             gb_click_schema *schema, gb_click_log **log, gb_error *err)
 {
     GB_AUTO(gb_click_log_destroy) gb_click_log *fresh = gb_alloc(1, sizeof *fresh);
-    const bool settled = schema->classes;
-    *fresh = (gb_click_log){source, schema, settled ? 0 : 2, .labels = {NAN, NAN}};
     gb_columns *columns = &schema->columns;
-    source.columns = columns->count ? columns : NULL;
+    const bool settled = schema->classes;
+    *fresh =
+        (gb_click_log){schema, .needs_label = source.needs_label, .labels = {NAN, NAN},
+                       .most_classes = settled && gb_classes_count(schema->classes) == 2 ? 0 : 2};
     source.shape = settled && !columns->count ? GB_SPARSE_ROWS : GB_ANY_ROWS;
-    if (columns->count && choices && choices->label)
+    const size_t earlier_weight = gb_columns_weight(columns), known = columns->count;
+    if (known && choices && choices->label)
         GB_TRY(gb_columns_rename_label(columns, choices->label, err));
-    GB_TRY(gb_row_reader_open(&source, &fresh->reader, err));
-    const gb_row_format *format = gb_row_reader_format(fresh->reader);
-    if (format->sparse && names_columns(choices))
+    if (known && choices)
+        GB_TRY(gb_columns_set_weight(columns, choices->weight, err));
+    GB_TRY(gb_row_values_open(&fresh->row, source, columns, err));
+    const gb_row_reader *reader = fresh->row.reader;
+    if (choices && choices->adds_new && !choices->weight && earlier_weight < known &&
+        gb_row_reader_place(reader, earlier_weight) != GB_NO_COLUMN)
+        columns->items[earlier_weight].role = GB_COLUMN_WEIGHT;
+    const gb_row_format *format = gb_row_reader_format(reader);
+    if (format->sparse && choices && gb_choices_name_columns(choices))
         return gb_fail(err, GB_INVALID_ARGUMENT, "%s is a %s file, so it has no columns to name",
-                       gb_row_reader_name(fresh->reader), format->title);
+                       gb_row_reader_name(reader), format->title);
     if (!settled)
         schema->classes = gb_classes_new();
     if (!format->sparse)
-        GB_TRY(choose_columns(fresh, choices, err));
+        GB_TRY(choose_columns(fresh, choices ? *choices : (gb_column_choices){0}, err));
+    fresh->weight_column = gb_columns_weight(columns);
     *log = GB_MOVE(fresh);
     return GB_OK;
 }
@@ -90,11 +121,27 @@ void gb_click_log_destroy(gb_click_log **logp)
     gb_click_log *log = *logp;
     if (!log)
         return;
-    gb_row_reader_destroy(&log->reader);
+    gb_row_values_clear(&log->row);
+    gb_key_set_clear(&log->bag);
     free(log->column_keys);
     free(log->keys);
     free(log->values);
     gb_free(logp);
+}
+
+gb_row_reader *gb_click_log_reader(const gb_click_log *log)
+{
+    return log->row.reader;
+}
+
+uint64_t gb_click_log_weightless(const gb_click_log *log)
+{
+    return log->weightless;
+}
+
+void gb_click_log_count_words(gb_click_log *log, gb_categories *words)
+{
+    log->words = words;
 }
 
 static gb_status code_label(gb_click_log *log, double label, uint32_t *id, gb_error *err)
@@ -104,60 +151,116 @@ static gb_status code_label(gb_click_log *log, double label, uint32_t *id, gb_er
     if (label == log->labels[*id])
         return GB_OK;
     if (isnan(label))
-        return gb_row_fail(log->reader, GB_NO_COLUMN, err, "the line must start with a label");
+        return gb_row_fail(log->row.reader, GB_NO_COLUMN, err, "the line must start with a label");
     gb_classes *classes = log->schema->classes;
     char text[32 + GB_INPUT_PADDING] = "";
     const gb_view name = {text, (size_t)snprintf(text, sizeof text, "%.12g", label)};
-    *id = gb_classes_count(classes) < log->most_classes ? gb_classes_add(classes, name)
-                                                        : gb_classes_find(classes, name);
+    *id = gb_classes_count(classes) < log->most_classes
+              ? gb_classes_add(classes, name, GB_MATCH_BYTES)
+              : gb_classes_find(classes, name, GB_MATCH_BYTES);
     if (*id == GB_NO_CLASS) {
         GB_AUTO(gb_free)
         char *sentence =
             gb_format("the label %s would be a third class, after %s and %s; there must be two",
                       text, gb_classes_name(classes, 0), gb_classes_name(classes, 1));
-        return gb_row_fail(log->reader, GB_NO_COLUMN, err, "%s", sentence);
+        return gb_row_fail(log->row.reader, GB_NO_COLUMN, err, "%s", sentence);
     }
     log->labels[*id] = label;
     return GB_OK;
 }
 
-static gb_status code_cells(gb_click_log *log, gb_row row, gb_example *example, gb_error *err)
+static inline uint64_t code_category(gb_click_log *log, size_t column, gb_view name)
 {
-    const gb_columns *columns = &log->schema->columns;
-    /* Numbers go before the middle of the keys, last first, and categories after it. */
-    size_t first = row.count, end = row.count;
-    for (size_t i = 0; i < row.count; i++) {
-        const gb_column_role role = columns->items[i].role;
+    const uint64_t key = category_key(log->column_keys[column], name);
+    gb_categories *words = log->words ? &log->words[column] : NULL;
+    if (!words || log->schema->columns.items[column].spelling.match != GB_MATCH_KNOWN)
+        return key;
+    gb_category *word = gb_categories_get(words, key);
+    if (word)
+        word->count++;
+    else if (words->in_order.count <= GB_CLICK_MOST_WORDS && gb_is_word(name))
+        gb_categories_count_new(words, key, name, 1);
+    return key;
+}
+
+/* An item that a list has twice counts once. */
+static gb_status code_bag(gb_click_log *log, size_t column, size_t count, gb_error *err)
+{
+    const size_t needed = log->end + count + log->schema->columns.count;
+    if (needed > log->capacity) {
+        GB_TRY(gb_features_resize((void *)&log->keys, 2 * needed, sizeof *log->keys, err));
+        log->capacity = 2 * needed;
+    }
+    gb_key_set_empty(&log->bag);
+    GB_TRY(gb_key_set_reserve(&log->bag, count, err));
+    for (size_t i = 0; i < count; i++)
+        gb_key_set_add(&log->bag, code_category(log, column, gb_row_item(&log->row, column, i)));
+    memcpy(log->keys + log->end, log->bag.keys, log->bag.count * sizeof *log->keys);
+    log->end += log->bag.count;
+    return GB_OK;
+}
+
+static gb_status code_cells(gb_click_log *log, const gb_row *row, gb_example *example,
+                            gb_error *err)
+{
+    const gb_column *columns = log->schema->columns.items;
+    gb_row_reader *reader = log->row.reader;
+    size_t first = log->end = row->count;
+    for (size_t i = 0; i < row->count; i++) {
+        const gb_column_role role = columns[i].role;
         double value = NAN;
-        if (role == GB_COLUMN_NUMERIC)
-            GB_TRY(gb_row_number(log->reader, i, &value, err));
-        else if (role == GB_COLUMN_BOTH)
-            gb_row_number(log->reader, i, &value, NULL); /* text is only a category */
+        bool is_word = false;
+        if (role & GB_COLUMN_NUMERIC && gb_row_number(reader, i, &value, NULL) != GB_OK &&
+            role == GB_COLUMN_NUMERIC) /* among whole numbers, any text is only a category */
+            GB_TRY(gb_row_quantity(&log->row, i, &value, &is_word, err));
         if (!isnan(value)) {
             log->keys[--first] = log->column_keys[i];
             log->values[first] = value;
         }
-        if (role & GB_COLUMN_CATEGORICAL)
-            log->keys[end++] = category_key(log->column_keys[i], gb_row_category(log->reader, i));
+        if (role & GB_COLUMN_CATEGORICAL && row->data && row->data[i].type == GB_DATUM_LIST)
+            GB_TRY(code_bag(log, i, row->data[i].list.count, err));
+        else if (role & GB_COLUMN_CATEGORICAL || is_word)
+            log->keys[log->end++] = code_category(
+                log, i,
+                gb_spell(&log->row.speller, &columns[i].spelling, gb_row_category(reader, i)));
         else if (role == GB_COLUMN_NUMERIC && isnan(value))
-            log->keys[end++] = category_key(log->column_keys[i], (gb_view){"", 0});
+            log->keys[log->end++] = gb_missing_key(log->column_keys[i]);
     }
-    *example = (gb_example){log->keys + first, end - first, log->values + first, row.count - first,
-                            .weight = 1};
-    if (!log->source.needs_label)
-        return GB_OK;
-    return gb_classes_code(log->schema->classes, log->reader, columns->label, log->most_classes,
-                           &example->label, err);
+    *example = (gb_example){log->keys + first, log->end - first, log->values + first,
+                            row->count - first, .weight = 1};
+    if (!log->needs_label)
+        return gb_row_check_places(&log->row, log->schema->classes, err);
+    GB_TRY(gb_row_weight(&log->row, log->weight_column, &example->weight, err));
+    return gb_row_class(&log->row, log->schema->classes, log->most_classes, &example->label, err);
 }
 
-gb_status gb_click_log_next(gb_click_log *log, gb_example *example, gb_error *err)
+static gb_status read_example(gb_click_log *log, gb_example *example, gb_error *err)
 {
     gb_row row;
-    GB_TRY(gb_row_reader_next(log->reader, &row, err));
+    GB_TRY(gb_row_reader_next(log->row.reader, &row, err));
     *example = row.example;
     if (row.ended)
         return GB_OK;
     if (row.count > 0)
-        return code_cells(log, row, example, err);
-    return log->source.needs_label ? code_label(log, row.label, &example->label, err) : GB_OK;
+        return code_cells(log, &row, example, err);
+    example->weight = log->needs_label ? row.weight : 1;
+    return log->needs_label ? code_label(log, row.label, &example->label, err) : GB_OK;
+}
+
+gb_status gb_click_log_next(gb_click_log *log, gb_example *example, gb_error *err)
+{
+    for (;;) {
+        if (read_example(log, example, err) == GB_OK) {
+            if (!example->keys || example->weight > 0)
+                return GB_OK;
+            log->weightless++;
+            continue;
+        }
+        GB_TRY(gb_row_skip(log->row.reader, err));
+        if (!log->needs_label) {
+            static const uint64_t no_keys[1];
+            *example = (gb_example){no_keys};
+            return GB_OK;
+        }
+    }
 }

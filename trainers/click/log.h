@@ -1,4 +1,4 @@
-/* The rows of LIBSVM, CSV or TSV files as sparse examples of two classes. */
+/* Rows of any format as sparse examples of two classes. */
 #pragma once
 
 #include "formats/tabular/classes.h"
@@ -7,20 +7,35 @@
 
 /* How a model reads its input. All zeros is one that the input will settle. */
 typedef struct {
-    gb_columns columns; /* none for LIBSVM */
+    gb_columns columns; /* none for a sparse format */
     gb_classes *classes;
 } gb_click_schema;
 
 void gb_click_schema_clear(gb_click_schema *schema);
 
+/* As fields of `map`. It may have fewer than two classes so far. */
+void gb_click_schema_write(const gb_click_schema *schema, gb_node map);
+gb_status gb_click_schema_read(gb_node map, gb_click_schema *schema, gb_error *err);
+
 typedef struct gb_click_log gb_click_log;
 
-/* `source.columns` is not used. An empty schema is filled in, by `choices` and as rows are read; a
- * model's schema stays as it is, but for the name of the label and what `adds_new` adds. It must
- * outlast the log. */
+/* `source.columns` is not used. An empty schema gets its columns by `choices`. Any other keeps
+ * them, but for the label's name, the weights and what `adds_new` adds; with `choices` NULL it
+ * keeps all. Reading adds classes until there are two. The schema must outlast the log. */
 gb_status gb_click_log_open(gb_row_source source, const gb_column_choices *choices,
                             gb_click_schema *schema, gb_click_log **log, gb_error *err);
 void gb_click_log_destroy(gb_click_log **logp);
 
-/* The example lasts until the next call. Its `keys` are NULL at the end of the last file. */
+gb_row_reader *gb_click_log_reader(const gb_click_log *log);
+
+/* The example lasts until the next call. Its `keys` are NULL at the end of the last file. Where
+ * labels are needed, it passes over bad rows and those of weight 0; elsewhere a bad row comes with
+ * the weight 0, and any other with 1. */
 gb_status gb_click_log_next(gb_click_log *log, gb_example *example, gb_error *err);
+/* How many rows of weight 0 it has passed over. */
+uint64_t gb_click_log_weightless(const gb_click_log *log);
+
+/* Has it count the words in each column from now on, into one set for each. A set that has grown
+ * past this size gets no more. */
+enum { GB_CLICK_MOST_WORDS = 8192 };
+void gb_click_log_count_words(gb_click_log *log, gb_categories *words);

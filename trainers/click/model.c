@@ -234,9 +234,8 @@ static char *settings_text(const gb_click_model *model)
     const gb_click_recipe *recipe = &model->recipe;
     gb_put_str(settings, "kind", recipe->dim ? "fm" : "logistic");
     gb_put_u64(settings, "dim", recipe->dim);
-    if (model->schema.columns.count)
-        gb_columns_write(&model->schema.columns, settings);
-    gb_classes_write(model->schema.classes, settings);
+    gb_click_schema_write(&model->schema, settings);
+    gb_scaling_write_scalers(&model->scaling, settings);
     for (int part = 0; part < gb_click_parts(recipe); part++)
         gb_optimizer_write(&recipe->optimizers[part], gb_put_map(settings, names[part].values));
     gb_put_f64(settings, "factor_l2", recipe->factor_l2);
@@ -329,14 +328,11 @@ static gb_status read_settings(const char *text, gb_click_model *model, gb_error
         GB_TRY(in.status);
         GB_TRY(gb_optimizer_read(optimizer, &recipe->optimizers[part], err));
     }
-    gb_click_schema *schema = &model->schema;
-    if (gb_has(settings, "columns"))
-        GB_TRY(gb_columns_read(settings, &schema->columns, err));
-    GB_TRY(gb_classes_read(settings, &schema->classes, err));
-    if (gb_classes_count(schema->classes) != 2 ||
-        (schema->columns.count > 0 && schema->columns.label == schema->columns.count))
+    GB_TRY(gb_click_schema_read(settings, &model->schema, err));
+    if (gb_classes_count(model->schema.classes) != 2)
         return gb_fail(err, GB_MALFORMED, "there must be a label, with two classes");
-    return GB_OK;
+    model->scaling.absent_is_zero = !model->schema.columns.count;
+    return gb_scaling_read_scalers(settings, &model->scaling, err);
 }
 
 /* Reads a whole tensor of `*rows` rows, or of any number if that is SIZE_MAX, into new memory. */
@@ -367,8 +363,7 @@ static gb_status read_scaling(const gb_safetensors *file, gb_click_model *model,
     GB_TRY(read_tensor(file, "scaled_keys", GB_INT64, &count, 1, (void *)&keys, err));
     GB_TRY(read_tensor(file, "scales", GB_FLOAT32, &count, 2, (void *)&scales, err));
     for (size_t i = 0; i < count; i++)
-        GB_TRY(
-            gb_scaling_add(&model->scaling, keys[i], scales[i], !model->schema.columns.count, err));
+        GB_TRY(gb_scaling_add(&model->scaling, keys[i], scales[i], err));
     return GB_OK;
 }
 

@@ -8,7 +8,7 @@
 #include "trainers/click/log.h"
 
 #define GB_CLICK_FORMAT "gradbus.clicks"
-#define GB_CLICK_VERSION "1"
+#define GB_CLICK_VERSION "2"
 enum { GB_CLICK_MAX_DIM = 1024 };
 
 /* In a job's scratch directory: the model without features, the one of --init-from as it was read

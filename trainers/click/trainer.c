@@ -44,9 +44,10 @@ static gb_status read_old_model(training *run, gb_click_model *model, gb_error *
     const click_run_options *own = run->options;
     GB_TRY(gb_click_model_read(run->init_from, true, model, err));
     const gb_column_choices *choices = &own->choices;
-    if (choices->numeric.count || choices->categorical.count || choices->ignored.count)
+    if (choices->numeric.count || choices->categorical.count || choices->ignored.count ||
+        choices->case_sensitive.count || choices->any_case.count)
         training_note(run, "--init-from keeps the model's columns as they are, whatever "
-                           "--numeric, --categorical and --ignore say of them");
+                           "flags such as --numeric and --ignore say of them");
     const size_t old_dim = model->recipe.dim;
     if ((old_dim > 0) != (own->default_dim > 0))
         return gb_fail(err, GB_INVALID_ARGUMENT, "--init-from: %s is a model of 'train %s'",
@@ -76,7 +77,8 @@ static gb_status read_from_scratch(const training *run, const char *name, bool w
 static void describe_recipe(training *run, const gb_click_recipe *recipe)
 {
     const gb_optimizer *weights = &recipe->optimizers[GB_WEIGHTS];
-    const double passes = gb_click_penalty_passes(recipe);
+    const click_run_options *own = run->options;
+    const double passes = gb_click_penalty_passes(recipe) / own->mean_weight;
     GB_AUTO(gb_free)
     char *factors = gb_format(" --dim %zu --factor-l2 %.3g", recipe->dim, recipe->factor_l2);
     training_note(

@@ -4,6 +4,7 @@
 
 #include "formats/tabular/flags.h"
 #include "trainers/click/recipe.h"
+#include "trainers/click/tally.h"
 #include "trainers/trainer.h"
 
 typedef struct {
@@ -18,6 +19,7 @@ typedef struct {
     /* Set by click_prepare. */
     uint64_t rows;
     double factor_scale;
+    double mean_weight; /* of the rows, by which the penalties of `recipe` have been divided */
 } click_run_options;
 
 /* Gives the run its options, and the flags that both kinds have. */
@@ -31,6 +33,11 @@ gb_status click_save(training *run, const trained_job *job, gb_error *err);
  * model gets its schema and bias; any model gets scales for the features that are new to it. */
 gb_status click_read_inputs(training *run, gb_click_model *model, double *row_features,
                             gb_error *err);
+
+/* Once all rows are tallied, does that to the model, and orders its classes. `swap` says that the
+ * labels which they had so far, 0 and 1, have changed places. */
+gb_status click_conclude(training *run, gb_click_model *model, gb_click_tally *tally, bool *swap,
+                         gb_error *err);
 
 gb_status click_open(gb_client *client, job_files *files, gb_node settings, void **state,
                      gb_error *err);

@@ -3,26 +3,25 @@
 
 #include "formats/tabular/classes.h"
 #include "formats/tabular/columns.h"
-#include "trainers/mlp/categories.h"
 #include "trainers/mlp/samples.h"
+#include "trainers/scaler.h"
 
 /* Labels that are whole numbers leave the task undecided until all have been seen. */
 typedef enum { GB_CLASSIFY, GB_REGRESS, GB_AUTOENCODE, GB_TASK_UNDECIDED } gb_task;
 /* Ends with NULL. */
 extern const char *const gb_task_names[];
 
-/* A network sees (value - offset) / scale. */
-typedef struct {
-    double offset, scale; /* the scale is 0 until it has been measured */
-} gb_feature_scaling;
+enum { GB_MOST_ITEMS = 4096 };
 
 /* A number takes one input, which is 0 if it is missing, and with `marks_missing` a second that is
- * then 1. A category takes one input for each in the set, of which its own, if any, is 1. */
+ * then 1. A category takes one input for each in the set, of which its own, if any, is 1. A numeric
+ * column with placeholders has one feature of each kind. */
 typedef struct {
     size_t column; /* of a table */
     bool categorical;
+    size_t cells; /* in a sample: 1, or the most items of a list; the spare ones are 0 */
     gb_categories categories;
-    gb_feature_scaling scaling;
+    gb_scaler scaling;
     bool marks_missing;
     size_t first_input;
 } gb_feature;
@@ -34,17 +33,20 @@ typedef struct {
     gb_feature *features;
     size_t feature_count;
     gb_classes *classes;
-    gb_feature_scaling target;
+    size_t cells; /* of all features */
+    gb_scaler target;
+    bool is_unfinished; /* its survey is yet to be concluded */
 
     /* Set by gb_encoding_finish. */
     size_t inputs;
     gb_categories class_keys;
     float *offsets, *gains; /* the scalings again, in the form that vectorises */
+    bool is_linear;         /* they say all */
 } gb_encoding;
 
 void gb_encoding_clear(gb_encoding *encoding);
 
-void gb_encoding_add_feature(gb_encoding *encoding, size_t column, bool categorical);
+void gb_encoding_add_feature(gb_encoding *encoding, size_t column, bool categorical, size_t cells);
 /* Removes the features that take no input, which changes the layout of samples. */
 void gb_encoding_drop_unused(gb_encoding *encoding);
 /* Call after any change. */

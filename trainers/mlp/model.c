@@ -62,7 +62,7 @@ static gb_status read_description(const char *text, gb_mlp *model, gb_error *err
     gb_reader in = gb_read(gb_root(description), err);
     model->rows = gb_opt_u64(&in, "rows", 0, UINT64_MAX, 0);
     GB_TRY(in.status);
-    if (network->sizes[0] != encoding->inputs ||
+    if (encoding->is_unfinished || network->sizes[0] != encoding->inputs ||
         gb_network_outputs(network) != gb_mlp_outputs(encoding, network->cost) ||
         (encoding->task == GB_CLASSIFY && gb_classes_count(encoding->classes) < 2))
         return gb_fail(err, GB_MALFORMED, "its layers do not fit its features and labels");

@@ -7,7 +7,7 @@
 
 /* In the file's metadata, as "format" and "format_version". */
 #define GB_MLP_FORMAT "gradbus.mlp"
-#define GB_MLP_VERSION "1"
+#define GB_MLP_VERSION "2"
 
 /* All zeros is an empty one. */
 typedef struct {

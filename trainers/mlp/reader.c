@@ -34,11 +34,12 @@ static gb_status open_idx(gb_sample_reader *reader, const gb_row_files *files, g
     return GB_OK;
 }
 
-/* `columns` are those that a table's rows are to have, or NULL for its own. */
+/* `columns` are those that a table's rows are to have, or empty for its own. */
 static gb_status open_files(gb_sample_reader *reader, const gb_row_files *files,
-                            const gb_columns *columns, gb_error *err)
+                            gb_columns *columns, gb_error *err)
 {
     const gb_encoding *encoding = reader->encoding;
+    reader->files = *files;
     GB_AUTO(gb_input_destroy) gb_input *input = NULL;
     gb_view head;
     GB_TRY(gb_input_check(files->paths, files->path_count, err));
@@ -61,32 +62,34 @@ static gb_status open_files(gb_sample_reader *reader, const gb_row_files *files,
                                   .watcher = files->watcher,
                                   .options = files->format,
                                   .shape = GB_TABLE_ROWS,
-                                  .columns = columns,
-                                  .needs_label = reader->needs_label};
-    return gb_row_reader_open(&source, &reader->csv, err);
+                                  .needs_label = reader->weighs,
+                                  .note = files->note,
+                                  .context = files->context};
+    return gb_row_values_open(&reader->table, source, columns, err);
 }
 
 static gb_status make_sample(gb_sample_reader *reader, gb_error *err)
 {
-    const size_t features = reader->encoding->feature_count;
-    if (!reader->csv && reader->values.width != features)
+    const size_t features = reader->encoding->cells;
+    reader->weight_column = gb_columns_weight(&reader->encoding->columns);
+    if (!reader->table.reader && reader->values.width != features)
         return gb_fail(err, GB_SHAPE_MISMATCH, "%s has %zu values an item, and the model takes %zu",
                        gb_input_name(reader->values.input), reader->values.width, features);
-    reader->layout =
-        (gb_sample_layout){(uint32_t)features, !reader->csv && gb_idx_holds_bytes(&reader->values)};
+    reader->layout = (gb_sample_layout){
+        (uint32_t)features, !reader->table.reader && gb_idx_holds_bytes(&reader->values)};
     reader->sample = gb_alloc(1, gb_sample_size(reader->layout));
     reader->sample->weight = 1;
     return GB_OK;
 }
 
 /* Gives the earlier model's columns the roles that they had, wherever they are now. */
-static gb_status carry_over(const gb_row_reader *csv, const gb_columns *earlier,
-                            gb_encoding *encoding, bool *known, gb_error *err)
+static gb_status carry_over(const gb_row_reader *csv, gb_columns *earlier, gb_encoding *encoding,
+                            bool *known, gb_error *err)
 {
     GB_AUTO(gb_free) size_t *places = gb_alloc(earlier->count + 1, sizeof *places);
     for (size_t i = 0; i < earlier->count; i++) {
-        const gb_column *column = &earlier->items[i];
-        if (i == earlier->label)
+        gb_column *column = &earlier->items[i];
+        if (i == earlier->label || column->role == GB_COLUMN_WEIGHT)
             continue;
         if (gb_row_reader_find(csv, column->name, &places[i], err) != GB_OK) {
             if (column->role == GB_COLUMN_IGNORED)
@@ -96,9 +99,17 @@ static gb_status carry_over(const gb_row_reader *csv, const gb_columns *earlier,
         if (places[i] == encoding->columns.label)
             return gb_fail(err, GB_INVALID_ARGUMENT,
                            "--init-from: '%s' is not the label of that model", column->name);
-        encoding->columns.items[places[i]].role = column->role;
+        gb_column *now = &encoding->columns.items[places[i]];
+        if (now->role == GB_COLUMN_WEIGHT && column->role != GB_COLUMN_IGNORED)
+            return gb_fail(err, GB_INVALID_ARGUMENT, "--weight: column '%s' is the model's feature",
+                           column->name);
+        if (now->role != GB_COLUMN_WEIGHT)
+            *now = (gb_column){now->name, column->role, column->has_placeholders, column->spelling};
+        column->spelling = (gb_spelling){0};
         known[places[i]] = true;
     }
+    if (earlier->label < earlier->count)
+        encoding->columns.items[encoding->columns.label].spelling.match = gb_label_match(earlier);
     for (size_t i = 0; i < encoding->feature_count; i++)
         encoding->features[i].column = places[encoding->features[i].column];
     return GB_OK;
@@ -112,12 +123,26 @@ static gb_task task_of_label(const gb_profile *label)
     return label->fractions && label->distinct > 2 ? GB_REGRESS : GB_TASK_UNDECIDED;
 }
 
-static gb_status learn_table(gb_row_reader *csv, gb_column_choices choices, gb_encoding *encoding,
-                             gb_error *err)
+/* Later lists may be longer than those of the profile. */
+static size_t cells_for(const gb_profile *column)
+{
+    enum { SPARE_CELLS = 32 };
+    const bool has_lists = column->longest > 0 || column->type == GB_DATUM_LIST;
+    return has_lists ? GB_MIN(2 * column->longest + SPARE_CELLS, GB_MOST_ITEMS) : 1;
+}
+
+/* The encoding's columns are replaced by `fresh`, which has only the words for missing cells. */
+static gb_status learn_table(gb_row_reader *csv, gb_column_choices choices, gb_columns *fresh,
+                             gb_encoding *encoding, gb_error *err)
 {
     GB_AUTO(gb_columns_clear) gb_columns earlier = encoding->columns;
     gb_columns *columns = &encoding->columns;
-    *columns = (gb_columns){0};
+    *columns = *fresh;
+    *fresh = (gb_columns){0};
+    const size_t weight = gb_columns_weight(&earlier);
+    if (!choices.weight && weight < earlier.count &&
+        gb_row_reader_find(csv, earlier.items[weight].name, &(size_t){0}, err) == GB_OK)
+        choices.weight = earlier.items[weight].name;
     if (!choices.label && earlier.label < earlier.count)
         choices.label = earlier.items[earlier.label].name;
     choices.unlabelled = encoding->task == GB_AUTOENCODE && !choices.label;
@@ -125,10 +150,11 @@ static gb_status learn_table(gb_row_reader *csv, gb_column_choices choices, gb_e
     GB_AUTO(gb_free) bool *known = gb_alloc(columns->count, sizeof *known);
     GB_TRY(carry_over(csv, &earlier, encoding, known, err));
     for (size_t i = 0; i < columns->count; i++) {
-        if (!known[i] && columns->items[i].role & GB_COLUMN_NUMERIC)
-            gb_encoding_add_feature(encoding, i, false);
-        if (!known[i] && columns->items[i].role & GB_COLUMN_CATEGORICAL)
-            gb_encoding_add_feature(encoding, i, true);
+        const gb_column *column = &columns->items[i];
+        if (!known[i] && column->role & GB_COLUMN_NUMERIC)
+            gb_encoding_add_feature(encoding, i, false, 1);
+        if (!known[i] && (column->role & GB_COLUMN_CATEGORICAL || column->has_placeholders))
+            gb_encoding_add_feature(encoding, i, true, cells_for(gb_row_reader_column(csv, i)));
     }
     if (encoding->task == GB_TASK_UNDECIDED)
         encoding->task = task_of_label(gb_row_reader_column(csv, columns->label));
@@ -139,20 +165,22 @@ gb_status gb_sample_reader_learn(gb_sample_reader *reader, const gb_row_files *f
                                  gb_column_choices choices, gb_encoding *encoding, gb_error *err)
 {
     *reader = (gb_sample_reader){encoding, .needs_label = encoding->task != GB_AUTOENCODE,
-                                 .adds_classes = true};
-    GB_TRY(open_files(reader, files, NULL, err));
+                                 .weighs = true, .adds_classes = true};
+    GB_AUTO(gb_columns_clear) gb_columns fresh = {0};
+    gb_columns_add_missing(&fresh, encoding->columns.missing);
+    GB_TRY(open_files(reader, files, &fresh, err));
+    encoding->is_unfinished = true;
     if (!encoding->classes)
         encoding->classes = gb_classes_new();
-    if (reader->csv) {
-        GB_TRY(learn_table(reader->csv, choices, encoding, err));
+    if (reader->table.reader) {
+        GB_TRY(learn_table(reader->table.reader, choices, &fresh, encoding, err));
         return make_sample(reader, err);
     }
-    if (choices.label || choices.numeric.count || choices.categorical.count ||
-        choices.ignored.count)
+    if (gb_choices_name_columns(&choices))
         return gb_fail(err, GB_INVALID_ARGUMENT, "%s is an IDX file, which has no columns to name",
                        gb_input_name(reader->values.input));
     for (size_t i = 0, count = encoding->feature_count ? 0 : reader->values.width; i < count; i++)
-        gb_encoding_add_feature(encoding, i, false);
+        gb_encoding_add_feature(encoding, i, false, 1);
     if (encoding->task == GB_TASK_UNDECIDED && gb_idx_holds_integers(&reader->labels))
         encoding->task = GB_CLASSIFY;
     return make_sample(reader, err);
@@ -161,15 +189,19 @@ gb_status gb_sample_reader_learn(gb_sample_reader *reader, const gb_row_files *f
 gb_status gb_sample_reader_open(gb_sample_reader *reader, const gb_row_files *files,
                                 gb_encoding *encoding, bool needs_label, gb_error *err)
 {
-    *reader =
-        (gb_sample_reader){encoding, .needs_label = needs_label && encoding->task != GB_AUTOENCODE};
+    const bool has_label = encoding->task != GB_AUTOENCODE;
+    const bool has_weights = gb_columns_weight(&encoding->columns) < encoding->columns.count;
+    *reader = (gb_sample_reader){encoding, .needs_label = needs_label && has_label,
+                                 .weighs = needs_label && (has_label || has_weights),
+                                 .adds_classes = encoding->is_unfinished, .predicts = !needs_label};
     GB_TRY(open_files(reader, files, &encoding->columns, err));
     return make_sample(reader, err);
 }
 
 void gb_sample_reader_close(gb_sample_reader *reader)
 {
-    gb_row_reader_destroy(&reader->csv);
+    gb_row_values_clear(&reader->table);
+    gb_free(&reader->first_stranger);
     gb_idx_close(&reader->values);
     gb_idx_close(&reader->labels);
     gb_free(&reader->sample);
@@ -179,9 +211,9 @@ static gb_status refuse_label(const gb_sample_reader *reader, gb_view name, cons
                               gb_error *err)
 {
     const int size = (int)GB_MIN(name.size, 60);
-    if (reader->csv)
-        return gb_row_fail(reader->csv, reader->encoding->columns.label, err, "the label '%.*s' %s",
-                           size, name.data, fault);
+    if (reader->table.reader)
+        return gb_row_fail(reader->table.reader, reader->encoding->columns.label, err,
+                           "the label '%.*s' %s", size, name.data, fault);
     return gb_fail(err, GB_MALFORMED, "%s, item %" PRIu64 ": the label '%.*s' %s",
                    gb_input_name(reader->labels.input), reader->labels.items_read, size, name.data,
                    fault);
@@ -196,8 +228,9 @@ static gb_status take_label(gb_sample_reader *reader, gb_view name, gb_error *er
         return refuse_label(reader, name, "is missing", err);
     if (encoding->task == GB_REGRESS)
         return GB_OK;
-    const uint32_t id = reader->adds_classes ? gb_classes_add(encoding->classes, name)
-                                             : gb_classes_find(encoding->classes, name);
+    const gb_match match = gb_label_match(&encoding->columns);
+    const uint32_t id = reader->adds_classes ? gb_classes_add(encoding->classes, name, match)
+                                             : gb_classes_find(encoding->classes, name, match);
     const uint32_t count = gb_classes_count(encoding->classes);
     if (encoding->task == GB_TASK_UNDECIDED && count > MOST_GUESSED_CLASSES)
         encoding->task = GB_REGRESS;
@@ -206,30 +239,80 @@ static gb_status take_label(gb_sample_reader *reader, gb_view name, gb_error *er
     /* Among many classes, a rare one may well be missing from the rows of training. */
     if (id == GB_NO_CLASS && count == 2)
         return refuse_label(reader, name, "is neither of the model's two classes", err);
-    if (id != GB_NO_CLASS) {
-        name.data = (char *)gb_classes_name(encoding->classes, id);
-        name.size = strlen(name.data);
+    if (id == GB_NO_CLASS && sample->weight > 0 && reader->strangers++ == 0) {
+        gb_error stranger;
+        refuse_label(reader, name, "is no class of the model", &stranger);
+        reader->first_stranger = gb_strdup(stranger.text);
     }
-    sample->class_key = gb_category_key(name);
+    sample->class_key = id == GB_NO_CLASS ? 0 : gb_classes_key(encoding->classes, id, match);
+    return GB_OK;
+}
+
+gb_status gb_sample_reader_add_classes(gb_sample_reader *reader, const gb_classes *classes,
+                                       gb_error *err)
+{
+    gb_encoding *encoding = reader->encoding;
+    for (uint32_t id = 0; id < gb_classes_count(classes); id++) {
+        const char *name = gb_classes_name(classes, id);
+        gb_classes_add(encoding->classes, (gb_view){(char *)name, strlen(name)},
+                       gb_label_match(&encoding->columns));
+    }
+    const uint32_t count = gb_classes_count(encoding->classes);
+    if (encoding->task == GB_TASK_UNDECIDED && count > MOST_GUESSED_CLASSES)
+        encoding->task = GB_REGRESS;
+    if (encoding->task == GB_CLASSIFY && count > MOST_CLASSES)
+        return gb_fail(err, GB_MALFORMED, "the label has over %d classes; is it the right column?",
+                       MOST_CLASSES);
+    return GB_OK;
+}
+
+gb_view gb_sample_reader_category(gb_sample_reader *reader, size_t feature, size_t item)
+{
+    return gb_row_item(&reader->table, reader->encoding->features[feature].column, item);
+}
+
+static gb_status read_categories(gb_sample_reader *reader, const gb_feature *feature,
+                                 gb_sample_cell *cells, gb_error *err)
+{
+    gb_row_values *row = &reader->table;
+    size_t count = gb_row_item_count(row, feature->column);
+    if (count > feature->cells)
+        return gb_row_fail(row->reader, feature->column, err,
+                           "a list of %zu items, where the first rows of training let this network "
+                           "expect %zu at most; 'train logistic' and 'fm' take lists of any length",
+                           count, feature->cells);
+    if (reader->encoding->columns.items[feature->column].has_placeholders) {
+        bool is_word = false;
+        GB_TRY(gb_row_quantity(row, feature->column, &(double){0}, &is_word, err));
+        count = is_word;
+    }
+    for (size_t item = 0; item < feature->cells; item++)
+        cells[item].category =
+            item < count ? gb_category_key(gb_row_item(row, feature->column, item)) : 0;
     return GB_OK;
 }
 
 static gb_status read_table_row(gb_sample_reader *reader, gb_error *err)
 {
     const gb_encoding *encoding = reader->encoding;
-    for (size_t i = 0; i < encoding->feature_count; i++) {
+    gb_row_values *row = &reader->table;
+    gb_sample *sample = reader->sample;
+    gb_sample_cell *cells = sample->cells;
+    for (size_t i = 0; i < encoding->feature_count; cells += encoding->features[i++].cells) {
         const gb_feature *feature = &encoding->features[i];
-        gb_sample_cell *cell = &reader->sample->cells[i];
-        if (feature->categorical)
-            cell->category = gb_category_key(gb_row_category(reader->csv, feature->column));
-        else
-            GB_TRY(gb_row_number(reader->csv, feature->column, &cell->number, err));
+        GB_TRY(feature->categorical
+                   ? read_categories(reader, feature, cells, err)
+                   : gb_row_quantity(row, feature->column, &cells->number, &(bool){false}, err));
     }
+    sample->weight = 1;
+    if (reader->weighs)
+        GB_TRY(gb_row_weight(row, reader->weight_column, &sample->weight, err));
     if (!reader->needs_label)
-        return GB_OK;
+        return encoding->task == GB_CLASSIFY ? gb_row_check_places(row, encoding->classes, err)
+                                             : GB_OK;
     if (encoding->task != GB_CLASSIFY)
-        GB_TRY(gb_row_number(reader->csv, encoding->columns.label, &reader->sample->label, err));
-    return take_label(reader, gb_row_category(reader->csv, encoding->columns.label), err);
+        GB_TRY(gb_row_number(row->reader, encoding->columns.label, &sample->label, err));
+    return take_label(reader, gb_row_label(row), err);
 }
 
 static gb_status read_idx_item(gb_sample_reader *reader, gb_error *err)
@@ -246,20 +329,51 @@ static gb_status read_idx_item(gb_sample_reader *reader, gb_error *err)
     return take_label(reader, (gb_view){name, (size_t)size}, err);
 }
 
+static gb_status read_sample(gb_sample_reader *reader, bool *ended, gb_error *err)
+{
+    if (!reader->table.reader) {
+        *ended = reader->values.items_read == reader->values.items;
+        return *ended ? GB_OK : read_idx_item(reader, err);
+    }
+    gb_row row;
+    GB_TRY(gb_row_reader_next(reader->table.reader, &row, err));
+    *ended = row.ended;
+    return *ended ? GB_OK : read_table_row(reader, err);
+}
+
+/* Scores mean nothing if the labels are spelled in another way than in training. */
+static gb_status judge_strangers(const gb_sample_reader *reader, gb_error *err)
+{
+    if (reader->strangers == 0)
+        return GB_OK;
+    GB_AUTO(gb_free) char *classes = gb_classes_list(reader->encoding->classes);
+    if (reader->strangers == reader->rows)
+        return gb_fail(err, GB_MALFORMED, "%s (%s), and nor is any other label in the file",
+                       reader->first_stranger, classes);
+    GB_AUTO(gb_free)
+    char *text = gb_format("%s (%s); such rows count as misses: %" PRIu64 " of %" PRIu64,
+                           reader->first_stranger, classes, reader->strangers, reader->rows);
+    if (reader->files.note)
+        reader->files.note(reader->files.context, text);
+    return GB_OK;
+}
+
 gb_status gb_sample_reader_next(gb_sample_reader *reader, const gb_sample **sample, gb_error *err)
 {
-    *sample = NULL;
-    if (reader->csv) {
-        gb_row row;
-        GB_TRY(gb_row_reader_next(reader->csv, &row, err));
-        if (row.ended)
-            return GB_OK;
-        GB_TRY(read_table_row(reader, err));
-    } else {
-        if (reader->values.items_read == reader->values.items)
-            return GB_OK;
-        GB_TRY(read_idx_item(reader, err));
+    for (*sample = NULL; !*sample;) {
+        bool ended = false;
+        if (read_sample(reader, &ended, err) != GB_OK) {
+            GB_TRY(reader->table.reader ? gb_row_skip(reader->table.reader, err) : err->code);
+            reader->sample->weight = 0;
+            *sample = reader->predicts ? reader->sample : NULL;
+        } else if (ended) {
+            return judge_strangers(reader, err);
+        } else if (reader->sample->weight > 0) {
+            *sample = reader->sample;
+        } else {
+            reader->weightless++;
+        }
     }
-    *sample = reader->sample;
+    reader->rows++;
     return GB_OK;
 }

@@ -93,9 +93,11 @@ static void score_reconstruction(gb_runner *runner, size_t row, gb_sample_layout
 {
     const gb_encoding *encoding = &runner->model->encoding;
     gb_decode_inputs(encoding, runner->batch.values[0] + row * encoding->inputs, runner->truths);
-    for (size_t i = 0; !layout.has_bytes && i < encoding->feature_count; i++)
+    const gb_sample_cell *cells = sample->cells;
+    for (size_t i = 0; !layout.has_bytes && i < encoding->feature_count;
+         cells += encoding->features[i++].cells)
         if (!encoding->features[i].categorical)
-            runner->truths[encoding->features[i].first_input] = sample->cells[i].number;
+            runner->truths[encoding->features[i].first_input] = cells->number;
     gb_metrics_add_values(metrics, gb_runner_values(runner, row), runner->truths, encoding->inputs,
                           sample->weight);
 }

@@ -1,36 +1,35 @@
 #include "trainers/mlp/survey.h"
 
+#include "protocol/reader.h"
+
 #include <math.h>
 #include <stdlib.h>
-#include <strings.h>
 
 /* All of a column's categories get an input if they are few, and else only the frequent ones. */
 enum { FEW_CATEGORIES = 64, FREQUENT = 10, MOST_CATEGORIES = 1000, CATEGORY_BUDGET = 4096 };
 
-/* The sums are of distances from the first value, or a timestamp would lose its variance. */
-typedef struct {
-    uint64_t count;
-    double first, sum, squares, least, most;
-    bool skips; /* a value was not the one before plus 1 */
-} spread;
-
 struct gb_survey {
     gb_sample_reader *reader;
+    size_t features;
     uint64_t rows;
     bool extends; /* the encoding is an earlier model's */
-    spread label, *spreads;
+    gb_histogram label;
     bool fractional_label;
-    gb_counter *counters;
-    uint64_t *byte_sums, *byte_squares; /* several times faster than spreads */
+    /* By feature. */
+    gb_histogram *numbers;
+    gb_categories *categories;
+    uint64_t *byte_sums, *byte_squares; /* several times faster than histograms */
 };
 
 gb_survey *gb_survey_new(gb_sample_reader *reader)
 {
     const size_t count = reader->encoding->feature_count;
     gb_survey *survey = gb_alloc(1, sizeof *survey);
-    *survey = (gb_survey){reader, .extends = reader->encoding->inputs > 0,
-                          .spreads = gb_alloc(count, sizeof(spread)),
-                          .counters = gb_alloc(count, sizeof(gb_counter)),
+    *survey = (gb_survey){reader,
+                          count,
+                          .extends = reader->encoding->inputs > 0,
+                          .numbers = gb_alloc(count, sizeof(gb_histogram)),
+                          .categories = gb_alloc(count, sizeof(gb_categories)),
                           .byte_sums = gb_alloc(2 * count, sizeof(uint64_t))};
     survey->byte_squares = survey->byte_sums + count;
     return survey;
@@ -41,26 +40,15 @@ void gb_survey_destroy(gb_survey **surveyp)
     gb_survey *survey = *surveyp;
     if (!survey)
         return;
-    for (size_t i = 0; i < survey->reader->layout.features; i++)
-        gb_counter_clear(&survey->counters[i]);
-    free(survey->spreads);
-    free(survey->counters);
+    for (size_t i = 0; i < survey->features; i++) {
+        gb_histogram_clear(&survey->numbers[i]);
+        gb_categories_clear(&survey->categories[i]);
+    }
+    gb_histogram_clear(&survey->label);
+    free(survey->numbers);
+    free(survey->categories);
     free(survey->byte_sums);
     gb_free(surveyp);
-}
-
-static void add_number(spread *seen, double value)
-{
-    if (isnan(value))
-        return;
-    if (seen->count == 0)
-        seen->first = seen->least = seen->most = value;
-    const double distance = value - seen->first;
-    seen->skips |= distance != (double)seen->count++;
-    seen->sum += distance;
-    seen->squares += distance * distance;
-    seen->least = GB_MIN(seen->least, value);
-    seen->most = GB_MAX(seen->most, value);
 }
 
 static void add_bytes(const uint8_t *restrict bytes, size_t count, uint64_t *restrict sums,
@@ -72,99 +60,193 @@ static void add_bytes(const uint8_t *restrict bytes, size_t count, uint64_t *res
     }
 }
 
+static void add_category(gb_survey *survey, size_t feature, size_t item, uint64_t key)
+{
+    gb_categories *counted = &survey->categories[feature];
+    gb_category *known = gb_categories_get(counted, key);
+    if (known)
+        known->count++;
+    else
+        gb_categories_count_new(counted, key,
+                                gb_sample_reader_category(survey->reader, feature, item), 1);
+}
+
 void gb_survey_add(gb_survey *survey)
 {
     const gb_sample_reader *reader = survey->reader;
     const gb_sample *sample = reader->sample;
+    const gb_sample_cell *cells = sample->cells;
     survey->rows++;
-    add_number(&survey->label, sample->label);
+    gb_histogram_add(&survey->label, sample->label, 1);
     survey->fractional_label |= sample->label != floor(sample->label);
     if (reader->layout.has_bytes) {
-        add_bytes((const uint8_t *)sample->cells, reader->layout.features, survey->byte_sums,
+        add_bytes((const uint8_t *)cells, survey->features, survey->byte_sums,
                   survey->byte_squares);
         return;
     }
-    for (size_t i = 0; i < reader->layout.features; i++) {
+    for (size_t i = 0; i < survey->features; cells += reader->encoding->features[i++].cells) {
         const gb_feature *feature = &reader->encoding->features[i];
-        if (!feature->categorical)
-            add_number(&survey->spreads[i], sample->cells[i].number);
-        else if (!gb_counter_count(&survey->counters[i], sample->cells[i].category))
-            gb_counter_add(&survey->counters[i], gb_row_category(reader->csv, feature->column));
+        if (!feature->categorical && !isnan(cells->number))
+            gb_histogram_add(&survey->numbers[i], cells->number, 1);
+        for (size_t item = 0; feature->categorical && item < feature->cells && cells[item].category;
+             item++)
+            add_category(survey, i, item, cells[item].category);
     }
 }
 
-static double variance(const spread *seen)
+void gb_survey_write(const gb_survey *survey, gb_node map)
 {
-    const double count = (double)GB_MAX(seen->count, 1);
-    return fmax(seen->squares / count - pow(seen->sum / count, 2), 0);
+    const gb_encoding *encoding = survey->reader->encoding;
+    gb_put_u64(map, "rows", survey->rows);
+    gb_classes_write(encoding->classes, map);
+    gb_histogram_write(&survey->label, gb_put_map(map, "label"));
+    gb_put_bool(map, "fractional_label", survey->fractional_label);
+    gb_put_array(map, "bytes", (gb_array){GB_UINT64, 2 * survey->features, survey->byte_sums});
+    const gb_node features = gb_put_list(map, "features");
+    for (size_t i = 0; i < survey->features; i++) {
+        if (encoding->features[i].categorical)
+            gb_categories_write_counts(&survey->categories[i], gb_put_map(features, NULL));
+        else
+            gb_histogram_write(&survey->numbers[i], gb_put_map(features, NULL));
+    }
 }
 
-static gb_feature_scaling scaling_of(const spread *seen, bool to_unit_range)
+gb_status gb_survey_merge(gb_survey *survey, gb_node map, gb_error *err)
 {
-    const double mean = seen->first + seen->sum / (double)GB_MAX(seen->count, 1);
-    const double scale = to_unit_range ? seen->most - seen->least : sqrt(variance(seen));
-    return (gb_feature_scaling){to_unit_range ? seen->least : mean, scale > 0 ? scale : 1};
+    GB_AUTO(gb_classes_destroy) gb_classes *classes = NULL;
+    GB_TRY(gb_classes_read(map, &classes, err));
+    GB_TRY(gb_sample_reader_add_classes(survey->reader, classes, err));
+    gb_reader in = gb_read(map, err);
+    survey->rows += gb_need_u64(&in, "rows", 0, INT64_MAX);
+    survey->fractional_label |= gb_need_bool(&in, "fractional_label");
+    const gb_array bytes = gb_need_array(&in, "bytes", GB_UINT64);
+    const gb_node features = gb_need_list(&in, "features");
+    GB_TRY(in.status);
+    if (bytes.count != 2 * survey->features || gb_length(features) != survey->features)
+        return gb_fail(err, GB_MALFORMED, "a part's survey does not fit the job's features");
+    for (size_t i = 0; i < bytes.count; i++)
+        survey->byte_sums[i] += ((const uint64_t *)bytes.data)[i];
+    for (size_t i = 0; i < survey->features; i++)
+        GB_TRY(survey->reader->encoding->features[i].categorical
+                   ? gb_categories_merge_counts(&survey->categories[i], gb_item(features, i), err)
+                   : gb_histogram_merge(&survey->numbers[i], gb_item(features, i), err));
+    return gb_histogram_merge(&survey->label, gb_field(map, "label"), err);
+}
+
+static gb_summary summary_of(const gb_survey *survey, size_t feature)
+{
+    if (!survey->reader->layout.has_bytes)
+        return gb_summarise(&survey->numbers[feature]);
+    const double mean = (double)survey->byte_sums[feature] / (double)survey->rows;
+    const double square = (double)survey->byte_squares[feature] / (double)survey->rows;
+    return (gb_summary){survey->rows, 0, UINT8_MAX, mean, sqrt(fmax(square - mean * mean, 0))};
+}
+
+static gb_scaler plain_scaler(gb_summary seen, bool to_unit_range)
+{
+    const double scale = to_unit_range ? seen.most - seen.least : seen.deviation;
+    return (gb_scaler){to_unit_range ? seen.least : seen.mean, scale > 0 ? scale : 1};
 }
 
 bool gb_survey_is_constant(const gb_survey *survey, size_t feature)
 {
     return !survey->reader->encoding->features[feature].categorical &&
-           variance(&survey->spreads[feature]) == 0;
+           summary_of(survey, feature).deviation == 0;
+}
+
+static bool has_pixels(const gb_survey *survey)
+{
+    return survey->reader->layout.has_bytes || survey->reader->values.rank > 2;
 }
 
 /* Scaled on its own, a pixel that is nearly always dark would drown the others when it isn't. */
 static void scale_pixels(const gb_survey *survey, bool to_unit_range)
 {
     const gb_encoding *encoding = survey->reader->encoding;
-    spread all = survey->spreads[0];
+    gb_summary all = summary_of(survey, 0);
     double variances = 0;
-    for (size_t i = 0; i < encoding->feature_count; i++) {
-        all.least = fmin(all.least, survey->spreads[i].least);
-        all.most = fmax(all.most, survey->spreads[i].most);
-        variances += variance(&survey->spreads[i]);
+    for (size_t i = 0; i < survey->features; i++) {
+        const gb_summary own = summary_of(survey, i);
+        all.least = fmin(all.least, own.least);
+        all.most = fmax(all.most, own.most);
+        variances += own.deviation * own.deviation;
     }
-    for (size_t i = 0; i < encoding->feature_count; i++) {
+    for (size_t i = 0; i < survey->features; i++) {
         if (to_unit_range)
-            encoding->features[i].scaling = scaling_of(&all, true);
+            encoding->features[i].scaling = plain_scaler(all, true);
         else if (variances > 0)
-            encoding->features[i].scaling.scale = sqrt(variances / (double)encoding->feature_count);
+            encoding->features[i].scaling.scale = sqrt(variances / (double)survey->features);
     }
 }
 
-/* In a file that is sorted by label, a row's number gives the label away. */
-static bool numbers_the_rows(const spread *seen, const char *name, gb_strings vouched)
+static void conclude_number(const gb_survey *survey, size_t index, bool to_unit_range)
 {
-    static const char *const endings[] = {"id", "index", "idx", "row", "number", "no"};
-    for (size_t i = 0; i < vouched.count; i++)
-        if (strcasestr(vouched.items[i], name))
-            return false;
-    const size_t size = strlen(name);
-    for (size_t i = 0; i < GB_COUNT(endings) && !seen->skips && seen->count > FREQUENT; i++)
-        if (size >= strlen(endings[i]) && !strcasecmp(name + size - strlen(endings[i]), endings[i]))
-            return true;
-    return false;
+    const gb_encoding *encoding = survey->reader->encoding;
+    gb_feature *feature = &encoding->features[index];
+    const gb_summary seen = summary_of(survey, index);
+    if (feature->scaling.scale == 0)
+        feature->scaling =
+            to_unit_range || has_pixels(survey)
+                ? plain_scaler(seen, to_unit_range)
+                : gb_scaler_fit(&survey->numbers[index],
+                                (gb_scaler_rules){.linear = encoding->task == GB_AUTOENCODE});
+    feature->marks_missing |= seen.count < survey->rows || feature->scaling.has_sentinel;
 }
 
-static void conclude_feature(gb_survey *survey, size_t index, gb_survey_rules rules,
-                             size_t most_categories)
+static void note_variants(const gb_survey *survey, gb_variants variants, size_t column)
+{
+    const gb_sample_reader *reader = survey->reader;
+    if (!variants.first)
+        return;
+    GB_AUTO(gb_free)
+    char *advice = gb_variants_advice(variants, reader->encoding->columns.items[column].name);
+    gb_row_note(reader->table.reader, "%s", advice);
+}
+
+static void conclude_categories(const gb_survey *survey, size_t index, size_t most_new)
 {
     gb_encoding *encoding = survey->reader->encoding;
     gb_feature *feature = &encoding->features[index];
-    gb_column *column = survey->reader->csv ? &encoding->columns.items[feature->column] : NULL;
-    const spread *seen = &survey->spreads[index];
-    if (feature->categorical) {
-        const gb_counter *counter = &survey->counters[index];
-        const bool few = counter->used <= GB_MIN(GB_MAX(survey->rows / 2, 3), FEW_CATEGORIES);
-        gb_counter_choose(counter, few ? 1 : FREQUENT, gb_feature_width(feature) + most_categories,
-                          &feature->categories);
-    } else if (feature->scaling.scale == 0) {
-        feature->scaling =
-            scaling_of(seen, rules.bounded_outputs && encoding->task == GB_AUTOENCODE);
-        feature->categorical = column && numbers_the_rows(seen, column->name, rules.numeric);
-    }
-    feature->marks_missing |= !feature->categorical && seen->count < survey->rows;
-    if (column && !gb_feature_width(feature))
+    gb_column *column = &encoding->columns.items[feature->column];
+    gb_categories *counted = &survey->categories[index];
+    const size_t count = counted->in_order.count, most = gb_feature_width(feature) + most_new;
+    const uint64_t least =
+        count <= GB_MIN(GB_MAX(survey->rows / 2, 3), FEW_CATEGORIES) ? 1 : FREQUENT;
+    gb_categories_rank(counted, SIZE_MAX);
+    for (size_t place = 0; place < count && gb_feature_width(feature) < most &&
+                           gb_categories_at(counted, place)->count >= least;
+         place++)
+        gb_categories_add(&feature->categories, gb_categories_at(counted, place)->name);
+    if (gb_feature_width(feature))
+        note_variants(survey, gb_spelling_learn(&column->spelling, counted), feature->column);
+    else if (!column->has_placeholders)
         column->role = GB_COLUMN_IGNORED;
+}
+
+static gb_status order_classes(const gb_survey *survey, const char *positive, gb_error *err)
+{
+    const gb_encoding *encoding = survey->reader->encoding;
+    const gb_match match = gb_label_match(&encoding->columns);
+    const uint32_t classes = gb_classes_count(encoding->classes);
+    if (classes < 2)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "every row has the label '%.60s', so there is nothing to tell apart",
+                       gb_classes_name(encoding->classes, 0));
+    GB_AUTO(gb_free) uint32_t *new_ids = gb_alloc(classes, sizeof *new_ids);
+    if (!survey->extends)
+        gb_classes_sort(encoding->classes, new_ids);
+    if (match == GB_MATCH_KNOWN)
+        note_variants(survey, gb_classes_variants(encoding->classes), encoding->columns.label);
+    uint32_t id = 1;
+    if (positive)
+        GB_TRY(gb_classes_positive(encoding->classes, positive, match, &id, err));
+    if (id != 1 && survey->extends)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "--init-from keeps the model's positive class, '%.60s'",
+                       gb_classes_name(encoding->classes, 1));
+    if (id != 1)
+        gb_classes_swap(encoding->classes);
+    return GB_OK;
 }
 
 static gb_status conclude_label(const gb_survey *survey, gb_survey_rules rules, gb_error *err)
@@ -175,39 +257,36 @@ static gb_status conclude_label(const gb_survey *survey, gb_survey_rules rules, 
         encoding->task = classes <= 2 || (!survey->fractional_label && classes <= survey->rows / 2)
                              ? GB_CLASSIFY
                              : GB_REGRESS;
-    if (survey->extends || encoding->task == GB_AUTOENCODE)
-        return GB_OK;
-    if (encoding->task == GB_REGRESS) {
-        encoding->target = scaling_of(&survey->label, rules.bounded_outputs);
-        return GB_OK;
-    }
-    if (classes < 2)
-        return gb_fail(err, GB_INVALID_ARGUMENT,
-                       "every row has the label '%.60s', so there is nothing to tell apart",
-                       gb_classes_name(encoding->classes, 0));
-    GB_AUTO(gb_free) uint32_t *new_ids = gb_alloc(classes, sizeof *new_ids);
-    gb_classes_sort(encoding->classes, new_ids);
+    if (encoding->task == GB_CLASSIFY)
+        return order_classes(survey, rules.positive, err);
+    if (rules.positive)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "--positive names a class, but the task is to %s",
+                       gb_task_names[encoding->task]);
+    if (encoding->task == GB_REGRESS && !survey->extends)
+        encoding->target = plain_scaler(gb_summarise(&survey->label), rules.bounded_outputs);
     return GB_OK;
 }
 
 gb_status gb_survey_conclude(gb_survey *survey, gb_survey_rules rules, gb_error *err)
 {
-    const gb_sample_reader *reader = survey->reader;
-    gb_encoding *encoding = reader->encoding;
+    gb_encoding *encoding = survey->reader->encoding;
+    if (survey->rows == 0)
+        return gb_fail(err, GB_MALFORMED, "no row is left to learn from: all are bad or weigh 0");
     GB_TRY(conclude_label(survey, rules, err));
     size_t categorical = 0;
-    for (size_t i = 0; i < encoding->feature_count; i++) {
+    for (size_t i = 0; i < survey->features; i++)
         categorical += encoding->features[i].categorical;
-        if (reader->layout.has_bytes)
-            survey->spreads[i] =
-                (spread){survey->rows, .sum = (double)survey->byte_sums[i],
-                         .squares = (double)survey->byte_squares[i], .most = UINT8_MAX};
-    }
     const size_t share = CATEGORY_BUDGET / GB_MAX(categorical, 1);
-    for (size_t i = 0; i < encoding->feature_count; i++)
-        conclude_feature(survey, i, rules, GB_MIN(GB_MAX(share, FEW_CATEGORIES), MOST_CATEGORIES));
-    if (!survey->extends && (reader->layout.has_bytes || reader->values.rank > 2))
-        scale_pixels(survey, rules.bounded_outputs && encoding->task == GB_AUTOENCODE);
+    const bool to_unit_range = rules.bounded_outputs && encoding->task == GB_AUTOENCODE;
+    for (size_t i = 0; i < survey->features; i++) {
+        if (encoding->features[i].categorical)
+            conclude_categories(survey, i, GB_MIN(GB_MAX(share, FEW_CATEGORIES), MOST_CATEGORIES));
+        else
+            conclude_number(survey, i, to_unit_range);
+    }
+    if (!survey->extends && has_pixels(survey))
+        scale_pixels(survey, to_unit_range);
+    encoding->is_unfinished = false;
     gb_encoding_finish(encoding);
     if (encoding->inputs == 0)
         return gb_fail(err, GB_INVALID_ARGUMENT,

@@ -1,20 +1,27 @@
-/* What the rows of training hold, gathered in one pass, and the encoding that follows from it. */
+/* What the rows of training hold, and the encoding that follows from it. Parts of the input can be
+ * surveyed on their own. Merging them in order gives the same wherever the input was cut, unless a
+ * column has more than GB_COUNTED_CATEGORIES. */
 #pragma once
 
 #include "trainers/mlp/reader.h"
 
 typedef struct gb_survey gb_survey;
 
-/* The reader is from gb_sample_reader_learn, and outlives the survey. */
+/* The reader has an unfinished encoding, and outlives the survey. */
 gb_survey *gb_survey_new(gb_sample_reader *reader);
 void gb_survey_destroy(gb_survey **surveyp);
 
 /* Takes in the reader's last sample. */
 void gb_survey_add(gb_survey *survey);
 
+/* With the reader's classes, as fields of `map`. Merging adds them to the survey's encoding, and
+ * needs no row to have been read. */
+void gb_survey_write(const gb_survey *survey, gb_node map);
+gb_status gb_survey_merge(gb_survey *survey, gb_node map, gb_error *err);
+
 typedef struct {
     bool bounded_outputs; /* targets are scaled to lie between 0 and 1 */
-    gb_strings numeric;   /* columns that the user vouches for */
+    const char *positive; /* the one of two classes that must come second, or NULL */
 } gb_survey_rules;
 
 /* Finishes the reader's encoding, and keeps all that an earlier model has put there. A column that

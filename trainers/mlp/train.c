@@ -42,7 +42,7 @@ static gb_status open_samples(const mlp *job, job_files *files, const char *name
 {
     GB_AUTO(job_file_unpin) char *path = NULL;
     GB_TRY(job_file_pin(files, name, &path, err));
-    return gb_sample_file_open(path, job->model.encoding.feature_count, file, err);
+    return gb_sample_file_open(path, job->model.encoding.cells, file, err);
 }
 
 static gb_status open_files(mlp *job, job_files *files, gb_node settings, gb_error *err)

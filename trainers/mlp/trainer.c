@@ -6,6 +6,7 @@
 #include "trainers/mlp/shape.h"
 #include "trainers/mlp/survey.h"
 #include "trainers/mlp/trial.h"
+#include "trainers/show_input.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -142,13 +143,15 @@ static gb_status read_inputs(training *run, gb_mlp *model, gb_mlp_plan *plan, gb
     const mlp_options *own = run->options;
     GB_AUTO(gb_mlp_clear) gb_mlp earlier = {0};
     GB_TRY(begin_model(run, model, &earlier, err));
-    const gb_row_files files = {run->inputs.items, run->inputs.count, own->labels,
-                                "--labels",        own->reading,      {is_wanted}};
+    const gb_row_files files = {run->inputs.items, run->inputs.count, own->labels,   "--labels",
+                                own->reading,      {is_wanted},       training_hear, run};
     GB_AUTO(gb_sample_reader_close) gb_sample_reader reader;
     GB_TRY(gb_sample_reader_learn(&reader, &files, own->choices, &model->encoding, err));
+    if (reader.table.reader)
+        training_show_rows(run, reader.table.reader);
     GB_AUTO(gb_survey_destroy) gb_survey *survey = gb_survey_new(&reader);
     GB_TRY(store_samples(run, &reader, survey, GB_MLP_ROWS_FILE, err));
-    const gb_survey_rules rules = {shape_bounds_outputs(&own->shape), own->choices.numeric};
+    const gb_survey_rules rules = {shape_bounds_outputs(&own->shape), own->choices.positive};
     GB_TRY(gb_survey_conclude(survey, rules, err));
     GB_TRY(shape_choose(&own->shape, run->init_from ? &earlier.network : NULL, model, err));
     if (run->init_from) {
@@ -167,8 +170,8 @@ static gb_status read_inputs(training *run, gb_mlp *model, gb_mlp_plan *plan, gb
 static gb_status read_valid(training *run, gb_mlp *model, gb_error *err)
 {
     const mlp_options *own = run->options;
-    const gb_row_files files = {&run->valid,  1,          own->valid_labels, "--valid-labels",
-                                own->reading, {is_wanted}};
+    const gb_row_files files = {&run->valid,  1,           own->valid_labels, "--valid-labels",
+                                own->reading, {is_wanted}, training_hear,     run};
     GB_AUTO(gb_sample_reader_close) gb_sample_reader reader;
     GB_TRY(gb_sample_reader_open(&reader, &files, &model->encoding, true, err));
     return store_samples(run, &reader, NULL, GB_MLP_VALID_FILE, err);
@@ -181,7 +184,8 @@ static void report_choices(training *run, const gb_mlp *model, const gb_mlp_plan
     const gb_encoding *encoding = &model->encoding;
     const gb_columns *columns = &encoding->columns;
     for (size_t i = 0; i < encoding->feature_count; i++)
-        if (!gb_feature_width(&encoding->features[i]))
+        if (!gb_feature_width(&encoding->features[i]) &&
+            columns->items[encoding->features[i].column].role == GB_COLUMN_IGNORED)
             training_note(run, "Leaving out '%s', which holds ids or free text",
                           columns->items[encoding->features[i].column].name);
     const char *label =
@@ -207,7 +211,7 @@ static gb_status open_rows(const training *run, const gb_mlp *model, gb_sample_f
                            gb_error *err)
 {
     GB_AUTO(gb_free) char *path = training_path(run, GB_MLP_ROWS_FILE);
-    return gb_sample_file_open(path, model->encoding.feature_count, file, err);
+    return gb_sample_file_open(path, model->encoding.cells, file, err);
 }
 
 /* A trained model from --init-from may be far better than chance, and may get worse for a while. */

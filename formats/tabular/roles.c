@@ -1,0 +1,101 @@
+#include "formats/tabular/roles.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+enum { FEW = 10 }; /* so many rows, or different numbers, say little */
+
+static bool is_mostly_numbers(const gb_profile *profile)
+{
+    return 5 * profile->numbers >= 4 * profile->filled;
+}
+
+bool gb_guess_placeholders(const gb_profile *profile)
+{
+    if (profile->numbers == 0 || profile->texts == 0 ||
+        profile->texts > GB_COUNT(profile->first_texts))
+        return false;
+    if (is_mostly_numbers(profile))
+        return profile->text_recurs;
+    size_t numbers = 0;
+    for (size_t i = 0; i < profile->value_count; i++)
+        numbers += !profile->values[i].is_text;
+    return numbers > (profile->fractions > 0 ? 2 : FEW);
+}
+
+typedef enum { OTHER_NAME, ENDS_LIKE_ID, NAMES_AN_ID, NAMES_THE_ROW } name_kind;
+
+/* As in "userid", "user_id" or "UserId", and "id". */
+static name_kind kind_of_name(const char *name)
+{
+    static const char *const of_rows[] = {"id",     "index",      "idx",       "row",
+                                          "row id", "row number", "row names", "uuid"};
+    static const char *const of_pandas[] = {"Unnamed: 0", "__index_level_"};
+    static const char *const endings[] = {"id", "index", "idx", "row", "number", "no", "nr", "#"};
+    const size_t size = strlen(name);
+    for (size_t i = 0; i < GB_COUNT(of_rows); i++)
+        if (gb_names_alike((gb_view){(char *)name, size}, of_rows[i]))
+            return NAMES_THE_ROW;
+    for (size_t i = 0; i < GB_COUNT(of_pandas); i++)
+        if (strncmp(name, of_pandas[i], strlen(of_pandas[i])) == 0)
+            return NAMES_THE_ROW;
+    for (size_t i = 0; i < GB_COUNT(endings); i++) {
+        const size_t length = strlen(endings[i]);
+        if (size < length || strcasecmp(name + size - length, endings[i]) != 0)
+            continue;
+        const unsigned char *ending = (const unsigned char *)name + size - length;
+        const bool is_apart =
+            size > length && (!isalnum(ending[-1]) || (islower(ending[-1]) && isupper(*ending)));
+        return i == 0 && is_apart ? NAMES_AN_ID : ENDS_LIKE_ID;
+    }
+    return OTHER_NAME;
+}
+
+static bool never_recurs(const gb_profile *profile)
+{
+    for (size_t i = 0; i < profile->value_count; i++)
+        if (profile->values[i].recurs)
+            return false;
+    return true;
+}
+
+/* In a file that is, or once was, sorted by label, such a column gives the label away. */
+static void guess_ids(const gb_profile *profile, gb_column *column)
+{
+    if (profile->filled <= FEW || profile->fractions > 0 || profile->longest > 0 ||
+        !never_recurs(profile))
+        return;
+    const name_kind name = kind_of_name(profile->name);
+    if (name == NAMES_THE_ROW || (name != OTHER_NAME && !profile->skips)) {
+        column->role = GB_COLUMN_IGNORED;
+        column->remark = "ignored, as row numbers or ids";
+    } else if (name == NAMES_AN_ID) { /* they may recur later, but are no quantities */
+        column->role = GB_COLUMN_CATEGORICAL;
+    }
+}
+
+void gb_guess_role(const gb_profile *profile, gb_column_role whole_numbers, gb_column *column)
+{
+    const bool has_placeholders = gb_guess_placeholders(profile);
+    if (profile->type == GB_DATUM_TEXT || profile->type == GB_DATUM_LIST || profile->longest > 0 ||
+        (!is_mostly_numbers(profile) && !has_placeholders))
+        column->role = GB_COLUMN_CATEGORICAL;
+    else
+        column->role = profile->fractions == 0 && whole_numbers ? whole_numbers : GB_COLUMN_NUMERIC;
+    guess_ids(profile, column);
+}
+
+gb_variant_kind gb_guess_variants(const gb_profile *profile)
+{
+    size_t texts = 0, camels = 0, variants = 0, codes = 0;
+    for (size_t i = 0; i < profile->value_count; i++) {
+        const gb_profiled_value value = profile->values[i];
+        texts += value.is_text;
+        camels += value.is_camel;
+        variants += value.has_variants;
+        codes += value.has_variants && value.is_code;
+    }
+    if (variants == 0)
+        return *profile->variant ? GB_UNCLEAR_VARIANTS : GB_NO_VARIANTS;
+    return codes > 0 || 4 * camels > texts ? GB_UNCLEAR_VARIANTS : GB_WORD_VARIANTS;
+}

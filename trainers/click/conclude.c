@@ -1,0 +1,70 @@
+/* From the tally of a job's rows to the model that it starts with. */
+
+#include "formats/tabular/row_values.h"
+#include "trainers/click/trainer.h"
+
+#include <inttypes.h>
+
+/* Sets `swap` if the class that has had the id 0 is the positive one. */
+static gb_status order_classes(const training *run, gb_click_schema *schema, bool *swap,
+                               gb_error *err)
+{
+    const char *named = ((const click_run_options *)run->options)->choices.positive;
+    gb_classes *classes = schema->classes;
+    uint32_t ids[2] = {0, 1}, positive = 1;
+    if (!run->init_from)
+        gb_classes_sort(classes, ids);
+    if (!run->init_from || named)
+        GB_TRY(
+            gb_classes_positive(classes, named, gb_label_match(&schema->columns), &positive, err));
+    if (run->init_from && positive != 1)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "--init-from keeps the model's positive class, '%.60s'; give --positive to "
+                       "'gradbus predict' instead",
+                       gb_classes_name(classes, 1));
+    if (positive != 1)
+        gb_classes_swap(classes);
+    *swap = ids[0] == positive;
+    return GB_OK;
+}
+
+static void learn_spellings(const training *run, gb_columns *columns, gb_click_tally *tally)
+{
+    for (size_t i = 0; i < columns->count; i++) {
+        if (tally->words[i].in_order.count > GB_CLICK_MOST_WORDS) /* free text, or ids */
+            continue;
+        const gb_variants variants =
+            gb_spelling_learn(&columns->items[i].spelling, &tally->words[i]);
+        if (!variants.first)
+            continue;
+        GB_AUTO(gb_free) char *advice = gb_variants_advice(variants, columns->items[i].name);
+        training_note(run, "%s", advice);
+    }
+}
+
+gb_status click_conclude(training *run, gb_click_model *model, gb_click_tally *tally, bool *swap,
+                         gb_error *err)
+{
+    click_run_options *own = run->options;
+    const gb_classes *classes = model->schema.classes;
+    if (gb_click_tally_rows(tally) == 0)
+        return gb_fail(
+            err, GB_MALFORMED, "%s has no rows of data%s", gb_input_name_of(run->inputs.items[0]),
+            gb_classes_count(classes) && !run->init_from ? " with a weight above 0" : "");
+    if (!run->init_from && (tally->rows[0] == 0 || tally->rows[1] == 0))
+        return gb_fail(err, GB_MALFORMED,
+                       "every row%s has the label %s, so there is nothing to learn",
+                       gb_classes_count(classes) == 2 ? " with a weight above 0" : "",
+                       gb_classes_name(classes, tally->rows[0] == 0));
+    GB_TRY(order_classes(run, &model->schema, swap, err));
+    if (!run->init_from)
+        model->bias = (float)log(tally->weights[!*swap] / tally->weights[*swap]);
+    /* Training sees weights with a mean of 1, and the penalties must keep their proportion. */
+    own->mean_weight = gb_click_tally_mean_weight(tally);
+    own->recipe.l1 /= own->mean_weight;
+    own->recipe.l2 /= own->mean_weight;
+    learn_spellings(run, &model->schema.columns, tally);
+    training_note(run, "Read %" PRIu64 " rows; %" PRIu64 " have the positive label, %s",
+                  gb_click_tally_rows(tally), tally->rows[!*swap], gb_classes_name(classes, 1));
+    return gb_value_tally_set_scales(&tally->values, &model->keys, &model->scaling, err);
+}

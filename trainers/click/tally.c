@@ -1,0 +1,100 @@
+#include "trainers/click/tally.h"
+
+#include "formats/tabular/row_values.h"
+#include "protocol/reader.h"
+
+#include <stdlib.h>
+
+void gb_click_tally_clear(gb_click_tally *tally)
+{
+    gb_value_tally_clear(&tally->values);
+    for (size_t i = 0; i < tally->columns; i++)
+        gb_categories_clear(&tally->words[i]);
+    free(tally->words);
+    *tally = (gb_click_tally){0};
+}
+
+static void set_up(gb_click_tally *tally, size_t columns)
+{
+    if (tally->words)
+        return;
+    tally->words = gb_alloc(columns + 1, sizeof *tally->words);
+    tally->columns = columns;
+    tally->values.absent_is_zero = columns == 0;
+}
+
+void gb_click_tally_begin(gb_click_tally *tally, gb_click_log *log)
+{
+    set_up(tally, gb_row_reader_column_count(gb_click_log_reader(log)));
+    gb_click_log_count_words(log, tally->words);
+}
+
+gb_status gb_click_tally_add(gb_click_tally *tally, const gb_example *example, gb_error *err)
+{
+    tally->rows[example->label]++;
+    tally->weights[example->label] += example->weight;
+    tally->features += example->count;
+    return gb_value_tally_add(&tally->values, example, err);
+}
+
+void gb_click_tally_write(const gb_click_tally *tally, const gb_click_schema *schema, gb_node map)
+{
+    gb_classes_write(schema->classes, map);
+    gb_put_plain_array(map, "rows", (gb_array){GB_UINT64, 2, tally->rows});
+    gb_put_plain_array(map, "weights", (gb_array){GB_FLOAT64, 2, tally->weights});
+    gb_put_u64(map, "features", tally->features);
+    gb_value_tally_write(&tally->values, gb_put_map(map, "values"));
+    const gb_node words = gb_put_list(map, "words");
+    for (size_t i = 0; i < tally->columns; i++)
+        gb_categories_write_counts(&tally->words[i], gb_put_map(words, NULL));
+}
+
+static gb_status merge_classes(gb_click_schema *schema, gb_node map, bool *swapped, gb_error *err)
+{
+    GB_AUTO(gb_classes_destroy) gb_classes *own = NULL;
+    GB_TRY(gb_classes_read(map, &own, err));
+    *swapped = false;
+    for (uint32_t id = 0; id < gb_classes_count(own); id++) {
+        const char *name = gb_classes_name(own, id);
+        const uint32_t merged =
+            gb_classes_add(schema->classes, (gb_view){(char *)name, strlen(name)},
+                           gb_label_match(&schema->columns));
+        if (merged > 1)
+            return gb_fail(err, GB_MALFORMED,
+                           "the label %.60s would be a third class, after %.60s and %.60s; there "
+                           "must be two",
+                           name, gb_classes_name(schema->classes, 0),
+                           gb_classes_name(schema->classes, 1));
+        *swapped = merged != id;
+    }
+    return GB_OK;
+}
+
+gb_status gb_click_tally_merge(gb_click_tally *tally, gb_click_schema *schema, gb_node map,
+                               bool *swapped, gb_error *err)
+{
+    set_up(tally, schema->columns.count);
+    GB_TRY(merge_classes(schema, map, swapped, err));
+    gb_reader in = gb_read(map, err);
+    const gb_array rows = gb_need_array(&in, "rows", GB_UINT64);
+    const gb_array weights = gb_need_array(&in, "weights", GB_FLOAT64);
+    const gb_node words = gb_need_list(&in, "words");
+    tally->features += gb_need_u64(&in, "features", 0, INT64_MAX);
+    GB_TRY(in.status);
+    if (rows.count != 2 || weights.count != 2 || gb_length(words) != tally->columns)
+        return gb_fail(err, GB_MALFORMED, "a part's tally does not fit the job's columns");
+    for (size_t id = 0; id < 2; id++) {
+        tally->rows[id ^ *swapped] += ((const uint64_t *)rows.data)[id];
+        tally->weights[id ^ *swapped] += ((const double *)weights.data)[id];
+    }
+    for (size_t i = 0; i < tally->columns; i++)
+        if (tally->words[i].in_order.count <= GB_CLICK_MOST_WORDS)
+            GB_TRY(gb_categories_merge_counts(&tally->words[i], gb_item(words, i), err));
+    return gb_value_tally_merge(&tally->values, gb_field(map, "values"), err);
+}
+
+double gb_click_tally_mean_weight(const gb_click_tally *tally)
+{
+    /* Rounded, since the last bits of the sums depend on where the input was cut. */
+    return (float)((tally->weights[0] + tally->weights[1]) / (double)gb_click_tally_rows(tally));
+}
