@@ -93,6 +93,18 @@ void gb_output_write(gb_output *output, const void *data, size_t size)
         output->failure = errno;
 }
 
+uint64_t gb_output_position(gb_output *output)
+{
+    return output->draft ? (uint64_t)ftello(output->draft) : 0;
+}
+
+void gb_output_seek(gb_output *output, uint64_t position)
+{
+    gb_output_write(output, "", 0);
+    if (!output->failure && fseeko(output->draft, (off_t)position, SEEK_SET) != 0)
+        output->failure = errno;
+}
+
 /* Lets in those whom the old file does. Where its group or access list can't be had, the rights
  * that go with them are left out, since they would go to other people. */
 static void copy_permissions(const char *path, int fd)

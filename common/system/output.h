@@ -4,6 +4,7 @@
 #include "common/base/error.h"
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* A file being written. Its path keeps the old contents, if any, until the commit, and the old
  * permissions after it. */
@@ -16,6 +17,10 @@ gb_status gb_output_open_private(const char *path, gb_output **output, gb_error 
 
 /* Buffered. The commit reports the first write that failed. */
 void gb_output_write(gb_output *output, const void *data, size_t size);
+
+/* Where the next write goes. A seek past the end leaves a gap, which later writes must fill. */
+uint64_t gb_output_position(gb_output *output);
+void gb_output_seek(gb_output *output, uint64_t position);
 
 gb_status gb_output_commit(gb_output *output, gb_error *err);
 

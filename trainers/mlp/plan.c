@@ -61,6 +61,17 @@ void gb_mlp_plan_complete(gb_mlp_plan *plan, uint64_t workers)
     plan->local_batches = GB_MIN(plan->local_batches, steps + 1);
 }
 
+uint64_t gb_mlp_plan_most_workers(gb_mlp_plan plan, size_t weights)
+{
+    /* The second takes about a twentieth of a second. */
+    static const double least_rows = 8192, least_weights_times_rows = 5e8;
+    gb_mlp_plan_complete(&plan, 1);
+    const double rows = (double)plan.epochs * (double)plan.rows;
+    const double workers =
+        fmin(rows / least_rows, rows * (double)weights / least_weights_times_rows);
+    return (uint64_t)fmin(fmax(workers, 1), UINT32_MAX);
+}
+
 void gb_mlp_plan_write(const gb_mlp_plan *plan, gb_node map)
 {
     gb_put_u64(map, "rows", plan->rows);

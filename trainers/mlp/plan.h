@@ -35,6 +35,9 @@ static inline uint64_t gb_mlp_averaged_workers(uint64_t workers)
     return (workers + 3) / 4;
 }
 
+/* How many workers the job has work for. More would only average away the few steps that it has. */
+uint64_t gb_mlp_plan_most_workers(gb_mlp_plan plan, size_t weights);
+
 /* Chooses the epochs, rate, batch and local batches that are 0, and a momentum that is negative. */
 void gb_mlp_plan_complete(gb_mlp_plan *plan, uint64_t workers);
 

@@ -161,6 +161,7 @@ gb_status mlp_run(void *state, task given, double *error, gb_error *err)
     const gb_network *network = &job->model.network;
     size_t rows;
     double mean;
+    job->runner.batch.host.threads = given.threads;
     GB_TRY(gb_mlp_plan_draw(&job->plan, job->rows, given.number, job->samples, &rows, err));
     GB_TRY(take_merged(job, given, "weights", network->weights, err));
     GB_TRY(take_momentum(job, given, err));
@@ -179,6 +180,7 @@ gb_status mlp_run(void *state, task given, double *error, gb_error *err)
 gb_status mlp_validate(void *state, task given, gb_node score, gb_error *err)
 {
     mlp *job = state;
+    job->runner.batch.host.threads = given.threads;
     const gb_sample_layout layout = gb_sample_file_layout(job->valid);
     const uint64_t rows = gb_sample_file_rows(job->valid);
     GB_AUTO(gb_free) gb_sample *samples = gb_alloc(GB_SCORING_ROWS, gb_sample_size(layout));
