@@ -8,20 +8,20 @@
 
 enum { KEYS_AT_ONCE = 1024 };
 
-/* Compares bits, which vectorises. */
+/* Adding 1 to an exponent of all ones carries into the sign's bit. That vectorises. */
 GB_INLINE bool all_finite(gb_array values)
 {
     const uint16_t *halves = values.data;
     const uint32_t *words = values.data;
-    uint16_t largest_half = 0;
-    uint32_t largest_word = 0;
+    uint16_t half_carries = 0;
+    uint32_t carries = 0;
     if (values.dtype == GB_BFLOAT16)
         for (size_t i = 0; i < values.count; i++)
-            largest_half = GB_MAX(largest_half, (uint16_t)(halves[i] & 0x7F80));
+            half_carries |= (uint16_t)((halves[i] & 0x7F80) + 0x80);
     else
         for (size_t i = 0; i < values.count; i++)
-            largest_word = GB_MAX(largest_word, words[i] & 0x7F800000);
-    return largest_half != 0x7F80 && largest_word != 0x7F800000;
+            carries |= (words[i] & 0x7F800000) + 0x800000;
+    return !(half_carries >> 15 | carries >> 31);
 }
 
 GB_FOR_EACH_ISA(bool, all_finite, (gb_array values), return all_finite(values));

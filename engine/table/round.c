@@ -284,9 +284,11 @@ GB_INLINE void combine_all(const application *given)
         for (size_t i = 0; i < some; i++) {
             if (first + i + ahead < count)
                 gb_prefetch_floats(gb_index_value(job.rows, positions[i + ahead]), job.columns);
-            if (i + ahead < some)
-                gb_prefetch_floats(job.sums->entries + entries[i + ahead] * job.stride,
-                                   job.columns + 1);
+            if (i + ahead < some) {
+                const float *later = job.sums->entries + entries[i + ahead] * job.stride;
+                gb_prefetch_floats(later, job.columns);
+                __builtin_prefetch(later + job.columns + 2 * job.runs + 1);
+            }
             float *sum = job.sums->entries + entries[i] * job.stride;
             ((entry_tail *)(sum + job.columns))->position = (uint32_t)positions[i];
             combine_row(&job, gb_index_value(job.rows, positions[i]), sum,
