@@ -33,6 +33,8 @@ typedef struct {
     merges rounds;
     gb_threads *threads;
     row_rounds *unfinished; /* the trainer's, once it has trained in rounds */
+    bool owes_merge;        /* of this error, which then goes with its next `lease` */
+    double error;
 } worker;
 
 /* The merger's answer to a request for a task. */
@@ -156,6 +158,9 @@ static gb_status end_rounds(worker *self, const lease *leased, task given, doubl
     if (leased->merge_may_end || merges_keep_step(&self->rounds) || is_scored(self, given)) {
         GB_TRY(merge_error(self, *error, err));
         GB_TRY(rounds_finish(self->unfinished, error, err));
+    } else {
+        self->owes_merge = !isnan(self->error = *error);
+        *error = NAN;
     }
     hear_of_rounds(self);
     return GB_OK;
@@ -261,6 +266,9 @@ static gb_status lease_next(worker *self, bool has_trained, gb_msg **reply, gb_e
     const gb_node finished = unsynced_report(&self->trained, gb_root(request));
     if (has_trained && self->trainer->carry)
         self->trainer->carry(self->state, gb_put_map(finished, "carry"));
+    if (has_trained && self->owes_merge)
+        gb_put_f64(finished, "error", self->error);
+    self->owes_merge = false;
     lag_report(&self->behind, self->unfinished ? 2 : 1, gb_root(request));
     return gb_client_change(self->client, request, reply, err);
 }

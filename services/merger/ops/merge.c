@@ -92,6 +92,15 @@ gb_status op_merge(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
+void merge_error_alone(merger_state *merger, uint64_t model, double error)
+{
+    const catalog_entry *entry = catalog_find_id(merger, model);
+    if (!entry || entry->model->rules.mode != MODE_ASYNC || model_convergence(entry->model))
+        return;
+    model_count_merge(entry->model, error);
+    conclude(merger, entry, "progress", (gb_node){0});
+}
+
 gb_status op_join_model(void *state, gb_call *call, gb_error *err)
 {
     catalog_entry *entry;

@@ -13,3 +13,6 @@ gb_handler repeat_merge;
 
 /* Takes a worker out of the rounds of a model, if it is in them. This may end the model's job. */
 void merge_without(merger_state *merger, uint64_t model, const char *worker);
+
+/* A merge that has no updates, into an asynchronous model. Any other ignores it. */
+void merge_error_alone(merger_state *merger, uint64_t model, double error);

@@ -7,6 +7,7 @@
 #include "services/merger/ops/merge.h"
 #include "services/merger/state/metadata.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { LEASE_MS = 5000, MOST_WORKERS = 10000, MOST_EARLIER_TASKS = 1000 };
@@ -83,6 +84,7 @@ typedef struct {
     uint64_t job, task;
     bool unsynced;
     gb_node carry;
+    double error; /* to merge, which saves the worker a request; or NaN */
 } trained_task;
 
 static gb_status read_trained(gb_node map, trained_task *trained, gb_error *err)
@@ -92,6 +94,7 @@ static gb_status read_trained(gb_node map, trained_task *trained, gb_error *err)
     trained->task = gb_need_u64(&in, "task", 0, UINT64_MAX);
     trained->unsynced = gb_opt_bool(&in, "unsynced");
     trained->carry = gb_opt_map(&in, "carry");
+    trained->error = gb_has(map, "error") ? gb_need_f64(&in, "error") : NAN;
     GB_TRY(in.status);
     return metadata_check(trained->carry, "carry", err);
 }
@@ -120,6 +123,8 @@ static gb_status read_all_trained(gb_node request, trained_task **tasks, size_t 
 static void take_trained(merger_state *merger, const char *name, const trained_task *trained)
 {
     job *worked_on = jobs_find(merger, trained->job);
+    if (worked_on && worked_on->state == JOB_RUNNING && !isnan(trained->error))
+        merge_error_alone(merger, worked_on->model, trained->error);
     if (!worked_on || worked_on->state != JOB_RUNNING)
         return;
     if (trained->carry.value)

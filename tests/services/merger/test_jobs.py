@@ -56,6 +56,15 @@ def test_each_task_is_done_once(cluster, restart):
     assert [event["tasks_done"] for event in events if event["event"] == "job"] == list(range(11))
 
 
+def test_an_error_that_comes_with_a_task_is_merged(cluster, restart):
+    job = submit(cluster, "m", tasks=3)
+    second = lease(cluster, "a", lease(cluster, "a") | {"error": 2, "unsynced": True})
+    lease(cluster, "a", second | {"error": 0.5})
+    restart()
+    report = cluster.call("job", job=job)
+    assert (report["merges"], report["last_error"]) == (2, 0.5)
+
+
 def test_a_slow_worker_gets_none_of_the_last_tasks_while_others_work(cluster):
     job = submit(cluster, "m", tasks=8)
     lag = {"job": job, "tasks": 3}
