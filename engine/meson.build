@@ -30,6 +30,7 @@ engine = declare_dependency(
     'table/change.c',
     'table/exchange.c',
     'table/initial.c',
+    'table/nearest.c',
     'table/read.c',
     'table/round.c',
     'table/sightings.c',

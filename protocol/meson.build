@@ -11,6 +11,7 @@ protocol = declare_dependency(
     'keys.c',
     'layout.c',
     'message.c',
+    'nearest.c',
     'optimizer.c',
     'ranking.c',
     'reader.c',

@@ -242,21 +242,3 @@ gb_status gb_gradients_check(const uint64_t *keys, size_t count, const float *gr
                    "the gradient of key %" PRIu64 " is %g in column %zu, which is no finite %s",
                    keys[at / dim], gradients[at], at % dim, gb_dtype_name(wire));
 }
-
-gb_status gb_nearest_read(gb_node request, size_t dim, gb_nearest *query, gb_error *err)
-{
-    gb_reader in = gb_read(request, err);
-    const gb_array vector = gb_need_array(&in, "vector", GB_FLOAT32);
-    const uint64_t k = gb_opt_u64(&in, "k", 1, GB_MAX_NEAREST, 10);
-    const char *metric = gb_opt_str(&in, "metric", "cosine");
-    GB_TRY(in.status);
-    *query = (gb_nearest){vector.data, k, strcmp(metric, "cosine") == 0};
-    if (vector.count != dim)
-        return gb_fail(err, GB_SHAPE_MISMATCH, "the vector has %zu numbers, and the table's %zu",
-                       vector.count, dim);
-    if (!all_below(vector.data, dim, 0x7F800000))
-        return gb_fail(err, GB_INVALID_ARGUMENT, "the vector is not finite");
-    if (!query->cosine && strcmp(metric, "dot") != 0)
-        return gb_fail(err, GB_INVALID_ARGUMENT, "'metric' is cosine or dot, not '%.40s'", metric);
-    return GB_OK;
-}

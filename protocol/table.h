@@ -81,11 +81,3 @@ gb_status gb_wire_check(gb_dtype dtype, gb_error *err);
 /* Names the first key whose row has a value that is not finite, or would not be as `wire`. */
 gb_status gb_gradients_check(const uint64_t *keys, size_t count, const float *gradients, size_t dim,
                              gb_dtype wire, gb_error *err);
-
-typedef struct {
-    const float *vector;
-    uint64_t k;
-    bool cosine; /* else the dot product */
-} gb_nearest;
-
-gb_status gb_nearest_read(gb_node request, size_t dim, gb_nearest *query, gb_error *err);

@@ -1,11 +1,8 @@
-/* What reads a table's part: pulls, scans and the search for neighbours. */
+/* What reads a table's part: pulls and scans. */
 #include "common/base/floats.h"
 #include "engine/table/initial.h"
 #include "engine/table/table.h"
 #include "engine/table/table_private.h"
-#include "protocol/ranking.h"
-
-#include <math.h>
 
 enum { LOOKED_UP_AT_ONCE = 1024, PAGE_BYTES = 4 << 20 };
 
@@ -87,49 +84,5 @@ gb_status gb_table_part_scan(const gb_table_part *table, gb_node request, gb_nod
     gb_table_part_put_rows(table, left - count, count, with_state, reply);
     if (count < left)
         gb_put_u64(reply, "cursor", left - count);
-    return GB_OK;
-}
-
-GB_INLINE double dot(const float *a, const float *b, size_t dim)
-{
-    double sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (size_t i = 0; i < dim; i++)
-        sum += (double)a[i] * b[i];
-    return sum;
-}
-
-GB_INLINE void rank(const gb_table_part *table, const gb_nearest *query, gb_top *top)
-{
-    const size_t dim = table->settings.dim;
-    const double query_squares = dot(query->vector, query->vector, dim);
-    float beaten = -INFINITY; /* the top wants nothing up to this */
-    for (size_t position = 0; position < table->rows.count; position++) {
-        const float *row = gb_table_row(table, position);
-        const double product = dot(row, query->vector, dim);
-        const bool scaled = query->cosine && product != 0;
-        const float score =
-            (float)(scaled ? product / sqrt(query_squares * dot(row, row, dim)) : product);
-        if (score < beaten)
-            continue;
-        if (gb_top_wants(top, gb_real(score)))
-            gb_top_offer(top, table->rows.keys[position], gb_real(score));
-        else
-            beaten = score;
-    }
-}
-
-GB_FOR_EACH_ISA(void, rank, (const gb_table_part *table, const gb_nearest *query, gb_top *top),
-                rank(table, query, top));
-
-gb_status gb_table_part_nearest(const gb_table_part *table, gb_node request, gb_node reply,
-                                gb_error *err)
-{
-    gb_nearest query;
-    GB_AUTO(gb_top_destroy) gb_top *top = NULL;
-    GB_TRY(gb_nearest_read(request, table->settings.dim, &query, err));
-    GB_TRY(gb_top_new(GB_FLOAT32, query.k, &top, err));
-    rank_by_isa[table->isa](table, &query, top);
-    gb_top_put(top, reply, "keys", "scores");
     return GB_OK;
 }

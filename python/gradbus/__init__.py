@@ -15,10 +15,12 @@ from ._errors import (
     PermissionDenied,
     Timeout,
 )
+from ._ids import keys_of
 from ._local import local
 from ._matrix import Entries, Matrix
 from ._model import Member, Model, ModelState
-from ._table import Neighbours, Table
+from ._nearest import Neighbours
+from ._table import Table
 from ._version import __version__ as __version__
 
 __all__ = [
@@ -39,6 +41,7 @@ __all__ = [
     "Table",
     "Timeout",
     "connect",
+    "keys_of",
     "local",
 ]
 

@@ -7,10 +7,12 @@ from typing import Any, Callable, Literal, NamedTuple, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _layout
+from . import _layout, _nearest
 from ._connection import Connection, Future
-from ._convert import KEY, Array, as_keys, as_values
+from ._convert import KEY, Array, as_values
 from ._errors import InvalidArgument
+from ._ids import as_table_keys
+from ._nearest import Neighbours
 from ._table_calls import FLOAT, WIRES, Format, Part, Pull, messages, push_parts, write_parts
 from ._wire import Fields, Request
 
@@ -24,18 +26,11 @@ _SETTINGS = (
 )
 
 
-class Neighbours(NamedTuple):
-    """The nearest keys, best first, and their scores."""
-
-    keys: Array
-    scores: Array
-
-
 class Table:
     """A handle to a table on the shards: any 64-bit key has `dim` floats and optimizer state.
 
-    `keys` may have any shape and may repeat. Values and gradients have one more axis, of `dim`.
-    Handles to the same table are equal.
+    `keys` are integers or strings, may have any shape, and may repeat. Values and gradients have
+    one more axis, of `dim`. Handles to the same table are equal.
     """
 
     def __init__(self, connection: Connection, description: Fields, wire: str) -> None:
@@ -128,14 +123,22 @@ class Table:
             if len(page["keys"]):
                 yield page["keys"].copy(), page["values"].reshape(-1, self.dim).copy()
 
-    def nearest(self, vector: ArrayLike, k: int = 10, metric: str = "cosine") -> Neighbours:
-        """The `k` keys whose rows are most like `vector`, by "cosine" or "dot"."""
-        query = self._rows(vector, (), "vector").ravel()
-        replies = self._ask_shards("nearest", {"vector": query, "k": k, "metric": metric})
-        keys = np.concatenate([reply["keys"] for reply in replies])
-        scores = np.concatenate([reply["scores"] for reply in replies])
-        best = np.lexsort((keys, -scores))[:k]
-        return Neighbours(keys[best], scores[best])
+    def nearest(
+        self, vector: ArrayLike, k: int = 10, metric: str = "cosine", *, exclude: Any = ()
+    ) -> Neighbours:
+        """The `k` keys whose rows are most like `vector`, by "cosine" or "dot".
+
+        `vector` may be a matrix of many. `exclude` has keys to leave out, or a list for each.
+        """
+        given = as_values(vector, FLOAT, "vector")
+        many = given.ndim == 2
+        found = []
+        for fields in _nearest.requests(
+            self._rows(given, given.shape[:many], "vector"), k, exclude
+        ):
+            replies = self._ask_shards("nearest", {**fields, "metric": metric})
+            found += [_nearest.best(each, k) for each in zip(*(r["results"] for r in replies))]
+        return _nearest.stacked(found) if many else found[0]
 
     def _identity(self) -> tuple[int | None, int]:
         return self._connection.cluster.id, self._id
@@ -181,13 +184,13 @@ class Table:
         return start_pull(self._connection, {self: keys}, create, found, only, pipelined)
 
     def _set(self, keys: ArrayLike, values: ArrayLike, pipelined: bool) -> Future[None]:
-        listed = as_keys(keys, "keys")
+        listed = as_table_keys(keys, "keys")
         rows = self._rows(values, listed.shape, "values")
         parts = write_parts(self._format, listed.flatten(), values=rows)
         return self._write("set_keys", parts, pipelined)
 
     def _delete(self, keys: ArrayLike, pipelined: bool) -> Future[None]:
-        parts = write_parts(self._format, as_keys(keys, "keys").ravel())
+        parts = write_parts(self._format, as_table_keys(keys, "keys").ravel())
         return self._write("delete_keys", parts, pipelined)
 
     def _write(self, op: str, parts: list[Part], pipelined: bool) -> Future[None]:
@@ -224,7 +227,7 @@ def start_pull(
     _check_tables(connection, keys)
     create, found = bool(create), bool(found)
     pulls = {
-        table: Pull(table._format, as_keys(listed, "keys"), create, found)
+        table: Pull(table._format, as_table_keys(listed, "keys"), create, found)
         for table, listed in keys.items()
     }
 
@@ -243,7 +246,7 @@ def start_push(connection: Connection, pushes: Sequence[Push], pipelined: bool) 
     _check_tables(connection, [push.table for push in pushes])
     parts = []
     for table, keys, gradients, lr in pushes:
-        listed = as_keys(keys, "keys")
+        listed = as_table_keys(keys, "keys")
         rows = table._rows(gradients, listed.shape, "gradients")
         parts.append(push_parts(table._format, listed.flatten(), rows, lr))
     requests, demand = messages("push", parts, changes=True)

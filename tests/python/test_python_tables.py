@@ -63,7 +63,7 @@ def test_keys_arrive_exactly_or_are_refused(new):
     t.push(EDGE_KEYS, [-1, -2, -3, -4, -5])
     assert contents(t) == {key: [value] for value, key in enumerate(EDGE_KEYS, 1)}
     assert t.pull(np.array([-1], np.int8)).tolist() == [[5]]
-    for bad in [2**64], [1.5], np.array([2.0**53]), np.array([2**24], "f4"), [True], ["1"]:
+    for bad in [2**64], [1.5], np.array([2.0**53]), np.array([2**24], "f4"), [True], [None]:
         with pytest.raises(gradbus.InvalidArgument):
             t.push(bad, [[1]])
     assert len(t) == 5
@@ -208,6 +208,47 @@ def test_nearest_agrees_with_numpy(new, metric):
     nearest = t.nearest(vector, 7, metric)
     assert nearest.keys.tolist() == best.tolist()
     np.testing.assert_allclose(nearest.scores, scores[best], rtol=1e-5)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot"])
+@pytest.mark.parametrize("for_each", [False, True])
+def test_nearest_takes_many_vectors_and_keys_to_exclude(new, metric, for_each):
+    random = np.random.default_rng(4)
+    t, rows, vectors = new(dim=8), random.normal(size=(200, 8)), random.normal(size=(70, 8))
+    t.set(range(200), rows)
+    scores = vectors @ rows.T
+    if metric == "cosine":
+        scores /= np.outer(np.linalg.norm(vectors, axis=1), np.linalg.norm(rows, axis=1))
+    seen = [set(random.integers(300, size=3 * number).tolist()) for number in range(70)]
+    for row, keys in zip(scores, seen if for_each else [seen[50]] * 70, strict=True):
+        row[[key for key in keys if key < 200]] = -np.inf
+    nearest = t.nearest(vectors, 7, metric, exclude=seen if for_each else seen[50])
+    assert nearest.keys.tolist() == np.argsort(-scores)[:, :7].tolist()
+    np.testing.assert_allclose(nearest.scores, -np.sort(-scores)[:, :7], rtol=1e-5)
+
+
+def test_nearest_with_few_keys_left(new):
+    (t := new()).set([1, 2], [[1, 0], [0, 1]])
+    assert t.nearest([1, 0], exclude=1).keys.tolist() == [2]
+    assert t.nearest(np.eye(2), exclude=[[], [2]]).scores.tolist() == [[1, 0], [0, -np.inf]]
+    assert t.nearest(np.empty((0, 2))).keys.shape == (0, 0)
+    with pytest.raises(gradbus.InvalidArgument, match="1 lists, for 2 vectors"):
+        t.nearest(np.eye(2), exclude=[[1]])
+
+
+def test_strings_are_ids(ps, new):
+    t = new(dim=1)
+    t.push(["é", "7", "é", "a\0"], [1, 2, 4, 8])
+    ps.push({t: (np.array(["7"], object), 1)})
+    assert t.pull([["é", "7"], ["a", b"a\0"]]).tolist() == [[[-5], [-3]], [[0], [-8]]]
+    assert t.pull(np.array(["7"])).tolist() == [[-3]] and t.pull(7) == 0
+    assert gradbus.keys_of("") == 0x2D06800538D394C2  # XXH3's published value
+    t.delete("é")
+    assert t.nearest([-1], exclude=["a\0"]).keys.tolist() == [gradbus.keys_of("7")]
+    for mixed in ["a", 1], [1, "a"], ["a", None], ["\ud800"], [["a"], "b"]:
+        with pytest.raises(gradbus.InvalidArgument):
+            t.push(mixed, 1)
+    assert len(t) == 2
 
 
 def test_admission_and_eviction_settings_reach_the_shards(new):

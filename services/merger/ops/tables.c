@@ -1,7 +1,7 @@
 #include "services/merger/ops/tables.h"
 
 #include "protocol/keys.h"
-#include "protocol/ranking.h"
+#include "protocol/nearest.h"
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/relays.h"
 
@@ -160,21 +160,28 @@ gb_status op_set_step(void *state, gb_call *call, gb_error *err)
 
 static gb_status finish_nearest(const relay *done, gb_node reply, gb_error *err)
 {
-    GB_AUTO(gb_top_destroy) gb_top *top = NULL;
+    const gb_node request = gb_root(done->legs[0].request);
+    gb_nearest query;
+    GB_AUTO(gb_nearest_tops_release) gb_nearest_tops tops = {0};
     GB_TRY(relay_status(done, err));
-    gb_reader asked = gb_read(gb_root(done->legs[0].request), err);
-    const uint64_t k = gb_need_u64(&asked, "k", 0, GB_MAX_NEAREST);
+    gb_reader asked = gb_read(request, err);
+    const uint64_t dim = gb_need_u64(&asked, "dim", 1, UINT32_MAX);
     GB_TRY(asked.status);
-    GB_TRY(gb_top_new(GB_FLOAT32, k, &top, err));
+    GB_TRY(gb_nearest_read(request, dim, &query, err));
+    GB_TRY(gb_nearest_tops_init(&query, &tops, err));
     for (size_t leg = 0; leg < done->leg_count; leg++) {
-        gb_reader in = gb_read(gb_root(done->legs[leg].reply), err);
-        const gb_array keys = gb_need_array(&in, "keys", GB_UINT64);
-        const gb_array scores = gb_need_array(&in, "scores", GB_FLOAT32);
-        GB_TRY(in.status);
-        for (size_t i = 0; i < GB_MIN(keys.count, scores.count); i++)
-            gb_top_offer(top, ((const uint64_t *)keys.data)[i], gb_array_at(scores, i));
+        for (size_t v = 0; v < query.count; v++) {
+            gb_reader in =
+                gb_read(gb_nearest_result(&query, gb_root(done->legs[leg].reply), v), err);
+            const gb_array keys = gb_need_array(&in, "keys", GB_UINT64);
+            const gb_array scores = gb_need_array(&in, "scores", GB_FLOAT32);
+            GB_TRY(in.status);
+            for (size_t i = 0; i < GB_MIN(keys.count, scores.count); i++)
+                gb_top_offer(tops.items[v], ((const uint64_t *)keys.data)[i],
+                             gb_array_at(scores, i));
+        }
     }
-    gb_top_put(top, reply, "keys", "scores");
+    gb_nearest_reply(&query, &tops, reply);
     return GB_OK;
 }
 
@@ -188,9 +195,9 @@ gb_status op_nearest(void *state, gb_call *call, gb_error *err)
     relay *pending = relay_to_all(state, &kind, entry->layout, call, false, call->op);
     for (size_t i = 0; i < pending->leg_count; i++) {
         const gb_node request = gb_root(pending->legs[i].request);
-        gb_put_array(request, "vector", (gb_array){GB_FLOAT32, entry->table->dim, query.vector});
-        gb_put_u64(request, "k", query.k);
-        gb_put_copy(request, "metric", gb_field(call->request, "metric"));
+        relay_copy_fields(request, call->request,
+                          FIELDS("vector", "vectors", "k", "metric", "exclude", "exclude_counts"));
+        gb_put_u64(request, "dim", entry->table->dim); /* for finish_nearest */
     }
     return relays_start_checked(pending, err);
 }
