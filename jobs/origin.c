@@ -1,6 +1,7 @@
 #include "jobs/origin.h"
 
 #include "common/system/process.h"
+#include "formats/sources/source.h"
 
 #include <dirent.h>
 #include <inttypes.h>
@@ -44,7 +45,7 @@ static void add_file(gb_msg *origin, const char *name, const char *path, bool by
 {
     const gb_node file = gb_put_map(gb_field(gb_root(origin), "files"), name);
     const bool standard = strcmp(path, "-") == 0;
-    origin_put_text(file, "path", standard ? "standard input" : path);
+    origin_put_text(file, "path", gb_input_name_of(path));
     struct stat info;
     if (stat(standard ? "/dev/stdin" : path, &info) != 0 || !S_ISREG(info.st_mode))
         return;

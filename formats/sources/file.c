@@ -3,8 +3,10 @@
 #include "common/base/memory.h"
 #include "common/system/file.h"
 #include "formats/sources/disk.h"
+#include "formats/sources/download.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,13 +14,14 @@
 struct gb_file {
     gb_source source;
     gb_input_watcher watcher;
-    int fd; /* -1 unless it is on this machine */
+    int fd;           /* -1 unless it is on this machine */
+    pthread_t opener; /* the only thread that may ask the watcher */
 };
 
 static gb_file *new_file(const gb_source *source, gb_input_watcher watcher)
 {
     gb_file *file = gb_alloc(1, sizeof *file);
-    *file = (gb_file){gb_source_copy(source), watcher, -1};
+    *file = (gb_file){gb_source_copy(source), watcher, -1, pthread_self()};
     return file;
 }
 
@@ -37,8 +40,11 @@ gb_status gb_file_open(const gb_source *source, gb_input_watcher watcher, gb_fil
                        gb_error *err)
 {
     GB_AUTO(gb_file_destroy) gb_file *fresh = new_file(source, watcher);
-    if (!source->read_at)
+    if (!source->read_at && !gb_is_url(source->path))
         GB_TRY(open_on_disk(fresh, err));
+    else if (!source->read_at && !source->version)
+        return gb_fail(err, GB_UNSUPPORTED, "%s can only be read from start to end",
+                       fresh->source.name);
     *file = GB_MOVE(fresh);
     return GB_OK;
 }
@@ -81,6 +87,20 @@ uint64_t gb_file_size(const gb_file *file)
     return file->source.size;
 }
 
+static gb_status download_at(const gb_file *file, gb_view rest, uint64_t offset, gb_error *err)
+{
+    const bool is_opener = pthread_equal(file->opener, pthread_self());
+    GB_AUTO(gb_stream_destroy)
+    gb_stream *download = gb_download(&file->source, offset, offset + rest.size,
+                                      is_opener ? file->watcher : (gb_input_watcher){0});
+    while (rest.size > 0) {
+        gb_view some = rest;
+        GB_TRY(download->produce(download, &some, err));
+        rest = (gb_view){rest.data + some.size, rest.size - some.size};
+    }
+    return GB_OK;
+}
+
 gb_status gb_file_read_at(gb_file *file, void *data, size_t size, uint64_t offset, gb_error *err)
 {
     if (offset > file->source.size || size > file->source.size - offset)
@@ -88,6 +108,8 @@ gb_status gb_file_read_at(gb_file *file, void *data, size_t size, uint64_t offse
                        file->source.name);
     if (file->source.read_at)
         return file->source.read_at(file->source.context, data, size, offset, err);
+    if (file->fd < 0)
+        return download_at(file, (gb_view){data, size}, offset, err);
     return gb_read_at(file->fd, file->source.name, data, size, offset, err);
 }
 
@@ -116,6 +138,12 @@ static void release(gb_stream *stream)
 gb_status gb_file_stream(const gb_source *source, uint64_t offset, gb_input_watcher watcher,
                          gb_stream **stream, gb_error *err)
 {
+    enum { LAST_LINE_BYTES = 96 << 10 };
+    if (!source->read_at && gb_is_url(source->path)) {
+        *stream =
+            gb_download(source, offset, source->end ? source->end + LAST_LINE_BYTES : 0, watcher);
+        return GB_OK;
+    }
     if (!source->read_at)
         return gb_disk_stream(source, offset, watcher, stream, err);
     gb_file *file = new_file(source, watcher);

@@ -5,16 +5,14 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#define WILDCARDS "*?["
-
 bool gb_is_pattern(const char *path)
 {
-    return strpbrk(path, WILDCARDS) != NULL;
+    return strpbrk(path, GB_WILDCARDS) != NULL;
 }
 
 size_t gb_pattern_base(const char *pattern)
 {
-    const char *slash = memrchr(pattern, '/', strcspn(pattern, WILDCARDS));
+    const char *slash = memrchr(pattern, '/', strcspn(pattern, GB_WILDCARDS));
     return slash ? (size_t)(slash - pattern) + 1 : 0;
 }
 

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define GB_WILDCARDS "*?["
+
 /* The length of the folders that lead up to the first wildcard, with their last slash. */
 size_t gb_pattern_base(const char *pattern);
 bool gb_is_pattern(const char *path);

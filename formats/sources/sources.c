@@ -2,6 +2,8 @@
 
 #include "common/base/memory.h"
 #include "formats/sources/disk.h"
+#include "formats/sources/remote.h"
+#include "formats/sources/s3.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,8 +15,9 @@ typedef struct {
     gb_input_watcher watcher;
     bool is_one_of_several; /* so a shell may have expanded a pattern */
     bool is_listing;
-    size_t base;    /* of the listing */
-    size_t reports; /* of the current path, with those left out */
+    size_t base;      /* of the listing */
+    size_t reports;   /* of the current path, with those left out */
+    gb_error no_file; /* why the current path is no object in its bucket */
 } search;
 
 static const char *file_name(const char *path)
@@ -58,12 +61,18 @@ static gb_status list(search *own, const char *path, bool is_pattern, gb_error *
     char *folder = gb_format("%.*s%s", (int)base, path, base && path[base - 1] != '/' ? "/" : "");
     own->is_listing = true;
     own->base = strlen(folder);
-    GB_TRY(gb_disk_list(folder, path + base, own->watcher, (gb_finder){add, own}, err));
+    GB_TRY((gb_is_url(path) ? gb_remote_list : gb_disk_list)(folder, path + base, own->watcher,
+                                                             (gb_finder){add, own}, err));
     if (own->sources.count == first && own->reports > 0)
         return gb_fail(err, GB_MALFORMED, "%s has only empty files", path);
+    if (own->sources.count == first && !is_pattern && gb_is_url(path))
+        return (*err = own->no_file).code;
     if (own->sources.count == first)
         return gb_fail(err, GB_IO_ERROR,
-                       is_pattern ? "no file matches %s" : "%s has no files of data", path);
+                       is_pattern ? "no file matches %s"
+
+                                  : "%s has no files of data",
+                       path);
     qsort(own->sources.items + first, own->sources.count - first, sizeof(gb_source), compare_names);
     return GB_OK;
 }
@@ -75,12 +84,15 @@ static gb_status find(search *own, const char *path, gb_error *err)
     own->reports = 0;
     if (gb_is_stdin(path))
         add(own, path, NULL, 0);
+    else if (gb_is_url(path))
+        GB_TRY(gb_remote_find(path, own->watcher, (gb_finder){add, own}, &own->no_file, err));
     else if (gb_is_pattern(path) && access(path, F_OK) != 0)
         return list(own, path, true, err);
     else
         GB_TRY(gb_disk_find(path, (gb_finder){add, own}, err));
     if (own->reports == 0)
-        return list(own, path, false, err);
+        return list(own, path, gb_is_url(path) && gb_is_pattern(path + gb_s3_key_offset(path)),
+                    err);
     const gb_source *found = own->sources.count > first ? &own->sources.items[first] : NULL;
     if (found && found->version && found->size == 0)
         return gb_fail(err, GB_MALFORMED, "%s is empty", found->name);
@@ -117,6 +129,12 @@ void gb_sources_release(gb_sources *sources)
 
 gb_status gb_input_check(const char *const *paths, size_t count, gb_error *err)
 {
+    GB_AUTO(gb_free) const char **local = gb_alloc(count + 1, sizeof *local);
+    size_t local_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!gb_is_url(paths[i]))
+            local[local_count++] = paths[i];
     GB_AUTO(gb_sources_release) gb_sources sources = {0};
-    return gb_sources_find(paths, count, (gb_input_watcher){0}, &sources, err);
+    return local_count ? gb_sources_find(local, local_count, (gb_input_watcher){0}, &sources, err)
+                       : GB_OK;
 }

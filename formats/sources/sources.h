@@ -17,5 +17,5 @@ gb_status gb_sources_find(const char *const *paths, size_t count, gb_input_watch
                           gb_sources *sources, gb_error *err);
 void gb_sources_release(gb_sources *sources);
 
-/* Finds the same faults, and keeps nothing. */
+/* Finds the same faults on this machine, and keeps nothing. It asks no server. */
 gb_status gb_input_check(const char *const *paths, size_t count, gb_error *err);

@@ -66,10 +66,14 @@ static la_ssize_t feed(struct archive *archive, void *context, const void **data
     (void)archive;
     gb_unpacker *own = context;
     gb_view some;
-    if (own->failure.code != GB_OK ||
-        (own->file ? take_from_file(own, &some, &own->failure)
-                   : gb_stream_take(own->stream, &some, &own->failure)) != GB_OK)
+    gb_error err;
+    if (own->failure.code != GB_OK)
         return ARCHIVE_FATAL;
+    if ((own->file ? take_from_file(own, &some, &err) : gb_stream_take(own->stream, &some, &err)) !=
+        GB_OK) {
+        own->failure = err;
+        return ARCHIVE_FATAL;
+    }
     own->offset += some.size;
     *data = some.data;
     return (la_ssize_t)some.size;

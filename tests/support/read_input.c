@@ -2,8 +2,10 @@
  * partitions and its size, separated by tabs, and then its bytes.
  * Usage: read_input HOW PATH...
  * HOW is `all`, `one` (a single file is expected), `backwards` (with random access),
- * `ranges=BYTES`, `words=BYTES` (ranges that may end at a space) or `encoding=NAME`. */
+ * `ranges=BYTES`, `words=BYTES` (ranges that may end at a space), `encoding=NAME`, or `address`
+ * (only work out the URL of an s3:// path). */
 #include "common/base/memory.h"
+#include "formats/sources/s3.h"
 #include "formats/text/inputs.h"
 
 #include <stdio.h>
@@ -63,6 +65,12 @@ static gb_status print_all(gb_sources sources, const char *how, gb_error *err)
 
 static gb_status run(const char *how, const char *const *paths, size_t count, gb_error *err)
 {
+    if (strcmp(how, "address") == 0) {
+        GB_AUTO(gb_free) char *url = NULL;
+        GB_TRY(gb_s3_address(*paths, NULL, &url, &(gb_http_request){*paths}, err));
+        print(&(gb_source){.name = url}, (gb_view){url, 0});
+        return GB_OK;
+    }
     if (strcmp(how, "one") == 0) {
         GB_AUTO(gb_input_destroy) gb_input *input = NULL;
         GB_TRY(gb_input_open(*paths, (gb_input_watcher){0}, &input, err));
