@@ -63,6 +63,7 @@ static gb_status find_sparse(import_file *from, gb_error *err)
     GB_TRY(gb_safetensors_find(from->tensors, "offsets", &from->offsets, err));
     GB_TRY(gb_safetensors_find(from->tensors, "cols", &from->cols, err));
     GB_TRY(gb_safetensors_find(from->tensors, "defaults", &from->defaults, err));
+    gb_tensor_widen(&from->defaults);
     gb_number cols = gb_integer(0);
     if (from->metadata.cols)
         GB_TRY(gb_number_parse(from->metadata.cols, &cols, err));
@@ -115,7 +116,8 @@ static gb_status open_tensors(import_file *from, const char *tensor_name, gb_err
 
 static gb_status find_shape(import_file *from, gb_error *err)
 {
-    const gb_tensor *tensor = &from->values.tensor;
+    gb_tensor *tensor = &from->values.tensor;
+    gb_tensor_widen(tensor);
     if (tensor->dtype > GB_INT64)
         return gb_fail(err, GB_UNSUPPORTED,
                        "%s holds %s; save it as float32, float64, int32 or int64", from->path,

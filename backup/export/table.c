@@ -172,6 +172,7 @@ static gb_status find_like(const table_file *table, const char *path, const gb_t
 {
     GB_TRY(gb_safetensors_find(table->file, wanted->name, found, err));
     found->name = NULL;
+    gb_tensor_widen(found);
     const bool typed = found->dtype == wanted->dtype ||
                        (found->dtype == GB_INT64 && wanted->dtype == GB_UINT64) ||
                        (found->dtype == GB_INT32 && wanted->dtype == GB_UINT32);

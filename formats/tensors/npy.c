@@ -7,8 +7,11 @@
 static const char magic[] = "\x93NUMPY";
 enum { MAGIC_BYTES = sizeof magic - 1, ALIGNMENT = 64, MOST_HEADER_BYTES = 1 << 16 };
 
-static const char *const type_codes[] = {
-    [GB_FLOAT32] = "f4", [GB_FLOAT64] = "f8", [GB_INT32] = "i4", [GB_INT64] = "i8"};
+static const char *const type_codes[] = {[GB_FLOAT32] = "f4",
+                                         [GB_FLOAT64] = "f8",
+                                         [GB_INT32] = "i4",
+                                         [GB_INT64] = "i8",
+                                         [GB_FLOAT16] = "f2"};
 
 void gb_npy_write_header(gb_output *output, const gb_tensor *tensor)
 {
@@ -44,8 +47,11 @@ static gb_status parse_type(const char *descr, gb_npy *npy, gb_error *err)
     const int length = (int)strcspn(descr, "'\"");
     npy->big_endian = descr[0] == '>';
     for (size_t i = 0; length == 3 && strchr("<>", descr[0]) && i < GB_COUNT(type_codes); i++) {
-        if (strncmp(descr + 1, type_codes[i], 2) == 0) {
+        if (type_codes[i] && strncmp(descr + 1, type_codes[i], 2) == 0) {
             npy->tensor.dtype = (gb_dtype)i;
+            /* Widening puts these in order. */
+            npy->tensor.stored.big_endian = npy->big_endian && i == GB_FLOAT16;
+            npy->big_endian &= i != GB_FLOAT16;
             return GB_OK;
         }
     }

@@ -36,9 +36,36 @@ bool gb_all_finite(const float *values, size_t count)
     return !strays;
 }
 
+static bool is_half(gb_dtype dtype)
+{
+    return dtype == GB_FLOAT16 || dtype == GB_BFLOAT16;
+}
+
+void gb_tensor_widen(gb_tensor *tensor)
+{
+    if (!is_half(tensor->dtype))
+        return;
+    tensor->stored.dtype = tensor->dtype;
+    tensor->dtype = GB_FLOAT32;
+}
+
+static gb_status read_halves(int fd, const char *path, const gb_tensor *tensor, uint64_t first,
+                             size_t count, float *values, gb_error *err)
+{
+    GB_AUTO(gb_free) uint16_t *halves = gb_alloc(count + 1, sizeof *halves);
+    GB_TRY(gb_read_at(fd, path, halves, count * sizeof *halves,
+                      tensor->offset + first * sizeof *halves, err));
+    for (size_t i = 0; tensor->stored.big_endian && i < count; i++)
+        halves[i] = __builtin_bswap16(halves[i]);
+    return gb_array_convert((gb_array){tensor->stored.dtype, count, halves}, GB_FLOAT32, values,
+                            err);
+}
+
 gb_status gb_tensor_read(int fd, const char *path, const gb_tensor *tensor, uint64_t first,
                          size_t count, void *elements, gb_error *err)
 {
+    if (is_half(tensor->stored.dtype))
+        return read_halves(fd, path, tensor, first, count, elements, err);
     const size_t size = gb_dtype_size(tensor->dtype);
     return gb_read_at(fd, path, elements, count * size, tensor->offset + first * size, err);
 }

@@ -13,10 +13,17 @@ typedef struct {
     size_t rank;
     uint64_t shape[GB_MAX_RANK];
     uint64_t offset; /* of the elements in the file; only for reading */
+    struct {
+        gb_dtype dtype; /* GB_FLOAT16 or GB_BFLOAT16 after gb_tensor_widen */
+        bool big_endian;
+    } stored;
 } gb_tensor;
 
 /* UINT64_MAX if it overflows. */
 uint64_t gb_tensor_bytes(const gb_tensor *tensor);
+
+/* Makes a tensor of 16-bit floats, which was found in a file, read as float32. That is exact. */
+void gb_tensor_widen(gb_tensor *tensor);
 
 bool gb_all_finite(const float *values, size_t count);
 

@@ -1,5 +1,6 @@
 """`export` and `import`, against NumPy and the safetensors package."""
 
+import json
 import os
 import threading
 
@@ -100,13 +101,29 @@ def test_other_programs_files(cluster, ps, tmp_path):
     assert ps.matrix("signed").get(0, [2**64 - 1, 4, 0]).tolist() == [4, 5, 1]
 
 
+@pytest.mark.parametrize("kind", ["F16", "BF16", "<f2", ">f2"])
+def test_every_half_precision_value_is_imported_exactly(cluster, ps, tmp_path, kind):
+    bits = np.arange(2**16, dtype="u2").reshape(256, 256)
+    values = (bits.astype("u4") << 16).view("f4") if kind == "BF16" else bits.view("f2")
+    if kind.endswith("F16"):
+        entry = {"dtype": kind, "shape": bits.shape, "data_offsets": [0, bits.nbytes]}
+        header, path = json.dumps({"values": entry}).encode(), tmp_path / "half.safetensors"
+        path.write_bytes(len(header).to_bytes(8, "little") + header + bits.tobytes())
+    else:
+        np.save(path := tmp_path / "half.npy", np.asfortranarray(values.astype(kind)))
+    cluster.cli("import", "half", path)
+    imported = ps.matrix("half").get()
+    assert imported.dtype == np.float32
+    np.testing.assert_array_equal(imported, values)
+
+
 def test_a_bad_file_is_named_and_changes_nothing(cluster, ps, tmp_path):
     ps.create_matrix("m", 1, 2).set(0, [1, 2])
     np.save(tmp_path / "whole.npy", np.ones((5, 5)))
     (tmp_path / "cut.npy").write_bytes((tmp_path / "whole.npy").read_bytes()[:-1])
     (tmp_path / "page.npy").write_text("<html>Not found</html>")
     np.save(tmp_path / "cube.npy", np.ones((2, 2, 2)))
-    np.save(tmp_path / "half.npy", np.ones(2, np.float16))
+    np.save(tmp_path / "complex.npy", np.ones(2, np.complex64))
     np.save(tmp_path / "none.npy", np.ones((0, 2)))
     save_file({"other": np.ones(2)}, tmp_path / "other.safetensors")
     save_file({"values": np.ones(2, np.uint8)}, tmp_path / "bytes.safetensors")
@@ -124,7 +141,7 @@ def test_a_bad_file_is_named_and_changes_nothing(cluster, ps, tmp_path):
         "cut.npy": "truncated",
         "page.npy": "neither",
         "cube.npy": "axes",
-        "half.npy": "<f2",
+        "complex.npy": "<c8",
         "none.npy": "some values",
         "other.safetensors": "no tensor 'values'; it has other",
         "fields.npy": "named fields",
