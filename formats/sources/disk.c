@@ -61,7 +61,7 @@ static gb_status visit(const walk *how, const char *folder, gb_error *err)
             continue;
         GB_AUTO(gb_free) char *path = gb_format("%s%s", folder, entry->d_name);
         GB_TRY(gb_check_plain_folder(path, err));
-        const gb_match match = gb_pattern_match(how->pattern, path + how->base);
+        const gb_path_match match = gb_pattern_match(how->pattern, path + how->base);
         struct stat info;
         if (match != GB_MISMATCH && stat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
             GB_AUTO(gb_free) char *below = gb_format("%s/", path);

@@ -35,13 +35,13 @@ static bool first_names_match(const char *pattern, const char *path)
     return (!is_hidden(name) || *wanted == *name) && fnmatch(wanted, name, 0) == 0;
 }
 
-gb_match gb_pattern_match(const char *pattern, const char *path)
+gb_path_match gb_pattern_match(const char *pattern, const char *path)
 {
-    gb_match best = GB_MISMATCH;
+    gb_path_match best = GB_MISMATCH;
     for (; *path; path = after_name(path)) {
         const bool any_depth = strncmp(pattern, "**/", 3) == 0;
         if (any_depth) {
-            const gb_match here = gb_pattern_match(after_name(pattern), path);
+            const gb_path_match here = gb_pattern_match(after_name(pattern), path);
             best = GB_MAX(best, here);
         }
         if (any_depth || !*pattern ? is_hidden(path) : !first_names_match(pattern, path))

@@ -16,11 +16,11 @@ typedef enum {
     GB_MISMATCH,
     GB_MAY_MATCH_BELOW, /* if it is a folder */
     GB_MATCH,
-} gb_match;
+} gb_path_match;
 
 /* A path matches if it or a folder above it does, so "" matches all. `**` stands for any number of
  * folders. A name that starts with '.' or '_' matches only if the pattern spells that out. */
-gb_match gb_pattern_match(const char *pattern, const char *path);
+gb_path_match gb_pattern_match(const char *pattern, const char *path);
 
 /* Fails if the path shows that its folder's files are not simply the rows of a table. */
 gb_status gb_check_plain_folder(const char *path, gb_error *err);

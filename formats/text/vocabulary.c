@@ -1,6 +1,7 @@
 #include "formats/text/vocabulary.h"
 
 #include "common/base/memory.h"
+#include "formats/text/unicode.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -25,6 +26,7 @@ struct gb_vocabulary {
     size_t *offsets;  /* into `text`, likewise */
     char *text;       /* the words, each ending in NUL */
     size_t text_size, text_capacity;
+    gb_unicode_buffer normalized;
 };
 
 gb_vocabulary *gb_vocabulary_new(void)
@@ -47,6 +49,7 @@ void gb_vocabulary_destroy(gb_vocabulary **vocabularyp)
     free(vocabulary->counts);
     free(vocabulary->offsets);
     free(vocabulary->text);
+    gb_unicode_buffer_release(&vocabulary->normalized);
     gb_free(vocabularyp);
 }
 
@@ -145,6 +148,28 @@ static slot *probe(const gb_vocabulary *vocabulary, size_t home, slot key, gb_vi
     return vocabulary->slots + at;
 }
 
+static slot *probe_normalized(const gb_vocabulary *vocabulary, gb_view *word,
+                              gb_unicode_buffer *buffer)
+{
+    const gb_view normal = gb_unicode_normalize(*word, buffer);
+    *word = normal.size > 0 ? normal : *word;
+    const slot key = key_of(*word);
+    return probe(vocabulary, home_of(key, vocabulary->slot_bits), key, *word);
+}
+
+/* Only a word that was not found as it stands pays for normalizing. */
+static gb_status add_unknown(gb_vocabulary *vocabulary, gb_view word, slot **place, gb_error *err)
+{
+    if (!gb_view_is_ascii(word))
+        *place = probe_normalized(vocabulary, &word, &vocabulary->normalized);
+    if ((*place)->head)
+        return GB_OK;
+    GB_TRY(append(vocabulary, word, err));
+    **place = key_of(word);
+    (*place)->id = vocabulary->size - 1;
+    return GB_OK;
+}
+
 static gb_status add_group(gb_vocabulary *vocabulary, const gb_view *words, size_t count,
                            uint32_t *ids, gb_error *err)
 {
@@ -160,10 +185,8 @@ static gb_status add_group(gb_vocabulary *vocabulary, const gb_view *words, size
         if (words[i].size == 0)
             continue;
         slot *place = probe(vocabulary, homes[i], keys[i], words[i]);
-        if (!place->head) {
-            GB_TRY(append(vocabulary, words[i], err));
-            *place = (slot){keys[i].head, keys[i].tail, vocabulary->size - 1};
-        }
+        if (!place->head)
+            GB_TRY(add_unknown(vocabulary, words[i], &place, err));
         ids[i] = place->id;
         vocabulary->counts[ids[i]]++;
     }
@@ -199,9 +222,9 @@ gb_status gb_vocabulary_add_one(gb_vocabulary *vocabulary, const char *word, uin
 uint32_t gb_vocabulary_find(const gb_vocabulary *vocabulary, const char *word)
 {
     char room[INLINE_BYTES] = {0};
-    const gb_view padded = pad(word, room);
-    const slot key = key_of(padded);
-    const slot *place = probe(vocabulary, home_of(key, vocabulary->slot_bits), key, padded);
+    gb_view padded = pad(word, room);
+    GB_AUTO(gb_unicode_buffer_release) gb_unicode_buffer buffer = {0};
+    const slot *place = probe_normalized(vocabulary, &padded, &buffer);
     return place->head ? place->id : GB_NO_WORD;
 }
 

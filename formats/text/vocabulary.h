@@ -1,4 +1,5 @@
-/* Counts words, and numbers them from 0 in order of first appearance. */
+/* Counts words, and numbers them from 0 in order of first appearance. Spellings that
+ * gb_unicode_normalize makes the same are one word, which is kept in that form. */
 #pragma once
 
 #include "formats/text/input.h"

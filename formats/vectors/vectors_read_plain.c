@@ -12,11 +12,32 @@
 #define BLANKS " \t\r"
 enum { SAMPLE_BYTES = 4096 };
 
+/* Finds the first CR or LF, and what follows a run of CRs. */
+static gb_status find_any_line_end(gb_input *input, gb_view *view, size_t *at, char *next,
+                                   gb_error *err)
+{
+    size_t past = *at = 0;
+    do {
+        GB_TRY(gb_input_peek(input, past + 1, view, err));
+        if (past == view->size)
+            break;
+        while (*at < view->size && view->data[*at] != '\r' && view->data[*at] != '\n')
+            ++*at;
+        past = *at + strspn(view->data + *at, "\r");
+    } while (past == view->size);
+    *next = view->data[past];
+    return GB_OK;
+}
+
 static gb_status peek_line(const gb_plain_vectors *file, gb_view *line, size_t *with_end,
                            gb_error *err)
 {
     gb_view view;
-    GB_TRY(gb_input_find(file->input, '\n', &view, &line->size, err));
+    GB_TRY(file->ends_lines_with_cr
+               ? find_any_line_end(file->input, &view, &line->size, &(char){0}, err)
+               : gb_input_find(file->input, '\n', &view, &line->size, err));
+    if (line->size < view.size)
+        view.data[line->size] = '\n';
     line->data = view.data;
     *with_end = GB_MIN(line->size + 1, view.size);
     return GB_OK;
@@ -53,12 +74,37 @@ static gb_view take_numbers(gb_view text, float *values, size_t room, size_t *co
     return text;
 }
 
-/* How many numbers follow the word, or 0 if anything else does. */
+/* How many numbers end the line after its word. Prose would pass for a word with spaces and one. */
 static size_t dim_as_text(gb_view line)
 {
-    size_t dim = 0;
-    line = trim_start(line);
-    return take_numbers(after(line, field_size(line)), NULL, 0, &dim).size == 0 ? dim : 0;
+    size_t dim = 0, words = 0;
+    for (line = trim_start(line); line.size > 0 && field_size(line) > 0; words++)
+        line = take_numbers(after(line, field_size(line)), NULL, 0, &dim);
+    return line.size == 0 && (words == 1 || dim > 1) ? dim : 0;
+}
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r';
+}
+
+/* A word has spaces in it, like "new york", if the line has fields to spare. Where the last of
+ * those is a number, it may as well be a value too many, unless a tab ends the word. */
+static size_t word_size(gb_view line, size_t dim)
+{
+    size_t further_fields = 0;
+    for (size_t i = 1; i < line.size; i++)
+        further_fields += is_blank(line.data[i - 1]) & !is_blank(line.data[i]);
+    if (further_fields <= dim)
+        return field_size(line);
+    gb_view last = line;
+    for (size_t i = dim; i < further_fields; i++)
+        last = trim_start(after(last, field_size(last)));
+    const size_t size = (size_t)(last.data - line.data) + field_size(last);
+    size_t numbers = 0;
+    take_numbers(last, NULL, 0, &numbers);
+    const bool is_clear = numbers == 0 || memchr(line.data, '\t', line.size) == line.data + size;
+    return is_clear ? size : field_size(line);
 }
 
 static bool parse_header(gb_view line, uint64_t *count, size_t *dim)
@@ -95,6 +141,9 @@ gb_status gb_plain_vectors_begin(gb_plain_vectors *file, gb_error *err)
     GB_TRY(gb_input_peek(file->input, GB_BYTE_ORDER_MARK_BYTES, &line, err));
     if (memcmp(line.data, GB_BYTE_ORDER_MARK, GB_BYTE_ORDER_MARK_BYTES) == 0)
         gb_input_skip(file->input, GB_BYTE_ORDER_MARK_BYTES);
+    char next = 0;
+    GB_TRY(find_any_line_end(file->input, &line, &with_end, &next, err));
+    file->ends_lines_with_cr = next != '\n';
     GB_TRY(peek_line(file, &line, &with_end, err));
     file->has_header = parse_header(line, &file->count, &file->dim);
     if (!file->has_header)
@@ -102,7 +151,7 @@ gb_status gb_plain_vectors_begin(gb_plain_vectors *file, gb_error *err)
     if (file->dim == 0 || file->dim > GB_MAX_VECTOR_DIM)
         return gb_fail(err, GB_MALFORMED,
                        "%s is not a file of word vectors: line 1 should be 'COUNT DIM', or a word "
-                       "and its numbers, with spaces between and LF or CRLF after",
+                       "and its numbers, with spaces between",
                        name);
     if (!file->has_header)
         return GB_OK;
@@ -123,7 +172,7 @@ static gb_status next_text_row(gb_plain_vectors *file, gb_error *err)
         file->line++;
         line = trim_start(line);
     }
-    const size_t size = field_size(line);
+    const size_t size = word_size(line, file->dim);
     if (size == line.size || line.data[size] == '\0')
         return gb_fail(err, GB_MALFORMED, "%s, line %" PRIu64 ": '%.*s' has no numbers after it",
                        gb_input_name(file->input), file->line, (int)GB_MIN(size, 60), line.data);
@@ -191,7 +240,10 @@ gb_status gb_plain_vectors_values(const gb_plain_vectors *file, float *values, g
         return gb_fail(err, GB_MALFORMED, "%s, line %" PRIu64 ": '%.*s' is not a number", name,
                        file->line, (int)GB_MIN(field_size(rest), 40), rest.data);
     if (count != file->dim)
-        return gb_fail(err, GB_MALFORMED, "%s, line %" PRIu64 ": '%.60s' has %zu numbers, not %zu",
-                       name, file->line, file->word, count, file->dim);
+        return gb_fail(
+            err, GB_MALFORMED, "%s, line %" PRIu64 ": '%.60s' has %zu numbers, not %zu%s", name,
+            file->line, file->word, count, file->dim,
+            count > file->dim ? "; if the word has a space and a number in it, put a tab after it"
+                              : "");
     return GB_OK;
 }

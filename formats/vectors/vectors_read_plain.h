@@ -8,7 +8,7 @@
 /* Start with `{.input = input}`. */
 typedef struct {
     gb_input *input;
-    bool is_binary, has_header;
+    bool is_binary, has_header, ends_lines_with_cr;
     uint64_t count; /* that the header promises */
     size_t dim;
     uint64_t rows, line; /* read so far */

@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import threading
+import unicodedata
 from collections import Counter
 
 import pytest
@@ -76,6 +77,11 @@ FORMS = {
     "concatenated files with marks": [BOM + FIRST + b"\r\n" + BOM + SECOND + b"\x1a"],
     "UTF-16LE": [codecs.BOM_UTF16_LE + TEXT.encode("utf-16-le")],
     "UTF-16BE in gzip": [gzip.compress(codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"))],
+    "accents apart from their letters": [
+        FIRST,
+        unicodedata.normalize("NFD", SECOND.decode()).encode(),
+    ],
+    "no-break spaces": [TEXT.replace(" ", "\xa0").encode()],
     "UTF-32": [TEXT.encode("utf-32")],
 }
 
@@ -104,7 +110,8 @@ def test_every_character_separates_tokens_or_stays_in_one():
     text = " ".join(f"a{chr(point)}b" for point in points)
     train(*write(text.encode()), "--window", 1, "--negative", 1)
     expected = " ".join(re.split(r"[\s\x01-\x1f\ufeff]+", text))
-    assert vocabulary() == counted(expected.encode())
+    expected = re.sub("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060]", "", expected)
+    assert vocabulary() == counted(unicodedata.normalize("NFC", expected).encode())
 
 
 def test_min_count_keeps_exactly_the_words_that_reach_it():

@@ -138,6 +138,15 @@ def test_similar_prints_a_line_for_each_word(tmp_path):
     assert lines == "b\t0.6000\nzero\t0.0000\nc\t-1.0000\n"
 
 
+@pytest.mark.parametrize("header", ["", "4 2\n"])
+@pytest.mark.parametrize("end", ["\n", "\r", "\r\r\n"])
+def test_words_with_spaces_and_any_line_end(tmp_path, header, end):
+    text = header + "new york 3 4\nsun 1 0 \n\n. . . 0 1\nroute 66\t-1 0\n"
+    (tmp_path / "v").write_bytes(text.replace("\n", end).encode())
+    lines = run_gradbus("similar", tmp_path / "v", "sun").stdout
+    assert lines == "new york\t0.6000\n. . .\t0.0000\nroute 66\t-1.0000\n"
+
+
 def refusal(model, word):
     done = run_gradbus("similar", model, word, check=False)
     assert (done.returncode, done.stdout) == (1, ""), done.stderr
