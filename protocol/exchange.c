@@ -51,6 +51,11 @@ gb_status gb_runs_read(gb_node map, const gb_table_settings *settings, gb_row_ru
     return GB_OK;
 }
 
+size_t gb_wire_elements(gb_dtype wire, const gb_row_runs *runs, size_t rows)
+{
+    return rows * gb_wire_row_bytes(wire, gb_runs_columns(runs)) / gb_dtype_size(wire);
+}
+
 gb_status gb_exchange_read(gb_node item, const gb_table_settings *settings, gb_exchange *exchange,
                            gb_error *err)
 {
@@ -58,8 +63,9 @@ gb_status gb_exchange_read(gb_node item, const gb_table_settings *settings, gb_e
     *exchange = (gb_exchange){.pushes = gb_has(item, "keys"), .pulls = gb_has(item, "wanted")};
     exchange->wire = gb_opt_dtype(&in, "wire", GB_FLOAT32);
     GB_TRY(in.status);
-    if (exchange->wire != GB_FLOAT32 && exchange->wire != GB_BFLOAT16)
-        return gb_fail(err, GB_INVALID_ARGUMENT, "the wire of an exchange is float32 or bfloat16");
+    if (exchange->wire != GB_FLOAT32 && exchange->wire != GB_BFLOAT16 && exchange->wire != GB_UINT8)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "the wire of an exchange is float32, bfloat16 or uint8");
     if (exchange->pushes) {
         exchange->keys = gb_need_array(&in, "keys", GB_UINT64);
         exchange->changes = gb_need_array(&in, "changes", exchange->wire);
@@ -70,11 +76,11 @@ gb_status gb_exchange_read(gb_node item, const gb_table_settings *settings, gb_e
         exchange->wanted = gb_need_array(&in, "wanted", GB_UINT64);
     GB_TRY(in.status);
     GB_TRY(gb_runs_read(item, settings, &exchange->runs, err));
-    const size_t columns = gb_runs_columns(&exchange->runs);
-    if (exchange->changes.count != exchange->keys.count * columns)
+    const size_t each = gb_wire_elements(exchange->wire, &exchange->runs, 1);
+    if (exchange->changes.count != exchange->keys.count * each)
         return gb_fail(err, GB_SHAPE_MISMATCH,
                        "field 'changes' has %zu numbers, and %zu keys need %zu each",
-                       exchange->changes.count, exchange->keys.count, columns);
+                       exchange->changes.count, exchange->keys.count, each);
     return GB_OK;
 }
 

@@ -33,10 +33,20 @@ void gb_runs_put(const gb_row_runs *runs, gb_node map);
 gb_status gb_runs_read(gb_node map, const gb_table_settings *settings, gb_row_runs *runs,
                        gb_error *err);
 
+/* A row travels as GB_FLOAT32, GB_BFLOAT16 or GB_UINT8. The last is a float32 unit, and then a
+ * signed byte for each column that counts such units. It suits rows whose columns are all alike. */
+static inline size_t gb_wire_row_bytes(gb_dtype wire, size_t columns)
+{
+    return wire == GB_UINT8 ? sizeof(float) + columns : columns * (wire == GB_BFLOAT16 ? 2 : 4);
+}
+
+/* The elements of an array that holds that many rows. */
+size_t gb_wire_elements(gb_dtype wire, const gb_row_runs *runs, size_t rows);
+
 /* What a request wants of one table. The arrays are borrowed. */
 typedef struct {
     gb_row_runs runs;
-    gb_dtype wire; /* GB_FLOAT32 or GB_BFLOAT16 */
+    gb_dtype wire;
     bool pushes, pulls;
     gb_array keys, changes;
     uint64_t round; /* that the pull of these rows named, or 0 to add the changes as they are */

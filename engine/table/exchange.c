@@ -1,10 +1,10 @@
 /* A table's side of an `exchange`: whole stored rows go out, and changes to them come in. */
-#include "common/base/floats.h"
 #include "engine/table/initial.h"
 #include "engine/table/table.h"
 #include "engine/table/table_private.h"
+#include "engine/table/wire_row.h"
 
-#include <inttypes.h>
+#include <math.h>
 
 enum { KEYS_AT_ONCE = 1024 };
 
@@ -25,6 +25,20 @@ GB_INLINE bool all_finite(gb_array values)
 }
 
 GB_FOR_EACH_ISA(bool, all_finite, (gb_array values), return all_finite(values));
+
+static bool has_finite_changes(const gb_table_part *table, const gb_exchange *push)
+{
+    if (push->wire != GB_UINT8)
+        return all_finite_by_isa[table->isa](push->changes);
+    const size_t bytes = gb_wire_row_bytes(GB_UINT8, gb_runs_columns(&push->runs));
+    bool finite = true;
+    for (size_t i = 0; i < push->keys.count; i++) {
+        float unit;
+        memcpy(&unit, (const char *)push->changes.data + i * bytes, sizeof unit);
+        finite &= isfinite(unit * INT8_MIN) != 0;
+    }
+    return finite;
+}
 
 gb_status gb_table_exchange_check(const gb_table_part *table, const gb_exchange *exchange,
                                   gb_error *err)
@@ -49,7 +63,7 @@ size_t gb_table_exchange_growth(const gb_table_part *table, const gb_exchange *e
 gb_status gb_table_exchange_prepare(gb_table_part *table, const gb_exchange *exchange,
                                     uint64_t *positions, gb_error *err)
 {
-    if (!all_finite_by_isa[table->isa](exchange->changes))
+    if (!has_finite_changes(table, exchange))
         return gb_fail(err, GB_INVALID_ARGUMENT, "field 'changes' is not finite");
     gb_index_find(&table->rows, exchange->keys.data, exchange->keys.count, positions);
     size_t missing = 0;
@@ -92,19 +106,14 @@ void gb_table_exchange_push(gb_table_part *table, const gb_exchange *exchange, u
     table->step += !exchange->more;
 }
 
-GB_INLINE void narrow(const float *restrict from, size_t count, uint16_t *restrict to)
-{
-    for (size_t i = 0; i < count; i++)
-        to[i] = gb_bfloat16_from_float(from[i]);
-}
-
 /* `fresh` is a blank row, which gets the initial values of each absent key in turn. */
 GB_INLINE void copy_rows(const gb_table_part *table, const gb_exchange *exchange, float *fresh,
                          void *values)
 {
-    enum { FEW_COLUMNS = 8 };
+    const gb_dtype wire = exchange->wire;
     const size_t columns = gb_runs_columns(&exchange->runs);
     const size_t ahead = gb_rows_ahead(columns);
+    const size_t bytes = gb_wire_row_bytes(wire, columns);
     const bool draws = table->settings.init != GB_INIT_ZEROS;
     for (size_t first = 0; first < exchange->wanted.count; first += KEYS_AT_ONCE) {
         const uint64_t *keys = (const uint64_t *)exchange->wanted.data + first;
@@ -114,18 +123,12 @@ GB_INLINE void copy_rows(const gb_table_part *table, const gb_exchange *exchange
         gb_index_find(&table->rows, keys, count, positions);
         for (size_t i = 0; i < count; i++)
             rows[i] = positions[i] == GB_ABSENT ? fresh : gb_table_row(table, positions[i]);
-        for (size_t i = 0, at = first * columns; i < count; i++, at += columns) {
+        for (size_t i = 0; i < count; i++) {
             if (i + ahead < count)
                 gb_prefetch_floats(rows[i + ahead], columns);
             if (draws && rows[i] == fresh)
                 gb_initial_values(table->isa, &table->settings, keys[i], fresh);
-            if (exchange->wire == GB_BFLOAT16)
-                narrow(rows[i], columns, (uint16_t *)values + at);
-            else if (columns >= FEW_COLUMNS)
-                gb_copy_floats((float *)values + at, rows[i], columns);
-            else
-                for (size_t k = 0; k < columns % FEW_COLUMNS; k++)
-                    ((float *)values)[at + k] = rows[i][k];
+            gb_row_to_wire(wire, rows[i], columns, (char *)values + (first + i) * bytes);
         }
     }
 }
@@ -139,7 +142,7 @@ void gb_table_exchange_pull(const gb_table_part *table, const gb_exchange *excha
 {
     GB_AUTO(gb_free) float *fresh = gb_resize(NULL, table->rows.value_size, 1);
     memcpy(fresh, table->blank, table->rows.value_size);
-    const size_t count = exchange->wanted.count * gb_runs_columns(&exchange->runs);
+    const size_t count = gb_wire_elements(exchange->wire, &exchange->runs, exchange->wanted.count);
     copy_rows_by_isa[table->isa](table, exchange, fresh,
                                  gb_put_new_array(reply, "values", exchange->wire, count));
     gb_put_u64(reply, "round", table->rounds.newest + 1);

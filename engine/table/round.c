@@ -1,11 +1,11 @@
 #include "engine/table/round.h"
 
-#include "common/base/floats.h"
 #include "engine/memory/packer.h"
 #include "engine/memory/pages.h"
+#include "engine/table/wire_row.h"
 #include "protocol/reader.h"
 
-enum { LINE_FLOATS = GB_CACHE_LINE / sizeof(float), WIDE_FROM = 8, ALIGNED_FROM = 64 };
+enum { LINE_FLOATS = GB_CACHE_LINE / sizeof(float), ALIGNED_FROM = 64 };
 
 /* An entry is Σd, and then this. */
 typedef struct {
@@ -122,18 +122,14 @@ typedef struct {
     float *scratch; /* for one change */
 } application;
 
-GB_INLINE void widen(const uint16_t *restrict from, size_t count, float *restrict to)
-{
-    for (size_t i = 0; i < count; i++)
-        to[i] = gb_bfloat16_to_float(from[i]);
-}
-
 GB_INLINE const float *change_at(const application *job, size_t index)
 {
-    const size_t at = index * job->columns;
-    if (job->push->wire == GB_FLOAT32)
-        return (const float *)job->push->changes.data + at;
-    widen((const uint16_t *)job->push->changes.data + at, job->columns, job->scratch);
+    const gb_dtype wire = job->push->wire;
+    const void *change =
+        (const char *)job->push->changes.data + index * gb_wire_row_bytes(wire, job->columns);
+    if (wire == GB_FLOAT32)
+        return change;
+    gb_row_from_wire(wire, change, job->columns, job->scratch);
     return job->scratch;
 }
 
@@ -153,10 +149,10 @@ GB_INLINE void add_all(const application *given)
             gb_prefetch_floats(gb_index_value(job.rows, job.positions[i + ahead]), job.columns);
         float *row = gb_index_value(job.rows, job.positions[i]);
         const float *change = change_at(&job, i);
-        if (job.columns >= WIDE_FROM)
+        if (job.columns >= GB_FEW_COLUMNS)
             add(row, change, job.columns);
         else
-            for (size_t k = 0; k < job.columns % WIDE_FROM; k++)
+            for (size_t k = 0; k < job.columns % GB_FEW_COLUMNS; k++)
                 row[k] += change[k];
     }
 }

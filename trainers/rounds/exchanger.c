@@ -165,7 +165,7 @@ static void plan_route(exchanger *self, round_keys *const *sets)
             const size_t *starts = way->sets[table->key_set].starts;
             bytes +=
                 (starts[part + 1] - starts[part]) *
-                (sizeof(uint64_t) + gb_runs_columns(&table->runs) * gb_dtype_size(table->wire));
+                (sizeof(uint64_t) + gb_wire_row_bytes(table->wire, gb_runs_columns(&table->runs)));
         }
         way->pieces = GB_MAX(way->pieces, bytes / MESSAGE_BYTES + 1);
     }
@@ -200,7 +200,7 @@ static void add_spans(exchanger *self, const parcel *in, size_t t, char *changes
             self->span_capacity = 2 * self->span_capacity + 1;
             self->spans = gb_resize(self->spans, self->span_capacity, sizeof *self->spans);
         }
-        const size_t offset = at * columns * gb_dtype_size(table->wire);
+        const size_t offset = at * gb_wire_row_bytes(table->wire, columns);
         self->spans[self->span_count++] = (row_span){table->wire,
                                                      columns,
                                                      self->rows[t].values,
@@ -250,7 +250,7 @@ static gb_msg *write_request(exchanger *self, uint32_t part, const parcel *pushe
         gb_put_array(item, "keys", keys);
         add_spans(self, pushed, t,
                   gb_put_new_array(item, "changes", table->wire,
-                                   keys.count * gb_runs_columns(&table->runs)));
+                                   gb_wire_elements(table->wire, &table->runs, keys.count)));
         if (!alone)
             gb_put_u64(item, "round", pushed->rounds[t]);
         if (more)
@@ -312,7 +312,7 @@ static gb_status open_parcel(const exchanger *self, parcel *in, gb_error *err)
         in->rounds[t] = gb_need_u64(&fields, "round", 1, UINT64_MAX);
         GB_TRY(fields.status);
         const size_t keys = share_of(self, &self->wanted, in, t).keys.count;
-        if (values.count != keys * gb_runs_columns(&table->runs))
+        if (values.count != gb_wire_elements(table->wire, &table->runs, keys))
             return gb_fail(err, GB_MALFORMED, "a shard sent %zu values for %zu keys", values.count,
                            keys);
         in->pulled[t] = values.data;

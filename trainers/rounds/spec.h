@@ -12,7 +12,7 @@ enum { ROUNDS_MOST_TABLES = 4 };
 typedef struct {
     gb_table *table;
     size_t key_set; /* whose keys it is read at; tables that share a set share its slots */
-    gb_dtype wire;  /* GB_FLOAT32 or GB_BFLOAT16, both ways */
+    gb_dtype wire;  /* both ways; see gb_wire_row_bytes */
     /* The leading columns of a stored row, which is its values and then its optimizer's state. */
     gb_row_runs runs;
     bool padded; /* with zeros, to a whole number of cache lines; they are never sent */

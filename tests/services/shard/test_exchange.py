@@ -108,6 +108,25 @@ def test_workers_of_any_speed_follow_the_rule_across_restarts(new_cluster, dim, 
     np.testing.assert_allclose(table.pull(60)[0], model.rows(), atol=1e-4)
 
 
+def test_rows_travel_as_a_unit_and_a_byte_for_each_column(new_cluster):
+    table = Table(new_cluster(shards=1).start(), [(70, ADDED)], dim=70, init="normal")
+    layout = np.dtype([("unit", "<f4"), ("steps", "i1", 70)])
+    before, _ = table.pull(3)
+    sent = np.zeros(3, layout)
+    sent["unit"], sent["steps"] = [0.5, 0, 1e-4], np.arange(-105, 105).reshape(3, 70)
+    push = {"wire": "uint8", "keys": [0, 1, 2]}
+    raw, _ = table.pull(3, changes=list(sent.tobytes()), **push)
+    after, _ = table.pull(3)
+    np.testing.assert_allclose(after, before + sent["unit"][:, None] * sent["steps"], atol=1e-5)
+    got = raw.astype(np.uint8).view(layout).ravel()
+    np.testing.assert_allclose(got["unit"], abs(after).max(axis=1) / 127, rtol=1e-6)
+    assert abs(got["steps"] - after / got["unit"][:, None]).max() < 0.501
+
+    sent["unit"][2] = 1e37
+    with pytest.raises(Refused, match="not finite"):
+        table(changes=list(sent.tobytes()), **push)
+
+
 def test_a_deletion_leaves_no_sums_for_the_key_that_takes_its_place(new_cluster):
     table = Table(new_cluster(shards=1).start(), [(1, COMBINED)], dim=1, init="zeros")
     table(round=1, keys=[0, 1], changes=[100, 1])
