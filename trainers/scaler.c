@@ -98,11 +98,18 @@ static bool is_all_nines(double value)
     return digits >= 1 && fabs(value) + 1 == pow(10, digits);
 }
 
-/* Whether `end`, the lowest or highest bin, is one value that recurs far from a varied `rest`. */
+/* Codes such as 998 and 999 may share a bin. */
+static bool holds_codes(gb_bin bin)
+{
+    return bin.least == bin.most || (bin.least == floor(bin.least) && bin.most == floor(bin.most) &&
+                                     bin.most - bin.least < GB_MOST_SENTINELS);
+}
+
+/* Whether `end`, a bin at either end, has a value that recurs far from a varied `rest`. */
 static bool is_sentinel(gb_bin end, span rest)
 {
     const uint64_t others = count_of(rest);
-    if (end.least != end.most || others < LEAST_VALUES || end.count < GB_MAX(others / 200, 2))
+    if (!holds_codes(end) || others < LEAST_VALUES || end.count < GB_MAX(others / 200, 2))
         return false;
     const double low = quantile(rest, 0.01), high = quantile(rest, 0.99);
     if (between(rest, low, high).size < 3)
@@ -114,15 +121,47 @@ static bool is_sentinel(gb_bin end, span rest)
     return gap > 3 * (high - low);
 }
 
-/* Returns the other values. */
-static span take_sentinel(span all, gb_scaler *scaler)
+/* Several at one end must look like codes, such as 98 and 99, or they may be real values. */
+static bool are_sentinels(span end, span rest)
 {
-    for (size_t high = 0; high < 2; high++) {
-        const gb_bin end = all.bins[high ? all.size - 1 : 0];
-        const span rest = {all.bins + !high, all.size - 1};
-        if (is_sentinel(end, rest)) {
-            scaler->has_sentinel = true;
-            scaler->sentinel = end.least;
+    for (size_t i = 0; i < end.size; i++) {
+        const double value = end.bins[i].least;
+        const bool is_code = is_all_nines(value) || fabs(value - end.bins[0].least) < 3;
+        if (!is_sentinel(end.bins[i], rest) || (end.size > 1 && !is_code))
+            return false;
+    }
+    return true;
+}
+
+static void set_sentinels(gb_scaler *scaler, const double *values, size_t count)
+{
+    scaler->has_sentinel = count > 0;
+    for (size_t i = 0; count > 0 && i < GB_MOST_SENTINELS; i++)
+        scaler->sentinels[i] = values[GB_MIN(i, count - 1)];
+}
+
+/* Returns the other values. */
+static span take_sentinels(span all, gb_scaler *scaler)
+{
+    enum { VARIED = 8 }; /* several share one mark, which is no loss only beside many values */
+    for (size_t count = GB_MOST_SENTINELS; count > 0; count--) {
+        for (size_t high = 0; high <= count && all.size > count + (count > 1 ? VARIED : 0);
+             high++) {
+            const size_t low = count - high;
+            const span rest = {all.bins + low, all.size - count};
+            if (!are_sentinels((span){all.bins, low}, rest) ||
+                !are_sentinels((span){rest.bins + rest.size, high}, rest))
+                continue;
+            double values[GB_MOST_SENTINELS * GB_MOST_SENTINELS];
+            size_t found = 0;
+            for (size_t i = 0; i < count; i++) {
+                const gb_bin bin = all.bins[i < low ? i : rest.size + i];
+                for (size_t step = 0; step <= (size_t)(bin.most - bin.least); step++)
+                    values[found++] = bin.least + (double)step;
+            }
+            if (found > GB_MOST_SENTINELS)
+                continue;
+            set_sentinels(scaler, values, found);
             return rest;
         }
     }
@@ -155,8 +194,8 @@ gb_scaler gb_scaler_fit(const gb_histogram *values, gb_scaler_rules rules)
     gb_bin bins[GB_MOST_BINS], room[GB_MOST_BINS];
     span all = {bins, gb_histogram_bins(values, bins)};
     gb_scaler scaler = {.limit = rules.limit};
-    if (all.size > 1 && !rules.linear)
-        all = take_sentinel(all, &scaler);
+    if (!rules.linear)
+        all = take_sentinels(all, &scaler);
     const double median = quantile(all, 0.5);
     const span far = distances(all, median, room);
     /* About ten deviations of a normal distribution. */
@@ -191,8 +230,11 @@ void gb_scaler_write(const gb_scaler *scaler, gb_node map)
     }
     if (scaler->limit > 0)
         gb_put_f64(map, "limit", scaler->limit);
+    size_t count = GB_MOST_SENTINELS;
+    while (count > 1 && scaler->sentinels[count - 1] == scaler->sentinels[count - 2])
+        count--;
     if (scaler->has_sentinel)
-        gb_put_f64(map, "sentinel", scaler->sentinel);
+        gb_put_plain_array(map, "sentinels", (gb_array){GB_FLOAT64, count, scaler->sentinels});
 }
 
 static double optional(gb_reader *in, const char *key)
@@ -208,8 +250,11 @@ gb_status gb_scaler_read(gb_node map, gb_scaler *scaler, gb_error *err)
     scaler->pivot = optional(&in, "pivot");
     scaler->width = optional(&in, "width");
     scaler->limit = optional(&in, "limit");
-    scaler->has_sentinel = gb_has(map, "sentinel");
-    scaler->sentinel = optional(&in, "sentinel");
+    const gb_array sentinels =
+        gb_has(map, "sentinels") ? gb_need_array(&in, "sentinels", GB_FLOAT64) : (gb_array){0};
     GB_TRY(in.status);
+    if (sentinels.count > GB_MOST_SENTINELS)
+        return gb_fail(err, GB_MALFORMED, "there may be %d sentinels at most", GB_MOST_SENTINELS);
+    set_sentinels(scaler, sentinels.data, sentinels.count);
     return scaler->scale > 0 ? GB_OK : gb_fail(err, GB_MALFORMED, "a scale must be above 0");
 }

@@ -6,12 +6,14 @@
 
 #include <math.h>
 
+enum { GB_MOST_SENTINELS = 3 };
+
 typedef struct {
     double offset, scale; /* of the compressed values; a scale of 0 has not been fitted */
     double pivot, width;  /* of the compression, if the width is above 0 */
     double limit;         /* of the result's size, or 0 */
-    bool has_sentinel;    /* a number such as -999 stands for a missing one */
-    double sentinel;
+    bool has_sentinel;    /* numbers such as -999 stand for a missing one */
+    double sentinels[GB_MOST_SENTINELS]; /* the last is repeated if there are fewer */
 } gb_scaler;
 
 /* Linear near the pivot, and logarithmic far from it. */
@@ -22,7 +24,10 @@ static inline double gb_scaler_compress(const gb_scaler *scaler, double value)
 
 static inline bool gb_scaler_is_sentinel(const gb_scaler *scaler, double value)
 {
-    return scaler->has_sentinel && value == scaler->sentinel;
+    for (size_t i = 0; scaler->has_sentinel && i < GB_MOST_SENTINELS; i++)
+        if (value == scaler->sentinels[i])
+            return true;
+    return false;
 }
 
 /* A sentinel gives 0. */

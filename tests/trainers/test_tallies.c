@@ -118,8 +118,7 @@ TEST(a_click_tally_is_the_same_in_parts)
 {
     for (int sparse = 0; sparse < 2; sparse++) {
         GB_AUTO(gb_free)
-        char *whole = click_outcome(sparse, uncut),
-             *parts = click_outcome(sparse, cut);
+        char *whole = click_outcome(sparse, uncut), *parts = click_outcome(sparse, cut);
         assert_string_equal(whole, parts);
     }
 }
@@ -175,7 +174,7 @@ TEST(a_survey_is_the_same_in_parts)
 {
     GB_AUTO(gb_free) char *whole = network_outcome(uncut), *parts = network_outcome(cut);
     assert_string_equal(whole, parts);
-    assert_non_null(strstr(whole, "\"sentinel\": -999"));
+    assert_non_null(strstr(whole, "\"sentinels\": [-999"));
 }
 
 TEST(a_histogram_keeps_the_mean_and_deviation_of_any_range)
