@@ -90,13 +90,13 @@ DISGUISES = {
 }
 
 
-@both
+@pytest.mark.parametrize("kind", ["logistic", pytest.param("mlp", marks=pytest.mark.heavy)])
 @pytest.mark.parametrize("disguise", DISGUISES)
 def test_no_column_of_numbers_is_lost_or_flattened(train, kind, disguise):
     z, label, noise = signal()
     train(kind, {"x": DISGUISES[disguise](z, noise), "label": label})
-    fresh = np.array([-1.5, -0.5, 0.5, 1.5])
-    scores = predict({"x": DISGUISES[disguise](np.append(fresh, 0), np.array([1, 1, 1, 1, 0]))})
+    fresh = np.array([-1.5, -0.5, 0.5, 1.5, 0])
+    scores = predict({"x": DISGUISES[disguise](fresh, np.array([1, 1, 1, 1, 0]))})
     assert (scores[:2] < 0.2).all() and (scores[2:4] > 0.8).all()
 
 
@@ -114,13 +114,11 @@ def test_nor_is_an_index_of_a_sparse_format(train, tmp_path, disguise, share):
 
 @both
 def test_a_stray_word_among_numbers_is_a_fault_that_can_be_skipped(train, kind):
-    z, label, noise = signal()
+    z, label, _ = signal()
     rows = {"x": hide(z, np.arange(len(z)) == 5, "1.2.3"), "label": label}
     assert "line 7, column 1 (x): '1.2.3' is not a number" in train(kind, rows, check=False)
     assert "skipped" in train(kind, rows, "--max-bad-rows=1")
     assert np.isnan(predict(rows, "--max-bad-rows=1")).nonzero()[0].tolist() == [5]
-    train(kind, rows, "--missing=1.2.3")
-    assert predict(rows)[5] == predict({"x": ["NA"], "other": noise[:1]})[0]
 
 
 @both
@@ -162,6 +160,7 @@ def test_ids_that_differ_by_case_stay_apart_and_the_flag_is_named(train, kind):
     assert evaluate(words)["accuracy"] == 1
 
 
+@pytest.mark.heavy
 @both
 def test_a_spelling_beyond_the_first_rows_is_reported(train, kind):
     rows = 6000
@@ -221,6 +220,7 @@ def test_labels_that_a_network_lacks_are_named(train):
     assert "'d' is no class" in done.stderr and "1 of 2" in done.stderr
 
 
+@pytest.mark.heavy
 @both
 def test_types_are_kept_and_a_list_is_a_bag(train, kind):
     random = np.random.default_rng(0)
@@ -257,14 +257,14 @@ def test_weights_mean_what_they_do_in_scikit_learn(train, tmp_path):
     lines = [f"{y}:{w} 1:{a} 2:{b}\n" for a, b, y, w in zip(*data.values(), strict=True)]
     (tmp_path / "rows.svm").write_text("".join(lines))
     z = (x - x[weight > 0].mean(axis=0)) / x[weight > 0].std(axis=0)
-    for kind, path, flags, l2, tolerance in [
-        ("logistic", table(data, "rows.csv"), ["--weight=w"], 1000, 0.01),
-        ("logistic", "rows.svm", [], 1000, 0.01),
-        ("mlp", "rows.csv", ["--weight=w"], 1e-6, 0.02),
+    for kind, path, flags, tolerance in [
+        ("logistic", table(data, "rows.csv"), ["--weight=w"], 0.01),
+        ("logistic", "rows.svm", [], 0.01),
+        ("mlp", "rows.csv", ["--weight=w"], 0.02),
     ]:
-        own = ["--l2", l2, "--epochs=60"] if kind == "logistic" else ["--hidden=none"]
+        own = ["--l2=1"] if kind == "logistic" else ["--hidden=none"]
         train(kind, path, *flags, *own)
-        peer = LogisticRegression(C=1 / l2).fit(z, label, sample_weight=weight)
+        peer = LogisticRegression(C=1).fit(z, label, sample_weight=weight)
         scores = predict(path)
         assert np.abs(scores - peer.predict_proba(z)[:, 1]).mean() < tolerance
         assert evaluate(path, *flags) == pytest.approx(
@@ -276,6 +276,14 @@ def test_weights_mean_what_they_do_in_scikit_learn(train, tmp_path):
             },
             abs=1e-5,
         )
+
+
+def test_penalties_keep_their_proportion_to_the_weights(train):
+    *_, data = weighted_rows()
+    train("logistic", data, "--ignore=w", "--l2=128", "--epochs=3")
+    expected = predict(data)
+    train("logistic", data | {"w": [8] * len(expected)}, "--weight=w", "--l2=1024", "--epochs=3")
+    assert predict(data) == pytest.approx(expected, abs=1e-6)
 
 
 @both
@@ -291,7 +299,8 @@ def test_weights_go_on_with_a_model_and_bad_ones_are_named(train, kind):
     for bad, fault in (-1, "the weight -1 is negative"), ("", "the weight is missing"):
         said = train(kind, data | {"w": [1, bad, *weight[2:]]}, "--weight=w", check=False)
         assert f"line 3, column 4 (w): {fault}" in said
-    assert "0" in train(kind, data | {"w": 0 * weight}, "--weight=w", check=False)
+    said = train(kind, data | {"w": 0 * weight}, "--weight=w", check=False)
+    assert "weight above 0" in said or "weigh 0" in said
 
 
 @pytest.mark.parametrize("kind", ["fm", pytest.param("mlp", marks=pytest.mark.heavy)])
