@@ -184,8 +184,9 @@ static share share_of(const exchanger *self, const route *way, const parcel *in,
     const size_t piece = index / self->layout->part_count, part = index % self->layout->part_count;
     const sorted_keys *sorted = &way->sets[self->spec->tables[table].key_set];
     const size_t all = sorted->starts[part + 1] - sorted->starts[part];
-    const size_t first = sorted->starts[part] + all * piece / way->pieces;
-    const size_t end = sorted->starts[part] + all * (piece + 1) / way->pieces;
+    const size_t pieces = GB_MAX(way->pieces, 1);
+    const size_t first = sorted->starts[part] + all * piece / pieces;
+    const size_t end = sorted->starts[part] + all * (piece + 1) / pieces;
     return (share){{GB_UINT64, end - first, sorted->keys + first}, sorted->slots + first};
 }
 

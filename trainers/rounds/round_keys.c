@@ -34,7 +34,8 @@ struct round_keys {
     hash_table *_Atomic table;
     uint64_t era;
 
-    _Alignas(64) pthread_mutex_t lock;
+    char gap[64]; /* so that writes to the rest don't take that cache line from readers */
+    pthread_mutex_t lock;
     uint64_t *keys;
     size_t count, capacity;
     gb_list outgrown; /* tables that other threads may still be reading */
@@ -49,8 +50,8 @@ static hash_table *table_new(unsigned bits)
 
 round_keys *round_keys_new(uint64_t limit)
 {
-    round_keys *set = gb_allocated(aligned_alloc(_Alignof(round_keys), sizeof *set));
-    *set = (round_keys){.era = 1};
+    round_keys *set = gb_alloc(1, sizeof *set);
+    set->era = 1;
     pthread_mutex_init(&set->lock, NULL);
     if (limit && limit <= MOST_DIRECT)
         set->direct = gb_alloc(limit, sizeof *set->direct);

@@ -23,17 +23,16 @@ void rounds_destroy(row_rounds **roundsp);
  * `error` is the mean loss of the task that it has trained to its end meanwhile, or NaN. Changes
  * that are not finite fail with advice. The worker sees to it that all is pushed before `validate`
  * and `carry` count, and before the task is done. */
-gb_status rounds_train(row_rounds *rounds, task given, uint64_t count, double *error,
-                       gb_error *err);
+gb_status rounds_train(row_rounds *self, task given, uint64_t count, double *error, gb_error *err);
 
 /* The rest is for the worker. */
 
 /* Trains and pushes all that has been listed. */
-gb_status rounds_finish(row_rounds *rounds, double *error, gb_error *err);
+gb_status rounds_finish(row_rounds *self, double *error, gb_error *err);
 /* Drops it instead, which must follow any failure. */
-void rounds_forget(row_rounds *rounds);
+void rounds_forget(row_rounds *self);
 
 /* How many of the latest tasks have changes that some shard has yet to acknowledge. */
-uint64_t rounds_unfinished_tasks(const row_rounds *rounds);
+uint64_t rounds_unfinished_tasks(const row_rounds *self);
 
-const rounds_journal *rounds_journal_of(const row_rounds *rounds, uint32_t shard);
+const rounds_journal *rounds_journal_of(const row_rounds *self, uint32_t shard);
