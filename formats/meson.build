@@ -32,6 +32,7 @@ formats = declare_dependency(
     'tabular/row_reader.c',
     'tabular/row_values.c',
     'tabular/schema.c',
+    'tabular/sentences.c',
     'tabular/spelling.c',
     'tabular/sparse_row.c',
     'tabular/typed_columns.c',

@@ -4,6 +4,7 @@
 #include "common/system/cpu.h"
 #include "common/system/file.h"
 #include "common/system/process.h"
+#include "formats/sources/sources.h"
 #include "jobs/cluster_job.h"
 #include "jobs/local_job.h"
 #include "jobs/local_watch.h"
@@ -70,15 +71,27 @@ static bool is_same_file(const char *one, const char *other)
            first.st_ino == second.st_ino;
 }
 
+/* The input may be a folder or a pattern. What is wrong with it is left for its reader to report.
+ */
+static bool holds_file(const char *input, const char *path)
+{
+    GB_AUTO(gb_sources_release) gb_sources files = {0};
+    bool found = is_same_file(gb_is_stdin(input) ? "/dev/stdin" : input, path);
+    if (!gb_is_url(input) && access(path, F_OK) == 0)
+        gb_sources_find(&input, 1, (gb_input_watcher){0}, &files, &(gb_error){0});
+    for (size_t i = 0; i < files.count; i++)
+        found |= is_same_file(files.items[i].path, path);
+    return found;
+}
+
 static gb_status check_overwrites(const training *run, gb_error *err)
 {
     for (size_t i = 0; i < run->inputs.count; i++) {
-        const char *input = run->inputs.items[i];
-        if (is_same_file(strcmp(input, "-") == 0 ? "/dev/stdin" : input, run->output_path))
+        if (holds_file(run->inputs.items[i], run->output_path))
             return gb_fail(err, GB_INVALID_ARGUMENT, "-o %s would overwrite an input",
                            run->output_path);
     }
-    if (run->valid && is_same_file(run->valid, run->output_path))
+    if (run->valid && holds_file(run->valid, run->output_path))
         return gb_fail(err, GB_INVALID_ARGUMENT, "-o %s would overwrite the file of --valid",
                        run->output_path);
     return GB_OK;

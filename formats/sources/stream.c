@@ -29,7 +29,7 @@ void gb_stream_destroy(gb_stream **streamp)
 
 static gb_status make_room(gb_stream *stream, gb_error *err)
 {
-    if (stream->start > 0 && !stream->can_rewind) {
+    if (stream->data && stream->start > 0 && !stream->can_rewind) {
         stream->end -= stream->start;
         memmove(stream->data, stream->data + stream->start, stream->end);
         stream->start = 0;

@@ -94,7 +94,7 @@ static size_t word_size(gb_view line, size_t dim)
 {
     size_t further_fields = 0;
     for (size_t i = 1; i < line.size; i++)
-        further_fields += is_blank(line.data[i - 1]) & !is_blank(line.data[i]);
+        further_fields += (int)is_blank(line.data[i - 1]) > (int)is_blank(line.data[i]);
     if (further_fields <= dim)
         return field_size(line);
     gb_view last = line;
