@@ -20,8 +20,8 @@ RUN /src/scripts/arrow \
 # The packages that hold the libraries they link, whose names differ from one release to the next.
 RUN objdump -p /out/* | awk '$1 == "NEEDED" { print "*/" $2 }' | xargs dpkg-query --search >/owners \
     && grep -v '^diversion' /owners | cut -d: -f1 | sort -u >/packages
-# These are loaded when a network or a Parquet file first needs them.
-RUN echo libopenblas0-pthread libstdc++6 >>/packages
+# These are loaded when a network, a Parquet file, an archive or a URL first needs them.
+RUN echo libopenblas0-pthread libstdc++6 libarchive13 libcurl4 ca-certificates >>/packages
 
 FROM ${BASE}
 COPY --from=build /packages /usr/share/gradbus/packages

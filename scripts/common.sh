@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(gcc libc6-dev meson ninja-build pkg-config libczmq-dev libmsgpack-dev libxxhash-dev
     g++ libarchive-dev libcurl4-openssl-dev libexpat1-dev
     libmicrohttpd-dev libopenblas0 libutf8proc-dev libyajl-dev libzmq3-dev zlib1g-dev)
-test_packages=(git iproute2 libcmocka-dev mandoc python3-venv zsh)
+test_packages=(git iproute2 libcmocka-dev mandoc openssl python3-venv zsh zstd)
 heavy_packages=(chromium dataset-fashion-mnist dpkg-dev fonts-dejavu-core mmdebstrap uidmap)
 lint_packages=(clang-format clang-tidy clang-tools libc6-dev-arm64-cross shellcheck)
 
@@ -81,6 +81,15 @@ unpack_programs() {
     dpkg-deb --fsys-tarfile "$folder"/*.deb |
         tar -x -C "$root/.venv" --strip-components=2 "${@/#/./usr/bin/}"
     rm -r "$folder"
+}
+
+# Puts SeaweedFS, an S3 server that Debian doesn't package, into .venv. Its tests skip without it.
+install_seaweedfs() {
+    [[ ! -x $root/.venv/seaweedfs/bin/weed ]] && ! command -v weed >/dev/null || return 0
+    say "Installing SeaweedFS into .venv"
+    micromamba create --quiet --yes --prefix "$root/.venv/seaweedfs" --override-channels \
+        --channel conda-forge seaweedfs >&2 ||
+        say "Without micromamba and conda-forge, or weed on PATH, the tests of S3 will be skipped"
 }
 
 # configure DIRECTORY [MESON OPTION...]. In CI, warnings are errors, and Arrow is required.

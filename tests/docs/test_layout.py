@@ -15,6 +15,9 @@ LIBRARIES = {
     "yajl": "yajl",
     "microhttpd": "libmicrohttpd",
     "zlib": "zlib",
+    "archive": "libarchive",
+    "curl": "libcurl",
+    "expat": "Expat",
 }
 MAY_USE = {
     folder: set(filter(None, uses.strip().split(", ")))
