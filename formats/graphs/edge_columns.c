@@ -1,277 +1,295 @@
 #include "formats/graphs/edge_columns.h"
 
-#include "common/base/memory.h"
+#include "protocol/reader.h"
 
-#include <ctype.h>
-#include <inttypes.h>
-#include <stdlib.h>
-
-enum { MOST_TOP_ROWS = 16, HEAD_ROWS = 1000 };
-
-static const char *const source_names[] = {
-    "source",       "src",       "from",        "head",   "start",   "origin",
-    "sender",       "follower",  "parent",      "user",   "user_id", "node",
-    "person",       "source_id", "source_node", "src_id", "from_id", "from_node",
-    "from_node_id", "start_id",  "start_node",  "u",      NULL};
-static const char *const target_names[] = {
-    "target",     "dst",       "dest",      "to",          "tail",   "end",     "destination",
-    "receiver",   "recipient", "followee",  "child",       "item",   "item_id", "neighbor",
-    "neighbour",  "friend",    "target_id", "target_node", "dst_id", "to_id",   "to_node",
-    "to_node_id", "end_id",    "end_node",  "v",           NULL};
-static const char *const weight_names[] = {"weight", "weights",  "edge_weight", "w",      "count",
-                                           "value",  "strength", "score",       "rating", NULL};
-static const char *const other_names[] = {"time",  "timestamp", "ts", "date",    "year", "type",
-                                          "label", "relation",  "id", "edge_id", "key",  NULL};
-
-static bool is_among(gb_view cell, const char *const *names)
+gb_status gb_edge_check_ids(const char *text, gb_error *err)
 {
-    while (*names && !gb_names_alike(cell, *names))
-        names++;
-    return *names != NULL;
+    return strcmp(text, "shared") == 0 || strcmp(text, "apart") == 0
+               ? GB_OK
+               : gb_fail(err, GB_INVALID_ARGUMENT, "takes shared or apart, not '%s'", text);
 }
 
-/* Earlier names win. */
-static size_t column_among(const gb_record *row, const char *const *names)
-{
-    for (; *names; names++)
-        for (size_t column = 0; column < row->count; column++)
-            if (gb_names_alike(row->cells[column], *names))
-                return column;
-    return GB_NO_COLUMN;
-}
-
-static bool same_cell(gb_view a, gb_view b)
-{
-    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
-}
-
-/* The rows below one that may be a title or a header. */
 typedef struct {
-    size_t rows, widest;
-    size_t numbers[3], texts[3]; /* by column */
-    bool recurs;                 /* one of its names is a node there */
-    bool same_stem;              /* some node there starts like its first name */
-} below;
+    gb_row_reader *rows;
+    const gb_row_file *file;
+    size_t width;
+    gb_edge_columns *columns;
+} chooser;
 
-static below look_below(const gb_list_rows *top)
+static const gb_profile *profile_of(const chooser *c, size_t column)
 {
-    GB_AUTO(gb_list_rows_close) gb_list_rows rest = gb_list_rows_preview(top);
-    const gb_view first = top->row.cells[0];
-    const gb_view second = top->row.cells[top->row.count > 1];
-    below seen = {0};
-    while (seen.rows < HEAD_ROWS && gb_list_rows_glance(&rest)) {
-        const gb_view *cells = rest.row.cells;
-        if (rest.row.count < 2 || (rest.row.count == top->row.count && same_cell(cells[0], first) &&
-                                   same_cell(cells[1], second)))
-            continue; /* a title, or the header again */
-        seen.rows++;
-        seen.widest = GB_MAX(seen.widest, rest.row.count);
-        for (size_t i = 0; i < GB_COUNT(seen.numbers); i++) {
-            seen.numbers[i] += gb_list_rows_kind(&rest, i) == GB_CELL_NUMBER;
-            seen.texts[i] += gb_list_rows_kind(&rest, i) == GB_CELL_TEXT;
-        }
-        for (size_t i = 0; i < 2; i++) {
-            seen.recurs |= same_cell(cells[i], first) || same_cell(cells[i], second);
-            seen.same_stem |= first.size > 1 && cells[i].size >= first.size &&
-                              memcmp(cells[i].data, first.data, first.size - 1) == 0;
+    static const gb_profile absent = {""};
+    return column < c->width ? gb_row_reader_column(c->rows, column) : &absent;
+}
+
+static gb_view name_of(const chooser *c, size_t column)
+{
+    const char *name = profile_of(c, column)->named ? profile_of(c, column)->name : "";
+    return (gb_view){(char *)name, strlen(name)};
+}
+
+static bool is_taken(const chooser *c, size_t column)
+{
+    return column == c->columns->ends[0] || column == c->columns->ends[1] ||
+           column == c->columns->weight;
+}
+
+static size_t find_named(const chooser *c, gb_edge_name_kind kind)
+{
+    size_t found = GB_NO_COLUMN, best = SIZE_MAX;
+    for (size_t i = 0; i < c->width; i++) {
+        const size_t rank = gb_edge_name_rank(name_of(c, i), kind);
+        if (rank < best && !is_taken(c, i) &&
+            !(kind == GB_WEIGHT_NAME && profile_of(c, i)->from_folder)) {
+            best = rank;
+            found = i;
         }
     }
-    return seen;
+    return found;
 }
 
-/* Such as node1 and node2, or user_a and user_b. */
-static bool are_numbered_twins(gb_view a, gb_view b)
+static bool is_index(const chooser *c, size_t column)
 {
-    if (a.size != b.size || a.size < 3 || memcmp(a.data, b.data, a.size - 1) != 0)
-        return false;
-    const char last = a.data[a.size - 1];
-    const char before = a.data[a.size - 2];
-    return b.data[a.size - 1] == last + 1 &&
-           (last == '1' ? !isdigit((unsigned char)before) : last == 'A' || before == '_');
+    return column == 0 && c->width > 2 && c->file->has_header &&
+           (name_of(c, 0).size == 0 || gb_names_are_twins(name_of(c, 1), name_of(c, 2)));
 }
 
-static bool names_both_ends(const gb_record *row)
+/* An index, a time, a relation or the like. */
+static bool is_aside(const chooser *c, size_t column)
 {
-    return column_among(row, source_names) != GB_NO_COLUMN &&
-           column_among(row, target_names) != GB_NO_COLUMN;
+    return is_index(c, column) || profile_of(c, column)->from_folder ||
+           gb_edge_name_rank(name_of(c, column), GB_OTHER_NAME) != SIZE_MAX;
 }
 
-/* pandas writes 0,1,2 over columns without names. Only with an index is that no edge. */
-static bool has_index_column(const gb_record *row)
+/* How many of the first rows have a name in one column that some row has in the other. */
+static size_t count_shared(const chooser *c, size_t one, size_t other)
 {
-    return row->count > 2 && row->cells[0].size == 0;
-}
-
-typedef enum { EDGE, TITLE, HEADER } row_kind;
-
-static bool is_above_header(const gb_list_rows *top)
-{
-    GB_AUTO(gb_list_rows_close) gb_list_rows next = gb_list_rows_preview(top);
-    return gb_list_rows_glance(&next) && names_both_ends(&next.row) &&
-           gb_list_rows_kind(&next, 2) != GB_CELL_NUMBER && !look_below(&next).recurs;
-}
-
-static row_kind kind_of_top_row(const gb_list_rows *top)
-{
-    const gb_record *row = &top->row;
-    const below seen = look_below(top);
-    if (has_index_column(row))
-        return HEADER;
-    if (row->count == 1)
-        return seen.recurs || seen.rows == 0 ? EDGE : TITLE;
-    bool words = true;
-    for (size_t i = 0; i < GB_MIN(row->count, 3); i++)
-        words &= gb_list_rows_kind(top, i) != GB_CELL_NUMBER && row->cells[i].data[0] != '{';
-    const bool sentence = top->separator == ' ' && row->count > GB_MAX(seen.widest, 3);
-    if (words && names_both_ends(row) && !sentence && (!seen.recurs || row->count > 2))
-        return HEADER;
-    if (seen.recurs || seen.rows == 0)
-        return EDGE;
-    if (sentence || is_above_header(top))
-        return TITLE;
-    bool stands_out = are_numbered_twins(row->cells[0], row->cells[1]) && !seen.same_stem;
-    for (size_t i = 0; i < 2; i++)
-        stands_out |= seen.numbers[i] > 4 * seen.texts[i];
-    stands_out |= gb_list_rows_kind(top, 2) == GB_CELL_TEXT && 2 * seen.texts[2] <= seen.rows;
-    if (!words && gb_list_rows_kind(top, 0) == GB_CELL_TEXT && seen.numbers[0] == seen.rows &&
-        seen.numbers[1] == seen.rows)
-        return TITLE; /* such as "Network 2020" */
-    if (!words || !stands_out)
-        return EDGE;
-    return row->count == seen.widest ? HEADER : TITLE;
-}
-
-/* Counts the rows above the first edge. The last of them may be a header. */
-static size_t count_top_rows(const gb_list_rows *rows, gb_header_choice option, bool *has_header)
-{
-    GB_AUTO(gb_list_rows_close) gb_list_rows top = gb_list_rows_preview(rows);
-    size_t count = 0;
-    *has_header = false;
-    while (option != GB_HEADER_ABSENT && count < MOST_TOP_ROWS && gb_list_rows_glance(&top)) {
-        const row_kind kind = kind_of_top_row(&top);
-        /* Under a header that says what it is, a row of words is a fault and no second header. */
-        const bool sure = kind == HEADER && names_both_ends(&top.row);
-        if (kind == EDGE && (*has_header || option != GB_HEADER_PRESENT))
-            break;
-        *has_header = kind != TITLE;
-        count++;
-        if (sure || kind == EDGE)
-            break;
+    const gb_head_row *const rows = c->file->head;
+    size_t shared = 0;
+    for (size_t i = 0; i < c->file->head_count; i++) {
+        const gb_view name = gb_head_cell(&rows[i], one);
+        size_t j = 0;
+        while (j < c->file->head_count && !gb_views_equal(name, gb_head_cell(&rows[j], other)))
+            j++;
+        shared += name.size > 0 && j < c->file->head_count;
     }
-    return count;
+    return shared;
 }
 
-static char *text_of(gb_view cell)
+static bool holds_words(const chooser *c, size_t column)
 {
-    return gb_format("%.*s", (int)cell.size, cell.data);
+    const gb_profile *profile = profile_of(c, column);
+    const bool attributes =
+        c->file->head_count > 0 && gb_head_cell(c->file->head, column).data[0] == '{';
+    return 2 * profile->numbers < profile->filled && !attributes;
 }
 
-static void read_header(const gb_record *row, gb_edge_columns *columns)
+/* As in "fox eats hare": the first column has names in common with the third, and not the second.
+ */
+static bool holds_triples(const chooser *c, size_t first)
 {
-    const size_t first = has_index_column(row) ||
-                         (row->count > 2 && are_numbered_twins(row->cells[1], row->cells[2]));
-    const bool named = names_both_ends(row);
-    columns->source = named ? column_among(row, source_names) : first;
-    columns->target = named ? column_among(row, target_names) : first + 1;
-    columns->source_name = text_of(row->cells[columns->source]);
-    columns->target_name = text_of(row->cells[columns->target]);
-    columns->most_cells = row->count;
-    columns->weight = column_among(row, weight_names);
-    if (columns->weight == columns->source || columns->weight == columns->target)
-        columns->weight = GB_NO_COLUMN;
-    if (columns->weight != GB_NO_COLUMN || row->count != first + 3)
+    return c->width == first + 3 && holds_words(c, first + 1) &&
+           count_shared(c, first + 1, first) == 0 && count_shared(c, first + 1, first + 2) == 0 &&
+           count_shared(c, first + 2, first) > 0 &&
+           (holds_words(c, first + 2) || !c->file->has_header);
+}
+
+static void choose_ends(const chooser *c)
+{
+    size_t *ends = c->columns->ends;
+    const size_t named[] = {find_named(c, GB_SOURCE_NAME), find_named(c, GB_TARGET_NAME)};
+    for (size_t i = 0; i < 2; i++) {
+        if (ends[i] == GB_NO_COLUMN && (named[!i] != GB_NO_COLUMN || ends[!i] != GB_NO_COLUMN) &&
+            !is_taken(c, named[i]))
+            ends[i] = named[i];
+    }
+    const size_t first = is_index(c, 0);
+    if (ends[0] == ends[1] && !is_taken(c, first + 2) && holds_triples(c, first))
+        ends[1] = first + 2;
+    size_t plain = 0;
+    for (size_t i = first; i < c->width; i++)
+        plain += !is_aside(c, i) && gb_edge_name_rank(name_of(c, i), GB_WEIGHT_NAME) == SIZE_MAX;
+    for (size_t i = 0; i < 2; i++) {
+        for (size_t column = first; ends[i] == GB_NO_COLUMN; column++) {
+            if (!is_taken(c, column) && !(plain >= 2 && is_aside(c, column)))
+                ends[i] = column;
+        }
+    }
+}
+
+static bool is_time(double value)
+{
+    const bool is_date = value >= 18000101 && value <= 21001231 && (int)value / 100 % 100 <= 12 &&
+                         (int)value % 100 <= 31;
+    if (is_date || (value >= 1900 && value <= 2100 && value == (int)value))
+        return true;
+    for (int unit = 0; unit < 3 && value > 4e9; unit++) /* milli-, micro- and nanoseconds */
+        value /= 1000;
+    return value >= 3e8 && value <= 4e9; /* 1979 to 2096 */
+}
+
+/* Unix times, years, or dates such as 20240131 and 2024-01-31. */
+static bool holds_times(const chooser *c, size_t column)
+{
+    const gb_profile *profile = profile_of(c, column);
+    size_t times = 0, filled = 0;
+    for (size_t i = 0; i < c->file->head_count; i++) {
+        const gb_view cell = gb_head_cell(&c->file->head[i], column);
+        double value = 0;
+        const gb_cell_kind kind = gb_cell_read(cell, c->file->notation, &value);
+        filled += kind != GB_CELL_MISSING;
+        times += kind == GB_CELL_NUMBER
+                     ? is_time(value)
+                     : cell.size >= 8 && strspn(cell.data, "0123456789-/:.") >= 8;
+    }
+    if (!c->file->head) /* one value can't tell a year from a count */
+        return profile->numbers > 0 && profile->last > 2100 && is_time(profile->last);
+    return filled > 0 && times == filled;
+}
+
+static void choose_weight(const chooser *c)
+{
+    gb_edge_columns *columns = c->columns;
+    columns->weight = find_named(c, GB_WEIGHT_NAME);
+    if (columns->weight != GB_NO_COLUMN)
         return;
-    const size_t third = 3 * (first + 1) - columns->source - columns->target;
-    if (third < row->count && !is_among(row->cells[third], other_names))
-        columns->weight = third;
+    size_t left = 0, candidate = GB_NO_COLUMN;
+    for (size_t i = 0; i < GB_MAX(c->width, c->file->has_header ? 0 : 3); i++) {
+        if (is_taken(c, i) || is_index(c, i) || profile_of(c, i)->from_folder)
+            continue;
+        const bool times = holds_times(c, i);
+        left += !times || c->file->has_header;
+        /* A relation lies between the ends. */
+        const bool words = holds_words(c, i) && (c->file->has_header || i < columns->ends[1]);
+        if (!times && !words && !is_aside(c, i))
+            candidate = GB_MIN(candidate, i);
+        if (times && !is_aside(c, i) && c->width - is_index(c, 0) == 3)
+            gb_row_note(c->rows,
+                        "%s: column %zu holds times, so it is left out; if they are weights, pass "
+                        "--weight %zu",
+                        gb_row_reader_name(c->rows), i + 1, i + 1);
+    }
+    /* Without a header, a further column may be a piece of a name that was split. */
+    if (!c->file->has_header)
+        columns->most_cells = left <= 1 ? GB_MAX(c->width, 3) : 3;
+    if (left == 1 || !c->file->has_header)
+        columns->weight = candidate;
 }
 
-/* `header` may be NULL. */
-static gb_status choose_weight(const gb_list_rows *rows, const gb_record *header,
-                               const char *column, gb_edge_columns *columns, gb_error *err)
+static gb_status find_given(const chooser *c, const char *flag, const char *name, size_t *column,
+                            gb_error *err)
 {
-    char *end = NULL;
-    const unsigned long long number = strtoull(column, &end, 10);
-    columns->most_cells = header ? header->count : SIZE_MAX;
-    columns->weight =
-        header ? column_among(header, (const char *const[]){column, NULL}) : GB_NO_COLUMN;
-    if (columns->weight == GB_NO_COLUMN && strcmp(column, "none") == 0)
+    size_t found = GB_NO_COLUMN;
+    if (!name)
         return GB_OK;
-    if (isdigit((unsigned char)column[0]) && !*end)
-        columns->weight = number - 1;
-    if (columns->weight >= columns->most_cells || columns->weight == columns->source ||
-        columns->weight == columns->target)
-        return gb_fail(err, GB_INVALID_ARGUMENT,
-                       "--weight: %s has no column '%.60s' besides those of the nodes",
-                       gb_input_name(rows->input), column);
+    if (gb_row_reader_find(c->rows, name, &found, err) != GB_OK)
+        return column == &c->columns->weight && strcmp(name, "none") == 0
+                   ? GB_OK
+                   : gb_explain(err, "--%s", flag);
+    if (is_taken(c, found))
+        return gb_fail(err, GB_INVALID_ARGUMENT, "--%s: column %zu of %s is already in use", flag,
+                       found + 1, gb_row_reader_name(c->rows));
+    *column = found;
     return GB_OK;
 }
 
-static void tell(const gb_edge_format *format, const gb_list_rows *rows, char *owned_text)
+static gb_status check_ends(const chooser *c, const gb_edge_choices *choices, gb_error *err)
 {
-    GB_AUTO(gb_free) char *what = owned_text;
-    GB_AUTO(gb_free)
-    char *text =
-        gb_format("%s, line %" PRIu64 ": %s", gb_input_name(rows->input), rows->line, what);
-    if (format->note)
-        format->note(format->context, text);
+    const size_t *ends = c->columns->ends;
+    const char *file = gb_row_reader_name(c->rows);
+    if (c->file->has_header && GB_MAX(ends[0], ends[1]) >= c->width)
+        return gb_fail(err, GB_MALFORMED, "%s has too few columns; an edge needs two nodes", file);
+    if (!choices->target && gb_names_alike(name_of(c, ends[1]), "weight"))
+        return gb_row_fail_at(c->rows, c->file->line, ends[1], err,
+                              "the header has weights where the second node should be");
+    size_t mirrored = 0;
+    while (mirrored < c->file->head_count && name_of(c, mirrored + 1).size > 0 &&
+           gb_views_equal(gb_head_cell(&c->file->head[mirrored], 0), name_of(c, mirrored + 1)))
+        mirrored++;
+    /* pandas numbers both its rows and its columns, so a narrow list of its looks alike. */
+    if (!choices->source && mirrored > (gb_view_equals(name_of(c, 1), "0") ? 3 : 1) &&
+        mirrored == GB_MIN(c->file->head_count, c->width - 1))
+        return gb_fail(err, GB_UNSUPPORTED,
+                       "%s looks like an adjacency matrix; write a row for each edge instead",
+                       file);
+    return GB_OK;
 }
 
-static char *describe_header(const gb_record *row, const gb_edge_columns *columns)
+gb_status gb_edge_columns_choose(gb_row_reader *rows, const gb_edge_choices *choices,
+                                 gb_edge_columns *columns, gb_error *err)
 {
-    const bool weighted = columns->weight != GB_NO_COLUMN;
-    GB_AUTO(gb_free) char *weight = weighted ? text_of(row->cells[columns->weight]) : NULL;
-    return gb_format("a header; edges go from '%.40s' to '%.40s', %s%.40s%s", columns->source_name,
-                     columns->target_name, weighted ? "weighted by '" : "without weights",
-                     weighted ? weight : "", weighted ? "'" : "");
-}
-
-/* Nothing tells an unusual header from an edge between two nodes that have no other. */
-static void tell_of_doubt(const gb_edge_format *format, const gb_list_rows *rows)
-{
-    GB_AUTO(gb_list_rows_close) gb_list_rows top = gb_list_rows_preview(rows);
-    if (!gb_list_rows_glance(&top) || top.row.count != 2 ||
-        gb_list_rows_kind(&top, 0) != GB_CELL_TEXT || gb_list_rows_kind(&top, 1) != GB_CELL_TEXT)
-        return;
-    const below seen = look_below(&top);
-    if (seen.rows > 0 && !seen.recurs)
-        tell(format, &top, gb_strdup("taken for an edge; if it is a header, pass --header yes"));
-}
-
-gb_status gb_edge_columns_find(gb_list_rows *rows, const gb_edge_format *format,
-                               gb_edge_columns *columns, gb_error *err)
-{
-    *columns = (gb_edge_columns){0, 1, 2, 3};
-    bool has_header = false;
-    /* Its first row gives the size of the matrix, and looks like an edge. */
-    const bool matrix_market = gb_view_starts(rows->text, "%%MatrixMarket");
-    const size_t top =
-        matrix_market ? 1 : count_top_rows(rows, gb_read_header(&format->reading), &has_header);
-    for (size_t i = 0; i < top; i++) {
-        GB_TRY(gb_list_rows_next(rows, err));
-        if (!matrix_market && (i + 1 < top || !has_header))
-            tell(format, rows, gb_strdup("skipped as a title"));
+    const chooser c = {rows, gb_row_reader_file(rows), gb_row_reader_column_count(rows), columns};
+    *columns = (gb_edge_columns){{GB_NO_COLUMN, GB_NO_COLUMN}, GB_NO_COLUMN, SIZE_MAX};
+    GB_TRY(find_given(&c, "source", choices->source, &columns->ends[0], err));
+    GB_TRY(find_given(&c, "target", choices->target, &columns->ends[1], err));
+    choose_ends(&c);
+    GB_TRY(check_ends(&c, choices, err));
+    GB_TRY(find_given(&c, "weight", choices->weight, &columns->weight, err));
+    const bool chosen = choices->source || choices->target;
+    if (!choices->weight && (c.file->has_header || !chosen || c.width <= 3))
+        choose_weight(&c);
+    for (size_t i = 0; i < 2; i++) {
+        const gb_profile *end = profile_of(&c, columns->ends[i]);
+        columns->whole[i] = end->numbers == end->filled && end->fractions == 0;
     }
-    if (has_header && rows->row.count < 2)
-        return gb_list_rows_fail(rows, 1, err, "the header must name two columns or more");
-    if (has_header)
-        read_header(&rows->row, columns);
-    else if (gb_read_header(&format->reading) == GB_HEADER_GUESS)
-        tell_of_doubt(format, rows);
-    if (has_header && gb_names_alike(rows->row.cells[columns->target], "weight"))
-        return gb_list_rows_fail(rows, columns->target, err,
-                                 "the header has weights where the second node should be");
-    if (format->weight)
-        GB_TRY(choose_weight(rows, has_header ? &rows->row : NULL, format->weight, columns, err));
-    if (has_header)
-        tell(format, rows, describe_header(&rows->row, columns));
-    columns->notation =
-        gb_list_rows_notation(rows, columns->weight, gb_read_decimal(&format->reading));
+    if (!choices->ids && c.file->has_header)
+        columns->kinds = gb_node_kinds_of(name_of(&c, columns->ends[0]).data,
+                                          name_of(&c, columns->ends[1]).data);
+    else if (!choices->ids && c.width > 3) /* ratings come with their time */
+        columns->kinds = GB_KINDS_UNKNOWN;
+    if (columns->kinds == GB_KINDS_UNKNOWN && !(columns->whole[0] && columns->whole[1]))
+        columns->kinds = GB_ONE_KIND; /* names that are words seldom meet by chance */
     return GB_OK;
 }
 
-void gb_edge_columns_release(gb_edge_columns *columns)
+static void put_given(gb_node map, const char *key, const char *text)
 {
-    gb_free(&columns->source_name);
-    gb_free(&columns->target_name);
+    if (text)
+        gb_put_str(map, key, text);
+}
+
+void gb_edge_choices_write(const gb_edge_choices *choices, gb_node map)
+{
+    const gb_node own = gb_put_map(map, "edges");
+    put_given(own, "source", choices->source);
+    put_given(own, "target", choices->target);
+    put_given(own, "weight", choices->weight);
+    put_given(own, "ids", choices->ids);
+    gb_put_bool(own, "ignore_case", choices->ignore_case);
+}
+
+gb_status gb_edge_choices_read(gb_node map, gb_edge_choices *choices, gb_error *err)
+{
+    gb_reader in = gb_read(gb_field(map, "edges"), err);
+    choices->source = gb_opt_str(&in, "source", NULL);
+    choices->target = gb_opt_str(&in, "target", NULL);
+    choices->weight = gb_opt_str(&in, "weight", NULL);
+    choices->ids = gb_opt_str(&in, "ids", NULL);
+    choices->ignore_case = gb_need_bool(&in, "ignore_case");
+    return in.status;
+}
+
+void gb_edge_columns_write(const gb_edge_columns *columns, gb_node map)
+{
+    const gb_node own = gb_put_map(map, "edge_columns");
+    gb_put_u64(own, "source", columns->ends[0]);
+    gb_put_u64(own, "target", columns->ends[1]);
+    gb_put_u64(own, "weight", columns->weight);
+    gb_put_u64(own, "most_cells", columns->most_cells);
+    gb_put_bool(own, "whole_source", columns->whole[0]);
+    gb_put_bool(own, "whole_target", columns->whole[1]);
+    gb_put_u64(own, "kinds", columns->kinds);
+}
+
+gb_status gb_edge_columns_read(gb_node map, gb_edge_columns *columns, gb_error *err)
+{
+    gb_reader in = gb_read(gb_field(map, "edge_columns"), err);
+    columns->ends[0] = gb_need_u64(&in, "source", 0, UINT32_MAX);
+    columns->ends[1] = gb_need_u64(&in, "target", 0, UINT32_MAX);
+    columns->weight = gb_need_u64(&in, "weight", 0, SIZE_MAX);
+    columns->most_cells = gb_need_u64(&in, "most_cells", 0, SIZE_MAX);
+    columns->whole[0] = gb_need_bool(&in, "whole_source");
+    columns->whole[1] = gb_need_bool(&in, "whole_target");
+    columns->kinds = (gb_node_kinds)gb_need_u64(&in, "kinds", 0, GB_TWO_KINDS);
+    return in.status;
 }

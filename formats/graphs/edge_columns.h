@@ -1,25 +1,49 @@
-/* Works out from the top of an edge list where its edges start, and which cells hold them. */
+/* Which columns of a table hold its edges. */
 #pragma once
 
-#include "formats/tabular/list_rows.h"
-#include "formats/tabular/row_format.h"
+#include "formats/graphs/edge_names.h"
+#include "formats/tabular/row_reader.h"
+
+/* What the user said. Columns go by name or number. All zeros means: tell by the content. */
+typedef struct {
+    const char *source, *target;
+    const char *weight; /* or "none" */
+    const char *ids;    /* "shared" or "apart" */
+    bool ignore_case, case_sensitive;
+} gb_edge_choices;
+
+gb_status gb_edge_check_ids(const char *text, gb_error *err);
+
+// clang-format off
+#define GB_EDGE_FLAGS(choices)                                                                     \
+    {"source", "COLUMN", "the column where edges start, by name or number (default: by content)",  \
+     .text = &(choices).source},                                                                   \
+    {"target", "COLUMN", "the column where they end", .text = &(choices).target},                  \
+    {"weight", "COLUMN", "the weights' column, or 'none'", .text = &(choices).weight},             \
+    {"ids", "shared|apart", "whether the same id in both columns is one node, or two",             \
+     .text = &(choices).ids, .check = gb_edge_check_ids},                                          \
+    {"ignore-case", NULL, "Paris and paris are one node, named paris",                             \
+     .on = &(choices).ignore_case},                                                                \
+    {"case-sensitive", NULL, "they are two, as by default, and that needs no mention",             \
+     .on = &(choices).case_sensitive}
+// clang-format on
+
+/* As the field "edges" of `map`, for a job's settings. What is read lasts as long as the map. */
+void gb_edge_choices_write(const gb_edge_choices *choices, gb_node map);
+gb_status gb_edge_choices_read(gb_node map, gb_edge_choices *choices, gb_error *err);
 
 typedef struct {
-    gb_read_options reading; /* all zeros to tell by the content */
-    const char *weight;      /* a column's name or number, or "none"; NULL to tell by the content */
-    /* Optional. Hears what was decided about the top of a file, since a guess can be wrong. */
-    void (*note)(void *context, const char *text);
-    void *context;
-} gb_edge_format;
-
-typedef struct {
-    size_t source, target, weight;
-    size_t most_cells; /* in a row */
-    gb_notation notation;
-    char *source_name, *target_name; /* NULL without a header */
+    size_t ends[2];      /* the source and the target */
+    size_t weight;       /* or GB_NO_COLUMN; a list without a header may be too narrow for it */
+    size_t most_cells;   /* in a row */
+    bool whole[2];       /* an end holds whole numbers, so 12.0 is the node 12 */
+    gb_node_kinds kinds; /* GB_ONE_KIND once the user has chosen */
 } gb_edge_columns;
 
-/* Leaves `rows` before the first edge. */
-gb_status gb_edge_columns_find(gb_list_rows *rows, const gb_edge_format *format,
-                               gb_edge_columns *columns, gb_error *err);
-void gb_edge_columns_release(gb_edge_columns *columns);
+/* For the reader's file at hand, before its first row. */
+gb_status gb_edge_columns_choose(gb_row_reader *rows, const gb_edge_choices *choices,
+                                 gb_edge_columns *columns, gb_error *err);
+
+/* As the field "edge_columns" of `map`, for the parts of that file. */
+void gb_edge_columns_write(const gb_edge_columns *columns, gb_node map);
+gb_status gb_edge_columns_read(gb_node map, gb_edge_columns *columns, gb_error *err);

@@ -1,28 +1,47 @@
-/* Streams the edges of one file. docs/reference/graphs.md has the rules. */
+/* Streams the edges of files in any format of tables. docs/reference/graphs.md has the rules. */
 #pragma once
 
 #include "formats/graphs/edge_columns.h"
-#include "formats/text/vocabulary.h"
-
-/* Numbers the nodes of all files. Start with zeros. */
-typedef struct {
-    gb_vocabulary *names; /* as they are written in a model: white space has become '_' */
-    uint64_t *spellings;  /* by id: a hash of the name in the input if that differs, or 0 */
-    size_t capacity;
-} gb_node_names;
-
-void gb_node_names_release(gb_node_names *nodes);
+#include "formats/graphs/node_names.h"
 
 typedef struct {
     uint32_t source, target; /* ids in gb_node_names */
     double weight;           /* from 0 up */
 } gb_edge;
 
+typedef struct gb_edge_reader gb_edge_reader;
+
+/* `source` needs no shape or columns, and may name a part. It fails if the files have no edge,
+ * unless it is a part or `may_be_empty`. `nodes` is borrowed, and may be shared by readers in turn.
+ */
+gb_status gb_edge_reader_open(gb_row_source source, const gb_edge_choices *choices,
+                              gb_node_names *nodes, gb_edge_reader **reader, gb_error *err);
+void gb_edge_reader_destroy(gb_edge_reader **readerp);
+
+/* Gives some edges, which last until the next call, and none at the end. It skips bad rows as far
+ * as --max-bad-rows allows. */
+gb_status gb_edge_reader_next(gb_edge_reader *reader, const gb_edge **edges, size_t *count,
+                              gb_error *err);
+
+/* Of the file at hand. There is a role, such as "source", for each column of the rows. */
+const gb_row_reader *gb_edge_reader_rows(const gb_edge_reader *reader);
+const char *const *gb_edge_reader_roles(const gb_edge_reader *reader);
+
+/* As gb_row_reader_layout. */
+bool gb_edge_reader_layout(const gb_edge_reader *reader, gb_node map);
+
+/* All edges of one path, for callers that don't yet hold a reader. */
+typedef struct {
+    gb_read_options reading;
+    const char *weight;
+    void (*note)(void *context, const char *text);
+    void *context;
+} gb_edge_format;
+
 typedef struct {
     gb_status (*take)(void *context, gb_edge edge, gb_error *err);
     gb_input_watcher watcher; /* with the context of both */
 } gb_edge_sink;
 
-/* Fails if the file has no edge. */
 gb_status gb_read_edges(const char *path, const gb_edge_format *format, gb_node_names *nodes,
                         gb_edge_sink sink, gb_error *err);

@@ -125,11 +125,14 @@ static bool may_be_number(gb_view cell)
 gb_cell_kind gb_cell_read(gb_view cell, gb_notation notation, double *value)
 {
     static const char *const infinite[] = {"inf", "+inf", "-inf", "infinity", "-infinity", NULL};
-    static const char *const gaps[] = {"-", "--", "\u2013", "\u2014", ".", "..", NULL};
+    static const char *const gaps[] = {"-",      "--",      "\u2013",  "\u2014", ".",
+                                       "..",     "#div/0!", "#value!", "#ref!",  "#num!",
+                                       "#name?", "#null!",  NULL};
     if (gb_cell_read_plain(cell, notation.plain_points, value))
         return GB_CELL_NUMBER;
     *value = NAN;
-    if (gb_cell_is_missing(cell) || gb_view_equals(cell, "None") || is_one_of(cell, gaps))
+    if (gb_cell_is_missing(cell) || gb_view_equals(cell, "None") || gb_view_equals(cell, "NaT") ||
+        (!isalnum((unsigned char)cell.data[0]) && is_one_of(cell, gaps)))
         return GB_CELL_MISSING;
     if (!may_be_number(cell)) {
         if (!strchr("fFyY", cell.data[cell.size - 1]) || !is_one_of(cell, infinite))
@@ -201,6 +204,15 @@ bool gb_names_alike(gb_view name, const char *other)
         if (tolower((unsigned char)*at) != tolower((unsigned char)*other))
             return false;
     }
+}
+
+bool gb_names_are_twins(gb_view a, gb_view b)
+{
+    if (a.size != b.size || a.size < 3 || memcmp(a.data, b.data, a.size - 1) != 0)
+        return false;
+    const char last = a.data[a.size - 1], before = a.data[a.size - 2];
+    return b.data[a.size - 1] == last + 1 &&
+           (last == '1' ? !isdigit((unsigned char)before) : last == 'A' || before == '_');
 }
 
 char gb_cell_decimal_mark(gb_view cell)

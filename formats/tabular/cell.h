@@ -28,6 +28,9 @@ gb_cell_kind gb_cell_kind_of(gb_view cell);
 /* Whether they differ only in letter case, spaces and punctuation. */
 bool gb_names_alike(gb_view name, const char *other);
 
+/* Such as node1 and node2, or user_a and user_b. */
+bool gb_names_are_twins(gb_view a, gb_view b);
+
 /* The decimal mark that the cell gives away, as 12,5 and 1,234,567 do, or 0. */
 char gb_cell_decimal_mark(gb_view cell);
 

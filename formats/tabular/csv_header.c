@@ -1,339 +1,332 @@
 #include "formats/tabular/csv_header.h"
 
-#include "common/base/memory.h"
-#include "formats/tabular/cell.h"
-
 #include <math.h>
-#include <xxhash.h>
 
 enum {
     MOST_TITLES = 16,
     SURE_COUNT = 4, /* a row of data may well begin 0,1,2 */
+    MOST_CLASSES = 32,
 };
 
-/* Whether most of its first cells are words that name known columns. */
-static bool names_known_columns(const gb_record *record, const gb_columns *known)
+typedef struct {
+    const gb_row_file *file;
+    const gb_head_row *end; /* of the sample */
+    size_t width;
+    const gb_columns *known; /* NULL unless they have names */
+    bool numbered;           /* the known columns came from a file without a header */
+    bool is_list, blanks;
+} search;
+
+/* What a column holds below some row. */
+typedef struct {
+    size_t numbers, wholes, years, texts;
+    bool recurs; /* that row's own cell */
+} tally;
+
+static bool is_year(double value)
 {
-    const size_t count = GB_MIN(record->count, 32);
-    size_t found = 0;
+    return value >= 1800 && value <= 2100 && value == floor(value);
+}
+
+static double value_of(const gb_head_row *row, size_t column)
+{
+    double value = NAN;
+    gb_cell_read(gb_head_cell(row, column), (gb_notation){.plain_points = true}, &value);
+    return gb_head_kind(row, column) == GB_CELL_NUMBER ? value : NAN;
+}
+
+static bool same_cells(const gb_head_row *a, const gb_head_row *b)
+{
+    size_t i = 0;
+    while (i < a->record.count && gb_views_equal(a->record.cells[i], gb_head_cell(b, i)))
+        i++;
+    return i == a->record.count;
+}
+
+/* `top` may be NULL. Copies of its words are left out, since joined files repeat their header. */
+static tally tally_of(const gb_head_row *top, const gb_head_row *row, const gb_head_row *end,
+                      size_t column)
+{
+    tally seen = {0};
+    for (; row < end; row++) {
+        if (gb_view_starts(row->text, "# ") || (top && top->words && top->words == row->words))
+            continue;
+        const gb_view cell = gb_head_cell(row, column);
+        const double value = value_of(row, column);
+        seen.numbers += !isnan(value);
+        seen.wholes += value == floor(value);
+        seen.years += is_year(value);
+        seen.texts += gb_head_kind(row, column) == GB_CELL_TEXT;
+        seen.recurs |= top && cell.size > 0 && gb_views_equal(cell, gb_head_cell(top, column));
+    }
+    return seen;
+}
+
+static tally below(const search *s, const gb_head_row *row, size_t column)
+{
+    return tally_of(row, row + 1, s->end, column);
+}
+
+static bool is_numeric(tally seen)
+{
+    return seen.numbers > seen.texts && seen.texts <= 2 + seen.numbers / 20;
+}
+
+bool *gb_csv_find_numeric(const gb_head *head, size_t first, size_t width)
+{
+    bool *numeric = gb_alloc(width + 1, sizeof *numeric);
+    for (size_t i = 0; i < width && first < head->count; i++)
+        numeric[i] = is_numeric(tally_of(NULL, head->rows + first, head->rows + head->count, i));
+    return numeric;
+}
+
+/* Whether one of a list's first two cells is a name below or, of node1 and node2, like one. */
+static bool is_linked(const search *s, const gb_head_row *top)
+{
+    const gb_view a = gb_head_cell(top, 0), b = gb_head_cell(top, top->record.count > 1);
+    const bool twins = gb_names_are_twins(a, b);
+    for (const gb_head_row *row = top + 1; s->is_list && a.size > 0 && row < s->end; row++) {
+        for (size_t i = 0; i < 2 && row->record.count > 1 && !same_cells(row, top); i++) {
+            const gb_view cell = row->record.cells[i];
+            if (gb_views_equal(cell, a) || gb_views_equal(cell, b) ||
+                (twins && cell.size >= a.size && memcmp(cell.data, a.data, a.size - 1) == 0))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Whether most of its first cells name known columns, or it has a list's usual names. Numbers such
+ * as years must all be names. */
+static bool has_known_names(const search *s, const gb_head_row *row)
+{
+    if (s->file->usual_names)
+        return row->numbers == 0 && (row->record.count > 2 || !is_linked(s, row)) &&
+               s->file->usual_names(row->record.cells, row->record.count);
+    const size_t count = s->known ? GB_MIN(row->record.count, 32) : 0;
+    size_t words = 0, numbers = 0, strangers = 0;
     for (size_t i = 0; i < count; i++) {
-        const gb_view cell = record->cells[i];
-        size_t column = gb_cell_kind_of(cell) == GB_CELL_TEXT ? 0 : known->count;
-        while (column < known->count && !gb_names_alike(cell, known->items[column].name))
-            column++;
-        found += column < known->count;
+        const gb_view cell = row->record.cells[i];
+        const bool is_word = row->kinds[i] == GB_CELL_TEXT,
+                   is_number = row->kinds[i] == GB_CELL_NUMBER;
+        bool found = false;
+        for (size_t column = 0; column < s->known->count && !found; column++)
+            found = (is_word ? gb_names_alike : gb_view_equals)(cell, s->known->items[column].name);
+        for (size_t earlier = 0; is_number && earlier < i; earlier++)
+            found &= !gb_views_equal(cell, row->record.cells[earlier]);
+        words += found && is_word;
+        numbers += found && is_number && cell.size > 1; /* single digits match by chance */
+        strangers += !found && is_number;
     }
-    return 2 * found > GB_MIN(count, known->count);
+    return count > 0 && (2 * words > GB_MIN(count, s->known->count) || (numbers > 1 && !strangers));
 }
 
-/* How far it counts 0,1,2,... as pandas does for columns without names; a last one may have a name.
- * 0 if it holds anything else. */
-static size_t count_from_zero(const gb_record *record)
+/* As pandas writes columns without names: 0,1,2, perhaps after an index and before a named one. */
+static bool counts_from_zero(const search *s, const gb_head_row *row)
 {
-    const size_t first = record->cells[0].size == 0;
-    size_t i = first;
-    for (double value; i < record->count; i++) {
-        if (!gb_cell_read_plain(record->cells[i], false, &value) || value != (double)(i - first))
-            break;
+    const size_t count = row->record.count, first = row->record.cells[0].size == 0;
+    size_t end = first;
+    while (end < count && value_of(row, end) == (double)(end - first) &&
+           !memchr(row->record.cells[end].data, '.', row->record.cells[end].size))
+        end++;
+    if (end == first || end + (gb_head_kind(row, end) == GB_CELL_TEXT) < count)
+        return false;
+    if (end < count && is_numeric(below(s, row, end)))
+        return true;
+    for (size_t i = first; i < end && end == count && s->end - row > 2; i++) {
+        const tally seen = below(s, row, i);
+        if (seen.wholes == 0 && (seen.texts > 0 || (!s->is_list && count > 2 && seen.numbers > 0)))
+            return true;
     }
-    const bool ends_in_word =
-        i + 1 == record->count && gb_cell_kind_of(record->cells[i]) == GB_CELL_TEXT;
-    return i == record->count || ends_in_word ? i - first : 0;
+    return !s->is_list && end - first >= SURE_COUNT;
 }
 
-/* Whether its numbers, such as years or wavelengths, each name another known column. */
-static bool numbers_name_known_columns(const gb_record *record, const gb_columns *known)
+/* Whether the row has a word in this column, and the rows below a few others. */
+static bool heads_classes(const search *s, const gb_head_row *top, size_t column)
 {
-    GB_AUTO(gb_free) bool *taken = gb_alloc(known->count + 1, sizeof *taken);
-    size_t found = 0;
-    for (size_t i = 0; i < record->count; i++) {
-        const gb_view cell = record->cells[i];
-        if (gb_cell_kind_of(cell) != GB_CELL_NUMBER)
-            continue;
-        size_t step = 0;
-        while (step < known->count &&
-               !gb_view_equals(cell, known->items[(i + step) % known->count].name))
-            step++;
-        if (step == known->count || taken[(i + step) % known->count])
-            return false;
-        taken[(i + step) % known->count] = true;
-        found += cell.size > 1; /* single digits match by chance */
+    if (gb_head_kind(top, column) != GB_CELL_TEXT || below(s, top, column).recurs)
+        return false;
+    size_t classes = 1;
+    for (const gb_head_row *row = top + 1, *same = row; row < s->end; same = top + 1, row++) {
+        while (!gb_views_equal(gb_head_cell(same, column), gb_head_cell(row, column)))
+            same++;
+        classes += same == row;
     }
-    return found > 1;
+    return classes <= MOST_CLASSES && (size_t)(s->end - top - 1) >= 5 * classes;
 }
 
-static bool has_numbers_in_order(const gb_record *record)
+/* As in 400,410,420,species and 0,1,species, or country,2000,2001 above other numbers. */
+static bool names_by_number(const search *s, const gb_head_row *row)
 {
-    size_t count = 0, rises = 0, falls = 0;
+    size_t rises = 0, falls = 0, years = 0, numbers_below = 0, years_below = 0;
     double last = NAN;
-    for (size_t i = 0; i < record->count; i++) {
-        double value;
-        if (gb_cell_read(record->cells[i], (gb_notation){.plain_points = true}, &value) !=
-            GB_CELL_NUMBER)
-            continue;
-        count++;
+    for (size_t i = 0; i < row->record.count && row->texts > 0; i++) {
+        const double value = value_of(row, i);
         rises += value > last;
         falls += value < last;
-        last = value;
+        years += is_year(value) && value != last && !(fabs(value - last) > 10);
+        last = isnan(value) ? last : value;
     }
-    return count > 2 && GB_MAX(rises, falls) == count - 1;
+    for (size_t i = 0; years > 1 && years == row->numbers && i < s->width; i++) {
+        const tally seen = below(s, row, i);
+        numbers_below += seen.numbers;
+        years_below += seen.years;
+    }
+    const bool in_order =
+        GB_MAX(rises, falls) + 1 == row->numbers &&
+        (row->numbers > 2 || (value_of(row, 0) == 0 && last + 1 == (double)row->numbers));
+    return numbers_below > 4 * years_below ||
+           (in_order && (heads_classes(s, row, 0) || heads_classes(s, row, s->width - 1)));
 }
 
-/* Whether the cursor's record has a word in this column, and the rows below a few others. */
-static bool heads_classes(gb_csv_cursor at, size_t width, size_t column)
+static bool has_words_over_numbers(const search *s, const gb_head_row *row)
 {
-    enum { MOST_CLASSES = 32 };
-    if (column >= at.record->count || gb_cell_kind_of(at.record->cells[column]) != GB_CELL_TEXT)
+    size_t words = 0, numbers = 0;
+    for (size_t i = 0; i < GB_MIN(s->width, row->record.count) && row->texts > 0; i++) {
+        const tally seen = below(s, row, i);
+        words += is_numeric(seen) && row->kinds[i] == GB_CELL_TEXT && !seen.recurs;
+        numbers += is_numeric(seen) && row->kinds[i] == GB_CELL_NUMBER;
+    }
+    return words > numbers;
+}
+
+/* Where all is text but for an index: whether the row is words that don't come up again below. */
+static bool stands_apart(const search *s, const gb_head_row *row)
+{
+    for (size_t i = row->record.cells[0].size == 0; i < GB_MIN(s->width, row->record.count); i++) {
+        const tally seen = below(s, row, i);
+        if (seen.recurs || is_numeric(seen))
+            return false;
+    }
+    return row->numbers == 0 && (!s->known || s->end - row > 3);
+}
+
+static bool looks_like_header(const search *s, const gb_head_row *row)
+{
+    if (!s->is_list)
+        return counts_from_zero(s, row) || has_words_over_numbers(s, row) ||
+               (!s->numbered && (names_by_number(s, row) || stands_apart(s, row)));
+    const gb_view first = gb_head_cell(row, 0);
+    return (first.size == 0 && row->record.count > 2) || /* above an index */
+           (!is_linked(s, row) &&
+            (counts_from_zero(s, row) ||
+             (row->numbers == 0 && row + 1 < s->end && gb_head_cell(row, 2).data[0] != '{' &&
+              (gb_names_are_twins(first, gb_head_cell(row, 1)) ||
+               has_words_over_numbers(s, row)))));
+}
+
+/* R gives row names no place in the header. They all differ, and by default are 1, 2, 3. */
+static bool lacks_row_names(const search *s, const gb_head_row *top)
+{
+    if (top->record.count + 1 != s->width || top->record.count < 2 || top + 1 == s->end ||
+        top->numbers > 0 ||
+        below(s, top, s->width - 1).texts + below(s, top, s->width - 1).numbers == 0)
         return false;
-    uint64_t seen[MOST_CLASSES + 1] = {
-        XXH3_64bits(at.record->cells[column].data, at.record->cells[column].size)};
-    size_t count = 1, rows = 0;
-    for (; gb_csv_advance_to_row(&at, width) && column < at.record->count; rows++) {
-        const gb_view cell = at.record->cells[column];
-        const uint64_t hash = XXH3_64bits(cell.data, cell.size);
-        size_t place = 0;
-        while (place < count && seen[place] != hash)
-            place++;
-        if (place == 0 || place > MOST_CLASSES)
-            return false;
-        seen[place] = hash;
-        count += place == count;
+    const bool quoted = top->text.data[0] == '"' && top[1].text.data[0] == '"';
+    bool counted = top + 2 < s->end, different = true;
+    for (const gb_head_row *row = top + 1; row < s->end; row++) {
+        counted &= value_of(row, 0) == (double)(row - top);
+        for (const gb_head_row *other = top + 1; other < row; other++)
+            different &= !gb_views_equal(row->record.cells[0], other->record.cells[0]);
     }
-    return rows >= 5 * count;
+    return different && top[1].record.count == s->width &&
+           (quoted || (!s->is_list && (counted || top[1].kinds[0] == GB_CELL_TEXT) &&
+                       top[1].numbers > 0 && top[1].start.bytes == top->end.bytes));
 }
 
-static bool read_year(gb_view cell, double *year)
+/* Whether a row at the top is no row of data, whatever comes below it. */
+static bool is_title(const search *s, const gb_head_row *row)
 {
-    return cell.size == 4 && gb_cell_read_plain(cell, false, year) && *year >= 1800 &&
-           *year <= 2100;
+    const size_t count = row->record.count;
+    if (row->kinds[0] != GB_CELL_TEXT || (s->is_list && (row + 1 == s->end || is_linked(s, row))))
+        return false;
+    if (!s->is_list)
+        return 2 * count <= s->width || (row->text.data[0] == '#' && count != s->width) ||
+               (gb_view_starts(row->text, "# ") && row->numbers == 0);
+    const tally sources = below(s, row, 0), targets = below(s, row, 1);
+    const bool over_numbers = sources.texts + targets.texts == 0; /* as "Network 2020" */
+    return count == 1 || (s->blanks && row->numbers == 0 && count > GB_MAX(s->width, 3)) ||
+           (over_numbers && (row->numbers > 0 || (count < s->width && !has_known_names(s, row) &&
+                                                  !lacks_row_names(s, row)))) ||
+           (!has_known_names(s, row) && has_known_names(s, row + 1) && !is_linked(s, row + 1));
 }
 
-/* As in country,2000,2001: a word, and no numbers but years that follow each other closely. */
-static bool names_years(const gb_record *record)
+static bool is_too_bare(const search *s, const gb_head_row *row)
 {
-    enum { LONGEST_STEP = 10 };
-    size_t words = 0, years = 0;
-    double last = NAN, year = NAN;
-    for (size_t i = 0; i < record->count; i++) {
-        const gb_cell_kind kind = gb_cell_kind_of(record->cells[i]);
-        words += kind == GB_CELL_TEXT;
-        if (kind != GB_CELL_NUMBER)
+    return is_title(s, row) || gb_view_starts(row->text, "# ") ||
+           (!s->is_list && row->kinds[0] != GB_CELL_NUMBER &&
+            2 * gb_record_filled(&row->record) <= s->width);
+}
+
+static gb_status guess(const search *s, const gb_head_row *row, const gb_head_row **header,
+                       gb_error *err)
+{
+    const gb_head_row *const end = row + GB_MIN(s->end - row, MOST_TITLES), *rival = NULL;
+    for (*header = row; s->known && *header < end; ++*header) {
+        if (has_known_names(s, *header))
+            return GB_OK;
+    }
+    for (*header = NULL; row < s->end; row++) {
+        if (is_too_bare(s, row))
             continue;
-        if (!read_year(record->cells[i], &year) || year == last || fabs(year - last) > LONGEST_STEP)
-            return false;
-        last = year;
-        years++;
-    }
-    return words > 0 && years > 1;
-}
-
-/* Whether the rows below the cursor have numbers, and few of those could be years. */
-static bool heads_quantities(gb_csv_cursor at, size_t width)
-{
-    size_t numbers = 0, years = 0;
-    for (size_t rows = 0; rows < GB_CSV_HEAD_RECORDS && gb_csv_advance_to_row(&at, width); rows++) {
-        for (size_t i = 0; i < at.record->count; i++) {
-            numbers += gb_cell_kind_of(at.record->cells[i]) == GB_CELL_NUMBER;
-            years += read_year(at.record->cells[i], &(double){0});
-        }
-    }
-    return numbers > 4 * years;
-}
-
-/* Other cursors overwrite the record that they share with this one. */
-static void reread(gb_csv_cursor *at)
-{
-    *at = gb_csv_before(*at);
-    gb_csv_advance(at);
-}
-
-/* As in 400,410,420,species or 0,1,species, or with years. Leaves the cursor on its record. */
-static bool names_columns_by_number(gb_csv_cursor *at, size_t width)
-{
-    bool found = names_years(at->record) && heads_quantities(*at, width);
-    reread(at);
-    const bool ordered = count_from_zero(at->record) || has_numbers_in_order(at->record);
-    for (size_t end = 0; end < 2 && !found && ordered; end++) {
-        found = heads_classes(*at, width, end ? width - 1 : 0);
-        reread(at);
-    }
-    return found;
-}
-
-/* For each column, whether the head below the cursor holds numbers there. NULL if none does. */
-static bool *find_numeric(gb_csv_cursor at, size_t width)
-{
-    GB_AUTO(gb_free) unsigned(*kinds)[GB_CELL_AMBIGUOUS] = gb_alloc(width, sizeof *kinds);
-    for (size_t rows = 0; rows < GB_CSV_HEAD_RECORDS && gb_csv_advance_to_row(&at, width); rows++) {
-        for (size_t i = 0; i < GB_MIN(width, at.record->count); i++)
-            kinds[i][gb_cell_kind_of(at.record->cells[i])]++;
-    }
-    GB_AUTO(gb_free) bool *numeric = gb_alloc(width, sizeof *numeric);
-    bool any = false;
-    for (size_t i = 0; i < width; i++) {
-        const unsigned numbers = kinds[i][GB_CELL_NUMBER], texts = kinds[i][GB_CELL_TEXT];
-        any |= numeric[i] = numbers > texts && texts <= 2 + numbers / 20;
-    }
-    return any ? GB_MOVE(numeric) : NULL;
-}
-
-static bool has_words_over_numbers(const gb_record *record, const bool *numeric, size_t width)
-{
-    size_t kinds[GB_CELL_AMBIGUOUS] = {0};
-    for (size_t i = 0; i < GB_MIN(width, record->count); i++)
-        kinds[gb_cell_kind_of(record->cells[i])] += numeric[i];
-    return kinds[GB_CELL_TEXT] > kinds[GB_CELL_NUMBER];
-}
-
-/* Where all is text: whether the cursor's record is words that don't come up again below. */
-static bool stands_apart(gb_csv_cursor at, size_t width)
-{
-    GB_AUTO(gb_free) uint64_t *hashes = gb_alloc(width, sizeof *hashes);
-    const size_t count = GB_MIN(width, at.record->count);
-    for (size_t i = 0; i < count; i++) {
-        const gb_view cell = at.record->cells[i];
-        if (gb_cell_kind_of(cell) == GB_CELL_NUMBER)
-            return false;
-        hashes[i] = XXH3_64bits(cell.data, cell.size);
-    }
-    while (gb_csv_advance_to_row(&at, width)) {
-        size_t same = 0, filled_same = 0;
-        for (size_t i = 0; i < GB_MIN(count, at.record->count); i++) {
-            const gb_view cell = at.record->cells[i];
-            const bool equal = hashes[i] == XXH3_64bits(cell.data, cell.size);
-            same += equal;
-            filled_same += equal && cell.size > 0;
-        }
-        if (filled_same > 0 && same < count) /* all the same is the header again */
-            return false;
-    }
-    return true;
-}
-
-static bool advance_to_full(gb_csv_cursor *at, size_t width)
-{
-    bool after_blank = false;
-    while (gb_csv_advance_to_row(at, width)) {
-        at->after_blank = after_blank |= at->after_blank;
-        if (2 * gb_record_filled(at->record) > width ||
-            gb_cell_kind_of(at->record->cells[0]) == GB_CELL_NUMBER)
-            return true;
-    }
-    return false;
-}
-
-/* Each of these leaves the cursor on the header, if it finds one. */
-static bool find_known_header(const gb_csv_header_search *s, gb_csv_cursor *at)
-{
-    for (size_t i = 0; s->known && i < MOST_TITLES && gb_csv_advance(at); i++) {
-        if (names_known_columns(at->record, s->known))
-            return true;
-    }
-    return false;
-}
-
-/* NumPy writes its header as a comment. */
-static bool find_commented_header(const gb_csv_header_search *s, gb_csv_cursor *at)
-{
-    gb_csv_cursor last = *at;
-    bool found = false;
-    while (gb_csv_advance(at) && gb_csv_at_remark(at, s->width)) {
-        found = at->record->count == s->width && at->separator != ' ' &&
-                gb_view_starts(at->record->cells[0], "#");
-        last = gb_csv_before(*at);
-    }
-    *at = last;
-    return found && gb_csv_advance(at);
-}
-
-static gb_status find_header(const gb_csv_header_search *s, gb_csv_cursor *at, bool *found,
-                             gb_error *err)
-{
-    *found = advance_to_full(at, s->width);
-    if (!*found || s->header == GB_HEADER_PRESENT || count_from_zero(at->record) >= SURE_COUNT ||
-        (s->known && numbers_name_known_columns(at->record, s->known)) ||
-        (!s->numbered && names_columns_by_number(at, s->width)))
-        return GB_OK;
-    GB_AUTO(gb_free) bool *numeric = find_numeric(*at, s->width);
-    reread(at);
-    if (!numeric) {
-        gb_csv_cursor below = *at;
-        *found = !s->numbered && stands_apart(*at, s->width);
-        for (int rows_below = s->known ? 3 : 0; *found && rows_below > 0; rows_below--)
-            *found = gb_csv_advance(&below);
-        return GB_OK;
-    }
-    const size_t last = GB_MIN(s->width, at->record->count) - 1;
-    *found = has_words_over_numbers(at->record, numeric, s->width) ||
-             (count_from_zero(at->record) && numeric[last] &&
-              gb_cell_kind_of(at->record->cells[last]) == GB_CELL_TEXT);
-    for (gb_csv_cursor below = *at; *found; *at = below) {
-        const bool incomplete =
-            gb_record_filled(at->record) + 1 < s->width || at->record->count < s->width;
-        const gb_view line = {gb_csv_cursor_text(at).data, at->record->bytes};
-        if (!advance_to_full(&below, s->width) ||
-            !has_words_over_numbers(below.record, numeric, s->width))
+        if (!*header && (has_known_names(s, row) || lacks_row_names(s, row))) {
+            *header = row;
             break;
-        size_t numbers = 0;
-        for (size_t i = 0; i < below.record->count; i++)
-            numbers += gb_cell_kind_of(below.record->cells[i]) == GB_CELL_NUMBER;
-        const gb_view own = gb_view_without_mark(line),
-                      next = gb_view_without_mark(gb_csv_cursor_text(&below));
-        if (numbers > 0 || (next.size >= own.size && memcmp(own.data, next.data, own.size) == 0))
-            break; /* a row with a fault, or the header again */
-        if (!incomplete && !below.after_blank)
+        }
+        /* A title may hold separators too, so a header of full width below it comes first. */
+        const bool incomplete = *header && ((*header)->record.count != s->width ||
+                                            gb_record_filled(&(*header)->record) + 1 < s->width);
+        if (*header && (row->numbers > 0 || same_cells(*header, row) ||
+                        !(incomplete ? looks_like_header : has_words_over_numbers)(s, row)))
+            break;
+        if (*header && !incomplete && !s->is_list && row->start.bytes == (*header)->end.bytes)
+            rival = row;
+        if (rival)
             return gb_fail(err, GB_MALFORMED,
                            "%s: lines %zu and %zu both look like the header; remove the one that "
                            "is not, such as a row of units",
-                           s->name, at->line + 1, below.line + 1);
+                           gb_input_name(s->file->input), (*header)->start.lines + 1,
+                           rival->start.lines + 1);
+        if (*header || looks_like_header(s, row))
+            *header = row;
+        else if (s->is_list || row->record.count >= s->width || row->kinds[0] != GB_CELL_TEXT)
+            break;
     }
     return GB_OK;
 }
 
-/* A title may hold separators too, so a header of full width below it comes first. */
-static gb_status find_header_below_titles(const gb_csv_header_search *s, gb_csv_cursor *at,
-                                          bool *found, gb_error *err)
+gb_status gb_csv_header_find(const gb_row_file *file, const gb_dialect *dialect,
+                             const gb_head *head, gb_csv_top *top, gb_error *err)
 {
-    const gb_csv_cursor top = *at;
-    for (gb_csv_cursor next = top; gb_csv_advance_to_row(&next, s->width); *at = next) {
-        if (next.record->count >= s->width ||
-            gb_cell_kind_of(next.record->cells[0]) != GB_CELL_TEXT)
-            break;
-    }
-    if (at->next != top.next && s->header == GB_HEADER_GUESS) {
-        GB_TRY(find_header(s, at, found, err));
-        if (*found)
-            return GB_OK;
-    }
-    *at = top;
-    return find_header(s, at, found, err);
-}
-
-/* Without a header, a title is a narrow line of words above the first row. */
-static gb_csv_cursor skip_titles(gb_csv_cursor at, size_t width)
-{
-    for (gb_csv_cursor next = at; gb_csv_advance_to_row(&next, width); at = next) {
-        if (width == 1 || 2 * next.record->count > width ||
-            gb_cell_kind_of(next.record->cells[0]) != GB_CELL_TEXT)
-            break;
-    }
-    return at;
-}
-
-gb_status gb_csv_header_find(const gb_csv_header_search *s, gb_csv_cursor *at, bool *found,
-                             gb_error *err)
-{
-    const gb_csv_cursor top = *at;
-    *found = false;
-    if (s->header != GB_HEADER_ABSENT && !(*found = find_known_header(s, at))) {
-        *at = top;
-        GB_TRY(find_header_below_titles(s, at, found, err));
-        if (!*found) {
-            *at = top;
-            *found = find_commented_header(s, at);
-        }
-    }
-    *at = *found ? gb_csv_before(*at) : skip_titles(top, s->width);
-    *found = *found && gb_csv_advance(at);
+    *top = (gb_csv_top){GB_NO_HEADER};
+    if (head->count == 0)
+        return GB_OK;
+    const bool numbered = file->known && gb_columns_are_numbered(file->known);
+    const search s = {file,
+                      head->rows + head->count,
+                      head->width,
+                      numbered ? NULL : file->known,
+                      numbered,
+                      dialect->is_list,
+                      dialect->separator[0] == ' '};
+    const gb_header_choice choice = gb_read_header(file->options);
+    const gb_head_row *first = head->rows, *header = NULL;
+    if (choice != GB_HEADER_ABSENT)
+        GB_TRY(guess(&s, first, &header, err));
+    while (first < s.end && !(s.is_list && choice == GB_HEADER_ABSENT) && is_title(&s, first))
+        first++;
+    /* NumPy writes its header as a comment. */
+    if (!header && choice != GB_HEADER_ABSENT && first > head->rows && !s.blanks && !s.is_list &&
+        first[-1].record.count == s.width && first[-1].text.data[0] == '#')
+        header = first - 1;
+    for (const gb_head_row *row = first; choice == GB_HEADER_PRESENT && !header && row < s.end;
+         row++)
+        header = is_too_bare(&s, row) ? NULL : row;
+    if (header)
+        *top =
+            (gb_csv_top){(size_t)(header - head->rows), .row_names = lacks_row_names(&s, header)};
+    top->first = (size_t)((header ? header + 1 : first) - head->rows);
+    top->doubtful = s.is_list && !header && choice == GB_HEADER_GUESS && first + 1 < s.end &&
+                    first->texts == first->record.count && !is_linked(&s, first);
     return GB_OK;
 }

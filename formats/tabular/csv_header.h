@@ -1,18 +1,20 @@
-/* Tells a table's header from the titles above it and the rows below it. */
+/* Tells the header of a table or a list from the titles above it and the rows below it. */
 #pragma once
 
-#include "formats/tabular/csv_cursor.h"
+#include "formats/tabular/head.h"
 #include "formats/tabular/row_format.h"
 
-typedef struct {
-    const char *name; /* of the file */
-    gb_header_choice header;
-    const gb_columns *known; /* NULL unless they have names */
-    bool numbered;           /* the known columns came from a file without a header */
-    size_t width;
-} gb_csv_header_search;
+#define GB_NO_HEADER SIZE_MAX
 
-/* Moves the cursor from the top to just before the first row. Its record is then the header, if
- * there is one. */
-gb_status gb_csv_header_find(const gb_csv_header_search *s, gb_csv_cursor *at, bool *found,
-                             gb_error *err);
+typedef struct {
+    size_t header;  /* a row of the head, or GB_NO_HEADER */
+    size_t first;   /* the first row after the header and the titles */
+    bool row_names; /* the header lacks a cell for the first column, as R writes it */
+    bool doubtful;  /* nothing tells a list's first row from an unusual header */
+} gb_csv_top;
+
+gb_status gb_csv_header_find(const gb_row_file *file, const gb_dialect *dialect,
+                             const gb_head *head, gb_csv_top *top, gb_error *err);
+
+/* For each of `width` columns, whether the rows from `first` on hold numbers there. */
+bool *gb_csv_find_numeric(const gb_head *head, size_t first, size_t width);

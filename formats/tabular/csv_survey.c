@@ -1,65 +1,66 @@
 #include "formats/tabular/csv_survey.h"
 
-#include "common/base/memory.h"
 #include "common/base/text.h"
 #include "formats/tabular/csv_header.h"
+#include "formats/tabular/separator.h"
+#include "protocol/reader.h"
 
-#include <ctype.h>
-#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <xxhash.h>
 
-/* How well a separator splits the head into a table. */
+bool gb_csv_is_comment(const gb_csv_survey *survey, size_t width, const gb_record *record,
+                       gb_view text)
+{
+    text = gb_view_without_mark(text);
+    if (text.data[0] != '#' || survey->dialect.is_list)
+        return false;
+    if (record->count < width || gb_record_filled(record) > width ||
+        (record->count > width && record->cells[width].size > 0))
+        return true;
+    if (text.data[1] != ' ')
+        return false;
+    size_t kinds[GB_CELL_AMBIGUOUS] = {0};
+    for (size_t i = 1; i < width; i++)
+        kinds[gb_cell_kind_of(record->cells[i])] += survey->numeric[i];
+    return survey->numeric[0] || survey->dialect.separator[0] == ' ' ||
+           kinds[GB_CELL_TEXT] > kinds[GB_CELL_NUMBER] ||
+           (width > 1 && gb_record_filled(record) == 1);
+}
+
+/* Walks over the rows in the window. */
 typedef struct {
-    size_t width, rows, texts;
-} fit;
+    const gb_window *window;
+    gb_row_file *file;
+    gb_csv_survey *survey;
+    gb_text_place at;
+    gb_record record;
+} walk;
 
-static fit fit_of(gb_csv_cursor at)
+static void end_walk(walk *w)
 {
-    size_t widths[GB_CSV_HEAD_RECORDS], count = 0;
-    fit best = {.width = 1};
-    while (count < GB_CSV_HEAD_RECORDS && gb_csv_advance(&at)) {
-        if (gb_csv_at_remark(&at, at.record->count))
-            continue;
-        widths[count++] = at.record->count;
-        for (size_t i = 0; i < at.record->count; i++)
-            best.texts += gb_cell_kind_of(at.record->cells[i]) == GB_CELL_TEXT;
-    }
-    for (size_t i = 0; i < count; i++) {
-        size_t rows = 0;
-        for (size_t j = 0; j < count; j++)
-            rows += widths[j] == widths[i];
-        /* Titles and notes are narrow, and a row with a fault is alone. */
-        const size_t weight = rows * (rows > 1 ? widths[i] : 1);
-        if (widths[i] > 1 && weight > best.rows * (best.rows > 1 ? best.width : 1))
-            best = (fit){widths[i], rows, best.texts};
-    }
-    return best;
+    gb_record_clear(&w->record);
 }
 
-static char choose_separator(gb_csv_cursor at)
+static bool next_row(walk *w)
 {
-    char chosen = ',';
-    fit best = {0};
-    for (const char *candidate = "\t;,| "; *candidate; candidate++) {
-        at.separator = *candidate;
-        const fit own = fit_of(at);
-        if (*candidate == ' '
-                ? own.rows > 2 * best.rows
-                : own.rows > best.rows || (own.rows == best.rows && own.texts < best.texts)) {
-            best = own;
-            chosen = *candidate;
-        }
+    for (gb_view text; gb_window_next(w->window, &w->survey->dialect, &w->at, &w->record, &text);) {
+        w->survey->has_long_rows |= w->record.lines > 1 || text.data[text.size - 1] == '\r';
+        if (!gb_csv_is_comment(w->survey, w->file->width, &w->record, text))
+            return true;
     }
-    return chosen;
+    return false;
 }
 
-static gb_notation choose_notation(gb_csv_cursor at, char decimal, size_t width)
+static gb_notation choose_notation(walk start)
 {
+    GB_AUTO(end_walk) walk w = start;
+    const char decimal = gb_read_decimal(w.file->options),
+               separator = w.survey->dialect.separator[0];
+    const size_t names = w.file->is_list && !w.file->has_header ? 2 : 0;
     bool points = decimal == '.', commas = decimal == ',';
-    while (!decimal && gb_csv_advance_to_row(&at, width)) {
-        for (size_t i = 0; i < at.record->count; i++) {
-            const gb_view cell = at.record->cells[i];
+    while (!decimal && next_row(&w)) {
+        for (size_t i = names; i < w.record.count; i++) {
+            const gb_view cell = w.record.cells[i];
             if (points && !memchr(cell.data, ',', cell.size))
                 continue;
             const char mark = gb_cell_decimal_mark(cell);
@@ -67,154 +68,196 @@ static gb_notation choose_notation(gb_csv_cursor at, char decimal, size_t width)
             commas |= mark == ',';
         }
     }
-    if (commas && !points && !decimal && at.separator == ',') /* "1,2" may as well be a list */
+    if (commas && !points && !decimal && separator == ',') /* "1,2" may as well be a list */
         return (gb_notation){0};
-    return gb_notation_of(points, commas, at.separator);
+    return gb_notation_of(points, commas, separator);
 }
 
-static void profile(gb_csv_cursor at, gb_csv_survey *survey)
+static void profile(walk start)
 {
-    const size_t width = survey->width;
-    while (gb_csv_advance_to_row(&at, width)) {
-        const gb_view *cells = at.record->cells;
-        const size_t count = GB_MIN(width, at.record->count);
-        if (gb_csv_survey_is_header(survey, at.record)) {
-            for (size_t i = 0; i < width; i++) {
-                if (cells[i].size > 0 && !gb_names_alike(cells[i], survey->columns[i].name))
+    GB_AUTO(end_walk) walk w = start;
+    gb_row_file *file = w.file;
+    const gb_csv_names *names = &w.survey->names;
+    size_t rows = 0;
+    /* A list's roles take little evidence. */
+    while (next_row(&w) && !(file->is_list && rows++ == w.survey->head.count)) {
+        const gb_view *cells = w.record.cells;
+        if (gb_csv_names_repeat(names, file, &w.record)) {
+            for (size_t i = 0; i + names->unnamed < file->width; i++) {
+                if (cells[i].size > 0 &&
+                    !gb_names_alike(cells[i], file->columns[i + names->unnamed].name))
                     return; /* another order from here on */
             }
             continue;
         }
-        for (size_t i = 0; i < count; i++)
-            gb_profile_add(&survey->columns[i], (gb_datum){GB_DATUM_TEXT, .text = cells[i]},
-                           survey->notation);
-    }
-}
-
-static int compare_names(const void *a, const void *b)
-{
-    const gb_profile *x = *(gb_profile *const *)a, *y = *(gb_profile *const *)b;
-    const int order = strcmp(x->name, y->name);
-    return order ? order : (x > y) - (x < y);
-}
-
-/* The second "a" becomes "a.1", as in pandas. */
-static void tell_names_apart(gb_csv_survey *survey)
-{
-    GB_AUTO(gb_free) gb_profile **sorted = gb_alloc(survey->width, sizeof *sorted);
-    for (size_t i = 0; i < survey->width; i++)
-        sorted[i] = &survey->columns[i];
-    qsort((void *)sorted, survey->width, sizeof *sorted, compare_names);
-    for (size_t i = 1, first = 0; i < survey->width; i++) {
-        if (strcmp(sorted[i]->name, sorted[first]->name) != 0) {
-            first = i;
-            continue;
-        }
-        free((char *)sorted[i]->name);
-        sorted[i]->name = gb_format("%s.%zu", sorted[first]->name, i - first);
-    }
-}
-
-void gb_csv_survey_name(gb_csv_survey *survey, const gb_record *header)
-{
-    for (size_t i = 0; i < survey->width; i++) {
-        gb_view cell = header && i < header->count ? header->cells[i] : (gb_view){0};
-        if (i == 0 && cell.size > 2 && gb_view_starts(cell, "# "))
-            cell = (gb_view){cell.data + 2, cell.size - 2};
-        gb_profile *column = &survey->columns[i];
-        free((char *)column->name);
-        column->named = cell.size > 0;
-        column->name = column->named ? gb_format("%.*s", (int)cell.size, cell.data)
-                       : header      ? gb_format("column %zu", i + 1)
-                                     : gb_format("%zu", i + 1);
-    }
-    memset(survey->name_sizes, 0, sizeof survey->name_sizes);
-    for (size_t i = 0; header && i < survey->width; i++) {
-        const gb_view name = header->cells[i];
-        survey->name_sizes[(unsigned char)name.data[0] | 0x20] |= UINT64_C(1) << name.size % 64;
-    }
-    tell_names_apart(survey);
-}
-
-bool gb_csv_survey_is_header(const gb_csv_survey *survey, const gb_record *record)
-{
-    const size_t width = survey->width;
-    const gb_profile *columns = survey->columns;
-    const gb_view probe = record->cells[GB_MIN(width, record->count) / 2];
-    if (!(survey->name_sizes[(unsigned char)probe.data[0] | 0x20] >> probe.size % 64 & 1) ||
-        record->count < width)
-        return false;
-    for (size_t i = 0; i < width; i++) {
-        const gb_view cell = record->cells[i];
-        if (columns[i].named ? gb_view_equals(cell, columns[i].name) : cell.size == 0)
-            continue;
-        size_t place = 0;
-        while (place < width && !gb_names_alike(cell, columns[place].name))
-            place++;
-        if (place == width || isdigit((unsigned char)cell.data[0]))
-            return false;
-        for (size_t earlier = 0; place != i && earlier < i; earlier++) {
-            if (gb_names_alike(record->cells[earlier], columns[place].name))
-                return false; /* a row of categories that are spelled like names */
+        for (size_t i = 0; i < GB_MIN(file->width, w.record.count); i++) {
+            const gb_datum cell = {GB_DATUM_TEXT, .text = cells[i]};
+            if (!gb_read_is_missing(file->options, cell))
+                gb_profile_add(&file->columns[i], cell, file->notation);
         }
     }
-    return true;
 }
 
-/* Leaves the cursor before the first row. */
-static gb_status read_header(const gb_csv_header_search *s, gb_csv_cursor *at,
-                             gb_csv_survey *survey, gb_error *err)
+static bool has_rows(walk start)
 {
-    GB_TRY(gb_csv_header_find(s, at, &survey->has_header, err));
-    const bool found = survey->has_header;
-    if (found && !gb_text_is_utf8(gb_csv_cursor_text(at).data, at->record->bytes))
-        return gb_fail(err, GB_MALFORMED,
-                       "%s, line %zu is not UTF-8; save it as UTF-8, or convert it with iconv",
-                       s->name, at->line + 1);
-    survey->width = found ? at->record->count : s->width;
-    survey->columns = gb_alloc(survey->width, sizeof *survey->columns);
-    gb_csv_survey_name(survey, found ? at->record : NULL);
+    GB_AUTO(end_walk) walk w = start;
+    const gb_view text = w.window->text;
+    const bool empty_row = text.data[w.at.bytes] == w.survey->dialect.separator[0] ||
+                           (w.file->width == 1 && w.at.bytes < text.size);
+    return (empty_row && w.file->keeps_empty_rows) || next_row(&w) || w.at.bytes < text.size;
+}
+
+static gb_status name_columns(gb_row_file *file, gb_csv_survey *survey, gb_csv_top top,
+                              gb_error *err)
+{
+    const gb_head *head = &survey->head;
+    const gb_head_row *header = top.header == GB_NO_HEADER ? NULL : &head->rows[top.header];
+    if (header && !gb_text_is_utf8(header->text.data, header->text.size))
+        return gb_fail(
+            err, GB_MALFORMED,
+            "%s, line %zu is not UTF-8; name the file's encoding, as in --encoding cp1252",
+            gb_input_name(file->input), header->start.lines + 1);
+    size_t width = header ? header->record.count + top.row_names : head->width;
+    for (size_t i = top.first; file->is_list && !header && i < head->count; i++)
+        width = GB_MAX(width, GB_MIN(head->rows[i].record.count, 3)); /* weights are optional */
+    file->has_header = header;
+    file->columns = gb_alloc(width, sizeof *file->columns);
+    file->width = width;
+    survey->names.unnamed = top.row_names;
+    gb_csv_names_take(&survey->names, file, header ? header->record.cells : NULL,
+                      header ? header->record.count : 0);
     return GB_OK;
 }
 
-gb_status gb_csv_survey_take(gb_input *input, const gb_read_options *options,
-                             const gb_columns *known, gb_csv_survey *survey, gb_error *err)
+static void describe(gb_row_file *file, const gb_csv_survey *survey, gb_csv_top top)
 {
-    GB_AUTO(gb_record_clear) gb_record record = {0};
-    gb_csv_cursor at = {.record = &record,
-                        .separator = options->separator ? *gb_read_separator(options) : 0};
-    gb_csv_survey_clear(survey);
-    GB_TRY(gb_csv_cursor_start(input, &at, err));
-    if (!at.separator)
-        at.separator = gb_csv_announced_separator(gb_view_without_mark(at.sample));
-    if (!at.separator)
-        at.separator = choose_separator(at);
-    survey->separator = at.separator;
+    const char *separator = survey->dialect.separator, *name = gb_separator_name(separator);
+    const gb_head_row *rows = survey->head.rows;
+    char header[48] = "no header";
+    if (file->has_header)
+        snprintf(header, sizeof header, "a header in line %zu", rows[top.header].start.lines + 1);
+    else if (top.first > 0)
+        snprintf(header, sizeof header, "no header, rows from line %zu", survey->top.lines + 1);
+    snprintf(file->manner, sizeof file->manner, "separated by %s, %s%s", name ? name : separator,
+             header, file->notation.decimal == ',' ? ", decimal commas" : "");
+    if (!file->has_header && !file->options->header)
+        file->header_advice = "; if the first row names the columns, pass --header yes";
+    if (top.doubtful)
+        gb_row_file_note(file, rows[top.first].start.lines + 1,
+                         "taken for an edge; if it is a header, pass --header yes");
+}
 
-    const bool numbered = known && gb_columns_are_numbered(known);
-    const gb_csv_header_search s = {gb_input_name(input), gb_read_header(options),
-                                    numbered ? NULL : known, numbered, fit_of(at).width};
-    GB_TRY(read_header(&s, &at, survey, err));
-    survey->skipped_bytes = at.next;
-    survey->skipped_lines = at.next_line;
-    survey->notation = choose_notation(at, gb_read_decimal(options), survey->width);
-    profile(at, survey);
-    survey->has_empty_rows =
-        at.sample.data[at.next] == at.separator || (survey->width == 1 && at.next < at.sample.size);
-    survey->has_rows = gb_csv_advance_to_row(&at, survey->width) || at.next < at.sample.size;
+/* A model's one feature may come alone, and blanks are then part of its cells. */
+static bool is_one_column(const gb_columns *known, const gb_head *head)
+{
+    size_t features = 0;
+    for (size_t i = 0; head->count > 0 && i < known->count; i++) {
+        const gb_view top = head->rows[0].text;
+        const gb_view line = {top.data, strcspn(top.data, "\r\n")};
+        if (gb_names_alike(line, known->items[i].name) && head->rows[0].numbers == 0)
+            return true;
+        features += (known->items[i].role & GB_COLUMN_BOTH) != 0;
+    }
+    return features == 1 && head->rows_of_width < head->count && head->rows[0].text.data[0] != '#';
+}
+
+gb_status gb_csv_survey_take(gb_row_file *file, gb_csv_survey *survey, gb_error *err)
+{
+    gb_window window;
+    GB_TRY(gb_window_peek(file->input, &window, err));
+    survey->dialect = gb_dialect_choose(&window, gb_read_separator(file->options), file->is_list);
+    gb_head *head = &survey->head;
+    *head = gb_head_take(&window, &survey->dialect);
+    if (file->known && file->keeps_empty_rows && !file->options->separator &&
+        survey->dialect.separator[0] == ' ' && is_one_column(file->known, head)) {
+        survey->dialect.separator[0] = ',';
+        gb_head_release(head);
+        *head = gb_head_take(&window, &survey->dialect);
+    }
+    /* Matrix Market's first row gives the size of the matrix, and looks like an edge. */
+    const bool sized = file->is_list && gb_view_starts(window.text, "%%MatrixMarket");
+    gb_csv_top top = {GB_NO_HEADER, GB_MIN(head->count, 1)};
+    if (!sized)
+        GB_TRY(gb_csv_header_find(file, &survey->dialect, head, &top, err));
+    GB_TRY(name_columns(file, survey, top, err));
+    if (top.first > 0)
+        survey->top = head->rows[top.first - 1].end;
+    for (size_t i = 0; file->is_list && !sized && i + file->has_header < top.first; i++)
+        gb_row_file_note(file, head->rows[i].start.lines + 1, "skipped as a title");
+    survey->numeric = gb_csv_find_numeric(head, top.first, file->width);
+
+    const walk start = {&window, file, survey, survey->top};
+    file->notation = choose_notation(start);
+    profile(start);
+    file->is_empty = !has_rows(start);
+    describe(file, survey, top);
+    if (file->is_list && top.first < head->count) {
+        file->head = head->rows + top.first;
+        file->head_count = head->count - top.first;
+    }
 
     /* Separators at the ends of lines make no columns. */
-    const size_t least = known && !survey->has_header ? known->count : 1;
-    while (survey->width > least && !survey->columns[survey->width - 1].named &&
-           survey->columns[survey->width - 1].filled == 0)
-        free((char *)survey->columns[--survey->width].name);
+    const size_t least = file->known && !file->has_header ? file->known->count : 1;
+    while (!file->is_list && file->width > least && !file->columns[file->width - 1].named &&
+           file->columns[file->width - 1].filled == 0)
+        free((char *)file->columns[--file->width].name);
     return GB_OK;
 }
 
-void gb_csv_survey_clear(gb_csv_survey *survey)
+void gb_csv_survey_release(gb_csv_survey *survey)
 {
-    for (size_t i = 0; i < survey->width; i++)
-        free((char *)survey->columns[i].name);
-    free(survey->columns);
-    *survey = (gb_csv_survey){0};
+    gb_free(&survey->numeric);
+    gb_head_release(&survey->head);
+}
+
+void gb_csv_survey_write(const gb_row_file *file, const gb_csv_survey *survey, gb_node map)
+{
+    gb_put_text(map, "decimal", &file->notation.decimal, file->notation.decimal != 0);
+    gb_put_bool(map, "plain_points", file->notation.plain_points);
+    gb_put_str(map, "separator", survey->dialect.separator);
+    gb_put_bool(map, "marked_names", survey->dialect.marked_names);
+    gb_put_bool(map, "header", file->has_header);
+    gb_put_bool(map, "row_names", survey->names.unnamed);
+    gb_put_u64(map, "top_bytes", survey->top.bytes);
+    gb_put_u64(map, "top_lines", survey->top.lines);
+    const gb_node columns = gb_put_list(map, "columns");
+    for (size_t i = 0; i < file->width; i++) {
+        const gb_node column = gb_put_map(columns, NULL);
+        gb_put_str(column, "name", file->columns[i].named ? file->columns[i].name : "");
+        gb_put_bool(column, "numeric", survey->numeric[i]);
+    }
+}
+
+gb_status gb_csv_survey_read(gb_node map, gb_row_file *file, gb_csv_survey *survey, gb_error *err)
+{
+    gb_reader in = gb_read(map, err);
+    const char *separator = gb_need_str(&in, "separator"), *decimal = gb_need_str(&in, "decimal");
+    file->notation.plain_points = gb_need_bool(&in, "plain_points");
+    file->has_header = gb_need_bool(&in, "header");
+    survey->dialect = (gb_dialect){"", file->is_list, gb_need_bool(&in, "marked_names")};
+    survey->names.unnamed = gb_need_bool(&in, "row_names");
+    survey->top.bytes = gb_need_u64(&in, "top_bytes", 0, UINT32_MAX);
+    survey->top.lines = gb_need_u64(&in, "top_lines", 0, UINT32_MAX);
+    const gb_node columns = gb_need_list(&in, "columns");
+    GB_TRY(in.status);
+    GB_TRY(gb_read_check_separator(separator, err));
+    snprintf(survey->dialect.separator, sizeof survey->dialect.separator, "%s", separator);
+    file->notation.decimal = *decimal;
+    const size_t width = gb_length(columns), unnamed = survey->names.unnamed;
+    if (width <= unnamed)
+        return gb_fail(err, GB_MALFORMED, "the layout of a table has no columns");
+    GB_AUTO(gb_free) gb_view *names = gb_alloc(width, sizeof *names);
+    survey->numeric = gb_alloc(width, sizeof *survey->numeric);
+    for (size_t i = 0; i < width; i++) {
+        gb_reader column = gb_read(gb_item(columns, i), err);
+        const char *name = gb_need_str(&column, "name");
+        survey->numeric[i] = gb_need_bool(&column, "numeric");
+        GB_TRY(column.status);
+        names[i] = (gb_view){(char *)name, strlen(name)};
+    }
+    file->columns = gb_alloc(width, sizeof *file->columns);
+    file->width = width;
+    gb_csv_names_take(&survey->names, file, file->has_header ? names + unnamed : NULL,
+                      width - unnamed);
+    return GB_OK;
 }

@@ -1,27 +1,27 @@
-/* Works out from the start of a file how it holds its table. */
+/* Works out from the start of a file how it holds its table or list. */
 #pragma once
 
-#include "formats/tabular/record.h"
-#include "formats/tabular/row_format.h"
+#include "formats/tabular/csv_names.h"
+#include "formats/tabular/head.h"
 
+/* With the file's columns and notation, it is all that reading needs. */
 typedef struct {
-    char separator;
-    gb_notation notation;
-    bool has_header, has_rows;
-    bool has_empty_rows;                 /* right at the top; `has_rows` does not count them */
-    size_t skipped_bytes, skipped_lines; /* before the first row */
-    size_t width;
-    gb_profile *columns;      /* with names that differ */
-    uint64_t name_sizes[256]; /* by first letter, a bit for each length that a name has */
+    gb_dialect dialect;
+    gb_text_place top; /* before the first row */
+    gb_csv_names names;
+    bool *numeric;      /* by column */
+    bool has_long_rows; /* some row has several lines, or one that ends in CR alone */
+    gb_head head;       /* of a list, until its first row is read */
 } gb_csv_survey;
 
-/* Only peeks. `known`, which may be NULL, helps to recognise the header. */
-gb_status gb_csv_survey_take(gb_input *input, const gb_read_options *options,
-                             const gb_columns *known, gb_csv_survey *survey, gb_error *err);
-void gb_csv_survey_clear(gb_csv_survey *survey);
+/* Only peeks. Sets what a format's `open` must. */
+gb_status gb_csv_survey_take(gb_row_file *file, gb_csv_survey *survey, gb_error *err);
+void gb_csv_survey_release(gb_csv_survey *survey);
 
-/* Gives the first `width` columns their names from `header`, or their numbers if it is NULL. */
-void gb_csv_survey_name(gb_csv_survey *survey, const gb_record *header);
+/* Whether a table's line that starts with # is a comment, and not a row such as "# 1 pick,2.5". */
+bool gb_csv_is_comment(const gb_csv_survey *survey, size_t width, const gb_record *record,
+                       gb_view text);
 
-/* Whether the record holds the names of the header again, in any order. */
-bool gb_csv_survey_is_header(const gb_csv_survey *survey, const gb_record *record);
+/* For the parts of a file, which can't see its start. */
+void gb_csv_survey_write(const gb_row_file *file, const gb_csv_survey *survey, gb_node map);
+gb_status gb_csv_survey_read(gb_node map, gb_row_file *file, gb_csv_survey *survey, gb_error *err);

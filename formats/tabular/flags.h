@@ -11,7 +11,7 @@
     {"format", "NAME", "of the input, such as csv, parquet or libsvm (default: by content)",       \
      .text = &(options).format, .check = gb_row_format_check},                                     \
     {"encoding", "NAME", "of text, such as latin1 or cp1252 (default: UTF-8)",                     \
-     .text = &(options).encoding},                                                                 \
+     .text = &(options).encoding, .check = gb_encoding_check},                                     \
     {"separator", "TEXT", "between cells, or tab or space (default: by content)",                  \
      .text = &(options).separator, .check = gb_read_check_separator},                              \
     {"decimal", "MARK", "point or comma (default: by content)",                                    \

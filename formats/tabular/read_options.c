@@ -9,8 +9,6 @@
 #include <string.h>
 #include <strings.h>
 
-enum { LONGEST_SEPARATOR = 8 };
-
 static bool is_either(const char *text, const char *word, const char *other)
 {
     return strcmp(text, word) == 0 || strcmp(text, other) == 0;
@@ -59,7 +57,8 @@ bool gb_read_is_missing(const gb_read_options *options, gb_datum cell)
 gb_status gb_read_check_separator(const char *text, gb_error *err)
 {
     const char *separator = gb_read_separator(&(gb_read_options){.separator = text});
-    bool fits = *separator && strlen(separator) <= LONGEST_SEPARATOR;
+    bool fits = *separator && strlen(separator) <= GB_LONGEST_SEPARATOR &&
+                !(separator[0] == ' ' && separator[1]); /* blanks around cells are dropped anyway */
     for (const char *at = separator; *at; at++)
         fits &= !isalnum((unsigned char)*at) && !strchr("\"\r\n", *at);
     return fits ? GB_OK

@@ -12,6 +12,8 @@ typedef struct {
     uint64_t max_bad_rows;
 } gb_read_options;
 
+enum { GB_LONGEST_SEPARATOR = 8 };
+
 typedef enum { GB_HEADER_GUESS, GB_HEADER_PRESENT, GB_HEADER_ABSENT } gb_header_choice;
 
 gb_header_choice gb_read_header(const gb_read_options *options);

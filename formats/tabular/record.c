@@ -12,7 +12,11 @@
 
 #define NO_BREAK_SPACE "\xC2\xA0"
 
-enum { BLOCK_BYTES = GB_INPUT_PADDING, LONGEST_RECORD_BYTES = 16 << 20 };
+enum {
+    BLOCK_BYTES = GB_INPUT_PADDING,
+    LONGEST_RECORD_BYTES = 16 << 20,
+    LOOKAHEAD_BYTES = 8, /* enough for any separator */
+};
 
 typedef signed char lanes __attribute__((vector_size(16)));
 
@@ -34,6 +38,7 @@ static void reserve(gb_record *record, size_t count)
     if (count > record->capacity) {
         record->capacity = 2 * count;
         record->cells = gb_resize(record->cells, record->capacity, sizeof *record->cells);
+        record->escapes = gb_resize(record->escapes, record->capacity, 1);
     }
 }
 
@@ -95,8 +100,12 @@ static bool split_plain(gb_record *record, gb_view text, char separator)
     if (*end != '\n' && (*end != '\r' || end + 1 == text.data + text.size))
         return false;
     record->cells[count++] = (gb_view){start, (size_t)(end - start)};
-    for (size_t i = 0; any_spaces && i < count; i++)
-        record->cells[i] = trim(record->cells[i]);
+    for (size_t i = 0; any_spaces && i < count; i++) {
+        if (separator != ' ')
+            record->cells[i] = trim(record->cells[i]);
+        else if (record->cells[i].size == 0) /* a run of blanks */
+            return false;
+    }
     record->count = count;
     record->bytes = (size_t)(end - text.data) + 1 + (end[0] == '\r' && end[1] == '\n');
     return true;
@@ -106,15 +115,22 @@ typedef struct {
     gb_record *record;
     char *at;
     const char *end;
-    char separator;
+    char separator;         /* its first byte */
+    const char *separators; /* all its bytes */
+    size_t separator_size;
     bool last;
-    size_t escaped_bytes;
 } splitter;
+
+static bool at_separator(const splitter *s, const char *at)
+{
+    return *at == s->separator &&
+           (s->separator_size == 1 || memcmp(at, s->separators, s->separator_size) == 0);
+}
 
 /* A byte-order mark after a cell begins the next file, where the last had no final line end. */
 static bool ends_cell(const splitter *s, const char *at)
 {
-    return *at == s->separator || *at == '\n' || *at == '\r' || *at == '\0' ||
+    return at_separator(s, at) || *at == '\n' || *at == '\r' || *at == '\0' ||
            (*at == '\t' && s->separator == ' ') || padding_size(at, 0) == GB_BYTE_ORDER_MARK_BYTES;
 }
 
@@ -126,30 +142,59 @@ static void take_bare(splitter *s, gb_view *cell)
     *cell = trim((gb_view){start, (size_t)(s->at - start)});
 }
 
-static gb_record_outcome take_quoted(splitter *s, gb_view *cell, bool *escaped)
+/* One way to read a quoted cell. */
+typedef struct {
+    gb_record_outcome outcome;
+    char *quote, *after; /* that closes it, and what follows that */
+    size_t lines;
+    char escape;      /* 0 unless it was used */
+    bool closed;      /* the cell ends after the quote */
+    bool backslashed; /* a quote in it follows a backslash */
+} quoting;
+
+static quoting read_quoted(const splitter *s, char escape, bool one_line)
 {
+    quoting q = {GB_RECORD_WHOLE};
     char *at = s->at + 1;
-    size_t lines = 0;
-    for (; *at != '"' || at[1] == '"'; at++) {
-        if (*at == '\0' && at < s->end)
-            return GB_RECORD_NUL;
-        if (*at == '\0')
-            return s->last ? GB_RECORD_OPEN_QUOTE : GB_RECORD_PARTIAL;
-        lines += *at == '\n' || (*at == '\r' && at[1] != '\n');
-        *escaped |= *at == '"';
-        at += *at == '"';
+    for (;; at++) {
+        if (*at > '"' && *at != escape)
+            continue;
+        q.backslashed |= *at == '"' && at[-1] == '\\';
+        q.lines += *at == '\n' || (*at == '\r' && at[1] != '\n');
+        if (*at == escape && (at[1] == '"' || at[1] == escape))
+            q.escape = *at++;
+        else if (*at == '"' || *at == '\0' || (one_line && q.lines > 0))
+            break;
     }
-    char *after = at + 1;
-    while (!ends_cell(s, after) && padding_size(after, s->separator))
-        after += padding_size(after, s->separator);
-    if (!s->last && s->end - after < GB_BYTE_ORDER_MARK_BYTES)
-        return GB_RECORD_PARTIAL;
-    if (ends_cell(s, after)) {
-        *cell = trim((gb_view){s->at + 1, (size_t)(at - s->at - 1)});
-        s->record->lines += lines;
-        s->at = after;
-    } else if (lines == 0) { /* the quotes are part of the text, as in: "Heroes" by Bowie */
-        *escaped = false;
+    q.quote = at;
+    q.after = at + (*at == '"');
+    while (!ends_cell(s, q.after) && padding_size(q.after, s->separator))
+        q.after += padding_size(q.after, s->separator);
+    if (*at == '\0' && at < s->end)
+        q.outcome = GB_RECORD_NUL;
+    else if (!s->last && s->end - q.after < LOOKAHEAD_BYTES)
+        q.outcome = GB_RECORD_PARTIAL;
+    q.closed = *at == '"' && ends_cell(s, q.after);
+    return q;
+}
+
+/* Quotes in a cell are doubled, or follow a backslash as Spark and R write them. */
+static gb_record_outcome take_quoted(splitter *s, gb_view *cell, char *escape)
+{
+    quoting q = read_quoted(s, '"', false);
+    if (q.backslashed) {
+        const quoting other = read_quoted(s, '\\', q.closed && q.lines == 0);
+        if (other.outcome == GB_RECORD_PARTIAL || (other.closed && (!q.closed || other.lines == 0)))
+            q = other;
+    }
+    if (q.outcome != GB_RECORD_WHOLE)
+        return q.outcome;
+    if (q.closed) {
+        *cell = trim((gb_view){s->at + 1, (size_t)(q.quote - s->at - 1)});
+        *escape = q.escape;
+        s->record->lines += q.lines;
+        s->at = q.after;
+    } else if (q.lines == 0 && *q.quote == '"') { /* they are text, as in: "Heroes" by Bowie */
         take_bare(s, cell);
     } else {
         return GB_RECORD_OPEN_QUOTE;
@@ -157,22 +202,24 @@ static gb_record_outcome take_quoted(splitter *s, gb_view *cell, bool *escaped)
     return GB_RECORD_WHOLE;
 }
 
-/* Moves the cell, without its doubled quotes, to the record's own memory. */
-static void unescape(splitter *s, gb_view text, gb_view *cell)
+/* Moves the cells that have escapes, without them, to the record's own memory. */
+static void unescape(gb_record *record)
 {
-    gb_record *record = s->record;
-    /* No record outgrows its text, so only its first such cell can move the memory. */
-    if (text.size > record->unescaped_capacity) {
-        record->unescaped_capacity = text.size;
-        record->unescaped = gb_resize(record->unescaped, text.size + GB_INPUT_PADDING, 1);
+    if (record->bytes > record->unescaped_capacity) {
+        record->unescaped_capacity = record->bytes;
+        record->unescaped = gb_resize(record->unescaped, record->bytes + GB_INPUT_PADDING, 1);
     }
-    char *const start = record->unescaped + s->escaped_bytes;
-    char *out = start;
-    for (size_t i = 0; i < cell->size; i += 1 + (cell->data[i] == '"'))
-        *out++ = cell->data[i];
+    char *out = record->unescaped;
+    for (size_t i = 0; i < record->count; i++) {
+        const char escape = record->escapes[i];
+        const gb_view cell = record->cells[i];
+        char *const start = out;
+        for (const char *at = cell.data; escape && at < cell.data + cell.size; *out++ = *at++)
+            at += *at == escape && (at[1] == '"' || at[1] == escape);
+        if (escape)
+            record->cells[i] = (gb_view){start, (size_t)(out - start)};
+    }
     memset(out, 0, GB_INPUT_PADDING);
-    *cell = (gb_view){start, (size_t)(out - start)};
-    s->escaped_bytes += cell->size;
 }
 
 static void skip_padding(splitter *s)
@@ -181,29 +228,32 @@ static void skip_padding(splitter *s)
         s->at += size;
 }
 
-static gb_record_outcome split_any(gb_record *record, gb_view text, bool last, char separator)
+static gb_record_outcome split_any(gb_record *record, gb_view text, bool last,
+                                   const char *separator)
 {
-    splitter s = {record, text.data, text.data + text.size, separator, last};
+    splitter s = {
+        record, text.data, text.data + text.size, *separator, separator, strlen(separator), last};
+    bool escaped = false;
     for (record->count = 0;; record->count++) {
         reserve(record, record->count + 1);
         gb_view *cell = &record->cells[record->count];
-        bool escaped = false;
+        char *escape = &record->escapes[record->count];
+        *escape = 0;
         skip_padding(&s);
         if (*s.at == '"') {
-            const gb_record_outcome outcome = take_quoted(&s, cell, &escaped);
+            const gb_record_outcome outcome = take_quoted(&s, cell, escape);
             if (outcome != GB_RECORD_WHOLE)
                 return outcome;
+            escaped |= *escape != 0;
         } else {
             take_bare(&s, cell);
         }
-        if (escaped)
-            unescape(&s, text, cell);
-        if (separator == ' ' && (*s.at == ' ' || *s.at == '\t')) {
+        if (s.separator == ' ' && (*s.at == ' ' || *s.at == '\t')) {
             skip_padding(&s);
             if (ends_cell(&s, s.at))
                 break;
-        } else if (*s.at == separator) {
-            s.at++;
+        } else if (at_separator(&s, s.at)) {
+            s.at += s.separator_size;
         } else {
             break;
         }
@@ -220,22 +270,36 @@ static gb_record_outcome split_any(gb_record *record, gb_view text, bool last, c
     for (size_t i = 0; i < record->bytes; i++)
         all |= text.data[i];
     record->ascii = !(all & 0x80);
+    if (escaped)
+        unescape(record);
     return GB_RECORD_WHOLE;
 }
 
-gb_record_outcome gb_record_split(gb_record *record, gb_view text, bool last, char separator)
+static gb_record_outcome unfinished(gb_view text)
+{
+    return text.size > LONGEST_RECORD_BYTES ? GB_RECORD_TOO_LONG : GB_RECORD_PARTIAL;
+}
+
+gb_record_outcome gb_record_split(gb_record *record, gb_view text, bool last, const char *separator)
 {
     record->lines = 1;
     record->ascii = true;
-    if (separator != ' ' && split_plain(record, text, separator))
+    if (!separator[1] && split_plain(record, text, *separator))
         return GB_RECORD_WHOLE;
     const gb_record_outcome outcome = split_any(record, text, last, separator);
-    return outcome == GB_RECORD_PARTIAL ? gb_record_unfinished(text) : outcome;
+    return outcome == GB_RECORD_PARTIAL ? unfinished(text) : outcome;
 }
 
-gb_record_outcome gb_record_unfinished(gb_view text)
+gb_record_outcome gb_record_skip_line(gb_record *record, gb_view text, bool last)
 {
-    return text.size > LONGEST_RECORD_BYTES ? GB_RECORD_TOO_LONG : GB_RECORD_PARTIAL;
+    const char *end = text.data + strcspn(text.data, "\r\n");
+    const size_t size = (size_t)(end - text.data);
+    record->count = 0;
+    if (!last && size + 2 > text.size)
+        return unfinished(text);
+    record->bytes = size + (*end == '\r') + (end[*end == '\r'] == '\n');
+    record->lines = 1;
+    return *end || size == text.size ? GB_RECORD_WHOLE : GB_RECORD_NUL;
 }
 
 const char *gb_record_fault(gb_record_outcome outcome)
@@ -243,8 +307,8 @@ const char *gb_record_fault(gb_record_outcome outcome)
     if (outcome == GB_RECORD_OPEN_QUOTE)
         return "the quote that opens this cell is not closed";
     if (outcome == GB_RECORD_NUL)
-        return "a NUL byte, so this is a binary file, not text; if it is UTF-16, convert it with "
-               "iconv -f UTF-16LE -t UTF-8";
+        return "a NUL byte, so this is a binary file, not text; if it is UTF-16, pass "
+               "--encoding utf-16le";
     return "the row is longer than 16 MiB; is a quote left open?";
 }
 
@@ -252,7 +316,7 @@ const char *gb_record_check_encoding(const gb_record *record, size_t *cell)
 {
     for (*cell = 0; !record->ascii && *cell < record->count; ++*cell) {
         if (!gb_text_is_utf8(record->cells[*cell].data, record->cells[*cell].size))
-            return "this is not UTF-8; save the file as UTF-8, or convert it with iconv";
+            return "this is not UTF-8; name the file's encoding, as in --encoding cp1252";
     }
     return NULL;
 }
@@ -269,5 +333,6 @@ void gb_record_clear(gb_record *record)
 {
     free(record->cells);
     free(record->unescaped);
+    free(record->escapes);
     *record = (gb_record){0};
 }

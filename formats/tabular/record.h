@@ -22,16 +22,18 @@ typedef struct {
     size_t capacity;
     char *unescaped;
     size_t unescaped_capacity;
+    char *escapes; /* for each cell, the character that escapes its quotes, or 0 */
 } gb_record;
 
 void gb_record_clear(gb_record *record);
 
 /* Reads the record at the start of `text`, which is padded like any view and stays as it is. `last`
- * says that no more text follows. The separator ' ' stands for any run of spaces and tabs. */
-gb_record_outcome gb_record_split(gb_record *record, gb_view text, bool last, char separator);
+ * says that no more text follows. The separator " " stands for any run of spaces and tabs. */
+gb_record_outcome gb_record_split(gb_record *record, gb_view text, bool last,
+                                  const char *separator);
 
-/* The outcome for a record that goes on after all of `text`. */
-gb_record_outcome gb_record_unfinished(gb_view text);
+/* Takes the first line as a record of no cells, whatever quotes it has. */
+gb_record_outcome gb_record_skip_line(gb_record *record, gb_view text, bool last);
 
 /* The sentence for an outcome that is a fault. */
 const char *gb_record_fault(gb_record_outcome outcome);
@@ -48,6 +50,11 @@ static inline bool gb_view_starts(gb_view view, const char *prefix)
 static inline bool gb_view_equals(gb_view view, const char *text)
 {
     return view.size == strlen(text) && memcmp(view.data, text, view.size) == 0;
+}
+
+static inline bool gb_views_equal(gb_view a, gb_view b)
+{
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
 }
 
 static inline gb_view gb_view_without_mark(gb_view text)

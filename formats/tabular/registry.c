@@ -2,6 +2,7 @@
 
 #include "formats/arrow/format.h"
 #include "formats/tabular/csv.h"
+#include "formats/tabular/foreign.h"
 #include "formats/tabular/json_lines.h"
 #include "formats/tabular/libsvm.h"
 #include "formats/tabular/vw.h"
@@ -49,7 +50,8 @@ gb_status gb_row_format_of(gb_input *input, const gb_read_options *options, gb_r
     const gb_row_format *possible = NULL;
     for (size_t i = 0; i < GB_COUNT(formats); i++) {
         *format = formats[i];
-        if (!formats[i]->recognise || (options->separator && !formats[i]->binary))
+        if (!formats[i]->recognise || (formats[i]->sparse && expected == GB_LIST_ROWS) ||
+            (options->separator && !formats[i]->binary))
             continue;
         const gb_fit fit = formats[i]->recognise(head);
         if (fit == GB_FIT_SURE)
@@ -58,5 +60,5 @@ gb_status gb_row_format_of(gb_input *input, const gb_read_options *options, gb_r
             possible = formats[i];
     }
     *format = possible ? possible : &gb_csv_format;
-    return GB_OK;
+    return gb_refuse_foreign(input, head, expected == GB_LIST_ROWS, err);
 }

@@ -3,7 +3,8 @@
 
 #include "formats/tabular/row_format.h"
 
-typedef enum { GB_ANY_ROWS, GB_TABLE_ROWS, GB_SPARSE_ROWS } gb_row_shape;
+/* A list, as of edges, is a table whose rows may differ in length. */
+typedef enum { GB_ANY_ROWS, GB_TABLE_ROWS, GB_SPARSE_ROWS, GB_LIST_ROWS } gb_row_shape;
 
 /* The format that the options name, or else the one that the start of the input shows. `expected`
  * only settles a doubt. A format that we know and don't read is an error. */

@@ -19,25 +19,47 @@ gb_datum gb_row_datum(const gb_row_reader *reader, size_t column)
                          : reader->data[column];
 }
 
-/* As pandas would write it in a CSV file. */
-static gb_view text_of(gb_row_reader *reader, size_t column)
+/* Ids in Parquet are often integers, and printf would take most of the time. */
+static gb_view spell_integer(gb_row_reader *reader, uint64_t magnitude, bool negative)
 {
-    const gb_datum cell = gb_row_datum(reader, column);
+    char *const end = reader->category + sizeof reader->category - GB_INPUT_PADDING;
+    char *start = end;
+    *end = '\0';
+    do
+        *--start = (char)('0' + magnitude % 10);
+    while (magnitude /= 10);
+    if (negative)
+        *--start = '-';
+    return (gb_view){start, (size_t)(end - start)};
+}
+
+static gb_view text_of(gb_row_reader *reader, gb_datum cell)
+{
     char *out = reader->category;
     int size = 0;
     if (cell.type == GB_DATUM_TEXT)
         return cell.text;
     if (cell.type == GB_DATUM_INTEGER)
-        size = sprintf(out, "%" PRId64, cell.integer);
-    else if (cell.type == GB_DATUM_UNSIGNED)
-        size = sprintf(out, "%" PRIu64, cell.natural);
-    else if (cell.type == GB_DATUM_REAL && isfinite(cell.real))
+        return spell_integer(reader,
+                             cell.integer < 0 ? -(uint64_t)cell.integer : (uint64_t)cell.integer,
+                             cell.integer < 0);
+    if (cell.type == GB_DATUM_UNSIGNED)
+        return spell_integer(reader, cell.natural, false);
+    if (cell.type == GB_DATUM_REAL && isfinite(cell.real))
         size = (int)gb_decimal_from_double(cell.real, out);
     else if (cell.type == GB_DATUM_REAL && isinf(cell.real))
         size = sprintf(out, "%g", cell.real);
     else if (cell.type == GB_DATUM_BOOLEAN)
         size = sprintf(out, "%s", cell.boolean ? "True" : "False");
     return (gb_view){size ? out : nothing, (size_t)size};
+}
+
+gb_view gb_row_text(gb_row_reader *reader, size_t column)
+{
+    if (reader->cells)
+        return reader->cells[column];
+    const gb_datum *cell = &reader->data[column];
+    return cell->type == GB_DATUM_TEXT ? cell->text : text_of(reader, *cell);
 }
 
 static gb_status read_unusual_number(gb_row_reader *reader, size_t column, double *value,
@@ -47,19 +69,23 @@ static gb_status read_unusual_number(gb_row_reader *reader, size_t column, doubl
         gb_datum_read(gb_row_datum(reader, column), reader->file.notation, value);
     if (kind == GB_CELL_MISSING || (kind == GB_CELL_NUMBER && fabs(*value) <= FLT_MAX))
         return GB_OK;
+    const gb_view cell = gb_row_text(reader, column);
+    /* As pandas, R and spreadsheets write what they count as 1 and 0. */
+    *value = gb_names_alike(cell, "true") ? 1 : gb_names_alike(cell, "false") ? 0 : NAN;
+    if (!isnan(*value) && err)
+        return GB_OK;
     *value = NAN;
     if (!err)
         return GB_MALFORMED;
-    const gb_view cell = text_of(reader, column);
     const bool is_feature = reader->columns != &reader->own_columns && !reader->source.columns &&
                             column != reader->columns->label;
-    const char *fault =
-        kind == GB_CELL_AMBIGUOUS ? "could have a decimal mark or a thousands separator; pass "
-                                    "--decimal point or --decimal comma"
-        : kind == GB_CELL_NUMBER  ? "is too large for a 32-bit float"
-        : is_feature
-            ? "is not a number; correct it, or name the column in --categorical or --ignore"
-            : "is not a number";
+    const char *fault = kind == GB_CELL_AMBIGUOUS
+                            ? "could have a decimal mark or a thousands separator; pass "
+                              "--decimal point or --decimal comma"
+                        : kind == GB_CELL_NUMBER ? "is too large for a 32-bit float"
+                        : is_feature ? "is not a number; if it means none, pass it to --missing, "
+                                       "or else name the column in --categorical or --ignore"
+                                     : "is not a number";
     return gb_row_fail(reader, column, err, "'%.*s' %s", (int)GB_MIN(cell.size, QUOTED_BYTES),
                        cell.data, fault);
 }
@@ -69,7 +95,16 @@ gb_status gb_row_number(gb_row_reader *reader, size_t column, double *value, gb_
     if (reader->cells &&
         gb_cell_read_plain(reader->cells[column], reader->file.notation.plain_points, value))
         return GB_OK;
-    return read_unusual_number(reader, column, value, err);
+    const gb_datum *cell = reader->cells ? NULL : &reader->data[column];
+    if (cell && cell->type == GB_DATUM_REAL && !(fabs(cell->real) > FLT_MAX))
+        *value = cell->real;
+    else if (cell && cell->type == GB_DATUM_INTEGER)
+        *value = (double)cell->integer;
+    else if (cell && cell->type == GB_DATUM_MISSING)
+        *value = NAN;
+    else
+        return read_unusual_number(reader, column, value, err);
+    return GB_OK;
 }
 
 /* Whether it ends like 12.0 or 1.2E+01, which no id in digits or letters does. */
@@ -82,9 +117,8 @@ static bool may_be_respelled(gb_view cell)
            (cell.size > 4 && cell.data[cell.size - 3] == '+');
 }
 
-gb_view gb_row_category(gb_row_reader *reader, size_t column)
+static inline gb_view category_of(gb_row_reader *reader, gb_view cell)
 {
-    const gb_view cell = reader->cells ? reader->cells[column] : text_of(reader, column);
     double value = 0;
     if (cell.size <= 4 && !isdigit((unsigned char)cell.data[0]) && gb_cell_is_missing(cell))
         return (gb_view){nothing, 0};
@@ -95,4 +129,14 @@ gb_view gb_row_category(gb_row_reader *reader, size_t column)
     const int size =
         snprintf(reader->category, sizeof reader->category, "%" PRId64, (int64_t)value);
     return (gb_view){reader->category, (size_t)size};
+}
+
+gb_view gb_row_category(gb_row_reader *reader, size_t column)
+{
+    return category_of(reader, gb_row_text(reader, column));
+}
+
+gb_view gb_row_category_of(gb_row_reader *reader, gb_datum cell)
+{
+    return category_of(reader, text_of(reader, cell));
 }

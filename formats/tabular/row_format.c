@@ -18,6 +18,15 @@ gb_status gb_row_file_fail(gb_row_file *file, size_t place, gb_error *err, const
         snprintf(column, sizeof column, ", column %zu", place + 1);
     file->bad_row = true;
     return gb_fail(err, GB_MALFORMED, "%s, %s %" PRIu64 "%s: %s%s", gb_input_name(file->input),
-                   file->counts_rows ? "row" : "line", file->line, column, sentence,
-                   file->rows == 0 && file->header_advice ? file->header_advice : "");
+                   file->counts_rows ? "row" : "line", file->part.lines_before + file->line, column,
+                   sentence, file->rows == 0 && file->header_advice ? file->header_advice : "");
+}
+
+void gb_row_file_note(const gb_row_file *file, uint64_t line, const char *sentence)
+{
+    gb_error text; /* which makes it printable */
+    gb_error_set(&text, GB_OK, "%s, line %" PRIu64 ": %s", gb_input_name(file->input),
+                 file->part.lines_before + line, sentence);
+    if (file->note)
+        file->note(file->context, text.text);
 }

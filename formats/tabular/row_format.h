@@ -3,6 +3,7 @@
 #pragma once
 
 #include "formats/tabular/example.h"
+#include "formats/tabular/head.h"
 #include "formats/tabular/profile.h"
 #include "formats/tabular/read_options.h"
 #include "formats/tabular/schema.h"
@@ -27,8 +28,10 @@ typedef struct {
  * the row groups that do. All zeros is the whole file. */
 typedef struct {
     uint64_t offset, size;
-    gb_node layout;        /* what the format's `layout` wrote for this file */
-    uint64_t lines_before; /* optional, for errors */
+    gb_node layout; /* what the format's `layout` wrote for this file */
+    /* For messages. If it is 0, the reader counts them, unless `own_lines` is set. */
+    uint64_t lines_before;
+    bool own_lines;
 } gb_row_part;
 
 typedef struct {
@@ -41,6 +44,9 @@ typedef struct {
     const gb_columns *known; /* optional: the columns that a model or an earlier file has */
     bool keeps_empty_rows;   /* predictions are matched to rows by their order */
     bool is_list;            /* of edges or the like, whose rows may differ in length */
+    bool (*usual_names)(const gb_view *cells, size_t count); /* optional: knows a list's header */
+    void (*note)(void *context, const char *text);           /* optional */
+    void *context;
 
     /* The format sets these. A sparse one needs only `state` and `line`. */
     void *state;
@@ -52,7 +58,10 @@ typedef struct {
     uint64_t line; /* of the last row, from 1 in this part; or its number in a binary format */
     bool renamed;  /* `next` has changed `columns` or `width`, from the row that it gives on */
 
-    char manner[96];           /* optional, for the user: "commas, a header" */
+    char manner[96];         /* optional, for the user: "commas, a header" */
+    const char *separator;   /* optional, for the user: "commas" */
+    const gb_head_row *head; /* optional: a list's first rows, until `next` */
+    size_t head_count;
     const char *header_advice; /* optional: ends errors that a header, taken for a row, explains */
 
     /* For gb_row_file_fail. */
@@ -74,7 +83,7 @@ typedef struct {
 
     /* `head` is the first 64 KiB or more, so it may end inside a line. */
     gb_fit (*recognise)(gb_view head);
-    /* Names the columns, and profiles them on a sample. `close` follows even if it fails. */
+    /* Names the columns, and profiles them on a head. `close` follows even if it fails. */
     gb_status (*open)(gb_row_file *file, gb_error *err);
     /* Optional. Comes before the first row, with a role for each of the file's columns. The cells
      * of ignored ones may be left missing. */
@@ -95,3 +104,6 @@ typedef struct {
  * is a byte of the line. */
 gb_status gb_row_file_fail(gb_row_file *file, size_t place, gb_error *err, const char *format, ...)
     GB_PRINTF(4);
+
+/* Tells the user of a guess about a line, which counts as `file->line` does. */
+void gb_row_file_note(const gb_row_file *file, uint64_t line, const char *sentence);

@@ -1,127 +1,15 @@
 #include "formats/tabular/row_reader.h"
 
-#include "formats/tabular/row_state.h"
+#include "formats/tabular/row_places.h"
+#include "protocol/reader.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-enum { SHOWN_BAD_ROWS = 5 };
-
-static char nothing[GB_INPUT_PADDING];
-
-const char *gb_row_reader_header_advice(const gb_row_reader *reader)
+static bool reads_part(const gb_row_reader *reader)
 {
-    return reader->file.header_advice ? reader->file.header_advice : "";
-}
-
-gb_status gb_row_fail(gb_row_reader *reader, size_t column, gb_error *err, const char *format, ...)
-{
-    char sentence[sizeof err->text];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(sentence, sizeof sentence, format, args);
-    va_end(args);
-    const size_t place = column == GB_NO_COLUMN ? column : reader->places[column];
-    return gb_row_file_fail(&reader->file, place, err, "%s", sentence);
-}
-
-static void note(const gb_row_reader *reader, char *owned_text)
-{
-    if (reader->source.note)
-        reader->source.note(reader->source.context, owned_text);
-    free(owned_text);
-}
-
-gb_status gb_row_skip(gb_row_reader *reader, gb_error *err)
-{
-    const uint64_t most = reader->source.options.max_bad_rows;
-    if (!reader->file.bad_row || most == 0)
-        return err->code;
-    if (reader->skipped == most)
-        return gb_explain(err, "more bad rows than --max-bad-rows %" PRIu64, most);
-    reader->file.bad_row = false;
-    if (++reader->skipped <= SHOWN_BAD_ROWS)
-        note(reader, gb_format("skipped %s", err->text));
-    return GB_OK;
-}
-
-uint64_t gb_row_reader_skipped(const gb_row_reader *reader)
-{
-    return reader->skipped;
-}
-
-static gb_view view_of(const char *text)
-{
-    return (gb_view){(char *)text, strlen(text)};
-}
-
-static bool is_needed(const gb_row_reader *reader, size_t column)
-{
-    const gb_column_role role = reader->columns->items[column].role;
-    return role >= GB_COLUMN_LABEL ? reader->needs_label : role != GB_COLUMN_IGNORED;
-}
-
-static gb_status place_by_name(gb_row_reader *reader, gb_error *err)
-{
-    const size_t width = reader->file.width;
-    GB_AUTO(gb_free) bool *taken = gb_alloc(width, sizeof *taken);
-    for (int loosely = 0; loosely < 2; loosely++) {
-        for (size_t i = 0; i < reader->columns->count; i++) {
-            const char *name = reader->columns->items[i].name;
-            for (size_t step = 0; step < width && reader->places[i] == GB_NO_COLUMN; step++) {
-                const size_t place = (i + step) % width;
-                const char *own = reader->file.columns[place].name;
-                if (!taken[place] &&
-                    (loosely ? gb_names_alike(view_of(own), name) : strcmp(own, name) == 0))
-                    taken[reader->places[i] = place] = true;
-            }
-            if (loosely && reader->places[i] == GB_NO_COLUMN && is_needed(reader, i))
-                return gb_fail(err, GB_MALFORMED,
-                               "%s, line %" PRIu64 ": the header has no column '%s'",
-                               gb_input_name(reader->file.input), reader->file.line, name);
-        }
-    }
-    return GB_OK;
-}
-
-/* A file without names has all columns, or all but the label, or just those that are needed. */
-static gb_status place_by_position(gb_row_reader *reader, gb_error *err)
-{
-    const gb_columns *columns = reader->columns;
-    for (int left_out = 0; left_out < 3; left_out++) {
-        size_t width = 0;
-        for (size_t i = 0; i < columns->count; i++) {
-            const bool absent =
-                !is_needed(reader, i) &&
-                (left_out == 2 || (left_out == 1 && columns->items[i].role >= GB_COLUMN_LABEL));
-            reader->places[i] = absent ? GB_NO_COLUMN : width++;
-        }
-        if (width == reader->file.width)
-            return GB_OK;
-    }
-    return gb_fail(err, GB_MALFORMED,
-                   "%s, line %" PRIu64 ": %zu columns where %zu are expected, and no names to "
-                   "match them by%s",
-                   gb_input_name(reader->file.input), reader->file.line + 1, reader->file.width,
-                   columns->count,
-                   gb_columns_are_numbered(columns) ? "" : gb_row_reader_header_advice(reader));
-}
-
-static gb_status place_columns(gb_row_reader *reader, gb_error *err)
-{
-    const size_t count = reader->columns->count;
-    for (size_t i = 0; i < count; i++)
-        reader->places[i] = GB_NO_COLUMN;
-    const bool by_name = reader->file.has_header && !gb_columns_are_numbered(reader->columns);
-    GB_TRY(by_name ? place_by_name(reader, err) : place_by_position(reader, err));
-    reader->in_order = true;
-    for (size_t i = 0; i < count; i++)
-        reader->in_order &= reader->places[i] == i;
-    return GB_OK;
+    return reader->source.part.size > 0;
 }
 
 static void close_file(gb_row_reader *reader)
@@ -135,106 +23,153 @@ static void close_file(gb_row_reader *reader)
         free((char *)file->columns[i].name);
     free(file->columns);
     *file = (gb_row_file){0};
+    gb_folder_columns_release(&reader->folders);
 }
 
-static gb_status open_next_file(gb_row_reader *reader, gb_error *err)
+static gb_status check_shape(const gb_row_reader *reader, const gb_row_format *format,
+                             gb_error *err)
+{
+    const gb_row_shape shape = reader->source.shape;
+    if (format->sparse && (shape == GB_TABLE_ROWS || shape == GB_LIST_ROWS))
+        return gb_fail(err, GB_UNSUPPORTED,
+                       "%s looks like a %s file, but a table is needed here; if it is one, pass "
+                       "--format csv",
+                       gb_row_reader_name(reader), format->title);
+    if (!format->sparse && shape == GB_SPARSE_ROWS)
+        return gb_fail(err, GB_MALFORMED, "%s is not a LIBSVM file or the like, as %s was",
+                       gb_row_reader_name(reader),
+                       reader->columns ? "the first file" : "the model's input");
+    return GB_OK;
+}
+
+/* Takes the input. */
+static gb_status open_file(gb_row_reader *reader, gb_input *input, gb_error *err)
 {
     gb_row_source *source = &reader->source;
     gb_row_file *file = &reader->file;
     close_file(reader);
-    *file = (gb_row_file){source->paths[reader->next_path++],
-                          GB_MOVE(source->opened),
+    *file = (gb_row_file){gb_input_source(input)->path,
+                          input,
                           source->watcher,
                           &source->options,
                           source->part,
-                          reader->columns,
-                          !reader->needs_label};
-    if (!file->input)
-        GB_TRY(gb_input_open(file->path, source->watcher, &file->input, err));
+                          .keeps_empty_rows = !reader->needs_label,
+                          .is_list = source->shape == GB_LIST_ROWS,
+                          source->usual_names,
+                          source->note,
+                          source->context};
     const gb_row_format *format = NULL;
-    GB_TRY(gb_row_format_of(file->input, &source->options, source->shape, &format, err));
-    if (source->shape == GB_TABLE_ROWS && format->sparse)
-        return gb_fail(err, GB_UNSUPPORTED,
-                       "%s looks like a %s file, but a table is needed here; if it is one, pass "
-                       "--format csv",
-                       gb_input_name(file->input), format->title);
-    if (source->shape == GB_SPARSE_ROWS && !format->sparse)
-        return gb_fail(err, GB_MALFORMED,
-                       "%s is not a LIBSVM file or the like, as the model's input was",
-                       gb_input_name(file->input));
-    source->shape = format->sparse ? GB_SPARSE_ROWS : GB_TABLE_ROWS;
+    GB_TRY(gb_row_format_of(input, &source->options, source->shape, &format, err));
+    GB_TRY(check_shape(reader, format, err));
+    if (source->shape == GB_ANY_ROWS)
+        source->shape = format->sparse ? GB_SPARSE_ROWS : GB_TABLE_ROWS;
+    if (reads_part(reader))
+        GB_TRY(gb_folder_columns_read(source->part.layout, &reader->folders, err));
+    else if (!format->sparse)
+        gb_folder_columns_take(&reader->folders, gb_input_source(input));
+    if (reader->columns && !file->is_list) {
+        reader->stored_columns = gb_folder_columns_strip(&reader->folders, reader->columns);
+        file->known = &reader->stored_columns;
+    }
     reader->format = format;
     reader->started = false;
     file->counts_rows = format->binary;
-    return format->open(file, err);
+    GB_TRY(format->open(file, err));
+    gb_folder_columns_yield(&reader->folders, file);
+    return GB_OK;
+}
+
+/* Goes on to the next file that has rows. If there is none, the last stays at hand. */
+static gb_status find_file(gb_row_reader *reader, bool *found, gb_error *err)
+{
+    for (*found = false; !*found && (reader->source.opened || reader->inputs);) {
+        gb_input *input = GB_MOVE(reader->source.opened);
+        if (!input)
+            GB_TRY(gb_inputs_next(reader->inputs, &input, err));
+        if (!input) {
+            gb_inputs_destroy(&reader->inputs);
+            break;
+        }
+        GB_TRY(open_file(reader, input, err));
+        *found = !reader->file.is_empty;
+    }
+    return GB_OK;
+}
+
+gb_status gb_row_reader_next_file(gb_row_reader *reader, bool *found, gb_error *err)
+{
+    GB_TRY(find_file(reader, found, err));
+    if (*found)
+        return reader->file.is_list ? gb_row_reader_select(reader, NULL, err)
+                                    : gb_row_places_find(reader, err);
+    if (reader->skipped > 0 && !reader->source.skipped && !reads_part(reader))
+        gb_row_note(reader, "skipped %" PRIu64 " bad row%s in all", reader->skipped,
+                    reader->skipped == 1 ? "" : "s");
+    return GB_OK;
 }
 
 static gb_status tell_columns_in_use(gb_row_reader *reader, gb_error *err)
 {
-    GB_AUTO(gb_free) gb_column_role *used = gb_alloc(reader->file.width + 1, sizeof *used);
+    GB_AUTO(gb_free) gb_column_role *roles = gb_alloc(reader->file.width + 1, sizeof *roles);
     for (size_t i = 0; i < reader->columns->count; i++) {
-        if (reader->places[i] != GB_NO_COLUMN && is_needed(reader, i))
-            used[reader->places[i]] = reader->columns->items[i].role;
+        if (reader->places[i] < reader->file.width && gb_row_reader_needs(reader, i))
+            roles[reader->places[i]] = reader->columns->items[i].role;
     }
-    return reader->format->use(&reader->file, used, err);
+    return reader->format->use(&reader->file, roles, err);
 }
 
-static void arrange(gb_row_reader *reader, gb_row *row)
+static gb_status next_of_file(gb_row_reader *reader, gb_row *row, gb_error *err)
 {
-    const size_t *places = reader->places;
-    for (size_t i = 0; row->cells && i < row->count; i++)
-        reader->arranged_cells[i] =
-            places[i] == GB_NO_COLUMN ? (gb_view){nothing, 0} : row->cells[places[i]];
-    for (size_t i = 0; row->data && i < row->count; i++)
-        reader->arranged_data[i] = places[i] == GB_NO_COLUMN ? (gb_datum){0} : row->data[places[i]];
-    row->cells = row->cells ? reader->arranged_cells : NULL;
-    row->data = row->data ? reader->arranged_data : NULL;
+    gb_row_file *file = &reader->file;
+    if (!reader->started && reader->format->use && !file->is_empty)
+        GB_TRY(tell_columns_in_use(reader, err));
+    file->rows += reader->started;
+    reader->started = true;
+    file->bad_row = false;
+    *row = (gb_row){file->is_empty, .label = NAN, .weight = 1};
+    return row->ended ? GB_OK : reader->format->next(file, row, err);
 }
 
 gb_status gb_row_reader_next(gb_row_reader *reader, gb_row *row, gb_error *err)
 {
     gb_row_file *file = &reader->file;
-    for (;;) {
-        if (!reader->started && reader->format->use && !file->is_empty)
-            GB_TRY(tell_columns_in_use(reader, err));
-        file->rows += reader->started;
-        reader->started = true;
-        file->bad_row = false;
-        *row = (gb_row){file->is_empty, .label = NAN, .weight = 1};
-        if (!row->ended)
-            GB_TRY(reader->format->next(file, row, err));
+    for (bool found = false;;) {
+        GB_TRY(next_of_file(reader, row, err));
         if (!row->ended)
             break;
-        if (reader->next_path == reader->source.path_count) {
-            if (reader->skipped > 0)
-                note(reader, gb_format("skipped %" PRIu64 " bad row%s in all", reader->skipped,
-                                       reader->skipped == 1 ? "" : "s"));
+        file->is_empty = true;
+        if (!file->is_list)
+            GB_TRY(gb_row_reader_next_file(reader, &found, err));
+        if (!found)
             return GB_OK;
-        }
-        GB_TRY(open_next_file(reader, err));
-        if (!file->is_empty)
-            GB_TRY(place_columns(reader, err));
     }
     if (reader->format->sparse)
         return GB_OK;
     if (file->renamed)
-        GB_TRY(place_columns(reader, err));
+        GB_TRY(gb_row_places_find(reader, err));
     file->renamed = false;
-    row->count = reader->columns->count;
-    if (!reader->in_order)
-        arrange(reader, row);
+    size_t count = reader->columns->count;
+    if (file->is_list && row->cells && row->count > file->width && !file->has_header)
+        count = row->count; /* for the caller to judge, so they stay as they are */
+    else if (!reader->in_order)
+        gb_row_places_arrange(reader, row);
+    else if (file->is_list && row->cells)
+        count = row->count;
+    row->count = count;
     reader->cells = row->cells;
     reader->data = row->data;
     return GB_OK;
 }
 
-static void adopt_first_columns(gb_row_reader *reader)
+static void adopt_file_columns(gb_row_reader *reader)
 {
-    const size_t count = reader->file.width;
+    const gb_sources sources = reader->source.sources;
+    gb_folder_columns_profile(&reader->folders, sources, &reader->source.options);
+    const size_t count = gb_row_reader_file_width(reader);
     reader->own_columns = (gb_columns){gb_alloc(count, sizeof(gb_column)), count, count};
     for (size_t i = 0; i < count; i++) {
         reader->own_columns.items[i] =
-            (gb_column){gb_strdup(reader->file.columns[i].name), GB_COLUMN_CATEGORICAL};
+            (gb_column){gb_strdup(gb_row_places_profile(reader, i)->name), GB_COLUMN_CATEGORICAL};
     }
     reader->columns = &reader->own_columns;
 }
@@ -244,30 +179,75 @@ gb_status gb_row_reader_select(gb_row_reader *reader, const gb_columns *columns,
     gb_columns_clear(&reader->own_columns);
     reader->columns = reader->source.columns = columns;
     if (!columns)
-        adopt_first_columns(reader);
+        adopt_file_columns(reader);
     const size_t count = reader->columns->count;
     reader->places = gb_resize(reader->places, count, sizeof *reader->places);
     reader->arranged_cells =
         gb_resize(reader->arranged_cells, count, sizeof *reader->arranged_cells);
     reader->arranged_data = gb_resize(reader->arranged_data, count, sizeof *reader->arranged_data);
     reader->profiles = gb_resize(reader->profiles, count, sizeof *reader->profiles);
-    GB_TRY(place_columns(reader, err));
+    GB_TRY(gb_row_places_find(reader, err));
     for (size_t i = 0; i < count; i++) {
         const size_t place = reader->places[i];
-        reader->profiles[i] = place == GB_NO_COLUMN ? (gb_profile){0} : reader->file.columns[place];
+        reader->profiles[i] =
+            place == GB_NO_COLUMN ? (gb_profile){0} : *gb_row_places_profile(reader, place);
         reader->profiles[i].name = reader->columns->items[i].name;
     }
     return GB_OK;
 }
 
-size_t gb_row_reader_place(const gb_row_reader *reader, size_t column)
+static gb_status count_lines(gb_source range, gb_input_options options, uint64_t *lines,
+                             gb_error *err)
 {
-    return reader->places[column];
+    GB_AUTO(gb_inputs_destroy) gb_inputs *inputs = gb_inputs_of((gb_sources){&range, 1}, options);
+    GB_AUTO(gb_input_destroy) gb_input *input = NULL;
+    GB_TRY(gb_inputs_next(inputs, &input, err));
+    for (gb_view text = {.size = 1}; input && text.size > 0; gb_input_skip(input, text.size)) {
+        GB_TRY(gb_input_peek(input, 1, &text, err));
+        for (size_t i = 0; i < text.size; i++)
+            *lines += text.data[i] == '\n';
+    }
+    return GB_OK;
 }
 
-size_t gb_row_reader_file_width(const gb_row_reader *reader)
+/* Makes the source's one file a range of lines, unless its format finds its parts itself. */
+static gb_status narrow_to_part(gb_row_reader *reader, gb_input_options options, gb_error *err)
 {
-    return reader->file.width;
+    gb_row_source *source = &reader->source;
+    gb_row_part *part = &source->part;
+    gb_reader in = gb_read(part->layout, err);
+    source->options.format = gb_need_str(&in, "format");
+    GB_TRY(in.status);
+    GB_TRY(gb_row_format_check(source->options.format, err));
+    if (source->opened || gb_row_format_named(source->options.format)->binary)
+        return GB_OK;
+    if (source->sources.count != 1)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "a part must be of one file");
+    reader->range = source->sources.items[0];
+    source->sources.items = &reader->range;
+    reader->range.start = 0;
+    reader->range.end = part->offset;
+    if (part->offset > 0 && !part->lines_before && !part->own_lines)
+        GB_TRY(count_lines(reader->range, options, &part->lines_before, err));
+    reader->range.start = part->offset;
+    reader->range.end = part->offset + part->size;
+    return GB_OK;
+}
+
+static gb_status find_inputs(gb_row_reader *reader, gb_error *err)
+{
+    gb_row_source *source = &reader->source;
+    const gb_input_options options = {source->watcher, source->options.encoding};
+    if (!source->opened && source->sources.count == 0) {
+        GB_TRY(gb_sources_find(source->paths, source->path_count, source->watcher, &reader->found,
+                               err));
+        source->sources = reader->found;
+    }
+    if (reads_part(reader))
+        GB_TRY(narrow_to_part(reader, options, err));
+    if (!source->opened)
+        reader->inputs = gb_inputs_of(source->sources, options);
+    return GB_OK;
 }
 
 gb_status gb_row_reader_open(const gb_row_source *source, gb_row_reader **reader, gb_error *err)
@@ -275,14 +255,16 @@ gb_status gb_row_reader_open(const gb_row_source *source, gb_row_reader **reader
     GB_AUTO(gb_row_reader_destroy) gb_row_reader *fresh = gb_alloc(1, sizeof *fresh);
     fresh->source = *source;
     fresh->columns = source->columns;
-    fresh->needs_label = source->needs_label || !source->columns;
+    fresh->needs_label =
+        source->needs_label || (!source->columns && source->shape != GB_SPARSE_ROWS);
     if (source->columns)
         fresh->source.shape = GB_TABLE_ROWS;
-    GB_TRY(gb_input_check(source->paths, source->path_count, err));
-    do
-        GB_TRY(open_next_file(fresh, err));
-    while (fresh->file.is_empty && fresh->next_path < source->path_count);
-    if (fresh->file.is_empty)
+    bool found = false;
+    GB_TRY(find_inputs(fresh, err));
+    GB_TRY(find_file(fresh, &found, err));
+    if (!fresh->format)
+        return gb_fail(err, GB_MALFORMED, "%s is empty", fresh->source.sources.items[0].name);
+    if (!found && !source->may_be_empty && !reads_part(fresh))
         return gb_fail(err, GB_MALFORMED, "%s has no rows of data", gb_row_reader_name(fresh));
     GB_TRY(gb_row_reader_select(fresh, source->columns, err));
     *reader = GB_MOVE(fresh);
@@ -296,6 +278,8 @@ void gb_row_reader_destroy(gb_row_reader **readerp)
         return;
     gb_input_destroy(&reader->source.opened);
     close_file(reader);
+    gb_inputs_destroy(&reader->inputs);
+    gb_sources_release(&reader->found);
     gb_columns_clear(&reader->own_columns);
     free(reader->profiles);
     free(reader->places);
@@ -304,15 +288,31 @@ void gb_row_reader_destroy(gb_row_reader **readerp)
     gb_free(readerp);
 }
 
+bool gb_row_reader_layout(const gb_row_reader *reader, gb_node map)
+{
+    gb_put_str(map, "format", reader->format->name);
+    gb_folder_columns_write(&reader->folders, map);
+    return !reader->format->layout || reader->format->layout(&reader->file, map);
+}
+
 const gb_row_format *gb_row_reader_format(const gb_row_reader *reader)
 {
     return reader->format;
 }
 
-bool gb_row_reader_layout(const gb_row_reader *reader, gb_node map)
+const gb_row_file *gb_row_reader_file(const gb_row_reader *reader)
 {
-    gb_put_str(map, "format", reader->format->name);
-    return !reader->format->layout || reader->format->layout(&reader->file, map);
+    return &reader->file;
+}
+
+size_t gb_row_reader_place(const gb_row_reader *reader, size_t column)
+{
+    return reader->places[column];
+}
+
+size_t gb_row_reader_file_width(const gb_row_reader *reader)
+{
+    return reader->file.width + reader->folders.count;
 }
 
 size_t gb_row_reader_column_count(const gb_row_reader *reader)
@@ -333,48 +333,6 @@ const char *gb_row_reader_name(const gb_row_reader *reader)
 void gb_row_reader_use(gb_row_reader *reader, const gb_columns *columns)
 {
     reader->columns = columns;
-}
-
-gb_status gb_row_reader_find(const gb_row_reader *reader, const char *name, size_t *column,
-                             gb_error *err)
-{
-    const size_t count = reader->columns->count;
-    char *end = NULL;
-    const long long number = strtoll(name, &end, 10);
-    const bool is_number = end > name && !*end;
-    for (int loosely = 0; loosely < 2 - is_number; loosely++) {
-        for (*column = 0; *column < count; ++*column) {
-            const char *own = reader->profiles[*column].name;
-            if (loosely ? gb_names_alike(view_of(name), own) : strcmp(name, own) == 0)
-                return GB_OK;
-        }
-    }
-    *column = number > 0 ? (size_t)number - 1 : count + (size_t)number;
-    if (is_number && *column < count)
-        return GB_OK;
-
-    if (!reader->file.has_header)
-        return gb_fail(err, GB_INVALID_ARGUMENT,
-                       "%s has no column '%.60s'; its columns have only the numbers 1 to %zu%s",
-                       gb_input_name(reader->file.input), name, count,
-                       gb_row_reader_header_advice(reader));
-    char names[200] = "";
-    for (size_t i = 0, used = 0; i < count && used < sizeof names; i++)
-        used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "",
-                                 reader->profiles[i].name);
-    return gb_fail(err, GB_INVALID_ARGUMENT, "%s has no column '%.60s'; its %zu columns are %s%s",
-                   gb_input_name(reader->file.input), name, count, names,
-                   strlen(names) == sizeof names - 1 ? "..." : "");
-}
-
-void gb_row_note(const gb_row_reader *reader, const char *format, ...)
-{
-    char text[512];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
-    note(reader, gb_strdup(text));
 }
 
 bool gb_row_reader_has_header(const gb_row_reader *reader)

@@ -42,9 +42,19 @@ size_t gb_row_reader_file_width(const gb_row_reader *reader);
 
 gb_status gb_row_reader_next(gb_row_reader *reader, gb_row *row, gb_error *err);
 
+/* Each file of a list has its own columns, so its rows end with the file. This goes on to the next
+ * that has any. */
+gb_status gb_row_reader_next_file(gb_row_reader *reader, bool *found, gb_error *err);
+/* What the format says of the file at hand. */
+const gb_row_file *gb_row_reader_file(const gb_row_reader *reader);
+
 /* Fails for a fault in the last row, as gb_row_file_fail does. `column` may be GB_NO_COLUMN. */
 gb_status gb_row_fail(gb_row_reader *reader, size_t column, gb_error *err, const char *format, ...)
     GB_PRINTF(4);
+
+/* The same for an earlier line of the file at hand. It can't be skipped. */
+gb_status gb_row_fail_at(gb_row_reader *reader, uint64_t line, size_t column, gb_error *err,
+                         const char *format, ...) GB_PRINTF(5);
 
 /* Call this after any failure to read or use a row. If the fault was that row's alone, and
  * --max-bad-rows allows one more, it counts the row and returns GB_OK, and reading may go on.

@@ -1,12 +1,17 @@
 /* The inside of a row reader, for the files that make it up. */
 #pragma once
 
+#include "formats/tabular/folder_columns.h"
 #include "formats/tabular/row_source.h"
+#include "formats/text/inputs.h"
 
 struct gb_row_reader {
     gb_row_source source;
-    size_t next_path;
+    gb_sources found;  /* of its paths */
+    gb_source range;   /* of its part */
+    gb_inputs *inputs; /* NULL after the last */
     uint64_t skipped;
+    bool told_of_extra;
 
     /* The columns of the rows that we give. */
     const gb_columns *columns;
@@ -17,7 +22,9 @@ struct gb_row_reader {
     /* The file at hand. */
     const gb_row_format *format;
     gb_row_file file;
-    size_t *places; /* of each column in its rows, or GB_NO_COLUMN */
+    gb_folder_columns folders;
+    gb_columns stored_columns; /* a view of those that are not in its folders' names */
+    size_t *places; /* of each column: in its rows, after those in `folders`, or GB_NO_COLUMN */
     bool in_order, started;
 
     /* The last row has one of these. */
@@ -27,3 +34,9 @@ struct gb_row_reader {
     gb_datum *arranged_data;
     char category[32 + GB_INPUT_PADDING];
 };
+
+static inline bool gb_row_reader_needs(const struct gb_row_reader *reader, size_t column)
+{
+    const gb_column_role role = reader->columns->items[column].role;
+    return role >= GB_COLUMN_LABEL ? reader->needs_label : role != GB_COLUMN_IGNORED;
+}

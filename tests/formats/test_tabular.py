@@ -87,6 +87,10 @@ FORMS = {
     "files in other forms": [TOP, written(ROWS[2:], [n.upper() for n in NAMES], delimiter=";")],
     "a later file without header": [TOP, written(ROWS[2:], None)],
     "files with only a header": [written([]), TOP, written([]), BOTTOM],
+    "spark": [written(rows, doublequote=False, escapechar="\\") for rows in (ROWS[:2], ROWS[2:])],
+    "double colons": [written(ROWS, delimiter="|").replace("|", "::")],
+    "empty columns and rows": [written([[*r, "", ""] for r in ROWS], [*NAMES, "", ""]) + ",,,,,,\n"],
+    "errors of a spreadsheet": [CLEAN.replace("\n,", "\n#N/A,").replace("Oslo,,", "Oslo,#DIV/0!,")],
 }
 
 
@@ -155,6 +159,121 @@ def test_what_pandas_adds_is_undone(read):
     roles, rows = read(",0,1,2,3\n0,5,6,7.5,1.0\n1,8,9,1,0.0\n2,8,9,1,1\n")
     assert list(roles.values()) == ["ignored", "numeric", "numeric", "numeric", "label"]
     assert [row[-1] for row in rows] == ["1", "0", "1"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",n,kind\n0,1.5,a\n1,2.5,b\n2,0.5,a\n",
+        '"","n","kind"\n"1",1.5,"a"\n"2",2.5,"b"\n"3",0.5,"a"\n',
+        '"";"n";"kind"\n"1";1,5;"a"\n"2";2,5;"b"\n"3";0,5;"a"\n',
+        '"n" "kind"\n"1" 1.5 "a"\n"2" 2.5 "b"\n"3" 0.5 "a"\n',
+        "n\tkind\noak\t1.5\ta\nash\t2.5\tb\nelm\t0.5\ta\n",
+    ],
+    ids=["pandas", "write.csv", "write.csv2", "write.table", "row names"],
+)
+def test_row_names_shift_no_column(read, text):
+    assert read(text) == (
+        {"column 1": "ignored", "n": "numeric", "kind": "label"},
+        [[None, 1.5, "a"], [None, 2.5, "b"], [None, 0.5, "a"]],
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (",colour,kind\n0,red,a\n1,blue,b\n", ["column 1", "colour", "kind"]),
+        ("0,1,2\n0.5,3,1\n1.5,4,0\n", ["0", "1", "2"]),
+        ("0,1\nred,1\nblue,0\n", ["0", "1"]),
+    ],
+)
+def test_the_header_of_pandas_is_found_without_words_over_numbers(read, text, names):
+    roles, rows = read(text)
+    assert list(roles) == names and len(rows) == 2
+
+
+@pytest.mark.parametrize(
+    ("written_cell", "cell"),
+    [
+        (r'"a \"b\", c"', 'a "b", c'),
+        (r'"5\""', '5"'),
+        (r'"{\"k\":\"\\\"}"', '{"k":"\\"}'),
+        ('"c:\\dir\\"', "c:\\dir\\"),
+        (r'"""x\""y"""', r'"x\"y"'),
+    ],
+)
+def test_quotes_may_be_doubled_or_follow_a_backslash(read, written_cell, cell):
+    assert read(f'text,other,label\n{written_cell},"z",1\n')[1] == [[cell, "z", "1"]]
+
+
+@pytest.mark.parametrize("header", ["title,size,label\n", ""])
+def test_a_line_with_a_hash_is_a_row_if_it_fits_the_columns(read, header):
+    text = "# 1 hit,1.5,1\nplain,2.5,0\n# see this, that, and more\n#tag,3.5,1\nother,4.5,0\n"
+    assert [row[1] for row in read(header + text)[1]] == [1.5, 2.5, 3.5, 4.5]
+    assert len(read("size,label\n1.5,1\n# 2.5,0\n3.5,0\n")[1]) == 2
+
+
+def test_flags_name_the_encoding_and_missing_words(read):
+    text = "n,town,label\n-999.0,Köln,a\n2.5,NONE,b\n".encode("cp1252")
+    flags = ["--encoding", "cp1252", "--missing=-999", "--missing", "none"]
+    assert read(text, flags=flags)[1] == [[None, "Köln", "a"], [2.5, "", "b"]]
+
+
+def test_bad_rows_are_skipped_only_as_far_as_allowed(read):
+    text = MANY + '1,2\n3,"4,x\n5,6.5,y\n'
+    assert read(text, flags=["--max-bad-rows", "2"])[1][9:] == [[5, 6.5, "y"]]
+    assert "more bad rows than --max-bad-rows 1" in read(text, flags=["--max-bad-rows", "1"])
+
+
+@pytest.mark.parametrize("header", ["n,label\n", ""])
+@pytest.mark.parametrize("flags", [[], ["--parts", "9"]])
+def test_the_names_of_folders_are_columns(read, tmp_path, header, flags):
+    for town, rows in [("K%C3%B6ln", "1.5,a\n2.5,b\n"), ("__HIVE_DEFAULT_PARTITION__", "3.5,a\n")]:
+        (tmp_path / f"table/town={town}").mkdir(parents=True)
+        (tmp_path / f"table/town={town}/part-0.csv").write_text(header + rows)
+    roles, rows = read(flags=[tmp_path / "table", *flags])
+    assert list(roles.values()) == ["numeric", "label", "categorical"] and "town" in roles
+    assert rows == [[1.5, "a", "Köln"], [2.5, "b", "Köln"], [3.5, "a", ""]]
+
+
+@pytest.mark.parametrize("size", ["24", "37", "1000"])
+def test_parts_give_the_rows_and_the_lines_of_the_whole(read, size):
+    text = "Sales\n\nn;town;label\n" + '1,5;"a;b";x\r\n# note\n1.234;é;y\nn;town;label\n' * 9
+    assert read(text, flags=["--parts", size]) == read(text) and len(read(text)[1]) == 18
+    assert "line 40, column 2" in read(text + "1\n", flags=["--parts", size])
+    assert "in parts" in read(text + '1;"a\nb";x\n', flags=["--parts", size])
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ('[{"a":1,"b":0},{"a":2,"b":1}]', "JSON"),
+        ("[\n  [1, 0],\n  [2, 1]\n]\n", "JSON"),
+        ("[1.5, 0]\n[2.5, 1]\n", "JSON"),
+        ('{\n "a": [1, 2],\n "b": [0, 1]\n}\n', "object"),
+        ("{'a': 1, 'b': 0}\n{'a': 2, 'b': 1}\n", "JSON"),
+        ('<?xml version="1.0"?>\n<r a="1" b="0"/>\n', "XML"),
+        ("<rows>\n <row>1, 0</row>\n <row>2, 1</row>\n</rows>\n", "XML"),
+        ('<table border="1">\n<tr><td>1</td> <td>0</td></tr>\n', "HTML"),
+        ("% note\n\n@RELATION r\n@attribute a real\n@data\n1,0\n2,1\n", "ARFF"),
+        ("%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 1\n2 2 0\n", "Matrix Market"),
+        ("| a | b |\n|--:|:--|\n| 1 | 0 |\n| 2 | 1 |\n", "Markdown"),
+        (" a | b\n---+---\n 1 | 0\n 2 | 1\n(2 rows)\n", "drawn in text"),
+        ("+---+---+\n|  a|  b|\n+---+---+\n|  1|  0|\n", "drawn in text"),
+        ("INSERT INTO t VALUES (1,0);\nINSERT INTO t VALUES (2,1);\n", "SQL"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "Git LFS"),
+        (b"Obj\x01\x04\x14avro.codec\x08null", "Avro"),
+        (b"ORC\x11\x00\x00\n", "ORC"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\x00", "Excel"),
+    ],
+)
+def test_no_other_format_is_taken_for_a_table(read, text, name):
+    assert name in read(text)
+
+
+@pytest.mark.parametrize("first", ["[mm]", "<5", "ORC", "graph", "insert into", "--", "{id}"])
+def test_a_table_may_start_like_another_format(read, first):
+    assert read(f"{first},label\n1.5,0\n2.5,1\n", flags=["--header", "yes"])[1][1] == [2.5, "1"]
 
 
 def test_flags_choose_the_columns(read):

@@ -1,9 +1,10 @@
 #include "trainers/embedding/word_task.h"
 
 #include "common/base/memory.h"
-#include "formats/tabular/list_rows.h"
+#include "formats/tabular/row_reader.h"
 
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <wchar.h>
 #include <wctype.h>
@@ -37,19 +38,18 @@ uint32_t gb_word_task_find(gb_word_task *task, const char *word)
     return gb_vocabulary_find(task->words, fold(task, (gb_view){(char *)word, strlen(word)}));
 }
 
-static bool is_section(const gb_record *row)
+static bool is_section(const gb_view *cells, size_t count)
 {
-    return gb_view_equals(row->cells[0], ":") ||
-           (row->count == 1 && gb_view_starts(row->cells[0], ":"));
+    return gb_view_equals(cells[0], ":") || (count == 1 && gb_view_starts(cells[0], ":"));
 }
 
 /* The first cell after the two words that is a number, or the row's length. */
-static size_t score_column(const gb_list_rows *rows)
+static size_t score_column(const gb_head_row *row)
 {
     size_t column = 2;
-    while (column < rows->row.count && gb_list_rows_kind(rows, column) != GB_CELL_NUMBER)
+    while (column < row->record.count && row->kinds[column] != GB_CELL_NUMBER)
         column++;
-    return GB_MIN(column, rows->row.count);
+    return GB_MIN(column, row->record.count);
 }
 
 typedef struct {
@@ -57,19 +57,20 @@ typedef struct {
     size_t score;    /* the column */
 } layout;
 
-static gb_status survey(gb_word_task *task, const gb_list_rows *rows, layout *found, gb_error *err)
+static gb_status survey(gb_word_task *task, const gb_row_reader *rows, layout *found, gb_error *err)
 {
-    GB_AUTO(gb_list_rows_close) gb_list_rows head = gb_list_rows_preview(rows);
+    const gb_row_file *file = gb_row_reader_file(rows);
     size_t first_of_four = SIZE_MAX;
-    for (size_t row = 0; row <= MOST_TOP_ROWS && gb_list_rows_glance(&head); row++) {
-        *found = (layout){row, score_column(&head)};
-        task->analogies = is_section(&head.row);
-        if (task->analogies || found->score < head.row.count) {
-            found->top_rows = task->analogies ? GB_MIN(row, first_of_four) : row;
+    for (size_t i = 0; i <= MOST_TOP_ROWS && i < file->head_count; i++) {
+        const gb_record *row = &file->head[i].record;
+        *found = (layout){i, score_column(&file->head[i])};
+        task->analogies = is_section(row->cells, row->count);
+        if (task->analogies || found->score < row->count) {
+            found->top_rows = task->analogies ? GB_MIN(i, first_of_four) : i;
             return GB_OK;
         }
-        if (head.row.count == 4)
-            first_of_four = GB_MIN(first_of_four, row);
+        if (row->count == 4)
+            first_of_four = GB_MIN(first_of_four, i);
     }
     task->analogies = true;
     found->top_rows = first_of_four;
@@ -77,11 +78,11 @@ static gb_status survey(gb_word_task *task, const gb_list_rows *rows, layout *fo
         return gb_fail(err, GB_MALFORMED,
                        "%s lists neither pairs (two words and a score a line) nor analogies (four "
                        "words a line)",
-                       gb_input_name(rows->input));
+                       gb_row_reader_name(rows));
     return GB_OK;
 }
 
-static gb_status add_section(gb_word_task *task, const gb_record *row, gb_error *err)
+static gb_status add_section(gb_word_task *task, const gb_row *row, gb_error *err)
 {
     GB_AUTO(gb_free) char *name = gb_strdup("");
     for (const gb_view *cell = row->cells; cell < row->cells + row->count; cell++) {
@@ -91,14 +92,14 @@ static gb_status add_section(gb_word_task *task, const gb_record *row, gb_error 
     return gb_lexicon_append(&task->sections, name + strspn(name, ": "), 0, err);
 }
 
-static gb_status add_question(gb_word_task *task, const gb_list_rows *rows, gb_question question,
-                              gb_error *err)
+static gb_status add_question(gb_word_task *task, gb_row_reader *rows, const gb_row *row,
+                              gb_question question, gb_error *err)
 {
     for (size_t i = 0; i < (task->analogies ? 4 : 2); i++) {
-        if (rows->row.cells[i].size == 0)
-            return gb_list_rows_fail(rows, i, err, "a word is missing");
-        GB_TRY(gb_vocabulary_add_one(task->words, fold(task, rows->row.cells[i]),
-                                     &question.words[i], err));
+        if (row->cells[i].size == 0)
+            return gb_row_fail(rows, i, err, "a word is missing");
+        GB_TRY(
+            gb_vocabulary_add_one(task->words, fold(task, row->cells[i]), &question.words[i], err));
     }
     if ((task->count & (task->count - 1)) == 0)
         task->items = gb_resize(task->items, 2 * task->count + 1, sizeof question);
@@ -106,26 +107,49 @@ static gb_status add_question(gb_word_task *task, const gb_list_rows *rows, gb_q
     return GB_OK;
 }
 
-static gb_status read_analogy(gb_word_task *task, const gb_list_rows *rows, gb_error *err)
+static gb_status read_analogy(gb_word_task *task, gb_row_reader *rows, const gb_row *row,
+                              gb_error *err)
 {
-    if (is_section(&rows->row))
-        return add_section(task, &rows->row, err);
-    if (rows->row.count != 4)
-        return gb_list_rows_fail(rows, GB_MIN(rows->row.count, 4), err,
-                                 "an analogy has 4 words, not %zu", rows->row.count);
-    return add_question(task, rows, (gb_question){.section = task->sections.count}, err);
+    if (is_section(row->cells, row->count))
+        return add_section(task, row, err);
+    if (row->count != 4)
+        return gb_row_fail(rows, GB_MIN(row->count, 4), err, "an analogy has 4 words, not %zu",
+                           row->count);
+    return add_question(task, rows, row, (gb_question){.section = task->sections.count}, err);
 }
 
-static gb_status read_pair(gb_word_task *task, const gb_list_rows *rows, size_t column,
-                           gb_notation notation, gb_error *err)
+static gb_status read_pair(gb_word_task *task, gb_row_reader *rows, const gb_row *row,
+                           size_t column, gb_error *err)
 {
+    const gb_row_file *file = gb_row_reader_file(rows);
     gb_question question = {0};
-    if (rows->row.count <= column)
-        return gb_list_rows_fail(rows, rows->row.count, err,
-                                 "a pair is two words and a score, separated by %s",
-                                 gb_list_rows_separators(rows));
-    GB_TRY(gb_list_rows_number(rows, column, notation, "score", &question.score, err));
-    return add_question(task, rows, question, err);
+    if (row->count <= column)
+        return gb_row_fail(rows, row->count, err,
+                           "a pair is two words and a score, separated by %s",
+                           file->separator ? file->separator : "the separator");
+    const gb_view cell = row->cells[column];
+    const gb_cell_kind kind = gb_cell_read(cell, file->notation, &question.score);
+    if (kind != GB_CELL_NUMBER || !isfinite(question.score))
+        return gb_row_fail(rows, column, err, "the score '%.*s' %s", (int)GB_MIN(cell.size, 60),
+                           cell.data,
+                           kind == GB_CELL_AMBIGUOUS
+                               ? "could have a decimal mark or a thousands separator; see --decimal"
+                               : "is not a finite number");
+    return add_question(task, rows, row, question, err);
+}
+
+static gb_status read_question(gb_word_task *task, gb_row_reader *rows, layout *found, bool *ended,
+                               gb_error *err)
+{
+    gb_row row;
+    GB_TRY(gb_row_reader_next(rows, &row, err));
+    *ended = row.ended;
+    if (row.ended || found->top_rows > 0) {
+        found->top_rows -= !row.ended;
+        return GB_OK;
+    }
+    return task->analogies ? read_analogy(task, rows, &row, err)
+                           : read_pair(task, rows, &row, found->score, err);
 }
 
 gb_status gb_word_task_read(gb_word_task *task, const char *path, gb_read_options format,
@@ -134,23 +158,22 @@ gb_status gb_word_task_read(gb_word_task *task, const char *path, gb_read_option
     task->words = gb_vocabulary_new();
     if (!case_sensitive && !(task->letters = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0)))
         return gb_fail_errno(err, "ignoring case needs the locale C.UTF-8");
-    GB_AUTO(gb_list_rows_close) gb_list_rows rows = {0};
+    gb_row_source source = {&path, 1, .options = format, .shape = GB_LIST_ROWS,
+                            .may_be_empty = true};
+    source.options.header = "no"; /* the first score or section shows where the questions start */
+    GB_TRY(gb_input_open_with(path, (gb_input_options){.encoding = format.encoding}, &source.opened,
+                              err));
+    GB_AUTO(gb_row_reader_destroy) gb_row_reader *rows = NULL;
     layout found = {0};
-    GB_TRY(gb_list_rows_open(&rows, path, format.separator ? *gb_read_separator(&format) : 0,
-                             (gb_input_watcher){0}, err));
-    GB_TRY(survey(task, &rows, &found, err));
-    const gb_notation notation =
-        gb_list_rows_notation(&rows, found.score, gb_read_decimal(&format));
-    for (size_t row = 0;; row++) {
-        GB_TRY(gb_list_rows_next(&rows, err));
-        if (rows.row.count == 0)
-            return task->count
-                       ? GB_OK
-                       : gb_fail(err, GB_MALFORMED, "%s has no questions", gb_input_name_of(path));
-        if (row >= found.top_rows)
-            GB_TRY(task->analogies ? read_analogy(task, &rows, err)
-                                   : read_pair(task, &rows, found.score, notation, err));
+    GB_TRY(gb_row_reader_open(&source, &rows, err));
+    GB_TRY(survey(task, rows, &found, err));
+    for (bool ended = false; !ended;) {
+        if (read_question(task, rows, &found, &ended, err) != GB_OK)
+            GB_TRY(gb_row_skip(rows, err));
     }
+    return task->count
+               ? GB_OK
+               : gb_fail(err, GB_MALFORMED, "%s has no questions", gb_row_reader_name(rows));
 }
 
 void gb_word_task_release(gb_word_task *task)

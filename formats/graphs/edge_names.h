@@ -1,0 +1,17 @@
+/* What the usual names of an edge list's columns say. */
+#pragma once
+
+#include "formats/text/input.h"
+
+typedef enum { GB_SOURCE_NAME, GB_TARGET_NAME, GB_WEIGHT_NAME, GB_OTHER_NAME } gb_edge_name_kind;
+
+/* Lower is more usual, and SIZE_MAX is not at all. */
+size_t gb_edge_name_rank(gb_view name, gb_edge_name_kind kind);
+
+/* Whether the cells name a source and a target, or a relation between two others. */
+bool gb_edge_names_are_usual(const gb_view *cells, size_t count);
+
+typedef enum { GB_ONE_KIND, GB_KINDS_UNKNOWN, GB_TWO_KINDS } gb_node_kinds;
+
+/* One for user_id and friend_id, and two for user_id and movie_id. */
+gb_node_kinds gb_node_kinds_of(const char *source, const char *target);

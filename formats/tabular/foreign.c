@@ -1,0 +1,93 @@
+#include "formats/tabular/foreign.h"
+
+#include "common/base/memory.h"
+#include "formats/tabular/record.h"
+
+#include <regex.h>
+#include <stdlib.h>
+
+enum { HEAD_BYTES = 8 << 10 };
+
+#define EXPORT "export its table as CSV or Parquet"
+#define EDGES "write its edges as a list, as NetworkX's write_edgelist does"
+#define LINE "[^\r\n]*[\r\n]+"
+#define BLANKS "[ \t\r\n]*"
+
+/* The patterns apply from the first character that is no blank, and see a NUL as \1. */
+static const struct {
+    const char *starts; /* with one of these, which spares most files the pattern */
+    const char *pattern, *name, *advice;
+} formats[] = {
+    {"O", "Obj\1.{1,4}(avro|[[:alpha:]]+\\.)", "an Avro file", EXPORT},
+    {"O", "ORC[\1-\x08\x0B\x0C\x0E-\x1F\n]", "an ORC file", EXPORT},
+    {"S", "SQLite format 3\1", "an SQLite database", EXPORT},
+    {"\xD0", "\xD0\xCF\x11\xE0", "an Excel workbook", "save the sheet as CSV"},
+    {"\x93", "\x93NUMPY", "a NumPy array", "save it with numpy.savetxt"},
+    {"\x89", "\x89HDF", "an HDF5 file", EXPORT},
+    {"\x80", "\x80[\2-\5]", "a Python pickle", EXPORT},
+    {"XR", "(RDX[23]\n)?X\n\1\1\1[\2\3]", "an R data file", EXPORT},
+    {"%", "%PDF-", "a PDF document", EXPORT},
+    {"{", "\\{\\\\rtf", "an RTF document", "save it as plain text"},
+    {"v", "version https://git-lfs", "a Git LFS pointer", "fetch the file with git lfs pull"},
+    {"<", "<(\\?xml|!doctype|!--|(html|head|body|table|div|graphml|gexf)[ >\r\n])", "XML or HTML",
+     EXPORT},
+    {"<", "<[a-z_][a-z0-9_.-]*( [^<>]*=[^<>]*)?>" BLANKS "<.*</", "XML or HTML", EXPORT},
+    {"[", "\\[" BLANKS "([[{\"]|[\r\n]|-?[0-9.]+" BLANKS ",.*]" BLANKS "$)", "a JSON array",
+     "write an object in each line, as jq -c '.[]' or pandas' to_json(orient='records', "
+     "lines=True) do"},
+    {"[", "\\[(-?[0-9.e+-]+, ?)+[^\r\n]*],?[\r\n]", "a JSON array in each line",
+     "write an object in each line"},
+    {"{", "\\{" BLANKS "[\"'][^\r\n]*[\"']" BLANKS ":", "JSON, but not JSON Lines",
+     "write an object in each line, with double quotes"},
+    {"%@", "(%" LINE BLANKS ")*@(relation|attribute)[ \t]", "an ARFF file", EXPORT},
+    {"%", "%%MatrixMarket +matrix +array", "a dense Matrix Market file", EXPORT},
+    {"-/cidbp",
+     "((--|/\\*)" LINE BLANKS
+     ")*(create table|insert into|drop table|begin transaction|pragma) ?[^,\r\n]*[(;]",
+     "an SQL dump", EXPORT},
+    {"-%", "(%YAML|---[\r\n]|- [a-z_\"]+: )", "YAML", EXPORT},
+    {"\\", "\\\\begin\\{", "a LaTeX table", EXPORT},
+    {"*", "\\*(vertices|network) ", "a Pajek file", EDGES},
+    {"gcds", "(creator " LINE ")?(graph" BLANKS "\\[|(strict )?(di)?graph [^\r\n]*\\{)",
+     "a GML or DOT file", EDGES},
+    {NULL,
+     "(" LINE "){0,5}(\\|? *:?-{2,}:? *[|+][-|+: ]*|\\+[-=+]{3,}\\+|\\|( *:?-+:? *\\|)+ *)[\r\n]",
+     "a table drawn in text, as in Markdown", "export it as CSV"},
+};
+
+static bool matches(const char *pattern, const char *text)
+{
+    GB_AUTO(gb_free) char *anchored = gb_format("^%s", pattern);
+    regex_t compiled;
+    gb_allocated(regcomp(&compiled, anchored, REG_EXTENDED | REG_ICASE | REG_NOSUB) == 0 ? anchored
+                                                                                         : NULL);
+    const bool found = regexec(&compiled, text, 0, NULL, 0) == 0;
+    regfree(&compiled);
+    return found;
+}
+
+gb_status gb_refuse_foreign(const gb_input *input, gb_view head, bool is_list, gb_error *err)
+{
+    const char *name = gb_input_name(input);
+    head = gb_view_without_mark(head);
+    char text[HEAD_BYTES + 1] = "";
+    for (size_t i = 0; i < GB_MIN(head.size, HEAD_BYTES); i++)
+        text[i] = (char)(head.data[i] ? head.data[i] : 1);
+    const char *start = text + strspn(text, " \t\r\n");
+    if (!is_list && gb_view_starts(head, "%%MatrixMarket"))
+        return gb_fail(err, GB_UNSUPPORTED,
+                       "%s is a Matrix Market file, which only `train line` reads; write rows of "
+                       "features as LIBSVM",
+                       name);
+    for (size_t i = 0; i < GB_COUNT(formats) && *start; i++) {
+        const char *starts = formats[i].starts;
+        const bool possible = starts ? strchr(starts, *start) || strchr(starts, *start | 0x20)
+                                     : strstr(start, "--") || strstr(start, "-|");
+        if (possible && matches(formats[i].pattern, start))
+            return gb_fail(err, GB_UNSUPPORTED,
+                           "%s looks like %s, which gradbus doesn't read; %s, or pass --format csv "
+                           "if it is delimited text",
+                           name, formats[i].name, formats[i].advice);
+    }
+    return GB_OK;
+}
