@@ -27,6 +27,7 @@ unit_tests = [
   'trainers/test_corpus',
   'trainers/test_registry',
   'trainers/test_tallies',
+  'trainers/test_tiles',
   'trainers/test_word2vec',
 ]
 unit_main = static_library('unit_main', 'support/unit_main.c', dependencies: [common, cmocka])

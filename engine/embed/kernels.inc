@@ -1,9 +1,4 @@
-/* Included once for each instruction set, with NAME, TARGET, splat and multiply_add defined, and
- * NAME(vector) and NAME(fold) declared. Counts that are constants after inlining are unrolled. */
-
-#define vector NAME(vector)
-#define LANES (sizeof(vector) / sizeof(float))
-#define AT(row, col) (*(vector *)((row) + (col)))
+/* For each_isa.inc. Counts that are constants after inlining are unrolled. */
 
 /* Adds to the dot products of an input with `count` outputs. */
 TARGET GB_INLINE void NAME(dot_strip)(const float *input, float *const *outputs, size_t count,
@@ -155,11 +150,3 @@ static void NAME(adjust)(const gb_embed_batch *batch, const float *coefficients,
 }
 
 static const gb_embed_kernels NAME(kernels) = {NAME(dot), NAME(adjust)};
-
-#undef vector
-#undef LANES
-#undef AT
-#undef NAME
-#undef TARGET
-#undef splat
-#undef multiply_add

@@ -137,12 +137,12 @@ TEST(each_epoch_covers_the_corpus_once)
     const uint64_t lengths[] = {1, 4096, 4097, 70001, 7000003, UINT64_C(9000000001)};
     for (size_t i = 0; i < GB_COUNT(lengths); i++) {
         const uint64_t length = lengths[i];
-        const uint64_t chunks = gb_word2vec_tasks(&settings, length) / settings.epochs;
+        const uint64_t chunks = gb_word2vec_column_chunks(length);
         for (uint64_t epoch = 0; epoch < settings.epochs; epoch++) {
             /* The hashes of the ends cancel out only if the chunks join up. */
             uint64_t joints = gb_mix(length) - gb_mix(0);
             for (uint64_t task = epoch * chunks; task < (epoch + 1) * chunks; task++) {
-                const gb_chunk chunk = gb_word2vec_chunk(&settings, length, task);
+                const gb_chunk chunk = gb_word2vec_chunk(settings.seed, length, chunks, task);
                 joints += gb_mix(chunk.first) - gb_mix(chunk.first + chunk.count);
             }
             assert_int_equal(joints, 0);

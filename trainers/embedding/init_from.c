@@ -124,9 +124,9 @@ gb_status earlier_model_recall(training *run, gb_lexicon *names, gb_history *his
     return GB_OK;
 }
 
-/* Rows on their way to the matrix. */
+/* Rows on their way to the shards. */
 typedef struct {
-    gb_matrix *matrix;
+    vector_store *store;
     gb_embed_shape shape;
     size_t count, capacity;
     uint64_t *rows;
@@ -145,11 +145,10 @@ static void release_row_buffer(row_buffer *load)
 
 static gb_status send_rows(row_buffer *load, gb_error *err)
 {
-    const gb_cells cells = {load->rows, load->count, .col_count = load->shape.width};
+    const size_t count = load->count;
     load->count = 0;
-    return cells.row_count
-               ? gb_matrix_start_write(load->matrix, GB_WRITE_SET, &cells, load->values, err)
-               : GB_OK;
+    return count ? vector_store_start_write(load->store, load->rows, count, load->values, err)
+                 : GB_OK;
 }
 
 static gb_status add_row(row_buffer *load, uint64_t row, gb_error *err)
@@ -205,9 +204,10 @@ static gb_status load_name(row_buffer *load, gb_vectors_reader *reader, uint32_t
     return GB_OK;
 }
 
-gb_status earlier_model_load(training *run, const gb_lexicon *names, gb_embed_shape shape,
-                             gb_matrix *matrix, gb_error *err)
+gb_status earlier_model_load(training *run, const gb_lexicon *names, vector_store *store,
+                             gb_error *err)
 {
+    const gb_embed_shape shape = store->shape;
     GB_AUTO(gb_vocabulary_destroy) gb_vocabulary *rows = gb_vocabulary_new();
     for (uint32_t row = 0, id; row < names->count; row++)
         GB_TRY(gb_vocabulary_add_one(rows, gb_lexicon_word(names, row), &id, err));
@@ -216,7 +216,7 @@ gb_status earlier_model_load(training *run, const gb_lexicon *names, gb_embed_sh
     GB_TRY(gb_vectors_reader_open(run->init_from, &reader, err));
     const size_t capacity = LOAD_BYTES / (shape.width * sizeof(float)) + 1;
     GB_AUTO(release_row_buffer)
-    row_buffer load = {matrix,
+    row_buffer load = {store,
                        shape,
                        .capacity = capacity,
                        .rows = gb_alloc(capacity, sizeof(uint64_t)),
@@ -235,5 +235,5 @@ gb_status earlier_model_load(training *run, const gb_lexicon *names, gb_embed_sh
         GB_TRY(load_name(&load, reader, row, names->count, err));
     }
     GB_TRY(send_rows(&load, err));
-    return gb_matrix_wait(matrix, err);
+    return vector_store_wait(store, err);
 }

@@ -1,6 +1,8 @@
 #include "trainers/embedding/job.h"
 
+#include "common/system/process.h"
 #include "trainers/embedding/init_from.h"
+#include "trainers/embedding/method.h"
 
 #include <inttypes.h>
 
@@ -84,74 +86,133 @@ static gb_status clear_last_column(gb_matrix *matrix, uint32_t count, gb_error *
     return gb_matrix_wait(matrix, err);
 }
 
-gb_status embedding_create(training *run, gb_node settings, gb_node about, uint64_t *model,
-                           gb_error *err)
+gb_node embedding_about(gb_node settings)
 {
-    GB_AUTO(gb_lexicon_release) gb_lexicon names = {0};
-    GB_TRY(load_names(run, &names, err));
-    gb_put_copy(about, "uncounted", gb_field(settings, "uncounted"));
-    gb_embed_shape shape;
-    GB_TRY(gb_embed_shape_read(about, &shape, err));
+    return gb_put_map(settings, "about");
+}
+
+static gb_msg *copy_about(gb_node settings)
+{
+    gb_msg *about = gb_msg_from(gb_field(settings, "about"));
+    gb_put_copy(gb_root(about), "uncounted", gb_field(settings, "uncounted"));
+    return about;
+}
+
+static gb_status create_matrix(training *run, gb_node settings, const gb_lexicon *names,
+                               gb_embed_shape shape, uint64_t *object, gb_error *err)
+{
+    GB_AUTO_MSG *about = copy_about(settings);
     GB_AUTO_MSG *request = gb_request_named("create_matrix", run->name);
-    gb_shape_write(&(gb_shape){GB_FLOAT32, false, shape.blocks * names.count, shape.width},
+    gb_shape_write(&(gb_shape){GB_FLOAT32, false, shape.blocks * names->count, shape.width},
                    gb_root(request));
     gb_put_u64(gb_root(request), "block", SLICE_BLOCK);
-    gb_put_copy(gb_root(request), "settings", about);
+    gb_put_copy(gb_root(request), "settings", gb_root(about));
     if (run->keep)
-        GB_TRY(put_row_names(&names, gb_root(request), err));
-    GB_AUTO_MSG *reply = NULL;
-    uint64_t object;
-    GB_TRY(training_create(run, GB_MOVE(request), &object, &reply, err));
-    gb_put_u64(settings, "matrix", object);
+        GB_TRY(put_row_names(names, gb_root(request), err));
+    GB_TRY(training_create(run, GB_MOVE(request), object, NULL, err));
+    gb_put_u64(settings, "matrix", *object);
+    return GB_OK;
+}
 
-    GB_TRY(randomise(run, object, gb_embed_vector_blocks(shape) * names.count, err));
-    GB_AUTO(gb_matrix_destroy) gb_matrix *matrix = NULL;
-    GB_TRY(gb_matrix_adopt(run->client, gb_root(reply), &matrix, err));
-    if (shape.joined && shape.dim % 2)
-        GB_TRY(clear_last_column(matrix, names.count, err));
+static gb_status create_by_columns(training *run, gb_node settings, const gb_lexicon *names,
+                                   vector_store *store, gb_error *err)
+{
+    const gb_embed_shape shape = store->shape;
+    uint64_t object;
+    GB_TRY(create_matrix(run, settings, names, shape, &object, err));
+    GB_TRY(randomise(run, object, gb_embed_vector_blocks(shape) * names->count, err));
+    GB_TRY(vector_store_open_matrix(store, run->client, settings, err));
+    return shape.joined && shape.dim % 2 ? clear_last_column(store->matrix, names->count, err)
+                                         : GB_OK;
+}
+
+/* A model that is kept has a matrix too, which the workers fill when training is over. */
+static gb_status create_by_rows(training *run, gb_node settings, const gb_lexicon *names,
+                                vector_store *store, gb_error *err)
+{
+    const gb_embed_shape shape = store->shape;
+    if (run->keep)
+        GB_TRY(create_matrix(run, settings, names, shape, &(uint64_t){0}, err));
+    GB_AUTO_MSG *holder = gb_msg_new();
+    char table_names[GB_MOST_BLOCKS][sizeof "rows-" + 16];
+    job_table_spec specs[GB_MOST_BLOCKS];
+    for (size_t block = 0; block < shape.blocks; block++) {
+        const gb_node fields = gb_put_map(gb_root(holder), shape.block_names[block]);
+        gb_put_u64(fields, "dim", vector_table_dim(shape, block));
+        gb_put_str(fields, "init", block < gb_embed_vector_blocks(shape) ? "uniform" : "zeros");
+        gb_put_f64(fields, "init_scale", 1 / (double)shape.width);
+        gb_put_u64(fields, "seed", gb_random_stream(run->seed, block).state);
+        snprintf(table_names[block], sizeof *table_names, "rows-%016" PRIx64, gb_entropy());
+        specs[block] =
+            (job_table_spec){block || run->keep ? table_names[block] : run->name, fields};
+    }
+    GB_TRY(job_tables_create(run, specs, shape.blocks, settings, err));
+    return vector_store_open_tables(store, run->client, settings, err);
+}
+
+gb_status embedding_create(training *run, gb_node settings, uint64_t *model, gb_error *err)
+{
+    GB_AUTO(gb_lexicon_release) gb_lexicon names = {0};
+    const bool by_rows = embedding_is_by_rows(settings);
+    if (!by_rows || run->keep || run->init_from)
+        GB_TRY(load_names(run, &names, err));
+    GB_AUTO(vector_store_close) vector_store store = {.count = names.count};
+    GB_TRY(gb_embed_shape_read(settings, &store.shape, err));
+    GB_TRY((by_rows ? create_by_rows : create_by_columns)(run, settings, &names, &store, err));
     if (run->init_from)
-        GB_TRY(earlier_model_load(run, &names, shape, matrix, err));
+        GB_TRY(earlier_model_load(run, &names, &store, err));
     return training_create_model(run, NULL, model, err);
 }
 
-static gb_status fetch_rows(void *matrix, const uint64_t *rows, size_t count, float *values,
-                            gb_error *err)
-{
-    const gb_cells cells = {rows, count, .col_count = gb_matrix_shape(matrix)->cols};
-    return gb_matrix_get(matrix, &cells, values, err);
-}
-
 gb_status embedding_source(gb_client *client, gb_node description, const gb_lexicon *names,
-                           gb_matrix **matrix, gb_embed_source *source, gb_error *err)
+                           vector_store *store, gb_embed_source *source, gb_error *err)
 {
-    GB_TRY(gb_matrix_adopt(client, description, matrix, err));
-    gb_embed_shape wanted;
-    GB_TRY(gb_embed_shape_read(gb_field(description, "settings"), &wanted, err));
+    *store = (vector_store){.count = names->count};
+    GB_TRY(gb_matrix_adopt(client, description, &store->matrix, err));
+    GB_TRY(gb_embed_shape_read(gb_field(description, "settings"), &store->shape, err));
     gb_reader in = gb_read(description, err);
     const char *name = gb_need_str(&in, "name");
-    const gb_shape *shape = gb_matrix_shape(*matrix);
+    const gb_shape *shape = gb_matrix_shape(store->matrix);
     if (shape->dtype != GB_FLOAT32 || shape->sparse ||
-        shape->rows != wanted.blocks * names->count || shape->cols != wanted.width)
+        shape->rows != store->shape.blocks * names->count || shape->cols != store->shape.width)
         return gb_fail(err, GB_SHAPE_MISMATCH,
                        "the matrix '%s' does not fit its names and settings", name);
-    *source = (gb_embed_source){names, wanted, fetch_rows, *matrix};
+    *source = (gb_embed_source){names, store->shape, vector_store_fetch, store};
     return in.status;
+}
+
+/* From the matrix if there is one. `about` gets the settings for the file. */
+static gb_status open_result(const training *run, gb_node settings, const gb_lexicon *names,
+                             vector_store *store, gb_embed_source *source, gb_msg **about,
+                             gb_error *err)
+{
+    if (!gb_has(settings, "matrix")) {
+        *store = (vector_store){.count = names->count};
+        GB_TRY(gb_embed_shape_read(settings, &store->shape, err));
+        *source = (gb_embed_source){names, store->shape, vector_store_fetch, store};
+        *about = copy_about(settings);
+        return vector_store_open_tables(store, run->client, settings, err);
+    }
+    gb_reader in = gb_read(settings, err);
+    const uint64_t object = gb_need_u64(&in, "matrix", 1, UINT64_MAX);
+    GB_TRY(in.status);
+    GB_AUTO_MSG *description = NULL;
+    GB_TRY(gb_client_read(run->client, gb_request_about("lookup", object), &description, err));
+    GB_TRY(embedding_source(run->client, gb_root(description), names, store, source, err));
+    *about = gb_msg_from(gb_field(gb_root(description), "settings"));
+    return GB_OK;
 }
 
 gb_status embedding_save(training *run, const trained_job *job, const char *noun, gb_error *err)
 {
-    gb_reader in = gb_read(job->settings, err);
-    const uint64_t object = gb_need_u64(&in, "matrix", 1, UINT64_MAX);
-    GB_TRY(in.status);
-    GB_AUTO_MSG *description = NULL;
+    GB_AUTO_MSG *about = NULL;
     GB_AUTO(gb_lexicon_release) gb_lexicon names = {0};
-    GB_AUTO(gb_matrix_destroy) gb_matrix *matrix = NULL;
+    GB_AUTO(vector_store_close) vector_store store = {0};
     gb_embed_source source;
-    GB_TRY(gb_client_read(run->client, gb_request_about("lookup", object), &description, err));
     GB_TRY(load_names(run, &names, err));
-    GB_TRY(embedding_source(run->client, gb_root(description), &names, &matrix, &source, err));
+    GB_TRY(open_result(run, job->settings, &names, &store, &source, &about, err));
     gb_put_u64(run->result, noun, names.count);
     gb_put_u64(run->result, "dim", source.shape.dim);
-    return gb_vectors_write(run->output, run->output_path, &source,
-                            gb_field(gb_root(description), "settings"), err);
+    gb_put_str(run->result, "method", embedding_is_by_rows(job->settings) ? "rows" : "columns");
+    return gb_vectors_write(run->output, run->output_path, &source, gb_root(about), err);
 }

@@ -1,5 +1,5 @@
-/* What the trainers of word2vec and LINE share. Each keeps a matrix of named vectors on the shards
- * (formats/vectors/rows.h), and the names in the scratch directory. */
+/* What the trainers of word2vec and LINE share. Each keeps its vectors on the shards (store.h), and
+ * their names in a file of the job. */
 #pragma once
 
 #include "formats/vectors/vectors.h"
@@ -9,8 +9,9 @@
 #include "trainers/embedding/word_scores.h"
 
 #define EMBEDDING_TRAINER                                                                          \
-    .check_output = gb_vectors_check_path, .carry = embedding_carry, .format = GB_VECTORS_FORMAT,  \
-    .version = GB_VECTORS_VERSION, .eval = embedding_eval
+    .threaded = true, .create = embedding_create, .check_output = gb_vectors_check_path,           \
+    .carry = embedding_carry, .format = GB_VECTORS_FORMAT, .version = GB_VECTORS_VERSION,          \
+    .eval = embedding_eval
 
 /* What to prepare: the inputs, as the file `name` in the scratch directory. The path goes into the
  * settings under that name too. */
@@ -20,13 +21,14 @@ gb_preparation embedding_preparation(training *run, gb_node settings, const char
 gb_status embedding_keep_names(training *run, gb_node settings, gb_history history,
                                const gb_lexicon *names, gb_error *err);
 
-/* Makes the matrix, with `about` as its settings, and the job's model. */
-gb_status embedding_create(training *run, gb_node settings, gb_node about, uint64_t *model,
-                           gb_error *err);
+/* The map in the settings for those that a model file and a kept matrix have. */
+gb_node embedding_about(gb_node settings);
+
+gb_status embedding_create(training *run, gb_node settings, uint64_t *model, gb_error *err);
 
 /* `noun` is the key under which the result counts the vectors. */
 gb_status embedding_save(training *run, const trained_job *job, const char *noun, gb_error *err);
 
-/* The matrix that a lookup described, as a source of vectors. The caller destroys `matrix`. */
+/* The matrix that a lookup described, as a source of vectors. The caller closes `store`. */
 gb_status embedding_source(gb_client *client, gb_node description, const gb_lexicon *names,
-                           gb_matrix **matrix, gb_embed_source *source, gb_error *err);
+                           vector_store *store, gb_embed_source *source, gb_error *err);

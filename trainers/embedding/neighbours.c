@@ -267,6 +267,7 @@ gb_status gb_neighbours_in_object(gb_client *client, gb_node description, const 
     }
     /* Such a vector is made of two rows, which the shards' functions can't rank together. */
     gb_embed_source source;
-    GB_TRY(embedding_source(client, description, &words, &matrix, &source, err));
+    GB_AUTO(vector_store_close) vector_store store = {0};
+    GB_TRY(embedding_source(client, description, &words, &store, &source, err));
     return nearest_by_scan(&source, row, top, found, err);
 }

@@ -15,6 +15,8 @@ enum {
 static const double hold = 0.1;
 /* The last rate, as a share of the first. */
 static const double final_rate = 1e-4;
+/* Untrained vectors score ln 2. Far above that, steps overshoot and feed on each other. */
+static const double diverged_error = 5;
 
 size_t gb_pace_batch(gb_pace pace, gb_batcher_task task)
 {
@@ -26,8 +28,19 @@ size_t gb_pace_batch(gb_pace pace, gb_batcher_task task)
     return GB_MAX(GB_MIN(GB_MAX(positions, LEAST_BATCH), MOST_BATCH_PAIRS / pace.most_pairs), 1);
 }
 
+double gb_rate_at(double lr, double progress)
+{
+    return lr * fmax(fmin((1 - progress) / (1 - hold), 1), final_rate);
+}
+
+gb_status gb_check_divergence(double error, gb_error *err)
+{
+    if (error <= diverged_error)
+        return GB_OK;
+    return gb_fail(err, GB_FAILED, "training diverged, with an error of %.3g; lower --lr", error);
+}
+
 double gb_pace_rate(gb_pace pace, gb_batcher_task task, double within)
 {
-    const double progress = ((double)task.task + within) / (double)task.tasks;
-    return pace.lr * fmax(fmin((1 - progress) / (1 - hold), 1), final_rate);
+    return gb_rate_at(pace.lr, ((double)task.task + within) / (double)task.tasks);
 }

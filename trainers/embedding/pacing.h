@@ -22,6 +22,11 @@ typedef struct {
 /* Positions in a batch. */
 size_t gb_pace_batch(gb_pace pace, gb_batcher_task task);
 
+/* `progress` is the share of the job that is done. */
+double gb_rate_at(double lr, double progress);
+/* Fails with advice if the mean loss says that training has diverged. */
+gb_status gb_check_divergence(double error, gb_error *err);
+
 /* `within` is the share of the task that is done. */
 double gb_pace_rate(gb_pace pace, gb_batcher_task task, double within);
 

@@ -3,6 +3,9 @@
 
 #include "common/base/random.h"
 
+/* Negatives are drawn by their counts to this power. */
+#define GB_NOISE_POWER 0.75
+
 typedef struct {
     uint32_t threshold, alias;
 } gb_sampler_bin;

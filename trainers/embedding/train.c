@@ -1,13 +1,11 @@
 #include "trainers/embedding/train.h"
 
 #include "client/mark.h"
+#include "trainers/embedding/method.h"
 
 #include <math.h>
 
 enum { MOST_DEPTH = 2 };
-
-/* Untrained vectors score ln 2. Far above that, steps overshoot and feed on each other. */
-static const double diverged_error = 5;
 
 typedef struct {
     gb_examples examples;
@@ -34,7 +32,6 @@ gb_status embedding_open(embedding_worker *worker, gb_client *client, job_files 
                          gb_node settings, uint32_t count, gb_error *err)
 {
     gb_reader in = gb_read(settings, err);
-    const uint64_t id = gb_need_u64(&in, "matrix", 1, UINT64_MAX);
     const bool continues = gb_opt_bool(&in, "continues");
     GB_TRY(in.status);
     gb_damping *carried = &worker->damping;
@@ -46,14 +43,15 @@ gb_status embedding_open(embedding_worker *worker, gb_client *client, job_files 
     if (continues && (job_file_pin(files, GB_RATE_SHARES_FILE, &path, err) != GB_OK ||
                       gb_rate_shares_open(&worker->rate_shares, path, count, err) != GB_OK))
         return err->code;
-    GB_AUTO_MSG *description = NULL;
-    GB_TRY(gb_client_read(client, gb_request_about("lookup", id), &description, err));
-    return gb_matrix_adopt(client, gb_root(description), &worker->matrix, err);
+    return embedding_is_by_rows(settings)
+               ? GB_OK
+               : vector_store_open_matrix(&worker->columns, client, settings, err);
 }
 
 void embedding_close(embedding_worker *worker)
 {
-    gb_matrix_destroy(&worker->matrix);
+    row_worker_close(&worker->rows);
+    vector_store_close(&worker->columns);
     gb_id_file_close(&worker->rate_shares);
 }
 
@@ -175,9 +173,7 @@ static gb_status send_adjust(const pipeline *line, slot *batch, gb_loss *total, 
         gb_examples_coefficients(examples, dots, line->layout->part_count, coefficients, line->isa);
     gb_damping_observe(line->damping, loss);
     *total = (gb_loss){total->sum + loss.sum, total->count + loss.count};
-    if (!(total->sum <= diverged_error * (double)total->count))
-        return gb_fail(err, GB_FAILED, "training diverged, with an error of %.3g; lower --lr",
-                       total->sum / (double)total->count);
+    GB_TRY(gb_check_divergence(total->sum / (double)GB_MAX(total->count, 1), err));
     gb_put_array(args, NULL, (gb_array){GB_BFLOAT16, examples->row_count, examples->scales});
     send_to_all(line, call, true, batch->adjusts);
     return GB_OK;
@@ -187,8 +183,8 @@ gb_status embedding_train(embedding_worker *worker, task given, batch_source *ne
                           double *error, gb_error *err)
 {
     GB_AUTO(release_pipeline)
-    pipeline line = {gb_matrix_client(worker->matrix), gb_matrix_layout(worker->matrix),
-                     gb_cpu_isa(), &worker->damping};
+    pipeline line = {gb_matrix_client(worker->columns.matrix),
+                     gb_matrix_layout(worker->columns.matrix), gb_cpu_isa(), &worker->damping};
     const size_t depth = depth_for(given.workers);
     const size_t slots = depth + 1;
     size_t sent = 0;

@@ -1,15 +1,16 @@
-/* Trains an embedding matrix where it lies: only row numbers, dot products and coefficients cross
- * the network. */
+/* A worker's part in word2vec and LINE. By columns it trains the matrix where it lies: only row
+ * numbers, dot products and coefficients cross the network. */
 #pragma once
 
+#include "trainers/embedding/by_rows.h"
 #include "trainers/embedding/pacing.h"
-#include "trainers/trainer.h"
 
 /* The first member of a kind's state in a worker. Start with zeros. */
 typedef struct {
-    gb_matrix *matrix;
     gb_id_file rate_shares; /* its table is NULL unless the job continues a model */
-    gb_damping damping;     /* all that one task hands to the next */
+    row_worker rows;        /* for the kind to open, if the job is by rows */
+    vector_store columns;
+    gb_damping damping; /* all that one task hands to the next */
 } embedding_worker;
 
 /* `count` is the number of words or nodes that the job trains. */

@@ -6,20 +6,20 @@
 
 enum { HAND_ROUNDS = 1024, SMALLEST_PILE = 1 << 16 };
 
-void gb_edge_shuffle_begin(gb_edge_shuffle *shuffle, const gb_id_file *file, uint64_t length,
-                           gb_random random)
+void gb_edge_shuffle_begin(gb_edge_shuffle *shuffle, const gb_id_file *file, uint64_t start,
+                           uint64_t length, gb_random random)
 {
     /* At this size a pile takes as much memory as the hand. */
     const double pile = fmax(sqrt((double)length * HAND_ROUNDS), SMALLEST_PILE);
     const uint64_t piles = (uint64_t)ceil((double)length / pile);
-    *shuffle = (gb_edge_shuffle){file, random, length, piles,
-                                 gb_alloc(piles * HAND_ROUNDS, sizeof *shuffle->hand)};
+    *shuffle = (gb_edge_shuffle){
+        file, random, start, length, piles, gb_alloc(piles * HAND_ROUNDS, sizeof *shuffle->hand)};
 }
 
 /* The last round may be short, and then reaches only the first piles. */
 static uint64_t pile_start(const gb_edge_shuffle *shuffle, uint64_t pile)
 {
-    return pile * (shuffle->length / shuffle->piles) +
+    return shuffle->start + pile * (shuffle->length / shuffle->piles) +
            GB_MIN(pile, shuffle->length % shuffle->piles);
 }
 

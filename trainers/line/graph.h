@@ -1,16 +1,17 @@
 /* Edge lists, parsed once into a file from which any number of workers can sample edges by weight,
  * while they hold only a stretch of it.
  *
- * An edge heavier than the mean is cut into equal lighter ones, and all are shuffled. So any
- * stretch of the file is a fair sample of the graph, and taking each record with its chance draws
- * edges by weight. The chances average at least a half. */
+ * An edge heavier than the mean is cut into equal lighter ones, and each bucket (blocks.h) is
+ * shuffled. So any stretch of a bucket is a fair sample of it, and taking each record with its
+ * chance draws edges by weight. The chances average at least a half. */
 #pragma once
 
 #include "formats/graphs/edge_reader.h"
 #include "formats/vectors/id_file.h"
 #include "trainers/embedding/preparation.h"
 
-/* The body of the file is the records, and its table the nodes' shares. */
+/* The body of the file is the records, the starts of their buckets and the number of parts. Its
+ * table is the nodes' shares. */
 #define GB_GRAPH_KIND "graph"
 
 typedef struct {
@@ -34,6 +35,9 @@ typedef struct {
     gb_edge_format format;
     bool directed;
     uint64_t seed;
+    /* Called once the nodes have their rows and the totals are known. */
+    uint32_t (*choose_parts)(void *context, const gb_graph_totals *totals, const gb_lexicon *nodes);
+    void *context;
 } gb_graph_options;
 
 /* Reads each input once, and fills `nodes` with those of the model. Memory grows with the nodes,
@@ -47,6 +51,8 @@ typedef struct {
     uint32_t node_count;
     const gb_node_shares *shares;
     uint64_t length; /* the number of records */
+    uint32_t parts;
+    uint64_t *bucket_starts; /* in records; and then `length` */
 } gb_graph;
 
 gb_status gb_graph_open(const char *path, gb_graph *graph, gb_error *err);

@@ -1,5 +1,6 @@
 /* A pipe can be read only once, and the rows and the mean weight are known only at its end. So the
  * edges first go to a draft, as they come. */
+#include "trainers/line/blocks.h"
 #include "trainers/line/edge_shuffle.h"
 
 #include <inttypes.h>
@@ -20,7 +21,9 @@ typedef struct {
     double *degrees, *out_degrees;
     gb_numbering numbering;
     uint64_t length; /* records */
-    gb_edge_shuffle shuffle;
+    uint32_t parts;
+    uint64_t *starts;          /* of the buckets */
+    gb_edge_shuffle *shuffles; /* by bucket */
 } draft;
 
 static void release_draft(draft *work)
@@ -31,7 +34,10 @@ static void release_draft(draft *work)
     gb_free(&work->degrees);
     gb_free(&work->out_degrees);
     gb_numbering_release(&work->numbering);
-    gb_edge_shuffle_release(&work->shuffle);
+    for (uint32_t i = 0; work->shuffles && i < gb_bucket_count(work->parts); i++)
+        gb_edge_shuffle_release(&work->shuffles[i]);
+    gb_free(&work->shuffles);
+    gb_free(&work->starts);
 }
 
 static bool carry_on(void *context)
@@ -93,13 +99,27 @@ static gb_status weigh(draft *work, gb_edge edge, uint64_t pieces, gb_error *err
     return GB_OK;
 }
 
+static uint32_t bucket_of(const draft *work, gb_edge edge)
+{
+    const uint32_t *rows = work->numbering.rows;
+    return gb_bucket_of(work->parts, rows[edge.source], rows[edge.target]);
+}
+
+static gb_status measure(draft *work, gb_edge edge, uint64_t pieces, gb_error *err)
+{
+    (void)err;
+    work->starts[bucket_of(work, edge) + 1] += pieces;
+    return GB_OK;
+}
+
 static gb_status deal(draft *work, gb_edge edge, uint64_t pieces, gb_error *err)
 {
     const uint32_t *rows = work->numbering.rows;
     for (uint64_t i = 0; i < pieces; i++) {
         const uint32_t chance = (uint32_t)(fmin(edge.weight / (double)pieces, 1) * UINT32_MAX);
-        GB_TRY(gb_edge_shuffle_deal(
-            &work->shuffle, (gb_edge_record){rows[edge.source], rows[edge.target], chance}, err));
+        GB_TRY(gb_edge_shuffle_deal(&work->shuffles[bucket_of(work, edge)],
+                                    (gb_edge_record){rows[edge.source], rows[edge.target], chance},
+                                    err));
     }
     return GB_OK;
 }
@@ -135,11 +155,33 @@ static gb_status finish(const draft *work, bool directed, gb_id_file *graph, gb_
         const double out = directed ? work->out_degrees[id] : work->degrees[id] / 2;
         shares[work->numbering.rows[id]] = (gb_node_shares){
             (float)fmin(out / all, 1), (float)fmin(fmax(work->degrees[id] - out, 0) / all, 1)};
-        work->totals->sinks += out == 0;
     }
-    work->totals->mean_chance = fmin(all / (double)work->length, 1);
-    return gb_id_file_finish(graph, GB_GRAPH_KIND, work->length * sizeof(gb_edge_record), shares,
-                             count, err);
+    const uint64_t at = work->length * sizeof(gb_edge_record);
+    const size_t bytes = (gb_bucket_count(work->parts) + 2) * sizeof *work->starts;
+    work->starts[gb_bucket_count(work->parts) + 1] = work->parts;
+    GB_TRY(gb_id_file_write(graph, at, work->starts, bytes, err));
+    return gb_id_file_finish(graph, GB_GRAPH_KIND, at + bytes, shares, count, err);
+}
+
+static gb_status shuffle_buckets(draft *work, uint64_t seed, const gb_id_file *graph, gb_error *err)
+{
+    const uint32_t buckets = gb_bucket_count(work->parts);
+    work->starts = gb_alloc(buckets + 2, sizeof *work->starts);
+    work->shuffles = gb_alloc(buckets, sizeof *work->shuffles);
+    GB_TRY(visit_edges(work, measure, err));
+    for (uint32_t i = 0; i < buckets; i++) {
+        gb_edge_shuffle_begin(&work->shuffles[i], graph, work->starts[i], work->starts[i + 1],
+                              gb_random_stream(seed, UINT64_MAX - i));
+        work->starts[i + 1] += work->starts[i];
+    }
+    GB_TRY(visit_edges(work, deal, err));
+    for (gb_edge_shuffle *each = work->shuffles; each < work->shuffles + buckets; each++) {
+        for (uint64_t pile = 0; pile < each->piles; pile++) {
+            GB_TRY(check_interrupt(work, err));
+            GB_TRY(gb_edge_shuffle_pile(each, pile, err));
+        }
+    }
+    return GB_OK;
 }
 
 gb_status gb_graph_prepare(const gb_preparation *what, const gb_graph_options *options,
@@ -156,16 +198,14 @@ gb_status gb_graph_prepare(const gb_preparation *what, const gb_graph_options *o
     GB_TRY(visit_edges(&work, weigh, err));
     GB_TRY(gb_number_words((gb_numbering_rules){work.nodes.names, work.degrees, 1, what->earlier},
                            &work.numbering, err));
+    for (uint32_t id = 0; id < totals->nodes; id++)
+        totals->sinks += (options->directed ? work.out_degrees : work.degrees)[id] == 0;
+    totals->mean_chance = fmin((double)work.positive / (double)work.length, 1);
+    work.parts = options->choose_parts(options->context, totals, &work.numbering.lexicon);
 
     GB_AUTO(gb_id_file_close) gb_id_file graph = {0};
     GB_TRY(gb_id_file_create(&graph, what->path, err));
-    gb_edge_shuffle_begin(&work.shuffle, &graph, work.length,
-                          gb_random_stream(options->seed, UINT64_MAX));
-    GB_TRY(visit_edges(&work, deal, err));
-    for (uint64_t pile = 0; pile < work.shuffle.piles; pile++) {
-        GB_TRY(check_interrupt(&work, err));
-        GB_TRY(gb_edge_shuffle_pile(&work.shuffle, pile, err));
-    }
+    GB_TRY(shuffle_buckets(&work, options->seed, &graph, err));
     GB_TRY(finish(&work, options->directed, &graph, err));
     *nodes = work.numbering.lexicon;
     work.numbering.lexicon = (gb_lexicon){0};

@@ -1,2 +1,2 @@
-trainer_sources += files('batcher.c', 'edge_shuffle.c', 'graph.c', 'graph_prepare.c', 'line.c',
-  'trainer.c')
+trainer_sources += files('batcher.c', 'edge_rounds.c', 'edge_shuffle.c', 'graph.c', 'graph_prepare.c', 'line.c',
+  'sweep.c', 'trainer.c')

@@ -2,6 +2,7 @@
 #include "trainers/embedding/init_from.h"
 #include "trainers/embedding/job.h"
 #include "trainers/line/batcher.h"
+#include "trainers/line/edge_rounds.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -13,7 +14,7 @@ static const double most_samples = 1e15;
 
 typedef struct {
     gb_line line;
-    const char *order;
+    const char *order, *method;
     gb_edge_format format;
 } line_options;
 
@@ -35,6 +36,7 @@ static void describe(training *run)
          .on = &own->line.directed},
         {"weight", "COLUMN", "the weights' column, by name or number, or 'none'",
          .text = &own->format.weight},
+        EMBEDDING_METHOD_FLAG(own->method),
         GB_READ_FLAGS(own->format.reading),
         {0},
     };
@@ -53,6 +55,7 @@ static gb_status check(training *run, gb_error *err)
 {
     line_options *own = run->options;
     GB_TRY(check_order(own, err));
+    GB_TRY(embedding_method_check(own->method, err));
     const gb_option_source samples = training_flag(run, "edge-samples")->source;
     const gb_option_source epochs = training_flag(run, "epochs")->source;
     if (run->epochs && samples == epochs)
@@ -91,6 +94,65 @@ static void note_totals(const training *run, const line_options *own, const gb_g
                       totals->sinks);
 }
 
+static gb_status plan_sweep(const gb_graph *graph, const gb_line *line, gb_node settings,
+                            gb_sweep *sweep, gb_error *err)
+{
+    gb_reader in = gb_read(settings, err);
+    const uint64_t visits = gb_need_u64(&in, "all_visits", 1, UINT64_MAX);
+    *sweep =
+        (gb_sweep){graph, line->directed, (double)visits, gb_need_u64(&in, "round", 1, UINT32_MAX)};
+    GB_TRY(in.status);
+    gb_sweep_plan(sweep);
+    return GB_OK;
+}
+
+/* What is settled once the nodes are known, and before the edges are dealt into buckets. */
+typedef struct {
+    training *run;
+    gb_node settings;
+    gb_history history;
+} planning;
+
+static uint32_t plan_job(void *context, const gb_graph_totals *totals, const gb_lexicon *nodes)
+{
+    planning *plan = context;
+    training *run = plan->run;
+    line_options *own = run->options;
+    gb_line *line = &own->line;
+    gb_history_estimate(&plan->history, nodes);
+    line->nodes = nodes->count;
+    if (!line->samples)
+        line->samples = samples_for(own, totals, plan->history, run->epochs);
+    line->seed = run->seed;
+    line->lr = run->lr;
+    note_totals(run, own, totals);
+    gb_line_write(line, plan->settings);
+    gb_line_write(line, embedding_about(plan->settings));
+    gb_put_f64(plan->settings, "examples", (double)line->samples);
+    uint32_t parts;
+    const row_costs costs = gb_edge_round_costs(line, totals, nodes, run->workers, &parts);
+    return embedding_method_choose(run, costs, plan->settings) ? parts : 1;
+}
+
+static gb_status count_tasks(const training *run, gb_node settings, double mean_chance,
+                             uint64_t *tasks, gb_error *err)
+{
+    const gb_line *line = &((const line_options *)run->options)->line;
+    const gb_line_plan plan = gb_line_plan_for(line->samples, mean_chance);
+    gb_put_u64(settings, "visits", plan.visits);
+    *tasks = plan.tasks;
+    if (!embedding_is_by_rows(settings))
+        return GB_OK;
+    gb_put_u64(settings, "all_visits", (uint64_t)ceil((double)line->samples / mean_chance));
+    GB_AUTO(gb_graph_close) gb_graph graph = {0};
+    GB_AUTO(gb_sweep_release) gb_sweep sweep = {0};
+    GB_AUTO(gb_free) char *path = training_path(run, "graph");
+    GB_TRY(gb_graph_open(path, &graph, err));
+    GB_TRY(plan_sweep(&graph, line, settings, &sweep, err));
+    *tasks = gb_sweep_tasks(&sweep);
+    return GB_OK;
+}
+
 static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_error *err)
 {
     line_options *own = run->options;
@@ -103,30 +165,11 @@ static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_er
     const gb_preparation what = embedding_preparation(run, settings, "graph", &earlier);
     GB_AUTO(gb_lexicon_release) gb_lexicon nodes = {0};
     gb_graph_totals totals;
-    GB_TRY(gb_graph_prepare(&what, &(gb_graph_options){own->format, own->line.directed, run->seed},
-                            &nodes, &totals, err));
-    gb_history_estimate(&history, &nodes);
-    own->line.nodes = nodes.count;
-    own->line.samples =
-        own->line.samples ? own->line.samples : samples_for(own, &totals, history, run->epochs);
-    own->line.seed = run->seed;
-    own->line.lr = run->lr;
-    note_totals(run, own, &totals);
-
-    const gb_line_plan plan = gb_line_plan_for(own->line.samples, totals.mean_chance);
-    gb_line_write(&own->line, settings);
-    gb_put_u64(settings, "visits", plan.visits);
-    gb_put_f64(settings, "examples", (double)own->line.samples);
-    *tasks = plan.tasks;
-    return embedding_keep_names(run, settings, history, &nodes, err);
-}
-
-static gb_status create(training *run, gb_node settings, uint64_t *model, gb_error *err)
-{
-    const line_options *own = run->options;
-    GB_AUTO_MSG *about = gb_msg_new();
-    gb_line_write(&own->line, gb_root(about));
-    return embedding_create(run, settings, gb_root(about), model, err);
+    planning plan = {run, settings, history};
+    const gb_graph_options options = {own->format, own->line.directed, run->seed, plan_job, &plan};
+    GB_TRY(gb_graph_prepare(&what, &options, &nodes, &totals, err));
+    GB_TRY(count_tasks(run, settings, totals.mean_chance, tasks, err));
+    return embedding_keep_names(run, settings, plan.history, &nodes, err);
 }
 
 static gb_status save(training *run, const trained_job *job, gb_error *err)
@@ -138,7 +181,9 @@ static gb_status save(training *run, const trained_job *job, gb_error *err)
 typedef struct {
     embedding_worker shared;
     gb_graph graph;
-    size_t visits; /* in each task */
+    gb_sweep sweep;
+    gb_edge_rounds *by_rows; /* NULL if the job is by columns */
+    size_t visits;           /* in each task by columns */
     gb_line_batcher *batcher;
 } line_job;
 
@@ -146,9 +191,22 @@ static void close_job(void *state)
 {
     line_job *job = state;
     embedding_close(&job->shared);
+    gb_sweep_release(&job->sweep);
+    gb_edge_rounds_destroy(&job->by_rows);
     gb_line_batcher_destroy(&job->batcher);
     gb_graph_close(&job->graph);
     free(job);
+}
+
+static gb_status open_by_rows(line_job *job, const gb_line *line, gb_client *client,
+                              gb_node settings, gb_error *err)
+{
+    GB_TRY(plan_sweep(&job->graph, line, settings, &job->sweep, err));
+    row_worker *worker = &job->shared.rows;
+    rounds_spec spec;
+    GB_TRY(gb_edge_rounds_new(line, &job->graph, worker, &job->by_rows, &spec, err));
+    return row_worker_open(worker, client, settings, job->graph.node_count,
+                           job->shared.rate_shares.table, &spec, err);
 }
 
 static gb_status open_job(gb_client *client, job_files *files, gb_node settings, void **state,
@@ -168,6 +226,8 @@ static gb_status open_job(gb_client *client, job_files *files, gb_node settings,
     if (job->graph.node_count > line.nodes)
         return gb_fail(err, GB_SHAPE_MISMATCH, "%s is not the graph of this job", path);
     GB_TRY(embedding_open(&job->shared, client, files, settings, job->graph.node_count, err));
+    if (embedding_is_by_rows(settings))
+        return open_by_rows(job, &line, client, settings, err);
     return gb_line_batcher_new(&line, &job->graph, job->shared.rate_shares.table, &job->batcher,
                                err);
 }
@@ -175,6 +235,12 @@ static gb_status open_job(gb_client *client, job_files *files, gb_node settings,
 static gb_status run_task(void *state, task given, double *error, gb_error *err)
 {
     line_job *job = state;
+    if (job->by_rows) {
+        const gb_block_task block = gb_sweep_task(&job->sweep, given.number);
+        GB_TRY(gb_edge_rounds_start(job->by_rows, block, err));
+        return row_worker_train(&job->shared.rows, given, block.forward.count + block.turned.count,
+                                error, err);
+    }
     GB_TRY(
         gb_line_batcher_start(job->batcher, embedding_task(&job->shared, given), job->visits, err));
     return embedding_train(&job->shared, given, gb_line_batcher_next, job->batcher, error, err);
@@ -190,7 +256,6 @@ const trainer line_trainer = {
     .describe = describe,
     .check = check,
     .prepare = prepare,
-    .create = create,
     .save = save,
     .open = open_job,
     .run = run_task,

@@ -1,10 +1,9 @@
 #include "trainers/word2vec/batcher.h"
 
-#include "trainers/embedding/sampler.h"
 #include "trainers/word2vec/corpus.h"
+#include "trainers/word2vec/odds.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum {
     /* Positions that share their negatives. Two nearly halve the rows that a position touches. */
@@ -19,8 +18,7 @@ enum {
 
 struct gb_batcher {
     gb_word2vec settings;
-    gb_sampler negatives;
-    uint32_t *keep; /* by word: its chance to survive subsampling, out of UINT32_MAX */
+    gb_word_odds odds;
     gb_pace pace;
     gb_scales input, output;
 
@@ -33,44 +31,29 @@ struct gb_batcher {
     size_t batch_positions;
 };
 
-static double keep_chance(double share, double subsample)
-{
-    return subsample > 0 ? fmin((sqrt(share / subsample) + 1) * subsample / share, 1) : 1;
-}
-
 /* The examples that a position makes at most. */
 static size_t most_pairs(const gb_word2vec *settings)
 {
     return (settings->cbow ? 1 : 2 * settings->window) * (1 + settings->negative);
 }
 
-/* Fills in all that depends on the words' counts. `noise` gets each word's share of negatives. */
-static void weigh_words(gb_batcher *batcher, const uint64_t *counts, size_t words, double *noise)
+/* Fills in all that depends on the words' counts. */
+static void weigh_words(gb_batcher *batcher, const uint64_t *counts, size_t words)
 {
     const gb_word2vec *settings = &batcher->settings;
-    double tokens = 0;
-    double positions = 0; /* in an epoch */
-    double noise_total = 0;
-    for (size_t word = 0; word < words; word++) {
-        tokens += (double)counts[word];
-        noise_total += noise[word] = pow((double)counts[word], 0.75);
-    }
-    for (size_t word = 0; word < words; word++) {
-        const double chance = keep_chance((double)counts[word] / tokens, settings->subsample);
-        batcher->keep[word] = (uint32_t)(chance * UINT32_MAX);
-        positions += chance * (double)counts[word];
-    }
+    const gb_word_odds *odds = &batcher->odds;
+    const double positions = odds->positions;
     const double neighbours = (double)settings->window + 1;
     /* In CBOW, a word's step reaches the mean only in part: by its own share, and by that of the
      * other frequent words that move with it, of which a wider window holds more. */
     const double as_input = settings->cbow ? 1 + fmax(neighbours / 6, 1) : neighbours;
     const double negatives = (double)settings->negative;
     for (size_t word = 0; word < words; word++) {
-        const double share = (double)counts[word] * batcher->keep[word] / UINT32_MAX / positions;
-        noise[word] /= noise_total;
+        const double share = (double)counts[word] * odds->keep[word] / UINT32_MAX / positions;
+        const double noise = pow((double)counts[word], GB_NOISE_POWER) / odds->noise_total;
         batcher->input.examples[word] = (float)(share * as_input * (1 + negatives));
         batcher->output.examples[word] =
-            (float)((share + negatives * noise[word]) * (settings->cbow ? 1 : neighbours));
+            (float)((share + negatives * noise) * (settings->cbow ? 1 : neighbours));
     }
     gb_scales_prepare(&batcher->input);
     gb_scales_prepare(&batcher->output);
@@ -84,14 +67,10 @@ gb_status gb_batcher_new(const gb_word2vec *settings, const uint64_t *counts, ui
 {
     GB_AUTO(gb_batcher_destroy) gb_batcher *batcher = gb_alloc(1, sizeof *batcher);
     batcher->settings = *settings;
-
-    batcher->keep = gb_try_alloc(words, sizeof *batcher->keep);
-    GB_AUTO(gb_free) double *noise = gb_try_alloc(words, sizeof *noise);
-    if (!batcher->keep || !noise || !gb_scales_init(&batcher->input, words) ||
-        !gb_scales_init(&batcher->output, words))
+    GB_TRY(gb_word_odds_init(&batcher->odds, counts, words, settings->subsample, err));
+    if (!gb_scales_init(&batcher->input, words) || !gb_scales_init(&batcher->output, words))
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for the tables of the vocabulary");
-    weigh_words(batcher, counts, words, noise);
-    GB_TRY(gb_sampler_init(&batcher->negatives, noise, words, err));
+    weigh_words(batcher, counts, words);
     if (shares) {
         gb_scales_share(&batcher->input, shares, false);
         gb_scales_share(&batcher->output, shares, true);
@@ -105,8 +84,7 @@ void gb_batcher_destroy(gb_batcher **batcherp)
     gb_batcher *batcher = *batcherp;
     if (!batcher)
         return;
-    gb_sampler_release(&batcher->negatives);
-    free(batcher->keep);
+    gb_word_odds_release(&batcher->odds);
     gb_scales_release(&batcher->input);
     gb_scales_release(&batcher->output);
     gb_free(batcherp);
@@ -115,12 +93,7 @@ void gb_batcher_destroy(gb_batcher **batcherp)
 void gb_batcher_start(gb_batcher *batcher, uint32_t *ids, size_t count, gb_batcher_task task)
 {
     gb_random random = gb_random_stream(batcher->settings.seed, task.task);
-    size_t kept = 0;
-    for (size_t i = 0; i < count; i++) {
-        const uint32_t id = ids[kept] = ids[i];
-        const uint32_t chance = id == GB_LINE_END ? UINT32_MAX : batcher->keep[id];
-        kept += (uint32_t)gb_random_next(&random) <= chance;
-    }
+    const size_t kept = gb_subsample(&batcher->odds, ids, count, &random, ids);
     batcher->task = task;
     batcher->noise_point = gb_random_next(&random);
     batcher->random = random;
@@ -163,7 +136,7 @@ static window draw_window(gb_batcher *batcher, size_t position)
 static void add_outputs(gb_batcher *batcher, gb_examples *batch, const uint32_t *centres,
                         size_t centre_count, uint32_t *negatives, size_t count)
 {
-    const gb_sampler sampler = batcher->negatives;
+    const gb_sampler sampler = batcher->odds.negatives;
     for (size_t j = 0; j < count; j++)
         negatives[j] = gb_sampler_draw(&sampler, &batcher->noise_point);
     const uint32_t first_row = (uint32_t)batcher->settings.words;

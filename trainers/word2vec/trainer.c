@@ -2,13 +2,20 @@
 #include "trainers/embedding/job.h"
 #include "trainers/word2vec/batcher.h"
 #include "trainers/word2vec/corpus.h"
+#include "trainers/word2vec/word_rounds.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
+typedef struct {
+    gb_word2vec model;
+    const char *method;
+} word2vec_options;
+
 static void describe(training *run)
 {
-    gb_word2vec *own = run->options = gb_alloc(1, sizeof *own);
+    word2vec_options *options = run->options = gb_alloc(1, sizeof *options);
+    gb_word2vec *own = &options->model;
     *own = (gb_word2vec){.dim = 128, .window = 5, .negative = 5, .min_count = 5, .subsample = 1e-3};
     run->epochs = 5;
     run->lr = 0.025;
@@ -22,14 +29,20 @@ static void describe(training *run)
         {"subsample", "X", "thin out words with more than this share; 0 for none",
          .real = &own->subsample, .most = 1},
         {"cbow", NULL, "predict a word from the mean of its neighbours", .on = &own->cbow},
+        EMBEDDING_METHOD_FLAG(options->method),
         {0},
     };
     training_add_flags(run, flags);
 }
 
+static gb_status check(training *run, gb_error *err)
+{
+    return embedding_method_check(((word2vec_options *)run->options)->method, err);
+}
+
 static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_error *err)
 {
-    gb_word2vec *own = run->options;
+    gb_word2vec *own = &((word2vec_options *)run->options)->model;
     GB_AUTO(gb_lexicon_release) gb_lexicon earlier = {0};
     gb_history history;
     GB_TRY(earlier_model_recall(run, &earlier, &history, err));
@@ -48,16 +61,14 @@ static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_er
     own->seed = run->seed;
     own->lr = run->lr;
     gb_word2vec_write(own, settings);
+    gb_word2vec_write(own, embedding_about(settings));
     gb_put_f64(settings, "examples", (double)totals.kept_tokens * (double)run->epochs);
-    *tasks = gb_word2vec_tasks(own, totals.length);
+    const row_costs costs = gb_word_round_costs(own, &words, totals.length, run->workers);
+    const uint64_t chunks = embedding_method_choose(run, costs, settings)
+                                ? gb_word2vec_chunks(totals.length, (uint64_t)costs.round)
+                                : gb_word2vec_column_chunks(totals.length);
+    *tasks = own->epochs * chunks;
     return embedding_keep_names(run, settings, history, &words, err);
-}
-
-static gb_status create(training *run, gb_node settings, uint64_t *model, gb_error *err)
-{
-    GB_AUTO_MSG *about = gb_msg_new();
-    gb_word2vec_write(run->options, gb_root(about));
-    return embedding_create(run, settings, gb_root(about), model, err);
 }
 
 static gb_status save(training *run, const trained_job *job, gb_error *err)
@@ -70,13 +81,15 @@ typedef struct {
     embedding_worker shared;
     gb_word2vec settings;
     gb_corpus corpus;
-    gb_batcher *batcher;
+    gb_word_rounds by_rows;
+    gb_batcher *batcher; /* NULL unless the job is by columns */
 } word2vec;
 
 static void close_job(void *state)
 {
     word2vec *job = state;
     embedding_close(&job->shared);
+    gb_word_rounds_release(&job->by_rows);
     gb_batcher_destroy(&job->batcher);
     gb_corpus_close(&job->corpus);
     free(job);
@@ -97,16 +110,31 @@ static gb_status open_job(gb_client *client, job_files *files, gb_node settings,
     if (job->corpus.word_count > job->settings.words)
         return gb_fail(err, GB_SHAPE_MISMATCH, "%s is not the corpus of this job", path);
     GB_TRY(embedding_open(&job->shared, client, files, settings, job->corpus.word_count, err));
-    return gb_batcher_new(&job->settings, job->corpus.counts, job->corpus.word_count,
-                          job->shared.rate_shares.table, &job->batcher, err);
+    const gb_corpus *corpus = &job->corpus;
+    const gb_rate_share *shares = job->shared.rate_shares.table;
+    if (!embedding_is_by_rows(settings))
+        return gb_batcher_new(&job->settings, corpus->counts, corpus->word_count, shares,
+                              &job->batcher, err);
+    row_worker *worker = &job->shared.rows;
+    rounds_spec spec;
+    GB_TRY(gb_word_rounds_init(&job->by_rows, &job->settings, corpus->counts, corpus->word_count,
+                               worker, &spec, err));
+    return row_worker_open(worker, client, settings, corpus->word_count, shares, &spec, err);
 }
 
 static gb_status run_task(void *state, task given, double *error, gb_error *err)
 {
     word2vec *job = state;
-    const gb_chunk chunk = gb_word2vec_chunk(&job->settings, job->corpus.length, given.number);
+    const uint64_t chunks = GB_MAX(given.count / job->settings.epochs, 1);
+    const gb_chunk chunk =
+        gb_word2vec_chunk(job->settings.seed, job->corpus.length, chunks, given.number);
     GB_AUTO(gb_free) uint32_t *ids = gb_resize(NULL, chunk.count, sizeof *ids);
     GB_TRY(gb_corpus_read(&job->corpus, chunk.first, chunk.count, ids, err));
+    if (!job->batcher) {
+        job->by_rows.ids = ids;
+        job->by_rows.count = chunk.count;
+        return row_worker_train(&job->shared.rows, given, chunk.count, error, err);
+    }
     gb_batcher_start(job->batcher, ids, chunk.count, embedding_task(&job->shared, given));
     return embedding_train(&job->shared, given, gb_batcher_next, job->batcher, error, err);
 }
@@ -118,11 +146,10 @@ const trainer word2vec_trainer = {
         "Each INPUT is a file, gzipped or not, or - for standard input. MODEL ends in .bin,\n"
         ".txt, .vec or .safetensors.",
     .unit = "words",
-    .light_workers = true,
     .takes_init_from = true,
     .describe = describe,
+    .check = check,
     .prepare = prepare,
-    .create = create,
     .save = save,
     .open = open_job,
     .run = run_task,

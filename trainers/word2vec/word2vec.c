@@ -40,15 +40,15 @@ gb_status gb_word2vec_read(gb_node map, gb_word2vec *settings, gb_error *err)
     return GB_OK;
 }
 
-static uint64_t chunk_count(uint64_t length)
+uint64_t gb_word2vec_chunks(uint64_t length, uint64_t most_ids)
 {
-    const uint64_t size = GB_MIN(GB_MAX(length / CHUNKS_WANTED, SMALLEST_CHUNK), LARGEST_CHUNK);
-    return GB_MAX((length + size - 1) / size, 1);
+    return GB_MAX((length + most_ids - 1) / most_ids, 1);
 }
 
-uint64_t gb_word2vec_tasks(const gb_word2vec *settings, uint64_t length)
+uint64_t gb_word2vec_column_chunks(uint64_t length)
 {
-    return settings->epochs * chunk_count(length);
+    return gb_word2vec_chunks(
+        length, GB_MIN(GB_MAX(length / CHUNKS_WANTED, SMALLEST_CHUNK), LARGEST_CHUNK));
 }
 
 static uint64_t common_divisor(uint64_t a, uint64_t b)
@@ -56,15 +56,13 @@ static uint64_t common_divisor(uint64_t a, uint64_t b)
     return b ? common_divisor(b, a % b) : a;
 }
 
-gb_chunk gb_word2vec_chunk(const gb_word2vec *settings, uint64_t length, uint64_t task)
+gb_chunk gb_word2vec_chunk(uint64_t seed, uint64_t length, uint64_t chunks, uint64_t task)
 {
-    const uint64_t chunks = chunk_count(length);
     /* Steps of the golden ratio spread any run of tasks evenly over the corpus. */
     uint64_t step = (uint64_t)(0.618 * (double)chunks);
     while (common_divisor(step, chunks) != 1)
         step++;
-    const uint64_t start =
-        gb_random_at(gb_random_stream(settings->seed, UINT64_MAX), task / chunks);
+    const uint64_t start = gb_random_at(gb_random_stream(seed, UINT64_MAX), task / chunks);
     const gb_wide chunk = ((gb_wide)(task % chunks) * step + start) % chunks;
     const uint64_t first = (uint64_t)(chunk * length / chunks);
     return (gb_chunk){first, (size_t)((chunk + 1) * length / chunks - first)};

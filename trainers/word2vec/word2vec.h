@@ -18,8 +18,10 @@ typedef struct {
 void gb_word2vec_write(const gb_word2vec *settings, gb_node map);
 gb_status gb_word2vec_read(gb_node map, gb_word2vec *settings, gb_error *err);
 
-/* `length` is the corpus's. */
-uint64_t gb_word2vec_tasks(const gb_word2vec *settings, uint64_t length);
+/* `length` is the corpus's. Each chunk of it is a task in every epoch. */
+uint64_t gb_word2vec_chunks(uint64_t length, uint64_t most_ids);
+/* For --method columns. */
+uint64_t gb_word2vec_column_chunks(uint64_t length);
 
 typedef struct {
     uint64_t first;
@@ -27,4 +29,4 @@ typedef struct {
 } gb_chunk;
 
 /* Each epoch takes every chunk once, in its own order, since corpora are often sorted by topic. */
-gb_chunk gb_word2vec_chunk(const gb_word2vec *settings, uint64_t length, uint64_t task);
+gb_chunk gb_word2vec_chunk(uint64_t seed, uint64_t length, uint64_t chunks, uint64_t task);
