@@ -133,16 +133,23 @@ static gb_column guess_column(const gb_row_reader *csv, size_t index, gb_column_
     return column;
 }
 
+static void tell(const chooser *c, const gb_column *column, const char *phrase)
+{
+    GB_AUTO(gb_free) char *text = gb_format("Column '%.60s' %s", column->name, phrase);
+    gb_text_make_printable(text);
+    gb_row_note(c->csv, "%s", text);
+}
+
 /* Settles what the flags have left open about a column that has its role. */
 static void settle(const chooser *c, size_t index, bool tells)
 {
-    enum { FEW_ROWS = 10 };
     const gb_profile *profile = gb_row_reader_column(c->csv, index);
     gb_column *column = &c->columns->items[index];
     column->has_placeholders = column->role == GB_COLUMN_NUMERIC && gb_guess_placeholders(profile);
-    if (tells && index == 0 && !profile->named && !c->flags[0] && !profile->skips &&
-        column->role & GB_COLUMN_NUMERIC && profile->filled > FEW_ROWS)
-        gb_row_note(c->csv, "Column 1 counts up by one; if it numbers the rows, pass --ignore 1");
+    const char *doubt =
+        tells && !c->flags[index] ? gb_guess_doubt(profile, column, index == 0) : NULL;
+    if (doubt)
+        tell(c, column, doubt);
     if (column->spelling.match)
         return;
     const bool has_categories = column->role & GB_COLUMN_CATEGORICAL || column->has_placeholders;
@@ -153,16 +160,14 @@ static void settle(const chooser *c, size_t index, bool tells)
                                                                    : GB_MATCH_KNOWN;
     if (!tells || variants == GB_NO_VARIANTS)
         return;
+    const char *outcome = variants == GB_WORD_VARIANTS
+                              ? "They are joined; to keep them apart, name it in --case-sensitive"
+                              : "They are kept apart, since ids can differ by case alone; to join "
+                                "them, name it in --ignore-case";
     GB_AUTO(gb_free)
-    char *text =
-        gb_format("Column '%.60s' has values such as '%s' in more than one letter case. %s",
-                  column->name, profile->variant,
-                  variants == GB_WORD_VARIANTS
-                      ? "They are joined; to keep them apart, name it in --case-sensitive"
-                      : "They are kept apart, since ids can differ by case alone; to join "
-                        "them, name it in --ignore-case");
-    gb_text_make_printable(text);
-    gb_row_note(c->csv, "%s", text);
+    char *text = gb_format("has values such as '%s' in more than one letter case. %s",
+                           profile->variant, outcome);
+    tell(c, column, text);
 }
 
 bool gb_choices_name_columns(const gb_column_choices *choices)

@@ -1,29 +1,32 @@
 #include "formats/tabular/profile.h"
 
+#include "common/base/random.h"
 #include "formats/tabular/spelling.h"
 
 #include <math.h>
 #include <stdio.h>
-#include <xxhash.h>
 
 static gb_profiled_value profile_text(gb_view text)
 {
     GB_AUTO(gb_speller_clear) gb_speller speller = {0};
     text = gb_unicode_normalize(text, &speller.normal);
-    return (gb_profiled_value){(uint32_t)gb_category_key(gb_unicode_fold(text, &speller.folded)),
-                               (uint32_t)gb_category_key(text), .is_text = true,
-                               .is_code = text.size < 2 || !gb_is_word(text),
-                               .is_camel = gb_has_inner_capital(text)};
+    const gb_view folded = gb_unicode_fold(text, &speller.folded);
+    const uint32_t hash = (uint32_t)gb_category_key(folded);
+    const bool has_capitals = folded.data != text.data;
+    return (gb_profiled_value){hash, has_capitals ? (uint32_t)gb_category_key(text) : hash,
+                               .is_text = true, .is_code = text.size < 2 || !gb_is_word(text),
+                               .is_camel = has_capitals && gb_has_inner_capital(text)};
 }
 
 static gb_profiled_value profile_number(gb_datum cell, double value)
 {
     /* Long ids differ beyond the digits of a double. */
     const bool is_long = fabs(value) >= 0x1p53 && cell.type != GB_DATUM_REAL;
-    const uint64_t hash = !is_long ? XXH3_64bits(&value, sizeof value)
-                          : cell.type == GB_DATUM_TEXT
-                              ? gb_category_key(cell.text)
-                              : XXH3_64bits(&cell.natural, sizeof(uint64_t));
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    if (is_long)
+        bits = cell.type == GB_DATUM_TEXT ? gb_category_key(cell.text) : cell.natural;
+    const uint64_t hash = gb_mix(bits + GB_RANDOM_STEP);
     return (gb_profiled_value){(uint32_t)hash, (uint32_t)hash};
 }
 

@@ -30,7 +30,7 @@ typedef struct {
     double last;    /* number */
     bool skips;     /* a cell was not the number after the one before */
     unsigned texts; /* different ones, counted up to one more than `first_texts` holds */
-    uint32_t first_texts[4];
+    uint32_t first_texts[8];
     bool text_recurs; /* one of those */
 
     /* The values with the lowest hashes, which are a fair sample of them. */

@@ -62,16 +62,33 @@ static bool never_recurs(const gb_profile *profile)
 /* In a file that is, or once was, sorted by label, such a column gives the label away. */
 static void guess_ids(const gb_profile *profile, gb_column *column)
 {
-    if (profile->filled <= FEW || profile->fractions > 0 || profile->longest > 0 ||
-        !never_recurs(profile))
+    if (profile->fractions > 0 || profile->longest > 0)
         return;
     const name_kind name = kind_of_name(profile->name);
-    if (name == NAMES_THE_ROW || (name != OTHER_NAME && !profile->skips)) {
+    if (profile->filled > FEW && never_recurs(profile) &&
+        (name == NAMES_THE_ROW || (name != OTHER_NAME && !profile->skips))) {
         column->role = GB_COLUMN_IGNORED;
         column->remark = "ignored, as row numbers or ids";
-    } else if (name == NAMES_AN_ID) { /* they may recur later, but are no quantities */
+    } else if (name == NAMES_AN_ID) { /* they may well recur, but are no quantities */
         column->role = GB_COLUMN_CATEGORICAL;
     }
+}
+
+const char *gb_guess_doubt(const gb_profile *profile, const gb_column *column, bool is_first)
+{
+    enum { MANY = 100 };
+    if (is_first && !profile->named && column->role & GB_COLUMN_NUMERIC && !profile->skips &&
+        profile->filled > FEW)
+        return "counts up by one; if it numbers the rows, name it in --ignore";
+    if (column->role != GB_COLUMN_CATEGORICAL)
+        return NULL;
+    if (2 * profile->numbers > profile->filled && profile->fractions > FEW)
+        return "has many numbers, but so much text that it is read as categories; if the text "
+               "stands for missing numbers, name it in --missing";
+    if (profile->filled > MANY && profile->longest == 0 && never_recurs(profile))
+        return "has another value in each of the first rows; unless they recur later, name it in "
+               "--ignore";
+    return NULL;
 }
 
 void gb_guess_role(const gb_profile *profile, gb_column_role whole_numbers, gb_column *column)

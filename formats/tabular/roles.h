@@ -8,6 +8,9 @@
  * holds only those. */
 void gb_guess_role(const gb_profile *profile, gb_column_role whole_numbers, gb_column *column);
 
+/* Why the guessed role may be wrong, in a phrase that follows the column's name; or NULL. */
+const char *gb_guess_doubt(const gb_profile *profile, const gb_column *column, bool is_first);
+
 /* Whether a few words stand in for some of its numbers, as against a stray one, which is a fault.
  */
 bool gb_guess_placeholders(const gb_profile *profile);

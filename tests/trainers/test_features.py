@@ -126,11 +126,21 @@ def test_row_numbers_and_ids_are_no_features(train, kind):
     rows = np.arange(60)
     shuffled = rows // 30 * 30 + rows * 7 % 30
     ids = {"Unnamed: 0": shuffled, "PassengerId": rows + 1, "id": [f"r{row}" for row in rows]}
-    data = {**ids, "day": rows, "paid": shuffled, "label": rows // 30}
+    data = {**ids, "day": rows, "shop_id": rows % 4, "paid": shuffled, "label": rows // 30}
     assert "row numbers or ids" in train(kind, data)
     assert {name for name, role in roles().items() if role == "ignored"} == set(ids)
+    assert roles()["shop_id"] == "categorical"
     train(kind, data, "--numeric=PassengerId")
     assert roles()["PassengerId"] == "numeric"
+
+
+def test_doubtful_roles_are_reported(train):
+    z, label, noise = signal(200)
+    odd = hide(z.astype(str), noise < 0.3, None)
+    odd = [cell or f"<{row}" for row, cell in enumerate(odd)]
+    said = train("logistic", {"odd": odd, "tag": [f"t{u}" for u in noise], "label": label})
+    assert re.search("'odd' has many numbers.*--missing", said)
+    assert re.search("'tag' has another value.*--ignore", said)
 
 
 @both
