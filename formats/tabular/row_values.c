@@ -1,10 +1,6 @@
 #include "formats/tabular/row_values.h"
 
-#include "common/base/decimal.h"
-
-#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 
 enum { QUOTED_BYTES = 60 };
 
@@ -44,31 +40,13 @@ size_t gb_row_item_count(const gb_row_values *values, size_t column)
     return cell.type == GB_DATUM_LIST ? cell.list.count : 1;
 }
 
-static gb_view item_text(gb_row_values *values, gb_datum item)
-{
-    char *out = values->item;
-    if (item.type == GB_DATUM_TEXT && !gb_cell_is_missing(item.text))
-        return item.text;
-    if (item.type == GB_DATUM_REAL && item.real == floor(item.real) && fabs(item.real) <= 0x1p53)
-        item = (gb_datum){GB_DATUM_INTEGER, .integer = (int64_t)item.real};
-    *out = '\0';
-    if (item.type == GB_DATUM_INTEGER)
-        sprintf(out, "%" PRId64, item.integer);
-    else if (item.type == GB_DATUM_UNSIGNED)
-        sprintf(out, "%" PRIu64, item.natural);
-    else if (item.type == GB_DATUM_REAL && isfinite(item.real))
-        gb_decimal_from_double(item.real, out);
-    else if (item.type == GB_DATUM_BOOLEAN)
-        sprintf(out, "%s", item.boolean ? "True" : "False");
-    return (gb_view){out, strlen(out)};
-}
-
 gb_view gb_row_item(gb_row_values *values, size_t column, size_t index)
 {
     const gb_datum cell = gb_row_datum(values->reader, column);
     return gb_spell(&values->speller, &columns_of(values)->items[column].spelling,
-                    cell.type == GB_DATUM_LIST ? item_text(values, cell.list.items[index])
-                                               : gb_row_category(values->reader, column));
+                    cell.type == GB_DATUM_LIST
+                        ? gb_row_category_of(values->reader, cell.list.items[index])
+                        : gb_row_category(values->reader, column));
 }
 
 gb_match gb_label_match(const gb_columns *columns)

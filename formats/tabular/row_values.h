@@ -8,7 +8,6 @@
 typedef struct {
     gb_row_reader *reader;
     gb_speller speller;
-    char item[32 + GB_INPUT_PADDING];
     bool labels_fit; /* an earlier row's label was a class */
 } gb_row_values;
 

@@ -119,6 +119,8 @@ def test_a_stray_word_among_numbers_is_a_fault_that_can_be_skipped(train, kind):
     assert "line 7, column 1 (x): '1.2.3' is not a number" in train(kind, rows, check=False)
     assert "skipped" in train(kind, rows, "--max-bad-rows=1")
     assert np.isnan(predict(rows, "--max-bad-rows=1")).nonzero()[0].tolist() == [5]
+    train(kind, rows, "--missing=1.2.3")
+    assert predict(rows)[5] == predict({"x": ["NA"], "other": [1]})[0]
 
 
 @both
@@ -156,6 +158,16 @@ def test_spellings_of_a_category_or_label_are_one(train, kind):
     assert predict(clean) == pytest.approx(expected, abs=0.02)
     assert len(set(predict({"city": ["São Paulo", *variants], "extra": [1] * 4}))) == 1
     assert settings()["classes"] == ["ham", "Spam"]
+
+
+@both
+def test_a_model_of_version_1_compares_bytes_as_it_did(kind, tmp_path):
+    (tmp_path / MODEL).write_bytes(
+        (ROOT / f"tests/compat/1.0.0/models/{kind}.safetensors").read_bytes()
+    )
+    colours = ["grün", "unseen", "GRÜN", unicodedata.normalize("NFD", "grün")]
+    known, *others = predict({"price": [5] * 4, "colour": colours})
+    assert known not in others and len(set(others)) == 1
 
 
 @both
