@@ -356,24 +356,3 @@ bool gb_edge_reader_layout(const gb_edge_reader *reader, gb_node map)
     gb_edge_columns_write(&reader->columns, map);
     return gb_row_reader_layout(reader->rows, map);
 }
-
-gb_status gb_read_edges(const char *path, const gb_edge_format *format, gb_node_names *nodes,
-                        gb_edge_sink sink, gb_error *err)
-{
-    const gb_row_source source = {&path,
-                                  1,
-                                  .watcher = sink.watcher,
-                                  .options = format->reading,
-                                  .note = format->note,
-                                  .context = format->context};
-    GB_AUTO(gb_edge_reader_destroy) gb_edge_reader *reader = NULL;
-    GB_TRY(gb_edge_reader_open(source, &(gb_edge_choices){.weight = format->weight}, nodes, &reader,
-                               err));
-    for (size_t count = 1; count > 0;) {
-        const gb_edge *edges = NULL;
-        GB_TRY(gb_edge_reader_next(reader, &edges, &count, err));
-        for (size_t i = 0; i < count; i++)
-            GB_TRY(sink.take(sink.watcher.context, edges[i], err));
-    }
-    return GB_OK;
-}

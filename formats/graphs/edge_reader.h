@@ -29,19 +29,3 @@ const char *const *gb_edge_reader_roles(const gb_edge_reader *reader);
 
 /* As gb_row_reader_layout. */
 bool gb_edge_reader_layout(const gb_edge_reader *reader, gb_node map);
-
-/* All edges of one path, for callers that don't yet hold a reader. */
-typedef struct {
-    gb_read_options reading;
-    const char *weight;
-    void (*note)(void *context, const char *text);
-    void *context;
-} gb_edge_format;
-
-typedef struct {
-    gb_status (*take)(void *context, gb_edge edge, gb_error *err);
-    gb_input_watcher watcher; /* with the context of both */
-} gb_edge_sink;
-
-gb_status gb_read_edges(const char *path, const gb_edge_format *format, gb_node_names *nodes,
-                        gb_edge_sink sink, gb_error *err);

@@ -32,12 +32,14 @@ typedef struct {
 } gb_graph_totals;
 
 typedef struct {
-    gb_edge_format format;
+    gb_read_options reading;
+    gb_edge_choices choices;
     bool directed;
     uint64_t seed;
     /* Called once the nodes have their rows and the totals are known. */
     uint32_t (*choose_parts)(void *context, const gb_graph_totals *totals, const gb_lexicon *nodes);
     void *context;
+    struct training *run; /* hears how the input was read */
 } gb_graph_options;
 
 /* Reads each input once, and fills `nodes` with those of the model. Memory grows with the nodes,

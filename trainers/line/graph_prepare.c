@@ -2,6 +2,7 @@
  * edges first go to a draft, as they come. */
 #include "trainers/line/blocks.h"
 #include "trainers/line/edge_shuffle.h"
+#include "trainers/show_input.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -129,15 +130,31 @@ static gb_status out_of_memory(const draft *work, gb_error *err)
     return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %" PRIu64 " nodes", work->totals->nodes);
 }
 
-static gb_status read_inputs(draft *work, const gb_edge_format *format, gb_error *err)
+static gb_status read_inputs(draft *work, const gb_graph_options *options, gb_error *err)
 {
     const gb_preparation *what = work->what;
     GB_AUTO(gb_free) char *path = gb_format("%s-draft", what->path);
-    GB_TRY(gb_input_check(what->inputs, what->input_count, err));
+    const gb_row_source source = {what->inputs,
+                                  what->input_count,
+                                  .watcher = {carry_on, work},
+                                  .options = options->reading,
+                                  .note = training_hear,
+                                  .context = options->run};
+    GB_AUTO(gb_edge_reader_destroy) gb_edge_reader *reader = NULL;
+    GB_TRY(gb_edge_reader_open(source, &options->choices, &work->nodes, &reader, err));
+    training_show_columns(options->run, gb_edge_reader_rows(reader), gb_edge_reader_roles(reader));
     GB_TRY(gb_id_file_create(&work->file, path, err));
-    for (size_t i = 0; i < what->input_count; i++)
-        GB_TRY(gb_read_edges(what->inputs[i], format, &work->nodes,
-                             (gb_edge_sink){take_edge, {carry_on, work}}, err));
+    for (size_t count = 1; count > 0;) {
+        const gb_edge *edges = NULL;
+        GB_TRY(gb_edge_reader_next(reader, &edges, &count, err));
+        for (size_t i = 0; i < count; i++)
+            GB_TRY(take_edge(work, edges[i], err));
+    }
+    GB_AUTO(gb_free)
+    char *doubt =
+        options->choices.case_sensitive ? NULL : gb_node_names_case_doubt(work->nodes.names);
+    if (doubt)
+        training_note(options->run, "%s", doubt);
     if (work->positive == 0)
         return gb_fail(err, GB_OUT_OF_RANGE, "every edge has the weight 0, so none can be sampled");
     work->totals->nodes = gb_vocabulary_size(work->nodes.names);
@@ -190,7 +207,7 @@ gb_status gb_graph_prepare(const gb_preparation *what, const gb_graph_options *o
     *totals = (gb_graph_totals){0};
     GB_AUTO(release_draft)
     draft work = {what, totals, .buffer = gb_alloc(BUFFER_EDGES, sizeof(gb_edge))};
-    GB_TRY(read_inputs(&work, &options->format, err));
+    GB_TRY(read_inputs(&work, options, err));
     work.degrees = gb_try_alloc(totals->nodes, sizeof *work.degrees);
     work.out_degrees = gb_try_alloc(totals->nodes, sizeof *work.out_degrees);
     if (!work.degrees || !work.out_degrees)

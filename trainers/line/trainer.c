@@ -15,7 +15,8 @@ static const double most_samples = 1e15;
 typedef struct {
     gb_line line;
     const char *order, *method;
-    gb_edge_format format;
+    gb_read_options reading;
+    gb_edge_choices choices;
 } line_options;
 
 static void describe(training *run)
@@ -34,10 +35,9 @@ static void describe(training *run)
          .integer = &own->line.samples, .least = 1, .most = 1e15},
         {"directed", NULL, "an edge leads only from its first node to its second",
          .on = &own->line.directed},
-        {"weight", "COLUMN", "the weights' column, by name or number, or 'none'",
-         .text = &own->format.weight},
+        GB_EDGE_FLAGS(own->choices),
         EMBEDDING_METHOD_FLAG(own->method),
-        GB_READ_FLAGS(own->format.reading),
+        GB_READ_FLAGS(own->reading),
         {0},
     };
     training_add_flags(run, flags);
@@ -63,11 +63,6 @@ static gb_status check(training *run, gb_error *err)
     if (epochs > samples)
         own->line.samples = 0;
     return GB_OK;
-}
-
-static void show_note(void *run, const char *text)
-{
-    training_note(run, "%s", text);
 }
 
 /* New edges get as many passes as they would in one graph with the earlier ones. */
@@ -160,13 +155,12 @@ static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_er
     gb_history history;
     GB_TRY(earlier_model_recall(run, &earlier, &history, err));
     GB_TRY(check_order(own, err));
-    own->format.note = show_note;
-    own->format.context = run;
     const gb_preparation what = embedding_preparation(run, settings, "graph", &earlier);
     GB_AUTO(gb_lexicon_release) gb_lexicon nodes = {0};
     gb_graph_totals totals;
     planning plan = {run, settings, history};
-    const gb_graph_options options = {own->format, own->line.directed, run->seed, plan_job, &plan};
+    const gb_graph_options options = {
+        own->reading, own->choices, own->line.directed, run->seed, plan_job, &plan, run};
     GB_TRY(gb_graph_prepare(&what, &options, &nodes, &totals, err));
     GB_TRY(count_tasks(run, settings, totals.mean_chance, tasks, err));
     return embedding_keep_names(run, settings, plan.history, &nodes, err);
