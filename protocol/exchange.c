@@ -87,13 +87,5 @@ gb_status gb_exchange_read(gb_node item, const gb_table_settings *settings, gb_e
 bool gb_exchange_pushes(void *unused, gb_node request)
 {
     (void)unused;
-    size_t count;
-    gb_error ignored;
-    /* One that is bound to fail is taken for what it claims, to get the error that it earns. */
-    if (gb_table_items_count(request, &count, &ignored) != GB_OK)
-        return gb_has(request, "seq");
-    for (size_t i = 0; i < count; i++)
-        if (gb_has(gb_table_item(request, i), "keys"))
-            return true;
-    return false;
+    return gb_table_items_change(request, gb_has, "keys");
 }

@@ -136,9 +136,8 @@ gb_node gb_table_item_add(gb_node request_or_reply, bool listed)
     return gb_put_map(tables.value ? tables : gb_put_list(request_or_reply, "tables"), NULL);
 }
 
-bool gb_pull_creates(void *unused, gb_node request)
+bool gb_table_items_change(gb_node request, bool (*says)(gb_node, const char *), const char *field)
 {
-    (void)unused;
     size_t count;
     gb_error ignored;
     /* A request that is bound to fail is taken for what it claims, to get the error that it earns.
@@ -146,9 +145,15 @@ bool gb_pull_creates(void *unused, gb_node request)
     if (gb_table_items_count(request, &count, &ignored) != GB_OK)
         return gb_has(request, "seq");
     for (size_t i = 0; i < count; i++)
-        if (gb_field_is_true(gb_table_item(request, i), "create"))
+        if (says(gb_table_item(request, i), field))
             return true;
     return false;
+}
+
+bool gb_pull_creates(void *unused, gb_node request)
+{
+    (void)unused;
+    return gb_table_items_change(request, gb_field_is_true, "create");
 }
 
 /* An array of `width` elements for each key. */

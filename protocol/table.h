@@ -68,6 +68,8 @@ gb_status gb_table_items_count(gb_node request, size_t *count, gb_error *err);
 gb_node gb_table_item(gb_node request_or_reply, size_t index);
 /* The next item of `tables` if `listed`, or else the message's own map. */
 gb_node gb_table_item_add(gb_node request_or_reply, bool listed);
+/* Whether the request is a change, which that field of any of its items `says`. */
+bool gb_table_items_change(gb_node request, bool (*says)(gb_node, const char *), const char *field);
 /* Whether a pull creates keys in any of its tables, and so is a change. */
 bool gb_pull_creates(void *unused, gb_node request);
 
