@@ -70,6 +70,15 @@ const char *gb_input_name_of(const char *path)
     return name;
 }
 
+gb_status gb_model_check_path(const char *path, gb_error *err)
+{
+    if (gb_is_url(path))
+        return gb_fail(err, GB_UNSUPPORTED,
+                       "%s is a URL, but a model must be a file; download it first",
+                       gb_input_name_of(path));
+    return GB_OK;
+}
+
 /* Hive writes awkward bytes as %XX. */
 static char *unescape(const char *text, const char *end)
 {

@@ -42,6 +42,9 @@ bool gb_path_is_secret(const char *path);
 /* What to call a path, without its credentials. It lasts until the thread's next call. */
 const char *gb_input_name_of(const char *path);
 
+/* Models are read from this machine only, and so their paths may be shown and stored. */
+gb_status gb_model_check_path(const char *path, gb_error *err);
+
 /* Adds the `key=value` folders of a path with slashes. Before byte `base`, where the folder that
  * the user named ends, only an unbroken run of them counts. */
 void gb_source_add_partitions(gb_source *source, const char *path, size_t base);

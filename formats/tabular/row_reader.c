@@ -254,6 +254,7 @@ gb_status gb_row_reader_open(const gb_row_source *source, gb_row_reader **reader
 {
     GB_AUTO(gb_row_reader_destroy) gb_row_reader *fresh = gb_alloc(1, sizeof *fresh);
     fresh->source = *source;
+    fresh->inputs = GB_MOVE(fresh->source.further);
     fresh->columns = source->columns;
     fresh->needs_label =
         source->needs_label || (!source->columns && source->shape != GB_SPARSE_ROWS);

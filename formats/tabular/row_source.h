@@ -2,12 +2,14 @@
 #pragma once
 
 #include "formats/tabular/registry.h"
+#include "formats/text/inputs.h"
 
 typedef struct {
     const char *const *paths; /* borrowed until the reader is destroyed */
     size_t path_count;
     gb_sources sources; /* instead of paths, files that were found before; also borrowed */
     gb_input *opened;   /* instead of either, one file, peeked at only; the reader destroys it */
+    gb_inputs *further; /* optional: the files after `opened`; the reader destroys these too */
     gb_input_watcher watcher;
     gb_read_options options;
     /* Optional and borrowed: a model's columns. Rows then have these, in this order, whatever the

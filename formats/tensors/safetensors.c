@@ -1,6 +1,7 @@
 #include "formats/tensors/safetensors.h"
 
 #include "common/system/json.h"
+#include "formats/sources/source.h"
 #include "protocol/reader.h"
 
 #include <fcntl.h>
@@ -155,6 +156,7 @@ static gb_status check_length(const gb_safetensors *file, gb_error *err)
 
 gb_status gb_safetensors_open(const char *path, gb_safetensors **file, gb_error *err)
 {
+    GB_TRY(gb_model_check_path(path, err));
     GB_AUTO(gb_safetensors_destroy) gb_safetensors *fresh = gb_alloc(1, sizeof *fresh);
     fresh->path = gb_strdup(path);
     fresh->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO fails, and doesn't hang */

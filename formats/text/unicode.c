@@ -101,3 +101,12 @@ gb_view gb_unicode_fold(gb_view text, gb_unicode_buffer *buffer)
         buffer->data[i] = (char)(text.data[i] | ((unsigned char)(text.data[i] - 'A') < 26) << 5);
     return padded(buffer->data, text.size);
 }
+
+bool gb_unicode_same(const char *one, const char *other)
+{
+    GB_AUTO(gb_unicode_buffer_release) gb_unicode_buffer first = {0};
+    GB_AUTO(gb_unicode_buffer_release) gb_unicode_buffer second = {0};
+    const gb_view a = gb_unicode_normalize((gb_view){(char *)one, strlen(one)}, &first);
+    const gb_view b = gb_unicode_normalize((gb_view){(char *)other, strlen(other)}, &second);
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}

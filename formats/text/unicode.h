@@ -27,3 +27,6 @@ gb_view gb_unicode_normalize(gb_view text, gb_unicode_buffer *buffer);
 
 /* The same with letter case folded, for ASCII too: "Straße" and "STRASSE" become "strasse". */
 gb_view gb_unicode_fold(gb_view text, gb_unicode_buffer *buffer);
+
+/* Whether two words are the same once they are normalized. */
+bool gb_unicode_same(const char *one, const char *other);

@@ -19,7 +19,7 @@ gb_status gb_vectors_check_word(const char *word, gb_error *err);
 typedef struct gb_vectors_reader gb_vectors_reader;
 
 /* Reads one row at a time, and tells the format by the content. It also takes what word2vec,
- * gensim, fastText (.vec) and GloVe write, gzipped or not. */
+ * gensim, fastText (.vec) and GloVe write, compressed or not. */
 gb_status gb_vectors_reader_open(const char *path, gb_vectors_reader **reader, gb_error *err);
 void gb_vectors_reader_destroy(gb_vectors_reader **readerp);
 size_t gb_vectors_dim(const gb_vectors_reader *reader);

@@ -68,6 +68,7 @@ gb_status gb_vectors_reader_open(const char *path, gb_vectors_reader **reader, g
     enum { HEAD_BYTES = 16 };
     GB_AUTO(gb_vectors_reader_destroy) gb_vectors_reader *fresh = gb_alloc(1, sizeof *fresh);
     gb_view head;
+    GB_TRY(gb_model_check_path(path, err));
     GB_TRY(gb_input_open(path, (gb_input_watcher){0}, &fresh->input, err));
     GB_TRY(gb_input_peek(fresh->input, HEAD_BYTES, &head, err));
     if (memcmp(head.data, "\xba\x16\x4f\x2f", 4) == 0)

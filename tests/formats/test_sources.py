@@ -11,6 +11,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from harness import run_gradbus
 from sources import attempt, joined, read, refusal
 
 _random = random.Random(1)
@@ -202,3 +203,30 @@ def test_a_long_line_is_cut_between_words(size):
     assert [word for part in parts for word in part.split()] == content.split()
     assert max(map(len, parts)) < size + 140000
     assert joined("input", how=f"ranges={size}") == content
+
+
+@pytest.mark.parametrize("kind", ["logistic", "mlp"])
+def test_parts_give_the_model_and_the_predictions_of_one_file(kind):
+    def table(rows):
+        return "size,shop,label\n" + "".join(
+            f"{i % 7},café {i % 5},{int(i % 7 > 3)}\n" for i in rows
+        )
+
+    parts = [table(range(i, i + 100)).encode("cp1252") for i in (0, 100, 200)]
+    write(table(range(300)).encode(), "whole.csv")
+    write(b"", "parts/_SUCCESS")
+    write(table([]).encode(), "parts/part-0.csv")
+    write(zipped({"a.csv": parts[0], "b.csv.zst": zstd(parts[1])}), "parts/part-1.zip")
+    write(parts[2], "last.csv")
+    flags = ("--epochs", 1, "--shards", 1, "--workers", 1, "-o")
+    run_gradbus("train", kind, "whole.csv", *flags, "a.safetensors")
+    run_gradbus("train", kind, "parts", "last.csv", "--encoding", "cp1252", *flags, "b.safetensors")
+    expected = run_gradbus("predict", "a.safetensors", "whole.csv").stdout.splitlines()
+    got = run_gradbus("predict", "b.safetensors", "parts/*", "--encoding", "cp1252").stdout
+    assert got.splitlines() == expected[:200]
+
+
+def test_the_model_never_replaces_a_file_of_the_input():
+    write(DATA, "texts/a.txt")
+    done = run_gradbus("train", "word2vec", "texts", "-o", "texts/a.txt", check=False)
+    assert "would overwrite an input" in done.stderr

@@ -89,7 +89,9 @@ FORMS = {
     "files with only a header": [written([]), TOP, written([]), BOTTOM],
     "spark": [written(rows, doublequote=False, escapechar="\\") for rows in (ROWS[:2], ROWS[2:])],
     "double colons": [written(ROWS, delimiter="|").replace("|", "::")],
-    "empty columns and rows": [written([[*r, "", ""] for r in ROWS], [*NAMES, "", ""]) + ",,,,,,\n"],
+    "empty columns and rows": [
+        written([[*r, "", ""] for r in ROWS], [*NAMES, "", ""]) + ",,,,,,\n"
+    ],
     "errors of a spreadsheet": [CLEAN.replace("\n,", "\n#N/A,").replace("Oslo,,", "Oslo,#DIV/0!,")],
 }
 

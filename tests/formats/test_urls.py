@@ -84,6 +84,15 @@ def test_odd_urls_keep_their_secrets(site, url, name):
     assert name in message and "hush" not in message
 
 
+@pytest.mark.parametrize("kind", ["word2vec", "logistic"])
+def test_a_model_is_not_read_from_a_url(site, kind, tmp_path):
+    url = f"{site.url}/model?hush"
+    flags = ("--init-from", url, "-o", tmp_path / "m.safetensors", "--workers", 1)
+    for args in ("train", kind, site.url, *flags), ("eval", url, site.url), ("similar", url, "a"):
+        message = command_refusal(*args, env=site.env)
+        assert "download it first" in message and "hush" not in message
+
+
 def test_ctrl_c_ends_the_wait_for_a_silent_server(site, tmp_path):
     site.usual["stall"] = True
     command = [BIN / "gradbus", "train", "word2vec", site.url, "-o", tmp_path / "v.bin"]

@@ -147,6 +147,12 @@ def test_words_with_spaces_and_any_line_end(tmp_path, header, end):
     assert lines == "new york\t0.6000\n. . .\t0.0000\nroute 66\t-1.0000\n"
 
 
+def test_a_word_is_found_however_its_accent_is_stored(tmp_path):
+    (tmp_path / "v").write_text("caf\xe9 1 0\nthe\u0301 0 1\n")
+    assert run_gradbus("similar", tmp_path / "v", "cafe\u0301").stdout == "the\u0301\t0.0000\n"
+    assert run_gradbus("similar", tmp_path / "v", "th\xe9").stdout == "caf\xe9\t0.0000\n"
+
+
 def refusal(model, word):
     done = run_gradbus("similar", model, word, check=False)
     assert (done.returncode, done.stdout) == (1, ""), done.stderr

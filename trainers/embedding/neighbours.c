@@ -1,5 +1,6 @@
 #include "trainers/embedding/neighbours.h"
 #include "client/table.h"
+#include "formats/text/unicode.h"
 #include "trainers/embedding/job.h"
 
 #include <ctype.h>
@@ -99,7 +100,7 @@ static gb_status move_to(gb_vectors_reader *reader, const char *path, const char
         GB_TRY(gb_vectors_next(reader, &word, err));
         if (!word)
             return unknown_word(path, wanted, count, &spellings, err);
-        if (strcmp(word, wanted) == 0)
+        if (gb_unicode_same(word, wanted))
             return GB_OK;
         int edits = most_edits + 1;
         while (edits > 0 && within_edits(word, wanted, edits - 1))
@@ -131,7 +132,7 @@ static gb_status rank_by_cosine(const char *path, const char *wanted, const floa
         if (!word)
             return GB_OK;
         GB_TRY(gb_vectors_values(reader, values, err));
-        if (strcmp(word, wanted) != 0)
+        if (!gb_unicode_same(word, wanted))
             offer(best, word, gb_cosine(query, values, dim));
     }
 }
@@ -253,7 +254,7 @@ gb_status gb_neighbours_in_object(gb_client *client, gb_node description, const 
     GB_AUTO(gb_lexicon_release) gb_lexicon words = {0};
     GB_TRY(read_row_names(description, name, &words, err));
     uint32_t row = 0;
-    while (row < words.count && strcmp(gb_lexicon_word(&words, row), word) != 0)
+    while (row < words.count && !gb_unicode_same(gb_lexicon_word(&words, row), word))
         row++;
     if (row == words.count)
         return gb_fail(err, GB_NOT_FOUND, "'%.60s' is not among the %u words of '%s'", word,

@@ -12,11 +12,17 @@ enum { MOST_GUESSED_CLASSES = 32 };
 static gb_status open_idx(gb_sample_reader *reader, const gb_row_files *files, gb_input *input,
                           gb_error *err)
 {
+    if (gb_input_source(input)->is_part) { /* it must be alone in its folder or archive */
+        gb_input_destroy(&input);
+        GB_TRY(gb_input_open(files->paths[0], files->watcher, &input, err));
+    }
     GB_TRY(gb_idx_begin(&reader->values, input, err));
     const char *name = gb_input_name(input);
     if (files->path_count > 1)
         return gb_fail(err, GB_INVALID_ARGUMENT, "%s is an IDX file, so it must be the only input",
                        name);
+    if (files->format.encoding)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "%s is an IDX file; leave out --encoding", name);
     if (!reader->needs_label)
         return GB_OK;
     if (!files->labels)
@@ -40,10 +46,13 @@ static gb_status open_files(gb_sample_reader *reader, const gb_row_files *files,
 {
     const gb_encoding *encoding = reader->encoding;
     reader->files = *files;
+    GB_AUTO(gb_inputs_destroy) gb_inputs *inputs = NULL;
     GB_AUTO(gb_input_destroy) gb_input *input = NULL;
     gb_view head;
-    GB_TRY(gb_input_check(files->paths, files->path_count, err));
-    GB_TRY(gb_input_open(files->paths[0], files->watcher, &input, err));
+    GB_TRY(gb_inputs_open(files->paths, files->path_count,
+                          (gb_input_options){files->watcher, files->format.encoding}, &inputs,
+                          err));
+    GB_TRY(gb_inputs_next(inputs, &input, err));
     GB_TRY(gb_input_peek(input, HEAD_BYTES, &head, err));
     const bool is_idx = gb_idx_recognise(head) || files->labels;
     if (encoding->columns.count && is_idx)
@@ -56,9 +65,8 @@ static gb_status open_files(gb_sample_reader *reader, const gb_row_files *files,
                        files->labels_flag);
     if (is_idx || (encoding->feature_count && !encoding->columns.count))
         return open_idx(reader, files, GB_MOVE(input), err);
-    const gb_row_source source = {.paths = files->paths,
-                                  .path_count = files->path_count,
-                                  .opened = GB_MOVE(input),
+    const gb_row_source source = {.opened = GB_MOVE(input),
+                                  .further = GB_MOVE(inputs),
                                   .watcher = files->watcher,
                                   .options = files->format,
                                   .shape = GB_TABLE_ROWS,
