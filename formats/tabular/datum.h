@@ -28,4 +28,7 @@ typedef struct gb_datum {
             size_t count;
         } list;
     };
+    /* Optional. A word that cells of this column with the same value may share. It starts as 0, and
+     * the one who reads the rows may keep in it what it made of the value. */
+    uint64_t *memo;
 } gb_datum;

@@ -222,7 +222,7 @@ static gb_status read_label(const vw_file *vw, gb_view text, gb_row *row, gb_err
     return GB_OK;
 }
 
-/* The hashes of docs/reference/formats.md, which never change. */
+/* The hashes of docs/reference/sparse.md, which never change. */
 static uint64_t key_of(const vw_namespace *space, gb_view name)
 {
     size_t digits = 0;

@@ -169,17 +169,36 @@ static gb_status code_label(gb_click_log *log, double label, uint32_t *id, gb_er
     return GB_OK;
 }
 
-static inline uint64_t code_category(gb_click_log *log, size_t column, gb_view name)
+/* `name` is NULL if the key was counted before. */
+static inline uint64_t count_word(gb_click_log *log, size_t column, uint64_t key,
+                                  const gb_view *name)
 {
-    const uint64_t key = category_key(log->column_keys[column], name);
     gb_categories *words = log->words ? &log->words[column] : NULL;
     if (!words || log->schema->columns.items[column].spelling.match != GB_MATCH_KNOWN)
         return key;
     gb_category *word = gb_categories_get(words, key);
     if (word)
         word->count++;
-    else if (words->in_order.count <= GB_CLICK_MOST_WORDS && gb_is_word(name))
-        gb_categories_count_new(words, key, name, 1);
+    else if (name && words->in_order.count <= GB_CLICK_MOST_WORDS && gb_is_word(*name))
+        gb_categories_count_new(words, key, *name, 1);
+    return key;
+}
+
+static inline uint64_t code_category(gb_click_log *log, size_t column, gb_view name)
+{
+    return count_word(log, column, category_key(log->column_keys[column], name), &name);
+}
+
+static inline uint64_t code_cell(gb_click_log *log, size_t column, const gb_datum *cell)
+{
+    uint64_t *memo = cell && cell->type != GB_DATUM_MISSING ? cell->memo : NULL;
+    if (memo && *memo)
+        return count_word(log, column, *memo, NULL);
+    const gb_view name = gb_spell(&log->row.speller, &log->schema->columns.items[column].spelling,
+                                  gb_row_category(log->row.reader, column));
+    const uint64_t key = code_category(log, column, name);
+    if (memo)
+        *memo = key;
     return key;
 }
 
@@ -220,9 +239,7 @@ static gb_status code_cells(gb_click_log *log, const gb_row *row, gb_example *ex
         if (role & GB_COLUMN_CATEGORICAL && row->data && row->data[i].type == GB_DATUM_LIST)
             GB_TRY(code_bag(log, i, row->data[i].list.count, err));
         else if (role & GB_COLUMN_CATEGORICAL || is_word)
-            log->keys[log->end++] = code_category(
-                log, i,
-                gb_spell(&log->row.speller, &columns[i].spelling, gb_row_category(reader, i)));
+            log->keys[log->end++] = code_cell(log, i, row->data ? &row->data[i] : NULL);
         else if (role == GB_COLUMN_NUMERIC && isnan(value))
             log->keys[log->end++] = gb_missing_key(log->column_keys[i]);
     }
