@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import click_log
 import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
 from numpy.typing import NDArray
 from section import Bench, Skipped
 
@@ -51,6 +53,18 @@ def clicks(bench: Bench) -> dict[str, Path]:
         click_log.write(stem, bench.size(1_000_000, quick=50_000), click_log.FIRST_TRAINING_SEED)
         os.sync()  # or the writing would go on during the timing
     return {"LIBSVM": stem.with_suffix(".svm"), "CSV": stem.with_suffix(".csv")}
+
+
+def clicks_as_parquet(bench: Bench) -> Path:
+    """With pyarrow's defaults, and the ids as strings."""
+    source = clicks(bench)["CSV"]
+    path = source.with_suffix(".parquet")
+    if not path.exists():
+        types = {f"field{i}": pyarrow.string() for i in range(len(click_log.FIELDS))}
+        options = pyarrow.csv.ConvertOptions(column_types=types)
+        pyarrow.parquet.write_table(pyarrow.csv.read_csv(source, convert_options=options), path)
+        os.sync()
+    return path
 
 
 class Images(NamedTuple):

@@ -1,4 +1,5 @@
-"""Parsing text, LIBSVM and CSV on one thread, beside `wc -w` in its faster locale."""
+"""Parsing text, LIBSVM and CSV on one thread, beside `wc -w` in its faster locale, and
+Parquet beside CSV."""
 
 from collections.abc import Callable
 from functools import partial
@@ -27,3 +28,9 @@ def measure(bench: Bench) -> None:
         megabytes = path.stat().st_size / 1e6
         table.row(kind, megabytes, *(megabytes / seconds for seconds in [ours, *counts]))
         bench.compare(f"parsing {kind}", "`wc -w`", least(counts) / ours, at_least=1, chart=True)
+
+    forms = {"CSV": files["CSV"], "Parquet": inputs.clicks_as_parquet(bench)}
+    csv, parquet = bench.race(
+        {kind: partial(seconds_of, program("parse"), "rows", path) for kind, path in forms.items()}
+    ).values()
+    bench.compare("parsing Parquet", "the same rows in CSV", csv / parquet, at_least=1)

@@ -8,9 +8,10 @@ import msgpack
 import numpy as np
 import pytest
 import zmq
-from containers import Deployment, health, inspect, run
+from containers import IMAGE, Deployment, health, inspect, run
 from gensim.models import KeyedVectors
 from harness import PATIENCE, keyed_socket, wait_for
+from parquet_files import write_clicks
 from texts import topic_purity, write_topics
 
 import gradbus
@@ -91,6 +92,14 @@ def test_clients_reach_the_shards_from_the_host_and_from_a_container(deployment)
     inside = run("docker", "exec", deployment.container("merger"), "gradbus", "status", "--json")
     for report in deployment.cli("status", "--json").stdout, inside:
         assert ["kernels" in shard for shard in json.loads(report)["shards"]] == [True, True]
+
+
+def test_the_image_reads_parquet(deployment):
+    write_clicks(deployment.work_dir / "a.parquet")
+    script = "gradbus train logistic /in/a.parquet -o m.safetensors >&2"
+    script += " && gradbus predict m.safetensors /in/a.parquet"
+    options = ["--rm", "--network=none", "-w/tmp", f"--volume={deployment.work_dir}:/in:ro"]
+    assert len(run("docker", "run", *options, IMAGE, "sh", "-c", script).split()) == 40
 
 
 def test_every_port_wants_a_key_and_keys_can_be_added(deployment, client, tmp_path):

@@ -90,7 +90,17 @@ def idx(_):
 
 
 def clicks(_):
-    return [LIBSVM.encode(), TABLE.encode(), b"click\tsite\n1\ta\n0\tb\n"]
+    nested = '{"y":1,"u":{"id":18446744073709551616,"t":[{"a":"\\u00e9"},{"a":2}]},"v":[0.5,1]}\n'
+    texts = {
+        "libsvm": LIBSVM,
+        "libsvm-weighted": "1:2.5 2:0.5\n-1:0 9:1\n",
+        "libffm": "1 0:2:0.5 1:9:1\n0:2 0:3:1\n",
+        "vw": "1 2 'tag |u:0.5 a b:3 c:red :4| 7\n-1 1 0 id|ad 007:1e-3\n",
+        "jsonl": nested + '{"v":[2,3],"y":0,"u":null,"n":NaN,"b":true}\n',
+    }
+    yield from (TABLE.encode(), b"click\tsite\n1\ta\n0\tb\n")
+    for name, text in texts.items():
+        yield from (text.encode(), name.encode() + NEXT_PART + text.encode())
 
 
 def edges(_):

@@ -11,6 +11,7 @@ import sys
 import pytest
 from containers import base_image, inspect, run, works
 from harness import BIN, BUILD, ROOT, SANITIZED, run_gradbus, wait_for
+from parquet_files import write_clicks
 from texts import write_topics
 from watching import fetch
 
@@ -43,6 +44,12 @@ class TestInstalledTree:
         libraries = {"LD_LIBRARY_PATH": run(*query, "--variable=libdir", env=os.environ | search)}
         endpoint = new_cluster(shards=1).start().endpoint
         assert run(tmp_path / "client", endpoint, env=os.environ | libraries).startswith("22\n")
+
+    def test_the_arrow_module_brings_its_libraries(self, prefix, tmp_path):
+        assert str(ROOT / ".arrow") not in run("ldd", prefix / "lib/gradbus/gradbus-arrow.so")
+        rows, model = write_clicks(tmp_path / "a.parquet"), tmp_path / "a.safetensors"
+        run(prefix / "bin/gradbus", "train", "logistic", rows, "-o", model)
+        assert len(run(prefix / "bin/gradbus", "predict", model, rows).split()) == 40
 
     def test_each_header_stands_alone(self, prefix):
         for header in os.listdir(ROOT / "include/gradbus"):
@@ -149,7 +156,8 @@ def test_the_package_trains_in_a_clean_container(container, tmp_path):
 
     need("dpkg-shlibdeps")
     package = run(ROOT / "scripts/deb", "--build", BUILD, "--output", tmp_path)
-    for path in package, write_topics(tmp_path / "topics.txt", 100, tokens=100_000):
+    topics = write_topics(tmp_path / "topics.txt", 100, tokens=100_000)
+    for path in package, topics, write_clicks(tmp_path / "a.parquet"):
         run("docker", "cp", path, f"{container}:/tmp/")
     install = "apt-get -qq update; apt-get -qq install --no-install-recommends ./gradbus_*.deb"
     inside(f"export DEBIAN_FRONTEND=noninteractive; {install}", user="root")
@@ -160,6 +168,9 @@ def test_the_package_trains_in_a_clean_container(container, tmp_path):
     inside("gradbus train word2vec topics.txt -o vectors.bin --dim 32")
     neighbours = re.findall(r"t\d_\d+", inside("gradbus similar vectors.bin t3_0"))
     assert len(neighbours) >= 5 and all(word.startswith("t3_") for word in neighbours[:5])
+
+    inside("gradbus train logistic a.parquet -o a.safetensors")
+    assert len(inside("gradbus predict a.safetensors a.parquet").split()) == 40
 
     # To the container, this machine is another host.
     inside("gradbus up --temporary --shards 1 --workers 0 --insecure --http '*:7780'")
