@@ -11,6 +11,7 @@ fuzz_targets = {
   'keys': [],
   'messages': 'cluster.c',
   'models': [],
+  'sources': [],
   'storage': ['cluster.c', no_checksums],
   'text': [],
 }

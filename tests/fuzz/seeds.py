@@ -1,10 +1,13 @@
 """The first inputs of each fuzz target: small files and requests that the product accepts."""
 
 import gzip
+import io
 import json
 import re
 import shutil
 import struct
+import tarfile
+import zipfile
 
 import msgpack
 import numpy as np
@@ -106,6 +109,21 @@ def clicks(_):
 def edges(_):
     table = 'source;target;weight\r\n"red fox";den;1,5\r\n'
     return [*spellings("# a graph\na b 3\nb c\n"), table.encode(), b"red fox\tden\t1\n"]
+
+
+def sources(_):
+    with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("day=1/part-0"), TEXT)
+        archive.writestr(zipfile.ZipInfo("_SUCCESS"), "")
+    with tarfile.open(fileobj=(tarred := io.BytesIO()), mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("a=%41/b"))
+    entry = b"<Contents><Key>a&amp;b</Key><ETag>1</ETag><Size>5</Size></Contents>"
+    more = b"<IsTruncated>true</IsTruncated><NextContinuationToken>t</NextContinuationToken>"
+    yield b"x<ListBucketResult>" + entry + more + b"</ListBucketResult>"
+    yield from (b"x<Error><Code>NoSuchKey</Code></Error>", b"nhttps://me:a/b@[::1]:80/c?d#e")
+    yield from (b"n**/a=*/[b]?/c/a=%2F/b1/_c", b"r" + TEXT.encode(), b"e" + "言葉".encode("sjis"))
+    for content in zipped.getvalue(), tarred.getvalue()[:2048], *spellings(TEXT):
+        yield b"a" + content
 
 
 def keys(folder):
