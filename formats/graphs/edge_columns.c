@@ -2,13 +2,6 @@
 
 #include "protocol/reader.h"
 
-gb_status gb_edge_check_ids(const char *text, gb_error *err)
-{
-    return strcmp(text, "shared") == 0 || strcmp(text, "apart") == 0
-               ? GB_OK
-               : gb_fail(err, GB_INVALID_ARGUMENT, "takes shared or apart, not '%s'", text);
-}
-
 typedef struct {
     gb_row_reader *rows;
     const gb_row_file *file;
@@ -233,40 +226,13 @@ gb_status gb_edge_columns_choose(gb_row_reader *rows, const gb_edge_choices *cho
         columns->whole[i] = end->numbers == end->filled && end->fractions == 0;
     }
     if (!choices->ids && c.file->has_header)
-        columns->kinds = gb_node_kinds_of(name_of(&c, columns->ends[0]).data,
-                                          name_of(&c, columns->ends[1]).data);
+        columns->kinds =
+            gb_node_kinds_of(name_of(&c, columns->ends[0]), name_of(&c, columns->ends[1]));
     else if (!choices->ids && c.width > 3) /* ratings come with their time */
         columns->kinds = GB_KINDS_UNKNOWN;
     if (columns->kinds == GB_KINDS_UNKNOWN && !(columns->whole[0] && columns->whole[1]))
         columns->kinds = GB_ONE_KIND; /* names that are words seldom meet by chance */
     return GB_OK;
-}
-
-static void put_given(gb_node map, const char *key, const char *text)
-{
-    if (text)
-        gb_put_str(map, key, text);
-}
-
-void gb_edge_choices_write(const gb_edge_choices *choices, gb_node map)
-{
-    const gb_node own = gb_put_map(map, "edges");
-    put_given(own, "source", choices->source);
-    put_given(own, "target", choices->target);
-    put_given(own, "weight", choices->weight);
-    put_given(own, "ids", choices->ids);
-    gb_put_bool(own, "ignore_case", choices->ignore_case);
-}
-
-gb_status gb_edge_choices_read(gb_node map, gb_edge_choices *choices, gb_error *err)
-{
-    gb_reader in = gb_read(gb_field(map, "edges"), err);
-    choices->source = gb_opt_str(&in, "source", NULL);
-    choices->target = gb_opt_str(&in, "target", NULL);
-    choices->weight = gb_opt_str(&in, "weight", NULL);
-    choices->ids = gb_opt_str(&in, "ids", NULL);
-    choices->ignore_case = gb_need_bool(&in, "ignore_case");
-    return in.status;
 }
 
 void gb_edge_columns_write(const gb_edge_columns *columns, gb_node map)

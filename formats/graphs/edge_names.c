@@ -2,8 +2,8 @@
 
 #include "formats/tabular/cell.h"
 
-#include <ctype.h>
 #include <string.h>
+#include <strings.h>
 
 static const char *const names[] = {
     [GB_SOURCE_NAME] =
@@ -21,26 +21,23 @@ static const char *const names[] = {
         "index unnamed0 key ",
 };
 
-/* Words for a node's part in a link, which leave open what the node is. */
-static const char ends[] =
-    "source src from head subject start origin sender follower parent target dst dest to tail "
-    "object "
-    "end destination receiver recipient followee followed following child neighbor neighbour "
-    "friend "
-    "manager boss cited citing other related next previous left right caller callee ";
-static const char kinds[] =
-    "item movie film product sku asin song track artist book isbn article ad "
-    "business venue course tag game ";
+/* Words for a node's part in a link, which leave open what the node is; and words for things that
+ * users choose. */
+static const char parts[] =
+    "source src from sender follow parent target dst dest receiver recipient child "
+    "neighbo friend manager boss cited citing other related next prev left right call start "
+    "subject ";
+static const char things[] = "item movie film product sku asin song track artist book isbn article "
+                             "business venue course tag game ";
 
-enum { LONGEST_WORD = 32 };
-
-static size_t rank_in(const char *list, gb_view name)
+/* The place in the list of the word that the name is or, unless `whole`, holds. */
+static size_t rank_in(const char *list, gb_view name, bool whole)
 {
     for (size_t rank = 0, size = 0; *list; list += size + 1, rank++) {
-        char word[LONGEST_WORD] = "";
+        char word[16] = "";
         size = strcspn(list, " ");
         memcpy(word, list, size);
-        if (gb_names_alike(name, word))
+        if (whole ? gb_names_alike(name, word) : strcasestr(name.data, word) != NULL)
             return rank;
     }
     return SIZE_MAX;
@@ -48,7 +45,7 @@ static size_t rank_in(const char *list, gb_view name)
 
 size_t gb_edge_name_rank(gb_view name, gb_edge_name_kind kind)
 {
-    return rank_in(names[kind], name);
+    return rank_in(names[kind], name, true);
 }
 
 bool gb_edge_names_are_usual(const gb_view *cells, size_t count)
@@ -59,50 +56,32 @@ bool gb_edge_names_are_usual(const gb_view *cells, size_t count)
         target |= gb_edge_name_rank(cells[i], GB_TARGET_NAME) != SIZE_MAX;
     }
     const bool triples =
-        count == 3 && rank_in("relation relationship predicate ", cells[1]) != SIZE_MAX;
+        count == 3 && rank_in("relation relationship predicate ", cells[1], true) != SIZE_MAX;
     return (source && target) || triples;
 }
 
-/* The next word of user_id, userId or "User ID", in lower case. False if there is none. */
-static bool take_word(const char **at, char *word)
+/* "user" of user_id, userId or "User ID". */
+static char *stem_of(gb_view name, bool *is_id)
 {
-    while (**at && !(**at & 0x80) && !isalpha((unsigned char)**at))
-        ++*at;
-    size_t size = 0;
-    for (; size + 1 < LONGEST_WORD && (**at & 0x80 || isalpha((unsigned char)**at)); ++*at) {
-        if (size > 0 && isupper((unsigned char)**at) && islower((unsigned char)(*at)[-1]))
-            break;
-        word[size++] = (char)tolower((unsigned char)**at);
-    }
-    word[size] = '\0';
-    return size > 0;
+    size_t size = name.size;
+    *is_id = size >= 2 && strcasecmp(name.data + size - 2, "id") == 0;
+    for (size -= *is_id ? 2 : 0; size > 0 && strchr(" _-.12", name.data[size - 1]);)
+        size--;
+    return gb_format("%.*s", (int)size, name.data);
 }
 
-typedef struct {
-    char thing[LONGEST_WORD]; /* "user" */
-    bool is_id, is_end, is_kind;
-} meaning;
-
-static meaning meaning_of(const char *name)
+gb_node_kinds gb_node_kinds_of(gb_view source, gb_view target)
 {
-    meaning found = {0};
-    for (char word[LONGEST_WORD]; take_word(&name, word);) {
-        size_t size = strlen(word);
-        const bool ends_in_id = size >= 2 && strcmp(word + size - 2, "id") == 0;
-        found.is_id |= ends_in_id;
-        word[size -= ends_in_id ? 2 : 0] = '\0';
-        found.is_end |= rank_in(ends, (gb_view){word, size}) != SIZE_MAX;
-        found.is_kind |= rank_in(kinds, (gb_view){word, size}) != SIZE_MAX;
-        if (size > 1 && !found.thing[0])
-            memcpy(found.thing, word, size + 1);
-    }
-    return found;
-}
-
-gb_node_kinds gb_node_kinds_of(const char *source, const char *target)
-{
-    const meaning a = meaning_of(source), b = meaning_of(target);
-    if (a.is_end || b.is_end || strcasestr(source, b.thing) || strcasestr(target, a.thing))
+    bool ids[2];
+    GB_AUTO(gb_free) char *one = stem_of(source, &ids[0]);
+    GB_AUTO(gb_free) char *other = stem_of(target, &ids[1]);
+    GB_AUTO(gb_free) char *text = gb_format("%s %s", one, other);
+    const gb_view both = {text, strlen(text)};
+    if (strcasestr(one, other) || strcasestr(other, one) ||
+        gb_names_are_twins((gb_view){one, strlen(one)}, (gb_view){other, strlen(other)}) ||
+        rank_in(parts, both, false) != SIZE_MAX ||
+        rank_in("uv headtail ab xy ij ", both, true) != SIZE_MAX)
         return GB_ONE_KIND;
-    return (a.is_id && b.is_id) || a.is_kind || b.is_kind ? GB_TWO_KINDS : GB_KINDS_UNKNOWN;
+    return (ids[0] && ids[1]) || rank_in(things, both, false) != SIZE_MAX ? GB_TWO_KINDS
+                                                                          : GB_KINDS_UNKNOWN;
 }

@@ -14,4 +14,4 @@ bool gb_edge_names_are_usual(const gb_view *cells, size_t count);
 typedef enum { GB_ONE_KIND, GB_KINDS_UNKNOWN, GB_TWO_KINDS } gb_node_kinds;
 
 /* One for user_id and friend_id, and two for user_id and movie_id. */
-gb_node_kinds gb_node_kinds_of(const char *source, const char *target);
+gb_node_kinds gb_node_kinds_of(gb_view source, gb_view target);

@@ -1,6 +1,6 @@
 #include "formats/tabular/csv.h"
 
-#include "formats/tabular/csv_survey.h"
+#include "formats/tabular/csv_layout.h"
 #include "formats/tabular/separator.h"
 
 typedef struct {
@@ -176,7 +176,7 @@ static gb_status open_part(gb_row_file *file, gb_error *err)
 {
     csv_file *csv = file->state;
     gb_text_place *top = &csv->survey.top;
-    GB_TRY(gb_csv_survey_read(file->part.layout, file, &csv->survey, err));
+    GB_TRY(gb_csv_layout_read(file->part.layout, file, &csv->survey, err));
     if (file->part.offset > 0 && file->part.offset < top->bytes)
         return refuse_parts(file, "the lines above its rows are longer than a part", err);
     if (file->part.offset > 0)
@@ -210,7 +210,7 @@ static void csv_close(gb_row_file *file)
 static bool csv_layout(const gb_row_file *file, gb_node map)
 {
     const csv_file *csv = file->state;
-    gb_csv_survey_write(file, &csv->survey, map);
+    gb_csv_layout_write(file, &csv->survey, map);
     return !csv->survey.has_long_rows;
 }
 

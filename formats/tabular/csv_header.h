@@ -4,17 +4,12 @@
 #include "formats/tabular/head.h"
 #include "formats/tabular/row_format.h"
 
-#define GB_NO_HEADER SIZE_MAX
-
 typedef struct {
-    size_t header;  /* a row of the head, or GB_NO_HEADER */
-    size_t first;   /* the first row after the header and the titles */
-    bool row_names; /* the header lacks a cell for the first column, as R writes it */
-    bool doubtful;  /* nothing tells a list's first row from an unusual header */
+    const gb_head_row *header; /* or NULL */
+    size_t first;              /* the first row after the header and the titles */
+    bool row_names;            /* the header lacks a cell for the first column, as R writes it */
+    bool doubtful;             /* nothing tells a list's first row from an unusual header */
 } gb_csv_top;
 
 gb_status gb_csv_header_find(const gb_row_file *file, const gb_dialect *dialect,
                              const gb_head *head, gb_csv_top *top, gb_error *err);
-
-/* For each of `width` columns, whether the rows from `first` on hold numbers there. */
-bool *gb_csv_find_numeric(const gb_head *head, size_t first, size_t width);

@@ -3,7 +3,6 @@
 #include "common/base/text.h"
 #include "formats/tabular/csv_header.h"
 #include "formats/tabular/separator.h"
-#include "protocol/reader.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,7 +110,7 @@ static gb_status name_columns(gb_row_file *file, gb_csv_survey *survey, gb_csv_t
                               gb_error *err)
 {
     const gb_head *head = &survey->head;
-    const gb_head_row *header = top.header == GB_NO_HEADER ? NULL : &head->rows[top.header];
+    const gb_head_row *header = top.header;
     if (header && !gb_text_is_utf8(header->text.data, header->text.size))
         return gb_fail(
             err, GB_MALFORMED,
@@ -135,11 +134,12 @@ static void describe(gb_row_file *file, const gb_csv_survey *survey, gb_csv_top 
     const gb_head_row *rows = survey->head.rows;
     char header[48] = "no header";
     if (file->has_header)
-        snprintf(header, sizeof header, "a header in line %zu", rows[top.header].start.lines + 1);
+        snprintf(header, sizeof header, "a header in line %zu", top.header->start.lines + 1);
     else if (top.first > 0)
         snprintf(header, sizeof header, "no header, rows from line %zu", survey->top.lines + 1);
-    snprintf(file->manner, sizeof file->manner, "separated by %s, %s%s", name ? name : separator,
-             header, file->notation.decimal == ',' ? ", decimal commas" : "");
+    snprintf(file->manner, sizeof file->manner, "separated by %s, %s%s%s", name ? name : separator,
+             header, file->notation.decimal == ',' ? ", decimal commas" : "",
+             top.row_names ? ", row names first" : "");
     if (!file->has_header && !file->options->header)
         file->header_advice = "; if the first row names the columns, pass --header yes";
     if (top.doubtful)
@@ -176,7 +176,7 @@ gb_status gb_csv_survey_take(gb_row_file *file, gb_csv_survey *survey, gb_error 
     }
     /* Matrix Market's first row gives the size of the matrix, and looks like an edge. */
     const bool sized = file->is_list && gb_view_starts(window.text, "%%MatrixMarket");
-    gb_csv_top top = {GB_NO_HEADER, GB_MIN(head->count, 1)};
+    gb_csv_top top = {NULL, GB_MIN(head->count, 1)};
     if (!sized)
         GB_TRY(gb_csv_header_find(file, &survey->dialect, head, &top, err));
     GB_TRY(name_columns(file, survey, top, err));
@@ -184,7 +184,13 @@ gb_status gb_csv_survey_take(gb_row_file *file, gb_csv_survey *survey, gb_error 
         survey->top = head->rows[top.first - 1].end;
     for (size_t i = 0; file->is_list && !sized && i + file->has_header < top.first; i++)
         gb_row_file_note(file, head->rows[i].start.lines + 1, "skipped as a title");
-    survey->numeric = gb_csv_find_numeric(head, top.first, file->width);
+    survey->numeric = gb_alloc(file->width, sizeof *survey->numeric);
+    for (size_t i = 0; i < file->width; i++) {
+        size_t kinds[GB_CELL_AMBIGUOUS] = {0};
+        for (size_t row = top.first; row < head->count; row++)
+            kinds[gb_head_kind(&head->rows[row], i)] += head->rows[row].text.data[0] != '#';
+        survey->numeric[i] = kinds[GB_CELL_NUMBER] > kinds[GB_CELL_TEXT];
+    }
 
     const walk start = {&window, file, survey, survey->top};
     file->notation = choose_notation(start);
@@ -208,56 +214,4 @@ void gb_csv_survey_release(gb_csv_survey *survey)
 {
     gb_free(&survey->numeric);
     gb_head_release(&survey->head);
-}
-
-void gb_csv_survey_write(const gb_row_file *file, const gb_csv_survey *survey, gb_node map)
-{
-    gb_put_text(map, "decimal", &file->notation.decimal, file->notation.decimal != 0);
-    gb_put_bool(map, "plain_points", file->notation.plain_points);
-    gb_put_str(map, "separator", survey->dialect.separator);
-    gb_put_bool(map, "marked_names", survey->dialect.marked_names);
-    gb_put_bool(map, "header", file->has_header);
-    gb_put_bool(map, "row_names", survey->names.unnamed);
-    gb_put_u64(map, "top_bytes", survey->top.bytes);
-    gb_put_u64(map, "top_lines", survey->top.lines);
-    const gb_node columns = gb_put_list(map, "columns");
-    for (size_t i = 0; i < file->width; i++) {
-        const gb_node column = gb_put_map(columns, NULL);
-        gb_put_str(column, "name", file->columns[i].named ? file->columns[i].name : "");
-        gb_put_bool(column, "numeric", survey->numeric[i]);
-    }
-}
-
-gb_status gb_csv_survey_read(gb_node map, gb_row_file *file, gb_csv_survey *survey, gb_error *err)
-{
-    gb_reader in = gb_read(map, err);
-    const char *separator = gb_need_str(&in, "separator"), *decimal = gb_need_str(&in, "decimal");
-    file->notation.plain_points = gb_need_bool(&in, "plain_points");
-    file->has_header = gb_need_bool(&in, "header");
-    survey->dialect = (gb_dialect){"", file->is_list, gb_need_bool(&in, "marked_names")};
-    survey->names.unnamed = gb_need_bool(&in, "row_names");
-    survey->top.bytes = gb_need_u64(&in, "top_bytes", 0, UINT32_MAX);
-    survey->top.lines = gb_need_u64(&in, "top_lines", 0, UINT32_MAX);
-    const gb_node columns = gb_need_list(&in, "columns");
-    GB_TRY(in.status);
-    GB_TRY(gb_read_check_separator(separator, err));
-    snprintf(survey->dialect.separator, sizeof survey->dialect.separator, "%s", separator);
-    file->notation.decimal = *decimal;
-    const size_t width = gb_length(columns), unnamed = survey->names.unnamed;
-    if (width <= unnamed)
-        return gb_fail(err, GB_MALFORMED, "the layout of a table has no columns");
-    GB_AUTO(gb_free) gb_view *names = gb_alloc(width, sizeof *names);
-    survey->numeric = gb_alloc(width, sizeof *survey->numeric);
-    for (size_t i = 0; i < width; i++) {
-        gb_reader column = gb_read(gb_item(columns, i), err);
-        const char *name = gb_need_str(&column, "name");
-        survey->numeric[i] = gb_need_bool(&column, "numeric");
-        GB_TRY(column.status);
-        names[i] = (gb_view){(char *)name, strlen(name)};
-    }
-    file->columns = gb_alloc(width, sizeof *file->columns);
-    file->width = width;
-    gb_csv_names_take(&survey->names, file, file->has_header ? names + unnamed : NULL,
-                      width - unnamed);
-    return GB_OK;
 }

@@ -21,7 +21,3 @@ void gb_csv_survey_release(gb_csv_survey *survey);
 /* Whether a table's line that starts with # is a comment, and not a row such as "# 1 pick,2.5". */
 bool gb_csv_is_comment(const gb_csv_survey *survey, size_t width, const gb_record *record,
                        gb_view text);
-
-/* For the parts of a file, which can't see its start. */
-void gb_csv_survey_write(const gb_row_file *file, const gb_csv_survey *survey, gb_node map);
-gb_status gb_csv_survey_read(gb_node map, gb_row_file *file, gb_csv_survey *survey, gb_error *err);

@@ -1,5 +1,6 @@
 #include "formats/tabular/head.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -86,7 +87,7 @@ static void find_width(gb_head *head)
 gb_head gb_head_take(const gb_window *window, const gb_dialect *dialect)
 {
     const size_t most = dialect->is_list ? LIST_ROWS : TABLE_ROWS;
-    gb_head head = {.width = 1};
+    gb_head head = {gb_alloc(1, sizeof *head.rows), .width = 1};
     GB_AUTO(gb_record_clear) gb_record record = {0};
     gb_text_place at = {0};
     size_t rows = 0;
@@ -119,4 +120,20 @@ gb_view gb_head_cell(const gb_head_row *row, size_t column)
 gb_cell_kind gb_head_kind(const gb_head_row *row, size_t column)
 {
     return column < row->record.count ? row->kinds[column] : GB_CELL_MISSING;
+}
+
+double gb_head_number(const gb_head_row *row, size_t column)
+{
+    double value = NAN;
+    if (gb_head_kind(row, column) == GB_CELL_NUMBER)
+        gb_cell_read(row->record.cells[column], (gb_notation){.plain_points = true}, &value);
+    return value;
+}
+
+bool gb_head_rows_equal(const gb_head_row *a, const gb_head_row *b)
+{
+    size_t i = 0;
+    while (i < a->record.count && gb_views_equal(a->record.cells[i], gb_head_cell(b, i)))
+        i++;
+    return i == a->record.count && i == b->record.count;
 }

@@ -45,3 +45,7 @@ void gb_head_release(gb_head *head);
 /* A cell that the row lacks is empty. */
 gb_view gb_head_cell(const gb_head_row *row, size_t column);
 gb_cell_kind gb_head_kind(const gb_head_row *row, size_t column);
+/* NAN if the cell is no number. */
+double gb_head_number(const gb_head_row *row, size_t column);
+
+bool gb_head_rows_equal(const gb_head_row *a, const gb_head_row *b);

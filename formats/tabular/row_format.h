@@ -83,7 +83,7 @@ typedef struct {
 
     /* `head` is the first 64 KiB or more, so it may end inside a line. */
     gb_fit (*recognise)(gb_view head);
-    /* Names the columns, and profiles them on a head. `close` follows even if it fails. */
+    /* Names the columns, and profiles them on a sample. `close` follows even if it fails. */
     gb_status (*open)(gb_row_file *file, gb_error *err);
     /* Optional. Comes before the first row, with a role for each of the file's columns. The cells
      * of ignored ones may be left missing. */
