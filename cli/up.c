@@ -4,6 +4,7 @@
 #include "common/system/process.h"
 #include "supervisor/state_dir.h"
 #include "supervisor/supervisor.h"
+#include "trainers/input_sources.h"
 
 #include <inttypes.h>
 
@@ -61,7 +62,7 @@ int cli_up(int argc, char **argv)
 {
     local_plan plan = {GB_DEFAULT_MERGER, .shards = 2, .workers = 2};
     bool json = false, temporary = false;
-    gb_strings work_dirs = {0};
+    gb_strings work_dirs = {0}, read_from = {0};
     gb_option flags[] = {
         {"shards", "N", "how many shards, if the data is new", .integer = &plan.shards, .least = 1,
          .most = GB_MAX_SHARDS},
@@ -78,8 +79,10 @@ int cli_up(int argc, char **argv)
         {"keys", "DIR", "encrypt, and accept only the keys here", .text = &plan.keys},
         {"insecure", NULL, "without keys, let in other users and listen beyond loopback",
          .on = &plan.insecure, .exported = true},
-        {"work-dir", "DIR", "let workers read prepared data here, and not in /tmp and /var/tmp",
+        {"work-dir", "DIR", "where workers cache jobs' data (default: $TMPDIR, or else /var/tmp)",
          .texts = &work_dirs, .exported = true},
+        {"read-from", "DIR|URL", "let jobs have the workers read their input under here",
+         .texts = &read_from, .check = input_place_check, .has_urls = true, .exported = true},
         {"json", NULL, "print the result as JSON", .on = &json},
         {0},
     };

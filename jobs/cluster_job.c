@@ -3,65 +3,54 @@
 #include "common/base/clock.h"
 #include "common/system/file.h"
 #include "common/system/process.h"
+#include "jobs/cluster_files.h"
 #include "jobs/origin.h"
-#include "jobs/record_file.h"
 #include "jobs/scratch.h"
 #include "jobs/steps.h"
 #include "supervisor/connect.h"
+#include "trainers/shard_store.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
+#include <xxhash.h>
 
-/* The job's folder has a note of the command that submitted it. */
-static char *note_path(const char *scratch)
-{
-    return gb_format("%s/command.json", scratch);
-}
+static const char origin_file[] = "origin";
 
-static gb_msg *make_note(const training_job *job)
+/* Tells this user's jobs for this output from others, and shows neither. */
+static uint64_t digest_command(const training *run)
 {
-    const training *run = &job->run;
     GB_AUTO(gb_free) char *parent = gb_parent_of(run->output_path);
     GB_AUTO(gb_free) char *absolute = realpath(parent, NULL);
     const char *slash = strrchr(run->output_path, '/');
     GB_AUTO(gb_free)
     char *output =
         gb_format("%s/%s", absolute ? absolute : parent, slash ? slash + 1 : run->output_path);
-    gb_msg *note = gb_msg_new();
-    origin_put_text(gb_root(note), "output", output);
-    gb_put_copy(gb_root(note), "origin", gb_root(job->origin));
-    return note;
+    return XXH3_64bits_withSeed(output, strlen(output), geteuid()) >> 11;
 }
 
 /* The latest job of this user for the same output that has not been fetched. */
-static bool find_earlier(gb_client *client, gb_node jobs, gb_node own_note, job_report *found,
-                         gb_msg **note)
+static bool find_earlier(const training *run, gb_node status, job_report *found)
 {
-    for (size_t i = gb_length(jobs); i-- > 0;) {
-        gb_error ignored;
-        if (job_report_read(gb_item(jobs, i), found, &ignored) != GB_OK ||
-            !(found->running || found->done) || !scratch_is_of_job(client, found))
-            continue;
-        GB_AUTO(gb_free) char *path = note_path(found->scratch);
-        gb_msg_destroy(note);
-        if (record_file_read(path, note, &ignored) == GB_OK && *note &&
-            gb_node_equal(gb_field(gb_root(*note), "output"), gb_field(own_note, "output")))
+    const gb_node jobs = gb_field(status, "jobs");
+    const uint64_t command = digest_command(run);
+    for (size_t i = gb_length(jobs); i-- > 0;)
+        if (job_report_read(gb_item(jobs, i), found, &(gb_error){0}) == GB_OK &&
+            (found->running || found->done) && cluster_files_of(found, status) &&
+            gb_field_is_u64(found->settings, "command", command))
             return true;
-    }
     return false;
 }
 
-static void set_scratch(training_job *job, char *path)
+static gb_status adopt(training_job *job, const job_report *earlier, gb_error *err)
 {
-    job->run.scratch = path;
-    snprintf(job->cleanup.list->path, sizeof job->cleanup.list->path, "%s", path);
-}
-
-static gb_status adopt(training_job *job, const job_report *earlier, gb_node origin, gb_error *err)
-{
-    const training *run = &job->run;
+    training *run = &job->run;
+    GB_AUTO_MSG *saved = NULL;
+    GB_TRY(cluster_files_open(run->client, earlier, &run->files, err));
+    GB_TRY(job_files_get_msg(run->files, origin_file, &saved, err));
+    const gb_node origin = gb_root(saved);
     const uint64_t id = earlier->job;
     bool unchecked = false;
     if (origin_compare(origin, gb_root(job->origin), err) != GB_OK ||
@@ -76,44 +65,43 @@ static gb_status adopt(training_job *job, const job_report *earlier, gb_node ori
     *list = (cleanup_list){true, gb_client_cluster(run->client)};
     for (size_t i = 0; i < GB_MIN(earlier->owns.count, CLEANUP_MOST_OBJECTS); i++)
         list->objects[i] = ((const uint64_t *)earlier->owns.data)[i];
-    set_scratch(job, gb_strdup(earlier->scratch));
+    list->files = shard_store_id(run->files);
     step_set_id(job, id);
     training_note(run, "Resuming job %" PRIu64 "%s", id,
                   unchecked ? ", with the data that it was piped before" : "");
     return GB_OK;
 }
 
-static gb_status submit(training_job *job, gb_node status, gb_node note, gb_error *err)
+static gb_status submit(training_job *job, gb_node status, gb_error *err)
 {
     training *run = &job->run;
     GB_TRY(gb_client_check_name_is_free(run->client, run->name, err));
     run->workers = GB_MAX(gb_length(gb_field(status, "workers")), 1);
     if (job->max_workers)
         run->workers = GB_MIN(run->workers, job->max_workers);
-    gb_reader in = gb_read(status, err);
-    const bool others = job->work_dir && !gb_opt_bool(&in, "owner_only");
-    GB_TRY(in.status);
-    char *scratch = NULL;
-    GB_TRY(scratch_choose(job->work_dir, others ? SCRATCH_FOR_OTHER_USERS : SCRATCH_FOR_CLUSTER,
-                          &scratch, err));
-    set_scratch(job, scratch);
+    GB_TRY(scratch_choose(job->work_dir, &run->scratch, err));
+    snprintf(job->cleanup.list->path, sizeof job->cleanup.list->path, "%s", run->scratch);
     GB_TRY(scratch_make(run->scratch, err));
+    GB_TRY(cluster_files_create(job, status, err));
     GB_TRY(step_prepare(job, err));
-    GB_TRY(scratch_hand_over(run->scratch, err));
-    GB_AUTO(gb_free) char *path = note_path(run->scratch);
-    if (note.value)
-        GB_TRY(record_file_write(path, note, err));
-    if (gb_has(status, "storage"))
-        GB_TRY(scratch_sync(run->scratch, err));
+    const gb_node settings = gb_root(job->settings);
+    GB_TRY(cluster_files_publish(run, settings, err));
+    if (!job->detach) {
+        gb_put_u64(settings, "command", digest_command(run));
+        GB_TRY(job_files_put_msg(run->files, origin_file, job->origin, err));
+    }
+    shard_store_start_sync(run->files);
     uint64_t model;
-    GB_TRY(run->kind->create(run, gb_root(job->settings), &model, err));
+    GB_TRY(run->kind->create(run, settings, &model, err));
+    scratch_remove(run->scratch);
+    gb_free(&run->scratch);
+    GB_TRY(shard_store_sync(run->files, err));
     /* Others can see the job before the reply comes, so a signal must not take it back. */
     GB_TRY(gb_check_interrupt(NULL, err));
     gb_client_on_wait(run->client, NULL, NULL);
-    GB_TRY(step_submit(job, gb_root(job->settings), model, (gb_node){0}, err));
+    GB_TRY(step_submit(job, settings, model, (gb_node){0}, err));
     job->cleanup.list->cancelled = run->keep;
     gb_client_on_wait(run->client, gb_check_interrupt, NULL);
-    scratch_mark(run->scratch, gb_client_cluster(run->client), job->id);
     training_note(run, "Job %" PRIu64 " is training '%s'", job->id, run->name);
     return GB_OK;
 }
@@ -124,14 +112,11 @@ static gb_status submit_or_adopt(training_job *job, gb_error *err)
     GB_AUTO_MSG *status = NULL;
     GB_TRY(gb_client_read(run->client, gb_request_new("status"), &status, err));
     if (job->detach)
-        return submit(job, gb_root(status), (gb_node){0}, err);
-    GB_AUTO_MSG *own_note = make_note(job);
-    GB_AUTO_MSG *note = NULL;
+        return submit(job, gb_root(status), err);
     job_report earlier;
-    const bool found = find_earlier(run->client, gb_field(gb_root(status), "jobs"),
-                                    gb_root(own_note), &earlier, &note);
+    const bool found = find_earlier(run, gb_root(status), &earlier);
     if (found && job->resume)
-        return adopt(job, &earlier, gb_field(gb_root(note), "origin"), err);
+        return adopt(job, &earlier, err);
     if (found)
         training_note(run,
                       "Job %" PRIu64 " for the same output is still in the cluster; --resume would "
@@ -140,7 +125,7 @@ static gb_status submit_or_adopt(training_job *job, gb_error *err)
     else if (job->resume)
         training_note(run, "The cluster has no job for this output, so training starts "
                            "from the beginning");
-    return submit(job, gb_root(status), gb_root(own_note), err);
+    return submit(job, gb_root(status), err);
 }
 
 typedef struct {

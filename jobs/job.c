@@ -5,15 +5,14 @@
 #include "common/system/file.h"
 #include "common/system/process.h"
 #include "formats/sources/sources.h"
+#include "jobs/cluster_files.h"
 #include "jobs/cluster_job.h"
 #include "jobs/local_job.h"
 #include "jobs/local_watch.h"
 #include "jobs/origin.h"
-#include "jobs/scratch.h"
 #include "jobs/spread.h"
 #include "jobs/steps.h"
 #include "supervisor/connect.h"
-#include "trainers/job_folder.h"
 #include "trainers/registry.h"
 
 #include <inttypes.h>
@@ -23,9 +22,13 @@
 /* More than these cost more in messages than they gain. Threads use the rest of the cores. */
 enum { MOST_DEFAULT_SHARDS = 16, MOST_DEFAULT_WORKERS = 8 };
 
+/* Whatever the cores, so that a run that is resumed elsewhere cuts its input in the same way. */
+enum { LOCAL_STAGE_THREADS = 8 };
+
 void job_init(training_job *job, const trainer *kind)
 {
-    *job = (training_job){{kind, .seed = 1, .create = step_create_object, .spread = spread_stage},
+    *job = (training_job){{kind, .seed = 1, .create = step_create_object, .spread = spread_here,
+                           .stage_threads = LOCAL_STAGE_THREADS},
                           .result = gb_msg_new()};
     training *run = &job->run;
     run->result = gb_root(job->result);
@@ -122,14 +125,6 @@ gb_status job_check(training_job *job, gb_error *err)
     return job->detach ? GB_OK : check_output_name(run, err);
 }
 
-/* Whoever reads an error need not be one who may read the job's folder. */
-static gb_status redacted(gb_status status, gb_error *err)
-{
-    if (status != GB_OK)
-        gb_job_folder_redact(err->text);
-    return status;
-}
-
 gb_status job_run(training_job *job, gb_error *err)
 {
     training *run = &job->run;
@@ -138,11 +133,12 @@ gb_status job_run(training_job *job, gb_error *err)
         run->name = job->own_name = gb_format("%s-%08x", run->kind->name, (uint32_t)gb_entropy());
     if (!job->detach)
         GB_TRY(step_open_output(run, err));
-    return redacted(job->merger ? cluster_job_run(job, err) : local_job_run(job, err), err);
+    return job->merger ? cluster_job_run(job, err) : local_job_run(job, err);
 }
 
 /* Drops what the ended job has left, as the clean-up process of one that was not detached would. */
-static gb_status drop_leftovers(gb_client *client, const job_report *report, gb_error *err)
+static gb_status drop_leftovers(gb_client *client, const job_report *report, uint64_t files,
+                                gb_error *err)
 {
     for (size_t i = 0; i < report->owns.count; i++) {
         const uint64_t object = ((const uint64_t *)report->owns.data)[i];
@@ -151,8 +147,7 @@ static gb_status drop_leftovers(gb_client *client, const job_report *report, gb_
             err->code != GB_NOT_FOUND)
             return err->code;
     }
-    scratch_remove_of_job(client, report);
-    return GB_OK;
+    return cleanup_job_and_objects(client, &(cleanup_list){.files = files}, err);
 }
 
 static gb_status attach(training_job *job, gb_error *err)
@@ -164,27 +159,29 @@ static gb_status attach(training_job *job, gb_error *err)
     run->kind = trainer_named(report.kind);
     if (!run->kind)
         return gb_fail(err, GB_UNSUPPORTED, "this release can't write a '%s' model", report.kind);
-    /* Writing the model takes the job's folder, so its absence is reported before the wait. */
-    if ((report.running || report.done) && access(report.scratch, F_OK) != 0)
-        return gb_fail_errno(err, "job %" PRIu64 " %s its --work-dir is not on this machine: %s",
-                             job->id, report.done ? "was fetched before, or" : "is running, but",
-                             report.scratch);
-    run->scratch = gb_strdup(report.scratch);
+    /* Writing the model takes the job's files, so their absence is reported before the wait. */
+    GB_AUTO_MSG *cluster = NULL;
+    GB_TRY(gb_client_read(run->client, gb_request_new("status"), &cluster, err));
+    const uint64_t files = cluster_files_of(&report, gb_root(cluster));
+    if (files)
+        GB_TRY(cluster_files_open(run->client, &report, &run->files, err));
+    else if (report.running || report.done)
+        return gb_fail(err, GB_NOT_FOUND, "job %" PRIu64 " %s", job->id,
+                       report.files.value ? "was fetched before, or its model has been dropped"
+                                          : "has no files in the cluster to write a model from");
     GB_TRY(check_output_name(run, err));
     GB_TRY(step_open_output(run, err));
     const gb_status status = step_follow(job, NULL, NULL, err);
-    if (status == GB_FAILED)
-        scratch_remove_of_job(run->client, &report);
     if (status == GB_NOT_FOUND)
         return gb_explain(err, "the model of job %" PRIu64 " has been dropped", job->id);
     GB_TRY(status);
-    return drop_leftovers(run->client, &report, err);
+    return drop_leftovers(run->client, &report, files, err);
 }
 
 gb_status job_attach(training_job *job, uint64_t id, gb_error *err)
 {
     step_set_id(job, id);
-    return redacted(attach(job, err), err);
+    return attach(job, err);
 }
 
 void job_release(training_job *job)
@@ -219,9 +216,5 @@ gb_status job_cancel(gb_client *client, uint64_t id, gb_msg **reply, gb_error *e
                        "job %" PRIu64
                        " is already done; 'gradbus attach' fetches its model, and cleans up",
                        id);
-    /* Anyone may submit a job, and one whose settings are unlike ours has no folder of ours. */
-    GB_AUTO(job_report_release) job_report report = {0};
-    if (job_report_fetch(client, id, &report, &(gb_error){0}) == GB_OK)
-        scratch_remove_of_job(client, &report);
     return in.status;
 }

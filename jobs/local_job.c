@@ -328,7 +328,7 @@ static gb_status train(local_job *self, gb_error *err)
 gb_status local_job_run(training_job *job, gb_error *err)
 {
     training *run = &job->run;
-    GB_TRY(scratch_choose(job->work_dir, SCRATCH_FOR_OWN_CLUSTER, &run->scratch, err));
+    GB_TRY(scratch_choose(job->work_dir, &run->scratch, err));
     GB_TRY(cleanup_start(&job->cleanup,
                          &(cleanup_options){.path = run->scratch, .remove = scratch_remove}, err));
     GB_AUTO(release) local_job self = {job, run, {&job->plan, run}};

@@ -2,7 +2,9 @@ jobs_uses = [backup, supervisor, trainers]
 jobs = declare_dependency(
   dependencies: jobs_uses,
   link_with: static_library('jobs',
+    'cluster_files.c',
     'cluster_job.c',
+    'cluster_stages.c',
     'job.c',
     'local_job.c',
     'local_watch.c',

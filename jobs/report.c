@@ -20,7 +20,7 @@ static const gb_member report_schema[] = {
 };
 static const gb_member settings_schema[] = {
     GB_OPTIONAL(job_report, name),
-    GB_OPTIONAL(job_report, scratch),
+    GB_OPTIONAL(job_report, files),
     GB_OPTIONAL(job_report, keep),
     GB_OPTIONAL(job_report, examples),
     {0},
@@ -37,11 +37,8 @@ static const gb_member validation_schema[] = {
 gb_status job_report_read(gb_node map, job_report *report, gb_error *err)
 {
     gb_reader in = gb_read(map, err);
-    *report = (job_report){.owns = gb_need_array(&in, "owns", GB_UINT64),
-                           .reason = "",
-                           .name = "",
-                           .scratch = "",
-                           .last_error = NAN};
+    *report = (job_report){
+        .owns = gb_need_array(&in, "owns", GB_UINT64), .reason = "", .name = "", .last_error = NAN};
     GB_TRY(in.status);
     GB_TRY(gb_decode(map, report_schema, report, err));
     report->running = strcmp(report->state, "running") == 0;

@@ -13,7 +13,8 @@ typedef struct {
     gb_array owns;
     gb_node settings, validation;
     /* From the settings, which a job that another program has submitted may lack. */
-    const char *name, *scratch;
+    const char *name;
+    gb_node files;
     bool keep;
     double examples;
     /* From the validation, once there is one. */

@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/system/process.h"
+#include "jobs/spread.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -32,8 +33,10 @@ gb_status step_prepare(training_job *job, gb_error *err)
     const gb_node settings = gb_root(job->settings);
     gb_put_str(settings, "name", run->name);
     gb_put_bool(settings, "keep", run->keep);
-    gb_put_str(settings, "scratch", run->scratch);
-    GB_TRY(job_files_in_folder(run->scratch, &run->files, err));
+    if (!run->files) {
+        gb_put_str(settings, "scratch", run->scratch);
+        GB_TRY(job_files_in_folder(run->scratch, &run->files, err));
+    }
     GB_TRY(run->kind->prepare(run, settings, &job->tasks, err));
     if (run->valid && !gb_has(settings, "valid_every"))
         gb_put_u64(settings, "valid_every", tasks_between_validations(job->tasks, run->epochs));
@@ -133,13 +136,6 @@ static void tell_progress(const training_job *job, const job_report *report, tol
                                         report->last_error, so_far->reports++ == 0, report->done});
 }
 
-/* Between looks at a job. A short job should not wait long for its end to be seen. */
-static int pause_after(int64_t waited_ms)
-{
-    enum { LEAST_MS = 5, MOST_MS = 50, SHARE = 50 };
-    return (int)GB_MIN(GB_MAX(waited_ms / SHARE, LEAST_MS), MOST_MS);
-}
-
 static gb_status wait_for_end(training_job *job, job_watcher *watch, void *context,
                               job_report *report, gb_error *err)
 {
@@ -160,7 +156,7 @@ static gb_status wait_for_end(training_job *job, job_watcher *watch, void *conte
                           job->merger ? job->merger : job->plan.listen);
             worked_at = INFINITY;
         }
-        GB_TRY(gb_pause(pause_after(gb_now_ms() - began_ms), err));
+        GB_TRY(gb_pause(spread_pause_ms(gb_now_ms() - began_ms), err));
     }
 }
 
@@ -193,8 +189,6 @@ gb_status step_follow(training_job *job, job_watcher *watch, void *context, gb_e
             job->cleanup.list->objects[i] = 0;
     if (report.keep)
         gb_put_str(run->result, "name", report.name);
-    if (!run->files)
-        GB_TRY(job_files_in_folder(run->scratch, &run->files, err));
     const trained_job done = {report.settings, report.owns, report.best_step, report.best_is_start};
     return run->kind->save(run, &done, err);
 }

@@ -23,6 +23,7 @@
 /* A job's files travel, and are stored, in blocks. */
 #define GB_FILE_BLOCK_BYTES (1 << 20)
 #define GB_MAX_FILE_NAME_BYTES 63
+#define GB_MAX_FILE_SETS 2000
 #define GB_MAX_SESSIONS 100000
 /* Changing requests that one session may have sent and not yet acknowledged. */
 #define GB_MAX_UNACKNOWLEDGED 1024

@@ -25,6 +25,11 @@ gb_status cleanup_job_and_objects(gb_client *client, const cleanup_list *list, g
 {
     if (list->job)
         GB_TRY(gb_client_change(client, gb_request_for_job("cancel_job", list->job), NULL, err));
+    if (list->files) {
+        gb_msg *request = gb_request_new("close_files");
+        gb_put_u64(gb_root(request), "files", list->files);
+        GB_TRY(gb_client_change(client, request, NULL, err));
+    }
     for (size_t i = 0; i < CLEANUP_MOST_OBJECTS; i++)
         if (list->objects[i])
             GB_TRY(drop_if_there(client, gb_request_about("drop", list->objects[i]), err));

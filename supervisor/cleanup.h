@@ -14,7 +14,7 @@ enum { CLEANUP_MOST_OBJECTS = 8 };
 /* What the parent would leave behind, in memory that both processes share. 0 is none. */
 typedef struct {
     bool cancelled; /* leave everything */
-    uint64_t cluster, job, view, restore;
+    uint64_t cluster, job, files, view, restore;
     bool is_export; /* whose view it is */
     uint64_t objects[CLEANUP_MOST_OBJECTS];
     char draft[32];      /* the name of one more object, or empty */
@@ -47,7 +47,7 @@ const char *cleanup_name_draft(cleanup_process *self, gb_client *client);
 /* The same for a list that has no process. */
 const char *cleanup_list_name_draft(cleanup_list *list);
 
-/* Cancels the list's job, and drops its objects and its draft. */
+/* Cancels the list's job, closes its files, and drops its objects and its draft. */
 gb_status cleanup_job_and_objects(gb_client *client, const cleanup_list *list, gb_error *err);
 
 /* Has it clean up now, and waits for it. */

@@ -1,6 +1,7 @@
 /* A job's files as plain files in one folder. */
 #include "common/system/file.h"
-#include "protocol/file_names.h"
+#include "protocol/job_files.h"
+#include "trainers/job_files.h"
 #include "trainers/job_store.h"
 
 #include <dirent.h>

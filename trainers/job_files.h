@@ -8,16 +8,12 @@
 #pragma once
 
 #include "protocol/message.h"
+#include "trainers/job_read.h"
 
 typedef struct job_files job_files;
 
 gb_status job_files_in_folder(const char *path, job_files **files, gb_error *err);
 void job_files_destroy(job_files **filesp);
-
-/* A name has letters, digits, dots, dashes and underscores, and starts with a letter. */
-typedef struct {
-    char text[64];
-} job_file_name;
 
 /* "stem.number", for the file of one task. */
 job_file_name job_file_numbered(const char *stem, uint64_t number);
@@ -30,14 +26,6 @@ gb_status job_writer_add(job_writer *writer, const void *data, size_t size, gb_e
 uint64_t job_writer_size(const job_writer *writer);
 gb_status job_writer_commit(job_writer *writer, gb_error *err);
 void job_writer_destroy(job_writer **writerp);
-
-typedef struct {
-    job_file_name name;
-    uint64_t offset;
-    size_t size;
-    void *data;
-    bool keeps; /* what lies around it will be read too, so a worker fetches and caches that */
-} job_read;
 
 /* Reads that are made together share one round trip. A file that ends early is GB_MALFORMED. */
 gb_status job_files_read(job_files *files, const job_read *reads, size_t count, gb_error *err);

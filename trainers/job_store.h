@@ -1,13 +1,16 @@
 /* Where a job's files are: in a folder, or on the shards. Only those two implement this. */
 #pragma once
 
+#include "common/base/error.h"
 #include "common/base/list.h"
-#include "protocol/constants.h"
-#include "trainers/job_files.h"
+#include "trainers/job_read.h"
 
 #include <pthread.h>
 
 enum { JOB_BLOCK_BYTES = GB_FILE_BLOCK_BYTES };
+
+typedef struct job_files job_files;
+typedef struct job_writer job_writer;
 
 struct job_writer {
     job_files *files;

@@ -30,13 +30,16 @@ gb_option *training_flag(const training *run, const char *name)
 
 char *training_path(const training *run, const char *name)
 {
-    return gb_format("%s/%s", run->scratch, name);
+    char *pinned = NULL;
+    if (!run->scratch && job_file_pin(run->files, name, &pinned, &(gb_error){0}) == GB_OK)
+        return pinned;
+    return gb_format("%s/%s", run->scratch ? run->scratch : "", name);
 }
 
 gb_status training_spread(training *run, const char *stage, gb_node settings, uint64_t tasks,
                           gb_node results, gb_error *err)
 {
-    return run->spread(run, stage, settings, tasks, results, err);
+    return run->spread(run, &(stage_order){stage, settings, tasks}, results, err);
 }
 
 __attribute__((format(printf, 3, 0))) static void say(const training *run, bool stays,

@@ -48,8 +48,9 @@ struct training {
     void *listener;
     gb_status (*create)(training *run, gb_msg *request, bool is_model, gb_msg **reply,
                         gb_error *err);
-    gb_status (*spread)(training *run, const char *stage, gb_node settings, uint64_t tasks,
-                        gb_node results, gb_error *err);
+    gb_status (*spread)(training *run, const stage_order *order, gb_node results, gb_error *err);
+    uint64_t stage_threads; /* how many tasks of a stage to plan for at once; at least 1 */
+    bool has_remote_stages; /* they may run on other machines */
 };
 
 /* A job that is done. */
@@ -156,7 +157,8 @@ gb_option *training_flag(const training *run, const char *name);
 char *training_path(const training *run, const char *name);
 
 /* Runs `tasks` tasks of one of the kind's stages, and waits for them. Appends their results, in
- * order, to the list `results`. If some fail, the error is that of the first. */
+ * order, to the list `results`. If some fail, the error is that of the first, and the results
+ * are those before it. */
 gb_status training_spread(training *run, const char *stage, gb_node settings, uint64_t tasks,
                           gb_node results, gb_error *err);
 

@@ -83,7 +83,7 @@ static bool is_ours(const char *name)
             return true;
     uint64_t position;
     return parse_name(name, GB_SNAPSHOT, &position) || parse_name(name, GB_JOURNAL, &position) ||
-           parse_name(name, GB_DAMAGED, &position);
+           parse_name(name, GB_JOB_FILES, &position) || parse_name(name, GB_DAMAGED, &position);
 }
 
 static bool close_to_others(const char *path, const struct stat *info)

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #define GB_SNAPSHOT "snapshot"
+#define GB_JOB_FILES "files" /* numbered by their id */
 #define GB_JOURNAL "journal"
 #define GB_DAMAGED "damaged" /* a folder of the files that a recovery left behind */
 

@@ -109,3 +109,12 @@ const char *gb_lasting_temporary_directory(void)
 {
     return tmpdir_or("/var/tmp");
 }
+
+int gb_open_nameless(const char *directory)
+{
+    GB_AUTO(gb_free) char *path = gb_format("%s/gradbus-XXXXXX", directory);
+    const int fd = mkostemp(path, O_CLOEXEC);
+    if (fd >= 0)
+        unlink(path);
+    return fd;
+}

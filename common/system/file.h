@@ -28,6 +28,9 @@ gb_status gb_sync_parent(const char *path, gb_error *err);
 /* Like rm -rf; it follows no links. */
 void gb_remove_tree(const char *path);
 
+/* A new private file there that goes when it is closed. On failure, -1 and errno. */
+int gb_open_nameless(const char *directory);
+
 /* $TMPDIR, or /tmp. */
 const char *gb_temporary_directory(void);
 /* $TMPDIR, or /var/tmp, which outlasts a reboot. */

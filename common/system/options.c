@@ -158,12 +158,18 @@ bool gb_switch_is_on(const char *name)
     return text && parse_switch(text, &on, &ignored) == GB_OK && on;
 }
 
+static const char *separator_of(const gb_option *option)
+{
+    return !option->texts ? "" : option->has_urls ? "," : ":";
+}
+
 static void export_flag(const gb_option *option, const char *text)
 {
     GB_AUTO(gb_free) char *variable = variable_of(option);
     const bool repeated = option->texts && option->texts->count > 1;
     GB_AUTO(gb_free)
-    char *value = repeated ? gb_format("%s:%s", getenv(variable), text) : gb_strdup(text);
+    char *value = repeated ? gb_format("%s%s%s", getenv(variable), separator_of(option), text)
+                           : gb_strdup(text);
     setenv(variable, value, true);
 }
 
@@ -176,7 +182,7 @@ static void read_environment(const gb_command *command, gb_option *option)
     option->source = GB_FROM_ENVIRONMENT;
     gb_error err;
     for (char *rest = keep(gb_strdup(text)); rest;)
-        if (set_option(option, strsep(&rest, option->texts ? ":" : ""), &err) != GB_OK)
+        if (set_option(option, strsep(&rest, separator_of(option)), &err) != GB_OK)
             gb_usage_error(command, "%s: %s", variable, err.text);
 }
 

@@ -31,6 +31,7 @@ typedef struct {
     gb_strings *texts;  /* may be repeated; the variable separates values with ':' */
     double least, most; /* for numbers; no upper bound if `most` is 0 */
     gb_status (*check)(const char *text, gb_error *err); /* optional, for a text */
+    bool has_urls; /* so the variable of its `texts` separates them with ',' */
     char letter;
     bool required;
     bool exported;           /* a flag sets its variable, for the client library and children */

@@ -9,6 +9,7 @@
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/checkpoint.h"
 #include "services/merger/ops/create.h"
+#include "services/merger/ops/files.h"
 #include "services/merger/ops/functions.h"
 #include "services/merger/ops/jobs.h"
 #include "services/merger/ops/matrices.h"
@@ -17,6 +18,7 @@
 #include "services/merger/ops/objects.h"
 #include "services/merger/ops/readmit.h"
 #include "services/merger/ops/restore.h"
+#include "services/merger/ops/stages.h"
 #include "services/merger/ops/status.h"
 #include "services/merger/ops/tables.h"
 #include "services/merger/ops/workers.h"
@@ -70,6 +72,9 @@ static void tick(void *state, int64_t now_ms)
     }
     merger->ticked_ms = now_ms;
     workers_expire(merger, now_ms);
+    stages_tick(merger, now_ms);
+    workers_wake(merger, now_ms);
+    files_tick(merger, now_ms);
     rounds_expire(merger, stalled, now_ms);
     relays_expire_reads(merger, now_ms);
     readmit_tick(merger, now_ms);
@@ -85,7 +90,24 @@ void merger_release(merger_state *merger)
     gb_list_clear(&merger->events, gb_msg_destroy_item);
     curves_release(&merger->curves);
     workers_release(merger);
+    stages_release(merger);
+    gb_list_clear(&merger->file_sets, free);
     gb_free(&merger->publish);
+}
+
+/* These bring work, of which idle workers should hear at once. */
+static gb_status submit_job(void *state, gb_call *call, gb_error *err)
+{
+    GB_TRY(op_submit_job(state, call, err));
+    workers_wake(state, call->now_ms);
+    return GB_OK;
+}
+
+static gb_status post_stage(void *state, gb_call *call, gb_error *err)
+{
+    GB_TRY(op_post_stage(state, call, err));
+    workers_wake(state, call->now_ms);
+    return GB_OK;
 }
 
 static const gb_op ops[] = {
@@ -133,7 +155,13 @@ static const gb_op ops[] = {
     {"claim_copy", op_claim_copy, GB_OP_CHANGES},
     {"report_validation", op_report_validation, GB_OP_CHANGES},
 
-    {"submit_job", op_submit_job, GB_OP_CHANGES},
+    {"open_files", op_open_files, GB_OP_CHANGES},
+    {"close_files", op_close_files, GB_OP_CHANGES | GB_OP_URGENT},
+    {"post_stage", post_stage},
+    {"lease_stage", op_lease_stage},
+    {"end_stage", op_end_stage},
+
+    {"submit_job", submit_job, GB_OP_CHANGES},
     {"pause_job", op_pause_job, GB_OP_CHANGES},
     {"cancel_job", op_cancel_job, GB_OP_CHANGES},
     {"fail_job", op_fail_job, GB_OP_CHANGES},

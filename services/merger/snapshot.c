@@ -8,6 +8,7 @@
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/checkpoint.h"
 #include "services/merger/ops/create.h"
+#include "services/merger/ops/files.h"
 #include "services/merger/ops/functions.h"
 #include "services/merger/ops/tables.h"
 
@@ -60,6 +61,7 @@ void snapshot_save(void *state, gb_sink *sink)
     gb_msg *head = gb_msg_new();
     gb_put_u64(gb_root(head), "shards", merger->shard_count);
     gb_encode(gb_root(head), head_schema, merger);
+    files_report(merger, gb_root(head));
     lineage_save(merger, gb_root(head));
     save_and_destroy(sink, head);
     shards_save(merger, sink);
@@ -139,6 +141,7 @@ static gb_status load_head(merger_state *merger, gb_source *source, gb_error *er
                        "checkpoint and restore it into a new cluster",
                        shards, merger->shard_count);
     GB_TRY(gb_decode(in.map, head_schema, merger, err));
+    GB_TRY(files_load(merger, in.map, err));
     return lineage_load(merger, in.map, err);
 }
 

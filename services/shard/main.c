@@ -34,6 +34,7 @@ int main(int argc, char **argv)
     };
     gb_options_parse(&command, argc, argv);
 
+    shard.files.folder = options.data_dir;
     shard.id = (uint32_t)id;
     gb_pages_set_limit(shard.max_memory);
     GB_AUTO(gb_free) char *name = gb_format("shard %u", shard.id);

@@ -88,6 +88,7 @@ static void send_heartbeat(shard_state *shard, int64_t now_ms)
 {
     gb_msg *request = heartbeat(shard);
     gb_put_bool(gb_root(request), "sync", false); /* a slow disk must not make a shard look away */
+    shard_files_ask(&shard->files, gb_root(request));
     if (shard->watched)
         shard_report_load(shard, gb_root(request), now_ms);
     ask(shard, request, now_ms);
@@ -115,8 +116,8 @@ static void ask_to_register(shard_state *shard, int64_t now_ms)
 
 gb_status shard_start(void *state, const gb_start *start, gb_error *err)
 {
-    (void)err;
     shard_state *shard = state;
+    GB_TRY(shard_files_start(&shard->files, err));
     shard->endpoint = gb_strdup(shard->advertise ? shard->advertise : start->endpoint);
     shard->resumed_at = start->position;
     gb_pages_enforce_limit(true);
@@ -194,6 +195,7 @@ void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, 
     const bool refused = gb_reply_status(reply, &why) != GB_OK ||
                          gb_decode(gb_root(reply), reply_schema, &heard, &why) != GB_OK;
     shard->watched = heard.watched;
+    shard_files_hear(&shard->files, gb_root(reply));
     if (refused) {
         take_rejection(shard, &why);
     } else if (heard.acked_command > gb_outbox_last_command(shard->out)) {

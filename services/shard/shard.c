@@ -9,6 +9,7 @@ void shard_release(shard_state *shard)
     gb_list_clear(&shard->holdings, shard_holding_destroy);
     shard_expire_reservations(shard, INT64_MAX);
     gb_list_clear(&shard->reservations, NULL);
+    shard_files_release(&shard->files);
     hold_release(&shard->hold);
     gb_state_views_release(&shard->exports);
     gb_psf_table_destroy(&shard->functions);
@@ -46,6 +47,26 @@ static gb_status report_status(void *state, gb_call *call, gb_error *err)
             gb_slice_report(holding->slice, item);
     }
     return GB_OK;
+}
+
+static gb_status put_block(void *state, gb_call *call, gb_error *err)
+{
+    return shard_files_put(&((shard_state *)state)->files, call, err);
+}
+
+static gb_status read_blocks(void *state, gb_call *call, gb_error *err)
+{
+    return shard_files_read(&((shard_state *)state)->files, call, err);
+}
+
+static gb_status remove_blocks(void *state, gb_call *call, gb_error *err)
+{
+    return shard_files_remove(&((shard_state *)state)->files, call, err);
+}
+
+static gb_status sync_blocks(void *state, gb_call *call, gb_error *err)
+{
+    return shard_files_sync(&((shard_state *)state)->files, call, err);
 }
 
 static const gb_op ops[] = {
@@ -88,6 +109,11 @@ static const gb_op ops[] = {
     {"release_writes", shard_release_writes, GB_OP_READS},
     /* A batch of sparse rows (row_batch.h), from a restore. */
     {"load_rows", shard_load_rows, GB_OP_CHANGES, shard_admit_growth},
+    /* The files of jobs. They are beside the saved state, and hold users' data. */
+    {"put_block", put_block},
+    {"read_blocks", read_blocks},
+    {"remove_blocks", remove_blocks},
+    {"sync_blocks", sync_blocks},
     /* The merger has accepted this shard into its `cluster`. */
     {"join", shard_join, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {0},

@@ -8,6 +8,7 @@
 #include "common/server/views.h"
 #include "engine/psf/psf.h"
 #include "engine/table/table.h"
+#include "services/shard/job_files.h"
 
 typedef struct {
     uint64_t object;
@@ -45,6 +46,7 @@ typedef struct {
     int64_t measured_ms;        /* when the machine's memory was last looked at */
     int64_t no_credit_until_ms; /* while some change waits for credits to run out */
 
+    shard_files files;
     write_hold hold;
     /* Apart from those of checkpoints, which a read-only key may neither read nor crowd out. */
     gb_state_views exports;

@@ -9,12 +9,13 @@ enum { SILENCE_MS = 2000 };
 void heartbeat_start(heartbeat *beat, const gb_dialer *dialer, const char *merger,
                      const char *worker, gb_monitor *monitor)
 {
-    *beat = (heartbeat){gb_link_new(dialer, false), monitor, worker, .started_ms = gb_now_ms()};
+    *beat = (heartbeat){gb_link_new(dialer, false), monitor, worker};
     gb_link_connect(beat->link, merger, gb_now_ms());
 }
 
 void heartbeat_stop(heartbeat *beat)
 {
+    gb_msg_destroy(&beat->stage_offered);
     gb_link_destroy(&beat->link);
 }
 
@@ -38,31 +39,44 @@ static void take_answer(heartbeat *beat, int64_t now_ms)
     beat->joined = true;
     gb_reader in = gb_read(gb_root(reply), &err);
     beat->watched = gb_opt_bool(&in, "watched");
-    beat->work_offered = gb_opt_bool(&in, "work");
+    beat->had_work = beat->work_offered = gb_opt_bool(&in, "work");
     beat->ended_job = gb_opt_bool(&in, "running") ? 0 : beat->asked_about;
+    beat->ended_stage = gb_opt_bool(&in, "stage_running") ? 0 : beat->asked_stage;
+    gb_msg_destroy(&beat->stage_offered);
+    if (gb_is_map(gb_field(in.map, "stage")))
+        beat->stage_offered = gb_msg_from(gb_field(in.map, "stage"));
+    const gb_array closed = gb_need_array(&in, "closed_files", GB_UINT64);
+    beat->closed_files = closed.count ? *(const uint64_t *)closed.data : 0;
 }
 
-/* An idle worker learns of work from its heartbeats. One that has just started is likely to have
- * been started for a job, so it asks more often. */
+/* The merger holds back its answer to an idle worker until there is work, and so sets the pace.
+ * Work that is there but not for this worker must not make it spin. */
 static int64_t next_beat_ms(const heartbeat *beat)
 {
-    enum { BUSY_MS = 500, LEAST_IDLE_MS = 10, MOST_IDLE_MS = 100, SHARE_OF_AGE = 32 };
-    const int64_t idle_ms = (beat->sent_ms - beat->started_ms) / SHARE_OF_AGE;
-    return beat->sent_ms +
-           (beat->job ? BUSY_MS : GB_MIN(GB_MAX(idle_ms, LEAST_IDLE_MS), MOST_IDLE_MS));
+    enum { BUSY_MS = 500, REFUSED_MS = 100, IDLE_MS = 5 };
+    return beat->sent_ms + (beat->job || beat->stage         ? BUSY_MS
+                            : beat->had_work || beat->warned ? REFUSED_MS
+                                                             : IDLE_MS);
 }
 
-static void look(heartbeat *beat, int64_t now_ms)
+static void look(heartbeat *beat, bool idle, int64_t now_ms)
 {
     beat->looked_ms = now_ms;
     if (beat->waiting)
         take_answer(beat, now_ms);
-    if (!beat->waiting && now_ms >= next_beat_ms(beat)) {
+    const bool has_news = idle && (beat->work_offered || beat->stage_offered);
+    if (!beat->waiting && !has_news && now_ms >= next_beat_ms(beat)) {
         gb_msg *request = gb_request_new("worker_heartbeat");
         gb_put_str(gb_root(request), "worker", beat->worker);
         gb_put_bool(gb_root(request), "sync", false); /* a slow disk must not end the lease */
         beat->asked_about = beat->job ? beat->job : beat->open_job;
         gb_put_u64(gb_root(request), "job", beat->asked_about);
+        beat->asked_stage = beat->stage;
+        gb_put_u64(gb_root(request), "stage", beat->stage);
+        gb_put_u64(gb_root(request), "threads", beat->threads);
+        gb_put_bool(gb_root(request), "idle", idle && beat->joined && !beat->warned);
+        if (beat->files)
+            gb_put_u64(gb_put_list(gb_root(request), "files"), NULL, beat->files);
         if (beat->watched)
             gb_load_read(&beat->meter, gb_root(request), now_ms);
         gb_link_send(beat->link, ++beat->sent, request, now_ms);
@@ -86,7 +100,7 @@ void heartbeat_advance(heartbeat *beat)
 {
     const int64_t now_ms = gb_now_ms();
     if (now_ms - beat->looked_ms >= GB_LINK_STEP_MS)
-        look(beat, now_ms);
+        look(beat, false, now_ms);
 }
 
 void heartbeat_idle(heartbeat *beat)
@@ -96,7 +110,7 @@ void heartbeat_idle(heartbeat *beat)
         zmq_poll(&item, 1, GB_LINK_STEP_MS);
     else
         zmq_poll(&item, 0, GB_MAX(next_beat_ms(beat) - gb_now_ms(), 1));
-    look(beat, gb_now_ms());
+    look(beat, true, gb_now_ms());
 }
 
 static gb_status check_ready(void *state, int64_t now_ms, gb_error *err)

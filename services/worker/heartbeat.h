@@ -12,14 +12,18 @@ typedef struct {
     const char *worker;
     uint64_t job;      /* being worked on, or 0 */
     uint64_t open_job; /* that the worker is set up for, perhaps while idle, or 0 */
-    uint64_t sent, asked_about;
+    uint64_t stage;    /* being worked on, or 0 */
+    uint64_t files;    /* that it has a cache of from stages, or 0 */
+    uint64_t threads;
+    uint64_t sent, asked_about, asked_stage;
     bool waiting, warned;
-    int64_t started_ms, looked_ms, sent_ms;
+    int64_t looked_ms, sent_ms;
     gb_load_meter meter;
     /* What the merger has said. */
     bool joined, watched;
-    bool work_offered;
-    uint64_t ended_job;
+    bool work_offered, had_work;
+    gb_msg *stage_offered;
+    uint64_t ended_job, ended_stage, closed_files;
 } heartbeat;
 
 void heartbeat_start(heartbeat *beat, const gb_dialer *dialer, const char *merger,

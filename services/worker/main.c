@@ -9,7 +9,7 @@
 #include "common/system/process.h"
 #include "common/system/threads.h"
 #include "protocol/constants.h"
-#include "services/worker/work_dirs.h"
+#include "trainers/input_sources.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -21,13 +21,14 @@ int main(int argc, char **argv)
     bool quiet = false;
     bool insecure = false;
     const char *key = NULL;
-    gb_strings work_dirs = {0};
     gb_option flags[] = {
         {"merger", "ENDPOINT", "the cluster's merger", .text = &options.merger,
          .check = gb_endpoint_check},
         {"key", "FILE", "the key to connect with", .text = &key, .exported = true},
-        {"work-dir", "DIR", "read jobs' data only under here (default: $TMPDIR, /tmp and /var/tmp)",
-         .texts = &work_dirs},
+        {"work-dir", "DIR", "cache jobs' data here (default: $TMPDIR, or else /var/tmp)",
+         .texts = &options.work_dirs},
+        {"read-from", "DIR|URL", "let jobs have it read their input under here",
+         .texts = &options.read_from, .check = input_place_check, .has_urls = true},
         {"timeout", "SECONDS", "fail a job once a shard has been away this long (default: wait)",
          .real = &options.timeout, .least = 0.001},
         {"threads", "N", "to work on (default: one for each core that it may use)",
@@ -54,11 +55,7 @@ int main(int argc, char **argv)
     GB_AUTO(gb_free) char *name = gb_format("%s-%d-%04x", host, getpid(), (uint16_t)gb_entropy());
     options.name = name;
     gb_error err;
-    gb_status status = work_dirs_allow(work_dirs, &options.work_dirs, &err);
-    if (status == GB_OK)
-        status = worker_run(&options, &err);
-    gb_list_clear(&options.work_dirs, free);
-    if (status != GB_OK) {
+    if (worker_run(&options, &err) != GB_OK) {
         gb_log(GB_LOG_ERROR, "%s", err.text);
         return GB_EXIT_FAILED;
     }

@@ -2,6 +2,6 @@ worker_sources = files(
   'heartbeat.c',
   'lag.c',
   'main.c',
-  'unsynced.c',
+  'staging.c', 'unsynced.c',
   'work_dirs.c',
   'worker.c')

@@ -1,15 +1,13 @@
-/* Keeps what a job can make a worker read inside the directories that the worker was given. */
+/* The directories of a worker's --work-dir. */
 #pragma once
 
-#include "common/base/list.h"
 #include "common/system/options.h"
-#include "protocol/message.h"
+#include "trainers/job_files.h"
 
-/* Once, at the start. Lists their absolute paths, which need not exist yet. With none, they are the
- * temporary directories. */
-gb_status work_dirs_allow(gb_strings directories, gb_list *allowed, gb_error *err);
+/* For a cache: the first that it can write in. Without any, a temporary directory. Or NULL. */
+const char *work_dirs_find_writable(gb_strings directories);
 
-/* Before a trainer sees the settings. Refuses them unless every path that they could stand for lies
- * in the job's `scratch` folder, and that in a work directory. The folder becomes the current one,
- * which settles the relative paths. */
-gb_status work_dirs_enter(const gb_list *allowed, gb_node settings, gb_error *err);
+/* The files of a job whose settings name a `scratch` folder. It must be a job's folder, and itself
+ * one of the directories, as it is for the workers that `train` starts. */
+gb_status work_dirs_open_folder(gb_strings directories, gb_node settings, job_files **files,
+                                gb_error *err);

@@ -4,9 +4,9 @@
 #include "common/system/process.h"
 #include "services/worker/heartbeat.h"
 #include "services/worker/lag.h"
+#include "services/worker/staging.h"
 #include "services/worker/unsynced.h"
 #include "services/worker/work_dirs.h"
-#include "trainers/job_folder.h"
 #include "trainers/registry.h"
 #include "trainers/rounds/rounds.h"
 
@@ -24,6 +24,7 @@ typedef struct {
     heartbeat beat;
     unsynced trained;
     lag behind;
+    staging stages;
     /* The job that it is set up for. */
     gb_msg *settings;
     job_files *files;
@@ -57,7 +58,8 @@ static gb_status check_wait(void *context, gb_error *err)
 {
     heartbeat *beat = &((worker *)context)->beat;
     heartbeat_advance(beat);
-    if (gb_stop_signal() || (beat->job && beat->ended_job == beat->job))
+    if (gb_stop_signal() || (beat->job && beat->ended_job == beat->job) ||
+        (beat->stage && beat->ended_stage == beat->stage))
         return gb_fail(err, GB_INTERRUPTED, "stopped");
     return GB_OK;
 }
@@ -81,6 +83,14 @@ static void close_job(worker *self)
     self->beat.open_job = 0;
 }
 
+/* Only a cluster that `train` has started for one job shares its folder. */
+static gb_status open_files(worker *self, gb_node settings, gb_error *err)
+{
+    if (gb_has(settings, "files"))
+        return staging_take_files(&self->stages, gb_field(settings, "files"), &self->files, err);
+    return work_dirs_open_folder(self->options->work_dirs, settings, &self->files, err);
+}
+
 static gb_status open_job(worker *self, const lease *leased, gb_error *err)
 {
     if (self->beat.open_job == leased->job)
@@ -92,8 +102,7 @@ static gb_status open_job(worker *self, const lease *leased, gb_error *err)
     gb_log(GB_LOG_INFO, "working on job %" PRIu64, leased->job);
     self->settings = gb_msg_from(leased->settings);
     self->rounds = (merges){self->client, self->options->name, leased->model};
-    GB_TRY(work_dirs_enter(&self->options->work_dirs, leased->settings, err));
-    GB_TRY(job_files_in_folder(".", &self->files, err));
+    GB_TRY(open_files(self, leased->settings, err));
     gb_reader in = gb_read(leased->settings, err);
     self->valid_every = gb_opt_u64(&in, "valid_every", 0, UINT64_MAX, 0);
     const uint64_t threads = gb_opt_u64(&in, "threads", 1, UINT64_MAX, UINT64_MAX);
@@ -212,7 +221,6 @@ static gb_status train(worker *self, const lease *leased, gb_error *err)
 
 static gb_status fail_job(worker *self, uint64_t job, gb_error *err)
 {
-    gb_job_folder_redact(err->text);
     gb_msg *request = gb_request_new("fail_job");
     gb_put_u64(gb_root(request), "job", job);
     gb_put_str(gb_root(request), "reason", err->text);
@@ -330,16 +338,21 @@ static void serve_cluster(worker *self, double timeout)
         heartbeat_idle(&self->beat);
         if (self->beat.ended_job == self->beat.open_job)
             close_job(self);
-        if (!self->beat.work_offered)
+        if (self->beat.files && self->beat.closed_files == self->beat.files)
+            staging_release(&self->stages);
+        if (!self->beat.work_offered && !self->beat.stage_offered)
             continue;
         status = gb_client_greet(self->client, timeout, &err);
-        if (status == GB_OK)
+        if (status == GB_OK && self->beat.stage_offered)
+            status = staging_serve(&self->stages, &err);
+        if (status == GB_OK && self->beat.work_offered)
             status = work(self, &err);
         /* The job stays open until it ends, since another worker's task may come back. */
         merges_release(&self->rounds);
         self->beat.work_offered = false;
     }
     close_job(self);
+    staging_release(&self->stages);
     unsynced_forget(&self->trained);
     if (!gb_stop_signal())
         gb_log(GB_LOG_WARNING, "starting over: %s", err.text);
@@ -363,6 +376,8 @@ gb_status worker_run(const worker_options *options, gb_error *err)
         self.trained.client = self.client;
         heartbeat_start(&self.beat, gb_client_dialer(self.client), options->merger, options->name,
                         monitor);
+        self.beat.threads = options->threads;
+        self.stages = (staging){options->work_dirs, options->read_from, self.client, &self.beat};
         gb_client_on_wait(self.client, check_wait, &self);
         serve_cluster(&self, timeout);
         heartbeat_stop(&self.beat);

@@ -1,8 +1,8 @@
 /* A worker: it leases tasks from the merger and trains on them. It has no state worth saving. */
 #pragma once
 
-#include "common/base/list.h"
 #include "common/monitor/monitor.h"
+#include "common/system/options.h"
 
 typedef struct {
     const char *merger, *name;
@@ -10,7 +10,8 @@ typedef struct {
      * that. */
     double timeout;
     uint64_t threads;
-    gb_list work_dirs;
+    gb_strings work_dirs;
+    gb_strings read_from; /* the directories and URLs under which it may read an input */
     gb_monitor_options monitor;
 } worker_options;
 

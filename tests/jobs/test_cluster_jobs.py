@@ -17,6 +17,7 @@ from interrupted import Run, train
 from proxy import Proxy
 from texts import topic_purity, write_topics
 
+SMALL_PARTS = {"GRADBUS_PART_BYTES": "200000"}
 NOBODY = 65534
 AS_NOBODY = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
 
@@ -68,7 +69,7 @@ def test_a_kept_job_outlasts_a_lost_connection(cluster, job, tmp_path):
     ):
         proxy.loss = 1
         assert "stays in the cluster" in run.finish(1)
-    assert states(cluster) == ["running"] and list(run.temporary.iterdir())
+    assert states(cluster) == ["running"] and cluster.call("status")["files"]
 
 
 def test_ctrl_c_drops_a_kept_job_also_after_a_resume(cluster, job, tmp_path):
@@ -121,32 +122,23 @@ def test_a_job_of_over_a_minute_outlasts_kill_9_without_keep(cluster, job, tmp_p
     assert states(cluster) == ["running"]
 
 
-def mode(path):
-    return stat.S_IMODE(path.stat().st_mode)
+def stored(cluster):
+    return list(cluster.folder.glob("shard-*/files-*"))
 
 
-def test_the_folder_of_a_job_is_its_owners_whatever_the_umask(cluster, job, tmp_path):
-    cluster.cli("train", *job, "--detach", "--work-dir", tmp_path, umask=0)
-    (folder,) = tmp_path.iterdir()
-    assert mode(folder) == 0o700
-
-
-def test_a_job_waits_outside_the_directory_that_a_reboot_empties(cluster, job):
-    plain = {name: value for name, value in os.environ.items() if name != "TMPDIR"}
-    cluster.cli("train", *job, "--detach", env=plain)
-    folder = Path(cluster.call("job", job=1)["settings"]["scratch"])
+def test_the_data_of_a_job_is_synced_private_and_goes_with_it(new_cluster, job):
+    cluster = new_cluster(shards=1, durable=True)
+    disk = Disk(cluster.shards[0].flags["data_dir"])
+    cluster.shards[0].env = disk.environment(record=True)
+    cluster.start().cli("train", *job, "--detach", umask=0)
+    (file,) = stored(cluster)
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert f"sync {file.name} ".encode() in disk.log.read_bytes()
+    assert sum(path.stat().st_size for path in disk.path.glob("journal-*")) < file.stat().st_size / 4
+    cluster.shards[0].kill()
     cluster.cli("cancel", 1)
-    assert folder.parent == Path("/var/tmp").resolve() and not folder.exists()
-
-
-def test_the_data_of_a_job_on_a_durable_cluster_is_synced(new_cluster, job, tmp_path):
-    cluster, disk = new_cluster(shards=1, durable=True).start(), Disk(tmp_path / "work")
-    env = os.environ | disk.environment(record=True)
-    cluster.cli("train", *job, "--detach", "--work-dir", disk.path, env=env)
-    (folder,) = disk.path.iterdir()
-    calls = disk.log.read_bytes()
-    for name in f"{folder.name}/corpus", f"{folder.name}/names", folder.name, ".":
-        assert f"sync {name} ".encode() in calls
+    cluster.shards[0].start()
+    wait_for(lambda: not stored(cluster), "the shard to erase the job's files")
 
 
 @pytest.fixture
@@ -158,27 +150,15 @@ def public():
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
-@pytest.mark.parametrize("umask", [0, 0o077])
-def test_another_users_worker_reads_a_folder_that_others_cannot(new_cluster, job, public, umask):
-    keys, work = public / "keys", public / "new" / "work"
+def test_another_users_worker_trains_on_a_private_file(new_cluster, job, public):
+    keys = public / "keys"
     run_gradbus("keygen", keys)
     cluster = new_cluster(shards=1, keys=keys).start()
-    for _ in "ab":
-        cluster.cli("train", *job, "--detach", "--work-dir", work, umask=umask)
-    broken, whole = (Path(cluster.call("job", job=n)["settings"]["scratch"]) for n in (1, 2))
-    search = ["find", work, whole.parent, "-type", "f"]
-    assert not subprocess.run(search, capture_output=True, check=False, cwd="/", **AS_NOBODY).stdout
-    assert mode(whole.parent) == 0o711
-
-    (broken / "corpus").unlink()
     key = shutil.copy(keys / "admin.key", public)
     os.chown(key, NOBODY, NOBODY)
     worker = cluster.add_worker()
     worker.program = shutil.copy(BIN / "gradbus-worker", public)
-    worker.start(AS_NOBODY | {"cwd": "/"}, key=key, work_dir=public)
-    cluster.cli("attach", 2, "-o", public / "m.bin")
+    worker.start(AS_NOBODY | {"cwd": "/"}, key=key, work_dir=public, read_from="/")
+    cluster.wait_until_ready()
+    cluster.cli("train", *job, "-o", public / "m.bin", env=os.environ | SMALL_PARTS)
     assert is_good(public / "m.bin")
-    errors = cluster.refusal("attach", 1, "-o", public / "m.bin")
-    assert broken.parent.name in errors and not list(work.iterdir())
-    told = errors + worker.log + cluster.merger.log + str(cluster.call("events"))
-    assert broken.name not in told and whole.name not in told

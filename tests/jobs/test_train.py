@@ -269,14 +269,12 @@ def test_a_detached_job_goes_on_and_attach_fetches_it(new_cluster, corpus, tmp_p
         "train", "word2vec", corpus, "--detach", "--work-dir", work, "--dim", 32
     ).stdout.strip()
     assert cluster.call("job", job=int(job))["tasks_done"] == 0
-    work.rename(tmp_path / "elsewhere")
-    assert "--work-dir" in cluster.cli("attach", job, "-o", tmp_path / "m.bin", check=False).stderr
-    (tmp_path / "elsewhere").rename(work)
+    assert not list(work.iterdir())
     cluster.add_worker().start()
     cluster.cli("attach", job, "-o", tmp_path / "m.bin")
     assert topic_purity(KeyedVectors.load_word2vec_format(tmp_path / "m.bin", binary=True)) == 1
     assert cluster.names() == []
-    assert not list(work.iterdir())
+    assert cluster.call("status")["files"] == []
     again = cluster.cli("attach", job, "-o", tmp_path / "m.bin", check=False)
     assert again.returncode == 1 and "fetched before" in again.stderr
 
@@ -310,13 +308,3 @@ def test_a_shard_that_never_returns_is_named(new_cluster, corpus, tmp_path):
         errors = process.communicate(timeout=PATIENCE)[1]
     assert process.returncode == 1
     assert f"shard 1 at {cluster.shards[1].endpoint}" in errors
-
-
-def test_a_worker_that_cannot_read_the_work_dir_says_so(new_cluster, corpus, tmp_path):
-    cluster = new_cluster(shards=1).start()
-    job = cluster.cli("train", "word2vec", corpus, "--detach", "--work-dir", tmp_path).stdout
-    next(tmp_path.glob("*/corpus")).unlink()
-    cluster.add_worker().start()
-    done = cluster.cli("attach", job.strip(), "-o", tmp_path / "m.bin", check=False)
-    assert done.returncode == 1 and "--work-dir" in done.stderr
-    assert not list(tmp_path.iterdir())

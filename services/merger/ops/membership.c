@@ -7,6 +7,7 @@
 #include "services/merger/mechanisms/events.h"
 #include "services/merger/mechanisms/relays.h"
 #include "services/merger/mechanisms/shards.h"
+#include "services/merger/ops/files.h"
 #include "services/merger/ops/readmit.h"
 
 #include <inttypes.h>
@@ -198,6 +199,7 @@ gb_status op_shard_heartbeat(void *state, gb_call *call, gb_error *err)
     gb_put_bool(call->reply, "known", known);
     if (!known)
         return GB_OK;
+    GB_TRY(files_answer(merger, call->request, call->reply, err));
     record->joining = false;
     if (durable > record->durable && !record->noting_durable)
         note_durable(merger, record, call->request);

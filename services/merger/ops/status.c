@@ -5,6 +5,7 @@
 #include "services/merger/mechanisms/memory.h"
 #include "services/merger/mechanisms/relay.h"
 #include "services/merger/mechanisms/shards.h"
+#include "services/merger/ops/files.h"
 #include "services/merger/ops/objects.h"
 
 void status_hello(void *state, gb_node reply)
@@ -39,6 +40,7 @@ void status_put_worker(const merger_state *merger, const worker_record *worker, 
 {
     const job *held = jobs_of_worker(merger, worker->name);
     gb_put_str(map, "worker", worker->name);
+    gb_put_u64(map, "threads", GB_MAX(worker->threads, 1));
     if (held)
         gb_put_u64(map, "job", held->id);
 }
@@ -59,6 +61,7 @@ gb_status op_status(void *state, gb_call *call, gb_error *err)
     const gb_node jobs = gb_put_list(call->reply, "jobs");
     for (size_t i = 0; i < merger->jobs.count; i++)
         jobs_report(merger, merger->jobs.items[i], gb_put_map(jobs, NULL));
+    files_report(merger, call->reply);
     relays_report(merger, gb_put_list(call->reply, "pending"));
     return GB_OK;
 }

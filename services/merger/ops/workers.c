@@ -4,13 +4,15 @@
 #include "services/merger/mechanisms/best.h"
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/jobs.h"
+#include "services/merger/ops/files.h"
 #include "services/merger/ops/merge.h"
+#include "services/merger/ops/stages.h"
 #include "services/merger/state/metadata.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { LEASE_MS = 5000, MOST_WORKERS = 10000, MOST_EARLIER_TASKS = 1000 };
+enum { LEASE_MS = 5000, LONGEST_WAIT_MS = 200, MOST_WORKERS = 10000, MOST_EARLIER_TASKS = 1000 };
 
 static worker_record *note_alive(merger_state *merger, const char *name, int64_t now_ms)
 {
@@ -26,6 +28,7 @@ static worker_record *note_alive(merger_state *merger, const char *name, int64_t
 
 static void destroy_worker(void *item)
 {
+    gb_msg_destroy(&((worker_record *)item)->waiting);
     free(((worker_record *)item)->name);
     free(item);
 }
@@ -63,19 +66,74 @@ gb_status admit_worker(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
+/* To a heartbeat that has been checked. Returns whether the worker has anything to do. */
+static bool put_news(const merger_state *merger, const char *name, gb_node beat, int64_t now_ms,
+                     gb_node reply)
+{
+    gb_reader in = gb_read(beat, &(gb_error){0});
+    const uint64_t id = gb_opt_u64(&in, "job", 0, UINT64_MAX, 0);
+    const uint64_t stage = gb_opt_u64(&in, "stage", 0, UINT64_MAX, 0);
+    const job *current = jobs_find(merger, id);
+    const bool running = current && current->state == JOB_RUNNING;
+    /* A worker that says it is idle and has a lease lost it in a crash, and must ask again. */
+    const bool work = jobs_next(merger, NULL) || holds_task(merger, name);
+    const bool offered = gb_opt_bool(&in, "idle") && stages_offer(merger, name, now_ms, reply);
+    if (reply.value) {
+        gb_put_bool(reply, "work", work);
+        gb_put_bool(reply, "running", running);
+        if (stage)
+            gb_put_bool(reply, "stage_running", stages_has(merger, stage));
+        files_answer(merger, beat, reply, in.err);
+    }
+    return work || offered || (id && !running);
+}
+
+static void end_wait(merger_state *merger, worker_record *worker, int64_t now_ms)
+{
+    GB_AUTO_MSG *beat = GB_MOVE(worker->waiting);
+    if (!beat)
+        return;
+    gb_msg *reply = gb_msg_new();
+    gb_put_bool(gb_root(reply), "watched", merger->watched);
+    put_news(merger, worker->name, gb_root(beat), now_ms, gb_root(reply));
+    gb_outbox_reply(merger->out, worker->ticket, reply);
+}
+
+void workers_wake(merger_state *merger, int64_t now_ms)
+{
+    for (size_t i = 0; i < merger->workers.count; i++) {
+        worker_record *each = merger->workers.items[i];
+        if (each->waiting &&
+            (now_ms - each->seen_ms >= LONGEST_WAIT_MS ||
+             put_news(merger, each->name, gb_root(each->waiting), now_ms, (gb_node){0})))
+            end_wait(merger, each, now_ms);
+    }
+}
+
 gb_status op_worker_heartbeat(void *state, gb_call *call, gb_error *err)
 {
     merger_state *merger = state;
     gb_reader in = gb_read(call->request, err);
     const char *name = gb_need_name(&in, "worker");
-    const job *current = jobs_find(merger, gb_opt_u64(&in, "job", 0, UINT64_MAX, 0));
+    gb_opt_u64(&in, "job", 0, UINT64_MAX, 0);
+    const uint64_t stage = gb_opt_u64(&in, "stage", 0, UINT64_MAX, 0);
+    const uint64_t threads = gb_opt_u64(&in, "threads", 1, UINT32_MAX, 1);
+    const bool idle = gb_opt_bool(&in, "idle");
     GB_TRY(in.status);
     worker_record *known = note_alive(merger, name, call->now_ms);
+    known->threads = threads;
+    end_wait(merger, known, call->now_ms);
+    if (!stage)
+        stages_release_tasks(merger, name);
     if (merger->watched)
         load_hear(&known->load, call);
-    /* A worker that says it is idle and has a lease lost it in a crash, and must ask again. */
-    gb_put_bool(call->reply, "work", jobs_next(merger, NULL) || holds_task(merger, name));
-    gb_put_bool(call->reply, "running", current && current->state == JOB_RUNNING);
+    call->deferred = idle && !put_news(merger, name, call->request, call->now_ms, (gb_node){0});
+    if (call->deferred) {
+        known->waiting = gb_msg_from(call->request);
+        known->ticket = call->ticket;
+    } else {
+        put_news(merger, name, call->request, call->now_ms, call->reply);
+    }
     return GB_OK;
 }
 
@@ -215,6 +273,7 @@ gb_status op_leave(void *state, gb_call *call, gb_error *err)
     update_rounds(merger, previous, name);
     worker_record *known = gb_list_find(&merger->workers, name, gb_compare_name);
     if (known) {
+        end_wait(merger, known, call->now_ms);
         gb_list_remove(&merger->workers, known);
         destroy_worker(known);
     }
@@ -234,9 +293,10 @@ void workers_renew_leases(merger_state *merger, int64_t now_ms)
 void workers_expire(merger_state *merger, int64_t now_ms)
 {
     for (size_t i = merger->workers.count; i-- > 0;) {
-        const worker_record *each = merger->workers.items[i];
+        worker_record *each = merger->workers.items[i];
         if (now_ms - each->seen_ms <= LEASE_MS)
             continue;
+        end_wait(merger, each, now_ms);
         if (holds_task(merger, each->name)) {
             gb_log(GB_LOG_WARNING, "worker %s is silent; its task goes to another", each->name);
             gb_msg *request = gb_request_new("leave");

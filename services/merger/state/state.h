@@ -51,6 +51,9 @@ typedef struct {
     char *name;
     int64_t seen_ms;
     process_load load;
+    uint64_t threads;
+    gb_msg *waiting; /* a heartbeat whose answer waits for news, or NULL */
+    gb_ticket ticket;
 } worker_record;
 
 typedef struct {
@@ -58,13 +61,14 @@ typedef struct {
     uint32_t shard_count;
     shard_record shards[GB_MAX_SHARDS];
     uint64_t last_object, last_job, last_event, last_seed, last_dry_run;
-    gb_list catalog; /* catalog_entry, by name */
-    gb_list relays;  /* as they were issued; only changes are saved */
-    gb_list held;    /* relays that are not issued yet, likewise; see dry_run.h */
-    gb_list jobs;    /* by id */
-    gb_list events;  /* the latest, oldest first */
-    gb_list lineage; /* gb_lineage_link, oldest first */
-    bool upgraded;   /* 1.0.0 made this cluster, and so perhaps checkpoints that don't name it */
+    gb_list catalog;   /* catalog_entry, by name */
+    gb_list relays;    /* as they were issued; only changes are saved */
+    gb_list held;      /* relays that are not issued yet, likewise; see dry_run.h */
+    gb_list jobs;      /* by id */
+    gb_list file_sets; /* by id; see ops/files.h */
+    gb_list events;    /* the latest, oldest first */
+    gb_list lineage;   /* gb_lineage_link, oldest first */
+    bool upgraded;     /* 1.0.0 made this cluster, and so perhaps checkpoints that don't name it */
 
     /* Not saved. */
     gb_outbox *out;
@@ -75,6 +79,7 @@ typedef struct {
     uint64_t last_read;
     size_t relayed_bytes;
     gb_list workers; /* worker_record, by name */
+    gb_list stages;  /* oldest first */
     int64_t ticked_ms;
     bool watched;   /* it has --http; otherwise it asks for no loads and keeps no curves */
     gb_list curves; /* by object */

@@ -1,10 +1,7 @@
-"""What a job's settings can make a worker read, and make `attach` and `cancel` remove."""
+"""What a job's settings can make a worker do."""
 
-import json
 import random
-import shutil
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from capped import start_capped
@@ -19,6 +16,7 @@ NAME = "gradbus-job-0123456789abcdef"
 def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster"), shards=1, workers=1) as cluster:
         cluster.work = cluster.folder / "work"
+        cluster.work.mkdir()
         cluster.workers[0].flags["work_dir"] = [cluster.folder / "absent", cluster.work]
         cluster.merger.start()
         cluster.shards[0].start(max_memory="256M")
@@ -48,8 +46,8 @@ def ended(cluster, job):
 
 
 def finished_job(cluster, kind, folder):
-    """Its objects and folder stay, since nobody attaches to it."""
-    flags = [*inputs_for(kind, folder), "--detach", "--work-dir", cluster.work]
+    """Its objects and files stay, since nobody attaches to it."""
+    flags = [*inputs_for(kind, folder), "--detach"]
     job = ended(cluster, int(cluster.cli("train", kind, *flags).stdout))
     assert job["state"] == "done", job
     return job
@@ -65,48 +63,19 @@ def submit_like(cluster, job, settings):
     return cluster.call("submit_job", **fields, settings=settings)["job"]
 
 
-def moved(job, folder):
-    return json.loads(json.dumps(job["settings"]).replace(job["settings"]["scratch"], str(folder)))
+def test_a_worker_reads_no_folder_that_a_job_names(cluster, genuine):
+    (cluster.work / NAME).mkdir()
+    settings = {key: value for key, value in genuine["settings"].items() if key != "files"}
+    for folder in cluster.work, cluster.work / NAME:
+        job = submit_like(cluster, genuine, settings | {"scratch": str(folder)})
+        assert "its folder is not this worker's" in ended(cluster, job)["reason"]
 
 
-def test_a_worker_reads_only_job_folders_under_its_directories(cluster, genuine):
-    work, scratch = cluster.work, Path(genuine["settings"]["scratch"])
-    outside = shutil.copytree(scratch, cluster.folder / "work-too" / NAME)
-    plain = shutil.copytree(scratch, work / "no job's folder")
-    inside = shutil.copytree(scratch, work / "deeper" / NAME)
-    (work / NAME).symlink_to(outside)
-    linked = shutil.copytree(scratch, work / "linked" / NAME)
-    (linked / "corpus").unlink()
-    (linked / "corpus").symlink_to(outside / "corpus")
-
-    def outcome(settings):
-        return ended(cluster, submit_like(cluster, genuine, settings))
-
-    assert outcome(moved(genuine, inside) | {"name": "/any/../text"})["state"] == "done"
-    for folder in outside, plain, work / NAME, work / "../work-too" / NAME, work / "none" / NAME:
-        assert (
-            "not a job's folder that this worker can" in outcome(moved(genuine, folder))["reason"]
-        )
-    assert "such as a link" in outcome(moved(genuine, linked))["reason"]
-    for path in outside / "corpus", f"{scratch}/../{NAME}/corpus", f"../{NAME}/corpus":
-        reason = outcome(genuine["settings"] | {"corpus": str(path)})["reason"]
-        assert "outside its folder" in reason
-
-
-def test_train_says_where_workers_may_read(cluster, tmp_path):
-    flags = [*inputs_for("word2vec", tmp_path), "-o", tmp_path / "m.bin", "--work-dir", tmp_path]
-    done = cluster.cli("train", "word2vec", *flags, check=False)
-    assert done.returncode == 1 and "under each worker's --work-dir" in done.stderr
-
-
-def test_a_job_cannot_have_another_jobs_folder_removed(cluster, genuine, tmp_path):
-    job = submit_like(cluster, genuine, genuine["settings"] | {"corpus": "missing"})
+def test_a_job_that_fails_leaves_the_files_of_another(cluster, genuine):
+    job = submit_like(cluster, genuine, {"files": genuine["settings"]["files"]})
     assert ended(cluster, job)["state"] == "failed"
-    assert cluster.cli("attach", job, "-o", tmp_path / "m.bin", check=False).returncode == 1
-    cluster.cli("cancel", job)
-    job = submit_like(cluster, genuine, genuine["settings"])
-    cluster.cli("attach", job, "-o", tmp_path / "m.bin")
-    assert Path(genuine["settings"]["corpus"]).exists()
+    assert ended(cluster, submit_like(cluster, genuine, genuine["settings"]))["state"] == "done"
+    assert genuine["settings"]["files"]["id"] in cluster.call("status")["files"]
 
 
 @pytest.mark.parametrize("count", [6, pytest.param(60, marks=pytest.mark.heavy)])

@@ -1,0 +1,23 @@
+/* A shard's share of the files of jobs. The merger knows which are still open. */
+#pragma once
+
+#include "common/base/list.h"
+#include "common/server/service.h"
+
+typedef struct {
+    const char *folder; /* the data directory, or NULL */
+    gb_list logs;       /* block_log, by id */
+} shard_files;
+
+/* Finds those that are on the disk. */
+gb_status shard_files_start(shard_files *files, gb_error *err);
+void shard_files_release(shard_files *files);
+
+/* Asks about them in a heartbeat, and erases those that the reply says are closed. */
+void shard_files_ask(const shard_files *files, gb_node heartbeat);
+void shard_files_hear(shard_files *files, gb_node reply);
+
+gb_status shard_files_put(shard_files *files, gb_call *call, gb_error *err);
+gb_status shard_files_read(shard_files *files, gb_call *call, gb_error *err);
+gb_status shard_files_remove(shard_files *files, gb_call *call, gb_error *err);
+gb_status shard_files_sync(shard_files *files, gb_call *call, gb_error *err);
