@@ -49,7 +49,7 @@ def finished_job(cluster, kind, folder):
     """Its objects and files stay, since nobody attaches to it."""
     flags = [*inputs_for(kind, folder), "--detach"]
     job = ended(cluster, int(cluster.cli("train", kind, *flags).stdout))
-    assert job["state"] == "done", job
+    assert job["state"] == "done", job["reason"]
     return job
 
 
@@ -84,11 +84,9 @@ def test_a_worker_outlasts_jobs_with_mutated_settings(cluster, tmp_path, count):
     rng, states = random.Random(count), set()
     for kind in [line.split()[0] for line in listing]:
         job = finished_job(cluster, kind, tmp_path)
-        numbers = []
-        for _ in range(count):
+        for settings in [*(mutate(job["settings"], rng, stop=0) for _ in range(count)), None]:
             with suppress(Refused):
-                numbers.append(submit_like(cluster, job, mutate(job["settings"], rng, stop=0)))
-        for number in numbers:
-            states.add(ended(cluster, number)["state"])
+                number = submit_like(cluster, job, settings or job["settings"])
+                states.add(ended(cluster, number)["state"])
         assert cluster.workers[0].process.poll() is None
     assert states == {"done", "failed"}
