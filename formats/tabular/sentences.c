@@ -177,14 +177,22 @@ static void release(gb_stream *stream)
     free(own->line);
 }
 
-static void ignore_other_columns(column_text *own)
+static gb_status use_column(column_text *own, const char *wanted, bool *has_told, gb_error *err)
 {
+    GB_TRY(choose_column(own, wanted, err));
     const size_t count = gb_row_reader_column_count(own->reader);
     own->columns = (gb_columns){gb_alloc(count, sizeof(gb_column)), count, .label = count};
     for (size_t i = 0; i < count; i++)
         own->columns.items[i].name = gb_strdup(gb_row_reader_column(own->reader, i)->name);
     own->columns.items[own->column].role = GB_COLUMN_CATEGORICAL;
     gb_row_reader_use(own->reader, &own->columns);
+    if (!has_told || !*has_told)
+        gb_row_note(own->reader, "Reading %s as %s, with the text in column '%.60s'",
+                    own->stream.name, gb_row_reader_format(own->reader)->title,
+                    own->columns.items[own->column].name);
+    if (has_told)
+        *has_told = true;
+    return GB_OK;
 }
 
 gb_status gb_sentences_open(gb_input **input, const gb_sentence_options *options,
@@ -203,13 +211,13 @@ gb_status gb_sentences_open(gb_input **input, const gb_sentence_options *options
                                 .watcher = listener.watcher,
                                 .options = options->reading,
                                 .shape = GB_TABLE_ROWS,
+                                .may_be_empty = source.is_part,
                                 .note = listener.note,
                                 .context = listener.context};
     GB_TRY(gb_row_reader_open(&rows, &own->reader, err));
-    GB_TRY(choose_column(own, options->column, err));
-    ignore_other_columns(own);
-    gb_row_note(own->reader, "Reading %s as %s, with the text in column '%.60s'", source.name,
-                gb_row_reader_format(own->reader)->title, own->columns.items[own->column].name);
+    own->ended = gb_row_reader_file(own->reader)->is_empty;
+    if (!own->ended)
+        GB_TRY(use_column(own, options->column, listener.has_told, err));
     return gb_input_over(GB_MOVE(text), &source, false, (gb_input_options){listener.watcher}, input,
                          err);
 }

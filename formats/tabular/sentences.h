@@ -32,6 +32,7 @@ typedef struct {
     /* Optional. Hears which column is read, and of rows that were skipped. */
     void (*note)(void *context, const char *text);
     void *context;
+    bool *has_told; /* optional: set once a column was named, so that a folder names it once */
 } gb_sentence_listener;
 
 /* Leaves plain text as it is, and puts in a table's place an input of its text, which can't be

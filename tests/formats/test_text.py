@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import json
 import os
 import random
 import re
@@ -10,9 +11,12 @@ import subprocess
 import threading
 import unicodedata
 from collections import Counter
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from harness import BIN, PATIENCE, run_gradbus
+from pyarrow import csv, parquet
 from safetensors.numpy import load_file
 
 WORDS = [
@@ -93,6 +97,54 @@ def test_each_form_gives_the_clean_files_words_and_lines(form):
     assert f"{len(CLEAN.split())} words in {len(LINES)} lines" in done.stderr
 
 
+def write_table(form, **columns):
+    """In a folder of parts, one of which has no rows."""
+    table = pa.table(columns)
+    os.makedirs("table/day=1")
+    for i, part in enumerate([table[:0], table[:100], table[100:]]):
+        path = f"table/day=1/part-{i}"
+        if form == "parquet":
+            parquet.write_table(part, path)
+        elif form == "csv":
+            csv.write_csv(part, path)
+        else:
+            Path(path).write_text("".join(json.dumps(row) + "\n" for row in part.to_pylist()))
+
+
+@pytest.mark.parametrize(
+    "form, column, cells, flags",
+    [
+        ("parquet", "text", LINES, []),
+        ("parquet", "words", [line.split() for line in LINES], ["--column", "words"]),
+        ("jsonl", "text", LINES, []),
+        ("csv", "body", LINES, ["--column", "body"]),
+    ],
+)
+def test_a_column_of_a_table_is_read_as_lines(form, column, cells, flags):
+    write_table(form, id=range(len(LINES) + 1), **{column: [*cells, None]})
+    done = train("table", *flags)
+    assert vocabulary() == counted(CLEAN)
+    assert done.stderr.count(f"text in column '{column}'") == 1
+
+
+def test_each_item_of_a_list_is_one_word():
+    train(*write(b'{"basket": ["ice cream", 7, null]}\n{"basket": [7]}\n'))
+    assert vocabulary() == [(b"7", 2), (b"ice_cream", 1)]
+
+
+def test_a_table_is_never_taken_for_prose_unasked():
+    Path("a.csv").write_text("id,body\n1,a b\n")
+    assert "--column, or pass --format text" in refusal("a.csv")
+    assert "a table of id, body; choose" in refusal(*write(b'{"id": 1, "body": "a b"}\n'))
+    train("a.csv", "--format", "text")
+    assert vocabulary() == counted(b"id,body 1,a b")
+
+
+def test_the_flag_names_an_encoding():
+    train(*write(TEXT.encode("gb18030")), "--encoding", "gb18030")
+    assert vocabulary() == counted(CLEAN)
+
+
 def test_standard_input_and_a_named_pipe_mix_with_files():
     os.mkfifo("pipe")
 
@@ -138,6 +190,7 @@ BAD_FILES = {
     "binary": (b"one\r\ntwo\rthree \0\x01", "line 3: a NUL byte, so this is a binary file"),
     "UTF-16 with no mark": (TEXT.encode("utf-16-le"), "--encoding utf-16le"),
     "Latin-1": (CLEAN + "\nle café".encode("latin-1"), "line 302: 'caf?' is not UTF-8"),
+    "PDF": (b"%PDF-1.7\n1 0 obj\n", "is a PDF document"),
     "a surrogate": (b"a\n\xed\xa0\x80\n", "line 2: '???' is not UTF-8"),
     "cut inside a character": ("a 言葉".encode()[:-1], "truncated"),
     "truncated gzip": (gzip.compress(CLEAN)[:500], "is truncated"),

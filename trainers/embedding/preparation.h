@@ -1,6 +1,7 @@
 /* What to parse into a prepared file, for text and for graphs. */
 #pragma once
 
+#include "formats/tabular/sentences.h"
 #include "formats/vectors/lexicon.h"
 
 typedef struct {
@@ -12,4 +13,6 @@ typedef struct {
      * times a second while a pipe is silent. Returning false stops the work with GB_INTERRUPTED. */
     bool (*report)(void *context, uint64_t count);
     void *context;
+    gb_sentence_options text;
+    gb_sentence_listener listener; /* needs no watcher */
 } gb_preparation;

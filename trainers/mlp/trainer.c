@@ -357,8 +357,8 @@ const trainer mlp_trainer = {
     .name = "mlp",
     .summary =
         "A fully connected network that classifies, regresses or auto-encodes.\n"
-        "Each INPUT is CSV, TSV or IDX, gzipped or not, or - for standard input. MODEL ends\n"
-        "in .safetensors. By default, the data decides --epochs and --lr.",
+        "Each INPUT is a table or an IDX file: a path, folder, pattern or URL, or - for standard\n"
+        "input. MODEL ends in .safetensors. By default, the data decides --epochs and --lr.",
     .unit = "rows",
     .merger_only = true,
     .takes_init_from = true,

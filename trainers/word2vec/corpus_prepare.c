@@ -2,6 +2,7 @@
  * order of appearance, and the second renumbers them in place and drops the rare words. */
 #include "common/base/memory.h"
 #include "common/base/text.h"
+#include "formats/text/inputs.h"
 #include "formats/text/tokenizer.h"
 #include "trainers/word2vec/corpus.h"
 
@@ -52,16 +53,19 @@ static gb_status check_new_words(const draft *out, const char *name, const gb_to
             line += *seen == GB_LINE_END;
         return gb_fail(err, GB_MALFORMED,
                        "%s, line %" PRIu64 ": '%.40s' is not UTF-8; unless the file is binary or "
-                       "truncated, convert it, as with iconv -f WINDOWS-1252 -t UTF-8",
+                       "truncated, pass --encoding, such as --encoding windows-1252",
                        name, line, word);
     }
     return GB_OK;
 }
 
-static gb_status read_input(draft *out, const char *path, gb_error *err)
+static gb_status fail_empty(const char *name, gb_error *err)
 {
-    GB_AUTO(gb_input_destroy) gb_input *input = NULL;
-    GB_TRY(gb_input_open(path, (gb_input_watcher){carry_on, out}, &input, err));
+    return gb_fail(err, GB_MALFORMED, "%s is empty: it has no words", name);
+}
+
+static gb_status read_input(draft *out, gb_input *input, gb_error *err)
+{
     const uint64_t tokens_before = out->totals->tokens;
     gb_tokenizer tokenizer = {.input = input};
     gb_token_batch batch;
@@ -77,9 +81,29 @@ static gb_status read_input(draft *out, const char *path, gb_error *err)
         out->totals->tokens += batch.count - (tokenizer.lines + 1 - batch.first_line);
     } while (batch.count > 0);
     out->totals->lines += tokenizer.lines;
-    if (out->totals->tokens == tokens_before)
-        return gb_fail(err, GB_MALFORMED, "%s is empty: it has no words", gb_input_name(input));
+    if (out->totals->tokens == tokens_before && !gb_input_source(input)->is_part)
+        return fail_empty(gb_input_name(input), err);
     return GB_OK;
+}
+
+static gb_status read_inputs(draft *out, gb_error *err)
+{
+    const gb_preparation *what = out->what;
+    gb_sentence_listener listener = what->listener;
+    listener.watcher = (gb_input_watcher){carry_on, out};
+    GB_AUTO(gb_inputs_destroy) gb_inputs *inputs = NULL;
+    GB_TRY(gb_inputs_open(what->inputs, what->input_count,
+                          (gb_input_options){listener.watcher, what->text.reading.encoding},
+                          &inputs, err));
+    listener.has_told = &(bool){false};
+    for (;;) {
+        GB_AUTO(gb_input_destroy) gb_input *input = NULL;
+        GB_TRY(gb_inputs_next(inputs, &input, err));
+        if (!input)
+            return out->totals->tokens ? GB_OK : fail_empty(gb_input_name_of(what->inputs[0]), err);
+        GB_TRY(gb_sentences_open(&input, &what->text, listener, err));
+        GB_TRY(read_input(out, input, err));
+    }
 }
 
 /* Also drops the ends of lines that are left with no words. */
@@ -150,16 +174,12 @@ gb_status gb_corpus_prepare(const gb_preparation *what, uint64_t min_count, gb_l
                             gb_corpus_totals *totals, gb_error *err)
 {
     *totals = (gb_corpus_totals){0};
-    if (what->input_count == 0)
-        return gb_fail(err, GB_INVALID_ARGUMENT, "no input was given");
-    GB_TRY(gb_input_check(what->inputs, what->input_count, err));
     GB_AUTO(gb_id_file_close) gb_id_file file = {0};
     GB_TRY(gb_id_file_create(&file, what->path, err));
     GB_AUTO(gb_vocabulary_destroy) gb_vocabulary *vocabulary = gb_vocabulary_new();
     GB_AUTO(gb_free) uint32_t *buffer = gb_alloc(BUFFER_IDS, sizeof *buffer);
     draft out = {what, &file, totals, vocabulary, buffer};
-    for (size_t i = 0; i < what->input_count; i++)
-        GB_TRY(read_input(&out, what->inputs[i], err));
+    GB_TRY(read_inputs(&out, err));
     GB_TRY(flush(&out, err));
 
     totals->distinct = gb_vocabulary_size(vocabulary);

@@ -1,5 +1,6 @@
 #include "trainers/embedding/init_from.h"
 #include "trainers/embedding/job.h"
+#include "trainers/show_input.h"
 #include "trainers/word2vec/batcher.h"
 #include "trainers/word2vec/corpus.h"
 #include "trainers/word2vec/word_rounds.h"
@@ -10,6 +11,7 @@
 typedef struct {
     gb_word2vec model;
     const char *method;
+    gb_sentence_options text;
 } word2vec_options;
 
 static void describe(training *run)
@@ -30,6 +32,7 @@ static void describe(training *run)
          .real = &own->subsample, .most = 1},
         {"cbow", NULL, "predict a word from the mean of its neighbours", .on = &own->cbow},
         EMBEDDING_METHOD_FLAG(options->method),
+        GB_SENTENCE_FLAGS(options->text),
         {0},
     };
     training_add_flags(run, flags);
@@ -46,7 +49,9 @@ static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_er
     GB_AUTO(gb_lexicon_release) gb_lexicon earlier = {0};
     gb_history history;
     GB_TRY(earlier_model_recall(run, &earlier, &history, err));
-    const gb_preparation what = embedding_preparation(run, settings, "corpus", &earlier);
+    gb_preparation what = embedding_preparation(run, settings, "corpus", &earlier);
+    what.text = ((word2vec_options *)run->options)->text;
+    what.listener = (gb_sentence_listener){.note = training_hear, .context = run};
     GB_AUTO(gb_lexicon_release) gb_lexicon words = {0};
     gb_corpus_totals totals;
     GB_TRY(gb_corpus_prepare(&what, GB_MAX(own->min_count, 1), &words, &totals, err));
@@ -143,8 +148,8 @@ const trainer word2vec_trainer = {
     .name = "word2vec",
     .summary =
         "Word vectors from text, by skip-gram or CBOW.\n"
-        "Each INPUT is a file, gzipped or not, or - for standard input. MODEL ends in .bin,\n"
-        ".txt, .vec or .safetensors.",
+        "Each INPUT is a file, folder, pattern or URL, or - for standard input. MODEL ends in\n"
+        ".bin, .txt, .vec or .safetensors.",
     .unit = "words",
     .takes_init_from = true,
     .describe = describe,
