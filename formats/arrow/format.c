@@ -1,20 +1,21 @@
 #include "formats/arrow/format.h"
 
 #include "formats/arrow/load.h"
-#include "formats/arrow/values.h"
+#include "formats/arrow/texts.h"
 #include "formats/tabular/record.h"
 #include "formats/tabular/typed_columns.h"
 
 #include <stdlib.h>
 #include <yajl/yajl_tree.h>
 
-enum { BLOCK_CELLS = 1024, LEAST_BLOCK_ROWS = 8, SAMPLE_CELLS = 1 << 18, LEAST_SAMPLE_ROWS = 256 };
+enum { BLOCK_CELLS = 512, LEAST_BLOCK_ROWS = 8, SAMPLE_CELLS = 1 << 17, LEAST_SAMPLE_ROWS = 256 };
 
 #define STREAM_MARK "\xFF\xFF\xFF\xFF"
 
 typedef struct {
     size_t field;
-    gb_arrow_decoder *decoder; /* NULL unless it is being read */
+    gb_arrow_decoder *decoder;  /* NULL unless it is being read */
+    gb_arrow_text_cursor texts; /* of a direct column */
 } stored_column;
 
 typedef struct {
@@ -63,8 +64,10 @@ static void drop_batch(arrow_table *table)
 static void stop_reading(arrow_table *table)
 {
     drop_batch(table);
-    for (size_t i = 0; table->stored && i < table->layout.column_count; i++)
+    for (size_t i = 0; table->stored && i < table->layout.column_count; i++) {
         gb_arrow_decoder_destroy(&table->stored[i].decoder);
+        gb_arrow_text_cursor_clear(&table->stored[i].texts);
+    }
 }
 
 /* Begins to read the columns that have decoders. */
@@ -79,6 +82,24 @@ static gb_status start_reading(gb_row_file *file, size_t first, size_t end, gb_e
     return check(file, table->module->start(table->arrow, used, first, end), err);
 }
 
+/* Lowers `rows` to what every direct column has at hand. */
+static gb_status fetch_texts(gb_row_file *file, size_t *rows, gb_error *err)
+{
+    arrow_table *table = file->state;
+    for (size_t i = 0; i < table->layout.column_count; i++) {
+        stored_column *column = &table->stored[i];
+        if (!column->decoder || !table->layout.columns[i].direct)
+            continue;
+        if (column->texts.left.count == 0) {
+            gb_arrow_texts texts;
+            GB_TRY(check(file, table->module->next_texts(table->arrow, i, &texts), err));
+            GB_TRY(gb_arrow_text_cursor_fill(&column->texts, texts, err));
+        }
+        *rows = GB_MIN(*rows, column->texts.left.count);
+    }
+    return GB_OK;
+}
+
 /* It leaves the block empty at the end. */
 static gb_status decode_block(gb_row_file *file, gb_error *err)
 {
@@ -89,16 +110,19 @@ static gb_status decode_block(gb_row_file *file, gb_error *err)
         if (!table->batch.release)
             return GB_OK;
     }
-    const size_t width = table->layout.column_count;
-    const size_t rows =
-        GB_MIN(table->block_capacity, (size_t)(table->batch.length - table->decoded));
+    size_t rows = GB_MIN(table->block_capacity, (size_t)(table->batch.length - table->decoded));
+    GB_TRY(fetch_texts(file, &rows, err));
     gb_arrow_scratch_clear(&table->scratch);
+    const size_t width = table->layout.column_count;
     struct ArrowArray *const *array = table->batch.children;
     for (size_t i = 0; i < width; i++) {
-        const stored_column *column = &table->stored[i];
+        stored_column *column = &table->stored[i];
         const gb_arrow_cells cells = {table->block + column->field, rows, width, &table->scratch};
-        const char *fault =
-            column->decoder ? gb_arrow_decode(column->decoder, *array++, table->decoded, cells) : 0;
+        const char *fault = NULL;
+        if (column->texts.left.count > 0)
+            gb_arrow_text_cursor_decode(&column->texts, cells);
+        else if (column->decoder)
+            fault = gb_arrow_decode(column->decoder, *array++, table->decoded, cells);
         if (fault)
             return gb_fail(err, GB_MALFORMED, "%s, column '%.60s': %s", gb_input_name(file->input),
                            table->layout.columns[i].name, fault);

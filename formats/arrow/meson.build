@@ -33,7 +33,7 @@ endif
 shared_module('gradbus-arrow', 'module.cc', name_prefix: '',
   cpp_args: ['-DGB_VERSION="@0@"'.format(meson.project_version()), '-DNDEBUG',
     '-Wno-missing-field-initializers'],
-  # The work is done in the libraries, and optimizing this file takes long.
+  # The work is done in the libraries, and optimizing this file further takes long.
   override_options: ['cpp_std=c++2a', 'optimization=1', 'debug=false'],
   gnu_symbol_visibility: 'inlineshidden',
   include_directories: includes, dependencies: arrow,

@@ -1,105 +1,23 @@
 #include <arrow/c/abi.h> /* first, since it has more under the same guard */
 
+#include "formats/arrow/bytes.hh"
 #include "formats/arrow/module.h"
+#include "formats/arrow/text_column.hh"
 
 #include <algorithm>
 #include <arrow/array/array_nested.h>
-#include <arrow/buffer.h>
 #include <arrow/c/bridge.h>
 #include <arrow/io/memory.h>
 #include <arrow/ipc/dictionary.h>
 #include <arrow/ipc/reader.h>
 #include <arrow/util/base64.h>
-#include <arrow/util/future.h>
 #include <arrow/util/key_value_metadata.h>
 #include <numeric>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
 
-using arrow::Result;
-using arrow::Status;
-using std::shared_ptr;
-
 namespace
 {
-
-/* Arrow's own allocators keep what they once had. */
-arrow::MemoryPool *pool()
-{
-    return arrow::system_memory_pool();
-}
-
-class Source final : public arrow::io::RandomAccessFile
-{
-  public:
-    explicit Source(const gb_arrow_bytes &bytes) : bytes_(bytes)
-    {
-    }
-    Status Close() override
-    {
-        return Status::OK();
-    }
-    bool closed() const override
-    {
-        return false;
-    }
-    Result<int64_t> GetSize() override
-    {
-        return static_cast<int64_t>(bytes_.size);
-    }
-    Result<int64_t> Tell() const override
-    {
-        return position_;
-    }
-    Status Seek(int64_t position) override
-    {
-        position_ = position;
-        return Status::OK();
-    }
-    Result<int64_t> Read(int64_t size, void *out) override
-    {
-        hit_end_ = available(size) < size;
-        size = available(size);
-        if (size > 0 && !bytes_.read_at(bytes_.context, position_, out, size))
-            return Status::IOError("a read failed");
-        position_ += size;
-        return size;
-    }
-    Result<shared_ptr<arrow::Buffer>> Read(int64_t size) override
-    {
-        ARROW_ASSIGN_OR_RAISE(shared_ptr<arrow::Buffer> buffer,
-                              arrow::AllocateBuffer(available(size), pool()));
-        ARROW_RETURN_NOT_OK(Read(size, buffer->mutable_data()));
-        return buffer;
-    }
-    /* The callback belongs to the calling thread. */
-    using RandomAccessFile::ReadAsync;
-    arrow::Future<shared_ptr<arrow::Buffer>> ReadAsync(const arrow::io::IOContext &,
-                                                       int64_t position, int64_t size,
-                                                       bool may_be_short) override
-    {
-        return ReadAt(position, size, may_be_short);
-    }
-    Status check_end_of_stream()
-    {
-        if (available(1) > 0)
-            return Status::Invalid("more data follows the end of the stream");
-        return hit_end_ ? Status::Invalid("the stream is cut short, or its writer was not closed")
-                        : Status::OK();
-    }
-
-  private:
-    /* A damaged file may ask for anything. */
-    int64_t available(int64_t size) const
-    {
-        const auto end = static_cast<int64_t>(bytes_.size);
-        return position_ < 0 || position_ > end ? 0 : std::clamp<int64_t>(size, 0, end - position_);
-    }
-
-    gb_arrow_bytes bytes_;
-    int64_t position_ = 0;
-    bool hit_end_ = false; /* in the last read */
-};
 
 bool is_spark_vector(const arrow::DataType &type)
 {
@@ -172,7 +90,8 @@ struct gb_arrow_file {
     std::unique_ptr<parquet::arrow::FileReader> parquet;
     shared_ptr<arrow::ipc::RecordBatchFileReader> ipc;
     shared_ptr<arrow::RecordBatchReader> batches;
-    std::vector<bool> kept; /* of the flattened columns of a batch */
+    std::vector<std::unique_ptr<TextColumn>> texts; /* by column */
+    std::vector<bool> kept;                         /* of the flattened columns of a batch */
     size_t group = 0, end = 0;
     int64_t rows_left = 0;
 
@@ -233,6 +152,16 @@ struct gb_arrow_file {
                         stored ? &stored->children.at(i) : nullptr);
     }
 
+    bool is_direct(const Column &column) const
+    {
+        if (column.leaves.size() != 1 || column.type->num_fields() > 0)
+            return false;
+        const parquet::ColumnDescriptor *leaf = metadata->schema()->Column(column.leaves[0]);
+        return leaf->logical_type()->is_string() && leaf->max_definition_level() <= 1 &&
+               leaf->max_repetition_level() == 0 &&
+               leaf->physical_type() == parquet::Type::BYTE_ARRAY;
+    }
+
     Status open(gb_arrow_layout &layout)
     {
         shared_ptr<arrow::Schema> schema, written;
@@ -260,6 +189,7 @@ struct gb_arrow_file {
                                  column.type_name.c_str(),
                                  {},
                                  categories,
+                                 is_direct(column),
                                  is_spark_vector(*column.type)});
             ARROW_RETURN_NOT_OK(arrow::ExportType(*column.type, &described.back().type));
         }
@@ -284,7 +214,7 @@ struct gb_arrow_file {
         std::vector<int> leaves, groups(end - group);
         bool dictionaries = false;
         for (size_t i = 0; i < columns.size(); i++) {
-            if (!used[i])
+            if (!used[i] || described[i].direct)
                 continue;
             leaves.insert(leaves.end(), columns[i].leaves.begin(), columns[i].leaves.end());
             dictionaries |= columns[i].type->id() == arrow::Type::DICTIONARY;
@@ -292,7 +222,14 @@ struct gb_arrow_file {
         }
         std::iota(groups.begin(), groups.end(), static_cast<int>(group));
         rows_left = static_cast<int64_t>(rows_before(end) - rows_before(group));
-        ARROW_RETURN_NOT_OK(open_parquet(leaves.size(), dictionaries));
+        ARROW_RETURN_NOT_OK(
+            open_parquet(std::count(used, used + columns.size(), true), dictionaries));
+        texts.resize(columns.size());
+        for (size_t i = 0; i < columns.size(); i++) {
+            if (used[i] && described[i].direct)
+                texts[i] = std::make_unique<TextColumn>(parquet->parquet_reader(),
+                                                        columns[i].leaves[0], group);
+        }
         return parquet->GetRecordBatchReader(groups, leaves).Value(&batches);
     }
 
@@ -374,6 +311,7 @@ const char *open_file(const gb_arrow_bytes *bytes, gb_arrow_file **file, gb_arro
 const char *start(gb_arrow_file *file, const bool *used, size_t first, size_t end)
 {
     file->batches.reset();
+    file->texts.clear();
     file->kept.clear();
     file->group = first;
     file->end = end;
@@ -387,6 +325,14 @@ const char *next(gb_arrow_file *file, ArrowArray *batch)
     return attempt(file, [&] { return file->next(batch); });
 }
 
+const char *next_texts(gb_arrow_file *file, size_t column, gb_arrow_texts *texts)
+{
+    return attempt(file, [&] {
+        *texts = file->texts[column]->read();
+        return Status::OK();
+    });
+}
+
 } // namespace
 
 extern "C" __attribute__((visibility("default"))) const gb_arrow_module gradbus_arrow_module = {
@@ -396,4 +342,5 @@ extern "C" __attribute__((visibility("default"))) const gb_arrow_module gradbus_
     [](const gb_arrow_file *file, size_t group) { return file->rows_before(group); },
     start,
     next,
+    next_texts,
 };

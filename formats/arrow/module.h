@@ -41,6 +41,7 @@ typedef struct {
     const char *type_name; /* for messages */
     struct ArrowSchema type;
     bool categories;   /* it was written from a dictionary */
+    bool direct;       /* its values come from `next_texts`, and not in batches */
     bool spark_vector; /* a struct of type, size, indices and values */
 } gb_arrow_column;
 
@@ -50,6 +51,23 @@ typedef struct {
     size_t groups;      /* row groups or record batches: one in a stream, or none if it is empty */
     const char *pandas; /* its JSON about the table, or NULL */
 } gb_arrow_layout;
+
+/* Laid out like Parquet's ByteArray. */
+typedef struct {
+    uint32_t size; /* or GB_ARROW_NULL */
+    const char *data;
+} gb_arrow_text;
+#define GB_ARROW_NULL UINT32_MAX
+
+typedef struct {
+    size_t count;
+    const gb_arrow_text *values; /* one for each row, unless there are indices */
+    const uint32_t *indices;     /* into the values, or GB_ARROW_NULL */
+    size_t new_values; /* how many values there are, if they differ from the last call's */
+} gb_arrow_texts;
+
+/* So many bytes may be loaded after a direct column's text. */
+enum { GB_ARROW_PADDING = 64 };
 
 typedef struct gb_arrow_file gb_arrow_file;
 
@@ -62,8 +80,12 @@ typedef struct {
     uint64_t (*rows_before)(const gb_arrow_file *file, size_t group); /* 0 if unknown */
     /* Begins to read the groups from `first` up to `end`. `used` has an entry for each column. */
     const char *(*start)(gb_arrow_file *file, const bool *used, size_t first, size_t end);
-    /* A valid batch with a child for each used column. Its `release` is NULL at the end. */
+    /* A valid batch with a child for each used column that is not direct. Its `release` is NULL at
+     * the end. */
     const char *(*next)(gb_arrow_file *file, struct ArrowArray *batch);
+    /* One or more values of a direct column, which last until the next call for it. Most of the
+     * time that Arrow takes to read text goes to copying, which this avoids. */
+    const char *(*next_texts)(gb_arrow_file *file, size_t column, gb_arrow_texts *texts);
 } gb_arrow_module;
 
 #define GB_ARROW_MODULE_SYMBOL "gradbus_arrow_module"

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SCRATCH_BYTES = 32 << 10, INLINE_VIEW_BYTES = 12 };
+enum { SCRATCH_BYTES = 32 << 10, INLINE_VIEW_BYTES = 12, MEMOS = 1 << 14 };
 
 static const char *const too_large = "a cell is too large for this machine's memory";
 
@@ -73,6 +73,7 @@ struct gb_arrow_decoder {
     size_t width;  /* bytes of a value or an offset, or the length of a fixed list */
     int64_t scale; /* ticks in a second, or a decimal's digits after the point */
     bool binary, zoned, numeric, spelled;
+    uint64_t *memos;         /* of the integers below MEMOS, if they are categories */
     gb_arrow_decoder *inner; /* of a list's items or a dictionary's values */
     gb_arrow_decoder *index; /* into a dictionary */
 };
@@ -129,6 +130,7 @@ void gb_arrow_decoder_destroy(gb_arrow_decoder **decoderp)
     if (*decoderp) {
         gb_arrow_decoder_destroy(&(*decoderp)->inner);
         gb_arrow_decoder_destroy(&(*decoderp)->index);
+        free((*decoderp)->memos);
     }
     gb_free(decoderp);
 }
@@ -144,6 +146,8 @@ static gb_arrow_decoder *decoder_of_format(const char *format, gb_column_role ro
     *decoder = types[i].decoder;
     decoder->numeric = role & GB_COLUMN_NUMERIC;
     decoder->spelled = role == GB_COLUMN_CATEGORICAL || role == GB_COLUMN_LABEL;
+    if (decoder->kind == SIGNED && role & GB_COLUMN_CATEGORICAL)
+        decoder->memos = gb_try_alloc(MEMOS, sizeof *decoder->memos);
     char *parameters = (char *)format + strlen(types[i].format);
     decoder->zoned = *parameters;
     if (decoder->kind == FIXED_TEXT || decoder->kind == FIXED_LIST)
@@ -240,7 +244,7 @@ static double from_half(uint16_t bits)
     return bits >> 15 ? -size : size;
 }
 
-static gb_datum real_at(const gb_arrow_decoder *decoder, const void *values, int64_t i)
+static inline double real_at(const gb_arrow_decoder *decoder, const void *values, int64_t i)
 {
     double value = decoder->width == 8   ? ((const double *)values)[i]
                    : decoder->width == 4 ? ((const float *)values)[i]
@@ -250,7 +254,7 @@ static gb_datum real_at(const gb_arrow_decoder *decoder, const void *values, int
         gb_decimal_from_float((float)value, text);
         value = gb_decimal_parse(text, &end);
     }
-    return (gb_datum){GB_DATUM_REAL, .real = value};
+    return value;
 }
 
 static const char *decimal_at(const gb_arrow_decoder *decoder, const char *values, int64_t i,
@@ -278,9 +282,10 @@ static const char *time_at(const gb_arrow_decoder *decoder, const void *values, 
     char *text = take(scratch, GB_SPELLING_BYTES, 1);
     if (!text)
         return too_large;
-    *cell = gb_text_datum(text, decoder->kind == TIME
-                                    ? gb_spell_time(ticks, decoder->scale, text)
-                                    : gb_spell_moment(ticks, decoder->scale, decoder->zoned, text));
+    gb_datum_set_text(cell, text,
+                      decoder->kind == TIME
+                          ? gb_spell_time(ticks, decoder->scale, text)
+                          : gb_spell_moment(ticks, decoder->scale, decoder->zoned, text));
     return NULL;
 }
 
@@ -297,7 +302,7 @@ static const char *copy_text(const gb_arrow_decoder *decoder, const char *bytes,
         text[i] = "0123456789abcdef"[(uint8_t)bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
     if (!hex && size > 0)
         memcpy(text, bytes, size);
-    *cell = gb_text_datum(text, size << hex);
+    gb_datum_set_text(cell, text, size << hex);
     return NULL;
 }
 
@@ -311,7 +316,7 @@ static inline const char *text_at(const gb_arrow_decoder *decoder, const struct 
     const char *bytes = end > start ? (const char *)array->buffers[2] + start : "";
     if (decoder->binary || end == start || last - end < GB_INPUT_PADDING)
         return copy_text(decoder, bytes, (size_t)(end - start), cell, scratch);
-    *cell = gb_text_datum(bytes, (size_t)(end - start));
+    gb_datum_set_text(cell, bytes, (size_t)(end - start));
     return NULL;
 }
 
@@ -383,6 +388,7 @@ static const char *spark_vector_at(const struct ArrowArray *array, int64_t i, gb
     return NULL;
 }
 
+/* Sets the fields one by one, since copying a whole cell would wait for its stores. */
 static inline __attribute__((always_inline)) const char *
 value_at(value_kind kind, const gb_arrow_decoder *decoder, const struct ArrowArray *array,
          int64_t i, gb_datum *cell, gb_arrow_scratch **scratch)
@@ -390,22 +396,28 @@ value_at(value_kind kind, const gb_arrow_decoder *decoder, const struct ArrowArr
     const size_t width = kind == DICTIONARY ? decoder->index->width : decoder->width;
     switch (kind) {
     case BOOLEAN:
-        *cell = (gb_datum){GB_DATUM_BOOLEAN, .boolean = bit_at(array->buffers[1], i)};
+        cell->type = GB_DATUM_BOOLEAN;
+        cell->boolean = bit_at(array->buffers[1], i);
         return NULL;
     case SIGNED:
-        *cell = (gb_datum){GB_DATUM_INTEGER, .integer = signed_at(array->buffers[1], width, i)};
+        cell->type = GB_DATUM_INTEGER;
+        cell->integer = signed_at(array->buffers[1], width, i);
+        if (decoder->memos && cell->natural < MEMOS)
+            cell->memo = &decoder->memos[cell->natural];
         return NULL;
     case UNSIGNED:
     case DICTIONARY: {
         const uint64_t value =
             (uint64_t)signed_at(array->buffers[1], width, i) & UINT64_MAX >> (64 - 8 * width);
-        *cell = (gb_datum){GB_DATUM_UNSIGNED, .natural = value};
+        cell->type = GB_DATUM_UNSIGNED;
+        cell->natural = value;
         return kind == UNSIGNED ? NULL
                                 : gb_arrow_decode(decoder->inner, array->dictionary, (int64_t)value,
                                                   (gb_arrow_cells){cell, 1, 1, scratch});
     }
     case REAL:
-        *cell = real_at(decoder, array->buffers[1], i);
+        cell->type = GB_DATUM_REAL;
+        cell->real = real_at(decoder, array->buffers[1], i);
         return NULL;
     case DECIMAL:
         return decimal_at(decoder, array->buffers[1], i, cell, scratch);
@@ -436,6 +448,7 @@ decode_as(value_kind kind, const gb_arrow_decoder *shared, const struct ArrowArr
     gb_datum *cell = cells.first;
     for (size_t n = 0; n < cells.count && !fault; n++, cell += cells.stride) {
         const int64_t i = array->offset + start + (int64_t)n;
+        cell->memo = NULL;
         if (kind == NOTHING || is_null(array, i))
             cell->type = GB_DATUM_MISSING;
         else

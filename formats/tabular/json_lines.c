@@ -15,7 +15,7 @@ typedef struct {
     gb_lines lines;
     gb_typed_columns columns;
     gb_json_row *parser;
-    bool hides;
+    bool hides, told_of_key;
 } json_file;
 
 /* What the cells of a field have been. */
@@ -33,15 +33,42 @@ typedef struct {
     uint64_t rows;
 } json_survey;
 
+/* Also the fence around lines that were copied from Markdown. */
+static bool is_comment(const char *line)
+{
+    return *line == '#' || strncmp(line, "//", 2) == 0 || strncmp(line, "```", 3) == 0;
+}
+
+static bool starts_object(const char *at)
+{
+    if (*at++ != '{')
+        return false;
+    at += strspn(at, " \t\r\n");
+    return *at == '"' || *at == '\'' || (*at == '}' && at[strspn(at + 1, " ") + 1] < ' ');
+}
+
+/* By the first line or, if that is damaged, by most of them. */
 static gb_fit json_lines_recognise(gb_view head)
 {
+    size_t objects = 0, others = 0;
     const char *at = gb_view_without_mark(head).data;
-    at += strspn(at, " \t\r\n");
-    if (*at++ != '{')
-        return GB_FIT_NONE;
-    at += strspn(at, " \t\r\n");
-    return *at == '"' || *at == '\'' || (*at == '}' && !strchr(",;|\t", at[1])) ? GB_FIT_SURE
-                                                                                : GB_FIT_NONE;
+    while (*(at += strspn(at, " \t\r\n"))) {
+        const size_t size = strcspn(at, "\r\n");
+        if (starts_object(at) && objects + others == 0)
+            return GB_FIT_SURE;
+        objects += starts_object(at) && at[size - 1] == '}';
+        others += !starts_object(at) && !is_comment(at);
+        at += size;
+    }
+    return objects > 0 && objects >= others ? GB_FIT_SURE : GB_FIT_NONE;
+}
+
+static gb_status next_line(gb_lines *lines, gb_view *line, gb_error *err)
+{
+    do
+        GB_TRY(gb_lines_next(lines, line, err));
+    while (line->size > 0 && is_comment(line->data));
+    return GB_OK;
 }
 
 static uint8_t kind_of(gb_datum cell)
@@ -64,7 +91,7 @@ static gb_status survey_lines(gb_row_file *file, gb_lines lines, json_survey *su
     gb_typed_columns *columns = &json->columns;
     uint64_t bytes = 0, sample_rows = 0;
     for (gb_view line;; survey->rows++) {
-        GB_TRY(gb_lines_next(&lines, &line, err));
+        GB_TRY(next_line(&lines, &line, err));
         if (line.size == 0)
             return GB_OK;
         sample_rows += bytes < SAMPLE_BYTES;
@@ -124,15 +151,10 @@ static void hide_parents(json_file *json, const json_survey *survey)
     }
 }
 
-static bool is_given_otherwise(const gb_row_file *file, size_t surveyed, const char *name)
+static bool is_spelled_otherwise(const gb_row_file *file, size_t surveyed, const char *name)
 {
     const gb_typed_field *fields = ((const json_file *)file->state)->columns.fields;
-    const gb_source *source = gb_input_source(file->input);
     const gb_view view = {(char *)name, strlen(name)};
-    for (size_t i = 0; i < source->partition_count; i++) {
-        if (gb_names_alike(view, source->partitions[i].key))
-            return true;
-    }
     for (size_t i = 0; i < surveyed; i++) {
         if (fields[i].role == GB_COLUMN_IGNORED && gb_names_alike(view, fields[i].profile.name))
             return true;
@@ -166,7 +188,7 @@ static gb_status add_known_keys(gb_row_file *file, gb_error *err)
             if (field != GB_NO_COLUMN) {
                 columns->fields[field].role = known->items[i].role;
                 columns->fields[field].hidden = false;
-            } else if (adding && !is_given_otherwise(file, surveyed, key + 1)) {
+            } else if (adding && !is_spelled_otherwise(file, surveyed, key + 1)) {
                 GB_TRY(gb_typed_columns_add(columns, key, err));
             }
             const bool counts = adding && known->items[i].role < GB_COLUMN_LABEL;
@@ -288,8 +310,13 @@ static gb_status check_late_keys(gb_row_file *file, const gb_datum *cells, gb_er
             file->bad_row = false;
             return GB_MALFORMED;
         }
-        gb_typed_columns_publish(columns, file);
-        file->renamed = true;
+        if (json->told_of_key || file->keeps_empty_rows)
+            continue;
+        json->told_of_key = true;
+        GB_AUTO(gb_free)
+        char *note = gb_format("the key '%.60s' is not in the first rows, so it is left out",
+                               field->profile.name);
+        gb_row_file_note(file, file->line, note);
     }
     return GB_OK;
 }
@@ -298,7 +325,7 @@ static gb_status json_lines_next(gb_row_file *file, gb_row *row, gb_error *err)
 {
     json_file *json = file->state;
     gb_view line;
-    GB_TRY(gb_lines_next(&json->lines, &line, err));
+    GB_TRY(next_line(&json->lines, &line, err));
     file->line = json->lines.number;
     row->ended = line.size == 0;
     if (row->ended)

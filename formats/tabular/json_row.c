@@ -141,7 +141,8 @@ static char *keep_text(gb_json_row *row, const void *text, size_t size)
 
 static int on_string(void *row, const unsigned char *text, size_t size)
 {
-    const gb_datum value = gb_text_datum(keep_text(row, text, size), size);
+    gb_datum value = {0};
+    gb_datum_set_text(&value, keep_text(row, text, size), size);
     return put(row, &value);
 }
 

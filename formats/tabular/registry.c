@@ -1,6 +1,7 @@
 #include "formats/tabular/registry.h"
 
 #include "formats/arrow/format.h"
+#include "formats/arrow/sparse.h"
 #include "formats/tabular/csv.h"
 #include "formats/tabular/foreign.h"
 #include "formats/tabular/json_lines.h"
@@ -15,8 +16,9 @@ enum { HEAD_BYTES = 64 << 10 };
 
 /* The first that is sure of a file reads it. CSV takes what is left. */
 static const gb_row_format *const formats[] = {
-    &gb_parquet_format, &gb_arrow_format,  &gb_json_lines_format,      &gb_vw_format,
-    &gb_libffm_format,  &gb_libsvm_format, &gb_weighted_libsvm_format, &gb_csv_format,
+    &gb_parquet_format, &gb_sparse_arrow_format, &gb_arrow_format,  &gb_json_lines_format,
+    &gb_vw_format,      &gb_libffm_format,       &gb_libsvm_format, &gb_weighted_libsvm_format,
+    &gb_csv_format,
 };
 
 const gb_row_format *gb_row_format_named(const char *name)

@@ -48,16 +48,18 @@ static gb_status open_file(gb_row_reader *reader, gb_input *input, gb_error *err
     gb_row_source *source = &reader->source;
     gb_row_file *file = &reader->file;
     close_file(reader);
-    *file = (gb_row_file){gb_input_source(input)->path,
-                          input,
-                          source->watcher,
-                          &source->options,
-                          source->part,
-                          .keeps_empty_rows = !reader->needs_label,
-                          .is_list = source->shape == GB_LIST_ROWS,
-                          source->usual_names,
-                          source->note,
-                          source->context};
+    *file =
+        (gb_row_file){gb_input_source(input)->path,
+                      input,
+                      source->watcher,
+                      &source->options,
+                      source->part,
+                      .keeps_empty_rows = source->shape == GB_SPARSE_ROWS ? !source->needs_label
+                                                                          : !reader->needs_label,
+                      .is_list = source->shape == GB_LIST_ROWS,
+                      source->usual_names,
+                      source->note,
+                      source->context};
     const gb_row_format *format = NULL;
     GB_TRY(gb_row_format_of(input, &source->options, source->shape, &format, err));
     GB_TRY(check_shape(reader, format, err));

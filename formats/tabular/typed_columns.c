@@ -69,6 +69,8 @@ void gb_typed_field_survey(gb_typed_field *field, gb_datum cell, const gb_read_o
         field->fractional |= item.type == GB_DATUM_REAL && item.real - floor(item.real) > 0;
         gb_profile_add(&field->entries[i], item, points);
     }
+    if (field->irregular)
+        set_length(field, 0);
 }
 
 char *gb_vector_entry_key(const char *name, size_t *index)
@@ -127,24 +129,22 @@ static void name_columns(const gb_typed_field *field, gb_profile *columns)
 
 void gb_typed_columns_publish(gb_typed_columns *columns, gb_row_file *file)
 {
-    const size_t first = columns->published;
-    for (size_t i = first; i < columns->count; i++) {
+    for (size_t i = 0; i < columns->count; i++) {
         if (columns->fields[i].irregular || !columns->fields[i].fractional)
             set_length(&columns->fields[i], 0);
     }
-    if (file->known && first == 0)
+    if (file->known)
         follow_known_columns(columns, file->known);
-    bool spreads = columns->spread;
-    for (size_t i = first; i < columns->count; i++) {
+    bool spreads = false;
+    for (size_t i = 0; i < columns->count; i++) {
         columns->fields[i].column = file->width;
         file->width += width_of(&columns->fields[i]);
         spreads |= columns->fields[i].hidden || columns->fields[i].length;
     }
-    file->columns = gb_resize(file->columns, file->width + 1, sizeof *file->columns);
-    for (size_t i = first; i < columns->count; i++)
+    file->columns = gb_alloc(file->width + 1, sizeof *file->columns);
+    for (size_t i = 0; i < columns->count; i++)
         name_columns(&columns->fields[i], file->columns);
     columns->published = columns->count;
-    free(columns->spread);
     columns->spread = spreads ? gb_alloc(file->width + 1, sizeof *columns->spread) : NULL;
     file->has_header = true;
     file->notation = (gb_notation){'.', true};

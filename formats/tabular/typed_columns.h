@@ -42,8 +42,8 @@ void gb_typed_field_survey(gb_typed_field *field, gb_datum cell, const gb_read_o
 /* Whether a column has a name such as "name[7]", and its parts. The caller frees the key. */
 char *gb_vector_entry_key(const char *name, size_t *index);
 
-/* Gives the file the columns of the fields that were added since the last call. A model's columns
- * overrule the sample on what is a vector. */
+/* Gives the file its columns. A model's columns overrule the sample on what is a vector. Fields
+ * that are added later have none. */
 void gb_typed_columns_publish(gb_typed_columns *columns, gb_row_file *file);
 
 /* Gives each field its role, from those of the file's columns. */
@@ -53,13 +53,15 @@ void gb_typed_columns_use(gb_typed_columns *columns, const gb_column_role *roles
 gb_status gb_typed_columns_row(gb_typed_columns *columns, gb_row_file *file, const gb_datum *cells,
                                gb_row *row, gb_error *err);
 
-/* A cell with this text, which is padded like any view. It loses the blanks around it, as in CSV.
+/* The text is padded like any view. It loses the blanks around it, as in CSV.
  */
-static inline gb_datum gb_text_datum(const char *text, size_t size)
+static inline void gb_datum_set_text(gb_datum *cell, const char *text, size_t size)
 {
     while (size > 0 && (text[size - 1] == ' ' || text[size - 1] == '\t'))
         size--;
     for (; size > 0 && (*text == ' ' || *text == '\t'); size--)
         text++;
-    return (gb_datum){GB_DATUM_TEXT, .text = {(char *)text, size}};
+    cell->type = GB_DATUM_TEXT;
+    cell->text.data = (char *)text;
+    cell->text.size = size;
 }

@@ -4,10 +4,12 @@ import datetime as dt
 import gzip
 import io
 import json
+import os
 import random
 import shutil
 import subprocess
 from decimal import Decimal
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -193,6 +195,12 @@ def test_a_bad_json_line_is_named(line, message):
     assert message in read(f"{good}\n{line}\n{good}\n".encode("latin1"))
 
 
+def test_json_lines_are_never_taken_for_a_table():
+    rows = jsonl([{"label": 0, "a": "x"}, {"label": 1, "a": "y"}])
+    assert read(b"```json\n// two rows\n" + rows + b"```\n") == read(rows)
+    assert "rows, line 1: " in read(rows[3:] + rows)
+
+
 def test_one_json_document_gets_advice():
     assert "lines=True" in read(b'{"label":{"0":1,"1":0},"a":{"0":"x","1":"y"}}')
 
@@ -256,6 +264,78 @@ def test_the_same_features_give_the_same_model_in_every_sparse_format(cluster):
     forms = "{} {}:1 {}:{}\n", "{}:1 {}:1 {}:{}\n", "{} 0:{}:1 1:{}:{}\n", "{} | {} {}:{}\n"
     models = [weights(cluster, "fm", "".join(f.format(*r) for r in rows).encode()) for f in forms]
     assert all(model == models[0] for model in models)
+
+
+def test_a_sparse_matrix_in_arrow_is_like_libsvm(cluster):
+    rows = [
+        {"label": r["click"], "weight": 1 + r["new"], "indices": [20, r["ad"]], "values": [0.5, 2]}
+        for r in clicks()
+    ]
+    text = "".join("{label}:{weight} {indices[1]}:2 20:0.5\n".format(**row) for row in rows)
+    table = pa.Table.from_pylist(rows, metadata={"gradbus:sparse": ""})
+    assert weights(cluster, "fm", stream(table)) == weights(cluster, "fm", text.encode())
+
+
+def test_a_key_that_only_a_later_file_has_gets_a_note(cluster):
+    rows = list(clicks(100))
+    padded = [row | {"site": "x" * 20_000} for row in rows]
+    files = saved("a", jsonl(rows)), saved("b", jsonl([*padded, rows[0] | {"late": 1}]))
+    said = cluster.cli("train", "logistic", *files, "-o", "m.safetensors").stderr
+    assert "b, line 101: the key 'late' is not in the first rows" in said
+
+
+@pytest.mark.parametrize(
+    "write", [partial(parquet, row_group_size=30), lambda t: jsonl(t.to_pylist())]
+)
+def test_parts_give_each_row_once(write):
+    content = write(pa.Table.from_pylist([row | {"v": [0.5, row["ad"]]} for row in clicks(200)]))
+    assert read(content, "--parts=700") == read(content)
+
+
+def test_a_list_is_a_bag(cluster):
+    rng = random.Random(2)
+    bags = [rng.sample(["a", "b", "c", "d"], rng.randint(0, 3)) for _ in range(400)]
+    table = pa.table({"label": [int("a" in bag) for bag in bags], "tags": bags})
+    expected = weights(cluster, "logistic", parquet(table))
+    assert json.loads(run_gradbus("eval", "m.safetensors", "rows").stdout)["auc"] == 1
+    views = table.set_column(1, "tags", pa.array(bags, pa.large_list_view(pa.string())))
+    assert weights(cluster, "logistic", arrow(views)) == expected
+    assert weights(cluster, "logistic", jsonl(table.to_pylist())) == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"row_group_size": 1100},
+        {"dictionary_pagesize_limit": 500, "data_page_version": "2.0"},
+        {"use_dictionary": False, "column_encoding": {"a": "DELTA_BYTE_ARRAY"}},
+    ],
+)
+def test_columns_stay_in_step_across_pages_and_row_groups(options):
+    rng = random.Random(3)
+    cells = {
+        "a": [rng.choice([None, f"a{rng.randrange(900)}"]) for _ in range(3000)],
+        "b": [None] * 1500 + ["b" * rng.randrange(9) for _ in range(1500)],
+        "n": [i / 2 for i in range(3000)],
+    }
+    table = pa.table({"label": [0, 1] * 1500, **cells})
+    columns = read(parquet(table, data_page_size=300, write_batch_size=37, **options))
+    assert columns["n"][1] == cells["n"]
+    for name in "ab":
+        assert columns[name][1] == [cell or "" for cell in cells[name]]
+
+
+@pytest.mark.parametrize("write", [partial(parquet, compression=None), stream])
+def test_no_changed_byte_crashes_the_reader(write):
+    arrays = {name: array for name, (array, _) in TYPES.items()}
+    content = write(labelled(**arrays, bag=[["a"], None, []], v=[[0.5], [1], None]))
+    rng = random.Random(4)
+    for _ in range(int(os.environ.get("GRADBUS_TEST_MUTANTS", 20))):
+        changed = bytearray(content)
+        changed[rng.randrange(8, len(content))] = rng.choice([0, 1, 127, 255, rng.randrange(256)])
+        command = [BUILD / "tests/support/read_table", saved("rows", changed)]
+        done = subprocess.run(command, capture_output=True, check=False)
+        assert done.returncode == 0 or (done.returncode == 1 and b"rows" in done.stderr), done
 
 
 def spoiled(content, column):
