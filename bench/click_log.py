@@ -29,6 +29,16 @@ def make_rows(count: int, seed: int) -> Rows:
     return Rows(random.logistic(size=count) < logits, features)
 
 
+def write_vw(path: Path, count: int, first_seed: int) -> None:
+    """The rows of `write`, for Vowpal Wabbit."""
+    line = "%d |" + " %d" * len(FIELDS) + "\n"
+    with path.open("w") as file:
+        for seed, done in enumerate(range(0, count, BLOCK_ROWS), first_seed):
+            rows = make_rows(min(BLOCK_ROWS, count - done), seed)
+            numbers = np.column_stack([2 * rows.clicked - 1, rows.features]).ravel().tolist()
+            file.write(line * len(rows.clicked) % tuple(numbers))
+
+
 def write(stem: Path, count: int, first_seed: int) -> None:
     """The same rows as LIBSVM, and as a log with ids in hexadecimal."""
     svm_line = "%d" + " %d:1" * len(FIELDS) + "\n"

@@ -24,6 +24,7 @@ unit_tests = [
   'engine/test_slice',
   'protocol/test_layout',
   'protocol/test_schema',
+  'trainers/test_click',
   'trainers/test_corpus',
   'trainers/test_registry',
   'trainers/test_tallies',

@@ -51,6 +51,15 @@ __attribute__((format(printf, 3, 0))) static void say(const training *run, bool 
         run->say(run->listener, text, stays);
 }
 
+void training_limit_workers(training *run, uint64_t most, gb_node settings)
+{
+    if (training_flag(run, "mode")->source != GB_FROM_DEFAULT ||
+        training_flag(run, "staleness")->source != GB_FROM_DEFAULT)
+        return;
+    gb_put_u64(settings, "most_workers", most);
+    run->workers = GB_MIN(run->workers, most);
+}
+
 void training_note(const training *run, const char *format, ...)
 {
     va_list args;

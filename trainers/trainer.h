@@ -162,6 +162,10 @@ char *training_path(const training *run, const char *name);
 gb_status training_spread(training *run, const char *stage, gb_node settings, uint64_t tasks,
                           gb_node results, gb_error *err);
 
+/* For `prepare`: keeps the job to this many workers, and lowers `run->workers` to that. A user who
+ * has said how workers keep in step gets all of them. */
+void training_limit_workers(training *run, uint64_t most, gb_node settings);
+
 /* Tells the user something, in a line that stays. */
 void training_note(const training *run, const char *format, ...) GB_PRINTF(2);
 /* The same in a line that the next replaces. Returns false once the work should stop. */

@@ -1,4 +1,6 @@
-"""A network on Fashion-MNIST beside PyTorch: the time to an accuracy, and each mode."""
+"""A network on Fashion-MNIST beside PyTorch: the time to an accuracy, each mode, and many
+workers.
+"""
 
 import itertools
 import json
@@ -15,7 +17,8 @@ from inputs import Images
 from processes import cores, run
 from section import Bench
 
-HIDDEN, BATCH, LONG_EPOCHS = 256, 128, 10
+HIDDEN, BATCH, SHORT_EPOCHS, LONG_EPOCHS = 256, 128, 3, 10
+WORKERS = 1, 16, 64
 PEER = "PyTorch, best threads"
 PEER_LR = 0.1  # the best of 0.02, 0.05, 0.1 and 0.2; clipping as gradbus does would only slow it
 
@@ -110,13 +113,21 @@ def long_runs(bench: Bench, trainers: Trainers, threads: int) -> None:
         ("async", ["--mode=async"], 0.89),
         ("bounded", ["--mode=bounded"], 0.89),
         ("sync", ["--mode=sync"], 0.89),
-        ("8 workers", ["--workers=8"], 0.86),
     ]:
         done = trainers.gradbus(LONG_EPOCHS, *flags)
         table.row(f"gradbus, {name}", done.seconds, done.accuracy)
         bench.compare(f"accuracy, {name}", "", done.accuracy, at_least=least)
     done = trainers.pytorch(LONG_EPOCHS, threads)
     table.row(f"PyTorch, threads: {threads}", done.seconds, done.accuracy)
+
+
+def on_many_workers(bench: Bench, trainers: Trainers) -> None:
+    table = bench.table("Accuracy, by workers", *map(str, WORKERS))
+    for epochs in SHORT_EPOCHS, LONG_EPOCHS:
+        scores = [trainers.gradbus(epochs, f"--workers={count}").accuracy for count in WORKERS]
+        table.row(f"{epochs} epochs", *(f"{score:.4f}" for score in scores))
+        work = f"accuracy lost by {WORKERS[1]} workers, {epochs} epochs"
+        bench.compare(work, "one worker", scores[0] - scores[1], at_most=0.01)
 
 
 def measure(bench: Bench) -> None:
@@ -127,3 +138,4 @@ def measure(bench: Bench) -> None:
     bench.note(f"PyTorch is version {torch.__version__.split('+')[0]}.")
     if not bench.quick:
         long_runs(bench, trainers, threads)
+        on_many_workers(bench, trainers)

@@ -6,7 +6,6 @@ import io
 import json
 import re
 import signal
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,10 +111,19 @@ def test_whole_numbers_also_count_as_quantities(train):
 @pytest.mark.parametrize("workers", [1, 16])
 def test_scores_hold_for_any_number_of_workers_on_sorted_rows(kind, workers):
     lines = gzip.decompress(shared_data("a9a/a9a.gz").read_bytes()).splitlines(keepends=True)
-    flags = ["-o", "model.safetensors", "--workers", workers, "--seed", workers]
+    flags = ["-o", "model.safetensors", "--workers", workers, "--seed", workers, "--mode", "async"]
     run_gradbus("train", kind, saved("sorted", b"".join(sorted(lines))), *flags)
     scores = evaluate(shared_data("a9a/a9a.t.gz"))
     assert scores["auc"] >= 0.900 and scores["logloss"] <= 0.327
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("optimizer", ["ftrl", "sgd", "rmsprop", "adadelta", "adam"])
+def test_each_optimizers_state_bears_rounds_of_many_workers(optimizer):
+    rows, held_out, best = planted_pair(20_000)
+    flags = ["--workers", 8, "--shards", 1, "--optimizer", optimizer, "--epochs", 10]
+    run_gradbus("train", "logistic", rows, "-o", "model.safetensors", *flags)
+    assert evaluate(held_out)["logloss"] < best + 0.005
 
 
 @pytest.mark.heavy
@@ -185,11 +193,12 @@ def test_only_fm_learns_pairs(train):
     assert evaluate(rows)["accuracy"] == 1
 
 
-def test_l1_leaves_noise_out_of_the_file(train):
+@pytest.mark.parametrize("in_rounds", [[], ["--mode", "sync"]])
+def test_l1_leaves_noise_out_of_the_file(train, in_rounds):
     lines, best = planted(2000)
     rows = saved("rows", "".join(f"{line[:-1]} {1000 + i}:1\n" for i, line in enumerate(lines)))
     assert len(train("logistic", rows)["keys"]) == 2022
-    sparse = train("logistic", rows, "--l1", 1.5)
+    sparse = train("logistic", rows, "--l1", 1.5, *in_rounds)
     assert keys_of(sparse) == list(range(1, 23)) and sparse["weights"].all()
     assert evaluate(rows)["logloss"] < best + 0.02
 
@@ -315,8 +324,7 @@ def test_init_from_adds_to_the_evidence_that_l1_held_back(train, epochs):
     assert keys_of(old) == [] and old["idle_keys"].tolist() == [7]
     assert old["idle_states"][0].tolist() == pytest.approx([-2 * 8, 8], rel=0.5)
 
-    # More workers take smaller batches, whose chance means blur that half.
-    again = ["--init-from", "old.safetensors", "--epochs", epochs, "--max-workers", 1]
+    again = ["--init-from", "old.safetensors", "--epochs", epochs]
     assert keys_of(train("logistic", day, *again)) == [7]
     new = train("logistic", saved("other", "0\n1\n" * 200 + "1 9:1\n0\n" * 4), *again)
     assert keys_of(new) == [] and new["idle_keys"].tolist() == [7, 9]
@@ -380,25 +388,11 @@ def test_a_damaged_model_is_refused(train):
         assert done.returncode == 1 and f"the tensor '{name}'" in done.stderr
 
 
-def test_attach_refuses_a_model_in_place_of_the_jobs_draft(shared_cluster, train):
-    Path("rows").write_text("1 1:1\n0 2:1\n" * 5)
-    train("logistic", "rows")
-    job = int(shared_cluster.cli("train", "logistic", "rows", "--detach").stdout)
-    wait_for(lambda: shared_cluster.call("job", job=job)["state"] == "done", "the job to end")
-    draft = Path(shared_cluster.call("job", job=job)["settings"]["scratch"], "draft.safetensors")
-    own = draft.read_bytes()
-    draft.write_bytes(Path("model.safetensors").read_bytes())
-    attach = "attach", job, "-o", "attached.safetensors"
-    assert "is not the job's draft" in shared_cluster.refusal(*attach)
-    draft.write_bytes(own)
-    shared_cluster.cli(*attach)
-
-
 def test_a_job_survives_the_death_of_a_shard(new_cluster):
     """A lone worker is deterministic, so an update lost or repeated would show."""
     cluster = new_cluster(shards=2, workers=1, durable=True).start()
     rows, held_out, best = planted_pair()
-    flags = ["train", "fm", rows, "--epochs", "30"]
+    flags = ["train", "fm", rows, "--epochs", "30", "--seed", "1"]
     cluster.cli(*flags, "-o", "calm.safetensors")
 
     cluster.workers[0].stop()

@@ -1,38 +1,29 @@
-/* The arithmetic of logistic regression and factorization machines, on a batch of rows. */
+/* Rows as a click model sees them: their values are scaled, and each key is replaced by a slot,
+ * which says where its weights are. */
 #pragma once
 
 #include "trainers/click/scaling.h"
 
-/* A model has a weight for each key, and `dim` factors, which may be none. */
-enum { GB_WEIGHTS, GB_FACTORS, GB_CLICK_PARTS };
-
-typedef struct {
-    uint32_t slot; /* the key's number in its batch */
-    float value;
-} gb_batch_entry;
-
 typedef struct {
     size_t end; /* of its entries */
-    float logit, residual, weight;
-    bool positive;
+    float target, weight;
+    float logit; /* once it is predicted */
 } gb_batch_row;
 
-/* All zeros, but for `scaling` and `dim`, is ready to begin. */
+/* All zeros, but for `scaling`, is ready to begin. */
 typedef struct {
     const gb_scaling *scaling;
-    size_t dim;
-    gb_key_set keys; /* the bias, the centred keys, and then the others that its rows have */
-    float *values[GB_CLICK_PARTS];    /* of those keys, for the caller to fill */
-    float *gradients[GB_CLICK_PARTS]; /* summed over the rows */
     gb_batch_row *rows;
-    size_t row_count;
-    double weight; /* of all its rows */
+    size_t row_count, row_capacity;
 
-    gb_batch_entry *entries;
-    uint32_t *scales; /* each key's number in the scaling */
-    float *decays;    /* each key's, of its factors */
-    float *sums;      /* for each row, of value × factors */
-    size_t entry_count, entry_capacity, row_capacity;
+    /* Of each entry. The first is the bias, and the rows' follow. */
+    uint32_t *slots;
+    float *values;
+    bool has_values; /* or else they are all 1, and not filled in */
+    size_t entry_count, entry_capacity;
+
+    uint64_t *new_keys; /* of the last entries, which have no slots yet */
+    size_t new_count, new_capacity;
 } gb_click_batch;
 
 void gb_click_batch_clear(gb_click_batch *batch);
@@ -40,13 +31,28 @@ void gb_click_batch_clear(gb_click_batch *batch);
 /* Forgets its rows. */
 gb_status gb_click_batch_begin(gb_click_batch *batch, gb_error *err);
 gb_status gb_click_batch_add(gb_click_batch *batch, const gb_example *example, gb_error *err);
-/* Whether it has this many rows, or as many features as a batch should. */
-bool gb_click_batch_is_full(const gb_click_batch *batch, size_t rows);
 
-/* From the values, sets each row's logit. The weight of the bias key adds to `bias`. */
-void gb_click_batch_predict(gb_click_batch *batch, float bias);
-/* After that: the sum of the rows' log losses, each times its weight. */
-double gb_click_batch_loss(const gb_click_batch *batch);
-/* After that: sets the gradients. Each use of factors v costs factor_l2 × log(1 + v·v) / 2.
- * For `damping`, see gb_click_damping. */
-void gb_click_batch_differentiate(gb_click_batch *batch, float factor_l2, float damping);
+typedef struct {
+    const uint64_t *keys;
+    size_t count;
+    uint32_t *slots;
+} gb_new_keys;
+
+/* The keys that were added since the last call. The caller fills in their slots at once. */
+gb_new_keys gb_click_batch_take_keys(gb_click_batch *batch);
+/* Does that with their numbers in a set, to which it adds them. */
+gb_status gb_click_batch_number(gb_click_batch *batch, gb_key_set *set, gb_error *err);
+
+static inline size_t gb_click_batch_start(const gb_click_batch *batch, size_t row)
+{
+    return row ? batch->rows[row - 1].end : 1;
+}
+
+/* The mean number of entries in a row. It must have rows. */
+static inline double gb_click_batch_row_features(const gb_click_batch *batch)
+{
+    return (double)(batch->entry_count - 1) / (double)batch->row_count;
+}
+
+/* Whether it has this many rows, or as many entries as are worth holding at once. */
+bool gb_click_batch_is_full(const gb_click_batch *batch, size_t rows);

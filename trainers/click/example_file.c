@@ -1,24 +1,19 @@
 #include "trainers/click/example_file.h"
 
-#include "common/system/file.h"
+#include "protocol/reader.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-#include <xxhash.h>
 
-/* The data file is rows of 32-bit words: a row_head, perhaps a weight, the values, and the keys.
- * The index is an index_head, written last, and a piece for each run of rows. */
+/* STEM.k has part k's rows. Each is a row_head, the keys, the values and perhaps a weight, padded
+ * to 8 bytes. STEM-marks.k has the offset of every MARK_ROWS-th row, and then the part's size. STEM
+ * lists the parts. */
 
-#define MAGIC 'g', 'b', 's', 'p', 'a', 'r', 's', 'e'
 enum {
-    VERSION = 2,
-    PIECE_BYTES = 16 << 10,
-    CHUNK_PIECES = 128,
-    BUFFERED_PIECES = 16,
-    LARGEST_PIECE_BYTES = 1 << 30,
-    ROWS_AHEAD = 4,
+    MARK_ROWS = 8,
+    MOST_HELD_BYTES = 4 << 20, /* a smaller input is read once, and each row is a piece */
+    SHUFFLED_BYTES = 1 << 20,  /* rows mix within so many, which stay in the cache */
+    ROWS_AHEAD = 6,
 };
 
 typedef struct {
@@ -30,112 +25,51 @@ typedef struct {
     uint32_t label : 1;
 } row_head;
 
-typedef struct {
-    char magic[8];
-    uint32_t version, swap_labels;
-    uint64_t rows, pieces;
-    double weight_unit;
-} index_head;
-
-typedef struct {
-    uint64_t offset, bytes, checksum;
-} piece;
-
-typedef struct {
-    char *data_path, *index_path;
-    int data, index;
-    index_head head;
-    char *buffer;
-    size_t used, capacity;
-} file_pair;
-
 static size_t row_bytes(row_head head)
 {
-    return sizeof head + head.weighted * sizeof(float) +
-           ((size_t)head.valued << (2 + head.precise)) + ((size_t)head.count << (2 + head.wide));
+    const size_t bytes = sizeof head + ((size_t)head.count << (2 + head.wide)) +
+                         ((size_t)head.valued << (2 + head.precise)) +
+                         head.weighted * sizeof(float);
+    return (bytes + 7) / 8 * 8;
 }
 
-char *gb_example_index_path(const char *path)
+static job_file_name marks_name(const char *stem, uint64_t part)
 {
-    return gb_format("%s.index", path);
-}
-
-static gb_status open_pair(file_pair *pair, const char *path, const char *index_path, int flags,
-                           gb_error *err)
-{
-    *pair = (file_pair){gb_strdup(path), gb_strdup(index_path), -1, -1};
-    if ((pair->data = open(pair->data_path, flags | O_CLOEXEC, 0666)) < 0 ||
-        (pair->index = open(pair->index_path, flags | O_CLOEXEC, 0666)) < 0)
-        return gb_fail_errno(err, "can't open %s", pair->data < 0 ? path : pair->index_path);
-    return GB_OK;
-}
-
-static void close_pair(file_pair *pair)
-{
-    if (pair->data >= 0)
-        close(pair->data);
-    if (pair->index >= 0)
-        close(pair->index);
-    free(pair->data_path);
-    free(pair->index_path);
-    free(pair->buffer);
-}
-
-/* Returns the next bytes of the buffer. */
-static char *extend(file_pair *pair, size_t bytes)
-{
-    if (pair->used + bytes >= pair->capacity) {
-        pair->capacity = 2 * (pair->used + bytes) + 1;
-        pair->buffer = gb_resize(pair->buffer, pair->capacity, 1);
-    }
-    pair->used += bytes;
-    return pair->buffer + pair->used - bytes;
+    GB_AUTO(gb_free) char *marks = gb_format("%s-marks", stem);
+    return job_file_numbered(marks, part);
 }
 
 struct gb_example_writer {
-    file_pair files;
-    uint64_t written;
-    size_t piece_start;
-    piece pieces[BUFFERED_PIECES];
-    size_t buffered;
+    job_writer *data, *marks;
+    uint64_t rows;
+    char *row;
+    size_t capacity;
 };
 
-gb_status gb_example_writer_open(const char *path, gb_example_writer **writer, gb_error *err)
+gb_status gb_example_writer_open(job_files *files, const char *stem, uint64_t part,
+                                 gb_example_writer **writer, gb_error *err)
 {
     GB_AUTO(gb_example_writer_destroy) gb_example_writer *fresh = gb_alloc(1, sizeof *fresh);
-    GB_AUTO(gb_free) char *index_path = gb_example_index_path(path);
-    GB_TRY(open_pair(&fresh->files, path, index_path, O_WRONLY | O_CREAT | O_EXCL, err));
+    GB_TRY(job_writer_open(files, job_file_numbered(stem, part).text, &fresh->data, err));
+    GB_TRY(job_writer_open(files, marks_name(stem, part).text, &fresh->marks, err));
     *writer = GB_MOVE(fresh);
     return GB_OK;
 }
 
 void gb_example_writer_destroy(gb_example_writer **writerp)
 {
-    if (*writerp)
-        close_pair(&(*writerp)->files);
+    if (!*writerp)
+        return;
+    job_writer_destroy(&(*writerp)->data);
+    job_writer_destroy(&(*writerp)->marks);
+    free((*writerp)->row);
     gb_free(writerp);
 }
 
-static void end_piece(gb_example_writer *writer)
+static gb_status add_mark(gb_example_writer *writer, gb_error *err)
 {
-    const size_t start = writer->piece_start, bytes = writer->files.used - start;
-    writer->pieces[writer->buffered++] =
-        (piece){writer->written + start, bytes, XXH3_64bits(writer->files.buffer + start, bytes)};
-    writer->piece_start += bytes;
-}
-
-static gb_status flush(gb_example_writer *writer, gb_error *err)
-{
-    file_pair *files = &writer->files;
-    GB_TRY(gb_write_at(files->data, files->data_path, files->buffer, files->used, writer->written,
-                       err));
-    GB_TRY(gb_write_at(files->index, files->index_path, writer->pieces,
-                       writer->buffered * sizeof(piece),
-                       sizeof(index_head) + files->head.pieces * sizeof(piece), err));
-    writer->written += files->used;
-    files->head.pieces += writer->buffered;
-    files->used = writer->piece_start = writer->buffered = 0;
-    return GB_OK;
+    const uint64_t offset = job_writer_size(writer->data);
+    return job_writer_add(writer->marks, &offset, sizeof offset, err);
 }
 
 gb_status gb_example_writer_add(gb_example_writer *writer, const gb_example *example, gb_error *err)
@@ -143,7 +77,7 @@ gb_status gb_example_writer_add(gb_example_writer *writer, const gb_example *exa
     const uint64_t *keys = example->keys;
     const size_t count = example->count;
     uint64_t bits = 0;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && bits <= UINT32_MAX; i++)
         bits |= keys[i];
     const double *values = example->values;
     int precise = 0;
@@ -151,163 +85,368 @@ gb_status gb_example_writer_add(gb_example_writer *writer, const gb_example *exa
         precise |= (float)values[i] != values[i];
     const row_head head = {(uint32_t)count, (uint32_t)example->valued, example->weight != 1,
                            precise,         bits > UINT32_MAX,         example->label};
-    char *out = mempcpy(extend(&writer->files, row_bytes(head)), &head, sizeof head);
-    if (head.weighted)
-        out = mempcpy(out, &(float){(float)example->weight}, sizeof(float));
+    const size_t bytes = row_bytes(head);
+    if (bytes > writer->capacity)
+        writer->row = gb_resize(writer->row, writer->capacity = 2 * bytes, 1);
+    memset(writer->row + bytes - sizeof(float), 0, sizeof(float));
+    char *out = mempcpy(writer->row, &head, sizeof head);
+    if (head.wide)
+        out = mempcpy(out, keys, count * sizeof *keys);
+    for (size_t i = 0; !head.wide && i < count; i++)
+        out = mempcpy(out, &(uint32_t){(uint32_t)keys[i]}, sizeof(uint32_t));
     if (head.precise)
         out = mempcpy(out, values, example->valued * sizeof *values);
     for (size_t i = 0; !head.precise && i < example->valued; i++)
         out = mempcpy(out, &(float){(float)values[i]}, sizeof(float));
-    if (head.wide)
-        memcpy(out, keys, count * sizeof *keys);
-    for (size_t i = 0; !head.wide && i < count; i++)
-        ((uint32_t *)out)[i] = (uint32_t)keys[i];
-    writer->files.head.rows++;
-    if (writer->files.used - writer->piece_start >= PIECE_BYTES)
-        end_piece(writer);
-    return writer->buffered == BUFFERED_PIECES ? flush(writer, err) : GB_OK;
+    if (head.weighted)
+        memcpy(out, &(float){(float)example->weight}, sizeof(float));
+    if (writer->rows++ % MARK_ROWS == 0)
+        GB_TRY(add_mark(writer, err));
+    return job_writer_add(writer->data, writer->row, bytes, err);
 }
 
-gb_status gb_example_writer_finish(gb_example_writer *writer, bool swap_labels, double weight_unit,
-                                   gb_error *err)
+gb_status gb_example_writer_finish(gb_example_writer *writer, gb_example_part *part, gb_error *err)
 {
-    file_pair *files = &writer->files;
-    if (files->used > writer->piece_start)
-        end_piece(writer);
-    GB_TRY(flush(writer, err));
-    const index_head head = {{MAGIC},    VERSION, swap_labels, files->head.rows, files->head.pieces,
-                             weight_unit};
-    return gb_write_at(files->index, files->index_path, &head, sizeof head, 0, err);
+    *part = (gb_example_part){writer->rows, job_writer_size(writer->data)};
+    GB_TRY(add_mark(writer, err));
+    GB_TRY(job_writer_commit(writer->data, err));
+    return job_writer_commit(writer->marks, err);
 }
+
+enum { PART_NUMBERS = sizeof(gb_example_part) / sizeof(uint64_t) };
+
+gb_status gb_example_file_join(job_files *files, const char *stem, const gb_example_part *parts,
+                               size_t count, double weight_unit, gb_error *err)
+{
+    GB_AUTO_MSG *list = gb_msg_new();
+    gb_put_array(gb_root(list), "parts", (gb_array){GB_UINT64, count * PART_NUMBERS, parts});
+    gb_put_f64(gb_root(list), "weight_unit", weight_unit);
+    return job_files_put_msg(files, stem, list, err);
+}
+
+typedef struct {
+    gb_example_part own;
+    uint64_t first_row;
+    job_file_name data, marks;
+} listed_part;
+
+/* The rows of one piece that are in one part. */
+typedef struct {
+    const listed_part *part;
+    uint64_t first, end; /* in the part */
+    uint64_t offsets[2]; /* of the marks around them */
+} segment;
+
+/* A row's offset in the buffer, plus 1 if its label is swapped. */
+typedef uint64_t row_place;
 
 struct gb_example_file {
-    file_pair files;
-    size_t *starts; /* of the chunk's rows in the buffer */
+    job_files *files;
+    char *stem;
+    listed_part *parts;
+    size_t part_count;
+    double weight_unit;
+    gb_example_counts counts;
+    uint64_t piece_rows, leap;
+
+    char *buffer;
+    size_t used, capacity;
+    row_place *held;     /* all rows in order, or NULL */
+    row_place *shuffled; /* the same in the order of one epoch */
+    gb_random order;     /* which that came from */
+    row_place *places;
     size_t rows, row_capacity;
-    uint64_t *keys;
-    double *values;
-    size_t key_capacity;
 };
 
-gb_status gb_example_file_open(const char *path, gb_example_file **file, gb_error *err)
+static gb_status damaged(const gb_example_file *file, gb_error *err)
 {
-    GB_AUTO(gb_free) char *index_path = gb_example_index_path(path);
-    return gb_example_file_open_with(path, index_path, file, err);
+    return gb_fail(err, GB_MALFORMED, "the job's file '%s' is damaged", file->stem);
 }
 
-gb_status gb_example_file_open_with(const char *path, const char *index_path,
-                                    gb_example_file **file, gb_error *err)
+static bool are_coprime(uint64_t a, uint64_t b)
 {
+    while (b != 0) {
+        const uint64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a == 1;
+}
+
+/* Longer pieces take fewer reads, and shorter ones mix better. */
+static void cut_into_pieces(gb_example_file *file)
+{
+    enum { LEAST_PIECES = 8192, MOST_ROWS = 512, MOST_BYTES = 64 << 10 };
+    gb_example_counts *all = &file->counts;
+    const uint64_t fitting = GB_MIN(MOST_BYTES / (all->bytes / all->rows + 1), MOST_ROWS);
+    const uint64_t marks = GB_MIN(all->rows / LEAST_PIECES, fitting) / MARK_ROWS;
+    file->piece_rows = all->bytes <= MOST_HELD_BYTES ? 1 : MARK_ROWS * GB_MAX(marks, 1);
+    all->pieces = (all->rows - 1) / file->piece_rows + 1;
+    /* Steps of the golden ratio spread evenly, however few one takes. */
+    for (file->leap = (uint64_t)(0.6180339887 * (double)all->pieces);
+         !are_coprime(file->leap, all->pieces);)
+        file->leap++;
+}
+
+gb_status gb_example_file_open(job_files *files, const char *stem, gb_example_file **file,
+                               gb_error *err)
+{
+    GB_AUTO_MSG *list = NULL;
+    GB_TRY(job_files_get_msg(files, stem, &list, err));
+    gb_reader in = gb_read(gb_root(list), err);
+    const gb_array numbers = gb_need_array(&in, "parts", GB_UINT64);
     GB_AUTO(gb_example_file_destroy) gb_example_file *fresh = gb_alloc(1, sizeof *fresh);
-    file_pair *files = &fresh->files;
-    GB_TRY(open_pair(files, path, index_path, O_RDONLY, err));
-    GB_TRY(gb_read_at(files->index, files->index_path, &files->head, sizeof files->head, 0, err));
-    if (memcmp(files->head.magic, (char[]){MAGIC}, sizeof files->head.magic) != 0 ||
-        files->head.version != VERSION)
-        return gb_fail(err, GB_MALFORMED, "%s is unfinished, or was not prepared by this release",
-                       path);
+    const size_t count = numbers.count / PART_NUMBERS;
+    *fresh = (gb_example_file){files, gb_strdup(stem), gb_alloc(count + 1, sizeof(listed_part)),
+                               count, gb_need_f64(&in, "weight_unit")};
+    GB_TRY(in.status);
+    for (size_t i = 0; i < count; i++) {
+        const gb_example_part own = ((const gb_example_part *)numbers.data)[i];
+        if (own.rows > own.bytes || own.bytes > INT64_MAX - fresh->counts.bytes)
+            return damaged(fresh, err);
+        fresh->parts[i] =
+            (listed_part){own, fresh->counts.rows, job_file_numbered(stem, i), marks_name(stem, i)};
+        fresh->counts.rows += own.rows;
+        fresh->counts.bytes += own.bytes;
+    }
+    if (fresh->counts.rows == 0)
+        return damaged(fresh, err);
+    cut_into_pieces(fresh);
     *file = GB_MOVE(fresh);
     return GB_OK;
 }
 
 void gb_example_file_destroy(gb_example_file **filep)
 {
-    if (!*filep)
+    gb_example_file *file = *filep;
+    if (!file)
         return;
-    close_pair(&(*filep)->files);
-    free((*filep)->starts);
-    free((*filep)->keys);
-    free((*filep)->values);
+    free(file->stem);
+    free(file->parts);
+    free(file->buffer);
+    free(file->held);
+    free(file->shuffled);
+    free(file->places);
     gb_free(filep);
 }
 
-uint64_t gb_example_file_rows(const gb_example_file *file)
+gb_example_counts gb_example_file_counts(const gb_example_file *file)
 {
-    return file->files.head.rows;
+    return file->counts;
 }
 
-uint64_t gb_example_file_chunks(const gb_example_file *file)
+typedef struct {
+    segment *items;
+    size_t count, capacity;
+} segment_list;
+
+static void clear_segments(segment_list *list)
 {
-    return file->files.head.pieces / CHUNK_PIECES + 1;
+    free(list->items);
 }
 
-static gb_status damaged(const gb_example_file *file, gb_error *err)
+/* `first` and `end` count all the input's rows. */
+static void add_segments(const gb_example_file *file, uint64_t first, uint64_t end,
+                         segment_list *list)
 {
-    return gb_fail(err, GB_MALFORMED, "%s is damaged", file->files.data_path);
+    size_t low = 0;
+    for (size_t high = file->part_count; high - low > 1;) {
+        const size_t middle = low + (high - low) / 2;
+        *(file->parts[middle].first_row <= first ? &low : &high) = middle;
+    }
+    for (const listed_part *part = file->parts + low; first < end; part++) {
+        const uint64_t stop = GB_MIN(end, part->first_row + part->own.rows);
+        if (list->count == list->capacity)
+            list->items =
+                gb_resize(list->items, list->capacity = 2 * list->count + 1, sizeof(segment));
+        if (stop > first)
+            list->items[list->count++] =
+                (segment){part, first - part->first_row, stop - part->first_row};
+        first = stop;
+    }
 }
 
-static gb_status find_rows(gb_example_file *file, size_t at, gb_error *err)
+static gb_status read_marks(const gb_example_file *file, segment_list list, gb_error *err)
 {
-    for (row_head head; at < file->files.used; at += row_bytes(head)) {
-        if (file->files.used - at < sizeof head)
+    GB_AUTO(gb_free) job_read *reads = gb_alloc(2 * list.count + 1, sizeof *reads);
+    size_t count = 0;
+    for (segment *each = list.items; each < list.items + list.count; each++) {
+        const uint64_t marks[] = {each->first / MARK_ROWS, (each->end - 1) / MARK_ROWS + 1};
+        for (size_t i = 0; i < GB_COUNT(marks); i++)
+            reads[count++] = (job_read){each->part->marks, marks[i] * sizeof(uint64_t),
+                                        sizeof(uint64_t), &each->offsets[i], .keeps = true};
+    }
+    return job_files_read(file->files, reads, count, err);
+}
+
+static gb_status make_room(gb_example_file *file, size_t bytes, size_t rows, gb_error *err)
+{
+    if (bytes > file->capacity) {
+        free(file->buffer);
+        file->buffer = malloc(bytes + bytes / 8);
+        file->capacity = file->buffer ? bytes + bytes / 8 : 0;
+    }
+    if (rows > file->row_capacity) {
+        free(file->places);
+        file->places = gb_try_alloc(rows + rows / 8, sizeof *file->places);
+        file->row_capacity = file->places ? rows + rows / 8 : 0;
+    }
+    return bytes <= file->capacity && rows <= file->row_capacity
+               ? GB_OK
+               : gb_fail(err, GB_OUT_OF_MEMORY, "no memory for a task's %zu rows", rows);
+}
+
+static gb_status find_rows(gb_example_file *file, const segment *in, gb_error *err)
+{
+    size_t at = file->used;
+    const size_t end = file->used += in->offsets[1] - in->offsets[0];
+    row_head head;
+    for (uint64_t row = in->first / MARK_ROWS * MARK_ROWS; row < in->end; row++) {
+        if (end - at < sizeof head)
             return damaged(file, err);
-        memcpy(&head, file->files.buffer + at, sizeof head);
-        if (head.valued > head.count || row_bytes(head) > file->files.used - at)
+        __builtin_prefetch(file->buffer + GB_MIN(at + 1024, end));
+        memcpy(&head, file->buffer + at, sizeof head);
+        if (head.valued > head.count || row_bytes(head) > end - at)
             return damaged(file, err);
-        if (head.count >= file->key_capacity) {
-            file->key_capacity = (size_t)head.count + 1;
-            file->keys = gb_resize(file->keys, file->key_capacity, sizeof *file->keys);
-            file->values = gb_resize(file->values, file->key_capacity, sizeof *file->values);
-        }
-        if (file->rows == file->row_capacity) {
-            file->row_capacity = 2 * file->rows + 1;
-            file->starts = gb_resize(file->starts, file->row_capacity, sizeof *file->starts);
-        }
-        file->starts[file->rows++] = at;
+        if (row >= in->first)
+            file->places[file->rows++] = at + (in->part->own.swaps_labels != 0);
+        at += row_bytes(head);
     }
     return GB_OK;
 }
 
-gb_status gb_example_file_load(gb_example_file *file, uint64_t chunk, gb_random random,
+static gb_status read_segments(gb_example_file *file, segment_list list, gb_error *err)
+{
+    GB_TRY(read_marks(file, list, err));
+    size_t bytes = 0, rows = 0;
+    for (const segment *each = list.items; each < list.items + list.count; each++) {
+        const uint64_t *offsets = each->offsets;
+        if (offsets[0] > offsets[1] || offsets[1] > each->part->own.bytes ||
+            (offsets[1] - offsets[0]) % sizeof(uint64_t))
+            return damaged(file, err);
+        bytes += offsets[1] - offsets[0];
+        rows += each->end - each->first;
+    }
+    GB_TRY(make_room(file, bytes, rows, err));
+    GB_AUTO(gb_free) job_read *reads = gb_alloc(list.count + 1, sizeof *reads);
+    char *to = file->buffer;
+    for (size_t i = 0; i < list.count; to += reads[i++].size) {
+        const segment *each = &list.items[i];
+        reads[i] =
+            (job_read){each->part->data, each->offsets[0], each->offsets[1] - each->offsets[0], to};
+    }
+    GB_TRY(job_files_read(file->files, reads, list.count, err));
+    file->used = file->rows = 0;
+    for (size_t i = 0; i < list.count; i++)
+        GB_TRY(find_rows(file, &list.items[i], err));
+    return GB_OK;
+}
+
+static uint64_t piece_at(const gb_example_file *file, uint64_t position, uint64_t seed)
+{
+    const uint64_t pieces = file->counts.pieces;
+    const uint64_t start = gb_random_at(gb_random_stream(seed, 0), position / pieces);
+    return (uint64_t)((start + (gb_wide)(position % pieces) * file->leap) % pieces);
+}
+
+static void shuffle(row_place *places, size_t count, gb_random *random)
+{
+    for (size_t left = count; left > 1; left--) {
+        const size_t other = gb_random_below((uint32_t)gb_random_next(random), (uint32_t)left);
+        const row_place place = places[other];
+        places[other] = places[left - 1];
+        places[left - 1] = place;
+    }
+}
+
+static gb_status pick_held(gb_example_file *file, uint64_t first, uint64_t count, uint64_t seed,
+                           gb_error *err)
+{
+    if (!file->held) {
+        GB_AUTO(clear_segments) segment_list all = {0};
+        add_segments(file, 0, file->counts.rows, &all);
+        GB_TRY(read_segments(file, all, err));
+        file->held = GB_MOVE(file->places);
+        file->row_capacity = 0;
+    }
+    GB_TRY(make_room(file, 0, count, err));
+    const uint64_t rows = file->counts.rows;
+    for (file->rows = 0; file->rows < count; file->rows++) {
+        const uint64_t position = first + file->rows;
+        gb_random order = gb_random_stream(seed, position / rows);
+        if (!file->shuffled || order.state != file->order.state) {
+            file->order = order;
+            file->shuffled = gb_resize(file->shuffled, rows, sizeof(row_place));
+            shuffle(memcpy(file->shuffled, file->held, rows * sizeof(row_place)), rows, &order);
+        }
+        file->places[file->rows] = file->shuffled[position % rows];
+    }
+    return GB_OK;
+}
+
+static gb_status read_pieces(gb_example_file *file, uint64_t first, uint64_t count, uint64_t seed,
+                             gb_error *err)
+{
+    GB_AUTO(clear_segments) segment_list list = {0};
+    for (uint64_t i = 0; i < count; i++) {
+        const uint64_t row = piece_at(file, first + i, seed) * file->piece_rows;
+        add_segments(file, row, GB_MIN(row + file->piece_rows, file->counts.rows), &list);
+    }
+    GB_TRY(read_segments(file, list, err));
+    enum { LEAST_SHUFFLED_PIECES = 32 };
+    const size_t window = GB_MAX(SHUFFLED_BYTES / (file->counts.bytes / file->counts.rows + 1),
+                                 LEAST_SHUFFLED_PIECES * file->piece_rows);
+    const size_t windows = GB_MAX(file->rows / window, 1);
+    gb_random random = gb_random_stream(seed, 1 + first);
+    for (size_t i = 0, start = 0, end; i < windows; i++, start = end) {
+        end = file->rows * (i + 1) / windows;
+        shuffle(file->places + start, end - start, &random);
+    }
+    return GB_OK;
+}
+
+gb_status gb_example_file_load(gb_example_file *file, uint64_t first, uint64_t count, uint64_t seed,
                                size_t *rows, gb_error *err)
 {
-    file_pair *files = &file->files;
-    files->used = file->rows = 0;
-    for (uint64_t i = chunk; i < files->head.pieces; i += gb_example_file_chunks(file)) {
-        piece own;
-        GB_TRY(gb_read_at(files->index, files->index_path, &own, sizeof own,
-                          sizeof(index_head) + i * sizeof own, err));
-        if (own.bytes > LARGEST_PIECE_BYTES)
-            return damaged(file, err);
-        char *bytes = extend(files, own.bytes);
-        GB_TRY(gb_read_at(files->data, files->data_path, bytes, own.bytes, own.offset, err));
-        if (XXH3_64bits(bytes, own.bytes) != own.checksum)
-            return damaged(file, err);
-        GB_TRY(find_rows(file, files->used - own.bytes, err));
-    }
-    for (size_t left = file->rows; left > 1; left--) {
-        const size_t other = gb_random_below((uint32_t)gb_random_next(&random), (uint32_t)left);
-        const size_t start = file->starts[other];
-        file->starts[other] = file->starts[left - 1];
-        file->starts[left - 1] = start;
-    }
+    GB_TRY((file->piece_rows == 1 ? pick_held : read_pieces)(file, first, count, seed, err));
     *rows = file->rows;
     return GB_OK;
 }
 
-gb_example gb_example_file_row(gb_example_file *file, size_t row)
+void gb_example_room_clear(gb_example_room *room)
 {
-    const char *ahead = file->files.buffer + file->starts[GB_MIN(row + ROWS_AHEAD, file->rows - 1)];
-    __builtin_prefetch(ahead);
-    __builtin_prefetch(ahead + GB_MIN(64, file->files.buffer + file->files.used - ahead));
+    free(room->keys);
+    free(room->values);
+    *room = (gb_example_room){0};
+}
 
-    const char *at = file->files.buffer + file->starts[row];
+gb_example gb_example_file_row(const gb_example_file *file, size_t row, gb_example_room *room)
+{
+    const row_place ahead = file->places[GB_MIN(row + ROWS_AHEAD, file->rows - 1)];
+    for (size_t line = 0; line < 4; line++)
+        __builtin_prefetch(file->buffer + GB_MIN(ahead + 64 * line, file->used));
+
+    const bool swaps = file->places[row] & 1;
+    const char *at = file->buffer + (file->places[row] - swaps);
     row_head head;
     memcpy(&head, at, sizeof head);
-    const float *floats = (const float *)(at + sizeof head);
-    const double weight = (head.weighted ? *floats++ : 1) / file->files.head.weight_unit;
-    double *const values = file->values;
+    at += sizeof head;
+    if (head.count >= room->capacity) {
+        room->capacity = 2 * (size_t)head.count + 1;
+        room->keys = gb_resize(room->keys, room->capacity, sizeof *room->keys);
+        room->values = gb_resize(room->values, room->capacity, sizeof *room->values);
+    }
+    uint64_t *const widened = room->keys;
+    const uint64_t *keys = head.wide ? (const uint64_t *)at : widened;
+    for (size_t i = 0; !head.wide && i < head.count; i++)
+        widened[i] = ((const uint32_t *)at)[i];
+    const float *floats = (const float *)at + ((size_t)head.count << head.wide);
+    double *const values = room->values;
     if (head.precise)
         memcpy(values, floats, head.valued * sizeof *values);
     for (size_t i = 0; !head.precise && i < head.valued; i++)
         values[i] = floats[i];
-    const uint32_t *words = (const uint32_t *)floats + ((size_t)head.valued << head.precise);
-    uint64_t *const keys = file->keys;
-    if (head.wide)
-        memcpy(keys, words, head.count * sizeof *keys);
-    for (size_t i = 0; !head.wide && i < head.count; i++)
-        keys[i] = words[i];
-    return (gb_example){
-        keys,  head.count, values, head.valued, head.label != (file->files.head.swap_labels != 0),
-        weight};
+    const double weight = head.weighted ? floats[(size_t)head.valued << head.precise] : 1;
+    return (gb_example){keys,        head.count,          values,
+                        head.valued, head.label != swaps, weight / file->weight_unit};
 }

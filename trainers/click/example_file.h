@@ -1,38 +1,54 @@
-/* Parsed examples, kept for the workers. They lie in small pieces, in the input's order. A chunk is
- * pieces from all over the file, so that even sorted input comes out shuffled. */
+/* Parsed examples, in the job's files. Each part of the input writes its own. They are read in
+ * pieces, which are runs of rows that depend only on the rows, and not on where the parts end. */
 #pragma once
 
 #include "common/base/random.h"
 #include "formats/tabular/example.h"
+#include "trainers/job_files.h"
 
 typedef struct gb_example_writer gb_example_writer;
 
-/* The caller frees it. */
-char *gb_example_index_path(const char *path);
+typedef struct {
+    uint64_t rows, bytes;
+    uint64_t swaps_labels; /* 0 reads as 1, and 1 as 0 */
+} gb_example_part;
 
-/* Writes `path` and an index beside it. */
-gb_status gb_example_writer_open(const char *path, gb_example_writer **writer, gb_error *err);
+gb_status gb_example_writer_open(job_files *files, const char *stem, uint64_t part,
+                                 gb_example_writer **writer, gb_error *err);
 void gb_example_writer_destroy(gb_example_writer **writerp);
 gb_status gb_example_writer_add(gb_example_writer *writer, const gb_example *example,
                                 gb_error *err);
-/* `swap_labels` makes 0 read as 1, and 1 as 0. Weights read as multiples of `weight_unit`. */
-gb_status gb_example_writer_finish(gb_example_writer *writer, bool swap_labels, double weight_unit,
-                                   gb_error *err);
+gb_status gb_example_writer_finish(gb_example_writer *writer, gb_example_part *part, gb_error *err);
+
+/* Makes one file of the parts, which must have a row. Weights read as multiples of `weight_unit`.
+ */
+gb_status gb_example_file_join(job_files *files, const char *stem, const gb_example_part *parts,
+                               size_t count, double weight_unit, gb_error *err);
 
 typedef struct gb_example_file gb_example_file;
 
-gb_status gb_example_file_open(const char *path, gb_example_file **file, gb_error *err);
-/* The same, for an index that is not where gb_example_index_path says. */
-gb_status gb_example_file_open_with(const char *path, const char *index_path,
-                                    gb_example_file **file, gb_error *err);
+typedef struct {
+    uint64_t rows, bytes, pieces;
+} gb_example_counts;
+
+gb_status gb_example_file_open(job_files *files, const char *stem, gb_example_file **file,
+                               gb_error *err);
 void gb_example_file_destroy(gb_example_file **filep);
+gb_example_counts gb_example_file_counts(const gb_example_file *file);
 
-uint64_t gb_example_file_rows(const gb_example_file *file);
-/* Each takes about 2 MB. */
-uint64_t gb_example_file_chunks(const gb_example_file *file);
-
-/* Reads and shuffles a chunk, in place of the last one. */
-gb_status gb_example_file_load(gb_example_file *file, uint64_t chunk, gb_random random,
+/* Reads and shuffles `count` pieces, in place of the last ones. They count on from one epoch into
+ * the next. Any run of them is from all over the input, so a sorted one does no harm. */
+gb_status gb_example_file_load(gb_example_file *file, uint64_t first, uint64_t count, uint64_t seed,
                                size_t *rows, gb_error *err);
-/* A row of that chunk. It lasts until the next call. */
-gb_example gb_example_file_row(gb_example_file *file, size_t row);
+
+/* Where a thread has rows unpacked. Start with zeros. */
+typedef struct {
+    uint64_t *keys;
+    double *values;
+    size_t capacity;
+} gb_example_room;
+
+void gb_example_room_clear(gb_example_room *room);
+
+/* A loaded row, which lasts until the room's next. */
+gb_example gb_example_file_row(const gb_example_file *file, size_t row, gb_example_room *room);

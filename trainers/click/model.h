@@ -1,21 +1,22 @@
-/* A logistic regression or factorization machine, and its file. docs/reference/clicks.md has the
- * layout. */
+/* A logistic regression or factorization machine. */
 #pragma once
 
-#include "formats/tensors/safetensors.h"
-#include "protocol/optimizer.h"
-#include "trainers/click/batch.h"
+#include "trainers/click/descent.h"
 #include "trainers/click/log.h"
+#include "trainers/job_files.h"
 
 #define GB_CLICK_FORMAT "gradbus.clicks"
 #define GB_CLICK_VERSION "2"
 enum { GB_CLICK_MAX_DIM = 1024 };
 
-/* In a job's scratch directory: the model without features, the one of --init-from as it was read
- * and as the job starts from it, and the rows. */
-#define GB_CLICK_DRAFT "draft.safetensors"
+typedef struct {
+    const char *values, *states;
+} gb_click_part_names;
+
+extern const gb_click_part_names gb_click_tensor_names[GB_CLICK_PARTS];
+
+/* Among a job's files: the model of --init-from, and the rows. */
 #define GB_CLICK_EARLIER "earlier.safetensors"
-#define GB_CLICK_START "start.safetensors"
 #define GB_CLICK_EXAMPLES "examples"
 #define GB_CLICK_VALID "valid"
 
@@ -40,7 +41,7 @@ typedef struct {
     gb_click_recipe recipe;
     float bias;
     gb_key_set keys;
-    float *values[GB_CLICK_PARTS], *states[GB_CLICK_PARTS]; /* by the keys' numbers */
+    float *values[GB_CLICK_PARTS]; /* by the keys' numbers, and then zeros for any other key */
 } gb_click_model;
 
 void gb_click_model_clear(gb_click_model *model);
@@ -59,18 +60,15 @@ void gb_click_set_epochs(gb_click_recipe *recipe, uint64_t epochs);
  * passes. */
 void gb_click_rescale_state(float *state, const gb_optimizer *weights, double pass_ratio);
 
-/* Sets one part of these keys; the other part of a new key is zeros. Not for a model that has
- * features from a file. */
-gb_status gb_click_model_set(gb_click_model *model, int part, const uint64_t *keys, size_t count,
-                             const float *values, const float *states, gb_error *err);
+/* As fields of a model's settings. */
+void gb_click_recipe_write(const gb_click_recipe *recipe, gb_node map);
+gb_status gb_click_recipe_read(gb_node map, gb_click_recipe *recipe, gb_error *err);
+/* The other fields, which say how it reads rows. They leave out the plain scales. */
+void gb_click_reading_write(const gb_click_model *model, gb_node map);
+gb_status gb_click_reading_read(gb_node map, gb_click_model *model, gb_error *err);
 
-/* Fills in the batch's values, with zeros for keys that the model lacks. */
-void gb_click_model_fill(const gb_click_model *model, gb_click_batch *batch);
-
-/* Says how many `features` have values that are not all zero. Of the others, it keeps at most the
- * state. Commits. */
-gb_status gb_click_model_write(const gb_click_model *model, gb_output *output, uint64_t *features,
-                               gb_error *err);
-/* Only `with_states` does it get the keys that have a state and no values. */
-gb_status gb_click_model_read(const char *path, bool with_states, gb_click_model *model,
-                              gb_error *err);
+/* Among a job's files. The draft is a model's schema, scaling and bias. */
+gb_status gb_click_draft_put(job_files *files, const gb_click_model *model, gb_error *err);
+gb_status gb_click_draft_get(job_files *files, gb_click_model *model, gb_error *err);
+gb_status gb_click_recipe_put(job_files *files, const gb_click_recipe *recipe, gb_error *err);
+gb_status gb_click_recipe_get(job_files *files, gb_click_recipe *recipe, gb_error *err);

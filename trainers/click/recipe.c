@@ -1,9 +1,6 @@
 #include "trainers/click/recipe.h"
 
-#include "common/system/process.h"
-#include "engine/optimizer/optimizer.h"
 #include "trainers/click/schedule.h"
-#include "trainers/click/trial.h"
 #include "trainers/metrics.h"
 
 #include <math.h>
@@ -74,13 +71,16 @@ static gb_click_recipe with_safe_rate(gb_click_recipe recipe, click_options opti
 }
 
 /* Walks from the first level for as long as the loss falls. */
-static int best_level(click_trial *t, click_options options)
+static int best_level(click_trials *t, size_t dim, click_options options)
 {
+    GB_AUTO(click_ladder_clear) click_ladder ladder = {dim};
+    for (int level = BOLDEST_LEVEL; level <= MOST_CAREFUL_LEVEL; level++)
+        ladder.recipes[ladder.count++] = recipe_at(0, options, level, 0);
     int level = FIRST_LEVEL;
-    double best = click_trial_run(t, recipe_at(0, options, level, 0));
+    double best = click_try(t, &ladder, (size_t)(level - BOLDEST_LEVEL)).loss;
     for (int step = -1; step <= 1 && level == FIRST_LEVEL; step += 2) {
         for (; level + step >= BOLDEST_LEVEL && level + step <= MOST_CAREFUL_LEVEL; level += step) {
-            const double loss = click_trial_run(t, recipe_at(0, options, level + step, 0));
+            const double loss = click_try(t, &ladder, (size_t)(level + step - BOLDEST_LEVEL)).loss;
             if (!(loss < best))
                 break;
             best = loss;
@@ -91,15 +91,18 @@ static int best_level(click_trial *t, click_options options)
 
 /* A bolder choice must be clearly better; but where the sample is a small part of the rows, which
  * will show more than it does, it need only be about as good. */
-static size_t best_factor_choice(click_trial *t, click_options options, int level, double relief,
-                                 double overlap)
+static size_t best_factor_choice(click_trials *t, size_t dim, click_options options, int level,
+                                 double relief)
 {
+    GB_AUTO(click_ladder_clear) click_ladder ladder = {dim};
+    for (; ladder.count < GB_COUNT(factor_choices); ladder.count++)
+        ladder.recipes[ladder.count] =
+            with_safe_rate(recipe_at(dim, options, level, ladder.count), options, t->overlap);
     const double allowance = relief > 0.8 ? 0.995 : 1.003;
     size_t chosen = 0;
     double best = INFINITY;
-    for (size_t choice = 0; choice < GB_COUNT(factor_choices); choice++) {
-        const gb_click_recipe recipe = recipe_at(t->model->recipe.dim, options, level, choice);
-        const double loss = click_trial_run(t, with_safe_rate(recipe, options, overlap));
+    for (size_t choice = 0; choice < ladder.count; choice++) {
+        const double loss = click_try(t, &ladder, choice).loss;
         if (loss > best * 1.01)
             break;
         if (loss <= best * allowance) {
@@ -110,63 +113,55 @@ static size_t best_factor_choice(click_trial *t, click_options options, int leve
     return chosen;
 }
 
-static gb_status choose_by_trials(gb_click_model *model, click_options options,
-                                  gb_example_file *examples, gb_error *err)
+static gb_click_recipe plain_recipe(click_trials *t, size_t dim, click_options options)
 {
-    const size_t dim = model->recipe.dim;
-    const uint64_t rows = gb_example_file_rows(examples);
-    model->recipe = recipe_at(dim, options, PLAIN_LEVEL, PLAIN_FACTOR_CHOICE);
-    GB_AUTO(click_trial_destroy) click_trial *t = gb_alloc(1, sizeof *t);
-    t->model = model;
-    t->seed = options.seed;
-    t->epochs = options.epochs;
-    GB_TRY(click_trial_sample(t, examples, err));
-    const double overlap = click_trial_overlap(t);
-    model->recipe = with_safe_rate(model->recipe, options, overlap);
-    if (rows < LEAST_ROWS)
-        return GB_OK;
+    GB_AUTO(click_ladder_clear)
+    click_ladder one = {dim, {recipe_at(0, options, PLAIN_LEVEL, 0)}, 1};
+    if (dim > 0)
+        click_try(t, &one, 0); /* for the overlap */
+    return with_safe_rate(recipe_at(dim, options, PLAIN_LEVEL, PLAIN_FACTOR_CHOICE), options,
+                          t->overlap);
+}
+
+static gb_click_recipe tried_recipe(click_trials *t, size_t dim, click_options options)
+{
+    const int level = best_level(t, dim, options);
     /* Noise, against which a penalty on factors or a low rate guards, falls with the root of the
      * rows. */
-    const double relief = sqrt((double)t->rows / (double)rows);
-    const int level = best_level(t, options);
-    const size_t choice = dim ? best_factor_choice(t, options, level, relief, overlap) : 0;
-    model->recipe = with_safe_rate(recipe_at(dim, options, level, choice), options, overlap);
-    model->recipe.factor_l2 *= relief;
-    if (gb_click_needs_decay(&model->recipe.optimizers[GB_WEIGHTS]))
-        model->recipe.optimizers[GB_WEIGHTS].lr *= relief;
-    apply_options(&model->recipe, options);
-    return gb_check_interrupt(NULL, err);
+    const double relief = sqrt((double)t->sample_rows / (double)t->rows);
+    const size_t choice = dim ? best_factor_choice(t, dim, options, level, relief) : 0;
+    gb_click_recipe recipe =
+        with_safe_rate(recipe_at(dim, options, level, choice), options, t->overlap);
+    recipe.factor_l2 *= relief;
+    if (gb_click_needs_decay(&recipe.optimizers[GB_WEIGHTS]))
+        recipe.optimizers[GB_WEIGHTS].lr *= relief;
+    apply_options(&recipe, options);
+    return recipe;
 }
 
-gb_status click_recipe_choose(gb_click_model *model, click_options options,
-                              gb_example_file *examples, gb_error *err)
+gb_status click_recipe_choose(gb_click_recipe *recipe, click_options options, click_trials trials,
+                              gb_error *err)
 {
-    const uint64_t rows = gb_example_file_rows(examples);
-    options.epochs = options.epochs ? options.epochs : gb_click_epochs(rows, model->recipe.dim);
-    GB_TRY(choose_by_trials(model, options, examples, err));
-    model->recipe.rows = rows;
-    return GB_OK;
+    if (!options.epochs)
+        options.epochs = gb_click_epochs(trials.rows, recipe->dim);
+    trials.epochs = options.epochs;
+    *recipe =
+        (trials.rows < LEAST_ROWS ? plain_recipe : tried_recipe)(&trials, recipe->dim, options);
+    recipe->rows = trials.rows;
+    return click_trials_check(&trials, err);
 }
 
-static gb_status replace_optimizer(gb_click_model *model, click_options options, gb_error *err)
+static void replace_optimizer(gb_click_recipe *recipe, click_options options)
 {
-    gb_optimizer *optimizer = &model->recipe.optimizers[GB_WEIGHTS];
-    options.epochs = model->recipe.epochs;
-    model->recipe.given &= GB_GIVEN_FACTOR_L2;
-    *optimizer = recipe_at(0, options, FIRST_LEVEL, 0).optimizers[GB_WEIGHTS];
-    const size_t floats = gb_optimizer_state_floats(optimizer, 1);
-    GB_TRY(gb_features_resize((void *)&model->states[GB_WEIGHTS], model->keys.count,
-                              floats * sizeof(float), err));
-    for (size_t i = 0; i < model->keys.count; i++)
-        gb_optimizer_init_state(optimizer, 1, model->states[GB_WEIGHTS] + i * floats);
-    return GB_OK;
+    options.epochs = recipe->epochs;
+    recipe->given &= GB_GIVEN_FACTOR_L2;
+    recipe->optimizers[GB_WEIGHTS] = recipe_at(0, options, FIRST_LEVEL, 0).optimizers[GB_WEIGHTS];
 }
 
 /* Settings that were chosen on far fewer rows say little about these. */
-static gb_status choose_anew(gb_click_model *model, click_options options,
-                             gb_example_file *examples, gb_error *err)
+static gb_status choose_anew(gb_click_recipe *recipe, click_options options, click_trials trials,
+                             gb_error *err)
 {
-    gb_click_recipe *recipe = &model->recipe;
     const gb_optimizer *weights = &recipe->optimizers[GB_WEIGHTS];
     const double passes = gb_click_penalty_passes(recipe);
     options.optimizer = weights;
@@ -174,11 +169,11 @@ static gb_status choose_anew(gb_click_model *model, click_options options,
     options.l1 = weights->l1 / passes;
     options.l2 = recipe->given & GB_GIVEN_L2 ? weights->l2 / passes : -1;
     options.factor_l2 = recipe->given & GB_GIVEN_FACTOR_L2 ? recipe->factor_l2 : -1;
-    gb_click_model fresh = {model->schema, model->scaling, {recipe->dim}, model->bias};
-    GB_TRY(click_recipe_choose(&fresh, options, examples, err));
-    gb_click_set_epochs(&fresh.recipe, recipe->epochs);
-    fresh.recipe.steps = recipe->steps;
-    *recipe = fresh.recipe;
+    gb_click_recipe fresh = {recipe->dim};
+    GB_TRY(click_recipe_choose(&fresh, options, trials, err));
+    gb_click_set_epochs(&fresh, recipe->epochs);
+    fresh.steps = recipe->steps;
+    *recipe = fresh;
     return GB_OK;
 }
 
@@ -190,50 +185,59 @@ static gb_click_recipe with_effort(gb_click_recipe recipe, double effort)
     return recipe;
 }
 
-/* What the last try gained on the held-out rows, as the log of a likelihood ratio. */
-static double total_gain(const click_trial *t, const double *others)
+/* Whether a trial is clearly better than another, and its gain on the held-out rows, as the log of
+ * a likelihood ratio, is at least this. */
+static bool beats(click_outcome one, click_outcome other, double least_gain)
 {
+    if (one.batches != other.batches || !gb_is_clearly_lower(one.losses, other.losses, one.batches))
+        return false;
     double gain = 0;
-    for (size_t i = 0; i < t->held_out; i++)
-        gain += others[i] - t->losses[i];
-    return gain;
+    for (size_t i = 0; i < one.batches; i++)
+        gain += other.losses[i] - one.losses[i];
+    return gain > least_gain;
 }
 
 /* Walks from the planned effort, up or else down, for as long as the loss falls. A few rows judge
  * badly, so an effort must be clearly better than the one chosen so far to take its place.
  * A greater one can overfit, so it must also gain more than a few odd rows would explain. */
-static double best_effort(click_trial *t, double planned, double most)
+static double best_effort(click_trials *t, const gb_click_recipe *recipe, double planned,
+                          double most)
 {
-    enum { RUNG = 3, MOST_RUNGS_DOWN = 3, LEAST_GAIN = 10 };
-    const double least = planned / pow(RUNG, MOST_RUNGS_DOWN);
-    double chosen = planned, best = click_trial_run(t, with_effort(t->model->recipe, planned));
-    double to_beat[CLICK_TRIAL_BATCHES];
-    memcpy(to_beat, t->losses, sizeof to_beat);
-    for (int way = 1; way >= -1 && chosen == planned; way -= 2) {
-        for (double effort = planned; way > 0 ? effort < most : effort > least;) {
-            effort = fmin(effort * pow(RUNG, way), most);
-            const double loss = click_trial_run(t, with_effort(t->model->recipe, effort));
-            if (!(loss < best))
+    enum { RUNG = 3, PLANNED_RUNG = 3, LEAST_GAIN = 10 };
+    double efforts[CLICK_MOST_RUNGS] = {[PLANNED_RUNG] = planned};
+    for (size_t rung = PLANNED_RUNG; rung > 0; rung--)
+        efforts[rung - 1] = fmin(efforts[rung] / RUNG, most);
+    GB_AUTO(click_ladder_clear) click_ladder ladder = {recipe->dim, .count = PLANNED_RUNG + 1};
+    for (; ladder.count < CLICK_MOST_RUNGS && efforts[ladder.count - 1] < most; ladder.count++)
+        efforts[ladder.count] = fmin(efforts[ladder.count - 1] * RUNG, most);
+    for (size_t rung = 0; rung < ladder.count; rung++)
+        ladder.recipes[rung] = with_effort(*recipe, efforts[rung]);
+
+    int chosen = PLANNED_RUNG;
+    click_outcome to_beat = click_try(t, &ladder, PLANNED_RUNG);
+    double best = to_beat.loss;
+    for (int way = 1; way >= -1 && chosen == PLANNED_RUNG; way -= 2) {
+        for (int rung = PLANNED_RUNG + way; rung >= 0 && rung < (int)ladder.count; rung += way) {
+            const click_outcome tried = click_try(t, &ladder, (size_t)rung);
+            if (!(tried.loss < best))
                 break;
-            best = loss;
-            if (gb_is_clearly_lower(t->losses, to_beat, t->held_out) &&
-                (way < 0 || total_gain(t, to_beat) > LEAST_GAIN)) {
-                chosen = effort;
-                memcpy(to_beat, t->losses, sizeof to_beat);
+            best = tried.loss;
+            if (beats(tried, to_beat, way > 0 ? LEAST_GAIN : 0)) {
+                chosen = rung;
+                to_beat = tried;
             }
         }
     }
-    return chosen;
+    return efforts[chosen];
 }
 
 /* A row pulls the weights as often as it is seen, and the last rows pull last. So the new rows get
  * at most their share of the passes that one job on all rows would make. In that job, the old rows
  * would pull back between those passes; the more there are of them, the fewer passes are safe. */
-static gb_status choose_effort(const gb_click_model *model, click_options options,
-                               gb_example_file *examples, double *effort, gb_error *err)
+static gb_status choose_effort(const gb_click_recipe *recipe, click_options options,
+                               click_trials trials, double *effort, gb_error *err)
 {
-    const gb_click_recipe *recipe = &model->recipe;
-    const uint64_t rows = gb_example_file_rows(examples);
+    const uint64_t rows = trials.rows;
     const double share = gb_click_share(recipe, rows);
     *effort = share * (double)gb_click_epochs(recipe->rows, recipe->dim);
     *effort = fmax(share * *effort, fmin(*effort, 1));
@@ -242,36 +246,26 @@ static gb_status choose_effort(const gb_click_model *model, click_options option
         *effort = fmax(*effort, 1);
     if (rows < LEAST_ROWS || options.lr >= 0)
         return GB_OK;
-    GB_AUTO(click_trial_destroy) click_trial *t = gb_alloc(1, sizeof *t);
-    t->model = model;
-    t->seed = options.seed;
-    t->epochs = with_effort(*recipe, *effort).epochs;
-    t->old_rows = recipe->rows - rows;
-    GB_TRY(click_trial_sample(t, examples, err));
-    *effort = best_effort(t, *effort, (double)gb_click_epochs(rows, recipe->dim));
-    return gb_check_interrupt(NULL, err);
+    trials.epochs = with_effort(*recipe, *effort).epochs;
+    trials.old_rows = recipe->rows - rows;
+    *effort = best_effort(&trials, recipe, *effort, (double)gb_click_epochs(rows, recipe->dim));
+    return click_trials_check(&trials, err);
 }
 
-gb_status click_recipe_revise(gb_click_model *model, click_options options,
-                              gb_example_file *examples, gb_error *err)
+gb_status click_recipe_revise(gb_click_recipe *recipe, click_options options, click_trials trials,
+                              gb_error *err)
 {
     enum { FAR_MORE = 3 };
-    gb_click_recipe *recipe = &model->recipe;
-    const uint64_t old_rows = gb_click_rows_seen(recipe), rows = gb_example_file_rows(examples);
+    const uint64_t old_rows = gb_click_rows_seen(recipe), rows = trials.rows;
     if (options.optimizer && options.optimizer->rule != recipe->optimizers[GB_WEIGHTS].rule)
-        GB_TRY(replace_optimizer(model, options, err));
+        replace_optimizer(recipe, options);
     apply_options(recipe, options);
     if (rows >= LEAST_ROWS && rows / FAR_MORE >= old_rows)
-        GB_TRY(choose_anew(model, options, examples, err));
+        GB_TRY(choose_anew(recipe, options, trials, err));
     recipe->rows = GB_MIN(old_rows + rows, INT64_MAX);
     double effort = (double)options.epochs;
     if (!options.epochs)
-        GB_TRY(choose_effort(model, options, examples, &effort, err));
-    const double passes = (double)recipe->epochs;
+        GB_TRY(choose_effort(recipe, options, trials, &effort, err));
     *recipe = with_effort(*recipe, effort);
-    const size_t floats = gb_click_state_width(recipe, GB_WEIGHTS);
-    for (size_t i = 0; i < model->keys.count; i++)
-        gb_click_rescale_state(model->states[GB_WEIGHTS] + i * floats,
-                               &recipe->optimizers[GB_WEIGHTS], (double)recipe->epochs / passes);
     return GB_OK;
 }

@@ -1,23 +1,22 @@
-/* Chooses what the user left open about a click model, by short trial runs in this process on a
- * sample of the rows. */
+/* Chooses what the user left open about a click model, by short trial runs on a sample of the rows.
+ */
 #pragma once
 
-#include "trainers/click/example_file.h"
-#include "trainers/click/model.h"
+#include "trainers/click/trial.h"
 
 /* Numbers are negative, `optimizer` is NULL and `epochs` is 0 where the user said nothing. */
 typedef struct {
     const gb_optimizer *optimizer;
     double lr, l1, l2, factor_l2;
-    uint64_t epochs, seed;
+    uint64_t epochs;
 } click_options;
 
-/* Sets the optimizers and the penalty of `model->recipe`. */
-gb_status click_recipe_choose(gb_click_model *model, click_options options,
-                              gb_example_file *examples, gb_error *err);
+/* Sets all but the `dim`. `trials` has its run, rows and row_features. */
+gb_status click_recipe_choose(gb_click_recipe *recipe, click_options options, click_trials trials,
+                              gb_error *err);
 
 /* For a model that is trained on. It keeps its settings unless the options differ, or the
  * new rows far outnumber the old. The job's epochs and rates go by the share that they have of all.
  */
-gb_status click_recipe_revise(gb_click_model *model, click_options options,
-                              gb_example_file *examples, gb_error *err);
+gb_status click_recipe_revise(gb_click_recipe *recipe, click_options options, click_trials trials,
+                              gb_error *err);

@@ -1,10 +1,6 @@
 #include "trainers/click/schedule.h"
 
-#include "common/base/random.h"
-
 #include <math.h>
-
-enum { LEAST_EPOCH_TASKS = 4, LEAST_BATCH_ROWS = 16, MOST_BATCH_ROWS = 8192 };
 
 uint64_t gb_click_epochs(uint64_t rows, size_t dim)
 {
@@ -12,12 +8,53 @@ uint64_t gb_click_epochs(uint64_t rows, size_t dim)
     return (uint64_t)epochs * (dim > 0 ? 2 : 1);
 }
 
-size_t gb_click_batch_rows(uint64_t rows, uint64_t epochs, uint64_t workers)
+/* Adaptive steps shrink with the root of the rows seen, so that many rows can be under way. */
+static double rows_under_way(uint64_t rows, uint64_t epochs)
 {
-    /* Adaptive steps shrink with the root of the rows seen, so that many can be under way. */
-    const double under_way = fmin(2 * sqrt((double)rows * (double)epochs), (double)rows / 8);
-    return (size_t)fmin(fmax(under_way / (double)workers, fmin(LEAST_BATCH_ROWS, ceil(under_way))),
-                        MOST_BATCH_ROWS);
+    return fmin(2 * sqrt((double)rows * (double)epochs), (double)rows / 8);
+}
+
+size_t gb_click_step_rows(uint64_t rows, uint64_t epochs, uint64_t threads)
+{
+    enum { LEAST_ROWS = 16 };
+    const double under_way = rows_under_way(rows, epochs);
+    return (size_t)fmin(fmax(under_way / (double)threads, fmin(LEAST_ROWS, ceil(under_way))),
+                        GB_CLICK_MOST_STEP_ROWS);
+}
+
+size_t gb_click_round_step_rows(uint64_t rows, uint64_t epochs, uint64_t workers, uint64_t threads,
+                                uint64_t round_rows)
+{
+    /* A worker must see what its own steps do, or the round would be one long step. */
+    enum { LEAST_STEPS = 8, LEAST_ROWS = 16 };
+    const size_t alone = gb_click_step_rows(rows, epochs, threads);
+    return workers == 1 ? alone
+                        : GB_MIN(alone, GB_MAX(round_rows / LEAST_STEPS / threads, LEAST_ROWS));
+}
+
+rounds_pace gb_click_pace(uint64_t rows, uint64_t bytes, const gb_click_recipe *recipe)
+{
+    enum { MOST_BYTES = 24 << 20, LEAST_TASKS_OF_AN_EPOCH = 4, LONG_JOB_ROWS = 1000000 };
+    const uint64_t fitting = MOST_BYTES / GB_MAX(recipe->dim / 8, 1) / (bytes / rows + 1) + 1;
+    const uint64_t most = GB_MIN(fitting, (rows - 1) / LEAST_TASKS_OF_AN_EPOCH + 1);
+    /* The longer a round, the fewer keys it moves for each row. A short job has no time to save. */
+    const bool is_long = rows * recipe->epochs >= LONG_JOB_ROWS;
+    return (rounds_pace){
+        .first = 256, .least = 256, most, .per_job = is_long ? 25 : 50, .growth = 4};
+}
+
+uint64_t gb_click_most_workers(uint64_t rows, uint64_t epochs)
+{
+    enum { LEAST_ROWS_OF_A_WORKER = 20000 };
+    return GB_MAX(rows * epochs / LEAST_ROWS_OF_A_WORKER, 1);
+}
+
+uint64_t gb_click_tasks(uint64_t rows, uint64_t bytes, const gb_click_recipe *recipe,
+                        uint64_t workers)
+{
+    const uint64_t examples = rows * recipe->epochs;
+    return (examples - 1) / rounds_length(gb_click_pace(rows, bytes, recipe), examples, workers) +
+           1;
 }
 
 double gb_click_factor_scale(size_t dim, double row_features)
@@ -32,7 +69,7 @@ uint64_t gb_click_rows_seen(const gb_click_recipe *recipe)
     uint64_t rows = 1;
     while (rows < UINT64_C(1) << 50 &&
            (double)rows * (double)recipe->epochs <
-               (double)recipe->steps * (double)gb_click_batch_rows(rows, recipe->epochs, 1))
+               (double)recipe->steps * fmin(rows_under_way(rows, recipe->epochs), 8192))
         rows += rows / 4 + 1;
     return rows;
 }
@@ -42,16 +79,17 @@ double gb_click_share(const gb_click_recipe *recipe, uint64_t rows)
     return rows < recipe->rows ? (double)rows / (double)recipe->rows : 1;
 }
 
-float gb_click_damping(const gb_click_recipe *recipe, uint64_t rows, const gb_click_batch *batch)
+/* 1 in a new model. In one that has seen many more rows than the job has, that would swing all
+ * predictions with each step. */
+static float damping_at(const gb_click_recipe *recipe, gb_click_moment now)
 {
-    const double least = pow(gb_click_share(recipe, rows), 2);
+    const double least = pow(gb_click_share(recipe, now.rows), 2);
     if (recipe->dim == 0)
         return (float)least;
     /* Factors move the mean logit as they learn, faster than the bias can follow. So the weights
      * help, but their largest steps together correct at most half of the error. */
     const gb_optimizer *weights = &recipe->optimizers[GB_WEIGHTS];
-    const double row_features = (double)batch->entry_count / (double)batch->row_count;
-    return (float)fmin(fmax((weights->l2 + 1 / weights->lr) / (2 * row_features), least), 1);
+    return (float)fmin(fmax((weights->l2 + 1 / weights->lr) / (2 * now.row_features), least), 1);
 }
 
 bool gb_click_needs_decay(const gb_optimizer *optimizer)
@@ -69,7 +107,7 @@ void gb_click_settle_bias(const gb_click_model *model, uint64_t rows, float *sta
         state[weights->rule == GB_FTRL] += (float)(seen * share * (1 - share));
 }
 
-double gb_click_rate(const gb_click_recipe *recipe, int part, double progress)
+static double rate_at(const gb_click_recipe *recipe, int part, double progress)
 {
     const gb_optimizer *optimizer = &recipe->optimizers[part];
     const double left = fmax(1 - progress, 1e-3);
@@ -83,34 +121,28 @@ double gb_click_rate(const gb_click_recipe *recipe, int part, double progress)
     return rate * (settles ? fmin((double)recipe->epochs * left, 1) : 1);
 }
 
-static uint64_t slices_of(uint64_t chunks)
+/* The shards average the changes that agree, also those that do so by chance, which halves the
+ * steps of a weight that several workers have. Longer steps make up for that, and then have to
+ * settle. Factors seldom agree by chance. */
+static void suit_to_rounds(gb_optimizer *optimizer, gb_click_moment now)
 {
-    return (LEAST_EPOCH_TASKS + chunks - 1) / chunks;
+    const double boost = 2 - 1 / sqrt((double)now.workers);
+    optimizer->lr *= boost;
+    if (optimizer->rule == GB_FTRL) /* to which this is a part of the step's divisor */
+        optimizer->l2 /= boost;
+    if (!gb_click_needs_decay(optimizer))
+        optimizer->lr *= fmin(2 * fmax(1 - now.progress, 1e-3), 1);
 }
 
-uint64_t gb_click_tasks(uint64_t chunks, uint64_t epochs)
+gb_click_step gb_click_step_at(const gb_click_recipe *recipe, gb_click_moment now)
 {
-    return chunks * slices_of(chunks) * epochs;
-}
-
-static bool are_coprime(uint64_t a, uint64_t b)
-{
-    while (b != 0) {
-        const uint64_t rest = a % b;
-        a = b;
-        b = rest;
+    gb_click_step step = {
+        .number = recipe->steps + now.steps + 1, (float)recipe->factor_l2, damping_at(recipe, now)};
+    for (int part = 0; part < gb_click_parts(recipe); part++) {
+        step.optimizers[part] = recipe->optimizers[part];
+        step.optimizers[part].lr = rate_at(recipe, part, now.progress);
     }
-    return a == 1;
-}
-
-gb_click_task gb_click_task_at(uint64_t chunks, uint64_t number, uint64_t seed)
-{
-    const uint64_t slices = slices_of(chunks), epoch = number / slices / chunks;
-    /* Neighbouring chunks hold neighbouring rows, so the order leaps by the golden ratio. */
-    uint64_t leap = (uint64_t)(0.618 * (double)chunks);
-    while (!are_coprime(leap, chunks))
-        leap++;
-    const uint64_t first = gb_random_at(gb_random_stream(seed, 0), epoch) % chunks;
-    return (gb_click_task){epoch, (first + number / slices % chunks * leap) % chunks,
-                           number % slices, slices};
+    if (now.workers > 1)
+        suit_to_rounds(&step.optimizers[GB_WEIGHTS], now);
+    return step;
 }

@@ -1,7 +1,7 @@
 /* `gradbus eval` and `predict` for logistic regression and factorization machines. */
 
 #include "formats/tabular/row_values.h"
-#include "trainers/click/model.h"
+#include "trainers/click/model_file.h"
 #include "trainers/click/trainer.h"
 #include "trainers/metrics.h"
 
@@ -14,13 +14,23 @@ enum { BATCH_ROWS = 1024 };
 static gb_status score_batch(const scoring *run, const gb_click_model *model, gb_click_batch *batch,
                              uint32_t positive, gb_metrics *metrics, gb_error *err)
 {
-    gb_click_model_fill(model, batch);
-    gb_click_batch_predict(batch, model->bias);
+    const size_t known = model->keys.count, dim = model->recipe.dim;
+    const gb_new_keys fresh = gb_click_batch_take_keys(batch);
+    for (size_t i = 0; i < fresh.count; i++) {
+        const uint32_t number = gb_key_set_find(&model->keys, fresh.keys[i]);
+        fresh.slots[i] = number == GB_NO_KEY ? (uint32_t)known : number;
+    }
+    const gb_click_weights weights = {{model->values[GB_WEIGHTS], model->values[GB_FACTORS]},
+                                      {1, dim},
+                                      known + 1,
+                                      dim,
+                                      model->bias};
+    gb_click_predict(batch, 0, batch->row_count, &weights);
     for (const gb_batch_row *row = batch->rows; row < batch->rows + batch->row_count; row++) {
         const double logit = positive ? row->logit : -row->logit;
         const float probability = row->weight > 0 ? (float)(1 / (1 + exp(-logit))) : NAN;
         if (metrics)
-            gb_metrics_add_binary(metrics, row->logit, row->positive, row->weight);
+            gb_metrics_add_binary(metrics, row->logit, row->target > 0, row->weight);
         else
             GB_TRY(run->emit(run->listener, NULL, (gb_array){GB_FLOAT32, 1, &probability}, err));
     }
@@ -34,7 +44,7 @@ static gb_status score(const scoring *run, gb_metrics *metrics, uint64_t *rows, 
     if (run->labels || run->reconstruct)
         return gb_fail(err, GB_INVALID_ARGUMENT, "--%s is for networks only",
                        run->labels ? "labels" : "reconstruct");
-    GB_TRY(gb_click_model_read(run->model_path, false, &model, err));
+    GB_TRY(gb_click_model_read(run->model_path, &model, err));
     const gb_classes *classes = model.schema.classes;
     uint32_t positive = 1;
     if (run->positive)
@@ -46,7 +56,7 @@ static gb_status score(const scoring *run, gb_metrics *metrics, uint64_t *rows, 
     GB_TRY(gb_click_log_open(source, metrics ? &choices : NULL, &model.schema, &log, err));
     if (!metrics && run->announce)
         run->announce(run->listener, (const char *[]){gb_classes_name(classes, positive)}, 1);
-    GB_AUTO(gb_click_batch_clear) gb_click_batch batch = {&model.scaling, model.recipe.dim};
+    GB_AUTO(gb_click_batch_clear) gb_click_batch batch = {&model.scaling};
     GB_TRY(gb_click_batch_begin(&batch, err));
     for (gb_example example;; ++*rows) {
         GB_TRY(gb_click_log_next(log, &example, err));

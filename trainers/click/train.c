@@ -1,222 +1,300 @@
-/* Logistic regression and factorization machines, with their values in tables. */
+/* A worker's side of logistic regression and factorization machines, which train in rounds. */
 
 #include "trainers/click/example_file.h"
-#include "trainers/click/model.h"
 #include "trainers/click/schedule.h"
 #include "trainers/click/trainer.h"
 #include "trainers/job_tables.h"
 #include "trainers/metrics.h"
+#include "trainers/rounds/rounds.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
-
-enum { VALIDATION_BATCH_ROWS = 4096 };
 
 /* Log losses; guessing gives 0.69. Early on, a model may still find its way back. */
 static const double diverged_error = 100, diverged_late_error = 3;
 
 typedef struct {
-    gb_click_model draft; /* without features */
+    gb_click_model draft;
     gb_example_file *examples, *valid;
     job_tables tables; /* one for each part */
-    int parts;
-    uint64_t epochs, seed;
-    gb_click_batch batches[2];
+    uint64_t seed;
+    row_rounds *rounds;
+    size_t task_rows;
+
+    pthread_mutex_t lock;
+    gb_list learners; /* that no thread is using */
 } click_job;
+
+/* A thread's share of a round. */
+typedef struct {
+    gb_click_batch batch;
+    gb_example_room room;
+    size_t step_rows;
+    gb_click_moment start;
+    double row_progress;
+} listed_piece;
+
+static void destroy_learner(void *item)
+{
+    gb_click_learner *learner = item;
+    gb_click_learner_destroy(&learner);
+}
 
 void click_close(void *state)
 {
     click_job *job = state;
+    rounds_destroy(&job->rounds);
     job_tables_close(&job->tables);
-    for (size_t i = 0; i < GB_COUNT(job->batches); i++)
-        gb_click_batch_clear(&job->batches[i]);
+    gb_list_clear(&job->learners, destroy_learner);
+    pthread_mutex_destroy(&job->lock);
     gb_example_file_destroy(&job->examples);
     gb_example_file_destroy(&job->valid);
     gb_click_model_clear(&job->draft);
     free(job);
 }
 
-static gb_status open_examples(job_files *files, const char *name, gb_example_file **file,
-                               gb_error *err)
+static void release_piece(void *batch)
 {
-    GB_AUTO(gb_free) char *index_name = gb_example_index_path(name);
-    GB_AUTO(job_file_unpin) char *path = NULL;
-    GB_AUTO(job_file_unpin) char *index_path = NULL;
-    GB_TRY(job_file_pin(files, name, &path, err));
-    GB_TRY(job_file_pin(files, index_name, &index_path, err));
-    return gb_example_file_open_with(path, index_path, file, err);
+    listed_piece *own = batch;
+    gb_click_batch_clear(&own->batch);
+    gb_example_room_clear(&own->room);
 }
 
-static gb_status open_files(click_job *job, job_files *files, bool valid, gb_error *err)
+static void pace_piece(const click_job *job, const rounds_piece *piece, listed_piece *own)
 {
-    GB_AUTO(job_file_unpin) char *draft = NULL;
-    GB_TRY(job_file_pin(files, GB_CLICK_DRAFT, &draft, err));
-    GB_TRY(gb_click_model_read(draft, false, &job->draft, err));
-    GB_TRY(open_examples(files, GB_CLICK_EXAMPLES, &job->examples, err));
-    return valid ? open_examples(files, GB_CLICK_VALID, &job->valid, err) : GB_OK;
+    const task given = piece->given;
+    const uint64_t rows = gb_example_file_counts(job->examples).rows;
+    const uint64_t epochs = job->draft.recipe.epochs;
+    const uint64_t threads = gb_threads_count(given.threads);
+    own->step_rows =
+        gb_click_round_step_rows(rows, epochs, given.workers, threads, piece->round_count);
+    own->row_progress = 1 / ((double)given.count * (double)job->task_rows);
+    const double progress =
+        (double)given.number / (double)given.count + (double)piece->first * own->row_progress;
+    const double seen = progress * (double)rows * (double)epochs / (double)given.workers;
+    own->start = (gb_click_moment){rows, gb_click_batch_row_features(&own->batch), given.workers,
+                                   progress, (uint64_t)(seen / (double)own->step_rows)};
+}
+
+static gb_status list_piece(void *context, const rounds_piece *piece, void *batch, gb_error *err)
+{
+    enum { KEYS_AT_ONCE = 1000 };
+    const click_job *job = context;
+    listed_piece *own = batch;
+    own->batch.scaling = &job->draft.scaling;
+    GB_TRY(gb_click_batch_begin(&own->batch, err));
+    for (uint64_t row = piece->first, end = row + piece->count; row < end; row++) {
+        const gb_example example = gb_example_file_row(job->examples, row, &own->room);
+        GB_TRY(gb_click_batch_add(&own->batch, &example, err));
+        if (own->batch.new_count < KEYS_AT_ONCE && row + 1 < end)
+            continue;
+        const gb_new_keys fresh = gb_click_batch_take_keys(&own->batch);
+        round_keys_add(piece->keys[0], fresh.keys, fresh.count, fresh.slots);
+    }
+    pace_piece(job, piece, own);
+    return GB_OK;
+}
+
+static gb_click_learner *take_learner(click_job *job)
+{
+    pthread_mutex_lock(&job->lock);
+    gb_click_learner *learner = job->learners.count
+                                    ? gb_list_remove_at(&job->learners, job->learners.count - 1)
+                                    : gb_click_learner_new();
+    pthread_mutex_unlock(&job->lock);
+    return learner;
+}
+
+static void give_back(click_job *job, gb_click_learner *learner)
+{
+    pthread_mutex_lock(&job->lock);
+    gb_list_append(&job->learners, learner);
+    pthread_mutex_unlock(&job->lock);
+}
+
+static void train_piece(void *context, void *batch, const rounds_rows *rows, double *loss,
+                        double *terms)
+{
+    click_job *job = context;
+    listed_piece *own = batch;
+    const gb_click_recipe *recipe = &job->draft.recipe;
+    gb_click_weights weights = {.slots = rows->count, recipe->dim, job->draft.bias};
+    for (int part = 0; part < gb_click_parts(recipe); part++) {
+        weights.rows[part] = rows[part].values;
+        weights.strides[part] = rows[part].width;
+    }
+    gb_click_learner *learner = take_learner(job);
+    gb_click_moment now = own->start;
+    const size_t count = own->batch.row_count;
+    for (size_t first = 0, end; first < count; first = end, now.steps++) {
+        /* Steps of one size, since a small last one would be mostly noise. */
+        const size_t left = count - first, steps = (left - 1) / own->step_rows + 1;
+        end = gb_click_step_end(&own->batch, first, (left - 1) / steps + 1, recipe->dim);
+        now.progress = own->start.progress + (double)first * own->row_progress;
+        const gb_click_step step = gb_click_step_at(recipe, now);
+        const double sum = gb_click_learn(learner, &own->batch, first, end, &weights, &step);
+        double weight = 0;
+        for (size_t row = first; row < end; row++)
+            weight += own->batch.rows[row].weight;
+        *loss += sum <= diverged_error * fmax(weight, (double)(end - first)) ? sum : NAN;
+    }
+    *terms += (double)count;
+    give_back(job, learner);
+}
+
+/* Sums of squares add up, and running means are averaged. FTRL's z moves with its weight. */
+static gb_row_runs runs_of(const gb_click_recipe *recipe, int part)
+{
+    const gb_optimizer *optimizer = &recipe->optimizers[part];
+    const size_t width = gb_click_width(recipe, part);
+    const gb_optimizer_states states = gb_optimizer_states_of(optimizer, width);
+    gb_row_runs runs = {{{(uint32_t)width, GB_COMBINED}}};
+    for (size_t i = 0; i < states.count; i++)
+        runs.items[1 + i] = (gb_row_run){(uint32_t)states.width,
+                                         gb_click_needs_decay(optimizer)        ? GB_AVERAGED
+                                         : optimizer->rule == GB_FTRL && i == 0 ? GB_COMBINED
+                                                                                : GB_ADDED};
+    return runs;
+}
+
+static gb_status begin_rounds(click_job *job, gb_client *client, gb_error *err)
+{
+    const gb_click_recipe *recipe = &job->draft.recipe;
+    const gb_example_counts all = gb_example_file_counts(job->examples);
+    rounds_spec spec = {.table_count = (size_t)gb_click_parts(recipe),
+                        .pace = gb_click_pace(all.rows, all.bytes, recipe),
+                        .examples = all.rows * recipe->epochs,
+                        .piece_examples = GB_CLICK_MOST_STEP_ROWS,
+                        .context = job,
+                        .batch_size = sizeof(listed_piece),
+                        .list = list_piece,
+                        .train = train_piece,
+                        .release = release_piece};
+    for (int part = 0; part < gb_click_parts(recipe); part++)
+        spec.tables[part] =
+            (rounds_table){job->tables.items[part], 0,
+                           part == GB_WEIGHTS ? GB_FLOAT32 : GB_BFLOAT16, runs_of(recipe, part)};
+    return rounds_new(client, &spec, &job->rounds, err);
 }
 
 gb_status click_open(gb_client *client, job_files *files, gb_node settings, void **state,
                      gb_error *err)
 {
     click_job *job = *state = gb_alloc(1, sizeof *job);
+    pthread_mutex_init(&job->lock, NULL);
     gb_reader in = gb_read(settings, err);
-    job->epochs = gb_need_u64(&in, "epochs", 1, UINT32_MAX);
     job->seed = gb_need_u64(&in, "seed", 0, UINT64_MAX);
-    const bool validates = gb_opt_u64(&in, "valid_every", 0, UINT64_MAX, 0) > 0;
     GB_TRY(in.status);
-    GB_TRY(open_files(job, files, validates, err));
-    const gb_click_recipe *recipe = &job->draft.recipe;
-    job->parts = gb_click_parts(recipe);
-    GB_TRY(job_tables_open(client, settings, (size_t)job->parts, &job->tables, err));
-    for (int i = 0; i < job->parts * (int)job->tables.sets; i++)
-        if (gb_table_dim(job->tables.items[i]) != gb_click_width(recipe, i % job->parts))
-            return gb_fail(err, GB_SHAPE_MISMATCH, "the job's tables do not fit its prepared data");
-    for (size_t i = 0; i < GB_COUNT(job->batches); i++)
-        job->batches[i] = (gb_click_batch){&job->draft.scaling, recipe->dim};
-    return GB_OK;
-}
-
-/* Rows of a loaded chunk. */
-typedef struct {
-    gb_example_file *file;
-    size_t next, end, batch_rows;
-} row_range;
-
-static gb_status fill(gb_click_batch *batch, row_range *rows, gb_error *err)
-{
-    GB_TRY(gb_click_batch_begin(batch, err));
-    /* Batches of one size, since a small last one would be a step of mostly noise. */
-    const size_t left = rows->end - rows->next;
-    const size_t size = left ? (left - 1) / ((left - 1) / rows->batch_rows + 1) + 1 : 0;
-    while (!gb_click_batch_is_full(batch, size)) {
-        const gb_example example = gb_example_file_row(rows->file, rows->next++);
-        GB_TRY(gb_click_batch_add(batch, &example, err));
-    }
-    return GB_OK;
-}
-
-static gb_status start_pull(click_job *job, gb_click_batch *batch, gb_error *err)
-{
-    gb_pull pulls[GB_CLICK_PARTS];
-    for (int part = 0; part < job->parts; part++)
-        pulls[part] = (gb_pull){job->tables.items[part], batch->keys.keys, batch->keys.count,
-                                batch->values[part]};
-    return batch->row_count ? gb_table_start_pull(pulls, (size_t)job->parts, err) : GB_OK;
-}
-
-static gb_status start_push(click_job *job, const gb_click_batch *batch, double progress,
-                            gb_error *err)
-{
-    gb_push pushes[GB_CLICK_PARTS];
-    double rates[GB_CLICK_PARTS];
-    for (int part = 0; part < GB_MIN(job->parts, GB_CLICK_PARTS); part++) {
-        rates[part] = gb_click_rate(&job->draft.recipe, part, progress);
-        pushes[part] = (gb_push){job->tables.items[part], batch->keys.keys, batch->keys.count,
-                                 batch->gradients[part], &rates[part]};
-    }
-    return gb_table_start_push(pushes, (size_t)job->parts, err);
-}
-
-/* Every call involves the weights. */
-static gb_status wait_for_tables(click_job *job, gb_error *err)
-{
-    return gb_table_wait(job->tables.items[GB_WEIGHTS], err);
-}
-
-static gb_status diverged(double error, gb_error *err)
-{
-    return gb_fail(err, GB_FAILED, "training diverged, with a log loss of %.3g; lower --lr", error);
+    GB_TRY(gb_click_draft_get(files, &job->draft, err));
+    GB_TRY(gb_click_recipe_get(files, &job->draft.recipe, err));
+    GB_TRY(gb_example_file_open(files, GB_CLICK_EXAMPLES, &job->examples, err));
+    if (gb_has(settings, "valid_every"))
+        GB_TRY(gb_example_file_open(files, GB_CLICK_VALID, &job->valid, err));
+    const int parts = gb_click_parts(&job->draft.recipe);
+    GB_TRY(job_tables_open(client, settings, (size_t)parts, &job->tables, err));
+    for (int i = 0; i < parts * (int)job->tables.sets; i++)
+        GB_TRY(click_check_table(job->tables.items[i], &job->draft.recipe, i % parts, err));
+    return begin_rounds(job, client, err);
 }
 
 gb_status click_run(void *state, task given, double *error, gb_error *err)
 {
     click_job *job = state;
-    const uint64_t chunks = gb_example_file_chunks(job->examples);
-    const gb_click_task own = gb_click_task_at(chunks, given.number, job->seed);
-    size_t count = 0;
-    GB_TRY(gb_example_file_load(job->examples, own.chunk,
-                                gb_random_stream(job->seed, 1 + own.epoch * chunks + own.chunk),
-                                &count, err));
-    row_range rows = {
-        job->examples, count * own.slice / own.slices, count * (own.slice + 1) / own.slices,
-        gb_click_batch_rows(gb_example_file_rows(job->examples), job->epochs, given.workers)};
-    const double total = (double)(rows.end - rows.next);
-    double loss = 0, done = 0;
-
-    /* While the shards take one batch's push and the next one's pull, we build a third. */
-    GB_TRY(fill(&job->batches[0], &rows, err));
-    GB_TRY(start_pull(job, &job->batches[0], err));
-    for (size_t turn = 0; job->batches[turn].row_count > 0; turn = 1 - turn) {
-        gb_click_batch *batch = &job->batches[turn], *next = &job->batches[1 - turn];
-        GB_TRY(fill(next, &rows, err));
-        GB_TRY(wait_for_tables(job, err));
-        gb_click_batch_predict(batch, job->draft.bias);
-        const double batch_loss = gb_click_batch_loss(batch);
-        if (!(batch_loss <= diverged_error * fmax(batch->weight, (double)batch->row_count)))
-            return diverged(batch_loss / (double)batch->row_count, err);
-        gb_click_batch_differentiate(
-            batch, (float)job->draft.recipe.factor_l2,
-            gb_click_damping(&job->draft.recipe, gb_example_file_rows(job->examples), batch));
-        GB_TRY(start_push(job, batch, ((double)given.number + done / total) / (double)given.count,
-                          err));
-        GB_TRY(start_pull(job, next, err));
-        loss += batch_loss;
-        done += (double)batch->row_count;
-    }
-    GB_TRY(wait_for_tables(job, err));
-    *error = total > 0 ? loss / total : NAN;
-    const bool late = 4 * given.number >= 3 * given.count;
-    return late && total >= 20 && *error > diverged_late_error ? diverged(*error, err) : GB_OK;
-}
-
-/* Absent keys count as zeros, as in the model's file. */
-static gb_status pull_known(gb_table *const *tables, int parts, gb_click_batch *batch,
-                            gb_error *err)
-{
-    GB_AUTO(gb_free) bool *found = gb_alloc(batch->keys.count, sizeof *found);
-    gb_pull pulls[GB_CLICK_PARTS];
-    for (int part = 0; part < parts; part++)
-        pulls[part] = (gb_pull){tables[part], batch->keys.keys, batch->keys.count,
-                                batch->values[part], part == GB_FACTORS ? found : NULL};
-    GB_TRY(gb_table_start_pull(pulls, (size_t)parts, err));
-    GB_TRY(gb_table_wait(tables[GB_WEIGHTS], err));
-    for (size_t slot = 0; batch->dim > 0 && slot < batch->keys.count; slot++)
-        if (!found[slot])
-            memset(batch->values[GB_FACTORS] + slot * batch->dim, 0, batch->dim * sizeof(float));
+    const gb_wide pieces =
+        (gb_wide)gb_example_file_counts(job->examples).pieces * job->draft.recipe.epochs;
+    const uint64_t first = (uint64_t)(pieces * given.number / given.count);
+    const uint64_t end = (uint64_t)(pieces * (given.number + 1) / given.count);
+    GB_TRY(
+        gb_example_file_load(job->examples, first, end - first, job->seed, &job->task_rows, err));
+    GB_TRY(rounds_train(job->rounds, given, job->task_rows, error, err));
+    const bool is_late = 4 * given.number >= 3 * given.count;
+    if (is_late && job->task_rows >= 20 && *error > diverged_late_error)
+        return gb_fail(err, GB_FAILED, "training diverged, with a log loss of %.3g; lower --lr",
+                       *error);
     return GB_OK;
 }
 
-static gb_status score_tables(click_job *job, gb_table *const *tables, gb_node score, gb_error *err)
+typedef struct {
+    gb_table *const *tables;
+    listed_piece listed;
+    gb_key_set keys;
+    gb_metrics *metrics;
+} validation;
+
+static void end_validation(validation *v)
 {
-    gb_click_batch *batch = &job->batches[0];
-    GB_AUTO(gb_metrics_destroy) gb_metrics *metrics = gb_metrics_new();
-    for (uint64_t chunk = 0; chunk < gb_example_file_chunks(job->valid); chunk++) {
-        row_range rows = {job->valid, .batch_rows = VALIDATION_BATCH_ROWS};
-        GB_TRY(gb_example_file_load(job->valid, chunk, (gb_random){0}, &rows.end, err));
-        while (rows.next < rows.end) {
-            GB_TRY(fill(batch, &rows, err));
-            GB_TRY(pull_known(tables, job->parts, batch, err));
-            gb_click_batch_predict(batch, job->draft.bias);
-            for (size_t r = 0; r < batch->row_count; r++)
-                gb_metrics_add_binary(metrics, batch->rows[r].logit, batch->rows[r].positive,
-                                      batch->rows[r].weight);
+    release_piece(&v->listed);
+    gb_key_set_clear(&v->keys);
+    gb_metrics_destroy(&v->metrics);
+}
+
+/* Absent keys count as zeros, as in the model's file. */
+static gb_status score_batch(const click_job *job, validation *v, gb_error *err)
+{
+    const size_t count = v->keys.count, dim = job->draft.recipe.dim;
+    GB_AUTO(gb_free) bool *found = gb_alloc(count, sizeof *found);
+    GB_AUTO(gb_free)
+    float *values = gb_try_alloc(count * (1 + dim) + GB_CLICK_LANES, sizeof(float));
+    if (!values)
+        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu features", count);
+    const gb_click_weights weights = {
+        {values, values + count}, {1, dim}, count, dim, job->draft.bias};
+    const int parts = gb_click_parts(&job->draft.recipe);
+    gb_pull pulls[GB_CLICK_PARTS];
+    for (int part = 0; part < GB_MIN(parts, GB_CLICK_PARTS); part++)
+        pulls[part] = (gb_pull){v->tables[part], v->keys.keys, count, weights.rows[part],
+                                part == GB_FACTORS ? found : NULL};
+    GB_TRY(gb_table_start_pull(pulls, (size_t)parts, err));
+    GB_TRY(gb_table_wait(v->tables[GB_WEIGHTS], err));
+    for (size_t slot = 0; dim > 0 && slot < count; slot++)
+        if (!found[slot])
+            memset(weights.rows[GB_FACTORS] + slot * dim, 0, dim * sizeof(float));
+    gb_click_batch *batch = &v->listed.batch;
+    gb_click_predict(batch, 0, batch->row_count, &weights);
+    for (const gb_batch_row *row = batch->rows; row < batch->rows + batch->row_count; row++)
+        gb_metrics_add_binary(v->metrics, row->logit, row->target > 0, row->weight);
+    return GB_OK;
+}
+
+static gb_status score_loaded(const click_job *job, validation *v, size_t rows, gb_error *err)
+{
+    enum { MOST_FLOATS = 1 << 20 };
+    gb_click_batch *batch = &v->listed.batch;
+    for (size_t row = 0; row < rows;) {
+        gb_key_set_empty(&v->keys);
+        GB_TRY(gb_click_batch_begin(batch, err));
+        while (row < rows && v->keys.count * (1 + job->draft.recipe.dim) < MOST_FLOATS) {
+            const gb_example example = gb_example_file_row(job->valid, row++, &v->listed.room);
+            GB_TRY(gb_click_batch_add(batch, &example, err));
+            GB_TRY(gb_click_batch_number(batch, &v->keys, err));
         }
+        GB_TRY(score_batch(job, v, err));
     }
-    gb_metrics_put_scores(metrics, gb_put_map(score, "metrics"));
-    gb_put_copy(score, "error", gb_field(gb_field(score, "metrics"), "logloss"));
     return GB_OK;
 }
 
 gb_status click_validate(void *state, task given, gb_node score, gb_error *err)
 {
+    enum { BYTES_AT_ONCE = 4 << 20 };
     click_job *job = state;
-    gb_table *const *copies = NULL;
-    GB_TRY(job_tables_snapshot(&job->tables, given.rounds, &copies, err));
+    GB_AUTO(end_validation)
+    validation v = {.listed = {{&job->draft.scaling}}, .metrics = gb_metrics_new()};
+    GB_TRY(job_tables_snapshot(&job->tables, given.rounds, &v.tables, err));
     GB_AUTO_MSG *counts = NULL;
     GB_TRY(gb_client_read(given.rounds->client,
                           gb_request_about("count_keys", job->tables.ids[GB_WEIGHTS]), &counts,
                           err));
     gb_put_copy(score, "step", gb_field(gb_root(counts), "step"));
-    return score_tables(job, copies, score, err);
+    const gb_example_counts all = gb_example_file_counts(job->valid);
+    const uint64_t most = all.pieces / (all.bytes / BYTES_AT_ONCE + 1) + 1;
+    for (uint64_t first = 0; first < all.pieces; first += most) {
+        size_t rows = 0;
+        GB_TRY(gb_example_file_load(job->valid, first, GB_MIN(most, all.pieces - first), 0, &rows,
+                                    err));
+        GB_TRY(score_loaded(job, &v, rows, err));
+    }
+    gb_metrics_put_scores(v.metrics, gb_put_map(score, "metrics"));
+    gb_put_copy(score, "error", gb_field(gb_field(score, "metrics"), "logloss"));
+    return GB_OK;
 }

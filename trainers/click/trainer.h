@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "client/table.h"
 #include "formats/tabular/flags.h"
 #include "trainers/click/recipe.h"
 #include "trainers/click/tally.h"
@@ -17,9 +18,9 @@ typedef struct {
     /* Set by click_check. */
     gb_optimizer optimizer;
     /* Set by click_prepare. */
-    uint64_t rows;
-    double factor_scale;
-    double mean_weight; /* of the rows, by which the penalties of `recipe` have been divided */
+    uint64_t rows, bytes; /* of the examples */
+    double row_features;  /* the mean */
+    double mean_weight;   /* of the rows, by which the penalties of `recipe` have been divided */
 } click_run_options;
 
 /* Gives the run its options, and the flags that both kinds have. */
@@ -29,10 +30,19 @@ gb_status click_prepare(training *run, gb_node settings, uint64_t *tasks, gb_err
 gb_status click_create(training *run, gb_node settings, uint64_t *errors, gb_error *err);
 gb_status click_save(training *run, const trained_job *job, gb_error *err);
 
-/* Parses the input into files of examples, and gives the mean number of features in a row. An empty
- * model gets its schema and bias; any model gets scales for the features that are new to it. */
-gb_status click_read_inputs(training *run, gb_click_model *model, double *row_features,
+/* Refuses a table that does not fit the part. */
+gb_status click_check_table(const gb_table *table, const gb_click_recipe *recipe, int part,
                             gb_error *err);
+/* To whichever of the two is not NULL. It commits neither. */
+gb_status click_copy_file(const char *path, job_writer *writer, gb_output *output, gb_error *err);
+
+#define CLICK_PARSE_STAGE "parse"
+gb_status click_parse_stage(const stage_task *given, gb_error *err);
+extern const stage_kind click_stages[];
+
+/* Has the input parsed into files of examples, and counts them in the options. An empty model gets
+ * its schema and bias; any model gets scales for the features that are new to it. */
+gb_status click_read_inputs(training *run, gb_click_model *model, gb_error *err);
 
 /* Once all rows are tallied, does that to the model, and orders its classes. `swap` says that the
  * labels which they had so far, 0 and 1, have changed places. */
@@ -53,7 +63,8 @@ gb_status click_predict(const scoring *run, gb_error *err);
     "MODEL ends in .safetensors. By default the data chooses --epochs and --lr."
 
 #define CLICK_TRAINER                                                                              \
-    .unit = "rows", .takes_init_from = true, .check = click_check, .prepare = click_prepare,       \
-    .create = click_create, .save = click_save, .open = click_open, .run = click_run,              \
-    .close = click_close, .validate = click_validate, .format = GB_CLICK_FORMAT,                   \
-    .version = GB_CLICK_VERSION, .eval = click_eval, .predict = click_predict
+    .unit = "rows", .threaded = true, .stages = click_stages, .takes_init_from = true,             \
+    .check = click_check, .prepare = click_prepare, .create = click_create, .save = click_save,    \
+    .open = click_open, .run = click_run, .close = click_close, .validate = click_validate,        \
+    .format = GB_CLICK_FORMAT, .version = GB_CLICK_VERSION, .eval = click_eval,                    \
+    .predict = click_predict

@@ -1,184 +1,198 @@
 #include "trainers/click/trial.h"
 
-#include "common/system/process.h"
 #include "engine/optimizer/optimizer.h"
+#include "trainers/click/example_file.h"
+#include "trainers/click/model_file.h"
 #include "trainers/click/schedule.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { SAMPLE_FLOATS = 500000, FOLDS = 4, MOST_TRIAL_EPOCHS = 40 };
+enum { FOLDS = 4, MOST_EPOCHS = 40, MOST_STEPS = 1024 };
 
-void click_trial_destroy(click_trial **trialp)
+typedef struct {
+    uint64_t entries, rows; /* the most in the sample */
+    uint64_t epochs, old_rows, seed;
+} trial_settings;
+
+static const gb_member settings_schema[] = {
+    GB_REQUIRED(trial_settings, entries), GB_REQUIRED(trial_settings, rows),
+    GB_REQUIRED(trial_settings, epochs),  GB_REQUIRED(trial_settings, old_rows),
+    GB_REQUIRED(trial_settings, seed),    {0},
+};
+
+typedef struct {
+    trial_settings settings;
+    gb_click_model model; /* with the recipe to try, and the sample's keys */
+    gb_click_batch sample;
+    size_t starts[MOST_STEPS + 1], steps; /* the sample's rows, as the steps of one epoch */
+    gb_click_weights weights;
+    float *first_rows[GB_CLICK_PARTS]; /* what each fold starts from */
+    gb_click_learner *learner;
+} trial;
+
+static void end_trial(trial *t)
 {
-    click_trial *t = *trialp;
-    for (size_t i = 0; i < CLICK_TRIAL_BATCHES; i++) {
-        gb_click_batch_clear(&t->batches[i]);
-        free(t->numbers[i]);
+    gb_click_model_clear(&t->model);
+    gb_click_batch_clear(&t->sample);
+    for (int part = 0; part < GB_CLICK_PARTS; part++) {
+        free(t->weights.rows[part]);
+        free(t->first_rows[part]);
     }
-    gb_key_set_clear(&t->keys);
-    for (int part = 0; part < GB_CLICK_PARTS; part++)
-        free(t->values[part]);
-    free((void *)t->pointers);
-    gb_free((void *)trialp);
+    gb_click_learner_destroy(&t->learner);
 }
 
-static gb_status keep_batch(click_trial *t, gb_error *err)
+static gb_status draw_sample(trial *t, job_files *files, gb_error *err)
 {
-    const gb_key_set *keys = &t->batches[t->batch_count].keys;
-    uint32_t *numbers = t->numbers[t->batch_count] = gb_alloc(keys->count, sizeof *numbers);
-    GB_TRY(gb_key_set_reserve(&t->keys, keys->count, err));
-    for (size_t slot = 0; slot < keys->count; slot++)
-        numbers[slot] = gb_key_set_add(&t->keys, keys->keys[slot]);
-    t->rows += t->batches[t->batch_count].row_count;
-    t->entries += t->batches[t->batch_count++].entry_count;
-    t->widest = GB_MAX(t->widest, keys->count);
+    GB_AUTO(gb_example_file_destroy) gb_example_file *examples = NULL;
+    GB_TRY(gb_example_file_open(files, GB_CLICK_EXAMPLES, &examples, err));
+    const gb_example_counts all = gb_example_file_counts(examples);
+    const double share = fmin((double)t->settings.rows / (double)all.rows, 1);
+    size_t rows = 0;
+    GB_TRY(gb_example_file_load(examples, 0, (uint64_t)fmax(share * (double)all.pieces, 1),
+                                t->settings.seed, &rows, err));
+    GB_AUTO(gb_example_room_clear) gb_example_room room = {0};
+    gb_click_batch *sample = &t->sample;
+    *sample = (gb_click_batch){&t->model.scaling};
+    GB_TRY(gb_click_batch_begin(sample, err));
+    while (sample->row_count < rows && sample->entry_count <= t->settings.entries) {
+        const gb_example example = gb_example_file_row(examples, sample->row_count, &room);
+        GB_TRY(gb_click_batch_add(sample, &example, err));
+        GB_TRY(gb_click_batch_number(sample, &t->model.keys, err));
+    }
+    rows = sample->row_count;
+    const size_t step_rows =
+        GB_MAX(GB_MIN(gb_click_step_rows(rows, t->settings.epochs, 1), rows / 16), 1);
+    for (; t->starts[t->steps] < rows && t->steps < MOST_STEPS; t->steps++)
+        t->starts[t->steps + 1] =
+            gb_click_step_end(sample, t->starts[t->steps], step_rows, t->model.recipe.dim);
     return GB_OK;
 }
 
-gb_status click_trial_sample(click_trial *t, gb_example_file *examples, gb_error *err)
+static double overlap_of(const trial *t)
 {
-    const size_t dim = t->model->recipe.dim, most = SAMPLE_FLOATS / GB_MAX(dim / 8, 1);
-    const uint64_t all_rows = gb_example_file_rows(examples);
-    const uint64_t chunks = gb_example_file_chunks(examples);
-    size_t batch_rows = 0;
-    for (uint64_t chunk = 0;
-         chunk < chunks && t->entries < most && t->batch_count < CLICK_TRIAL_BATCHES; chunk++) {
-        size_t count = 0;
-        GB_TRY(
-            gb_example_file_load(examples, chunk, gb_random_stream(t->seed, chunk), &count, err));
-        if (batch_rows == 0) { /* a chunk has about as many features as the sample */
-            const size_t rows = GB_MIN(all_rows, 2 * count);
-            batch_rows = GB_MAX(GB_MIN(gb_click_batch_rows(rows, t->epochs, 1), rows / 16), 1);
-        }
-        for (size_t row = 0;
-             row < count && t->entries < most && t->batch_count < CLICK_TRIAL_BATCHES;) {
-            gb_click_batch *batch = &t->batches[t->batch_count];
-            *batch = (gb_click_batch){&t->model->scaling, dim};
-            GB_TRY(gb_click_batch_begin(batch, err));
-            while (row < count && !gb_click_batch_is_full(batch, batch_rows)) {
-                const gb_example example = gb_example_file_row(examples, row++);
-                GB_TRY(gb_click_batch_add(batch, &example, err));
-            }
-            GB_TRY(keep_batch(t, err));
-        }
-    }
-    for (int part = 0; part < gb_click_parts(&t->model->recipe); part++) {
-        t->strides[part] = gb_click_width(&t->model->recipe, part) * (1 + GB_MAX_STATES);
-        GB_TRY(gb_features_resize((void *)&t->values[part], t->keys.count,
-                                  t->strides[part] * sizeof(float), err));
-    }
-    t->pointers = (float **)gb_alloc(t->widest, sizeof *t->pointers);
-    return GB_OK;
-}
-
-double click_trial_overlap(const click_trial *t)
-{
-    GB_AUTO(gb_free) double *sums = gb_alloc(t->keys.count, sizeof *sums);
-    for (size_t index = 0; index < t->batch_count; index++) {
-        const gb_click_batch *batch = &t->batches[index];
-        for (size_t i = 0; i < batch->entry_count; i++)
-            sums[t->numbers[index][batch->entries[i].slot]] += batch->entries[i].value;
-    }
+    const gb_click_batch *sample = &t->sample;
+    GB_AUTO(gb_free) double *sums = gb_alloc(t->model.keys.count, sizeof *sums);
+    for (size_t i = gb_click_batch_start(sample, 0); i < sample->entry_count; i++)
+        sums[sample->slots[i]] += sample->has_values ? sample->values[i] : 1;
     double overlap = 0;
-    for (size_t number = 0; number < t->keys.count; number++)
-        overlap += sums[number] * sums[number];
-    return overlap / ((double)t->rows * (double)t->rows);
+    for (size_t slot = 0; slot < t->model.keys.count; slot++)
+        overlap += sums[slot] * sums[slot];
+    return overlap / ((double)sample->row_count * (double)sample->row_count);
 }
 
-static void start_afresh(click_trial *t, const gb_click_recipe *recipe)
+static size_t floats_of(const trial *t, int part)
 {
-    gb_random random = gb_random_stream(t->seed, 0);
+    return t->weights.slots * t->weights.strides[part] + GB_CLICK_LANES;
+}
+
+static gb_status start_afresh(trial *t, gb_error *err)
+{
+    const gb_click_recipe *recipe = &t->model.recipe;
+    gb_random random = gb_random_stream(t->settings.seed, 0);
     const double bound =
-        sqrt(3) * gb_click_factor_scale(recipe->dim, (double)t->entries / (double)t->rows);
+        sqrt(3) * gb_click_factor_scale(recipe->dim, gb_click_batch_row_features(&t->sample));
+    t->weights = (gb_click_weights){.slots = t->model.keys.count, recipe->dim, t->model.bias};
     for (int part = 0; part < gb_click_parts(recipe); part++) {
         const size_t width = gb_click_width(recipe, part);
-        for (size_t number = 0; number < t->keys.count; number++) {
-            float *row = t->values[part] + number * t->strides[part];
-            for (size_t k = 0; k < width; k++)
-                row[k] = part == GB_WEIGHTS
-                             ? 0
-                             : (float)(bound * 0x1p-31 * (int32_t)gb_random_next(&random));
+        t->weights.strides[part] = width + gb_click_state_width(recipe, part);
+        t->weights.rows[part] = gb_try_alloc(floats_of(t, part), sizeof(float));
+        t->first_rows[part] = gb_try_alloc(floats_of(t, part), sizeof(float));
+        if (!t->weights.rows[part] || !t->first_rows[part])
+            return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for a trial");
+        for (size_t slot = 0; slot < t->weights.slots; slot++) {
+            float *row = t->first_rows[part] + slot * t->weights.strides[part];
+            for (size_t k = 0; part == GB_FACTORS && k < width; k++)
+                row[k] = (float)(bound * 0x1p-31 * (int32_t)gb_random_next(&random));
             gb_optimizer_init_state(&recipe->optimizers[part], width, row + width);
         }
     }
+    return GB_OK;
 }
 
-static void start_from_model(click_trial *t, const gb_click_recipe *recipe)
+static gb_status take_known(void *context, const gb_click_page *page, gb_error *err)
 {
-    const gb_click_model *model = t->model;
-    for (size_t number = 0; number < t->keys.count; number++) {
-        const size_t old = gb_key_set_find(&model->keys, t->keys.keys[number]);
-        if (t->keys.keys[number] == GB_BIAS_KEY)
-            gb_click_settle_bias(model, t->old_rows,
-                                 t->values[GB_WEIGHTS] + number * t->strides[GB_WEIGHTS] + 1);
-        for (int part = 0; old != GB_NO_KEY && part < gb_click_parts(recipe); part++) {
+    (void)err;
+    const trial *t = context;
+    const gb_click_recipe *recipe = &t->model.recipe;
+    for (size_t i = 0; i < page->count; i++) {
+        const uint32_t slot = gb_key_set_find(&t->model.keys, page->keys[i]);
+        for (int part = 0; slot != GB_NO_KEY && part < gb_click_parts(recipe); part++) {
             const size_t width = gb_click_width(recipe, part);
             const size_t floats = gb_click_state_width(recipe, part);
-            float *row = t->values[part] + number * t->strides[part];
-            memcpy(row, model->values[part] + old * width, width * sizeof(float));
-            memcpy(row + width, model->states[part] + old * floats, floats * sizeof(float));
-            if (part == GB_WEIGHTS)
-                gb_click_rescale_state(row + width, &recipe->optimizers[part],
-                                       (double)recipe->epochs / (double)model->recipe.epochs);
+            float *row = t->first_rows[part] + slot * t->weights.strides[part];
+            memcpy(row, page->values[part] + i * width, width * sizeof(float));
+            memcpy(row + width, page->states[part] + i * floats, floats * sizeof(float));
         }
     }
+    return GB_OK;
 }
 
-static gb_click_batch *predict(click_trial *t, size_t index, const gb_click_recipe *recipe)
+static gb_status start_from_earlier(trial *t, job_files *files, gb_error *err)
 {
-    gb_click_batch *batch = &t->batches[index];
-    const size_t dim = batch->dim = recipe->dim;
-    for (size_t slot = 0; slot < batch->keys.count; slot++) {
-        const size_t number = t->numbers[index][slot];
-        batch->values[GB_WEIGHTS][slot] = t->values[GB_WEIGHTS][number * t->strides[GB_WEIGHTS]];
-        if (dim > 0)
-            memcpy(batch->values[GB_FACTORS] + slot * dim,
-                   t->values[GB_FACTORS] + number * t->strides[GB_FACTORS], dim * sizeof(float));
+    GB_AUTO(job_file_unpin) char *path = NULL;
+    GB_TRY(job_file_pin(files, GB_CLICK_EARLIER, &path, err));
+    float *bias = t->first_rows[GB_WEIGHTS] + t->sample.slots[0] * t->weights.strides[GB_WEIGHTS];
+    gb_click_settle_bias(&t->model, t->settings.old_rows, bias + 1);
+    return gb_click_model_scan(path, &t->model.recipe, take_known, t, err);
+}
+
+static gb_status train_without(trial *t, size_t fold, const stage_task *given, gb_error *err)
+{
+    const gb_click_recipe *recipe = &t->model.recipe;
+    for (int part = 0; part < gb_click_parts(recipe); part++)
+        memcpy(t->weights.rows[part], t->first_rows[part], floats_of(t, part) * sizeof(float));
+    const size_t turns = recipe->epochs * t->steps;
+    gb_click_moment now = {recipe->rows - t->settings.old_rows,
+                           gb_click_batch_row_features(&t->sample), .workers = 1};
+    for (size_t turn = 0; turn < turns; turn++) {
+        const size_t index = turn % t->steps;
+        if (index % FOLDS == fold)
+            continue;
+        now.progress = (double)turn / (double)turns;
+        const gb_click_step step = gb_click_step_at(recipe, now);
+        gb_click_learn(t->learner, &t->sample, t->starts[index], t->starts[index + 1], &t->weights,
+                       &step);
+        now.steps++;
+        GB_TRY(stage_check(given, err));
     }
-    gb_click_batch_predict(batch, t->model->bias);
-    return batch;
+    return GB_OK;
 }
 
-static void learn(click_trial *t, size_t index, const gb_click_recipe *recipe, uint64_t step,
-                  double progress)
+static gb_status run_folds(trial *t, const stage_task *given, gb_error *err)
 {
-    gb_click_batch *batch = predict(t, index, recipe);
-    gb_click_batch_differentiate(batch, (float)recipe->factor_l2,
-                                 gb_click_damping(recipe, recipe->rows - t->old_rows, batch));
-    for (int part = 0; part < gb_click_parts(recipe); part++) {
-        for (size_t slot = 0; slot < batch->keys.count; slot++)
-            t->pointers[slot] = t->values[part] + t->numbers[index][slot] * t->strides[part];
-        gb_optimizer optimizer = recipe->optimizers[part];
-        optimizer.lr = gb_click_rate(recipe, part, progress);
-        gb_optimizer_step(gb_cpu_isa(), &optimizer, step,
-                          &(gb_optimizer_batch){t->pointers, batch->gradients[part],
-                                                batch->keys.count, gb_click_width(recipe, part)});
-    }
-}
-
-double click_trial_run(click_trial *t, gb_click_recipe recipe)
-{
-    /* Tries that continue a model are shorter, and have smaller differences to tell. */
-    const size_t budget = t->old_rows ? SAMPLE_FLOATS : SAMPLE_FLOATS / FOLDS;
-    const size_t folds = GB_MIN(GB_MAX(budget / (t->entries + 1), 1), FOLDS);
-    gb_click_set_epochs(&recipe, GB_MIN(recipe.epochs, MOST_TRIAL_EPOCHS));
-    const size_t turns = recipe.epochs * t->batch_count;
-    double loss = 0, rows = 0;
-    gb_error ignored;
-    t->held_out = 0;
-    for (size_t fold = 0; fold < folds && gb_check_interrupt(NULL, &ignored) == GB_OK; fold++) {
-        start_afresh(t, &recipe);
-        if (t->old_rows)
-            start_from_model(t, &recipe);
-        for (size_t turn = 0, step = recipe.steps + 1; turn < turns; turn++) {
-            if (turn % t->batch_count % FOLDS != fold)
-                learn(t, turn % t->batch_count, &recipe, step++, (double)turn / (double)turns);
-        }
-        for (size_t index = fold; index < t->batch_count; index += FOLDS) {
-            loss += t->losses[t->held_out++] = gb_click_batch_loss(predict(t, index, &recipe));
-            rows += (double)t->batches[index].row_count;
+    /* Trials that continue a model are shorter, and have smaller differences to tell. */
+    const size_t budget = t->settings.old_rows ? 500000 : 500000 / FOLDS;
+    const size_t folds = GB_MIN(GB_MAX(budget / t->sample.entry_count, 1), FOLDS);
+    double losses[MOST_STEPS];
+    size_t count = 0, rows = 0;
+    for (size_t fold = 0; fold < folds; fold++) {
+        GB_TRY(train_without(t, fold, given, err));
+        for (const size_t *start = t->starts + fold; start < t->starts + t->steps; start += FOLDS) {
+            gb_click_predict(&t->sample, start[0], start[1], &t->weights);
+            losses[count++] = gb_click_batch_loss(&t->sample, start[0], start[1]);
+            rows += start[1] - start[0];
         }
     }
-    return isnan(loss / rows) ? INFINITY : loss / rows;
+    gb_put_array(given->result, "losses", (gb_array){GB_FLOAT64, count, losses});
+    gb_put_u64(given->result, "held_out_rows", rows);
+    return GB_OK;
+}
+
+gb_status click_trial_stage(const stage_task *given, gb_error *err)
+{
+    GB_AUTO(end_trial) trial t = {.learner = gb_click_learner_new()};
+    gb_click_recipe *recipe = &t.model.recipe;
+    GB_TRY(gb_decode(given->settings, settings_schema, &t.settings, err));
+    GB_TRY(gb_click_recipe_read(gb_item(gb_field(given->settings, "recipes"), given->number),
+                                recipe, err));
+    gb_click_set_epochs(recipe, GB_MIN(recipe->epochs, MOST_EPOCHS));
+    GB_TRY(gb_click_draft_get(given->files, &t.model, err));
+    GB_TRY(draw_sample(&t, given->files, err));
+    GB_TRY(start_afresh(&t, err));
+    if (t.settings.old_rows)
+        GB_TRY(start_from_earlier(&t, given->files, err));
+    gb_put_u64(given->result, "sample_rows", t.sample.row_count);
+    gb_put_f64(given->result, "overlap", overlap_of(&t));
+    return run_folds(&t, given, err);
 }

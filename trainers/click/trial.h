@@ -1,34 +1,47 @@
-/* Short runs of a click model in this process, on a sample of the rows, to compare recipes. */
+/* Short runs of a click model on a sample of the rows, to compare recipes. Each is a task of a
+ * stage, which trial.c runs and trials.c asks for. */
 #pragma once
 
-#include "trainers/click/example_file.h"
 #include "trainers/click/model.h"
+#include "trainers/trainer.h"
 
-enum { CLICK_TRIAL_BATCHES = 1024 };
+#define CLICK_TRIAL_STAGE "trial"
+gb_status click_trial_stage(const stage_task *given, gb_error *err);
 
-/* A sample of the rows, and a model of their keys in this process. Begin with zeros, but for
- * `model`, `epochs`, `seed` and `old_rows`. */
+/* The job's examples and its draft must be written. Fill in the first five. */
 typedef struct {
-    const gb_click_model *model;
-    uint64_t epochs, seed; /* of the job */
-    gb_click_batch batches[CLICK_TRIAL_BATCHES];
-    uint32_t *numbers[CLICK_TRIAL_BATCHES]; /* in `keys`, of each batch's keys */
-    size_t batch_count, rows, entries, widest;
-    gb_key_set keys;
-    float *values[GB_CLICK_PARTS]; /* as in a table: each key's values, and then its state */
-    size_t strides[GB_CLICK_PARTS];
-    float **pointers;
-    uint64_t old_rows;                  /* unless 0, tries start from the model's features */
-    double losses[CLICK_TRIAL_BATCHES]; /* of the batches that the last try held out */
-    size_t held_out;
-} click_trial;
+    training *run;
+    uint64_t rows; /* of the input */
+    double row_features;
+    uint64_t epochs;   /* of the job */
+    uint64_t old_rows; /* unless 0, trials start from the model of --init-from */
 
-void click_trial_destroy(click_trial **trialp);
+    /* Known after a trial. */
+    uint64_t sample_rows;
+    double overlap; /* the mean dot product of two rows: about how many features they share */
+    gb_error failure;
+} click_trials;
 
-gb_status click_trial_sample(click_trial *t, gb_example_file *examples, gb_error *err);
+enum { CLICK_MOST_RUNGS = 32 };
 
-/* The mean dot product of two of the sample's rows: about how many features they share. */
-double click_trial_overlap(const click_trial *t);
+/* Recipes in a row, along which a search walks. Start with zeros. */
+typedef struct {
+    size_t dim; /* of the model, which sizes the sample */
+    gb_click_recipe recipes[CLICK_MOST_RUNGS];
+    size_t count;
+    gb_msg *results[CLICK_MOST_RUNGS];
+} click_ladder;
 
-/* The mean log loss on held-out batches. A small sample holds out each quarter in turn. */
-double click_trial_run(click_trial *t, gb_click_recipe recipe);
+void click_ladder_clear(click_ladder *ladder);
+
+/* On rows that were held out. A small sample holds out each quarter in turn. */
+typedef struct {
+    double loss;          /* the mean; infinite after a failure */
+    const double *losses; /* of each batch; they last as long as the ladder */
+    size_t batches;
+} click_outcome;
+
+/* Workers that would be idle try its neighbours meanwhile. */
+click_outcome click_try(click_trials *trials, click_ladder *ladder, size_t rung);
+/* The first failure of any trial. */
+gb_status click_trials_check(const click_trials *trials, gb_error *err);
