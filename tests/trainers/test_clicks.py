@@ -328,7 +328,10 @@ def test_init_from_adds_to_the_evidence_that_l1_held_back(train, epochs):
     assert keys_of(train("logistic", day, *again)) == [7]
     new = train("logistic", saved("other", "0\n1\n" * 200 + "1 9:1\n0\n" * 4), *again)
     assert keys_of(new) == [] and new["idle_keys"].tolist() == [7, 9]
-    assert new["idle_states"][:, 0] == pytest.approx(-2 * epochs, rel=0.05)
+    carried, gathered = new["idle_states"][:, 0]
+    assert carried == pytest.approx(old["idle_states"][0, 0] * epochs / 8)
+    # Each pull is a half, less the mean of a step's 34 rows, which has a deviation of 0.5 / √34.
+    assert gathered == pytest.approx(-2 * epochs, rel=1 / 34 + 3 / np.sqrt(34 * 4 * epochs))
 
 
 def test_init_from_keeps_the_penalties_of_one_pass(train):

@@ -59,7 +59,8 @@ gb_status click_eval(const scoring *run, gb_node result, gb_error *err);
 gb_status click_predict(const scoring *run, gb_error *err);
 
 #define CLICK_INPUTS                                                                               \
-    "\nEach INPUT is a LIBSVM, CSV or TSV file, gzipped or not, or - for standard input.\n"        \
+    "\nEach INPUT is a table or a file of sparse rows: a path, folder, pattern or URL, or - for\n" \
+    "standard input.\n"                                                                            \
     "MODEL ends in .safetensors. By default the data chooses --epochs and --lr."
 
 #define CLICK_TRAINER                                                                              \
