@@ -1,4 +1,4 @@
-"""A real S3 server, SeaweedFS, on loopback. boto3 fills it and signs the presigned URLs."""
+"""A real S3 server, SeaweedFS, on loopback. boto3 uploads in parts and presigns URLs."""
 
 import gzip
 import json
@@ -79,8 +79,10 @@ def s3(tmp_path_factory):
 
 
 def put(s3, files):
-    for key, body in files.items():
-        s3.put_object(Bucket="logs", Key=key, Body=body)
+    with closing(HTTPConnection(s3.filer)) as filer:  # many times faster than boto3
+        for key, body in files.items():
+            filer.request("PUT", quote(f"/buckets/logs/{key}"), body)
+            assert "error" not in json.load(filer.getresponse())
 
 
 def presigned(s3, key):
@@ -89,11 +91,8 @@ def presigned(s3, key):
 
 def test_prefixes_and_patterns_over_several_pages(s3):
     parts = {f"a é+&/day={i % 2}/part-{i}": f"{i}\n".encode() for i in range(12)}
-    put(s3, parts | {"a é+&/_SUCCESS": b"", "a é+&2/other": b"no"})
-    with closing(HTTPConnection(s3.filer)) as filer:  # many times faster than boto3
-        for i in range(1000):
-            filer.request("PUT", quote(f"/buckets/logs/a é+&/day=0/part-empty-{i}"), b"")
-            assert filer.getresponse().read()
+    empty = {f"a é+&/day=0/part-empty-{i}": b"" for i in range(1000)}
+    put(s3, parts | empty | {"a é+&/_SUCCESS": b"", "a é+&2/other": b"no"})
     assert s3.list_objects_v2(Bucket="logs", Prefix="a é+&/")["IsTruncated"]
     expected = [(f"day={day}", f"{i}\n".encode()) for day in (0, 1) for i in range(day, 12, 2)]
     assert [file[1:] for file in read("s3://logs/a é+&", env=s3.env)] == expected

@@ -1,12 +1,15 @@
 """Input from servers that redirect, fail, break off and change their files."""
 
 import gzip
+import random
 import signal
 import subprocess
 
+import pyarrow as pa
 import pytest
-from harness import BIN, PATIENCE, wait_for
+from harness import BIN, PATIENCE, run_gradbus, wait_for
 from harness import refusal as command_refusal
+from pyarrow import parquet
 from sources import joined, read, refusal
 from web import Site, environment
 
@@ -91,6 +94,19 @@ def test_a_model_is_not_read_from_a_url(site, kind, tmp_path):
     for args in ("train", kind, site.url, *flags), ("eval", url, site.url), ("similar", url, "a"):
         message = command_refusal(*args, env=site.env)
         assert "download it first" in message and "hush" not in message
+
+
+def test_of_a_parquet_file_only_the_columns_in_use_are_fetched(site, tmp_path):
+    rng = random.Random(1)
+    columns = {"x": range(500), "blob": [rng.randbytes(4000).hex() for _ in range(500)]}
+    parquet.write_table(pa.table(columns | {"label": [0, 1] * 250}), path := tmp_path / "rows")
+    model, site.usual["body"] = tmp_path / "m.safetensors", path.read_bytes()
+    flags = ("--ignore=blob", "--numeric=x", "--epochs=1", "--shards=1", "--workers=1")
+    run_gradbus("train", "logistic", path, "-o", model, *flags)
+    expected = run_gradbus("predict", model, path).stdout
+    assert run_gradbus("predict", model, site.url, env=site.env).stdout == expected
+    spans = [asked[6:].split("-") for asked in ranges_asked(site) if asked]
+    assert 0 < sum(int(last) - int(first) for first, last in spans) < path.stat().st_size / 4
 
 
 def test_ctrl_c_ends_the_wait_for_a_silent_server(site, tmp_path):
