@@ -3,6 +3,7 @@
 #include "common/system/cpu.h"
 #include "common/system/process.h"
 #include "common/system/threads.h"
+#include "jobs/job_state.h"
 
 #include <inttypes.h>
 
@@ -59,7 +60,9 @@ static gb_status run_task(void *context, size_t number, unsigned thread, gb_erro
 
 gb_status spread_here(training *run, const stage_order *order, gb_node results, gb_error *err)
 {
-    const unsigned count = gb_cpu_count();
+    const local_plan *plan = &((const training_job *)run)->plan;
+    const uint64_t allowed = plan->threads ? plan->threads * plan->workers : UINT64_MAX;
+    const unsigned count = (unsigned)GB_MIN(gb_cpu_count(), allowed);
     GB_AUTO(gb_threads_destroy) gb_threads *threads = gb_threads_new(count);
     GB_AUTO(gb_free) gb_msg **settings = gb_alloc(count, sizeof(gb_msg *));
     GB_AUTO(gb_free) gb_msg **each = gb_alloc(order->tasks, sizeof(gb_msg *));
