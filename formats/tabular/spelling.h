@@ -33,6 +33,28 @@ static inline gb_view gb_spell(gb_speller *speller, const gb_spelling *spelling,
     return is_plain && gb_view_is_ascii(cell) ? cell : gb_spell_anew(speller, spelling, cell);
 }
 
+/* A quick test for most ids and whole numbers: up to 16 bytes of ASCII, with a digit, and with no
+ * space, sign or decimal mark. Such a cell is no word, and is its own category unless case is
+ * ignored. */
+static inline bool gb_is_plain_code(gb_view cell)
+{
+    const uint64_t ones = UINT64_C(0x0101010101010101), tops = 0x80 * ones;
+    if (cell.size - 1 >= 16)
+        return false;
+    uint64_t head, tail;
+    memcpy(&head, cell.data, sizeof head);
+    /* The sums set the top bit of each byte from '0' on, and of each beyond '9'. */
+    uint64_t fits = (head + 0x50 * ones) & ~head, letters = head + 0x46 * ones, used = tops;
+    if (cell.size > 8) {
+        memcpy(&tail, cell.data + cell.size - 8, sizeof tail);
+        fits &= (tail + 0x50 * ones) & ~tail;
+        letters &= tail + 0x46 * ones;
+    } else {
+        used >>= 64 - 8 * cell.size;
+    }
+    return !(~fits & used) && ~letters & used;
+}
+
 /* Whether it might be a word or a name, as against a code, a number or a sentence. */
 bool gb_is_word(gb_view text);
 /* Whether a capital follows a small letter, as in most ids that go by case. */

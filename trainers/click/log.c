@@ -20,6 +20,7 @@ struct gb_click_log {
     size_t weight_column;
     uint64_t weightless;
     gb_categories *words;
+    gb_key_set known_words; /* the keys of the columns' known spellings */
 
     uint64_t *column_keys;
     /* Numbers go before the middle of the keys, last first, and categories after it. */
@@ -78,8 +79,15 @@ static gb_status choose_columns(gb_click_log *log, gb_column_choices choices, gb
     log->capacity = 2 * columns->count;
     log->keys = gb_alloc(log->capacity, sizeof *log->keys);
     log->values = gb_alloc(columns->count, sizeof *log->values);
-    for (size_t i = 0; i < columns->count; i++)
+    for (size_t i = 0; i < columns->count; i++) {
+        const gb_categories *known = &columns->items[i].spelling.known;
         log->column_keys[i] = column_key(columns->items[i].name);
+        GB_TRY(gb_key_set_reserve(&log->known_words, known->in_order.count, err));
+        for (size_t place = 0; place < known->in_order.count; place++)
+            gb_key_set_add(&log->known_words,
+                           category_key(log->column_keys[i],
+                                        gb_category_name(gb_categories_at(known, place))));
+    }
     return GB_OK;
 }
 
@@ -123,6 +131,7 @@ void gb_click_log_destroy(gb_click_log **logp)
         return;
     gb_row_values_clear(&log->row);
     gb_key_set_clear(&log->bag);
+    gb_key_set_clear(&log->known_words);
     free(log->column_keys);
     free(log->keys);
     free(log->values);
@@ -169,34 +178,48 @@ static gb_status code_label(gb_click_log *log, double label, uint32_t *id, gb_er
     return GB_OK;
 }
 
-/* `name` is NULL if the key was counted before. */
-static inline uint64_t count_word(gb_click_log *log, size_t column, uint64_t key,
-                                  const gb_view *name)
+/* Whether the key is that of a word which needs no spelling. It is then counted. */
+static inline bool recognise_word(gb_click_log *log, size_t column, uint64_t key)
 {
-    gb_categories *words = log->words ? &log->words[column] : NULL;
-    if (!words || log->schema->columns.items[column].spelling.match != GB_MATCH_KNOWN)
-        return key;
-    gb_category *word = gb_categories_get(words, key);
+    if (!log->words)
+        return gb_key_set_find(&log->known_words, key) != GB_NO_KEY;
+    gb_category *word = gb_categories_get(&log->words[column], key);
     if (word)
         word->count++;
-    else if (name && words->in_order.count <= GB_CLICK_MOST_WORDS && gb_is_word(*name))
-        gb_categories_count_new(words, key, *name, 1);
+    return word;
+}
+
+/* For a name that has been spelled. */
+static uint64_t code_category(gb_click_log *log, size_t column, gb_view name)
+{
+    const uint64_t key = category_key(log->column_keys[column], name);
+    if (log->words && log->schema->columns.items[column].spelling.match == GB_MATCH_KNOWN &&
+        !recognise_word(log, column, key) &&
+        log->words[column].in_order.count <= GB_CLICK_MOST_WORDS && gb_is_word(name))
+        gb_categories_count_new(&log->words[column], key, name, 1);
     return key;
 }
 
-static inline uint64_t code_category(gb_click_log *log, size_t column, gb_view name)
+/* Most words are familiar, and take neither spelling nor a second hash. */
+static inline uint64_t code_text(gb_click_log *log, size_t column, gb_view cell)
 {
-    return count_word(log, column, category_key(log->column_keys[column], name), &name);
+    const gb_spelling *spelling = &log->schema->columns.items[column].spelling;
+    const uint64_t key = category_key(log->column_keys[column], cell);
+    if (recognise_word(log, column, key))
+        return key;
+    const gb_view name = gb_spell(&log->row.speller, spelling, cell);
+    return name.data == cell.data && !log->words ? key : code_category(log, column, name);
 }
 
 static inline uint64_t code_cell(gb_click_log *log, size_t column, const gb_datum *cell)
 {
     uint64_t *memo = cell && cell->type != GB_DATUM_MISSING ? cell->memo : NULL;
-    if (memo && *memo)
-        return count_word(log, column, *memo, NULL);
-    const gb_view name = gb_spell(&log->row.speller, &log->schema->columns.items[column].spelling,
-                                  gb_row_category(log->row.reader, column));
-    const uint64_t key = code_category(log, column, name);
+    if (memo && *memo) {
+        if (log->words)
+            recognise_word(log, column, *memo);
+        return *memo;
+    }
+    const uint64_t key = code_text(log, column, gb_row_category(log->row.reader, column));
     if (memo)
         *memo = key;
     return key;
@@ -219,29 +242,49 @@ static gb_status code_bag(gb_click_log *log, size_t column, size_t count, gb_err
     return GB_OK;
 }
 
-static gb_status code_cells(gb_click_log *log, const gb_row *row, gb_example *example,
-                            gb_error *err)
+static gb_status code_categories(gb_click_log *log, const gb_row *row, size_t column, gb_error *err)
 {
-    const gb_column *columns = log->schema->columns.items;
-    gb_row_reader *reader = log->row.reader;
-    size_t first = log->end = row->count;
-    for (size_t i = 0; i < row->count; i++) {
-        const gb_column_role role = columns[i].role;
-        double value = NAN;
-        bool is_word = false;
-        if (role & GB_COLUMN_NUMERIC && gb_row_number(reader, i, &value, NULL) != GB_OK &&
-            role == GB_COLUMN_NUMERIC) /* among whole numbers, any text is only a category */
-            GB_TRY(gb_row_quantity(&log->row, i, &value, &is_word, err));
-        if (!isnan(value)) {
-            log->keys[--first] = log->column_keys[i];
-            log->values[first] = value;
+    const gb_datum *cell = row->data ? &row->data[column] : NULL;
+    if (cell && cell->type == GB_DATUM_LIST)
+        return code_bag(log, column, cell->list.count, err);
+    log->keys[log->end++] = code_cell(log, column, cell);
+    return GB_OK;
+}
+
+/* A numeric column's cell that gave no number is a placeholder, a fault, or else missing. */
+static gb_status code_gap(gb_click_log *log, size_t column, gb_error *err)
+{
+    bool is_word = false;
+    GB_TRY(gb_row_quantity(&log->row, column, &(double){0}, &is_word, err));
+    log->keys[log->end++] =
+        is_word ? code_cell(log, column, NULL) : gb_missing_key(log->column_keys[column]);
+    return GB_OK;
+}
+
+/* Flattened, or the hash would cost a call for each cell. */
+__attribute__((flatten)) static gb_status code_cells(gb_click_log *log, const gb_row *row,
+                                                     gb_example *example, gb_error *err)
+{
+    const gb_column *column = log->schema->columns.items;
+    const uint64_t *column_keys = log->column_keys;
+    const gb_view *cells = row->cells;
+    const size_t count = row->count;
+    size_t first = log->end = count;
+    for (size_t i = 0; i < count; i++, column++) {
+        if (column->role & GB_COLUMN_NUMERIC) {
+            /* Among whole numbers, any text is only a category. */
+            gb_row_number(log->row.reader, i, &log->values[first - 1], NULL);
+            if (!isnan(log->values[first - 1]))
+                log->keys[--first] = column_keys[i];
+            else if (column->role == GB_COLUMN_NUMERIC)
+                GB_TRY(code_gap(log, i, err));
         }
-        if (role & GB_COLUMN_CATEGORICAL && row->data && row->data[i].type == GB_DATUM_LIST)
-            GB_TRY(code_bag(log, i, row->data[i].list.count, err));
-        else if (role & GB_COLUMN_CATEGORICAL || is_word)
-            log->keys[log->end++] = code_cell(log, i, row->data ? &row->data[i] : NULL);
-        else if (role == GB_COLUMN_NUMERIC && isnan(value))
-            log->keys[log->end++] = gb_missing_key(log->column_keys[i]);
+        if (!(column->role & GB_COLUMN_CATEGORICAL))
+            continue;
+        if (cells && column->spelling.match != GB_MATCH_ANY_CASE && gb_is_plain_code(cells[i]))
+            log->keys[log->end++] = category_key(column_keys[i], cells[i]);
+        else
+            GB_TRY(code_categories(log, row, i, err));
     }
     *example = (gb_example){log->keys + first, log->end - first, log->values + first,
                             row->count - first, .weight = 1};
