@@ -77,14 +77,21 @@ static bool holds_words(const chooser *c, size_t column)
     return 2 * profile->numbers < profile->filled && !attributes;
 }
 
-/* As in "fox eats hare": the first column has names in common with the third, and not the second.
- */
+/* As in "fox eats hare": the first column shares names with the third, and not with the second. */
 static bool holds_triples(const chooser *c, size_t first)
 {
-    return c->width == first + 3 && holds_words(c, first + 1) &&
-           count_shared(c, first + 1, first) == 0 && count_shared(c, first + 1, first + 2) == 0 &&
-           count_shared(c, first + 2, first) > 0 &&
-           (holds_words(c, first + 2) || !c->file->has_header);
+    const gb_view names[] = {name_of(c, first), name_of(c, first + 1), name_of(c, first + 2)};
+    if (c->width != first + 3 || gb_edge_names_are_triple(names))
+        return c->width == first + 3;
+    if (!holds_words(c, first + 1) || (c->file->has_header && !holds_words(c, first + 2)) ||
+        count_shared(c, first + 1, first) + count_shared(c, first + 1, first + 2) > 0)
+        return false;
+    const bool shared = count_shared(c, first + 2, first) > 0;
+    if (!shared && c->file->has_header && !is_aside(c, first + 2))
+        gb_row_file_note(c->file, 1,
+                         "the first two columns are taken for the nodes; if the rows are "
+                         "triples of head, relation and tail, pass --target -1");
+    return shared;
 }
 
 static void choose_ends(const chooser *c)
@@ -126,6 +133,8 @@ static bool holds_times(const chooser *c, size_t column)
 {
     const gb_profile *profile = profile_of(c, column);
     size_t times = 0, filled = 0;
+    if (gb_edge_name_is_time(name_of(c, column)))
+        return true;
     for (size_t i = 0; i < c->file->head_count; i++) {
         const gb_view cell = gb_head_cell(&c->file->head[i], column);
         double value = 0;
@@ -144,7 +153,9 @@ static void choose_weight(const chooser *c)
 {
     gb_edge_columns *columns = c->columns;
     columns->weight = find_named(c, GB_WEIGHT_NAME);
-    if (columns->weight != GB_NO_COLUMN)
+    const size_t first = is_index(c, 0);
+    const gb_view names[] = {name_of(c, first), name_of(c, first + 1), name_of(c, first + 2)};
+    if (columns->weight != GB_NO_COLUMN || gb_edge_names_are_triple(names))
         return;
     size_t left = 0, candidate = GB_NO_COLUMN;
     for (size_t i = 0; i < GB_MAX(c->width, c->file->has_header ? 0 : 3); i++) {
@@ -156,11 +167,12 @@ static void choose_weight(const chooser *c)
         const bool words = holds_words(c, i) && (c->file->has_header || i < columns->ends[1]);
         if (!times && !words && !is_aside(c, i))
             candidate = GB_MIN(candidate, i);
+        GB_AUTO(gb_free)
+        char *note = gb_format(
+            "column %zu holds times, so it is left out; if they are weights, pass --weight %zu",
+            i + 1, i + 1);
         if (times && !is_aside(c, i) && c->width - is_index(c, 0) == 3)
-            gb_row_note(c->rows,
-                        "%s: column %zu holds times, so it is left out; if they are weights, pass "
-                        "--weight %zu",
-                        gb_row_reader_name(c->rows), i + 1, i + 1);
+            gb_row_file_note(c->file, c->file->line + 1, note);
     }
     /* Without a header, a further column may be a piece of a name that was split. */
     if (!c->file->has_header)

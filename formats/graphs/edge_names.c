@@ -48,6 +48,22 @@ size_t gb_edge_name_rank(gb_view name, gb_edge_name_kind kind)
     return rank_in(names[kind], name, true);
 }
 
+bool gb_edge_names_are_triple(const gb_view *three)
+{
+    char initials[] = {three[0].data[0], three[1].data[0], three[2].data[0]};
+    const bool letters = three[0].size == 1 && three[1].size == 1 && three[2].size == 1;
+    return rank_in("relation relationship predicate ", three[1], true) != SIZE_MAX ||
+           (letters && rank_in("hrt spo ", (gb_view){initials, 3}, true) != SIZE_MAX);
+}
+
+bool gb_edge_name_is_time(gb_view name)
+{
+    const char *end = name.data + name.size;
+    return rank_in("t day hour week timestep ", name, true) != SIZE_MAX ||
+           rank_in("timestamp _date date_ ", name, false) != SIZE_MAX ||
+           (name.size > 4 && (strcasecmp(end - 4, "time") == 0 || strcasecmp(end - 3, "_at") == 0));
+}
+
 bool gb_edge_names_are_usual(const gb_view *cells, size_t count)
 {
     bool source = false, target = false;
@@ -55,9 +71,7 @@ bool gb_edge_names_are_usual(const gb_view *cells, size_t count)
         source |= gb_edge_name_rank(cells[i], GB_SOURCE_NAME) != SIZE_MAX;
         target |= gb_edge_name_rank(cells[i], GB_TARGET_NAME) != SIZE_MAX;
     }
-    const bool triples =
-        count == 3 && rank_in("relation relationship predicate ", cells[1], true) != SIZE_MAX;
-    return (source && target) || triples;
+    return (source && target) || (count == 3 && gb_edge_names_are_triple(cells));
 }
 
 /* "user" of user_id, userId or "User ID". */
@@ -80,7 +94,7 @@ gb_node_kinds gb_node_kinds_of(gb_view source, gb_view target)
     if (strcasestr(one, other) || strcasestr(other, one) ||
         gb_names_are_twins((gb_view){one, strlen(one)}, (gb_view){other, strlen(other)}) ||
         rank_in(parts, both, false) != SIZE_MAX ||
-        rank_in("uv headtail ab xy ij ", both, true) != SIZE_MAX)
+        rank_in("uv ht so st headtail ab xy ij ", both, true) != SIZE_MAX)
         return GB_ONE_KIND;
     return (ids[0] && ids[1]) || rank_in(things, both, false) != SIZE_MAX ? GB_TWO_KINDS
                                                                           : GB_KINDS_UNKNOWN;

@@ -88,7 +88,8 @@ static gb_status next_file(gb_edge_reader *reader, gb_error *err)
     for (size_t i = 0; same && i < reader->used.count; i++)
         same = strcmp(gb_row_reader_column(reader->rows, i)->name, reader->used.items[i].name) == 0;
     const gb_edge_columns before = reader->columns;
-    if (!same || (!gb_row_reader_has_header(reader->rows) && before.ends[1] == 1))
+    if (!same || !(gb_row_reader_has_header(reader->rows) ||
+                   gb_input_source(gb_row_reader_file(reader->rows)->input)->is_part))
         GB_TRY(gb_edge_columns_choose(reader->rows, &reader->choices, &reader->columns, err));
     if (same)
         reader->columns.kinds = before.kinds;

@@ -152,8 +152,9 @@ static bool looks_like_header(const search *s, const gb_head_row *row)
 /* R gives row names no place in the header. They all differ, and are text or count from 1. */
 static bool lacks_row_names(const search *s, const gb_head_row *top)
 {
-    if (top->record.count + 1 != s->width || s->width < 3 || top->numbers > 0 ||
-        top + 2 >= s->end || top[1].record.count != s->width || below(s, top + 1, 0).recurs)
+    if (top->record.count + 1 != s->width || (s->width < 3 && top->text.data[0] != '"') ||
+        top->numbers > 0 || top + 2 >= s->end || top[1].record.count != s->width ||
+        below(s, top + 1, 0).recurs)
         return false;
     const tally last = below(s, top, s->width - 1);
     const bool counted = gb_head_number(top + 1, 0) == 1 && gb_head_number(top + 2, 0) == 2;
@@ -176,7 +177,7 @@ static bool is_title(const search *s, const gb_head_row *row)
         return count == 1 || sentence || set_off ||
                ((row->numbers > 0 || (count < s->width && row->text.data[0] != '"')) &&
                 below(s, row, 0).texts + below(s, row, 1).texts == 0);
-    return 2 * count <= s->width ||
+    return (2 * count <= s->width && !lacks_row_names(s, row)) ||
            (sentence && row[1].record.count == s->width && !s->file->known) ||
            (row->text.data[0] == '#' && count != s->width) ||
            (gb_view_starts(row->text, "# ") && row->numbers == 0) ||

@@ -151,6 +151,8 @@ static void describe(gb_row_file *file, const gb_csv_survey *survey, gb_csv_top 
 static bool is_one_column(const gb_columns *known, const gb_head *head)
 {
     size_t features = 0;
+    if (head->count > 1 && head->rows[1].text.data[0] == '"' && head->rows[1].record.count > 1)
+        return false; /* R's row names */
     for (size_t i = 0; head->count > 0 && i < known->count; i++) {
         const gb_view top = head->rows[0].text;
         const gb_view line = {top.data, strcspn(top.data, "\r\n")};

@@ -7,6 +7,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+enum { MOST_FILE_NOTES = 8 };
+
 static bool reads_part(const gb_row_reader *reader)
 {
     return reader->source.part.size > 0;
@@ -42,6 +44,14 @@ static gb_status check_shape(const gb_row_reader *reader, const gb_row_format *f
     return GB_OK;
 }
 
+/* A thousand parts of one table would each give the same note. */
+static void relay_note(void *context, const char *text)
+{
+    gb_row_reader *reader = context;
+    if (reader->file_notes++ < MOST_FILE_NOTES)
+        gb_row_note(reader, "%s", text);
+}
+
 /* Takes the input. */
 static gb_status open_file(gb_row_reader *reader, gb_input *input, gb_error *err)
 {
@@ -58,8 +68,7 @@ static gb_status open_file(gb_row_reader *reader, gb_input *input, gb_error *err
                                                                           : !reader->needs_label,
                       .is_list = source->shape == GB_LIST_ROWS,
                       source->usual_names,
-                      source->note,
-                      source->context};
+                      relay_note, reader};
     const gb_row_format *format = NULL;
     GB_TRY(gb_row_format_of(input, &source->options, source->shape, &format, err));
     GB_TRY(check_shape(reader, format, err));

@@ -10,7 +10,7 @@ struct gb_row_reader {
     gb_sources found;  /* of its paths */
     gb_source range;   /* of its part */
     gb_inputs *inputs; /* NULL after the last */
-    uint64_t skipped;
+    uint64_t skipped, file_notes;
     bool told_of_extra;
 
     /* The columns of the rows that we give. */

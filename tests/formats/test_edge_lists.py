@@ -74,6 +74,8 @@ FORMS = {
     "times before weights": ("0 1 1700000000 2\n1 2 1700000500 3\n", "0 1 2\n1 2 3\n"),
     "triples": ("ann\tlikes\tbob\nbob\tknows\tcy\ncy\tlikes\tann\n", PLAIN),
     "named triples": ("e1,relation,e2\nann,likes,bob\nbob,knows,cy\ncy,likes,ann\n", PLAIN),
+    "numbered triples": ("h,r,t\n0,7,1\n1,7,2\n", NUMBERED),
+    "small times by their name": ("a,b,sent_at\n0,1,5\n1,2,6\n", NUMBERED),
     "subject and object": ("subject predicate object\nann is bob\nbob is cy\ncy is ann\n", PLAIN),
     "a named column of words": ("from,to,how\nann,bob,x\nbob,cy,y\ncy,ann,x\n", PLAIN),
     "ids as floats": ("from,to\n0,1.0\n1,2.0\n", NUMBERED),
@@ -181,6 +183,13 @@ def test_flags_settle_how_a_list_is_read(tmp_path, content, flags, edges):
 def test_a_guess_is_pointed_out(tmp_path, content, note):
     done = read(tmp_path, content)
     assert done.returncode == 0 and note in done.stderr
+
+
+def test_the_parts_of_a_list_are_read_alike(tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/part-0").write_text("a,b,5\n")
+    (tmp_path / "parts/part-1").write_text("b,c,2000\n")
+    assert read(tmp_path, "x y\n", tmp_path / "parts").stdout.endswith("b c 2000\n")
 
 
 def test_json_lines_hold_edges_too(tmp_path):

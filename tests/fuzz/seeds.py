@@ -81,9 +81,10 @@ def text(_):
 
 
 def csv(_):
+    from_r = b'"x" "y"\n"1" 0.5 "a \\"b\\""\n"2" NA "c"\n# 3 1 d\n'
     european = "Title\n\ny;x\r\n1;1.234,5\r\n0;0,5\r\n"
     two_files = NEXT_PART.join([TABLE.encode(), b"c\tx\ty\nblue\t1\t0\n"])
-    return [*spellings(TABLE), european.encode(), b"sep=|\n1|2\n3|4\n", two_files]
+    return [*spellings(TABLE), european.encode(), b"sep=|\n1|2\n3|4\n", two_files, from_r]
 
 
 def idx(_):
@@ -107,8 +108,9 @@ def clicks(_):
 
 
 def edges(_):
+    others = [b"a is b\nb is c\n", b"userId::itemId\n1::1.0\n", b'{"src":1,"dst":"a","w":2}\n']
     table = 'source;target;weight\r\n"red fox";den;1,5\r\n'
-    return [*spellings("# a graph\na b 3\nb c\n"), table.encode(), b"red fox\tden\t1\n"]
+    return [*spellings("# a graph\na b 3\nb c\n"), table.encode(), b"red fox\tden\t1\n", *others]
 
 
 def sources(_):
