@@ -58,7 +58,10 @@ static bool is_aside(const chooser *c, size_t column)
 static size_t count_shared(const chooser *c, size_t one, size_t other)
 {
     const gb_head_row *const rows = c->file->head;
+    const gb_profile *a = profile_of(c, one), *b = profile_of(c, other);
     size_t shared = 0;
+    for (size_t i = 0; !rows && i < a->value_count * b->value_count; i++) /* a format with types */
+        shared += a->values[i / b->value_count].exact == b->values[i % b->value_count].exact;
     for (size_t i = 0; i < c->file->head_count; i++) {
         const gb_view name = gb_head_cell(&rows[i], one);
         size_t j = 0;
@@ -87,7 +90,7 @@ static bool holds_triples(const chooser *c, size_t first)
         count_shared(c, first + 1, first) + count_shared(c, first + 1, first + 2) > 0)
         return false;
     const bool shared = count_shared(c, first + 2, first) > 0;
-    if (!shared && c->file->has_header && !is_aside(c, first + 2))
+    if (!shared && c->file->has_header && !is_aside(c, first + 1) && !is_aside(c, first + 2))
         gb_row_file_note(c->file, 1,
                          "the first two columns are taken for the nodes; if the rows are "
                          "triples of head, relation and tail, pass --target -1");

@@ -149,7 +149,7 @@ static bool looks_like_header(const search *s, const gb_head_row *row)
             gb_head_cell(row, 2).data[0] != '{' && !is_linked(s, row));
 }
 
-/* R gives row names no place in the header. They all differ, and are text or count from 1. */
+/* R gives row names no place in the header. They all differ, and are text or count up. */
 static bool lacks_row_names(const search *s, const gb_head_row *top)
 {
     if (top->record.count + 1 != s->width || (s->width < 3 && top->text.data[0] != '"') ||
@@ -157,7 +157,8 @@ static bool lacks_row_names(const search *s, const gb_head_row *top)
         below(s, top + 1, 0).recurs)
         return false;
     const tally last = below(s, top, s->width - 1);
-    const bool counted = gb_head_number(top + 1, 0) == 1 && gb_head_number(top + 2, 0) == 2;
+    const bool counted = gb_head_number(top + 1, 0) <= 1 &&
+                         gb_head_number(top + 2, 0) == gb_head_number(top + 1, 0) + 1;
     return last.texts + last.numbers > 0 &&
            ((top->text.data[0] == '"' && top[1].text.data[0] == '"' && (counted || s->blanks)) ||
             (!s->is_list && top[1].numbers > 0 && top[1].start.bytes == top->end.bytes &&
@@ -168,6 +169,9 @@ static bool lacks_row_names(const search *s, const gb_head_row *top)
 static bool is_title(const search *s, const gb_head_row *row)
 {
     const size_t count = row->record.count;
+    if (!s->is_list && row->text.data[0] == '#' &&
+        (count != s->width || (row->text.data[1] == ' ' && row->numbers == 0)))
+        return true;
     if (row->kinds[0] != GB_CELL_TEXT || row + 1 == s->end || is_linked(s, row))
         return false;
     const bool sentence = s->blanks && count > GB_MAX(s->width, 3) && row->texts > 2 * row->numbers;
@@ -179,8 +183,7 @@ static bool is_title(const search *s, const gb_head_row *row)
                 below(s, row, 0).texts + below(s, row, 1).texts == 0);
     return (2 * count <= s->width && !lacks_row_names(s, row)) ||
            (sentence && row[1].record.count == s->width && !s->file->known) ||
-           (row->text.data[0] == '#' && count != s->width) ||
-           (gb_view_starts(row->text, "# ") && row->numbers == 0) ||
+
            (count > 2 && gb_record_filled(&row->record) == 1 && below(s, row, 0).numeric);
 }
 

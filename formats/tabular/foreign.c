@@ -11,6 +11,9 @@ enum { HEAD_BYTES = 8 << 10 };
 #define EXPORT "export its table as CSV or Parquet"
 #define EDGES "write its edges as a list, as NetworkX's write_edgelist does"
 #define LINE "[^\r\n]*[\r\n]+"
+#define PAIRS                                                                                      \
+    "[^ ,;\t\r\n]+[ ,;\t]+[0-9]+[:=]-?[0-9]([.,][0-9]+)?[ "                                        \
+    ",;\t]+[0-9]+[:=][-0-9][^\r\n]*([\r\n]+|$)"
 #define BLANKS "[ \t\r\n]*"
 
 /* The patterns apply from the first character that is no blank, and see a NUL as \1. */
@@ -46,6 +49,8 @@ static const struct {
      ")*(create table|insert into|drop table|begin transaction|pragma) ?[^,\r\n]*[(;]",
      "an SQL dump", EXPORT},
     {"-%", "(%YAML|---[\r\n]|- [a-z_\"]+: )", "YAML", EXPORT},
+    {"_", "__label__[^ ,\t]+ ", "fastText's format", EXPORT},
+    {"(", "\\([^\r\n]*,[^\r\n]*\\)[\r\n]+\\(", "rows that Python or Spark printed", EXPORT},
     {"\\", "\\\\begin\\{", "a LaTeX table", EXPORT},
     {"*", "\\*(vertices|network) ", "a Pajek file", EDGES},
     {"gcds", "(creator " LINE ")?(graph" BLANKS "\\[|(strict )?(di)?graph [^\r\n]*\\{)",
@@ -53,6 +58,17 @@ static const struct {
     {NULL,
      "(" LINE "){0,5}(\\|? *:?-{2,}:? *[|+][-|+: ]*|\\+[-=+]{3,}\\+|\\|( *:?-+:? *\\|)+ *)[\r\n]",
      "a table drawn in text, as in Markdown", "export it as CSV"},
+};
+
+/* Of sparse formats, where no line is right. Edges may well have such names. */
+static const struct {
+    const char *mark, *pattern, *name, *form;
+} near_misses[] = {
+    {":=", "(" PAIRS "){2}", "LIBSVM's format", "1 3:0.5 7:1"},
+    {"|",
+     "[-+0-9. ]+\\|([a-z_]+) [^|,\r\n]*[\r\n]+([-+0-9. ]+\\|\\1 [^,\r\n]*([\r\n]+|$)){1,3}([-+0-9. "
+     "]+\\|\\1 |$)",
+     "Vowpal Wabbit's format", "1 |space a b:0.5"},
 };
 
 static bool matches(const char *pattern, const char *text)
@@ -88,6 +104,13 @@ gb_status gb_refuse_foreign(const gb_input *input, gb_view head, bool is_list, g
                            "%s looks like %s, which gradbus doesn't read; %s, or pass --format csv "
                            "if it is delimited text",
                            name, formats[i].name, formats[i].advice);
+    }
+    for (size_t i = 0; i < GB_COUNT(near_misses) && !is_list; i++) {
+        if (strpbrk(start, near_misses[i].mark) && matches(near_misses[i].pattern, start))
+            return gb_fail(err, GB_MALFORMED,
+                           "%s is almost in %s, whose lines are like '%s'; correct it, or pass "
+                           "--format csv if it is a table",
+                           name, near_misses[i].name, near_misses[i].form);
     }
     return GB_OK;
 }

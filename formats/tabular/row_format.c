@@ -25,8 +25,8 @@ gb_status gb_row_file_fail(gb_row_file *file, size_t place, gb_error *err, const
 void gb_row_file_note(const gb_row_file *file, uint64_t line, const char *sentence)
 {
     gb_error text; /* which makes it printable */
-    gb_error_set(&text, GB_OK, "%s, line %" PRIu64 ": %s", gb_input_name(file->input),
-                 file->part.lines_before + line, sentence);
+    gb_error_set(&text, GB_OK, "%s, %s %" PRIu64 ": %s", gb_input_name(file->input),
+                 file->counts_rows ? "row" : "line", file->part.lines_before + line, sentence);
     if (file->note)
         file->note(file->context, text.text);
 }

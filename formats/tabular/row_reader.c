@@ -68,7 +68,8 @@ static gb_status open_file(gb_row_reader *reader, gb_input *input, gb_error *err
                                                                           : !reader->needs_label,
                       .is_list = source->shape == GB_LIST_ROWS,
                       source->usual_names,
-                      relay_note, reader};
+                      relay_note,
+                      reader};
     const gb_row_format *format = NULL;
     GB_TRY(gb_row_format_of(input, &source->options, source->shape, &format, err));
     GB_TRY(check_shape(reader, format, err));

@@ -4,6 +4,8 @@ import gzip
 import json
 import subprocess
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from gensim.models import KeyedVectors
 from harness import BUILD, run_gradbus
@@ -195,6 +197,14 @@ def test_the_parts_of_a_list_are_read_alike(tmp_path):
 def test_json_lines_hold_edges_too(tmp_path):
     rows = [{"at": 1700000000, "dst": 1.0, "src": 0}, {"at": 1700000009, "dst": 2.0, "src": 1}]
     assert read(tmp_path, "\n".join(map(json.dumps, rows))).stdout == NUMBERED
+    rows = [{"x": "0", "how": "is", "y": "1"}, {"x": "1", "how": "is", "y": "2"}]
+    assert read(tmp_path, "\n".join(map(json.dumps, rows))).stdout == NUMBERED
+
+
+def test_parquet_holds_edges_too(tmp_path):
+    columns = {"dst": ["b", "c"], "src": ["a", "b"], "w": [None, 2.5], "kind": ["x", "y"]}
+    pq.write_to_dataset(pa.table(columns), tmp_path / "t", partition_cols=["kind"])
+    assert read(tmp_path, "x y\n", tmp_path / "t").stdout == "x y 1\na b 1\nb c 2.5\n"
 
 
 def test_the_roles_are_shown_and_names_that_differ_by_case_are_pointed_out(tmp_path):

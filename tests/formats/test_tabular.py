@@ -264,6 +264,12 @@ def test_parts_give_the_rows_and_the_lines_of_the_whole(read, size):
         ("+---+---+\n|  a|  b|\n+---+---+\n|  1|  0|\n", "drawn in text"),
         ("INSERT INTO t VALUES (1,0);\nINSERT INTO t VALUES (2,1);\n", "SQL"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "Git LFS"),
+        ("1, 1:0.5, 2:0.3\n0, 1:0.2, 2:0.1\n", "LIBSVM"),
+        ("1 1:0,5 2:0,3\n0 1:0,2 2:0,1\n", "LIBSVM"),
+        ("yes 1:0.5 2:0.3\nno 1:0.2 2:0.1\n", "LIBSVM"),
+        ("1|f a b\n0|f c d\n", "Vowpal Wabbit"),
+        ("__label__a hello world\n__label__b bye now\n", "fastText"),
+        ("(1.0,[0.5,1.0])\n(0.0,[0.2,2.0])\n", "printed"),
         (b"Obj\x01\x04\x14avro.codec\x08null", "Avro"),
         (b"ORC\x11\x00\x00\n", "ORC"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\x00", "Excel"),
@@ -276,6 +282,13 @@ def test_no_other_format_is_taken_for_a_table(read, text, name):
 @pytest.mark.parametrize("first", ["[mm]", "<5", "ORC", "graph", "insert into", "--", "{id}"])
 def test_a_table_may_start_like_another_format(read, first):
     assert read(f"{first},label\n1.5,0\n2.5,1\n", flags=["--header", "yes"])[1][1] == [2.5, "1"]
+
+
+@pytest.mark.parametrize(
+    "text", ["1,12:30,13:45,a\n2,08:15,09:00,b\n", "1|good film\n0|bad film\n"]
+)
+def test_times_and_sentences_are_no_sparse_features(read, text):
+    assert len(read(text)[1]) == 2
 
 
 def test_flags_choose_the_columns(read):
