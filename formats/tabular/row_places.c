@@ -1,4 +1,5 @@
-#include "formats/tabular/row_places.h"
+/* Matches the columns of a row reader with those of its file at hand. */
+#include "formats/tabular/row_state.h"
 
 #include "formats/tabular/row_reader.h"
 #include "formats/text/unicode.h"

@@ -1,6 +1,6 @@
 #include "formats/tabular/row_reader.h"
 
-#include "formats/tabular/row_places.h"
+#include "formats/tabular/row_state.h"
 #include "protocol/reader.h"
 
 #include <inttypes.h>

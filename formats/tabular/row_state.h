@@ -40,3 +40,14 @@ static inline bool gb_row_reader_needs(const struct gb_row_reader *reader, size_
     const gb_column_role role = reader->columns->items[column].role;
     return role >= GB_COLUMN_LABEL ? reader->needs_label : role != GB_COLUMN_IGNORED;
 }
+
+/* In row_places.c, which matches the reader's columns with those of the file at hand. */
+
+/* Sets `places` and `in_order`. */
+gb_status gb_row_places_find(struct gb_row_reader *reader, gb_error *err);
+
+/* The file's own columns come first, and then those of its folders. */
+const gb_profile *gb_row_places_profile(const struct gb_row_reader *reader, size_t place);
+
+/* Gives the row the reader's columns in their order, without the words of --missing. */
+void gb_row_places_arrange(struct gb_row_reader *reader, gb_row *row);
