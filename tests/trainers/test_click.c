@@ -150,13 +150,16 @@ TEST(keys_come_out_sorted_with_their_rows_from_memory_and_from_runs)
 
 /* Its first key is its number. Every third part has its labels the other way round. */
 static gb_example_file *write_examples(job_files *files, const char *stem, size_t rows,
-                                       size_t parts)
+                                       size_t parts, bool has_common_keys)
 {
     gb_error err;
     GB_AUTO(gb_free) gb_example_part *written = gb_alloc(parts, sizeof *written);
+    GB_AUTO(gb_free) gb_common_keys *common = gb_alloc(1, sizeof *common);
+    gb_common_keys_offer(common, &(gb_example){(uint64_t[]){UINT64_C(1) << 40}, 1});
+    assert_ok(gb_common_keys_put(files, stem, common, &err));
     for (size_t part = 0, row = 0; part < parts; part++) {
         GB_AUTO(gb_example_writer_destroy) gb_example_writer *writer = NULL;
-        assert_ok(gb_example_writer_open(files, stem, part, &writer, &err));
+        assert_ok(gb_example_writer_open(files, stem, part, has_common_keys, &writer, &err));
         for (; part != 1 && row < rows * (part + 1) / parts; row++) {
             const uint64_t keys[12] = {row, (uint64_t)(row % 2) << 40};
             const gb_example example = {keys,
@@ -171,16 +174,18 @@ static gb_example_file *write_examples(job_files *files, const char *stem, size_
         written[part].swaps_labels = part % 3 == 2;
     }
     gb_example_file *file = NULL;
-    assert_ok(gb_example_file_join(files, stem, written, parts, 2, &err));
+    assert_ok(gb_example_file_join(files, stem, written, parts, 2, has_common_keys, &err));
     assert_ok(gb_example_file_open(files, stem, &file, &err));
     return file;
 }
 
-static void check_epochs(job_files *files, size_t rows)
+static void check_epochs(job_files *files, size_t rows, bool has_common_keys)
 {
     enum { EPOCHS = 2, TASKS = 13 };
-    GB_AUTO(gb_example_file_destroy) gb_example_file *whole = write_examples(files, "a", rows, 1);
-    GB_AUTO(gb_example_file_destroy) gb_example_file *cut = write_examples(files, "b", rows, 7);
+    GB_AUTO(gb_example_file_destroy)
+    gb_example_file *whole = write_examples(files, "a", rows, 1, has_common_keys);
+    GB_AUTO(gb_example_file_destroy)
+    gb_example_file *cut = write_examples(files, "b", rows, 7, has_common_keys);
     GB_AUTO(gb_example_room_clear) gb_example_room room = {0};
     GB_AUTO(gb_free) int *seen = gb_alloc(rows, sizeof *seen);
     const uint64_t pieces = EPOCHS * gb_example_file_counts(cut).pieces;
@@ -194,6 +199,7 @@ static void check_epochs(job_files *files, size_t rows)
             const uint64_t row = gb_example_file_row(whole, i, &room).keys[0];
             const gb_example got = gb_example_file_row(cut, i, &room);
             assert_true(got.keys[0] == row && got.count == 2 + row % 11);
+            assert_true(got.keys[1] == row % 2 << 40);
             assert_true(got.valued == (row % 5 == 0) && got.weight == (row % 7 ? 0.5 : 2));
             assert_true(!got.valued || got.values[0] == (double)row / 3);
             assert_int_equal(got.label, row < rows / 10);
@@ -214,7 +220,8 @@ TEST(an_epoch_has_each_row_once_and_well_mixed_wherever_the_input_was_cut)
         gb_error err;
         assert_non_null(mkdtemp(folder));
         assert_ok(job_files_in_folder(folder, &files, &err));
-        check_epochs(files, rows);
+        check_epochs(files, rows, false);
+        check_epochs(files, rows, true);
         gb_remove_tree(folder);
     }
 }

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* STEM.k has part k's rows. Each is a row_head, the keys, the values and perhaps a weight, padded
- * to 8 bytes. STEM-marks.k has the offset of every MARK_ROWS-th row, and then the part's size. STEM
- * lists the parts. */
+/* STEM.k has part k's rows. Each is a row_head, the keys, the values, perhaps a weight and the
+ * cells of its common keys, padded to 8 bytes. STEM-marks.k has the offset of every MARK_ROWS-th
+ * row, and then the part's size. STEM lists the parts. */
 
 enum {
     MARK_ROWS = 8,
@@ -17,41 +17,74 @@ enum {
 };
 
 typedef struct {
-    uint32_t count;
-    uint32_t valued : 28;
+    uint32_t count : 28; /* without the common keys */
     uint32_t weighted : 1;
     uint32_t precise : 1; /* values are doubles, not floats */
     uint32_t wide : 1;    /* keys take 8 bytes, not 4 */
     uint32_t label : 1;
+    uint32_t valued : 25;
+    uint32_t common : 7;
 } row_head;
+
+enum { MOST_KEYS = (1 << 25) - 1, MOST_COMMON_KEYS = (1 << 7) - 1 };
 
 static size_t row_bytes(row_head head)
 {
     const size_t bytes = sizeof head + ((size_t)head.count << (2 + head.wide)) +
                          ((size_t)head.valued << (2 + head.precise)) +
-                         head.weighted * sizeof(float);
+                         head.weighted * sizeof(float) + head.common * sizeof(uint16_t);
     return (bytes + 7) / 8 * 8;
 }
 
-static job_file_name marks_name(const char *stem, uint64_t part)
+static job_file_name name_of(const char *stem, const char *kind, uint64_t part)
 {
-    GB_AUTO(gb_free) char *marks = gb_format("%s-marks", stem);
-    return job_file_numbered(marks, part);
+    GB_AUTO(gb_free) char *both = gb_format("%s-%s", stem, kind);
+    return job_file_numbered(both, part);
+}
+
+static uint16_t cell_of(uint64_t key)
+{
+    return (uint16_t)(key * GB_RANDOM_STEP >> 48);
+}
+
+void gb_common_keys_offer(gb_common_keys *common, const gb_example *example)
+{
+    for (size_t i = example->valued; i < example->count; i++) {
+        uint64_t *cell = &common->cells[cell_of(example->keys[i])];
+        *cell = *cell ? *cell : example->keys[i];
+    }
+}
+
+gb_status gb_common_keys_put(job_files *files, const char *stem, const gb_common_keys *common,
+                             gb_error *err)
+{
+    return job_files_put(files, name_of(stem, "common", 0).text, common, sizeof *common, err);
+}
+
+static gb_status get_common_keys(job_files *files, const char *stem, gb_common_keys **common,
+                                 gb_error *err)
+{
+    *common = gb_resize(NULL, 1, sizeof **common);
+    const job_read read = {name_of(stem, "common", 0), 0, sizeof **common, *common, .keeps = true};
+    return job_files_read(files, &read, 1, err);
 }
 
 struct gb_example_writer {
     job_writer *data, *marks;
+    gb_common_keys *common; /* or NULL */
     uint64_t rows;
-    char *row;
-    size_t capacity;
+    char *buffer; /* rows that `data` has yet to get */
+    size_t used, capacity;
 };
 
 gb_status gb_example_writer_open(job_files *files, const char *stem, uint64_t part,
-                                 gb_example_writer **writer, gb_error *err)
+                                 bool has_common_keys, gb_example_writer **writer, gb_error *err)
 {
     GB_AUTO(gb_example_writer_destroy) gb_example_writer *fresh = gb_alloc(1, sizeof *fresh);
+    if (has_common_keys)
+        GB_TRY(get_common_keys(files, stem, &fresh->common, err));
     GB_TRY(job_writer_open(files, job_file_numbered(stem, part).text, &fresh->data, err));
-    GB_TRY(job_writer_open(files, marks_name(stem, part).text, &fresh->marks, err));
+    GB_TRY(job_writer_open(files, name_of(stem, "marks", part).text, &fresh->marks, err));
     *writer = GB_MOVE(fresh);
     return GB_OK;
 }
@@ -62,51 +95,99 @@ void gb_example_writer_destroy(gb_example_writer **writerp)
         return;
     job_writer_destroy(&(*writerp)->data);
     job_writer_destroy(&(*writerp)->marks);
-    free((*writerp)->row);
+    free((*writerp)->common);
+    free((*writerp)->buffer);
     gb_free(writerp);
 }
 
 static gb_status add_mark(gb_example_writer *writer, gb_error *err)
 {
-    const uint64_t offset = job_writer_size(writer->data);
+    const uint64_t offset = job_writer_size(writer->data) + writer->used;
     return job_writer_add(writer->marks, &offset, sizeof offset, err);
+}
+
+static gb_status flush(gb_example_writer *writer, gb_error *err)
+{
+    const size_t used = writer->used;
+    writer->used = 0;
+    return job_writer_add(writer->data, writer->buffer, used, err);
+}
+
+/* Sets the head's `count` and `common`. */
+static void split_keys(const gb_common_keys *common, const gb_example *example, row_head *head,
+                       uint64_t *restrict plain, uint16_t *restrict cells)
+{
+    const size_t end = common ? GB_MIN(example->count, example->valued + MOST_COMMON_KEYS) : 0;
+    size_t count = 0, found = 0;
+    for (size_t i = 0; i < end; i++) {
+        const uint64_t key = plain[count] = example->keys[i];
+        const bool is_common =
+            (common->cells[cells[found] = cell_of(key)] == key) & (i >= example->valued);
+        found += is_common;
+        count += !is_common;
+    }
+    memcpy(plain + count, example->keys + end, (example->count - end) * sizeof *plain);
+    head->count = (uint32_t)(example->count - found);
+    head->common = (uint32_t)found;
+}
+
+static void encode(const gb_example *example, const gb_common_keys *common, char *row)
+{
+    const uint64_t *restrict keys = example->keys;
+    const double *values = example->values;
+    const size_t count = example->count, valued = example->valued;
+    row_head head = {(uint32_t)count, example->weight != 1, .label = example->label,
+                     (uint32_t)valued};
+    uint32_t *narrow = (uint32_t *)(row + sizeof head);
+    uint64_t bits = count > 0 ? keys[0] : 0;
+    if (bits <= UINT32_MAX) {
+        for (size_t i = 0; i < count; i++) {
+            bits |= keys[i];
+            narrow[i] = (uint32_t)keys[i];
+        }
+    }
+    uint16_t cells[MOST_COMMON_KEYS + 1];
+    if ((head.wide = bits > UINT32_MAX))
+        split_keys(common, example, &head, (uint64_t *)(row + sizeof head), cells);
+    char *out = row + sizeof head + ((size_t)head.count << (2 + head.wide));
+    for (size_t i = 0; i < valued; i++)
+        head.precise |= (float)values[i] != values[i];
+    if (head.precise)
+        memcpy(out, values, valued * sizeof *values);
+    for (size_t i = 0; !head.precise && i < valued; i++)
+        memcpy(out + i * sizeof(float), &(float){(float)values[i]}, sizeof(float));
+    out += valued << (2 + head.precise);
+    memcpy(out, &(float){(float)example->weight}, sizeof(float));
+    out += head.weighted * sizeof(float);
+    if (head.common)
+        memcpy(out, cells, head.common * sizeof *cells);
+    memset(out + head.common * sizeof *cells, 0, sizeof(uint64_t));
+    memcpy(row, &head, sizeof head);
 }
 
 gb_status gb_example_writer_add(gb_example_writer *writer, const gb_example *example, gb_error *err)
 {
-    const uint64_t *keys = example->keys;
-    const size_t count = example->count;
-    uint64_t bits = 0;
-    for (size_t i = 0; i < count && bits <= UINT32_MAX; i++)
-        bits |= keys[i];
-    const double *values = example->values;
-    int precise = 0;
-    for (size_t i = 0; i < example->valued; i++)
-        precise |= (float)values[i] != values[i];
-    const row_head head = {(uint32_t)count, (uint32_t)example->valued, example->weight != 1,
-                           precise,         bits > UINT32_MAX,         example->label};
-    const size_t bytes = row_bytes(head);
-    if (bytes > writer->capacity)
-        writer->row = gb_resize(writer->row, writer->capacity = 2 * bytes, 1);
-    memset(writer->row + bytes - sizeof(float), 0, sizeof(float));
-    char *out = mempcpy(writer->row, &head, sizeof head);
-    if (head.wide)
-        out = mempcpy(out, keys, count * sizeof *keys);
-    for (size_t i = 0; !head.wide && i < count; i++)
-        out = mempcpy(out, &(uint32_t){(uint32_t)keys[i]}, sizeof(uint32_t));
-    if (head.precise)
-        out = mempcpy(out, values, example->valued * sizeof *values);
-    for (size_t i = 0; !head.precise && i < example->valued; i++)
-        out = mempcpy(out, &(float){(float)values[i]}, sizeof(float));
-    if (head.weighted)
-        memcpy(out, &(float){(float)example->weight}, sizeof(float));
+    enum { BUFFER_BYTES = 32 << 10, SPARE_BYTES = 32 };
+    if (example->count > MOST_KEYS)
+        return gb_fail(err, GB_LIMIT_EXCEEDED, "a row has %zu features, and the limit is %d",
+                       example->count, MOST_KEYS);
+    const size_t most = (example->count + example->valued) * sizeof(uint64_t) + SPARE_BYTES;
+    if (writer->used + most > writer->capacity)
+        GB_TRY(flush(writer, err));
+    if (most > writer->capacity)
+        writer->buffer = gb_resize(writer->buffer, writer->capacity = 2 * most + BUFFER_BYTES, 1);
     if (writer->rows++ % MARK_ROWS == 0)
         GB_TRY(add_mark(writer, err));
-    return job_writer_add(writer->data, writer->row, bytes, err);
+    encode(example, writer->common, writer->buffer + writer->used);
+    row_head head;
+    memcpy(&head, writer->buffer + writer->used, sizeof head);
+    writer->used += row_bytes(head);
+    return GB_OK;
 }
 
 gb_status gb_example_writer_finish(gb_example_writer *writer, gb_example_part *part, gb_error *err)
 {
+    GB_TRY(flush(writer, err));
     *part = (gb_example_part){writer->rows, job_writer_size(writer->data)};
     GB_TRY(add_mark(writer, err));
     GB_TRY(job_writer_commit(writer->data, err));
@@ -116,17 +197,19 @@ gb_status gb_example_writer_finish(gb_example_writer *writer, gb_example_part *p
 enum { PART_NUMBERS = sizeof(gb_example_part) / sizeof(uint64_t) };
 
 gb_status gb_example_file_join(job_files *files, const char *stem, const gb_example_part *parts,
-                               size_t count, double weight_unit, gb_error *err)
+                               size_t count, double weight_unit, bool has_common_keys,
+                               gb_error *err)
 {
     GB_AUTO_MSG *list = gb_msg_new();
     gb_put_array(gb_root(list), "parts", (gb_array){GB_UINT64, count * PART_NUMBERS, parts});
     gb_put_f64(gb_root(list), "weight_unit", weight_unit);
+    gb_put_bool(gb_root(list), "has_common_keys", has_common_keys);
     return job_files_put_msg(files, stem, list, err);
 }
 
 typedef struct {
     gb_example_part own;
-    uint64_t first_row;
+    uint64_t first_row, first_mark;
     job_file_name data, marks;
 } listed_part;
 
@@ -148,6 +231,9 @@ struct gb_example_file {
     double weight_unit;
     gb_example_counts counts;
     uint64_t piece_rows, leap;
+    gb_common_keys *common; /* or NULL */
+    uint64_t *marks;        /* of all parts, once they are held */
+    uint64_t mark_count;
 
     char *buffer;
     size_t used, capacity;
@@ -161,6 +247,11 @@ struct gb_example_file {
 static gb_status damaged(const gb_example_file *file, gb_error *err)
 {
     return gb_fail(err, GB_MALFORMED, "the job's file '%s' is damaged", file->stem);
+}
+
+static uint64_t marks_of(gb_example_part part)
+{
+    return (part.rows + MARK_ROWS - 1) / MARK_ROWS + 1;
 }
 
 static bool are_coprime(uint64_t a, uint64_t b)
@@ -200,12 +291,15 @@ gb_status gb_example_file_open(job_files *files, const char *stem, gb_example_fi
     *fresh = (gb_example_file){files, gb_strdup(stem), gb_alloc(count + 1, sizeof(listed_part)),
                                count, gb_need_f64(&in, "weight_unit")};
     GB_TRY(in.status);
+    if (gb_field_is_true(gb_root(list), "has_common_keys"))
+        GB_TRY(get_common_keys(files, stem, &fresh->common, err));
     for (size_t i = 0; i < count; i++) {
         const gb_example_part own = ((const gb_example_part *)numbers.data)[i];
         if (own.rows > own.bytes || own.bytes > INT64_MAX - fresh->counts.bytes)
             return damaged(fresh, err);
-        fresh->parts[i] =
-            (listed_part){own, fresh->counts.rows, job_file_numbered(stem, i), marks_name(stem, i)};
+        fresh->parts[i] = (listed_part){own, fresh->counts.rows, fresh->mark_count,
+                                        job_file_numbered(stem, i), name_of(stem, "marks", i)};
+        fresh->mark_count += marks_of(own);
         fresh->counts.rows += own.rows;
         fresh->counts.bytes += own.bytes;
     }
@@ -223,6 +317,8 @@ void gb_example_file_destroy(gb_example_file **filep)
         return;
     free(file->stem);
     free(file->parts);
+    free(file->common);
+    free(file->marks);
     free(file->buffer);
     free(file->held);
     free(file->shuffled);
@@ -266,15 +362,37 @@ static void add_segments(const gb_example_file *file, uint64_t first, uint64_t e
     }
 }
 
-static gb_status read_marks(const gb_example_file *file, segment_list list, gb_error *err)
+static gb_status hold_marks(gb_example_file *file, gb_error *err)
 {
+    GB_AUTO(gb_free) uint64_t *marks = gb_resize(NULL, file->mark_count, sizeof *marks);
+    GB_AUTO(gb_free) job_read *reads = gb_alloc(file->part_count, sizeof *reads);
+    for (size_t i = 0; i < file->part_count; i++) {
+        const listed_part *part = &file->parts[i];
+        reads[i] = (job_read){part->marks, 0, marks_of(part->own) * sizeof *marks,
+                              marks + part->first_mark};
+    }
+    GB_TRY(job_files_read(file->files, reads, file->part_count, err));
+    file->marks = GB_MOVE(marks);
+    return GB_OK;
+}
+
+/* From its second load on, a reader saves that round trip if it can hold all the marks. */
+static gb_status read_marks(gb_example_file *file, segment_list list, gb_error *err)
+{
+    enum { MOST_HELD_MARKS = 2 << 20 };
+    if (!file->marks && file->buffer && file->mark_count <= MOST_HELD_MARKS)
+        GB_TRY(hold_marks(file, err));
     GB_AUTO(gb_free) job_read *reads = gb_alloc(2 * list.count + 1, sizeof *reads);
     size_t count = 0;
     for (segment *each = list.items; each < list.items + list.count; each++) {
         const uint64_t marks[] = {each->first / MARK_ROWS, (each->end - 1) / MARK_ROWS + 1};
-        for (size_t i = 0; i < GB_COUNT(marks); i++)
-            reads[count++] = (job_read){each->part->marks, marks[i] * sizeof(uint64_t),
-                                        sizeof(uint64_t), &each->offsets[i], .keeps = true};
+        for (size_t i = 0; i < GB_COUNT(marks); i++) {
+            if (file->marks)
+                each->offsets[i] = file->marks[each->part->first_mark + marks[i]];
+            else
+                reads[count++] = (job_read){each->part->marks, marks[i] * sizeof(uint64_t),
+                                            sizeof(uint64_t), &each->offsets[i]};
+        }
     }
     return job_files_read(file->files, reads, count, err);
 }
@@ -306,7 +424,8 @@ static gb_status find_rows(gb_example_file *file, const segment *in, gb_error *e
             return damaged(file, err);
         __builtin_prefetch(file->buffer + GB_MIN(at + 1024, end));
         memcpy(&head, file->buffer + at, sizeof head);
-        if (head.valued > head.count || row_bytes(head) > end - at)
+        if (head.valued > head.count || row_bytes(head) > end - at ||
+            (head.common && !(head.wide && file->common)))
             return damaged(file, err);
         if (row >= in->first)
             file->places[file->rows++] = at + (in->part->own.swaps_labels != 0);
@@ -423,7 +542,7 @@ void gb_example_room_clear(gb_example_room *room)
 gb_example gb_example_file_row(const gb_example_file *file, size_t row, gb_example_room *room)
 {
     const row_place ahead = file->places[GB_MIN(row + ROWS_AHEAD, file->rows - 1)];
-    for (size_t line = 0; line < 4; line++)
+    for (size_t line = 0; line < 3; line++)
         __builtin_prefetch(file->buffer + GB_MIN(ahead + 64 * line, file->used));
 
     const bool swaps = file->places[row] & 1;
@@ -431,13 +550,14 @@ gb_example gb_example_file_row(const gb_example_file *file, size_t row, gb_examp
     row_head head;
     memcpy(&head, at, sizeof head);
     at += sizeof head;
-    if (head.count >= room->capacity) {
-        room->capacity = 2 * (size_t)head.count + 1;
+    const size_t count = (size_t)head.count + head.common;
+    if (count >= room->capacity) {
+        room->capacity = 2 * count + 1;
         room->keys = gb_resize(room->keys, room->capacity, sizeof *room->keys);
         room->values = gb_resize(room->values, room->capacity, sizeof *room->values);
     }
     uint64_t *const widened = room->keys;
-    const uint64_t *keys = head.wide ? (const uint64_t *)at : widened;
+    const uint64_t *keys = head.wide && !head.common ? (const uint64_t *)at : widened;
     for (size_t i = 0; !head.wide && i < head.count; i++)
         widened[i] = ((const uint32_t *)at)[i];
     const float *floats = (const float *)at + ((size_t)head.count << head.wide);
@@ -447,6 +567,14 @@ gb_example gb_example_file_row(const gb_example_file *file, size_t row, gb_examp
     for (size_t i = 0; !head.precise && i < head.valued; i++)
         values[i] = floats[i];
     const double weight = head.weighted ? floats[(size_t)head.valued << head.precise] : 1;
-    return (gb_example){keys,        head.count,          values,
-                        head.valued, head.label != swaps, weight / file->weight_unit};
+    if (head.common) {
+        const uint16_t *cells =
+            (const uint16_t *)(floats + ((size_t)head.valued << head.precise) + head.weighted);
+        const uint64_t *common = file->common->cells;
+        memcpy(widened, at, head.count * sizeof *keys);
+        for (size_t i = 0; i < head.common; i++)
+            widened[head.count + i] = common[cells[i]];
+    }
+    return (gb_example){
+        keys, count, values, head.valued, head.label != swaps, weight / file->weight_unit};
 }

@@ -6,6 +6,17 @@
 #include "formats/tabular/example.h"
 #include "trainers/job_files.h"
 
+/* A row stores a key that is among these in 2 bytes instead of 8, which halves what workers fetch
+ * from each other. Each key has one cell, which goes to the first that asks. Start with zeros. */
+typedef struct {
+    uint64_t cells[1 << 16];
+} gb_common_keys;
+
+void gb_common_keys_offer(gb_common_keys *common, const gb_example *example);
+/* For the writers and the readers of these examples. */
+gb_status gb_common_keys_put(job_files *files, const char *stem, const gb_common_keys *common,
+                             gb_error *err);
+
 typedef struct gb_example_writer gb_example_writer;
 
 typedef struct {
@@ -14,7 +25,7 @@ typedef struct {
 } gb_example_part;
 
 gb_status gb_example_writer_open(job_files *files, const char *stem, uint64_t part,
-                                 gb_example_writer **writer, gb_error *err);
+                                 bool has_common_keys, gb_example_writer **writer, gb_error *err);
 void gb_example_writer_destroy(gb_example_writer **writerp);
 gb_status gb_example_writer_add(gb_example_writer *writer, const gb_example *example,
                                 gb_error *err);
@@ -23,7 +34,8 @@ gb_status gb_example_writer_finish(gb_example_writer *writer, gb_example_part *p
 /* Makes one file of the parts, which must have a row. Weights read as multiples of `weight_unit`.
  */
 gb_status gb_example_file_join(job_files *files, const char *stem, const gb_example_part *parts,
-                               size_t count, double weight_unit, gb_error *err);
+                               size_t count, double weight_unit, bool has_common_keys,
+                               gb_error *err);
 
 typedef struct gb_example_file gb_example_file;
 

@@ -3,7 +3,6 @@
 #include "common/base/memory.h"
 #include "common/system/file.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -118,19 +117,10 @@ static const char *sorted_row(const gb_key_sorter *sorter, size_t index)
     return sorter->rows + sorter->entries[index].offset;
 }
 
-static gb_status open_file(gb_key_sorter *sorter, gb_error *err)
-{
-    GB_AUTO(gb_free) char *path = gb_format("%s/sorting-XXXXXX", sorter->folder);
-    if ((sorter->fd = mkostemp(path, O_CLOEXEC)) < 0)
-        return gb_fail_errno(err, "can't write in %s", sorter->folder);
-    unlink(path);
-    return GB_OK;
-}
-
 static gb_status write_run(gb_key_sorter *sorter, gb_error *err)
 {
-    if (sorter->fd < 0)
-        GB_TRY(open_file(sorter, err));
+    if (sorter->fd < 0 && (sorter->fd = gb_open_nameless(sorter->folder)) < 0)
+        return gb_fail_errno(err, "can't write in %s", sorter->folder);
     radix_sort(sorter->entries, sorter->spare, sorter->held);
     const size_t size = sorter->row_bytes, most = BLOCK_BYTES / size + 1;
     const uint64_t offset = (sorter->count - sorter->held) * size;

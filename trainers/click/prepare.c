@@ -42,7 +42,9 @@ gb_status click_parse_stage(const stage_task *given, gb_error *err)
     GB_TRY(input_part_open(given, &part, err));
     part.rows.needs_label = true;
     GB_TRY(gb_click_log_open(part.rows, NULL, &schema, &log, err));
-    GB_TRY(gb_example_writer_open(given->files, stem, given->number, &writer, err));
+    GB_TRY(gb_example_writer_open(given->files, stem, given->number,
+                                  gb_field_is_true(given->settings, "has_common_keys"), &writer,
+                                  err));
     gb_click_tally_begin(&tally, log);
     for (gb_example example;;) {
         GB_TRY(gb_click_log_next(log, &example, err));
@@ -65,6 +67,7 @@ typedef struct {
     gb_click_tally tally;
     gb_example_part *parts;
     size_t part_count;
+    bool has_common_keys;
 } parsing;
 
 static void end_parsing(parsing *p)
@@ -98,6 +101,7 @@ static gb_status parse(parsing *p, gb_click_schema *schema, gb_error *err)
     const gb_node settings = gb_put_map(gb_root(order), "settings");
     const gb_node results = gb_put_list(gb_root(order), "results");
     gb_put_str(settings, "stem", p->stem);
+    gb_put_bool(settings, "has_common_keys", p->has_common_keys);
     gb_click_schema_write(schema, settings);
     const bool is_table = schema->columns.count > 0;
     const gb_row_source like = {.columns = is_table ? &schema->columns : NULL,
@@ -115,7 +119,7 @@ static gb_status parse(parsing *p, gb_click_schema *schema, gb_error *err)
 static gb_status join_parts(const parsing *p, gb_error *err)
 {
     return gb_example_file_join(p->run->files, p->stem, p->parts, p->part_count,
-                                gb_click_tally_mean_weight(&p->tally), err);
+                                gb_click_tally_mean_weight(&p->tally), p->has_common_keys, err);
 }
 
 static gb_status read_valid(training *run, gb_click_schema *schema, gb_error *err)
@@ -148,6 +152,30 @@ static gb_status choose_columns(const parsing *p, gb_click_schema *schema, gb_er
     return GB_OK;
 }
 
+/* From the first rows of a large table. Their faults are for the tasks to report. */
+static gb_status find_common_keys(parsing *p, const gb_click_schema *schema, gb_error *err)
+{
+    enum { SAMPLE_ROWS = 10000 };
+    GB_AUTO_MSG *written = gb_msg_new();
+    GB_AUTO(gb_click_schema_clear) gb_click_schema copy = {0};
+    gb_click_schema_write(schema, gb_root(written));
+    GB_TRY(gb_click_schema_read(gb_root(written), &copy, err));
+    gb_row_source rows = job_input_rows(p->input);
+    rows.needs_label = true;
+    rows.note = NULL;
+    GB_AUTO(gb_click_log_destroy) gb_click_log *log = NULL;
+    GB_TRY(gb_click_log_open(rows, NULL, &copy, &log, err));
+    GB_AUTO(gb_free) gb_common_keys *common = gb_alloc(1, sizeof *common);
+    for (size_t row = 0; row < SAMPLE_ROWS; row++) {
+        gb_example example;
+        if (gb_click_log_next(log, &example, err) != GB_OK || !example.keys)
+            return GB_OK;
+        gb_common_keys_offer(common, &example);
+    }
+    p->has_common_keys = true;
+    return gb_common_keys_put(p->run->files, p->stem, common, err);
+}
+
 typedef struct {
     const gb_key_set *tallied;
     gb_key_set *known;
@@ -171,6 +199,8 @@ gb_status click_read_inputs(training *run, gb_click_model *model, gb_error *err)
     GB_AUTO(end_parsing) parsing p = {run, GB_CLICK_EXAMPLES};
     GB_TRY(job_input_open(run, p.stem, run->inputs, own->reading, &p.input, err));
     GB_TRY(choose_columns(&p, &model->schema, err));
+    if (run->workers > 1 && model->schema.columns.count > 0)
+        GB_TRY(find_common_keys(&p, &model->schema, err));
     GB_TRY(parse(&p, &model->schema, err));
     /* A feature that the model has without a scale stays so. */
     if (run->init_from)

@@ -92,9 +92,10 @@ static gb_status fetch_table(const training *run, const trained_job *job, saving
         GB_TRY(in.status);
     }
     const size_t floats = gb_click_width(recipe, part) + gb_click_state_width(recipe, part);
-    save->features[part] = gb_key_sorter_new(run->scratch, floats, SORTING_BYTES);
+    const char *folder = run->scratch ? run->scratch : gb_lasting_temporary_directory();
+    save->features[part] = gb_key_sorter_new(folder, floats, SORTING_BYTES);
     if (part == GB_WEIGHTS)
-        save->idle = gb_key_sorter_new(run->scratch, floats, SORTING_BYTES);
+        save->idle = gb_key_sorter_new(folder, floats, SORTING_BYTES);
     return gb_table_scan_pages(table, true, sort_page, save, err);
 }
 

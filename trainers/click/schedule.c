@@ -40,7 +40,7 @@ rounds_pace gb_click_pace(uint64_t rows, uint64_t bytes, const gb_click_recipe *
     /* The longer a round, the fewer keys it moves for each row. A short job has no time to save. */
     const bool is_long = rows * recipe->epochs >= LONG_JOB_ROWS;
     return (rounds_pace){
-        .first = 256, .least = 256, most, .per_job = is_long ? 25 : 50, .growth = 4};
+        .first = 256, .least = 256, most, .per_job = is_long ? 16 : 50, .growth = 3};
 }
 
 uint64_t gb_click_most_workers(uint64_t rows, uint64_t epochs)

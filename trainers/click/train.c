@@ -158,7 +158,7 @@ static gb_row_runs runs_of(const gb_click_recipe *recipe, int part)
     return runs;
 }
 
-static gb_status begin_rounds(click_job *job, gb_client *client, gb_error *err)
+static gb_status begin_rounds(click_job *job, gb_client *client, bool is_shared, gb_error *err)
 {
     const gb_click_recipe *recipe = &job->draft.recipe;
     const gb_example_counts all = gb_example_file_counts(job->examples);
@@ -171,10 +171,12 @@ static gb_status begin_rounds(click_job *job, gb_client *client, gb_error *err)
                         .list = list_piece,
                         .train = train_piece,
                         .release = release_piece};
+    /* A change from a rounded weight would not bring it back to exactly 0. */
+    const bool rounds_weights = is_shared && recipe->optimizers[GB_WEIGHTS].l1 == 0;
     for (int part = 0; part < gb_click_parts(recipe); part++)
-        spec.tables[part] =
-            (rounds_table){job->tables.items[part], 0,
-                           part == GB_WEIGHTS ? GB_FLOAT32 : GB_BFLOAT16, runs_of(recipe, part)};
+        spec.tables[part] = (rounds_table){
+            job->tables.items[part], 0,
+            part == GB_FACTORS || rounds_weights ? GB_BFLOAT16 : GB_FLOAT32, runs_of(recipe, part)};
     return rounds_new(client, &spec, &job->rounds, err);
 }
 
@@ -195,7 +197,7 @@ gb_status click_open(gb_client *client, job_files *files, gb_node settings, void
     GB_TRY(job_tables_open(client, settings, (size_t)parts, &job->tables, err));
     for (int i = 0; i < parts * (int)job->tables.sets; i++)
         GB_TRY(click_check_table(job->tables.items[i], &job->draft.recipe, i % parts, err));
-    return begin_rounds(job, client, err);
+    return begin_rounds(job, client, gb_field_is_true(settings, "is_shared"), err);
 }
 
 gb_status click_run(void *state, task given, double *error, gb_error *err)

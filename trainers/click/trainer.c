@@ -130,6 +130,7 @@ gb_status click_prepare(training *run, gb_node settings, uint64_t *tasks, gb_err
     describe_recipe(run, recipe);
 
     training_limit_workers(run, gb_click_most_workers(own->rows, run->epochs), settings);
+    gb_put_bool(settings, "is_shared", run->workers > 1);
     gb_put_u64(settings, "epochs", run->epochs);
     gb_put_u64(settings, "seed", run->seed);
     gb_put_u64(settings, "rows", own->rows);
