@@ -93,7 +93,9 @@ static gb_status fetch_texts(gb_row_file *file, size_t *rows, gb_error *err)
         if (column->texts.left.count == 0) {
             gb_arrow_texts texts;
             GB_TRY(check(file, table->module->next_texts(table->arrow, i, &texts), err));
-            GB_TRY(gb_arrow_text_cursor_fill(&column->texts, texts, err));
+            if (gb_arrow_text_cursor_fill(&column->texts, texts, err) != GB_OK)
+                return gb_explain(err, "%s, column '%.60s'", gb_input_name(file->input),
+                                  table->layout.columns[i].name);
         }
         *rows = GB_MIN(*rows, column->texts.left.count);
     }
@@ -260,7 +262,8 @@ static gb_status open_table(gb_row_file *file, gb_arrow_container container, gb_
     table->stored = gb_alloc(width, sizeof *table->stored);
     table->block_capacity = GB_MAX(BLOCK_CELLS / width, LEAST_BLOCK_ROWS);
     table->block = gb_alloc(table->block_capacity * width, sizeof *table->block);
-    GB_TRY(add_fields(file, err));
+    if (add_fields(file, err) != GB_OK)
+        return gb_explain(err, "%s", gb_input_name(file->input));
     GB_TRY(survey(file, err));
     gb_typed_columns_publish(&table->columns, file);
     return GB_OK;

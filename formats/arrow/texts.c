@@ -1,8 +1,10 @@
 #include "formats/arrow/texts.h"
 
+#include "common/base/text.h"
 #include "formats/tabular/typed_columns.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 _Static_assert((int)GB_ARROW_PADDING >= GB_INPUT_PADDING, "cells point into Parquet's pages");
 
@@ -23,9 +25,34 @@ static inline void set_text(gb_datum *cell, gb_arrow_text text)
     gb_datum_set_text(cell, text.size ? text.data : nothing, text.size);
 }
 
+/* A word at a time, which the padding allows. */
+static bool is_ascii(gb_arrow_text text)
+{
+    uint64_t all = 0;
+    for (size_t at = 0; at < text.size; at += 8) {
+        uint64_t word;
+        memcpy(&word, text.data + at, sizeof word);
+        all |= word << 8 * (8 - GB_MIN(text.size - at, 8));
+    }
+    return !(all & 0x8080808080808080);
+}
+
+/* Parquet's library doesn't check this. */
+static bool are_utf8(const gb_arrow_text *texts, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (texts[i].size != GB_ARROW_NULL && !is_ascii(texts[i]) &&
+            !gb_text_is_utf8(texts[i].data, texts[i].size))
+            return false;
+    }
+    return true;
+}
+
 gb_status gb_arrow_text_cursor_fill(gb_arrow_text_cursor *cursor, gb_arrow_texts texts,
                                     gb_error *err)
 {
+    if (!are_utf8(texts.values, texts.indices ? texts.new_values : texts.count))
+        return gb_fail(err, GB_MALFORMED, "a string is not UTF-8, so the file is damaged");
     cursor->left = texts;
     if (texts.new_values == 0)
         return GB_OK;

@@ -104,7 +104,7 @@ static int put(gb_json_row *row, const gb_datum *value)
         gb_error_set(row->err, GB_MALFORMED, "the key '%.60s' occurs twice", row->key + 1);
         return 0;
     }
-    if (row->arrays == 0) {
+    if (value && row->arrays == 0) {
         *cell = *value;
         return 1;
     }

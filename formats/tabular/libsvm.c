@@ -213,7 +213,7 @@ static gb_status refill(gb_libsvm *reader, gb_error *err)
 }
 
 /* Returns the end of the digits, or NULL if there are none or too many. */
-static char *read_index(char *at, uint64_t *index)
+static inline __attribute__((always_inline)) char *read_index(char *at, uint64_t *index)
 {
     const uint64_t each = 0x0101010101010101;
     uint64_t digits;

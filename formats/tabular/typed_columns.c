@@ -1,5 +1,7 @@
 #include "formats/tabular/typed_columns.h"
 
+#include "common/base/text.h"
+
 #include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
@@ -25,6 +27,8 @@ size_t gb_typed_columns_find(const gb_typed_columns *columns, const char *key)
 
 gb_status gb_typed_columns_add(gb_typed_columns *columns, const char *key, gb_error *err)
 {
+    if (!gb_text_is_utf8(key, strlen(key)))
+        return gb_fail(err, GB_MALFORMED, "the name '%.60s' is not UTF-8", key + 1);
     if (!columns->keys)
         columns->keys = gb_vocabulary_new();
     GB_AUTO(gb_free) char *own = gb_strdup(key);

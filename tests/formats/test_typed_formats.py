@@ -360,6 +360,8 @@ def test_a_damaged_file_is_an_error_and_gives_no_model(cluster, tmp_path):
         )
         assert "bad can't be read" in said and message in said
         assert not (tmp_path / "m.safetensors").exists()
+    unchecked = parquet(table, **plain).replace(b"news", b"n\xe9ws")
+    assert "rows, column 'site': a string is not UTF-8" in read(unchecked)
     assert read(spoiled(whole, 2), "--ignore=price") == read(whole, "--ignore=price")
 
 
