@@ -23,7 +23,7 @@ def local(
     keys: str | os.PathLike[str] | None = None,
     timeout: float = 60,
 ) -> Client:
-    """Starts a cluster from the executables on PATH. It ends with the client, or this process.
+    """Starts a cluster on this machine. It ends with the client, or this process.
 
     With `data_dir`, its contents are kept there for the next time. Every shard loads `plugins`.
     Only this user's processes can connect. With `keys`, a directory from `gradbus keygen`, those

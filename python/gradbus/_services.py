@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -12,7 +11,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from ._errors import Error, NotFound
+from ._errors import Error
+from ._programs import find_program
 
 # Becomes a service that the kernel kills when the thread that started it ends. Doing this in a
 # process of its own avoids running Python between fork and exec, which threads make unsafe.
@@ -37,13 +37,6 @@ _NOT_INHERITED = {
 _STOP_SECONDS = 30
 
 
-def _find(program: str) -> str:
-    path = shutil.which(program)
-    if not path:
-        raise NotFound(f"{program} is not on PATH; build gradbus, and add its build/bin to PATH")
-    return path
-
-
 class Services:
     """A merger and its shards, on abstract Unix sockets, which leave no files."""
 
@@ -59,7 +52,14 @@ class Services:
         def command(program: str, name: str, endpoint: str, *flags: str) -> list[str]:
             stored = [] if data_dir is None else [f"--data-dir={os.path.join(data_dir, name)}"]
             locked = [] if keys is None else [f"--keys={os.path.abspath(keys)}"]
-            return [_find(program), "--quiet", f"--listen={endpoint}", *stored, *locked, *flags]
+            return [
+                find_program(program),
+                "--quiet",
+                f"--listen={endpoint}",
+                *stored,
+                *locked,
+                *flags,
+            ]
 
         shard_flags = [f"--merger={self.endpoint}"]
         shard_flags += [f"--plugin={os.path.abspath(plugin)}" for plugin in plugins]
