@@ -300,12 +300,15 @@ def test_weights_mean_what_they_do_in_scikit_learn(train, tmp_path):
         )
 
 
-def test_penalties_keep_their_proportion_to_the_weights(train):
+def test_penalties_keep_their_proportion_to_the_weights():
     *_, data = weighted_rows()
-    train("logistic", data, "--ignore=w", "--l2=128", "--epochs=3")
-    expected = predict(data)
-    train("logistic", data | {"w": [8] * len(expected)}, "--weight=w", "--l2=1024", "--epochs=3")
-    assert predict(data) == pytest.approx(expected, abs=1e-6)
+    scores = []
+    for weight in 2, 8:
+        rows = table(data | {"w": [weight] * len(data["w"])})
+        flags = ["--weight=w", f"--l2={128 * weight}", "--epochs=3", "--workers=1", "--threads=1"]
+        run_gradbus("train", "logistic", rows, "-o", MODEL, *flags)
+        scores.append(predict(rows))
+    assert scores[0] == pytest.approx(scores[1], abs=1e-6)
 
 
 @both

@@ -66,11 +66,16 @@ static gb_scale scale_like(const gb_scaler *scaler)
                       (float)fmin(1 / scale, FLT_MAX)};
 }
 
+static bool has_tight_limit(const gb_scaler *scaler)
+{
+    return scaler->limit > 0 && scaler->limit < GB_SCALED_LIMIT;
+}
+
 static gb_status keep_scaler(gb_scaling *scaling, uint64_t key, gb_scaler scaler, gb_error *err)
 {
     if (is_settled(scaling, key))
         return GB_OK;
-    scaler.limit = GB_SCALED_LIMIT;
+    scaler.limit = has_tight_limit(&scaler) ? scaler.limit : GB_SCALED_LIMIT;
     const size_t number = scaling->scaler_count;
     if ((number & (number - 1)) == 0)
         GB_TRY(gb_features_resize((void *)&scaling->scalers, 2 * number + 1, sizeof scaler, err));
@@ -83,7 +88,7 @@ static gb_status keep_scaler(gb_scaling *scaling, uint64_t key, gb_scaler scaler
 gb_status gb_scaling_add_scaler(gb_scaling *scaling, uint64_t key, gb_scaler scaler, gb_error *err)
 {
     enum { FARTHEST_FLOAT_CENTRE = 1000 }; /* in deviations; it leaves a float 4 digits */
-    if (scaler.width > 0 || scaler.has_sentinel ||
+    if (scaler.width > 0 || scaler.has_sentinel || has_tight_limit(&scaler) ||
         fabs(scaler.offset) > FARTHEST_FLOAT_CENTRE * scaler.scale)
         return keep_scaler(scaling, key, scaler, err);
     return gb_scaling_add(scaling, key, scale_like(&scaler), err);

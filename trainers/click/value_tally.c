@@ -248,17 +248,32 @@ static gb_scaler dense_scaler(moments own, uint64_t rows)
     return linear_scaler(rounded(share * mean, deviation), rounded(deviation, deviation));
 }
 
+/* The size beyond which its values are outliers, or 0. A sparse feature is not centred, so the
+ * usual limit may lie very many deviations from the rest. */
+static double outlier_bound(const tallied *own)
+{
+    if (!own->histogram.used || !is_skewed(own->moments))
+        return 0;
+    const gb_scaler listed = gb_scaler_fit(&own->histogram, (gb_scaler_rules){.linear = true});
+    return listed.limit > 0 ? fabs(listed.offset) + listed.limit * listed.scale : 0;
+}
+
 static gb_scaler scaler_of(const gb_value_tally *tally, tallied *own, double common)
 {
+    const bool sparse = is_sparse(tally, own->moments);
+    const double bound = sparse ? outlier_bound(own) : 0;
     gb_scaler fitted = {0};
     if (own->histogram.used) {
         if (tally->absent_is_zero)
             gb_histogram_add(&own->histogram, 0, tally->rows - (uint64_t)own->moments.count);
         fitted = gb_scaler_fit(&own->histogram, (gb_scaler_rules){.limit = GB_SCALED_LIMIT});
     }
-    if (is_sparse(tally, own->moments))
-        return sparse_scaler(own->moments, common, fitted);
-    return own->histogram.used ? fitted : dense_scaler(own->moments, tally->rows);
+    if (!sparse)
+        return own->histogram.used ? fitted : dense_scaler(own->moments, tally->rows);
+    gb_scaler scaler = sparse_scaler(own->moments, common, fitted);
+    if (scaler.width == 0 && !scaler.has_sentinel)
+        scaler.limit = bound / scaler.scale;
+    return scaler;
 }
 
 gb_status gb_value_tally_set_scales(gb_value_tally *tally, const gb_key_set *settled,
