@@ -56,7 +56,7 @@ class SmallCluster:
         for k, host in enumerate(self.hosts[: layout.machines]):
             start(host, "shard", self.merger, f"--id={k}", *serving(host, 7701))
         for host in [*self.hosts[: layout.machines - 1], self.hosts[-1]]:
-            allowed = f"--work-dir={host.folder}", f"--work-dir={inputs}"
+            allowed = f"--work-dir={host.folder}", f"--read-from={inputs}"
             start(host, "worker", self.merger, *allowed)
 
         deadline = time.monotonic() + START_SECONDS

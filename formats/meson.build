@@ -58,7 +58,6 @@ formats = declare_dependency(
     'text/tokenizer.c',
     'text/unicode.c',
     'text/vocabulary.c',
-    'vectors/id_file.c',
     'vectors/lexicon.c',
     'vectors/rows.c',
     'vectors/vectors_read.c',

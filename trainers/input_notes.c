@@ -14,11 +14,24 @@ void input_notes_release(input_notes *notes)
     gb_list_clear(&notes->said, free);
 }
 
+/* Several parts may raise the same doubt, each with an example of its own. */
+static bool differs_only_in_example(const char *a, const char *b)
+{
+    static const char mark[] = " such as '";
+    const char *example = strstr(a, mark);
+    const size_t start = example ? (size_t)(example - a) + strlen(mark) : 0;
+    if (!example || strncmp(a, b, start) != 0)
+        return false;
+    const char *rest = strstr(a + start, "' "), *other = strstr(b + start, "' ");
+    return rest && other && strcmp(rest, other) == 0;
+}
+
 void input_notes_say(void *context, const char *text)
 {
     input_notes *notes = context;
     for (size_t i = 0; i < notes->said.count; i++)
-        if (strcmp(notes->said.items[i], text) == 0)
+        if (strcmp(notes->said.items[i], text) == 0 ||
+            differs_only_in_example(notes->said.items[i], text))
             return;
     if (notes->said.count == MOST_NOTES)
         return;

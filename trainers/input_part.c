@@ -50,11 +50,21 @@ gb_status input_part_open(const stage_task *given, input_part *part, gb_error *e
             GB_TRY(input_source_open(given, gb_item(sources, span.first + i), &part->held[i], err));
         items[i] = own ? own->items[span.first + i] : part->held[i].source;
     }
+    items->has_others = span.count < gb_length(sources);
+    items->start = span.start;
+    items->end = span.end;
+    items->cuts_at_spaces = gb_field_is_true(input, "cuts_at_spaces");
     if (span.end)
-        part->rows.part = (gb_row_part){span.start, span.end - span.start,
-                                        gb_field(gb_item(sources, span.first), "layout"),
-                                        .own_lines = true};
+        part->rows.part =
+            (gb_row_part){span.start, span.end - span.start,
+                          gb_field(gb_item(sources, span.first), "layout"), .own_lines = true};
     return GB_OK;
+}
+
+uint64_t input_part_count(const stage_task *given)
+{
+    gb_reader in = gb_read(gb_field(given->settings, "input"), &(gb_error){0});
+    return gb_need_array(&in, "spans", GB_UINT64).count / INPUT_SPAN_NUMBERS;
 }
 
 void input_part_close(input_part *part)

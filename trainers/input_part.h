@@ -23,5 +23,7 @@ typedef struct {
 } input_part;
 
 gb_status input_part_open(const stage_task *given, input_part *part, gb_error *err);
+/* How many the input has. */
+uint64_t input_part_count(const stage_task *given);
 /* After its reader. It completes the field "input" of the task's result. */
 void input_part_close(input_part *part);

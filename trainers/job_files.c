@@ -139,6 +139,7 @@ static gb_status read_whole(int fd, const char *name, void **data, size_t *size,
     if (!bytes)
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for the job's file '%s'", name);
     GB_TRY(gb_read_at(fd, name, bytes, *size, 0, err));
+    ((char *)bytes)[*size] = '\0';
     *data = GB_MOVE(bytes);
     return GB_OK;
 }
@@ -182,7 +183,7 @@ gb_status job_files_get_msg(job_files *files, const char *name, gb_msg **msg, gb
         frames[count++] = (gb_bytes){(char *)data + at, length};
     }
     if (at != size || !count)
-        return gb_fail(err, GB_MALFORMED, "the job's file '%s' is damaged", name);
+        return job_file_damaged(name, err);
     return gb_msg_decode(frames, count, msg, err);
 }
 

@@ -30,7 +30,13 @@ void job_writer_destroy(job_writer **writerp);
 /* Reads that are made together share one round trip. A file that ends early is GB_MALFORMED. */
 gb_status job_files_read(job_files *files, const job_read *reads, size_t count, gb_error *err);
 
-/* Whole files. The caller frees `*data`. A file that is not there is GB_NOT_FOUND. */
+static inline gb_status job_file_damaged(const char *name, gb_error *err)
+{
+    return gb_fail(err, GB_MALFORMED, "the job's file '%s' is damaged", name);
+}
+
+/* Whole files. The caller frees `*data`, which has a NUL after it. A file that is not there is
+ * GB_NOT_FOUND. */
 gb_status job_files_put(job_files *files, const char *name, const void *data, size_t size,
                         gb_error *err);
 gb_status job_files_get(job_files *files, const char *name, void **data, size_t *size,

@@ -181,11 +181,6 @@ input_cutter input_cutter_of_rows(const gb_row_source *like)
     return (input_cutter){inspect_rows, like};
 }
 
-input_cutter input_cutter_of_text(void)
-{
-    return (input_cutter){0};
-}
-
 /* A fault is left for the file's task to find, so that an earlier one is told first. */
 static bool can_cut(job_input *input, gb_source *source, input_cutter cutter, gb_node layout)
 {
@@ -197,8 +192,7 @@ static bool can_cut(job_input *input, gb_source *source, input_cutter cutter, gb
     gb_error ignored;
     bool splits =
         gb_inputs_next(files, &file, &ignored) == GB_OK && file && gb_input_can_split(file);
-    if (splits && cutter.inspect &&
-        cutter.inspect(cutter.context, rows, layout, &splits, &ignored) != GB_OK)
+    if (splits && cutter.inspect(cutter.context, rows, layout, &splits, &ignored) != GB_OK)
         return false;
     return splits;
 }
@@ -219,6 +213,7 @@ static void cut(job_input *input, input_cutter cutter, plan *self, gb_node descr
         gb_source *source = &input->sources.items[i];
         const gb_node map = gb_put_map(described, NULL);
         input_source_describe(source, map);
+        source->cuts_at_spaces = cutter.cuts_at_spaces;
         const uint64_t ranges = (source->size + size / 2) / size;
         if (ranges > 1 && !input->whole &&
             can_cut(input, source, cutter, gb_put_map(map, "layout"))) {
@@ -277,6 +272,7 @@ static void make_plan(job_input *input, input_cutter cutter, gb_node settings, p
     self->settings = settings.value ? gb_msg_from(settings) : gb_msg_new();
     const gb_node own = gb_put_map(gb_root(self->settings), "input");
     gb_read_options_write(&input->reading, own);
+    gb_put_bool(own, "cuts_at_spaces", cutter.cuts_at_spaces);
     const gb_node described = gb_put_list(own, "sources");
     cut(input, cutter, self, described);
     gb_put_array(own, "spans",

@@ -31,11 +31,11 @@ typedef struct {
     gb_status (*inspect)(const void *context, gb_row_source file, gb_node layout, bool *splits,
                          gb_error *err);
     const void *context;
+    bool cuts_at_spaces; /* see gb_source */
 } input_cutter;
 
 /* `like` has the columns, the shape and `needs_label`, and is borrowed. */
 input_cutter input_cutter_of_rows(const gb_row_source *like);
-input_cutter input_cutter_of_text(void);
 
 /* As training_spread, with a task for each part. It shows what the parts' readers noted, and holds
  * them to --max-bad-rows together. `settings` may be absent; its field "input" is taken. */

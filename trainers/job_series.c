@@ -22,7 +22,7 @@ gb_status job_series_open(job_files *files, const char *stem, job_series *series
     bool sound = size >= sizeof(uint64_t) && series->starts[0] == 0;
     for (size_t i = 0; sound && i < series->parts; i++)
         sound = series->starts[i] <= series->starts[i + 1];
-    return sound ? GB_OK : gb_fail(err, GB_MALFORMED, "the job's file '%s' is damaged", stem);
+    return sound ? GB_OK : job_file_damaged(stem, err);
 }
 
 void job_series_close(job_series *series)

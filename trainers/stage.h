@@ -7,8 +7,6 @@
 #include "formats/text/input.h"
 #include "trainers/job_files.h"
 
-#include <string.h>
-
 /* What a process may read for a task, besides the job's files. */
 typedef struct {
     const gb_sources *own; /* in the command: the input as it found it; or NULL */
@@ -40,12 +38,16 @@ typedef struct {
 } stage_order;
 
 /* In a list that ends with {0}, or is NULL. NULL if there is none. */
-static inline const stage_kind *stage_named(const stage_kind *kinds, const char *name)
-{
-    while (kinds && kinds->name && strcmp(kinds->name, name) != 0)
-        kinds++;
-    return kinds && kinds->name ? kinds : NULL;
-}
+const stage_kind *stage_named(const stage_kind *kinds, const char *name);
+
+/* Of a whole number that each of a stage's `results` has. */
+uint64_t stage_total(gb_node results, const char *field);
+/* Puts those numbers into the `settings` of a later stage, under the same name, and returns them.
+ */
+gb_array stage_pass_on(gb_node results, const char *field, gb_node settings);
+/* There, the one of the task's own number. */
+gb_status stage_number_of_task(const stage_task *given, const char *field, uint64_t *number,
+                               gb_error *err);
 
 static inline gb_status stage_check(const stage_task *given, gb_error *err)
 {

@@ -271,23 +271,35 @@ static gb_status read_edge(gb_edge_reader *reader, size_t index, gb_error *err)
 }
 
 /* Users and films are often both numbered from 1. */
+/* `slot` is in the batch, or SIZE_MAX. */
 static gb_status doubt_shared_id(gb_edge_reader *reader, size_t slot, const char *id, gb_error *err)
 {
     const size_t *ends = reader->columns.ends;
     const bool named = gb_row_reader_has_header(reader->rows);
     const char *source = reader->used.items[ends[0]].name,
                *target = reader->used.items[ends[1]].name;
-    if (reader->columns.kinds == GB_TWO_KINDS)
-        return gb_row_fail_at(reader->rows, reader->lines[slot / 2], ends[slot % 2], err,
-                              "'%.30s' is both a %.30s and a %.30s; pass --ids apart if those are "
-                              "two nodes, or --ids shared if they are one",
-                              id, source, target);
+    if (reader->columns.kinds == GB_TWO_KINDS) {
+        gb_error why;
+        gb_error_set(&why, GB_MALFORMED,
+                     "'%.30s' is both a %.30s and a %.30s; pass --ids apart if those are two "
+                     "nodes, or --ids shared if they are one",
+                     id, source, target);
+        return slot == SIZE_MAX ? (*err = why).code
+                                : gb_row_fail_at(reader->rows, reader->lines[slot / 2],
+                                                 ends[slot % 2], err, "%s", why.text);
+    }
     gb_row_note(reader->rows,
                 "An id such as '%.30s' is one node in both %s'%.30s' and '%.30s'; if they number "
                 "different things, such as users and films, pass --ids apart",
                 id, named ? "" : "columns ", source, target);
     reader->columns.kinds = GB_ONE_KIND;
     return GB_OK;
+}
+
+gb_status gb_edge_reader_doubt_shared(gb_edge_reader *reader, const char *id, gb_error *err)
+{
+    return reader->columns.kinds == GB_ONE_KIND ? GB_OK
+                                                : doubt_shared_id(reader, SIZE_MAX, id, err);
 }
 
 static gb_status number_nodes(gb_edge_reader *reader, size_t count, gb_error *err)

@@ -27,5 +27,9 @@ gb_status gb_edge_reader_next(gb_edge_reader *reader, const gb_edge **edges, siz
 const gb_row_reader *gb_edge_reader_rows(const gb_edge_reader *reader);
 const char *const *gb_edge_reader_roles(const gb_edge_reader *reader);
 
+/* For an id that parts have found in both columns between them: the note or the error that this
+ * reader would give for it. */
+gb_status gb_edge_reader_doubt_shared(gb_edge_reader *reader, const char *id, gb_error *err);
+
 /* As gb_row_reader_layout. */
 bool gb_edge_reader_layout(const gb_edge_reader *reader, gb_node map);

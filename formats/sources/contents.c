@@ -62,7 +62,7 @@ gb_status gb_contents_next(gb_contents *contents, gb_stream **stream, gb_error *
             return GB_OK;
         }
     }
-    if (contents->gave_any || contents->sources.count == 0)
+    if (contents->gave_any || contents->sources.count == 0 || contents->sources.items->has_others)
         return GB_OK;
     const gb_source *first = contents->sources.items;
     return gb_fail(err, GB_MALFORMED, "%s %s empty",

@@ -26,6 +26,7 @@ typedef struct {
     uint64_t start, end;
     /* Where no line ends within 64 KiB, the range is cut before the next space instead. */
     bool cuts_at_spaces;
+    bool has_others;   /* the input has files besides those that are read with it */
     bool no_redirects; /* a server that points elsewhere is an error */
     /* Optional. Gives the `size` stored bytes, and `path` is then only a name. */
     gb_status (*read_at)(void *context, void *data, size_t size, uint64_t offset, gb_error *err);

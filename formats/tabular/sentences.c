@@ -212,6 +212,7 @@ gb_status gb_sentences_open(gb_input **input, const gb_sentence_options *options
                                 .options = options->reading,
                                 .shape = GB_TABLE_ROWS,
                                 .may_be_empty = source.is_part,
+                                .skipped = listener.skipped,
                                 .note = listener.note,
                                 .context = listener.context};
     GB_TRY(gb_row_reader_open(&rows, &own->reader, err));

@@ -23,7 +23,7 @@ gb_status gb_sentences_check_format(const char *name, gb_error *err);
      .text = &(options).reading.separator, .check = gb_read_check_separator},                      \
     {"header", "yes|no", "whether a row names a table's columns (default: by content)",            \
      .text = &(options).reading.header, .check = gb_read_check_header},                            \
-    {"max-bad-rows", "N", "skip up to N rows of each table that can't be read",                    \
+    {"max-bad-rows", "N", "skip up to N rows of tables that can't be read",                    \
      .integer = &(options).reading.max_bad_rows}
 // clang-format on
 
@@ -32,7 +32,8 @@ typedef struct {
     /* Optional. Hears which column is read, and of rows that were skipped. */
     void (*note)(void *context, const char *text);
     void *context;
-    bool *has_told; /* optional: set once a column was named, so that a folder names it once */
+    bool *has_told;    /* optional: set once a column was named, so that a folder names it once */
+    uint64_t *skipped; /* optional: see gb_row_source */
 } gb_sentence_listener;
 
 /* Leaves plain text as it is, and puts in a table's place an input of its text, which can't be

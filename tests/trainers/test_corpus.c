@@ -1,43 +1,35 @@
-#include "common/base/memory.h"
-#include "common/system/file.h"
+#include "tests/support/stages.h"
 #include "tests/support/unit.h"
 #include "trainers/word2vec/corpus.h"
+#include "trainers/word2vec/corpus_prepare.h"
 
-#include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/time.h>
-#include <unistd.h>
 
 static gb_corpus_totals totals;
+static gb_lexicon words;
 static gb_error err;
-
-static gb_status prepare_from(const char *input, uint64_t min_count,
-                              bool (*report)(void *, uint64_t), void *context)
-{
-    GB_AUTO(gb_lexicon_release) gb_lexicon words = {0};
-    const gb_preparation what = {&input, 1, &(gb_lexicon){0}, "corpus", report, context};
-    GB_TRY(gb_corpus_prepare(&what, min_count, &words, &totals, &err));
-    return gb_lexicon_save(&words, "names", &err);
-}
 
 static gb_status prepare(const char *text, uint64_t min_count)
 {
     FILE *file = fopen("text", "w");
     fputs(text, file);
     fclose(file);
-    return prepare_from("text", min_count, NULL, NULL);
+    gb_lexicon_release(&words);
+    GB_AUTO(serial_run_release) serial_run job = {0};
+    GB_TRY(serial_run_begin(&job, gb_corpus_stages, ".", "text", &err));
+    const gb_corpus_options options = {.min_count = min_count, &(gb_lexicon){0}};
+    return gb_corpus_prepare(&job.run, &options, &words, &totals, &err);
 }
 
 /* The corpus as text again, with a space after each word and '|' for a line end. */
 static gb_status read_back(char **text)
 {
+    GB_AUTO(job_files_destroy) job_files *files = NULL;
     GB_AUTO(gb_corpus_close) gb_corpus corpus = {0};
-    GB_AUTO(gb_lexicon_release) gb_lexicon words = {0};
-    GB_TRY(gb_corpus_open("corpus", &corpus, &err));
-    GB_TRY(gb_lexicon_load("names", &words, &err));
+    GB_TRY(job_files_in_folder(".", &files, &err));
+    GB_TRY(gb_corpus_open(files, &corpus, &err));
     const size_t length = corpus.length;
     GB_AUTO(gb_free) uint32_t *ids = gb_alloc(length, sizeof *ids);
     GB_TRY(gb_corpus_read(&corpus, 0, length, ids, &err));
@@ -94,65 +86,51 @@ TEST(many_words_of_every_length_keep_their_order)
     assert_reads_as(text, 1, expected);
 }
 
-static void flip_top_bit(off_t offset)
+TEST(parts_may_be_cut_anywhere)
 {
-    const int fd = open("corpus", O_RDWR);
-    unsigned char byte = 0;
-    assert_ok(gb_read_at(fd, "corpus", &byte, 1, offset, &err));
-    byte ^= 0x80;
-    assert_ok(gb_write_at(fd, "corpus", &byte, 1, offset, &err));
-    close(fd);
-}
-
-TEST(a_damaged_corpus_file_is_refused)
-{
-    char *text = NULL;
-    struct stat info;
-    assert_ok(prepare("a b a\n", 1));
-    assert_int_equal(stat("corpus", &info), 0);
-    for (off_t offset = 0; offset < info.st_size; offset++) {
-        const bool in_version = offset >= 8 && offset < 12;
-        flip_top_bit(offset);
-        assert_refused(read_back(&text), in_version ? GB_UNSUPPORTED_VERSION : GB_MALFORMED,
-                       "corpus");
-        flip_top_bit(offset);
+    const char *text = "x\r\n\r\na y b\nz\n\n  b w a a \nq\r\nb a";
+    for (int bytes = 1; bytes < 20; bytes++) {
+        GB_AUTO(gb_free) char *size = gb_format("%d", bytes);
+        setenv("GRADBUS_PART_BYTES", size, true);
+        assert_reads_as(text, 2, "a b |b a a |b a |");
+        const gb_corpus_totals expected = {8,           12, 7, .kept_tokens = 7, .kept_words = 2,
+                                           .length = 10};
+        assert_memory_equal(&totals, &expected, sizeof totals);
+        assert_refused(prepare("a\r\nb\n\nc d\re \xFF f\ng\n", 1), GB_MALFORMED, "text, line 5: ");
     }
-    assert_int_equal(truncate("corpus", info.st_size - 1), 0);
-    assert_refused(read_back(&text), GB_MALFORMED, "truncated");
+    unsetenv("GRADBUS_PART_BYTES");
 }
 
-TEST(reads_stay_within_the_ids)
+TEST(a_long_line_is_cut_at_spaces)
 {
+    enum { TOKENS = 60000 };
+    GB_AUTO(gb_free) char *text = gb_alloc(TOKENS, 8);
+    char *end = text;
+    for (int i = 0; i < TOKENS; i++)
+        end += sprintf(end, "%05d ", i % 701);
+    GB_AUTO(gb_free) char *lines = gb_format("a\n%s\nb\n", text);
+    GB_AUTO(gb_free) char *expected = gb_format("a |%s|b |", text);
+    GB_AUTO(gb_free) char *faulty = gb_format("a\n%.150000s\xFF%s", text, text);
+    setenv("GRADBUS_PART_BYTES", "50001", true);
+    assert_reads_as(lines, 1, expected);
+    assert_int_equal(totals.lines, 3);
+    struct stat second;
+    assert_int_equal(stat(GB_CORPUS_IDS ".1", &second), 0);
+    assert_in_range(second.st_size, 30000, 40000);
+    assert_refused(prepare(faulty, 1), GB_MALFORMED, "text, line 2: ");
+    unsetenv("GRADBUS_PART_BYTES");
+}
+
+TEST(damaged_ids_and_reads_beyond_them_are_refused)
+{
+    GB_AUTO(job_files_destroy) job_files *files = NULL;
     GB_AUTO(gb_corpus_close) gb_corpus corpus = {0};
-    uint32_t ids[2];
+    uint32_t ids[3] = {0, 2, GB_LINE_END};
     assert_ok(prepare("a b\n", 1));
-    assert_ok(gb_corpus_open("corpus", &corpus, &err));
+    assert_ok(job_files_in_folder(".", &files, &err));
+    assert_ok(gb_corpus_open(files, &corpus, &err));
+    assert_ok(job_files_put(files, GB_CORPUS_IDS ".0", ids, sizeof ids, &err));
+    assert_refused(gb_corpus_read(&corpus, 0, 3, ids, &err), GB_MALFORMED, "damaged");
     assert_refused(gb_corpus_read(&corpus, 2, 2, ids, &err), GB_OUT_OF_RANGE, "outside");
     assert_refused(gb_corpus_read(&corpus, UINT64_MAX, 2, ids, &err), GB_OUT_OF_RANGE, "outside");
-}
-
-static bool only_at_first(void *calls, uint64_t tokens)
-{
-    (void)tokens;
-    return ++*(int *)calls == 1;
-}
-
-static void do_nothing(int signal)
-{
-    (void)signal;
-}
-
-TEST(a_watcher_or_a_signal_ends_the_wait_on_a_silent_pipe)
-{
-    assert_int_equal(mkfifo("pipe", 0600), 0);
-    const int writer = open("pipe", O_RDWR);
-    int calls = 0;
-    assert_refused(prepare_from("pipe", 1, only_at_first, &calls), GB_INTERRUPTED, "pipe");
-
-    signal(SIGALRM, do_nothing);
-    setitimer(ITIMER_REAL, &(struct itimerval){{0, 20000}, {0, 20000}}, NULL);
-    assert_refused(prepare_from("pipe", 1, NULL, NULL), GB_INTERRUPTED, "pipe");
-    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
-    assert_int_not_equal(access("corpus", F_OK), 0);
-    close(writer);
 }

@@ -3,6 +3,7 @@
 #include "common/system/process.h"
 #include "trainers/embedding/init_from.h"
 #include "trainers/embedding/method.h"
+#include "trainers/embedding/name_files.h"
 
 #include <inttypes.h>
 
@@ -11,22 +12,6 @@ enum { SLICE_BLOCK = 16 };
 
 static const char names_file[] = "names";
 
-static bool report_reading(void *context, uint64_t count)
-{
-    training *run = context;
-    return training_update(run, "Reading: %.1fM %s", (double)count / 1e6, run->kind->unit);
-}
-
-gb_preparation embedding_preparation(training *run, gb_node settings, const char *name,
-                                     const gb_lexicon *earlier)
-{
-    GB_AUTO(gb_free) char *path = training_path(run, name);
-    gb_put_str(settings, name, path);
-    gb_reader in = gb_read(settings, &(gb_error){0}); /* for a copy of the path that lasts */
-    return (gb_preparation){run->inputs.items,      run->inputs.count, earlier,
-                            gb_need_str(&in, name), report_reading,    run};
-}
-
 gb_status embedding_keep_names(training *run, gb_node settings, gb_history history,
                                const gb_lexicon *names, gb_error *err)
 {
@@ -34,20 +19,12 @@ gb_status embedding_keep_names(training *run, gb_node settings, gb_history histo
     if (run->init_from) {
         training_note(run, "Adding %" PRIu32 " vectors to the %" PRIu32 " of %s",
                       names->count - earlier->count, earlier->count, run->init_from);
-        GB_AUTO(gb_free) char *shares = training_path(run, GB_RATE_SHARES_FILE);
-        GB_TRY(gb_rate_shares_save(history, names, shares, err));
+        GB_TRY(gb_rate_shares_save(history, names, run->files, err));
         gb_put_bool(settings, "continues", true);
     }
     if (history.uncounted)
         gb_put_u64(settings, "uncounted", history.uncounted);
-    GB_AUTO(gb_free) char *path = training_path(run, names_file);
-    return gb_lexicon_save(names, path, err);
-}
-
-static gb_status load_names(const training *run, gb_lexicon *names, gb_error *err)
-{
-    GB_AUTO(gb_free) char *path = training_path(run, names_file);
-    return gb_lexicon_load(path, names, err);
+    return names_save(run->files, names_file, names, err);
 }
 
 /* A model that stays in the cluster needs its names there. */
@@ -155,7 +132,7 @@ gb_status embedding_create(training *run, gb_node settings, uint64_t *model, gb_
     GB_AUTO(gb_lexicon_release) gb_lexicon names = {0};
     const bool by_rows = embedding_is_by_rows(settings);
     if (!by_rows || run->keep || run->init_from)
-        GB_TRY(load_names(run, &names, err));
+        GB_TRY(names_load(run->files, names_file, &names, err));
     GB_AUTO(vector_store_close) vector_store store = {.count = names.count};
     GB_TRY(gb_embed_shape_read(settings, &store.shape, err));
     GB_TRY((by_rows ? create_by_rows : create_by_columns)(run, settings, &names, &store, err));
@@ -209,7 +186,7 @@ gb_status embedding_save(training *run, const trained_job *job, const char *noun
     GB_AUTO(gb_lexicon_release) gb_lexicon names = {0};
     GB_AUTO(vector_store_close) vector_store store = {0};
     gb_embed_source source;
-    GB_TRY(load_names(run, &names, err));
+    GB_TRY(names_load(run->files, names_file, &names, err));
     GB_TRY(open_result(run, job->settings, &names, &store, &source, &about, err));
     gb_put_u64(run->result, noun, names.count);
     gb_put_u64(run->result, "dim", source.shape.dim);

@@ -4,7 +4,6 @@
 
 #include "formats/vectors/vectors.h"
 #include "formats/vectors/vectors_format.h"
-#include "trainers/embedding/preparation.h"
 #include "trainers/embedding/train.h"
 #include "trainers/embedding/word_scores.h"
 
@@ -13,10 +12,6 @@
     .carry = embedding_carry, .format = GB_VECTORS_FORMAT, .version = GB_VECTORS_VERSION,          \
     .eval = embedding_eval
 
-/* What to prepare: the inputs, as the file `name` in the scratch directory. The path goes into the
- * settings under that name too. */
-gb_preparation embedding_preparation(training *run, gb_node settings, const char *name,
-                                     const gb_lexicon *earlier);
 /* With --init-from, it also keeps their shares of the rate. */
 gb_status embedding_keep_names(training *run, gb_node settings, gb_history history,
                                const gb_lexicon *names, gb_error *err);

@@ -5,9 +5,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-_Static_assert(sizeof(gb_rate_share) == GB_ID_ENTRY_BYTES, "the shares are the file's table");
-
-static const char file_kind[] = "rates";
+static const char file_name[] = "rates";
 
 static double total_count(const gb_lexicon *words)
 {
@@ -37,7 +35,7 @@ double gb_history_total(gb_history history)
     return total_count(history.words) + (double)history.uncounted;
 }
 
-gb_status gb_rate_shares_save(gb_history history, const gb_lexicon *words, const char *path,
+gb_status gb_rate_shares_save(gb_history history, const gb_lexicon *words, job_files *files,
                               gb_error *err)
 {
     GB_AUTO(gb_free) gb_rate_share *shares = gb_try_alloc(words->count, sizeof *shares);
@@ -57,18 +55,19 @@ gb_status gb_rate_shares_save(gb_history history, const gb_lexicon *words, const
         const float root = (float)sqrt(fmax(share, 0));
         shares[row] = (gb_rate_share){root, history.vectors_only ? 1 : root};
     }
-    GB_AUTO(gb_id_file_close) gb_id_file file = {0};
-    GB_TRY(gb_id_file_create(&file, path, err));
-    return gb_id_file_finish(&file, file_kind, 0, shares, words->count, err);
+    return job_files_put(files, file_name, shares, words->count * sizeof *shares, err);
 }
 
-gb_status gb_rate_shares_open(gb_id_file *file, const char *path, uint32_t count, gb_error *err)
+gb_status gb_rate_shares_load(job_files *files, uint32_t count, gb_rate_share **sharesp,
+                              gb_error *err)
 {
-    GB_TRY(gb_id_file_open(file, path, file_kind, err));
-    const gb_rate_share *shares = file->table;
-    bool sound = file->count >= count;
-    for (uint32_t row = 0; row < file->count; row++)
+    void *data = NULL;
+    size_t size;
+    GB_TRY(job_files_get(files, file_name, &data, &size, err));
+    const gb_rate_share *shares = *sharesp = data;
+    bool sound = size / sizeof *shares >= count;
+    for (size_t row = 0; row < size / sizeof *shares; row++)
         sound &= shares[row].input >= 0 && shares[row].input <= 1 && shares[row].output >= 0 &&
                  shares[row].output <= 1;
-    return sound ? GB_OK : gb_id_file_damaged(file, "shares", err);
+    return sound ? GB_OK : job_file_damaged(file_name, err);
 }

@@ -3,11 +3,8 @@
  * vector, and doesn't replace it. */
 #pragma once
 
-#include "formats/vectors/id_file.h"
 #include "formats/vectors/lexicon.h"
-
-/* In the job's scratch directory. */
-#define GB_RATE_SHARES_FILE "rate-shares"
+#include "trainers/job_files.h"
 
 /* For a word's vector, and for its output vector. */
 typedef struct {
@@ -28,8 +25,9 @@ void gb_history_estimate(gb_history *history, const gb_lexicon *words);
 double gb_history_total(gb_history history);
 
 /* `words` are those of the new model, whose counts include the earlier ones. */
-gb_status gb_rate_shares_save(gb_history history, const gb_lexicon *words, const char *path,
+gb_status gb_rate_shares_save(gb_history history, const gb_lexicon *words, job_files *files,
                               gb_error *err);
 
-/* The file's table is the shares by row, at least `count` of them. */
-gb_status gb_rate_shares_open(gb_id_file *file, const char *path, uint32_t count, gb_error *err);
+/* By row, at least `count` of them. The caller frees them. */
+gb_status gb_rate_shares_load(job_files *files, uint32_t count, gb_rate_share **shares,
+                              gb_error *err);

@@ -39,10 +39,8 @@ gb_status embedding_open(embedding_worker *worker, gb_client *client, job_files 
         carried->cap <= 0 || carried->growth < 1 ||
         !isfinite(carried->cap + carried->growth + carried->calm_error))
         worker->damping = gb_damping_start();
-    GB_AUTO(job_file_unpin) char *path = NULL;
-    if (continues && (job_file_pin(files, GB_RATE_SHARES_FILE, &path, err) != GB_OK ||
-                      gb_rate_shares_open(&worker->rate_shares, path, count, err) != GB_OK))
-        return err->code;
+    if (continues)
+        GB_TRY(gb_rate_shares_load(files, count, &worker->rate_shares, err));
     return embedding_is_by_rows(settings)
                ? GB_OK
                : vector_store_open_matrix(&worker->columns, client, settings, err);
@@ -52,7 +50,7 @@ void embedding_close(embedding_worker *worker)
 {
     row_worker_close(&worker->rows);
     vector_store_close(&worker->columns);
-    gb_id_file_close(&worker->rate_shares);
+    gb_free(&worker->rate_shares);
 }
 
 void embedding_carry(void *state, gb_node map)

@@ -7,8 +7,8 @@
 
 /* The first member of a kind's state in a worker. Start with zeros. */
 typedef struct {
-    gb_id_file rate_shares; /* its table is NULL unless the job continues a model */
-    row_worker rows;        /* for the kind to open, if the job is by rows */
+    gb_rate_share *rate_shares; /* NULL unless the job continues a model */
+    row_worker rows;            /* for the kind to open, if the job is by rows */
     vector_store columns;
     gb_damping damping; /* all that one task hands to the next */
 } embedding_worker;

@@ -2,47 +2,48 @@
 
 #include "trainers/line/blocks.h"
 
-_Static_assert(sizeof(gb_node_shares) == GB_ID_ENTRY_BYTES, "the shares are the file's table");
-
-static gb_status read_buckets(gb_graph *graph, gb_error *err)
+static gb_status read_buckets(job_files *files, gb_graph *graph, gb_error *err)
 {
-    const gb_id_file *file = &graph->file;
-    uint64_t parts = 0;
-    if (file->body_bytes >= sizeof parts)
-        GB_TRY(gb_id_file_read(file, file->body_bytes - sizeof parts, &parts, sizeof parts, err));
-    const size_t buckets = gb_bucket_count((uint32_t)parts), bytes = (buckets + 1) * sizeof parts;
-    if (parts == 0 || parts > GB_MOST_PARTS || file->body_bytes < bytes + sizeof parts)
-        return gb_id_file_damaged(file, "buckets", err);
-    const uint64_t record_bytes = file->body_bytes - bytes - sizeof parts;
-    graph->parts = (uint32_t)parts;
-    graph->length = record_bytes / sizeof(gb_edge_record);
-    uint64_t *starts = graph->bucket_starts = gb_alloc(1, bytes);
-    GB_TRY(gb_id_file_read(file, record_bytes, starts, bytes, err));
-    bool sound = starts[0] == 0 && starts[buckets] == graph->length;
-    for (size_t i = 0; i < buckets; i++)
-        sound &= starts[i] <= starts[i + 1];
-    return sound ? GB_OK : gb_id_file_damaged(file, "buckets", err);
+    void *data = NULL;
+    size_t size;
+    GB_TRY(job_files_get(files, GB_GRAPH_BUCKETS, &data, &size, err));
+    const uint64_t *starts = graph->bucket_starts = data;
+    graph->parts = 1;
+    while (graph->parts < GB_MOST_PARTS &&
+           (gb_bucket_count(graph->parts) + 1) * sizeof *starts < size)
+        graph->parts++;
+    const size_t buckets = gb_bucket_count(graph->parts);
+    bool sound = size == (buckets + 1) * sizeof *starts && starts[0] == 0 &&
+                 starts[buckets] == graph->length;
+    for (size_t i = 0; sound && i < buckets; i++)
+        sound = starts[i] <= starts[i + 1];
+    return sound && graph->length > 0 ? GB_OK : job_file_damaged(GB_GRAPH_BUCKETS, err);
 }
 
-gb_status gb_graph_open(const char *path, gb_graph *graph, gb_error *err)
+gb_status gb_graph_open(job_files *files, gb_graph *graph, gb_error *err)
 {
-    GB_TRY(gb_id_file_open(&graph->file, path, GB_GRAPH_KIND, err));
-    graph->node_count = graph->file.count;
-    graph->shares = graph->file.table;
-    GB_TRY(read_buckets(graph, err));
-    bool sound = graph->length > 0;
+    GB_TRY(job_series_open(files, GB_GRAPH_RECORDS, &graph->records, err));
+    graph->length = job_series_size(&graph->records) / sizeof(gb_edge_record);
+    GB_TRY(read_buckets(files, graph, err));
+    void *shares = NULL;
+    size_t size;
+    GB_TRY(job_files_get(files, GB_GRAPH_SHARES, &shares, &size, err));
+    graph->shares = shares;
+    graph->node_count = (uint32_t)GB_MIN(size / sizeof *graph->shares, INT32_MAX);
+    bool sound = true;
     double targets = 0;
     for (const gb_node_shares *node = graph->shares; node < graph->shares + graph->node_count;
          node++) {
         sound &= node->source >= 0 && node->source <= 1 && node->target >= 0 && node->target <= 1;
         targets += node->target;
     }
-    return sound && targets > 0 ? GB_OK : gb_id_file_damaged(&graph->file, "shares", err);
+    return sound && targets > 0 ? GB_OK : job_file_damaged(GB_GRAPH_SHARES, err);
 }
 
 void gb_graph_close(gb_graph *graph)
 {
-    gb_id_file_close(&graph->file);
+    job_series_close(&graph->records);
+    gb_free(&graph->shares);
     gb_free(&graph->bucket_starts);
 }
 
@@ -52,12 +53,12 @@ gb_status gb_graph_read(const gb_graph *graph, uint64_t first, size_t count,
     for (size_t done = 0; done < count;) {
         const uint64_t at = (first + done) % graph->length;
         const size_t part = GB_MIN(count - done, graph->length - at);
-        GB_TRY(gb_id_file_read(&graph->file, at * sizeof *records, records + done,
-                               part * sizeof *records, err));
+        const job_range range = {at * sizeof *records, part * sizeof *records};
+        GB_TRY(job_series_read(&graph->records, &range, 1, records + done, err));
         done += part;
     }
     uint32_t highest = 0;
     for (size_t i = 0; i < count; i++)
         highest = GB_MAX(highest, GB_MAX(records[i].source, records[i].target));
-    return highest < graph->node_count ? GB_OK : gb_id_file_damaged(&graph->file, "edges", err);
+    return highest < graph->node_count ? GB_OK : job_file_damaged(GB_GRAPH_RECORDS, err);
 }

@@ -1,18 +1,18 @@
-/* Edge lists, parsed once into a file from which any number of workers can sample edges by weight,
- * while they hold only a stretch of it.
+/* Edge lists, parsed once into records from which any number of workers can sample edges by weight,
+ * while they hold only a stretch of them.
  *
  * An edge heavier than the mean is cut into equal lighter ones, and each bucket (blocks.h) is
  * shuffled. So any stretch of a bucket is a fair sample of it, and taking each record with its
  * chance draws edges by weight. The chances average at least a half. */
 #pragma once
 
-#include "formats/graphs/edge_reader.h"
-#include "formats/vectors/id_file.h"
-#include "trainers/embedding/preparation.h"
+#include "trainers/job_series.h"
 
-/* The body of the file is the records, the starts of their buckets and the number of parts. Its
- * table is the nodes' shares. */
-#define GB_GRAPH_KIND "graph"
+/* The job's files: the series of the records, the starts of their buckets, and the nodes' shares.
+ */
+#define GB_GRAPH_RECORDS "graph"
+#define GB_GRAPH_BUCKETS "buckets"
+#define GB_GRAPH_SHARES "shares"
 
 typedef struct {
     uint32_t source, target; /* rows of the model, heaviest node first */
@@ -31,33 +31,17 @@ typedef struct {
     double mean_chance;
 } gb_graph_totals;
 
-typedef struct {
-    gb_read_options reading;
-    gb_edge_choices choices;
-    bool directed;
-    uint64_t seed;
-    /* Called once the nodes have their rows and the totals are known. */
-    uint32_t (*choose_parts)(void *context, const gb_graph_totals *totals, const gb_lexicon *nodes);
-    void *context;
-    struct training *run; /* hears how the input was read */
-} gb_graph_options;
-
-/* Reads each input once, and fills `nodes` with those of the model. Memory grows with the nodes,
- * and with the square root of the number of edges. */
-gb_status gb_graph_prepare(const gb_preparation *what, const gb_graph_options *options,
-                           gb_lexicon *nodes, gb_graph_totals *totals, gb_error *err);
-
 /* Start with zeros. */
 typedef struct {
-    gb_id_file file;
+    job_series records;
     uint32_t node_count;
-    const gb_node_shares *shares;
+    gb_node_shares *shares;
     uint64_t length; /* the number of records */
     uint32_t parts;
     uint64_t *bucket_starts; /* in records; and then `length` */
 } gb_graph;
 
-gb_status gb_graph_open(const char *path, gb_graph *graph, gb_error *err);
+gb_status gb_graph_open(job_files *files, gb_graph *graph, gb_error *err);
 void gb_graph_close(gb_graph *graph);
 
 /* After the last record comes the first again. */

@@ -1,230 +1,192 @@
-/* A pipe can be read only once, and the rows and the mean weight are known only at its end. So the
- * edges first go to a draft, as they come. */
+#include "trainers/line/graph_prepare.h"
+
+#include "formats/graphs/edge_reader.h"
+#include "trainers/embedding/names.h"
+#include "trainers/job_input.h"
 #include "trainers/line/blocks.h"
+#include "trainers/line/edge_drafts.h"
 #include "trainers/line/edge_shuffle.h"
 #include "trainers/show_input.h"
 
 #include <inttypes.h>
-#include <math.h>
 
-enum { BUFFER_EDGES = 1 << 14 };
+const stage_kind gb_graph_stages[] = {{"parse", draft_edges},
+                                      {NAMES_STAGE, draft_weigh_nodes},
+                                      {"deal", shuffle_deal},
+                                      {"shuffle", shuffle_piles},
+                                      {0}};
 
 typedef struct {
-    const gb_preparation *what;
+    training *run;
+    const gb_graph_options *options;
     gb_graph_totals *totals;
-    gb_id_file file;
-    gb_edge *buffer;
-    gb_node_names nodes;
-    double weight;     /* of all edges */
-    uint64_t positive; /* edges that have some */
+    gb_msg *results;
+    gb_node parsed; /* those of the first stage */
+    uint64_t positive;
+    double weight; /* of all edges */
+    name_rows nodes;
+} preparation;
 
-    /* By id in `nodes`. */
-    double *degrees, *out_degrees;
-    gb_numbering numbering;
-    uint64_t length; /* records */
-    uint32_t parts;
-    uint64_t *starts;          /* of the buckets */
-    gb_edge_shuffle *shuffles; /* by bucket */
-} draft;
-
-static void release_draft(draft *work)
+static void release(preparation *self)
 {
-    gb_id_file_close(&work->file);
-    gb_free(&work->buffer);
-    gb_node_names_release(&work->nodes);
-    gb_free(&work->degrees);
-    gb_free(&work->out_degrees);
-    gb_numbering_release(&work->numbering);
-    for (uint32_t i = 0; work->shuffles && i < gb_bucket_count(work->parts); i++)
-        gb_edge_shuffle_release(&work->shuffles[i]);
-    gb_free(&work->shuffles);
-    gb_free(&work->starts);
+    gb_msg_destroy(&self->results);
+    name_rows_release(&self->nodes);
 }
 
-static bool carry_on(void *context)
+static gb_status inspect(const void *choices, gb_row_source file, gb_node layout, bool *splits,
+                         gb_error *err)
 {
-    const draft *work = context;
-    return !work->what->report || work->what->report(work->what->context, work->totals->edges);
-}
-
-static gb_status check_interrupt(draft *work, gb_error *err)
-{
-    return carry_on(work) ? GB_OK
-                          : gb_fail(err, GB_INTERRUPTED, "interrupted while shuffling the edges");
-}
-
-/* Writes the last `count` edges. */
-static gb_status flush(const draft *work, size_t count, gb_error *err)
-{
-    return gb_id_file_write(&work->file, (work->totals->edges - count) * sizeof(gb_edge),
-                            work->buffer, count * sizeof(gb_edge), err);
-}
-
-static gb_status take_edge(void *context, gb_edge edge, gb_error *err)
-{
-    draft *work = context;
-    work->weight += edge.weight;
-    work->positive += edge.weight > 0;
-    work->totals->weighted += edge.weight != 1;
-    work->buffer[work->totals->edges++ % BUFFER_EDGES] = edge;
-    return work->totals->edges % BUFFER_EDGES ? GB_OK : flush(work, BUFFER_EDGES, err);
-}
-
-/* The weight is in means, and `pieces` is how many records the edge becomes. */
-typedef gb_status edge_visitor(draft *work, gb_edge edge, uint64_t pieces, gb_error *err);
-
-static gb_status visit_edges(draft *work, edge_visitor *visit, gb_error *err)
-{
-    const double mean = work->weight / (double)work->positive;
-    for (uint64_t first = 0; first < work->totals->edges; first += BUFFER_EDGES) {
-        const size_t count = GB_MIN(work->totals->edges - first, BUFFER_EDGES);
-        GB_TRY(check_interrupt(work, err));
-        GB_TRY(gb_id_file_read(&work->file, first * sizeof(gb_edge), work->buffer,
-                               count * sizeof(gb_edge), err));
-        for (gb_edge *edge = work->buffer; edge < work->buffer + count; edge++) {
-            edge->weight /= mean;
-            /* If all weights are the same, rounding in the mean must not cut every edge in two. */
-            GB_TRY(visit(work, *edge, (uint64_t)ceil(edge->weight * (1 - 1e-6)), err));
-        }
-    }
-    return GB_OK;
-}
-
-static gb_status weigh(draft *work, gb_edge edge, uint64_t pieces, gb_error *err)
-{
-    (void)err;
-    work->degrees[edge.source] += edge.weight;
-    work->degrees[edge.target] += edge.weight;
-    work->out_degrees[edge.source] += edge.weight;
-    work->length += pieces;
-    return GB_OK;
-}
-
-static uint32_t bucket_of(const draft *work, gb_edge edge)
-{
-    const uint32_t *rows = work->numbering.rows;
-    return gb_bucket_of(work->parts, rows[edge.source], rows[edge.target]);
-}
-
-static gb_status measure(draft *work, gb_edge edge, uint64_t pieces, gb_error *err)
-{
-    (void)err;
-    work->starts[bucket_of(work, edge) + 1] += pieces;
-    return GB_OK;
-}
-
-static gb_status deal(draft *work, gb_edge edge, uint64_t pieces, gb_error *err)
-{
-    const uint32_t *rows = work->numbering.rows;
-    for (uint64_t i = 0; i < pieces; i++) {
-        const uint32_t chance = (uint32_t)(fmin(edge.weight / (double)pieces, 1) * UINT32_MAX);
-        GB_TRY(gb_edge_shuffle_deal(&work->shuffles[bucket_of(work, edge)],
-                                    (gb_edge_record){rows[edge.source], rows[edge.target], chance},
-                                    err));
-    }
-    return GB_OK;
-}
-
-static gb_status out_of_memory(const draft *work, gb_error *err)
-{
-    return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %" PRIu64 " nodes", work->totals->nodes);
-}
-
-static gb_status read_inputs(draft *work, const gb_graph_options *options, gb_error *err)
-{
-    const gb_preparation *what = work->what;
-    GB_AUTO(gb_free) char *path = gb_format("%s-draft", what->path);
-    const gb_row_source source = {what->inputs,
-                                  what->input_count,
-                                  .watcher = {carry_on, work},
-                                  .options = options->reading,
-                                  .note = training_hear,
-                                  .context = options->run};
+    GB_AUTO(gb_node_names_release) gb_node_names none = {0};
     GB_AUTO(gb_edge_reader_destroy) gb_edge_reader *reader = NULL;
-    GB_TRY(gb_edge_reader_open(source, &options->choices, &work->nodes, &reader, err));
-    training_show_columns(options->run, gb_edge_reader_rows(reader), gb_edge_reader_roles(reader));
-    GB_TRY(gb_id_file_create(&work->file, path, err));
-    for (size_t count = 1; count > 0;) {
-        const gb_edge *edges = NULL;
-        GB_TRY(gb_edge_reader_next(reader, &edges, &count, err));
-        for (size_t i = 0; i < count; i++)
-            GB_TRY(take_edge(work, edges[i], err));
-    }
-    GB_AUTO(gb_free)
-    char *doubt =
-        options->choices.case_sensitive ? NULL : gb_node_names_case_doubt(work->nodes.names);
-    if (doubt)
-        training_note(options->run, "%s", doubt);
-    if (work->positive == 0)
-        return gb_fail(err, GB_OUT_OF_RANGE, "every edge has the weight 0, so none can be sampled");
-    work->totals->nodes = gb_vocabulary_size(work->nodes.names);
-    return flush(work, work->totals->edges % BUFFER_EDGES, err);
+    GB_TRY(gb_edge_reader_open(file, choices, &none, &reader, err));
+    *splits = gb_edge_reader_layout(reader, layout);
+    return GB_OK;
 }
 
-static gb_status finish(const draft *work, bool directed, gb_id_file *graph, gb_error *err)
+static gb_status add_up(preparation *self, gb_error *err)
 {
-    const uint32_t count = work->numbering.trained;
+    gb_graph_totals *totals = self->totals;
+    totals->edges = stage_total(self->parsed, "edges");
+    totals->weighted = stage_total(self->parsed, "weighted");
+    self->positive = stage_total(self->parsed, "positive");
+    exact_sum others = {0};
+    for (size_t i = 0; i < gb_length(self->parsed); i++)
+        GB_TRY(draft_add_weight(gb_item(self->parsed, i), &others, err));
+    self->weight = (double)(totals->edges - totals->weighted) + exact_sum_value(others);
+    if (totals->edges == 0)
+        return gb_fail(err, GB_MALFORMED, "%s has no edges",
+                       gb_input_name_of(self->run->inputs.items[0]));
+    if (self->positive == 0)
+        return gb_fail(err, GB_OUT_OF_RANGE, "every edge has the weight 0, so none can be sampled");
+    return GB_OK;
+}
+
+/* A part sees only some of the ids in each column. */
+static gb_status doubt_shared_ids(const preparation *self, gb_edge_reader *first, gb_error *err)
+{
+    const gb_node results = gb_field(gb_root(self->nodes.results), "each");
+    for (size_t i = 0; i < gb_length(results); i++) {
+        gb_reader in = gb_read(gb_item(results, i), err);
+        const char *id = gb_opt_str(&in, "shared", NULL);
+        if (id)
+            return gb_edge_reader_doubt_shared(first, id, err);
+    }
+    return GB_OK;
+}
+
+static gb_status read_input(preparation *self, gb_error *err)
+{
+    training *run = self->run;
+    const gb_graph_options *options = self->options;
+    GB_AUTO(job_input_destroy) job_input *input = NULL;
+    GB_TRY(job_input_open(run, "edges", run->inputs, options->reading, &input, err));
+    GB_AUTO(gb_node_names_release) gb_node_names none = {0};
+    GB_AUTO(gb_edge_reader_destroy) gb_edge_reader *first = NULL;
+    GB_TRY(gb_edge_reader_open(job_input_rows(input), &options->choices, &none, &first, err));
+    training_show_columns(run, gb_edge_reader_rows(first), gb_edge_reader_roles(first));
+    GB_AUTO_MSG *settings = gb_msg_new();
+    gb_edge_choices_write(&options->choices, gb_root(settings));
+    names_plan(run, gb_root(settings));
+    GB_TRY(job_input_spread(input, (input_cutter){inspect, &options->choices}, "parse",
+                            gb_root(settings), self->parsed, err));
+    GB_TRY(add_up(self, err));
+    GB_TRY(names_number(run, gb_length(self->parsed), 1, options->earlier, &self->nodes, err));
+    return doubt_shared_ids(self, first, err);
+}
+
+static gb_status doubt_letter_case(const preparation *self, gb_error *err)
+{
+    const gb_lexicon *lexicon = &self->nodes.lexicon;
+    bool has_cases = false;
+    for (size_t i = 0; i < lexicon->text_bytes; i++)
+        has_cases |=
+            (lexicon->text[i] >= 'A' && lexicon->text[i] <= 'Z') || lexicon->text[i] & 0x80;
+    if (self->options->choices.case_sensitive || !has_cases)
+        return GB_OK;
+    GB_AUTO(gb_vocabulary_destroy) gb_vocabulary *names = gb_vocabulary_new();
+    for (uint32_t row = 0, id; row < self->nodes.trained; row++)
+        GB_TRY(gb_vocabulary_add_one(names, gb_lexicon_word(lexicon, row), &id, err));
+    GB_AUTO(gb_free) char *doubt = gb_node_names_case_doubt(names);
+    if (doubt)
+        training_note(self->run, "%s", doubt);
+    return GB_OK;
+}
+
+static gb_status save_shares(const preparation *self, gb_error *err)
+{
+    const uint32_t count = self->nodes.trained;
     GB_AUTO(gb_free) gb_node_shares *shares = gb_try_alloc(count, sizeof *shares);
     if (!shares)
-        return out_of_memory(work, err);
-    const double all = (double)work->positive;
-    for (uint32_t id = 0; id < count; id++) {
-        const double out = directed ? work->out_degrees[id] : work->degrees[id] / 2;
-        shares[work->numbering.rows[id]] = (gb_node_shares){
-            (float)fmin(out / all, 1), (float)fmin(fmax(work->degrees[id] - out, 0) / all, 1)};
+        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %" PRIu32 " nodes", count);
+    for (uint32_t row = 0; row < count; row++) {
+        const name_measures node = self->nodes.measures[row];
+        const double out = self->options->directed ? node.other : node.weight / 2;
+        shares[row] =
+            (gb_node_shares){(float)GB_MIN(out / self->weight, 1),
+                             (float)GB_MIN(GB_MAX(node.weight - out, 0) / self->weight, 1)};
+        self->totals->sinks += out == 0;
     }
-    const uint64_t at = work->length * sizeof(gb_edge_record);
-    const size_t bytes = (gb_bucket_count(work->parts) + 2) * sizeof *work->starts;
-    work->starts[gb_bucket_count(work->parts) + 1] = work->parts;
-    GB_TRY(gb_id_file_write(graph, at, work->starts, bytes, err));
-    return gb_id_file_finish(graph, GB_GRAPH_KIND, at + bytes, shares, count, err);
+    self->totals->nodes = count;
+    return job_files_put(self->run->files, GB_GRAPH_SHARES, shares, count * sizeof *shares, err);
 }
 
-static gb_status shuffle_buckets(draft *work, uint64_t seed, const gb_id_file *graph, gb_error *err)
+static gb_status deal(preparation *self, const shuffle_plan *plan, gb_error *err)
 {
-    const uint32_t buckets = gb_bucket_count(work->parts);
-    work->starts = gb_alloc(buckets + 2, sizeof *work->starts);
-    work->shuffles = gb_alloc(buckets, sizeof *work->shuffles);
-    GB_TRY(visit_edges(work, measure, err));
-    for (uint32_t i = 0; i < buckets; i++) {
-        gb_edge_shuffle_begin(&work->shuffles[i], graph, work->starts[i], work->starts[i + 1],
-                              gb_random_stream(seed, UINT64_MAX - i));
-        work->starts[i + 1] += work->starts[i];
-    }
-    GB_TRY(visit_edges(work, deal, err));
-    for (gb_edge_shuffle *each = work->shuffles; each < work->shuffles + buckets; each++) {
-        for (uint64_t pile = 0; pile < each->piles; pile++) {
-            GB_TRY(check_interrupt(work, err));
-            GB_TRY(gb_edge_shuffle_pile(each, pile, err));
-        }
-    }
+    const gb_node settings = gb_root(self->nodes.settings);
+    shuffle_plan_write(plan, settings);
+    stage_pass_on(self->parsed, "weighted", settings);
+    const gb_array edges = stage_pass_on(self->parsed, "edges", settings);
+    uint64_t *before = gb_put_new_array(settings, "edges_before", GB_UINT64, edges.count);
+    for (uint64_t i = 0, sum = 0; i < edges.count; sum += ((const uint64_t *)edges.data)[i++])
+        before[i] = sum;
+    GB_TRY(training_spread(self->run, "deal", settings, edges.count,
+                           gb_put_list(gb_root(self->results), "dealt"), err));
+    job_files_remove(self->run->files, DRAFT_EDGES);
+    job_files_remove(self->run->files, DRAFT_WEIGHTS);
+    names_remove_drafts(self->run);
     return GB_OK;
 }
 
-gb_status gb_graph_prepare(const gb_preparation *what, const gb_graph_options *options,
-                           gb_lexicon *nodes, gb_graph_totals *totals, gb_error *err)
+static gb_status shuffle(preparation *self, const shuffle_plan *plan, gb_graph *outline,
+                         gb_error *err)
+{
+    job_files *files = self->run->files;
+    const gb_node settings = gb_root(self->nodes.settings);
+    const gb_node results = gb_put_list(gb_root(self->results), "shuffled");
+    GB_TRY(training_spread(self->run, "shuffle", settings, shuffle_tasks(plan), results, err));
+    job_files_remove(files, DEALT_EDGES);
+    const uint64_t buckets = gb_bucket_count(outline->parts);
+    uint64_t *starts = outline->bucket_starts = gb_alloc(buckets + 1, sizeof *starts);
+    for (uint64_t k = 0, pile = 0; k < gb_length(results); k++) {
+        gb_reader in = gb_read(gb_item(results, k), err);
+        const gb_array lengths = gb_need_array(&in, "lengths", GB_UINT64);
+        GB_TRY(in.status);
+        for (size_t i = 0; i < lengths.count && pile < buckets * plan->bucket_piles; i++, pile++)
+            starts[pile / plan->bucket_piles + 1] = outline->length +=
+                ((const uint64_t *)lengths.data)[i];
+    }
+    const gb_array sizes = stage_pass_on(results, "bytes", settings);
+    GB_TRY(job_series_save(files, GB_GRAPH_RECORDS, sizes.data, sizes.count, err));
+    return job_files_put(files, GB_GRAPH_BUCKETS, starts, (buckets + 1) * sizeof *starts, err);
+}
+
+gb_status gb_graph_prepare(training *run, const gb_graph_options *options, gb_lexicon *nodes,
+                           gb_graph_totals *totals, gb_graph *outline, gb_error *err)
 {
     *totals = (gb_graph_totals){0};
-    GB_AUTO(release_draft)
-    draft work = {what, totals, .buffer = gb_alloc(BUFFER_EDGES, sizeof(gb_edge))};
-    GB_TRY(read_inputs(&work, options, err));
-    work.degrees = gb_try_alloc(totals->nodes, sizeof *work.degrees);
-    work.out_degrees = gb_try_alloc(totals->nodes, sizeof *work.out_degrees);
-    if (!work.degrees || !work.out_degrees)
-        return out_of_memory(&work, err);
-    GB_TRY(visit_edges(&work, weigh, err));
-    GB_TRY(gb_number_words((gb_numbering_rules){work.nodes.names, work.degrees, 1, what->earlier},
-                           &work.numbering, err));
-    for (uint32_t id = 0; id < totals->nodes; id++)
-        totals->sinks += (options->directed ? work.out_degrees : work.degrees)[id] == 0;
-    totals->mean_chance = fmin((double)work.positive / (double)work.length, 1);
-    work.parts = options->choose_parts(options->context, totals, &work.numbering.lexicon);
-
-    GB_AUTO(gb_id_file_close) gb_id_file graph = {0};
-    GB_TRY(gb_id_file_create(&graph, what->path, err));
-    GB_TRY(shuffle_buckets(&work, options->seed, &graph, err));
-    GB_TRY(finish(&work, options->directed, &graph, err));
-    *nodes = work.numbering.lexicon;
-    work.numbering.lexicon = (gb_lexicon){0};
+    GB_AUTO(release) preparation self = {run, options, totals, gb_msg_new()};
+    self.parsed = gb_put_list(gb_root(self.results), "parsed");
+    GB_TRY(read_input(&self, err));
+    GB_TRY(doubt_letter_case(&self, err));
+    GB_TRY(save_shares(&self, err));
+    outline->parts = options->choose_parts(options->context, totals, &self.nodes.lexicon);
+    const shuffle_plan plan =
+        shuffle_plan_for(run->seed, outline->parts, self.positive,
+                         self.weight / (double)self.positive, run->stage_threads);
+    GB_TRY(deal(&self, &plan, err));
+    GB_TRY(shuffle(&self, &plan, outline, err));
+    totals->mean_chance = fmin((double)self.positive / (double)outline->length, 1);
+    *nodes = self.nodes.lexicon;
+    self.nodes.lexicon = (gb_lexicon){0};
     return GB_OK;
 }

@@ -3,6 +3,7 @@
 #include "trainers/embedding/job.h"
 #include "trainers/line/batcher.h"
 #include "trainers/line/edge_rounds.h"
+#include "trainers/line/graph_prepare.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -129,8 +130,8 @@ static uint32_t plan_job(void *context, const gb_graph_totals *totals, const gb_
     return embedding_method_choose(run, costs, plan->settings) ? parts : 1;
 }
 
-static gb_status count_tasks(const training *run, gb_node settings, double mean_chance,
-                             uint64_t *tasks, gb_error *err)
+static gb_status count_tasks(const training *run, const gb_graph *graph, gb_node settings,
+                             double mean_chance, uint64_t *tasks, gb_error *err)
 {
     const gb_line *line = &((const line_options *)run->options)->line;
     const gb_line_plan plan = gb_line_plan_for(line->samples, mean_chance);
@@ -139,11 +140,8 @@ static gb_status count_tasks(const training *run, gb_node settings, double mean_
     if (!embedding_is_by_rows(settings))
         return GB_OK;
     gb_put_u64(settings, "all_visits", (uint64_t)ceil((double)line->samples / mean_chance));
-    GB_AUTO(gb_graph_close) gb_graph graph = {0};
     GB_AUTO(gb_sweep_release) gb_sweep sweep = {0};
-    GB_AUTO(gb_free) char *path = training_path(run, "graph");
-    GB_TRY(gb_graph_open(path, &graph, err));
-    GB_TRY(plan_sweep(&graph, line, settings, &sweep, err));
+    GB_TRY(plan_sweep(graph, line, settings, &sweep, err));
     *tasks = gb_sweep_tasks(&sweep);
     return GB_OK;
 }
@@ -155,14 +153,14 @@ static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_er
     gb_history history;
     GB_TRY(earlier_model_recall(run, &earlier, &history, err));
     GB_TRY(check_order(own, err));
-    const gb_preparation what = embedding_preparation(run, settings, "graph", &earlier);
     GB_AUTO(gb_lexicon_release) gb_lexicon nodes = {0};
     gb_graph_totals totals;
     planning plan = {run, settings, history};
-    const gb_graph_options options = {
-        own->reading, own->choices, own->line.directed, run->seed, plan_job, &plan, run};
-    GB_TRY(gb_graph_prepare(&what, &options, &nodes, &totals, err));
-    GB_TRY(count_tasks(run, settings, totals.mean_chance, tasks, err));
+    const gb_graph_options options = {own->reading, own->choices, own->line.directed,
+                                      &earlier,     plan_job,     &plan};
+    GB_AUTO(gb_graph_close) gb_graph outline = {0};
+    GB_TRY(gb_graph_prepare(run, &options, &nodes, &totals, &outline, err));
+    GB_TRY(count_tasks(run, &outline, settings, totals.mean_chance, tasks, err));
     return embedding_keep_names(run, settings, plan.history, &nodes, err);
 }
 
@@ -199,8 +197,8 @@ static gb_status open_by_rows(line_job *job, const gb_line *line, gb_client *cli
     row_worker *worker = &job->shared.rows;
     rounds_spec spec;
     GB_TRY(gb_edge_rounds_new(line, &job->graph, worker, &job->by_rows, &spec, err));
-    return row_worker_open(worker, client, settings, job->graph.node_count,
-                           job->shared.rate_shares.table, &spec, err);
+    return row_worker_open(worker, client, settings, job->graph.node_count, job->shared.rate_shares,
+                           &spec, err);
 }
 
 static gb_status open_job(gb_client *client, job_files *files, gb_node settings, void **state,
@@ -210,20 +208,15 @@ static gb_status open_job(gb_client *client, job_files *files, gb_node settings,
     gb_line line;
     GB_TRY(gb_line_read(settings, &line, err));
     gb_reader in = gb_read(settings, err);
-    const char *path = gb_need_str(&in, "graph");
     job->visits = gb_need_u64(&in, "visits", 1, GB_LINE_MOST_VISITS);
     GB_TRY(in.status);
-    GB_AUTO(job_file_unpin) char *pinned = NULL;
-    if (job_file_pin(files, "graph", &pinned, err) != GB_OK ||
-        gb_graph_open(pinned, &job->graph, err) != GB_OK)
-        return err->code;
+    GB_TRY(gb_graph_open(files, &job->graph, err));
     if (job->graph.node_count > line.nodes)
-        return gb_fail(err, GB_SHAPE_MISMATCH, "%s is not the graph of this job", path);
+        return gb_fail(err, GB_SHAPE_MISMATCH, "the graph is not that of this job");
     GB_TRY(embedding_open(&job->shared, client, files, settings, job->graph.node_count, err));
     if (embedding_is_by_rows(settings))
         return open_by_rows(job, &line, client, settings, err);
-    return gb_line_batcher_new(&line, &job->graph, job->shared.rate_shares.table, &job->batcher,
-                               err);
+    return gb_line_batcher_new(&line, &job->graph, job->shared.rate_shares, &job->batcher, err);
 }
 
 static gb_status run_task(void *state, task given, double *error, gb_error *err)
@@ -250,6 +243,7 @@ const trainer line_trainer = {
     .describe = describe,
     .check = check,
     .prepare = prepare,
+    .stages = gb_graph_stages,
     .save = save,
     .open = open_job,
     .run = run_task,

@@ -1,8 +1,8 @@
 #include "trainers/embedding/init_from.h"
 #include "trainers/embedding/job.h"
-#include "trainers/show_input.h"
 #include "trainers/word2vec/batcher.h"
 #include "trainers/word2vec/corpus.h"
+#include "trainers/word2vec/corpus_prepare.h"
 #include "trainers/word2vec/word_rounds.h"
 
 #include <inttypes.h>
@@ -49,12 +49,11 @@ static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_er
     GB_AUTO(gb_lexicon_release) gb_lexicon earlier = {0};
     gb_history history;
     GB_TRY(earlier_model_recall(run, &earlier, &history, err));
-    gb_preparation what = embedding_preparation(run, settings, "corpus", &earlier);
-    what.text = ((word2vec_options *)run->options)->text;
-    what.listener = (gb_sentence_listener){.note = training_hear, .context = run};
+    const gb_corpus_options options = {((word2vec_options *)run->options)->text,
+                                       GB_MAX(own->min_count, 1), &earlier};
     GB_AUTO(gb_lexicon_release) gb_lexicon words = {0};
     gb_corpus_totals totals;
-    GB_TRY(gb_corpus_prepare(&what, GB_MAX(own->min_count, 1), &words, &totals, err));
+    GB_TRY(gb_corpus_prepare(run, &options, &words, &totals, err));
     training_note(run,
                   "Read %" PRIu64 " words in %" PRIu64 " lines; %" PRIu64 " of the %" PRIu64
                   " distinct ones %sreach --min-count %" PRIu64,
@@ -105,18 +104,12 @@ static gb_status open_job(gb_client *client, job_files *files, gb_node settings,
 {
     word2vec *job = *state = gb_alloc(1, sizeof *job);
     GB_TRY(gb_word2vec_read(settings, &job->settings, err));
-    gb_reader in = gb_read(settings, err);
-    const char *path = gb_need_str(&in, "corpus");
-    GB_TRY(in.status);
-    GB_AUTO(job_file_unpin) char *pinned = NULL;
-    if (job_file_pin(files, "corpus", &pinned, err) != GB_OK ||
-        gb_corpus_open(pinned, &job->corpus, err) != GB_OK)
-        return err->code;
+    GB_TRY(gb_corpus_open(files, &job->corpus, err));
     if (job->corpus.word_count > job->settings.words)
-        return gb_fail(err, GB_SHAPE_MISMATCH, "%s is not the corpus of this job", path);
+        return gb_fail(err, GB_SHAPE_MISMATCH, "the corpus is not that of this job");
     GB_TRY(embedding_open(&job->shared, client, files, settings, job->corpus.word_count, err));
     const gb_corpus *corpus = &job->corpus;
-    const gb_rate_share *shares = job->shared.rate_shares.table;
+    const gb_rate_share *shares = job->shared.rate_shares;
     if (!embedding_is_by_rows(settings))
         return gb_batcher_new(&job->settings, corpus->counts, corpus->word_count, shares,
                               &job->batcher, err);
@@ -155,6 +148,7 @@ const trainer word2vec_trainer = {
     .describe = describe,
     .check = check,
     .prepare = prepare,
+    .stages = gb_corpus_stages,
     .save = save,
     .open = open_job,
     .run = run_task,
