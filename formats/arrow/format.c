@@ -4,6 +4,7 @@
 #include "formats/arrow/texts.h"
 #include "formats/tabular/record.h"
 #include "formats/tabular/typed_columns.h"
+#include "protocol/reader.h"
 
 #include <stdlib.h>
 #include <yajl/yajl_tree.h>
@@ -23,6 +24,7 @@ typedef struct {
     const char *title;
     gb_file *bytes;
     gb_error read_error;
+    gb_arrow_container container;
     bool splits;
     gb_arrow_file *arrow;
     gb_arrow_layout layout;
@@ -251,7 +253,8 @@ static gb_status open_table(gb_row_file *file, gb_arrow_container container, gb_
     table->title = container == GB_ARROW_PARQUET ? "Parquet" : "Arrow";
     if (gb_arrow_load(&table->module, err) != GB_OK)
         return gb_explain(err, "can't read %s as %s", gb_input_name(file->input), table->title);
-    table->splits = container == GB_ARROW_PARQUET && gb_input_can_split(file->input);
+    table->splits = container != GB_ARROW_IPC_STREAM && gb_input_can_split(file->input);
+    table->container = container;
     GB_TRY(gb_input_to_file(file->input, &table->bytes, err));
     const gb_arrow_bytes bytes = {container, gb_file_size(table->bytes), read_bytes, table};
     GB_TRY(check(file, table->module->open(&bytes, &table->arrow, &table->layout), err));
@@ -294,6 +297,12 @@ static gb_status table_use(gb_row_file *file, const gb_column_role *roles, gb_er
     const gb_row_part *part = &file->part;
     const size_t first = group_at(table, part->offset);
     file->line = table->module->rows_before(table->arrow, first);
+    const gb_node counts = gb_field(part->layout, "rows_before");
+    gb_array before = {0};
+    if (gb_has(part->layout, "rows_before"))
+        GB_TRY(gb_node_array(counts, GB_UINT64, &before, err));
+    if (first < before.count)
+        file->line = ((const uint64_t *)before.data)[first];
     return start_reading(
         file, first, part->size ? group_at(table, part->offset + part->size) : table->layout.groups,
         err);
@@ -328,10 +337,22 @@ static void table_close(gb_row_file *file)
     gb_free(&file->state);
 }
 
+/* An Arrow file's footer doesn't count rows, and a part needs their numbers for its errors. */
 static bool table_layout(const gb_row_file *file, gb_node map)
 {
-    (void)map;
-    return ((const arrow_table *)file->state)->splits;
+    arrow_table *table = file->state;
+    if (!table->splits || table->container == GB_ARROW_PARQUET)
+        return table->splits;
+    const size_t groups = table->layout.groups;
+    GB_AUTO(gb_free) uint64_t *before = gb_alloc(groups + 1, sizeof *before);
+    for (size_t i = 0; i + 1 < groups; i++) {
+        if (table->module->count_rows(table->arrow, i, &before[i + 1]))
+            return false;
+        before[i + 1] += before[i];
+    }
+    gb_put_plain_array(map, "rows_before",
+                       (gb_array){.dtype = GB_UINT64, .data = before, .count = groups});
+    return true;
 }
 
 static gb_fit parquet_recognise(gb_view head)

@@ -308,6 +308,17 @@ const char *open_file(const gb_arrow_bytes *bytes, gb_arrow_file **file, gb_arro
     return attempt(*file, [&] { return (*file)->open(*layout); });
 }
 
+const char *count_rows(gb_arrow_file *file, size_t group, uint64_t *rows)
+{
+    return attempt(file, [&] {
+        if (group == 0)
+            ARROW_RETURN_NOT_OK(file->open_ipc({0}));
+        ARROW_ASSIGN_OR_RAISE(auto batch, file->ipc->ReadRecordBatch(static_cast<int>(group)));
+        *rows = batch->num_rows();
+        return Status::OK();
+    });
+}
+
 const char *start(gb_arrow_file *file, const bool *used, size_t first, size_t end)
 {
     file->batches.reset();
@@ -340,6 +351,7 @@ extern "C" __attribute__((visibility("default"))) const gb_arrow_module gradbus_
     open_file,
     [](gb_arrow_file *file) { delete file; },
     [](const gb_arrow_file *file, size_t group) { return file->rows_before(group); },
+    count_rows,
     start,
     next,
     next_texts,

@@ -78,6 +78,9 @@ typedef struct {
     const char *(*open)(const gb_arrow_bytes *bytes, gb_arrow_file **file, gb_arrow_layout *layout);
     void (*close)(gb_arrow_file *file);
     uint64_t (*rows_before)(const gb_arrow_file *file, size_t group); /* 0 if unknown */
+    /* Of a record batch in an Arrow file, whose first field it reads. Groups go in order from 0,
+     * and `start` comes afterwards. */
+    const char *(*count_rows)(gb_arrow_file *file, size_t group, uint64_t *rows);
     /* Begins to read the groups from `first` up to `end`. `used` has an entry for each column. */
     const char *(*start)(gb_arrow_file *file, const bool *used, size_t first, size_t end);
     /* A valid batch with a child for each used column that is not direct. Its `release` is NULL at

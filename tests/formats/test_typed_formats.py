@@ -285,11 +285,13 @@ def test_a_key_that_only_a_later_file_has_gets_a_note(cluster):
 
 
 @pytest.mark.parametrize(
-    "write", [partial(parquet, row_group_size=30), lambda t: jsonl(t.to_pylist())]
+    "write", [partial(parquet, row_group_size=30), arrow, lambda t: jsonl(t.to_pylist())]
 )
 def test_parts_give_each_row_once(write):
     content = write(pa.Table.from_pylist([row | {"v": [0.5, row["ad"]]} for row in clicks(200)]))
     assert read(content, "--parts=700") == read(content)
+    faulty = write(pa.table({"label": [0, 1] * 100, "x": [0.5] * 170 + [1e300] * 30}))
+    assert " 171, column 2 (x)" in read(faulty, "--parts=700")
 
 
 def test_a_list_is_a_bag(cluster):
