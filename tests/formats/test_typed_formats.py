@@ -233,7 +233,9 @@ def cluster(tmp_path_factory):
 
 
 def weights(cluster, kind, content):
-    cluster.cli("train", kind, saved("rows", content), "-o", "m.safetensors", "--epochs", 2)
+    cluster.cli(
+        "train", kind, saved("rows", content), "-o", "m.safetensors", "--epochs=2", "--threads=1"
+    )
     return {name: tensor.tobytes() for name, tensor in load_file("m.safetensors").items()}
 
 
