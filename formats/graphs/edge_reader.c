@@ -4,13 +4,14 @@
 #include "formats/tabular/row_cells.h"
 #include "formats/text/unicode.h"
 
+#include <endian.h>
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
 /* Names are looked up many at a time, since their cache misses then overlap. */
-enum { BATCH_EDGES = 256, BATCH_BYTES = 64 << 10 };
+enum { BATCH_EDGES = 256, BATCH_BYTES = 64 << 10, SHORT_NAME_BYTES = 16 };
 
 struct gb_edge_reader {
     gb_row_reader *rows;
@@ -150,6 +151,21 @@ static gb_status fail_without_node(gb_edge_reader *reader, const gb_row *row, si
                        separator ? separator : "");
 }
 
+/* Whether a padded name is ASCII without white space. */
+static bool is_plain(gb_view name)
+{
+    const uint64_t each = 0x0101010101010101;
+    for (size_t at = 0;; at += sizeof each) {
+        uint64_t bytes;
+        memcpy(&bytes, name.data + at, sizeof bytes);
+        bytes = le64toh(bytes);
+        const uint64_t odd =
+            ((bytes - '!' * each) | bytes) & 0x80 * each; /* right up to the first */
+        if (odd || at + sizeof bytes >= name.size)
+            return !odd || at + (size_t)__builtin_ctzll(odd) / 8 >= name.size;
+    }
+}
+
 /* Appends the name to the batch's text. The vector formats end a name at white space. */
 static gb_status read_node(gb_edge_reader *reader, const gb_row *row, size_t slot, gb_error *err)
 {
@@ -160,9 +176,10 @@ static gb_status read_node(gb_edge_reader *reader, const gb_row *row, size_t slo
     if (reader->columns.whole[end] && name.size > 2 &&
         (name.data[name.size - 1] == '0' || name.data[name.size - 3] == '+') && name.data[0] < 'A')
         name = gb_row_category(reader->rows, column);
+    const bool plain = name.size > 0 && is_plain(name);
     if (reader->choices.ignore_case)
         name = gb_unicode_fold(name, &reader->normalized);
-    else if (!gb_view_is_ascii(name))
+    else if (!plain)
         name = gb_unicode_normalize(name, &reader->normalized);
     if (name.size == 0)
         return fail_without_node(reader, row, column, err);
@@ -176,8 +193,12 @@ static gb_status read_node(gb_edge_reader *reader, const gb_row *row, size_t slo
     char *out = reader->text + reader->text_size;
     if (prefix > 0)
         out = mempcpy(out, reader->prefixes[end], prefix);
+    if (name.size <= SHORT_NAME_BYTES) /* both are padded, and a fixed size needs no call */
+        memcpy(out, name.data, SHORT_NAME_BYTES);
+    else
+        memcpy(out, name.data, name.size);
     bool spaced = false;
-    for (size_t i = 0; i < name.size; i++) {
+    for (size_t i = 0; !plain && i < name.size; i++) {
         const bool space = (unsigned char)name.data[i] <= ' ';
         out[i] = (char)(space ? '_' : name.data[i]);
         spaced |= space;

@@ -78,8 +78,9 @@ static void profile(walk start)
     gb_row_file *file = w.file;
     const gb_csv_names *names = &w.survey->names;
     size_t rows = 0;
-    /* A list's roles take little evidence. */
-    while (next_row(&w) && !(file->is_list && rows++ == w.survey->head.count)) {
+    /* A list's roles take little evidence. A later file without names must show its width. */
+    const bool brief = file->is_list || (file->is_later && file->has_header);
+    while (next_row(&w) && !(brief && rows++ == w.survey->head.count)) {
         const gb_view *cells = w.record.cells;
         if (gb_csv_names_repeat(names, file, &w.record)) {
             for (size_t i = 0; i + names->unnamed < file->width; i++) {

@@ -42,8 +42,9 @@ typedef struct {
     const gb_read_options *options;
     gb_row_part part;
     const gb_columns *known; /* optional: the columns that a model or an earlier file has */
-    bool keeps_empty_rows;   /* predictions are matched to rows by their order */
-    bool is_list;            /* of edges or the like, whose rows may differ in length */
+    bool is_later; /* an earlier file has settled the roles, so its profiles matter little */
+    bool keeps_empty_rows; /* predictions are matched to rows by their order */
+    bool is_list;          /* of edges or the like, whose rows may differ in length */
     bool (*usual_names)(const gb_view *cells, size_t count); /* optional: knows a list's header */
     void (*note)(void *context, const char *text);           /* optional */
     void *context;

@@ -57,6 +57,7 @@ static gb_status open_file(gb_row_reader *reader, gb_input *input, gb_error *err
 {
     gb_row_source *source = &reader->source;
     gb_row_file *file = &reader->file;
+    const bool is_later = reader->places;
     close_file(reader);
     *file =
         (gb_row_file){gb_input_source(input)->path,
@@ -70,6 +71,7 @@ static gb_status open_file(gb_row_reader *reader, gb_input *input, gb_error *err
                       source->usual_names,
                       relay_note,
                       reader};
+    file->is_later = is_later;
     const gb_row_format *format = NULL;
     GB_TRY(gb_row_format_of(input, &source->options, source->shape, &format, err));
     GB_TRY(check_shape(reader, format, err));

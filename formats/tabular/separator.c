@@ -82,7 +82,7 @@ gb_dialect gb_dialect_choose(const gb_window *window, const char *given, bool is
     best.dialect.separator[0] = is_list ? ' ' : ',';
     for (size_t i = 0; i < GB_COUNT(usual); i++) {
         const char *text = usual[i].text;
-        if (*text != ' ' && !memmem(window->text.data, window->limit, text, strlen(text)))
+        if (*text != ' ' && !memchr(window->text.data, *text, window->limit))
             continue;
         const fit own = fit_of(window, text, is_list);
         if (*text == ' ' ? blanks_win(&own, &best)

@@ -8,7 +8,7 @@ import random
 import subprocess
 
 import pytest
-from harness import BUILD
+from harness import BUILD, run_gradbus
 
 NAMES = ["age", "town", "rate", "visits", "bought"]
 ROWS = [
@@ -345,3 +345,15 @@ def test_a_long_file_agrees_with_the_csv_module(read):
         for _ in range(45_000)
     ]
     assert read(written(rows, ["x", "text", "label"], lineterminator="\r\n"))[1] == rows
+
+
+def test_train_shows_a_wide_table_in_ranges(tmp_path):
+    names = [*(f"x{i}" for i in range(300)), "town, or city", "label"]
+    rows = [[*([i + 0.5] * 300), "Oslo", i % 2] for i in range(6)]
+    command = ["train", "logistic", "-", "-o", tmp_path / "m.safetensors", "--epochs", 1, "--json"]
+    done = run_gradbus(*command, input=written(rows, names, delimiter=";"))
+    assert done.stderr.startswith(
+        "Reading standard input as CSV (separated by semicolons, a header in line 1)\n"
+        '  numeric: x0 to x299 (300 columns)\n  categorical: "town, or city"\n  label: label\n'
+    )
+    assert [column["name"] for column in json.loads(done.stdout)["input"]["columns"]] == names
