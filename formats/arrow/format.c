@@ -297,12 +297,11 @@ static gb_status table_use(gb_row_file *file, const gb_column_role *roles, gb_er
     const gb_row_part *part = &file->part;
     const size_t first = group_at(table, part->offset);
     file->line = table->module->rows_before(table->arrow, first);
-    const gb_node counts = gb_field(part->layout, "rows_before");
-    gb_array before = {0};
-    if (gb_has(part->layout, "rows_before"))
-        GB_TRY(gb_node_array(counts, GB_UINT64, &before, err));
-    if (first < before.count)
-        file->line = ((const uint64_t *)before.data)[first];
+    if (gb_has(part->layout, "rows_before")) {
+        gb_array before;
+        GB_TRY(gb_node_array(gb_field(part->layout, "rows_before"), GB_UINT64, &before, err));
+        file->line = first < before.count ? ((const uint64_t *)before.data)[first] : 0;
+    }
     return start_reading(
         file, first, part->size ? group_at(table, part->offset + part->size) : table->layout.groups,
         err);
