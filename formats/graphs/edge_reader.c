@@ -259,7 +259,8 @@ static gb_status read_weight(gb_edge_reader *reader, const gb_row *row, double *
     const size_t column = reader->columns.weight, most = reader->columns.most_cells;
     gb_datum cell = column < row->count ? gb_row_datum(rows, column) : (gb_datum){0};
     if ((cell.type == GB_DATUM_TEXT && cell.text.size == 0) ||
-        (cell.type == GB_DATUM_REAL && isnan(cell.real)))
+        (cell.type == GB_DATUM_REAL && isnan(cell.real)) ||
+        (cell.type == GB_DATUM_TEXT && gb_read_is_missing(gb_row_reader_file(rows)->options, cell)))
         cell.type = GB_DATUM_MISSING;
     *weight = 1;
     if (row->cells && cell.type == GB_DATUM_TEXT && cell.text.data[0] == '{')

@@ -162,14 +162,14 @@ gb_status gb_row_reader_next(gb_row_reader *reader, gb_row *row, gb_error *err)
     if (file->renamed)
         GB_TRY(gb_row_places_find(reader, err));
     file->renamed = false;
-    size_t count = reader->columns->count;
-    if (file->is_list && row->cells && row->count > file->width && !file->has_header)
-        count = row->count; /* for the caller to judge, so they stay as they are */
-    else if (!reader->in_order)
+    /* Without a header, it is for the caller to judge the further cells of a list's row. */
+    const bool is_ragged = file->is_list && row->cells;
+    const bool stays =
+        reader->in_order || (is_ragged && row->count > file->width && !file->has_header);
+    if (!stays)
         gb_row_places_arrange(reader, row);
-    else if (file->is_list && row->cells)
-        count = row->count;
-    row->count = count;
+    if (!stays || !is_ragged)
+        row->count = reader->columns->count;
     reader->cells = row->cells;
     reader->data = row->data;
     return GB_OK;

@@ -65,7 +65,7 @@ static gb_view recompose(gb_view text, utf8proc_option_t options, gb_unicode_buf
         count = utf8proc_decompose((const utf8proc_uint8_t *)text.data, (utf8proc_ssize_t)text.size,
                                    points, room, options);
     }
-    if (count <= 0)
+    if (count < 0 || !points)
         return text;
     utf8proc_ssize_t kept = 0;
     for (utf8proc_ssize_t i = 0; i < count; i++) {
