@@ -1,5 +1,6 @@
 #include "cli/job_command.h"
 
+#include "cli/messages.h"
 #include "cli/report.h"
 #include "common/base/clock.h"
 #include "common/base/memory.h"
@@ -38,16 +39,28 @@ static void progress_end(progress *display)
     display->line_open = false;
 }
 
+static bool is_due(progress *display, bool stays)
+{
+    const double now = gb_now_seconds();
+    const bool redraws = cli_messages_are_json() || terminal_columns();
+    if (!display->shown_at)
+        display->shown_at = now;
+    if (!stays && now - display->shown_at < (redraws ? terminal_period : plain_period))
+        return false;
+    display->shown_at = now;
+    return true;
+}
+
 static void show(void *listener, const char *line, bool stays)
 {
     progress *display = listener;
-    const int columns = terminal_columns();
-    const double now = gb_now_seconds();
-    if (!display->shown_at)
-        display->shown_at = now;
-    if (!stays && now - display->shown_at < (columns ? terminal_period : plain_period))
+    if (!is_due(display, stays))
         return;
-    display->shown_at = now;
+    if (cli_messages_are_json()) {
+        cli_message_send(cli_message_new(stays ? "note" : "status", line));
+        return;
+    }
+    const int columns = terminal_columns();
     GB_AUTO(gb_free) char *text = gb_strdup(line);
     gb_text_make_printable(text);
     if (columns && !stays) {
@@ -79,6 +92,23 @@ static char *format_figures(const progress *display, job_progress now)
                      now.unit, now.error, time, now.last ? "in all" : "left");
 }
 
+static void send_training(job_progress now, const char *figures)
+{
+    gb_msg *message = cli_message_new("progress", figures);
+    gb_put_f64(gb_root(message), "share", now.share);
+    gb_put_bool(gb_root(message), "last", now.last);
+    cli_message_send(message);
+}
+
+static void send_curves(gb_node series)
+{
+    for (size_t i = 0; i < gb_length(series); i++) {
+        gb_msg *message = cli_message_new("curve", NULL);
+        gb_put_fields(gb_root(message), gb_item(series, i));
+        cli_message_send(message);
+    }
+}
+
 static void show_training(void *listener, job_progress now)
 {
     progress *display = listener;
@@ -87,6 +117,11 @@ static void show_training(void *listener, job_progress now)
         display->first_share = now.share;
     }
     GB_AUTO(gb_free) char *figures = format_figures(display, now);
+    if (cli_messages_are_json()) {
+        if (is_due(display, now.last))
+            send_training(now, figures);
+        return;
+    }
     enum { FIGURES_COLUMNS = 52, SHORTEST_BAR = 5 };
     const int length = GB_MIN(terminal_columns() - FIGURES_COLUMNS - 12, LONGEST_BAR);
     char bar[LONGEST_BAR + 4] = "";
@@ -108,6 +143,7 @@ void job_command_begin(training_job *job, progress *display)
     job->run.say = show;
     job->run.listener = display;
     job->on_progress = show_training;
+    job->on_curves = cli_messages_are_json() ? send_curves : NULL;
     job->warn = cli_warn;
 }
 

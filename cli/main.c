@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 #include "cli/commands.h"
+#include "cli/messages.h"
 #include "common/system/process.h"
 
 #include <errno.h>
@@ -17,6 +18,7 @@ static const struct {
     {"eval", cli_eval, "score a model file on labelled data"},
     {"predict", cli_predict, "print a model file's prediction for each row"},
     {"similar", cli_similar, "list the words nearest to one, in a model"},
+    {"convert", cli_convert, "write a file of vectors in another format"},
     {"up", cli_up, "start a cluster on this machine"},
     {"down", cli_down, "stop the cluster that 'up' started"},
     {"keygen", cli_keygen, "make or revoke the keys of a cluster and its clients"},
@@ -59,6 +61,7 @@ static int finish(int exit_code)
 int main(int argc, char **argv)
 {
     gb_tune_allocator();
+    cli_messages_begin();
     /* `help WORD...` is `WORD... --help`. */
     if (argc > 1 && strcmp(argv[1], "help") == 0) {
         memmove(argv + 1, argv + 2, (size_t)(argc - 2) * sizeof *argv);

@@ -1,5 +1,6 @@
 #include "cli/report.h"
 
+#include "cli/messages.h"
 #include "common/base/text.h"
 #include "common/system/json.h"
 #include "common/system/options.h"
@@ -8,7 +9,10 @@
 
 void cli_warn(const char *text)
 {
-    fprintf(stderr, "gradbus: %s\n", text);
+    if (cli_messages_are_json())
+        cli_message_send(cli_message_new("warning", text));
+    else
+        fprintf(stderr, "gradbus: %s\n", text);
 }
 
 const char *cli_plural(uint64_t count)
@@ -20,7 +24,13 @@ int cli_exit_code(gb_status status, const gb_error *err)
 {
     if (status == GB_OK)
         return GB_EXIT_DONE;
-    cli_warn(err->text);
+    if (cli_messages_are_json()) {
+        gb_msg *message = cli_message_new("error", err->text);
+        gb_put_str(gb_root(message), "code", gb_status_name(status));
+        cli_message_send(message);
+    } else {
+        cli_warn(err->text);
+    }
     return GB_EXIT_FAILED;
 }
 

@@ -1,11 +1,13 @@
 /* `gradbus eval` and `predict`. */
 #include "cli/commands.h"
+#include "cli/messages.h"
 #include "cli/report.h"
 #include "common/base/decimal.h"
 #include "common/base/text.h"
 #include "common/system/file.h"
 #include "common/system/json.h"
 #include "formats/tabular/flags.h"
+#include "formats/tensors/npy.h"
 #include "trainers/registry.h"
 
 #include <math.h>
@@ -13,6 +15,10 @@
 static void print_note(void *unused, const char *text)
 {
     (void)unused;
+    if (cli_messages_are_json()) {
+        cli_message_send(cli_message_new("note", text));
+        return;
+    }
     GB_AUTO(gb_free) char *copy = gb_strdup(text);
     gb_text_make_printable(copy);
     fprintf(stderr, "%s\n", copy);
@@ -97,7 +103,9 @@ static void print_line(const char *label, gb_array values)
 typedef struct {
     bool json;
     uint64_t rows;
-    char *classes; /* as a field of the JSON object */
+    char *classes;   /* as a field of the JSON object */
+    gb_output *file; /* of --npy */
+    gb_tensor array; /* in it */
 } printer;
 
 static void print_json_start(const printer *out)
@@ -110,13 +118,17 @@ static void announce(void *listener, const char *const *classes, size_t count)
 {
     enum { SHOWN = 10 };
     printer *out = listener;
+    GB_AUTO_MSG *names = cli_message_new("classes", NULL);
+    const gb_node list = gb_put_list(gb_root(names), "classes");
+    for (size_t i = 0; i < count; i++)
+        gb_put_str(list, NULL, classes[i]);
     if (out->json) {
-        GB_AUTO_MSG *names = gb_msg_new();
-        const gb_node list = gb_put_list(gb_root(names), "classes");
-        for (size_t i = 0; i < count; i++)
-            gb_put_str(list, NULL, classes[i]);
         GB_AUTO(gb_free) char *text = gb_json_text(list);
         out->classes = gb_format("\"classes\":%s,", text);
+        return;
+    }
+    if (cli_messages_are_json()) {
+        cli_message_send(GB_MOVE(names));
         return;
     }
     GB_AUTO(gb_free)
@@ -154,9 +166,45 @@ static gb_status print_row(void *listener, const char *label, gb_array values, g
     return ferror(stdout) ? gb_fail_errno(err, "can't write the predictions") : GB_OK;
 }
 
+/* The header has the same size for any number of rows, so it is written again at the end. */
+static gb_status store_row(void *listener, const char *label, gb_array values, gb_error *err)
+{
+    (void)label, (void)err;
+    printer *out = listener;
+    if (out->rows++ == 0) {
+        out->array = (gb_tensor){NULL, values.dtype, 2, {0, values.count}};
+        gb_npy_write_header(out->file, &out->array);
+    }
+    gb_output_write(out->file, values.data, values.count * gb_dtype_size(values.dtype));
+    return GB_OK;
+}
+
+static gb_status predict_to_file(const trainer *kind, scoring run, const char *path, gb_error *err)
+{
+    GB_AUTO(gb_output_destroy) gb_output *file = NULL;
+    GB_TRY(gb_output_open(path, &file, err));
+    printer out = {.file = file, .array = {NULL, GB_FLOAT32, 2}};
+    run.emit = store_row;
+    run.listener = &out;
+    GB_TRY(kind->predict(&run, err));
+    out.array.shape[0] = out.rows;
+    gb_output_seek(file, 0);
+    gb_npy_write_header(file, &out.array);
+    return gb_output_commit(file, err);
+}
+
+static gb_status check_npy(const char *path, gb_error *err)
+{
+    return gb_has_extension(path, ".npy")
+               ? GB_OK
+               : gb_fail(err, GB_INVALID_ARGUMENT,
+                         "%s must end in .npy; for text, redirect the output", path);
+}
+
 int cli_predict(int argc, char **argv)
 {
     printer out = {0};
+    const char *output = NULL;
     scoring run = {.emit = print_row, .announce = announce, .listener = &out};
     gb_option flags[] = {
         {"positive", "LABEL", "the class that a click model scores (default: as in training)",
@@ -164,6 +212,8 @@ int cli_predict(int argc, char **argv)
         {"reconstruct", NULL, "print an auto-encoder's output, and not its code",
          .on = &run.reconstruct},
         {"json", NULL, "print one JSON object", .on = &out.json},
+        {"npy", "FILE", "write the numbers to this .npy file instead", .text = &output,
+         .check = check_npy},
         {0},
     };
     const trainer *kind;
@@ -176,6 +226,8 @@ int cli_predict(int argc, char **argv)
         status = gb_fail(&err, GB_UNSUPPORTED,
                          "%s is not a model that predicts; for vectors, see 'gradbus similar'",
                          run.model_path);
+    if (status == GB_OK && output)
+        return cli_exit_code(predict_to_file(kind, run, output, &err), &err);
     if (status == GB_OK)
         status = kind->predict(&run, &err);
     if (status == GB_OK && out.json && out.rows == 0)

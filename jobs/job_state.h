@@ -28,7 +28,8 @@ typedef struct {
     bool resume;
     double save_every;                                 /* seconds; 0 to choose */
     void (*on_progress)(void *listener, job_progress); /* optional */
-    void (*warn)(const char *text);                    /* called in the clean-up process */
+    void (*on_curves)(gb_node series); /* optional: the merger's `curves`, when the job is done */
+    void (*warn)(const char *text);    /* called in the clean-up process */
 
     uint64_t id;    /* in the cluster */
     gb_msg *result; /* with the `job` and, unless it was detached, all about the `model` */

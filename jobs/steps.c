@@ -160,6 +160,15 @@ static gb_status wait_for_end(training_job *job, job_watcher *watch, void *conte
     }
 }
 
+/* A trained model is worth more than its curves, so this can't fail. */
+static void tell_curves(const training_job *job, uint64_t model)
+{
+    GB_AUTO_MSG *reply = NULL;
+    if (gb_client_read(job->run.client, gb_request_about("curves", model), &reply,
+                       &(gb_error){0}) == GB_OK)
+        job->on_curves(gb_field(gb_root(reply), "series"));
+}
+
 gb_status step_follow(training_job *job, job_watcher *watch, void *context, gb_error *err)
 {
     training *run = &job->run;
@@ -171,6 +180,8 @@ gb_status step_follow(training_job *job, job_watcher *watch, void *context, gb_e
         return gb_fail(err, GB_FAILED, "job %" PRIu64 " was %s", job->id, report.state);
     training_note(run, "Stopped after %" PRIu64 " merge%s: %s", report.merges,
                   report.merges == 1 ? "" : "s", merge_rules_explain(report.reason));
+    if (job->on_curves)
+        tell_curves(job, report.model);
 
     gb_put_str(run->result, "model", run->output_path);
     if (!isnan(report.last_error))

@@ -2,6 +2,7 @@
 
 #include "common/base/memory.h"
 #include "common/base/text.h"
+#include "common/system/json.h"
 #include "protocol/array.h"
 
 #include <ctype.h>
@@ -60,6 +61,23 @@ static void print_help(const gb_command *command)
     }
     if (command->more_help)
         command->more_help();
+}
+
+/* For programs that pass flags on. */
+static void print_flags(const gb_command *command)
+{
+    GB_AUTO_MSG *help = gb_msg_new();
+    const gb_node list = gb_put_list(gb_root(help), "flags");
+    const gb_option *option;
+    EACH_OPTION (option, command) {
+        const gb_node flag = gb_put_map(list, NULL);
+        gb_put_str(flag, "name", option->name);
+        if (option->value)
+            gb_put_str(flag, "value", option->value);
+        gb_put_bool(flag, "repeats", option->texts);
+        gb_put_str(flag, "help", option->help);
+    }
+    gb_json_print(gb_root(help), stdout);
 }
 
 static gb_status parse_switch(const char *text, bool *on, gb_error *err)
@@ -233,6 +251,8 @@ static void answer_questions(const gb_command *command, int argc, char **argv)
     for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
         if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
             print_help(command);
+        else if (strcmp(argv[i], "--help=json") == 0)
+            print_flags(command);
         else if (strcmp(argv[i], "--version") == 0)
             puts("gradbus " GB_VERSION);
         else

@@ -95,7 +95,8 @@ static gb_status write_safetensors(const job *work, gb_error *err)
     GB_AUTO(gb_free) char *settings = gb_json_text(work->settings);
     gb_put_str(gb_root(metadata), "format", GB_VECTORS_FORMAT);
     gb_put_str(gb_root(metadata), "format_version", GB_VECTORS_VERSION);
-    gb_put_str(gb_root(metadata), "settings", settings);
+    if (work->settings.value)
+        gb_put_str(gb_root(metadata), "settings", settings);
 
     const gb_lexicon *words = work->source->words;
     const gb_embed_shape shape = work->source->shape;

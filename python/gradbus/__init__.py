@@ -1,4 +1,4 @@
-"""The Python client of gradbus, a parameter server. Start with `connect` or `local`."""
+"""gradbus, a parameter server. Start with `train`, or with `connect` or `local` for a cluster."""
 
 import importlib as _importlib
 import typing as _typing
@@ -21,6 +21,8 @@ from ._matrix import Entries, Matrix
 from ._model import Member, Model, ModelState
 from ._nearest import Neighbours
 from ._table import Table
+from ._training.model import TrainedModel, load
+from ._training.train import train
 from ._version import __version__ as __version__
 
 __all__ = [
@@ -40,17 +42,21 @@ __all__ = [
     "PermissionDenied",
     "Table",
     "Timeout",
+    "TrainedModel",
     "connect",
     "keys_of",
+    "load",
     "local",
+    "train",
 ]
 
 if _typing.TYPE_CHECKING:
+    from . import sklearn as sklearn
     from . import torch as torch
 else:
 
     def __getattr__(name):
-        """PyTorch is optional and slow to load, so gradbus.torch is imported at its first use."""
-        if name == "torch":
-            return _importlib.import_module(".torch", __name__)
+        """These need libraries that are optional and slow to load, so their first use does."""
+        if name in ("sklearn", "torch"):
+            return _importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

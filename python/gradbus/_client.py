@@ -1,15 +1,18 @@
 from __future__ import annotations
 
+import os
 from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ._command import run_command
 from ._connection import Connection, Future
 from ._convert import as_numbers, wire_dtype
 from ._errors import InvalidArgument
 from ._events import follow
+from ._flags import Flags
 from ._matrix import Matrix
 from ._model import Model, as_arrays, shape_settings
 from ._services import Services
@@ -179,6 +182,30 @@ class Client:
         self._connection.wait_for_earlier()
         self._connection.change("models", "rename", name=name, to=to, replace=replace)
 
+    def checkpoint(
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        only: str | Iterable[str] | None = None,
+        replace: bool = False,
+        force: bool = False,
+    ) -> dict[str, Any]:
+        """Saves the objects as they are at one moment, as `gradbus checkpoint` does.
+
+        It returns the `directory`, its size in `bytes` and the names of the `objects`.
+        """
+        return self._back_up("checkpoint", directory, only, replace=replace, force=force)
+
+    def restore(
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        only: str | Iterable[str] | None = None,
+        replace: bool = False,
+    ) -> dict[str, Any]:
+        """Loads all of a checkpoint's objects or none, as `gradbus restore` does."""
+        return self._back_up("restore", directory, only, replace=replace)
+
     def objects(self) -> dict[str, dict[str, Any]]:
         """Describes every object, by name."""
         return {item["name"]: item for item in self._connection.ask("list")["objects"]}
@@ -216,6 +243,24 @@ class Client:
         finally:
             if self._services:
                 self._services.stop()
+
+    def _back_up(
+        self,
+        command: str,
+        directory: str | os.PathLike[str],
+        only: str | Iterable[str] | None,
+        **switches: bool,
+    ) -> Fields:
+        names = only if only is None or isinstance(only, str) else list(only)
+        if names == []:  # which the command would take for all
+            raise InvalidArgument("only must name at least one object")
+        self.flush()
+        return run_command(
+            Flags(command),
+            [os.path.expanduser(directory)],
+            {"only": names, **switches},
+            cluster=self._connection.cluster,
+        ).result
 
     def _look_up(self, name: str, kind: str) -> Fields:
         description = self._connection.ask("lookup", name=name)

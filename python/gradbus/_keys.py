@@ -28,6 +28,10 @@ class Identity:
     public: bytes
     secret: bytes = field(repr=False)
 
+    def as_file(self) -> bytes:
+        keys = {"cluster": self.cluster.decode(), "secret": self.secret.decode()}
+        return json.dumps({"format": _FORMAT, "format_version": _FORMAT_VERSION, **keys}).encode()
+
 
 class KeyFile:
     """A pickle of it has only the path, since a saved PyTorch module must not hold a secret.

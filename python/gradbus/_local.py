@@ -12,12 +12,13 @@ from ._errors import DataLost, InvalidArgument, Timeout
 from ._services import Services
 from ._wire import Fields, Request
 
-_MOST_SHARDS = 256
+_MOST_SHARDS = _MOST_WORKERS = 256
 
 
 def local(
     shards: int = 2,
     *,
+    workers: int = 0,
     data_dir: str | os.PathLike[str] | None = None,
     plugins: Iterable[str | os.PathLike[str]] = (),
     keys: str | os.PathLike[str] | None = None,
@@ -25,15 +26,19 @@ def local(
 ) -> Client:
     """Starts a cluster on this machine. It ends with the client, or this process.
 
+    `train(..., cluster=ps)` needs `workers`, which share the cores of this machine.
     With `data_dir`, its contents are kept there for the next time. Every shard loads `plugins`.
     Only this user's processes can connect. With `keys`, a directory from `gradbus keygen`, those
     can that have one of its keys.
     """
     if not 1 <= shards <= _MOST_SHARDS:
         raise InvalidArgument(f"shards must be in 1..{_MOST_SHARDS}, not {shards}", "out_of_range")
+    if not 0 <= workers <= _MOST_WORKERS:
+        message = f"workers must be in 0..{_MOST_WORKERS}, not {workers}"
+        raise InvalidArgument(message, "out_of_range")
     if isinstance(plugins, (str, os.PathLike)):
         raise InvalidArgument(f"plugins must be a list of files, not {plugins!r}")
-    services = Services(shards, data_dir, plugins, keys)
+    services = Services(shards, workers, data_dir, plugins, keys)
     own_key = None if keys is None else os.path.join(keys, "cluster.key")
     connection = new_connection(services.endpoint, timeout, own_key)
     Finalize(connection, services.stop, exitpriority=0)
@@ -41,6 +46,7 @@ def local(
     try:
         services.start()
         connection.cluster.learn(_wait_until_ready(connection, services))
+        _wait_for_workers(connection, services, workers)
     except BaseException:
         client.close()
         raise
@@ -60,3 +66,14 @@ def _wait_until_ready(connection: Connection, services: Services) -> Fields:
                 raise DataLost(shard["problem"])
             if shard["state"] != "up" and time.monotonic() > deadline:
                 raise Timeout(f"the local cluster did not start: {shard['problem']}")
+
+
+def _wait_for_workers(connection: Connection, services: Services, count: int) -> None:
+    deadline = time.monotonic() + connection.cluster.timeout
+    while count:
+        asked = connection.start_one("queries", Request("status", {}), dict)
+        services.wait_until(asked.done)
+        if len(asked.result()["workers"]) >= count:
+            return
+        if time.monotonic() > deadline:
+            raise Timeout("the local cluster's workers did not start")

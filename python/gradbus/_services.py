@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from ._errors import Error
+from ._folder import PrivateFolder
 from ._programs import find_program
 
 # Becomes a service that the kernel kills when the thread that started it ends. Doing this in a
@@ -31,6 +32,7 @@ _NOT_INHERITED = {
     "GRADBUS_DATA_DIR",
     "GRADBUS_HTTP",
     "GRADBUS_INSECURE",
+    "GRADBUS_KEY",
     "GRADBUS_KEYS",
     "GRADBUS_PUBLISH",
 }
@@ -38,11 +40,12 @@ _STOP_SECONDS = 30
 
 
 class Services:
-    """A merger and its shards, on abstract Unix sockets, which leave no files."""
+    """A merger, its shards and its workers, on abstract Unix sockets, which leave no files."""
 
     def __init__(
         self,
         shards: int,
+        workers: int,
         data_dir: str | os.PathLike[str] | None,
         plugins: Iterable[str | os.PathLike[str]],
         keys: str | os.PathLike[str] | None,
@@ -70,6 +73,15 @@ class Services:
             )
             for k in range(shards)
         ]
+        self._worker_folder: PrivateFolder | None = None
+        if workers:
+            worker = [find_program("gradbus-worker"), "--quiet", f"--merger={self.endpoint}"]
+            if keys is not None:
+                worker.append(f"--key={os.path.join(os.path.abspath(keys), 'cluster.key')}")
+            if workers > 1 and not os.environ.get("GRADBUS_THREADS"):
+                worker.append(f"--threads={max(len(os.sched_getaffinity(0)) // workers, 1)}")
+            self._worker_folder = PrivateFolder(os.environ.get("GRADBUS_WORK_DIR") or None)
+            self._commands += [[*worker, f"--work-dir={self._worker_folder.path}"]] * workers
         dropped = _NOT_INHERITED | ({"GRADBUS_SYNC"} if data_dir is None else set())
         self._environment = {name: text for name, text in os.environ.items() if name not in dropped}
         self._owner = os.getpid()
@@ -106,6 +118,7 @@ class Services:
             stdout=subprocess.DEVNULL,
             stderr=stderr,
             env=self._environment,
+            pass_fds=[self._worker_folder.hold] if self._worker_folder else [],
             start_new_session=True,  # Ctrl-C is for the Python program
         )
 
@@ -123,7 +136,7 @@ class Services:
         if os.getpid() != self._owner or not self._keeper.ident:
             return
         self._launched.wait()
-        for process in self._processes:
+        for process in reversed(self._processes):
             process.terminate()
         for process in self._processes:
             try:
@@ -131,3 +144,5 @@ class Services:
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
+        if self._worker_folder:
+            self._worker_folder.remove()

@@ -172,6 +172,7 @@ static const gb_op ops[] = {
 
     {"status", op_status, GB_OP_READS},
     {"events", op_events, GB_OP_READS},
+    {"curves", op_curves, GB_OP_READS},
     {"shards", op_shards, GB_OP_READS},
     {"shard_heartbeat", op_shard_heartbeat},
     {"shard_synced", op_shard_synced, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},

@@ -16,8 +16,7 @@ void events_publish(merger_state *merger, gb_msg *event)
     gb_put_u64(gb_root(event), "number", ++merger->last_event);
     gb_outbox_publish(merger->out, gb_msg_from(gb_root(event)));
     gb_error impossible; /* we have just written it */
-    if (merger->watched)
-        curves_add_event(&merger->curves, gb_root(event), &impossible);
+    curves_add_event(&merger->curves, gb_root(event), &impossible);
     gb_list_append(&merger->events, event);
     if (merger->events.count > KEPT_EVENTS)
         gb_msg_destroy_item(gb_list_remove_at(&merger->events, 0));
@@ -46,8 +45,7 @@ gb_status events_load(merger_state *merger, gb_source *source, gb_error *err)
     const gb_node events = gb_need_list(&in, "events");
     GB_TRY(in.status);
     for (size_t i = 0; i < gb_length(events); i++) {
-        if (merger->watched)
-            GB_TRY(curves_add_event(&merger->curves, gb_item(events, i), err));
+        GB_TRY(curves_add_event(&merger->curves, gb_item(events, i), err));
         gb_list_append(&merger->events, gb_msg_from(gb_item(events, i)));
     }
     return GB_OK;

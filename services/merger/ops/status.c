@@ -7,6 +7,7 @@
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/files.h"
 #include "services/merger/ops/objects.h"
+#include "services/merger/state/curves.h"
 
 void status_hello(void *state, gb_node reply)
 {
@@ -75,5 +76,18 @@ gb_status op_events(void *state, gb_call *call, gb_error *err)
     gb_outbox_require_sync(merger->out); /* or a power loss could give their numbers to others */
     gb_put_u64(call->reply, "last", merger->last_event);
     events_report(merger, since, gb_put_list(call->reply, "events"));
+    return GB_OK;
+}
+
+gb_status op_curves(void *state, gb_call *call, gb_error *err)
+{
+    const merger_state *merger = state;
+    gb_reader in = gb_read(call->request, err);
+    const uint64_t object = gb_need_u64(&in, "object", 1, UINT64_MAX);
+    GB_TRY(in.status);
+    const curve *model = gb_list_find(&merger->curves, &object, gb_compare_id);
+    const gb_node list = gb_put_list(call->reply, "series");
+    for (size_t i = 0; model && i < model->series.count; i++)
+        series_put(model->series.items[i], gb_put_map(list, NULL));
     return GB_OK;
 }

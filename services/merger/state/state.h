@@ -81,7 +81,7 @@ typedef struct {
     gb_list workers; /* worker_record, by name */
     gb_list stages;  /* oldest first */
     int64_t ticked_ms;
-    bool watched;   /* it has --http; otherwise it asks for no loads and keeps no curves */
+    bool watched;   /* it has --http; otherwise it asks for no loads */
     gb_list curves; /* by object */
 } merger_state;
 

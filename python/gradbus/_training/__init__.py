@@ -1,0 +1,1 @@
+"""Training and using models through the `gradbus` command."""

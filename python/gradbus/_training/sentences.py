@@ -1,0 +1,86 @@
+"""Writes lists of tokens as lines of text, which is quicker than any other way to pass them."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .._errors import InvalidArgument
+
+_BLOCK_TOKENS = 200_000
+# As the command reads a column of lists: a token is one word, whatever it holds.
+_JOINED = dict.fromkeys(range(ord(" ") + 1), "_")
+
+
+def write_sentences(sentences: Iterable[Any], path: str) -> bool:
+    """Goes through them once. Returns whether all the tokens were integers."""
+    only_integers, first = True, 0
+    rest = iter(sentences)
+    with open(path, "xb") as file:
+        while block := _next_block(rest, first):
+            text = _plain_text(block)
+            if text is None:
+                kinds = set(map(type, itertools.chain.from_iterable(block)))
+                only_integers &= not any(issubclass(kind, (str, bytes)) for kind in kinds)
+                text = _spelled_text(block, first, kinds)
+            else:
+                only_integers &= not any(block)
+            file.write(text + b"\n")
+            first += len(block)
+    return only_integers
+
+
+def _next_block(sentences: Iterable[Any], first: int) -> list[list[Any]]:
+    block: list[list[Any]] = []
+    size = 0
+    for sentence in sentences:
+        if type(sentence) is list:
+            tokens = sentence.copy()  # a generator may fill the same list again
+        elif isinstance(sentence, (str, bytes)) or not isinstance(sentence, Iterable):
+            raise InvalidArgument(
+                f"sentence {first + len(block)} must be a list of tokens, not {sentence!r:.60}"
+            )
+        else:
+            tokens = sentence.tolist() if hasattr(sentence, "tolist") else list(sentence)
+        block.append(tokens)
+        size += len(tokens) + 1
+        if size >= _BLOCK_TOKENS:
+            break
+    return block
+
+
+def _plain_text(block: list[list[Any]]) -> bytes | None:
+    """None unless all the tokens are strings without white space."""
+    try:
+        text = "\n".join(map(" ".join, block)).encode()
+    except (TypeError, UnicodeError):
+        return None
+    separators = sum(map(len, block)) + block.count([]) - 1
+    blanks = np.count_nonzero(np.frombuffer(text, np.uint8) <= ord(" "))
+    return text if blanks == separators else None
+
+
+def _spelled_text(block: list[list[Any]], first: int, kinds: set[type]) -> bytes:
+    if kinds == {int}:
+        return "\n".join(" ".join(map(str, tokens)) for tokens in block).encode()
+    lines = []
+    for number, tokens in enumerate(block, first):
+        try:
+            lines.append(" ".join(map(_word, tokens)).encode())
+        except ValueError as cause:
+            raise InvalidArgument(f"sentence {number}: {cause}") from None
+    return b"\n".join(lines)
+
+
+def _word(token: object) -> str:
+    if isinstance(token, (str, bytes)):
+        return (token if isinstance(token, str) else token.decode()).translate(_JOINED)
+    if token is None or (isinstance(token, numbers.Real) and token != token):
+        return ""
+    if isinstance(token, numbers.Real) and not isinstance(token, bool) and token % 1 == 0:
+        return str(int(token // 1))
+    raise ValueError(f"the token {token!r:.60} is neither text nor an id")
