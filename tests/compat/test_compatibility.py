@@ -15,6 +15,12 @@ from xxhash import xxh3_64_intdigest
 import gradbus
 
 RELEASES = sorted(path.parent for path in (ROOT / "tests/compat").glob("*/names.txt"))
+CHANGED = re.compile(
+    # The layers now inherit these from torch.nn.Module, whose source the list doesn't read.
+    r"python: gradbus\.torch\.Embedding(Bag)?\.(zero_grad|requires_grad_|[gs]et_extra_state) .*"
+    # The default is now one over the number of ranks. CHANGELOG.md has the upgrade step.
+    r"|python: gradbus\.torch\.Optimizer has scale=1\.0"
+)
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -71,7 +77,8 @@ def test_every_released_name_is_unchanged(tmp_path):
     freeze.write_release(tmp_path)
     today = set((tmp_path / "names.txt").read_text().splitlines())
     for release in RELEASES:
-        gone = sorted(set((release / "names.txt").read_text().splitlines()) - today)
+        then = set((release / "names.txt").read_text().splitlines())
+        gone = [name for name in sorted(then - today) if not CHANGED.fullmatch(name)]
         assert not gone, f"{release.name} had:\n" + "\n".join(gone)
 
 
