@@ -305,28 +305,62 @@ GB_INLINE void differentiate(row_span span, const stepping *s)
 }
 GB_FOR_EACH_ISA(void, differentiate, (row_span span, const stepping *s), differentiate(span, s));
 
+enum { KEYS_AT_ONCE = 256 };
+
+/* Some keys' weights, and then each of their states. */
+typedef float columns[1 + GB_MAX_STATES][KEYS_AT_ONCE];
+
 /* The changes of workers that began from different rounds can take a mean of squares below 0. */
-static void mend_states(const gb_optimizer *optimizer, const gb_optimizer_batch *batch)
+static void mend_states(gb_optimizer_rule rule, columns values)
 {
-    const gb_optimizer_rule rule = optimizer->rule;
     const size_t first = rule == GB_ADAM ? 2 : 1;
     const size_t end = rule == GB_ADAM || rule == GB_ADADELTA ? 3 : rule == GB_RMSPROP ? 2 : 0;
     for (size_t state = first; state < end; state++)
-        for (size_t i = 0; i < batch->count; i++)
-            batch->rows[i][state] = fabsf(batch->rows[i][state]);
+        for (size_t i = 0; i < KEYS_AT_ONCE; i++)
+            values[state][i] = fabsf(values[state][i]);
 }
 
-static void take_step(const stepping *s, int part, float **pointers)
+/* It keeps what other threads do to a weight meanwhile. The steps of features that go together
+ * largely cancel, so losing some of them would shift every prediction. */
+GB_INLINE void step_weights(const stepping *s, size_t floats)
 {
-    const size_t dim = part == GB_WEIGHTS ? 1 : s->model->dim;
-    float *const rows = s->model->rows[part];
-    const size_t stride = s->model->strides[part];
+    const gb_optimizer *optimizer = &s->step->optimizers[GB_WEIGHTS];
+    float *const rows = s->model->rows[GB_WEIGHTS];
+    const size_t stride = s->model->strides[GB_WEIGHTS];
+    columns values = {0};
+    float before[KEYS_AT_ONCE];
+    for (size_t first = 1; first <= s->keys; first += KEYS_AT_ONCE) {
+        const uint32_t *slots = s->slots + first;
+        const size_t count = GB_MIN(KEYS_AT_ONCE, s->keys + 1 - first);
+        const gb_optimizer_columns some = {
+            GB_FLOAT32, values[0], s->gradients[GB_WEIGHTS] + first, {values[1], values[2]}, count};
+        for (size_t i = 0; i < count; i++)
+            for (size_t f = 0; f < floats; f++)
+                values[f][i] = rows[slots[i] * stride + f];
+        memcpy(before, values[0], sizeof before);
+        mend_states(optimizer->rule, values);
+        if (optimizer->rule == GB_ROWWISE_ADAGRAD)
+            gb_optimizer_accumulate_columns(optimizer, 1, &some);
+        gb_optimizer_step_columns(gb_cpu_isa(), optimizer, s->step->number, &some);
+        for (size_t i = 0; i < count; i++) {
+            float *row = rows + slots[i] * stride;
+            row[0] = values[0][i] + (row[0] - before[i]);
+            for (size_t f = 1; f < floats; f++)
+                row[f] = values[f][i];
+            s->numbers_by_slot[slots[i]] = 0;
+        }
+    }
+}
+
+static void step_factors(const stepping *s, float **pointers)
+{
+    const size_t dim = s->model->dim, stride = s->model->strides[GB_FACTORS];
+    float *const rows = s->model->rows[GB_FACTORS];
     for (size_t i = 0; i < s->keys; i++)
         pointers[i] = rows + s->slots[i + 1] * stride;
-    const gb_optimizer_batch batch = {pointers, s->gradients[part] + dim, s->keys, dim};
-    if (part == GB_WEIGHTS)
-        mend_states(&s->step->optimizers[part], &batch);
-    gb_optimizer_step(gb_cpu_isa(), &s->step->optimizers[part], s->step->number, &batch);
+    gb_optimizer_step(
+        gb_cpu_isa(), &s->step->optimizers[GB_FACTORS], s->step->number,
+        &(gb_optimizer_batch){pointers, s->gradients[GB_FACTORS] + dim, s->keys, dim});
 }
 
 double gb_click_learn(gb_click_learner *learner, gb_click_batch *batch, size_t first, size_t end,
@@ -358,10 +392,12 @@ double gb_click_learn(gb_click_learner *learner, gb_click_batch *batch, size_t f
     differentiate_by_isa[gb_cpu_isa()](span, &s);
     s.gradients[GB_WEIGHTS][1] += bias_gradient;
 
-    float **pointers = (float **)fit(room + POINTERS, s.keys, sizeof(float *));
-    for (int part = 0; part < (dim > 0 ? GB_CLICK_PARTS : 1); part++)
-        take_step(&s, part, pointers);
-    for (size_t number = 1; number <= s.keys; number++)
-        s.numbers_by_slot[s.slots[number]] = 0;
+    const size_t states = gb_optimizer_state_floats(&step->optimizers[GB_WEIGHTS], 1);
+    if (states == GB_MAX_STATES)
+        step_weights(&s, 1 + GB_MAX_STATES);
+    else
+        step_weights(&s, states ? 2 : 1);
+    if (dim > 0)
+        step_factors(&s, (float **)fit(room + POINTERS, s.keys, sizeof(float *)));
     return loss;
 }

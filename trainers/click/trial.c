@@ -163,7 +163,9 @@ static gb_status run_folds(trial *t, const stage_task *given, gb_error *err)
 {
     /* Trials that continue a model are shorter, and have smaller differences to tell. */
     const size_t budget = t->settings.old_rows ? 500000 : 500000 / FOLDS;
-    const size_t folds = GB_MIN(GB_MAX(budget / t->sample.entry_count, 1), FOLDS);
+    enum { WANTED_HELD_OUT = 1500 }; /* rows; fewer would choose by chance */
+    const size_t needed = (size_t)WANTED_HELD_OUT * FOLDS / t->sample.row_count + 1;
+    const size_t folds = GB_MIN(GB_MAX(budget / t->sample.entry_count, needed), FOLDS);
     double losses[MOST_STEPS];
     size_t count = 0, rows = 0;
     for (size_t fold = 0; fold < folds; fold++) {

@@ -30,7 +30,7 @@ struct weight_set {
     size_t sizes[];
 };
 
-static bool all_finite(gb_array array)
+GB_INLINE bool all_finite(gb_array array)
 {
     int finite = 1;
     if (array.dtype == GB_FLOAT32)
@@ -41,6 +41,7 @@ static bool all_finite(gb_array array)
             finite &= fabs(((const double *)array.data)[i]) <= DBL_MAX;
     return finite;
 }
+GB_FOR_EACH_ISA(bool, all_finite, (gb_array array), return all_finite(array));
 
 /* Reads the list of arrays in a field. They live as long as the request. */
 static gb_status read_arrays(gb_node request, const char *key, gb_dtype dtype, gb_array **arrays,
@@ -69,7 +70,7 @@ static gb_status read_arrays(gb_node request, const char *key, gb_dtype dtype, g
 static gb_status check_finite(const gb_array *arrays, size_t count, const char *key, gb_error *err)
 {
     for (size_t i = 0; i < count; i++)
-        if (!all_finite(arrays[i]))
+        if (!all_finite_by_isa[gb_cpu_isa()](arrays[i]))
             return gb_fail(err, GB_INVALID_ARGUMENT, "%s[%zu] has a value that is not finite", key,
                            i);
     return GB_OK;
