@@ -5,10 +5,6 @@
 #include "jobs/cluster_stages.h"
 #include "trainers/shard_store.h"
 
-#include <dirent.h>
-#include <fcntl.h>
-#include <unistd.h>
-
 static bool has_a_shard(gb_node status)
 {
     const gb_node shards = gb_field(status, "shards");
@@ -51,39 +47,8 @@ gb_status cluster_files_create(training_job *job, gb_node status, gb_error *err)
     cleanup_list *list = job->cleanup.list;
     list->cluster = gb_client_cluster(run->client);
     list->files = gb_random_id();
-    return shard_store_create(run->client, list->files, gb_field(status, "shards"), &run->files,
-                              err);
-}
-
-static gb_status send_file(job_files *files, int folder, const char *name, gb_error *err)
-{
-    GB_AUTO(job_writer_destroy) job_writer *writer = NULL;
-    GB_TRY(job_writer_open(files, name, &writer, err));
-    GB_AUTO(gb_free) char *buffer = gb_resize(NULL, GB_FILE_BLOCK_BYTES, 1);
-    const int fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
-    ssize_t size = -1;
-    gb_status status = GB_OK;
-    while (fd >= 0 && status == GB_OK && (size = read(fd, buffer, GB_FILE_BLOCK_BYTES)) > 0)
-        status = job_writer_add(writer, buffer, (size_t)size, err);
-    if (size < 0)
-        status = gb_fail_errno(err, "can't read the job's file '%s'", name);
-    if (fd >= 0)
-        close(fd);
-    return status == GB_OK ? job_writer_commit(writer, err) : status;
-}
-
-gb_status cluster_files_publish(training *run, gb_node settings, gb_error *err)
-{
-    DIR *folder = opendir(run->scratch);
-    if (!folder)
-        return gb_fail_errno(err, "can't read %s", run->scratch);
-    gb_status status = GB_OK;
-    for (const struct dirent *item; status == GB_OK && (item = readdir(folder));)
-        if (item->d_name[0] != '.')
-            status = send_file(run->files, dirfd(folder), item->d_name, err);
-    closedir(folder);
-    shard_store_describe(run->files, gb_put_map(settings, "files"));
-    return status;
+    return shard_store_create(run->client, list->files, gb_field(status, "shards"), run->scratch,
+                              &run->files, err);
 }
 
 uint64_t cluster_files_of(const job_report *job, gb_node status)

@@ -8,9 +8,6 @@
  * merger's. It waits if no shard is up. */
 gb_status cluster_files_create(training_job *job, gb_node status, gb_error *err);
 
-/* After `prepare`: adds what it wrote to the scratch directory, and names the set in `settings`. */
-gb_status cluster_files_publish(training *run, gb_node settings, gb_error *err);
-
 /* The id of a job's set, if `status` shows that it is still open; or 0. */
 uint64_t cluster_files_of(const job_report *job, gb_node status);
 gb_status cluster_files_open(gb_client *client, const job_report *job, job_files **files,

@@ -5,7 +5,6 @@
 #include "common/system/process.h"
 #include "jobs/cluster_files.h"
 #include "jobs/origin.h"
-#include "jobs/scratch.h"
 #include "jobs/steps.h"
 #include "supervisor/connect.h"
 #include "trainers/shard_store.h"
@@ -79,13 +78,10 @@ static gb_status submit(training_job *job, gb_node status, gb_error *err)
     run->workers = GB_MAX(gb_length(gb_field(status, "workers")), 1);
     if (job->max_workers)
         run->workers = GB_MIN(run->workers, job->max_workers);
-    GB_TRY(scratch_choose(job->work_dir, &run->scratch, err));
-    snprintf(job->cleanup.list->path, sizeof job->cleanup.list->path, "%s", run->scratch);
-    GB_TRY(scratch_make(run->scratch, err));
     GB_TRY(cluster_files_create(job, status, err));
     GB_TRY(step_prepare(job, err));
     const gb_node settings = gb_root(job->settings);
-    GB_TRY(cluster_files_publish(run, settings, err));
+    shard_store_describe(run->files, gb_put_map(settings, "files"));
     if (!job->detach) {
         gb_put_u64(settings, "command", digest_command(run));
         GB_TRY(job_files_put_msg(run->files, origin_file, job->origin, err));
@@ -93,8 +89,6 @@ static gb_status submit(training_job *job, gb_node status, gb_error *err)
     shard_store_start_sync(run->files);
     uint64_t model;
     GB_TRY(run->kind->create(run, settings, &model, err));
-    scratch_remove(run->scratch);
-    gb_free(&run->scratch);
     GB_TRY(shard_store_sync(run->files, err));
     /* Others can see the job before the reply comes, so a signal must not take it back. */
     GB_TRY(gb_check_interrupt(NULL, err));
@@ -180,8 +174,10 @@ static bool stays(gb_status status, bool lasting)
 
 gb_status cluster_job_run(training_job *job, gb_error *err)
 {
-    GB_TRY(cleanup_start(&job->cleanup,
-                         &(cleanup_options){job->merger, NULL, scratch_remove, job->warn}, err));
+    GB_TRY(cleanup_start(&job->cleanup, &(cleanup_options){job->merger, .warn = job->warn}, err));
+    job->run.scratch = gb_strdup(job->work_dir ? job->work_dir : gb_lasting_temporary_directory());
+    if (job->work_dir)
+        GB_TRY(gb_make_directories(job->work_dir, err));
     GB_TRY(gb_client_open(job->merger, job->timeout, &job->run.client, err));
     GB_TRY(submit_or_adopt(job, err));
     cleanup_list *list = job->cleanup.list;

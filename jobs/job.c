@@ -37,8 +37,6 @@ void job_init(training_job *job, const trainer *kind)
     const unsigned cores = gb_cpu_count();
     job->plan.shards = kind->merger_only ? 1 : GB_MIN(cores, MOST_DEFAULT_SHARDS);
     job->plan.workers = kind->threaded ? 1 : GB_MIN(cores, MOST_DEFAULT_WORKERS);
-    if (kind->light_workers)
-        job->plan.workers = (job->plan.workers + 1) / 2;
     kind->describe(run);
     while (run->flags && run->flags[run->own_flags].name)
         run->own_flags++;
@@ -169,6 +167,7 @@ static gb_status attach(training_job *job, gb_error *err)
         return gb_fail(err, GB_NOT_FOUND, "job %" PRIu64 " %s", job->id,
                        report.files.value ? "was fetched before, or its model has been dropped"
                                           : "has no files in the cluster to write a model from");
+    run->scratch = gb_strdup(gb_lasting_temporary_directory());
     GB_TRY(check_output_name(run, err));
     GB_TRY(step_open_output(run, err));
     const gb_status status = step_follow(job, NULL, NULL, err);

@@ -8,8 +8,9 @@ static void keep_note(void *context, const char *text)
     const input_part *part = context;
     gb_error printable;
     gb_error_set(&printable, GB_OK, "%s", text);
-    if (gb_length(part->notes) < MOST_NOTES)
-        gb_put_str(part->notes, NULL, printable.text);
+    const gb_node notes = gb_field(gb_field(part->result, "input"), "notes");
+    if (gb_length(notes) < MOST_NOTES)
+        gb_put_str(notes, NULL, printable.text);
 }
 
 static gb_status find_span(const stage_task *given, gb_node input, input_span *span, gb_error *err)
@@ -33,8 +34,8 @@ gb_status input_part_open(const stage_task *given, input_part *part, gb_error *e
     const gb_node sources = gb_field(input, "sources");
     input_span span;
     GB_TRY(find_span(given, input, &span, err));
-    part->report = gb_put_map(given->result, "input");
-    part->notes = gb_put_list(part->report, "notes");
+    part->result = given->result;
+    gb_put_list(gb_put_map(part->result, "input"), "notes");
     part->held = gb_alloc(span.count, sizeof *part->held);
     gb_source *items = gb_alloc(span.count, sizeof *items);
     part->rows = (gb_row_source){.sources = {items, span.count},
@@ -69,8 +70,8 @@ uint64_t input_part_count(const stage_task *given)
 
 void input_part_close(input_part *part)
 {
-    if (part->report.value)
-        gb_put_u64(part->report, "skipped", part->skipped);
+    if (part->result.value)
+        gb_put_u64(gb_field(part->result, "input"), "skipped", part->skipped);
     for (size_t i = 0; i < part->rows.sources.count; i++)
         held_source_release(&part->held[i]);
     gb_free(&part->held);

@@ -18,7 +18,7 @@ typedef struct {
     gb_row_source rows;
 
     held_source *held;
-    gb_node report, notes;
+    gb_node result; /* the task's */
     uint64_t skipped;
 } input_part;
 

@@ -1,6 +1,5 @@
 #include "trainers/job_files.h"
 
-#include "common/system/file.h"
 #include "protocol/constants.h"
 #include "protocol/wire.h"
 #include "trainers/job_store.h"
@@ -129,30 +128,15 @@ gb_status job_files_put(job_files *files, const char *name, const void *data, si
     return job_writer_commit(writer, err);
 }
 
-static gb_status read_whole(int fd, const char *name, void **data, size_t *size, gb_error *err)
-{
-    const off_t end = lseek(fd, 0, SEEK_END);
-    if (end < 0)
-        return gb_fail_errno(err, "can't read the job's file '%s'", name);
-    *size = (size_t)end;
-    GB_AUTO(gb_free) void *bytes = malloc(*size + 1);
-    if (!bytes)
-        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for the job's file '%s'", name);
-    GB_TRY(gb_read_at(fd, name, bytes, *size, 0, err));
-    ((char *)bytes)[*size] = '\0';
-    *data = GB_MOVE(bytes);
-    return GB_OK;
-}
-
 gb_status job_files_get(job_files *files, const char *name, void **data, size_t *size,
                         gb_error *err)
 {
-    int fd;
+    GB_AUTO(gb_free) void *bytes = NULL;
     GB_TRY(check_name(name, err));
-    GB_TRY(files->open(files, name, &fd, err));
-    const gb_status status = read_whole(fd, name, data, size, err);
-    close(fd);
-    return status;
+    GB_TRY(files->get(files, name, &bytes, size, err));
+    ((char *)bytes)[*size] = '\0';
+    *data = gb_resize(GB_MOVE(bytes), *size + 1, 1);
+    return GB_OK;
 }
 
 /* Each frame follows its size. */

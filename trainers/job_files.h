@@ -45,7 +45,8 @@ gb_status job_files_get(job_files *files, const char *name, void **data, size_t 
 gb_status job_files_put_msg(job_files *files, const char *name, gb_msg *msg, gb_error *err);
 gb_status job_files_get_msg(job_files *files, const char *name, gb_msg **msg, gb_error *err);
 
-/* Frees the room of the file NAME, or else of all files NAME.0, NAME.1 and so on, if it can. */
+/* Frees the room of the file NAME, or else of all files NAME.0, NAME.1 and so on, if it can.
+ * It is for the command, between stages. */
 void job_files_remove(job_files *files, const char *name);
 
 /* For a stage that turns out to be void. After an undo, the files that have been written since the

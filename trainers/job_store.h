@@ -28,6 +28,8 @@ struct job_files {
     /* Optional. For a writer that is destroyed with its `fd` open. */
     void (*discard)(job_writer *writer);
     gb_status (*read)(job_files *files, const job_read *reads, size_t count, gb_error *err);
+    /* With room for one more byte. The caller frees `*data`, also after a failure. */
+    gb_status (*get)(job_files *files, const char *name, void **data, size_t *size, gb_error *err);
     /* A descriptor of the file, or of a copy. */
     gb_status (*open)(job_files *files, const char *name, int *fd, gb_error *err);
     void (*remove)(job_files *files, const char *name);

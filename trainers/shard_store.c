@@ -23,6 +23,7 @@ typedef struct {
     uint8_t shards[GB_MAX_SHARDS];
     size_t shard_count;
     char *cache_dir;
+    bool caches_writes;
     block_cache cache;
     gb_list writes;      /* gb_pending, oldest first */
     gb_error lost_write; /* a writer's commit can't tell whose it was, so all fail from then on */
@@ -94,7 +95,8 @@ static gb_status write_block(job_writer *writer, uint64_t block, const void *dat
     gb_put_array(gb_root(request), "data", (gb_array){GB_UINT8, size, data});
     shard_store_lock(&self->files);
     gb_list_append(&self->writes, send_to(self, place, request));
-    block_cache_put(&self->cache, writer->name.text, block, data, size);
+    if (self->caches_writes)
+        block_cache_put(&self->cache, writer->name.text, block, data, size);
     const gb_status status = await_writes(self, size < JOB_BLOCK_BYTES ? 0 : WRITES_IN_FLIGHT, err);
     shard_store_unlock(&self->files);
     return status;
@@ -232,28 +234,53 @@ static gb_status read_files(job_files *files, const job_read *reads, size_t coun
     return status;
 }
 
+/* Gives `*size` bytes from the start of block `first`, which are all of `count` blocks unless the
+ * file ends before. */
+static gb_status read_blocks(store *self, const char *name, uint64_t first, size_t count,
+                             char *data, size_t *size, gb_error *err)
+{
+    piece pieces[BLOCKS_AT_ONCE];
+    shard_store_lock(&self->files);
+    for (size_t i = 0; i < count; i++) {
+        pieces[i] = (piece){name, {first + i, 0, JOB_BLOCK_BYTES}, data + i * JOB_BLOCK_BYTES};
+        try_cache(self, &pieces[i]);
+    }
+    const gb_status status = fetch(self, pieces, count, err);
+    shard_store_unlock(&self->files);
+    GB_TRY(status);
+    *size = 0;
+    for (size_t i = 0; i < count && *size == i * JOB_BLOCK_BYTES; *size += (size_t)pieces[i++].got)
+        if (pieces[i].got < 0)
+            return missing(name, err);
+    return GB_OK;
+}
+
 /* Most files are small, so it asks for more blocks at a time as it goes. */
+static gb_status get_file(job_files *files, const char *name, void **data, size_t *size,
+                          gb_error *err)
+{
+    *size = 0;
+    for (size_t first = 0, count = 1, got; *size == first * JOB_BLOCK_BYTES; *size += got) {
+        char *grown = realloc(*data, *size + count * JOB_BLOCK_BYTES);
+        if (!grown)
+            return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for the job's file '%s'", name);
+        *data = grown;
+        GB_TRY(read_blocks((store *)files, name, first, count, grown + *size, &got, err));
+        first += count;
+        count = GB_MIN(4 * count, BLOCKS_AT_ONCE);
+    }
+    return GB_OK;
+}
+
 static gb_status copy_file(store *self, const char *name, int fd, gb_error *err)
 {
-    GB_AUTO(gb_free) char *data = NULL;
-    piece pieces[BLOCKS_AT_ONCE];
-    for (uint64_t first = 0, count = 1;;
-         first += count, count = GB_MIN(4 * count, BLOCKS_AT_ONCE)) {
-        data = gb_resize(data, count, JOB_BLOCK_BYTES);
-        for (size_t i = 0; i < count; i++) {
-            pieces[i] = (piece){name, {first + i, 0, JOB_BLOCK_BYTES}, data + i * JOB_BLOCK_BYTES};
-            try_cache(self, &pieces[i]);
-        }
-        GB_TRY(fetch(self, pieces, count, err));
-        for (const piece *each = pieces; each < pieces + count; each++) {
-            if (each->got < 0)
-                return missing(name, err);
-            GB_TRY(gb_write_at(fd, name, each->data, (size_t)each->got,
-                               each->range.block * JOB_BLOCK_BYTES, err));
-            if (each->got < JOB_BLOCK_BYTES)
-                return GB_OK;
-        }
+    enum { STEP = 8, STEP_BYTES = STEP * JOB_BLOCK_BYTES };
+    GB_AUTO(gb_free) char *data = gb_resize(NULL, STEP_BYTES, 1);
+    for (size_t first = 0, got = STEP_BYTES; got == STEP_BYTES; first += STEP) {
+        GB_TRY(read_blocks(self, name, first, STEP, data, &got, err));
+        GB_TRY(gb_write_at(fd, name, data, got, first * JOB_BLOCK_BYTES, err));
     }
+    return GB_OK;
 }
 
 static gb_status open_file(job_files *files, const char *name, int *fd, gb_error *err)
@@ -262,9 +289,7 @@ static gb_status open_file(job_files *files, const char *name, int *fd, gb_error
     *fd = gb_open_nameless(self->cache_dir ? self->cache_dir : gb_lasting_temporary_directory());
     if (*fd < 0 && (*fd = memfd_create(name, MFD_CLOEXEC)) < 0)
         return gb_fail_errno(err, "can't fetch the job's file '%s'", name);
-    shard_store_lock(files);
     const gb_status status = copy_file(self, name, *fd, err);
-    shard_store_unlock(files);
     if (status != GB_OK)
         close(*fd);
     return status;
@@ -302,7 +327,7 @@ gb_status shard_store_open(gb_client *client, gb_node place, const char *cache_d
                            job_files **files, gb_error *err)
 {
     gb_reader in = gb_read(place, err);
-    store fresh = {{write_block, NULL, read_files, open_file, remove_files, destroy,
+    store fresh = {{write_block, NULL, read_files, get_file, open_file, remove_files, destroy,
                     gb_need_u64(&in, "generation", 0, UINT64_MAX)},
                    client,
                    gb_need_u64(&in, "id", 1, UINT64_MAX)};
@@ -316,6 +341,7 @@ gb_status shard_store_open(gb_client *client, gb_node place, const char *cache_d
     store *self = gb_alloc(1, sizeof *self);
     *self = fresh;
     self->cache_dir = cache_dir ? gb_strdup(cache_dir) : NULL;
+    self->caches_writes = true;
     self->cache = block_cache_open(cache_dir);
     pthread_mutex_init(&self->files.lock, NULL);
     *files = &self->files;
@@ -334,8 +360,8 @@ void shard_store_describe(const job_files *files, gb_node place)
     gb_put_plain_array(place, "shards", (gb_array){GB_UINT64, count, words});
 }
 
-gb_status shard_store_create(gb_client *client, uint64_t id, gb_node shards, job_files **files,
-                             gb_error *err)
+gb_status shard_store_create(gb_client *client, uint64_t id, gb_node shards, const char *cache_dir,
+                             job_files **files, gb_error *err)
 {
     store fresh = {.id = id};
     for (size_t i = 0; i < GB_MIN(gb_length(shards), GB_MAX_SHARDS); i++)
@@ -348,7 +374,9 @@ gb_status shard_store_create(gb_client *client, uint64_t id, gb_node shards, job
     GB_TRY(gb_client_change(client, request, NULL, err));
     GB_AUTO_MSG *place = gb_msg_new();
     shard_store_describe(&fresh.files, gb_root(place));
-    return shard_store_open(client, gb_root(place), NULL, files, err);
+    GB_TRY(shard_store_open(client, gb_root(place), cache_dir, files, err));
+    ((store *)*files)->caches_writes = false;
+    return GB_OK;
 }
 
 uint64_t shard_store_id(const job_files *files)

@@ -5,9 +5,10 @@
 #include "client/client.h"
 #include "trainers/job_files.h"
 
-/* Opens a new set at the merger, on the shards that are up. There must be one. */
-gb_status shard_store_create(gb_client *client, uint64_t id, gb_node shards, job_files **files,
-                             gb_error *err);
+/* Opens a new set at the merger, on the shards that are up. There must be one. It caches only
+ * what is read with `keeps`. */
+gb_status shard_store_create(gb_client *client, uint64_t id, gb_node shards, const char *cache_dir,
+                             job_files **files, gb_error *err);
 
 /* `place` is from shard_store_describe. With a `cache_dir`, it keeps what it writes, and what is
  * read with `keeps`, in a file there that has no name. The client must outlive it. */

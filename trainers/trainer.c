@@ -28,14 +28,6 @@ gb_option *training_flag(const training *run, const char *name)
     return flag->name ? flag : NULL;
 }
 
-char *training_path(const training *run, const char *name)
-{
-    char *pinned = NULL;
-    if (!run->scratch && job_file_pin(run->files, name, &pinned, &(gb_error){0}) == GB_OK)
-        return pinned;
-    return gb_format("%s/%s", run->scratch ? run->scratch : "", name);
-}
-
 gb_status training_spread(training *run, const char *stage, gb_node settings, uint64_t tasks,
                           gb_node results, gb_error *err)
 {

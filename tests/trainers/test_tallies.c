@@ -139,7 +139,7 @@ static void survey_part(gb_node settings, const char *path, gb_node result, gb_n
         if (reader.rows <= 2)
             gb_put_u64(keys, NULL, sample->class_key);
     }
-    gb_survey_write(survey, result);
+    gb_survey_write(survey, 0, result);
 }
 
 static char *network_outcome(const size_t *cuts)

@@ -92,7 +92,7 @@ static gb_status fetch_table(const training *run, const trained_job *job, saving
         GB_TRY(in.status);
     }
     const size_t floats = gb_click_width(recipe, part) + gb_click_state_width(recipe, part);
-    const char *folder = run->scratch ? run->scratch : gb_lasting_temporary_directory();
+    const char *folder = run->scratch;
     save->features[part] = gb_key_sorter_new(folder, floats, SORTING_BYTES);
     if (part == GB_WEIGHTS)
         save->idle = gb_key_sorter_new(folder, floats, SORTING_BYTES);

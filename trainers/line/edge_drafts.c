@@ -168,18 +168,9 @@ gb_status draft_edges(const stage_task *given, gb_error *err)
     gb_put_u64(given->result, "edges", work.edges);
     gb_put_u64(given->result, "weighted", work.weighted);
     gb_put_u64(given->result, "positive", work.edges - work.weightless);
-    gb_put_plain_array(given->result, "weight", (gb_array){GB_UINT64, 1 + SUM_LIMBS, &work.weight});
+    exact_sum_put(given->result, "weight", work.weight);
     GB_TRY(job_writer_commit(work.pairs, err));
     if (work.weights)
         GB_TRY(job_writer_commit(work.weights, err));
     return names_deal(given, work.nodes.names, &node_rules, give_facts, &work, err);
-}
-
-gb_status draft_add_weight(gb_node result, exact_sum *sum, gb_error *err)
-{
-    gb_reader in = gb_read(result, err);
-    const gb_array numbers = gb_need_array(&in, "weight", GB_UINT64);
-    if (numbers.count == 1 + SUM_LIMBS)
-        exact_sum_merge(sum, *(const exact_sum *)numbers.data);
-    return in.status;
 }

@@ -51,7 +51,7 @@ static gb_status add_up(preparation *self, gb_error *err)
     self->positive = stage_total(self->parsed, "positive");
     exact_sum others = {0};
     for (size_t i = 0; i < gb_length(self->parsed); i++)
-        GB_TRY(draft_add_weight(gb_item(self->parsed, i), &others, err));
+        GB_TRY(exact_sum_take(gb_item(self->parsed, i), "weight", &others, err));
     self->weight = (double)(totals->edges - totals->weighted) + exact_sum_value(others);
     if (totals->edges == 0)
         return gb_fail(err, GB_MALFORMED, "%s has no edges",

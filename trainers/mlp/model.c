@@ -28,14 +28,19 @@ static gb_tensor tensor_of(const gb_network *network, size_t array, tensor_name 
         name, GB_FLOAT32, 2 - array % 2, {network->sizes[layer + 1], network->sizes[layer]}};
 }
 
+static char *describe(const gb_mlp *model)
+{
+    GB_AUTO_MSG *description = gb_msg_new();
+    gb_network_write_shape(&model->network, gb_root(description));
+    gb_encoding_write(&model->encoding, gb_root(description));
+    gb_put_u64(gb_root(description), "rows", model->rows);
+    return gb_json_text(gb_root(description));
+}
+
 gb_status gb_mlp_save(const gb_mlp *model, gb_output *output, gb_error *err)
 {
     const gb_network *network = &model->network;
-    GB_AUTO_MSG *description = gb_msg_new();
-    gb_network_write_shape(network, gb_root(description));
-    gb_encoding_write(&model->encoding, gb_root(description));
-    gb_put_u64(gb_root(description), "rows", model->rows);
-    GB_AUTO(gb_free) char *text = gb_json_text(gb_root(description));
+    GB_AUTO(gb_free) char *text = describe(model);
     GB_AUTO_MSG *metadata = gb_msg_new();
     gb_put_str(gb_root(metadata), "format", GB_MLP_FORMAT);
     gb_put_str(gb_root(metadata), "format_version", GB_MLP_VERSION);
@@ -93,6 +98,31 @@ gb_status gb_mlp_load(const char *path, gb_mlp *model, gb_error *err)
     }
     if (!gb_all_finite(network->weights, gb_network_weight_count(network)))
         return gb_fail(err, GB_MALFORMED, "%s has weights that are not finite", path);
+    return GB_OK;
+}
+
+/* The description, a NUL and the weights. */
+gb_status gb_mlp_put(job_files *files, const char *name, const gb_mlp *model, gb_error *err)
+{
+    GB_AUTO(gb_free) char *text = describe(model);
+    GB_AUTO(job_writer_destroy) job_writer *file = NULL;
+    GB_TRY(job_writer_open(files, name, &file, err));
+    GB_TRY(job_writer_add(file, text, strlen(text) + 1, err));
+    GB_TRY(job_writer_add(file, model->network.weights,
+                          gb_network_weight_count(&model->network) * sizeof(float), err));
+    return job_writer_commit(file, err);
+}
+
+gb_status gb_mlp_get(job_files *files, const char *name, gb_mlp *model, gb_error *err)
+{
+    GB_AUTO(gb_free) void *data = NULL;
+    size_t size;
+    GB_TRY(job_files_get(files, name, &data, &size, err));
+    GB_TRY(read_description(data, model, err));
+    const size_t start = strlen(data) + 1;
+    if (size != start + gb_network_weight_count(&model->network) * sizeof(float))
+        return job_file_damaged(name, err);
+    memcpy(model->network.weights, (char *)data + start, size - start);
     return GB_OK;
 }
 

@@ -180,17 +180,18 @@ gb_status gb_mlp_plan_draw(const gb_mlp_plan *plan, const gb_sample_file *file, 
 {
     const gb_sample_layout layout = gb_sample_file_layout(file);
     const blocks cut = blocks_of(plan);
-    *count = 0;
-    for (uint64_t i = 0, at = task * cut.in_task; i < cut.in_task; i++, at++) {
+    GB_AUTO(gb_free) job_range *runs = gb_alloc(cut.in_task, sizeof *runs);
+    size_t used = *count = 0;
+    for (uint64_t at = task * cut.in_task; used < cut.in_task; at++) {
         const uint64_t epoch = at / cut.in_file;
         if (epoch >= plan->epochs)
             break;
         const uint64_t first =
             cut.rows * permute(at % cut.in_file, cut.in_file, gb_random_stream(plan->seed, epoch));
-        const size_t rows = GB_MIN(cut.rows, plan->rows - first);
-        GB_TRY(gb_sample_file_read(file, first, rows, gb_sample_at(samples, layout, *count), err));
-        *count += rows;
+        runs[used] = (job_range){first, GB_MIN(cut.rows, plan->rows - first)};
+        *count += runs[used++].size;
     }
+    GB_TRY(gb_sample_file_gather(file, runs, used, false, samples, err));
     if (cut.rows > 1)
         shuffle(samples, layout, *count, gb_random_stream(~plan->seed, task));
     return GB_OK;

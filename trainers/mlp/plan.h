@@ -2,10 +2,10 @@
 #pragma once
 
 #include "trainers/mlp/backprop.h"
-#include "trainers/mlp/samples.h"
+#include "trainers/mlp/sample_file.h"
 
 /* In the job's scratch directory. */
-#define GB_MLP_START_FILE "start.safetensors"
+#define GB_MLP_START_FILE "start"
 #define GB_MLP_ROWS_FILE "rows"
 #define GB_MLP_VALID_FILE "valid"
 

@@ -12,7 +12,8 @@ enum { MOST_GUESSED_CLASSES = 32 };
 static gb_status open_idx(gb_sample_reader *reader, const gb_row_files *files, gb_input *input,
                           gb_error *err)
 {
-    if (gb_input_source(input)->is_part) { /* it must be alone in its folder or archive */
+    if (gb_input_source(input)->is_part &&
+        files->sources.count != 1) { /* it must be alone in its folder or archive */
         gb_input_destroy(&input);
         GB_TRY(gb_input_open(files->paths[0], files->watcher, &input, err));
     }
@@ -49,9 +50,11 @@ static gb_status open_files(gb_sample_reader *reader, const gb_row_files *files,
     GB_AUTO(gb_inputs_destroy) gb_inputs *inputs = NULL;
     GB_AUTO(gb_input_destroy) gb_input *input = NULL;
     gb_view head;
-    GB_TRY(gb_inputs_open(files->paths, files->path_count,
-                          (gb_input_options){files->watcher, files->format.encoding}, &inputs,
-                          err));
+    const gb_input_options options = {files->watcher, files->format.encoding};
+    if (files->sources.count)
+        inputs = gb_inputs_of(files->sources, options);
+    else
+        GB_TRY(gb_inputs_open(files->paths, files->path_count, options, &inputs, err));
     GB_TRY(gb_inputs_next(inputs, &input, err));
     GB_TRY(gb_input_peek(input, HEAD_BYTES, &head, err));
     const bool is_idx = gb_idx_recognise(head) || files->labels;
@@ -194,15 +197,32 @@ gb_status gb_sample_reader_learn(gb_sample_reader *reader, const gb_row_files *f
     return make_sample(reader, err);
 }
 
-gb_status gb_sample_reader_open(gb_sample_reader *reader, const gb_row_files *files,
-                                gb_encoding *encoding, bool needs_label, gb_error *err)
+static gb_sample_reader reader_of(gb_encoding *encoding, bool needs_label)
 {
     const bool has_label = encoding->task != GB_AUTOENCODE;
     const bool has_weights = gb_columns_weight(&encoding->columns) < encoding->columns.count;
-    *reader = (gb_sample_reader){encoding, .needs_label = needs_label && has_label,
-                                 .weighs = needs_label && (has_label || has_weights),
-                                 .adds_classes = encoding->is_unfinished, .predicts = !needs_label};
+    return (gb_sample_reader){encoding, .needs_label = needs_label && has_label,
+                              .weighs = needs_label && (has_label || has_weights),
+                              .adds_classes = encoding->is_unfinished, .predicts = !needs_label};
+}
+
+gb_status gb_sample_reader_open(gb_sample_reader *reader, const gb_row_files *files,
+                                gb_encoding *encoding, bool needs_label, gb_error *err)
+{
+    *reader = reader_of(encoding, needs_label);
     GB_TRY(open_files(reader, files, &encoding->columns, err));
+    return make_sample(reader, err);
+}
+
+gb_status gb_sample_reader_open_part(gb_sample_reader *reader, gb_row_source part,
+                                     gb_encoding *encoding, gb_error *err)
+{
+    *reader = reader_of(encoding, true);
+    if (!encoding->is_unfinished || !encoding->columns.count)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "that encoding is not of a table of training");
+    part.shape = GB_TABLE_ROWS;
+    part.needs_label = reader->weighs = true;
+    GB_TRY(gb_row_values_open(&reader->table, part, &encoding->columns, err));
     return make_sample(reader, err);
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     gb_input_watcher watcher;
     void (*note)(void *context, const char *text); /* as in gb_row_source */
     void *context;
+    gb_sources sources; /* optional: what the paths were found to be */
 } gb_row_files;
 
 /* Either `table.reader` or `values` is open. */
@@ -41,6 +42,9 @@ gb_status gb_sample_reader_learn(gb_sample_reader *reader, const gb_row_files *f
  */
 gb_status gb_sample_reader_open(gb_sample_reader *reader, const gb_row_files *files,
                                 gb_encoding *encoding, bool needs_label, gb_error *err);
+/* For a part of a table of training. */
+gb_status gb_sample_reader_open_part(gb_sample_reader *reader, gb_row_source part,
+                                     gb_encoding *encoding, gb_error *err);
 void gb_sample_reader_close(gb_sample_reader *reader);
 
 /* `sample` lasts until the next call, and is NULL at the end. Where labels are needed, it passes

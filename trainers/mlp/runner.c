@@ -135,11 +135,11 @@ gb_status gb_mlp_typical_error(gb_mlp *model, const gb_sample_file *file, double
     GB_AUTO(gb_free) gb_sample *samples = gb_alloc(ROWS, gb_sample_size(layout));
     double errors[BATCHES];
     for (size_t batch = 0; batch < BATCHES; batch++) {
-        for (size_t row = 0; row < ROWS; row++) {
-            const uint64_t at =
-                gb_sample_file_rows(file) * (row * BATCHES + batch) / ROWS / BATCHES;
-            GB_TRY(gb_sample_file_read(file, at, 1, gb_sample_at(samples, layout, row), err));
-        }
+        job_range rows[ROWS];
+        for (size_t row = 0; row < ROWS; row++)
+            rows[row] = (job_range){
+                gb_sample_file_rows(file) * (row * BATCHES + batch) / ROWS / BATCHES, 1};
+        GB_TRY(gb_sample_file_gather(file, rows, ROWS, true, samples, err));
         gb_runner_forward(&runner, layout, samples, ROWS);
         const double mean = gb_batch_error(&runner.batch);
         errors[batch] = isnan(mean) ? INFINITY : mean;

@@ -4,6 +4,7 @@
 #include "trainers/metrics.h"
 #include "trainers/mlp/backprop.h"
 #include "trainers/mlp/model.h"
+#include "trainers/mlp/sample_file.h"
 
 /* Enough rows for matrix products to run at full speed. */
 enum { GB_SCORING_ROWS = 128 };

@@ -94,24 +94,46 @@ void gb_survey_add(gb_survey *survey)
     }
 }
 
-void gb_survey_write(const gb_survey *survey, gb_node map)
+/* The slice after the one that starts at this feature starts at the result. */
+static size_t slice_end(const gb_survey *survey, size_t first)
+{
+    enum { SLICE_NUMBERS = 2048, NUMBERS_A_CATEGORY = 128 };
+    for (size_t used = 0; first < survey->features && used < SLICE_NUMBERS; first++)
+        used += survey->reader->encoding->features[first].categorical ? NUMBERS_A_CATEGORY : 1;
+    return first;
+}
+
+size_t gb_survey_slices(const gb_survey *survey)
+{
+    size_t slices = 1;
+    for (size_t at = 0; (at = slice_end(survey, at)) < survey->features;)
+        slices++;
+    return slices;
+}
+
+void gb_survey_write(const gb_survey *survey, size_t slice, gb_node map)
 {
     const gb_encoding *encoding = survey->reader->encoding;
-    gb_put_u64(map, "rows", survey->rows);
-    gb_classes_write(encoding->classes, map);
-    gb_histogram_write(&survey->label, gb_put_map(map, "label"));
-    gb_put_bool(map, "fractional_label", survey->fractional_label);
-    gb_put_array(map, "bytes", (gb_array){GB_UINT64, 2 * survey->features, survey->byte_sums});
+    size_t first = 0;
+    for (size_t i = 0; i < slice; i++)
+        first = slice_end(survey, first);
+    gb_put_u64(map, "first", first);
     const gb_node features = gb_put_list(map, "features");
-    for (size_t i = 0; i < survey->features; i++) {
+    for (size_t i = first, end = slice_end(survey, first); i < end; i++) {
         if (encoding->features[i].categorical)
             gb_categories_write_counts(&survey->categories[i], gb_put_map(features, NULL));
         else
             gb_histogram_write(&survey->numbers[i], gb_put_map(features, NULL));
     }
+    if (first > 0)
+        return;
+    gb_put_u64(map, "rows", survey->rows);
+    gb_classes_write(encoding->classes, map);
+    gb_histogram_write(&survey->label, gb_put_map(map, "label"));
+    gb_put_bool(map, "fractional_label", survey->fractional_label);
 }
 
-gb_status gb_survey_merge(gb_survey *survey, gb_node map, gb_error *err)
+static gb_status merge_labels(gb_survey *survey, gb_node map, gb_error *err)
 {
     GB_AUTO(gb_classes_destroy) gb_classes *classes = NULL;
     GB_TRY(gb_classes_read(map, &classes, err));
@@ -119,18 +141,24 @@ gb_status gb_survey_merge(gb_survey *survey, gb_node map, gb_error *err)
     gb_reader in = gb_read(map, err);
     survey->rows += gb_need_u64(&in, "rows", 0, INT64_MAX);
     survey->fractional_label |= gb_need_bool(&in, "fractional_label");
-    const gb_array bytes = gb_need_array(&in, "bytes", GB_UINT64);
+    GB_TRY(in.status);
+    return gb_histogram_merge(&survey->label, gb_field(map, "label"), err);
+}
+
+gb_status gb_survey_merge(gb_survey *survey, gb_node map, gb_error *err)
+{
+    gb_reader in = gb_read(map, err);
+    const size_t first = gb_need_u64(&in, "first", 0, survey->features);
     const gb_node features = gb_need_list(&in, "features");
     GB_TRY(in.status);
-    if (bytes.count != 2 * survey->features || gb_length(features) != survey->features)
+    if (gb_length(features) != slice_end(survey, first) - first)
         return gb_fail(err, GB_MALFORMED, "a part's survey does not fit the job's features");
-    for (size_t i = 0; i < bytes.count; i++)
-        survey->byte_sums[i] += ((const uint64_t *)bytes.data)[i];
-    for (size_t i = 0; i < survey->features; i++)
+    for (size_t i = first; i < first + gb_length(features); i++)
         GB_TRY(survey->reader->encoding->features[i].categorical
-                   ? gb_categories_merge_counts(&survey->categories[i], gb_item(features, i), err)
-                   : gb_histogram_merge(&survey->numbers[i], gb_item(features, i), err));
-    return gb_histogram_merge(&survey->label, gb_field(map, "label"), err);
+                   ? gb_categories_merge_counts(&survey->categories[i],
+                                                gb_item(features, i - first), err)
+                   : gb_histogram_merge(&survey->numbers[i], gb_item(features, i - first), err));
+    return first == 0 ? merge_labels(survey, map, err) : GB_OK;
 }
 
 static gb_summary summary_of(const gb_survey *survey, size_t feature)

@@ -14,9 +14,11 @@ void gb_survey_destroy(gb_survey **surveyp);
 /* Takes in the reader's last sample. */
 void gb_survey_add(gb_survey *survey);
 
-/* With the reader's classes, as fields of `map`. Merging adds them to the survey's encoding, and
- * needs no row to have been read. */
-void gb_survey_write(const gb_survey *survey, gb_node map);
+/* As fields of `map`. A message can't hold all of a wide table, so there are several slices, the
+ * first with the reader's classes. Merging adds one to the survey and its encoding, and needs no
+ * row to have been read. */
+size_t gb_survey_slices(const gb_survey *survey);
+void gb_survey_write(const gb_survey *survey, size_t slice, gb_node map);
 gb_status gb_survey_merge(gb_survey *survey, gb_node map, gb_error *err);
 
 typedef struct {

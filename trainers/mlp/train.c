@@ -37,22 +37,13 @@ void mlp_close(void *state)
     free(job);
 }
 
-static gb_status open_samples(const mlp *job, job_files *files, const char *name,
-                              gb_sample_file **file, gb_error *err)
-{
-    GB_AUTO(job_file_unpin) char *path = NULL;
-    GB_TRY(job_file_pin(files, name, &path, err));
-    return gb_sample_file_open(path, job->model.encoding.cells, file, err);
-}
-
 static gb_status open_files(mlp *job, job_files *files, gb_node settings, gb_error *err)
 {
-    GB_AUTO(job_file_unpin) char *start = NULL;
-    GB_TRY(job_file_pin(files, GB_MLP_START_FILE, &start, err));
-    GB_TRY(gb_mlp_load(start, &job->model, err));
+    GB_TRY(gb_mlp_get(files, GB_MLP_START_FILE, &job->model, err));
+    const size_t cells = job->model.encoding.cells;
     if (gb_has(settings, "valid_every"))
-        GB_TRY(open_samples(job, files, GB_MLP_VALID_FILE, &job->valid, err));
-    return open_samples(job, files, GB_MLP_ROWS_FILE, &job->rows, err);
+        GB_TRY(gb_sample_file_open(files, GB_MLP_VALID_FILE, cells, &job->valid, err));
+    return gb_sample_file_open(files, GB_MLP_ROWS_FILE, cells, &job->rows, err);
 }
 
 /* One large batch may outlast the lease. A stop is noticed again after the batch. */

@@ -4,7 +4,7 @@
 #include "trainers/mlp/plan.h"
 #include "trainers/mlp/runner.h"
 #include "trainers/mlp/shape.h"
-#include "trainers/mlp/survey.h"
+#include "trainers/mlp/storing.h"
 #include "trainers/mlp/trial.h"
 #include "trainers/show_input.h"
 
@@ -90,27 +90,6 @@ static bool is_wanted(void *unused)
     return !gb_stop_signal();
 }
 
-/* Copies the reader's samples to a file in the scratch directory. `survey` may be NULL. */
-static gb_status store_samples(training *run, gb_sample_reader *reader, gb_survey *survey,
-                               const char *name, gb_error *err)
-{
-    enum { ROWS_BETWEEN_REPORTS = 4096 };
-    GB_AUTO(gb_free) char *path = training_path(run, name);
-    GB_AUTO(gb_sample_file_destroy) gb_sample_file *file = NULL;
-    GB_TRY(gb_sample_file_create(path, reader->layout, &file, err));
-    for (uint64_t rows = 1;; rows++) {
-        const gb_sample *sample;
-        GB_TRY(gb_sample_reader_next(reader, &sample, err));
-        if (!sample)
-            return gb_sample_file_finish(file, survey != NULL, err);
-        GB_TRY(gb_sample_file_add(file, sample, err));
-        if (survey)
-            gb_survey_add(survey);
-        if (rows % ROWS_BETWEEN_REPORTS == 0)
-            training_update(run, "Reading: %" PRIu64 " rows", rows);
-    }
-}
-
 /* What never varied has taught nothing, and must not sway a prediction when it does vary. */
 static void mute_constants(gb_mlp *model, const gb_survey *survey)
 {
@@ -143,14 +122,23 @@ static gb_status read_inputs(training *run, gb_mlp *model, gb_mlp_plan *plan, gb
     const mlp_options *own = run->options;
     GB_AUTO(gb_mlp_clear) gb_mlp earlier = {0};
     GB_TRY(begin_model(run, model, &earlier, err));
-    const gb_row_files files = {run->inputs.items, run->inputs.count, own->labels,   "--labels",
-                                own->reading,      {is_wanted},       training_hear, run};
+    gb_row_files files = {run->inputs.items, run->inputs.count, own->labels,   "--labels",
+                          own->reading,      {is_wanted},       training_hear, run};
+    GB_AUTO(job_input_destroy) job_input *input = NULL;
+    if (!own->labels) {
+        GB_TRY(job_input_open(run, "table", run->inputs, own->reading, &input, err));
+        const gb_row_source all = job_input_rows(input);
+        files.sources = all.sources;
+        files.note = all.note;
+        files.context = all.context;
+    }
     GB_AUTO(gb_sample_reader_close) gb_sample_reader reader;
     GB_TRY(gb_sample_reader_learn(&reader, &files, own->choices, &model->encoding, err));
     if (reader.table.reader)
         training_show_rows(run, reader.table.reader);
     GB_AUTO(gb_survey_destroy) gb_survey *survey = gb_survey_new(&reader);
-    GB_TRY(store_samples(run, &reader, survey, GB_MLP_ROWS_FILE, err));
+    GB_TRY(reader.table.reader ? mlp_store_table(run, input, &reader, survey, err)
+                               : mlp_store_samples(run, &reader, survey, GB_MLP_ROWS_FILE, err));
     const gb_survey_rules rules = {shape_bounds_outputs(&own->shape), own->choices.positive};
     GB_TRY(gb_survey_conclude(survey, rules, err));
     GB_TRY(shape_choose(&own->shape, run->init_from ? &earlier.network : NULL, model, err));
@@ -174,7 +162,7 @@ static gb_status read_valid(training *run, gb_mlp *model, gb_error *err)
                                 own->reading, {is_wanted}, training_hear,     run};
     GB_AUTO(gb_sample_reader_close) gb_sample_reader reader;
     GB_TRY(gb_sample_reader_open(&reader, &files, &model->encoding, true, err));
-    return store_samples(run, &reader, NULL, GB_MLP_VALID_FILE, err);
+    return mlp_store_samples(run, &reader, NULL, GB_MLP_VALID_FILE, err);
 }
 
 /* Says what was guessed, so that a wrong guess shows. */
@@ -210,8 +198,7 @@ static void report_choices(training *run, const gb_mlp *model, const gb_mlp_plan
 static gb_status open_rows(const training *run, const gb_mlp *model, gb_sample_file **file,
                            gb_error *err)
 {
-    GB_AUTO(gb_free) char *path = training_path(run, GB_MLP_ROWS_FILE);
-    return gb_sample_file_open(path, model->encoding.cells, file, err);
+    return gb_sample_file_open(run->files, GB_MLP_ROWS_FILE, model->encoding.cells, file, err);
 }
 
 /* A trained model from --init-from may be far better than chance, and may get worse for a while. */
@@ -278,17 +265,7 @@ static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_er
     gb_mlp_plan_write(&plan, settings);
     gb_put_f64(settings, "examples", (double)plan.rows * (double)plan.epochs);
     *tasks = gb_mlp_plan_tasks(&plan);
-
-    GB_AUTO(gb_free) char *path = training_path(run, GB_MLP_START_FILE);
-    GB_AUTO(gb_output_destroy) gb_output *start = NULL;
-    GB_TRY(gb_output_open(path, &start, err));
-    return gb_mlp_save(&model, start, err);
-}
-
-static gb_status load_start(const training *run, gb_mlp *model, gb_error *err)
-{
-    GB_AUTO(gb_free) char *path = training_path(run, GB_MLP_START_FILE);
-    return gb_mlp_load(path, model, err);
+    return gb_mlp_put(run->files, GB_MLP_START_FILE, &model, err);
 }
 
 /* For the weights of the best validation. */
@@ -304,7 +281,7 @@ static gb_status create(training *run, gb_node settings, uint64_t *id, gb_error 
 {
     enum { MOST_DESCRIBED_LAYERS = 100 }; /* an object's settings must be small */
     GB_AUTO(gb_mlp_clear) gb_mlp model = {0};
-    GB_TRY(load_start(run, &model, err));
+    GB_TRY(gb_mlp_get(run->files, GB_MLP_START_FILE, &model, err));
     const gb_network *network = &model.network;
     if (gb_has(settings, "valid_every"))
         GB_TRY(create_spare(run, network, err));
@@ -331,7 +308,7 @@ static gb_status save(training *run, const trained_job *job, gb_error *err)
     gb_msg *request = gb_request_about("lookup", object);
     gb_put_bool(gb_root(request), "contents", true);
     GB_TRY(gb_client_read(run->client, request, &merged, err));
-    GB_TRY(load_start(run, &model, err));
+    GB_TRY(gb_mlp_get(run->files, GB_MLP_START_FILE, &model, err));
     GB_TRY(gb_network_take_arrays(&model.network, gb_field(gb_root(merged), "weights"),
                                   model.network.weights, err));
     GB_AUTO(gb_sample_file_destroy) gb_sample_file *file = NULL;
@@ -365,6 +342,7 @@ const trainer mlp_trainer = {
     .describe = describe,
     .check = check,
     .prepare = prepare,
+    .stages = mlp_stages,
     .create = create,
     .save = save,
     .open = mlp_open,

@@ -3,6 +3,8 @@
  * added as integers, with no carries. So it keeps 48 bits or more of the largest number. */
 #pragma once
 
+#include "protocol/reader.h"
+
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -48,4 +50,19 @@ static inline double exact_sum_value(exact_sum sum)
     for (int i = SUM_LIMBS; i-- > 0;)
         value = (double)sum.limbs[i] + ldexp(value, -SUM_LIMB_BITS);
     return ldexp(value, (int)(sum.top % 1024) * SUM_LIMB_BITS - 1075);
+}
+
+static inline void exact_sum_put(gb_node map, const char *key, exact_sum sum)
+{
+    gb_put_plain_array(map, key, (gb_array){GB_UINT64, 1 + SUM_LIMBS, &sum});
+}
+
+/* Adds the one that was put there. */
+static inline gb_status exact_sum_take(gb_node map, const char *key, exact_sum *sum, gb_error *err)
+{
+    gb_reader in = gb_read(map, err);
+    const gb_array numbers = gb_need_array(&in, key, GB_UINT64);
+    if (numbers.count == 1 + SUM_LIMBS)
+        exact_sum_merge(sum, *(const exact_sum *)numbers.data);
+    return in.status;
 }
