@@ -13,6 +13,17 @@
 
 enum { HUGE_PAGE = 2 << 20 };
 
+void *gb_malloc_huge(size_t bytes)
+{
+    void *block = NULL;
+    if (bytes < HUGE_PAGE)
+        return malloc(bytes);
+    if (posix_memalign(&block, HUGE_PAGE, bytes) != 0)
+        return NULL;
+    madvise(block, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    return block;
+}
+
 /* The call keeps contents as they are, so it is harmless on a range that was unmapped meanwhile. */
 static void rejoin(uintptr_t from, uintptr_t to, const atomic_bool *stop)
 {

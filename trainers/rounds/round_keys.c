@@ -4,6 +4,7 @@
 
 #include "common/base/list.h"
 #include "common/base/memory.h"
+#include "common/system/huge_pages.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -43,7 +44,8 @@ struct round_keys {
 
 static hash_table *table_new(unsigned bits)
 {
-    hash_table *table = gb_alloc(1, sizeof *table + (sizeof(cell) << bits));
+    const size_t bytes = sizeof(hash_table) + (sizeof(cell) << bits);
+    hash_table *table = memset(gb_allocated(gb_malloc_huge(bytes)), 0, bytes);
     table->bits = bits;
     return table;
 }
