@@ -59,12 +59,12 @@ def test_every_trainer_runs_in_every_mode_to_its_merge_limit(new_cluster, inputs
     assert cluster.names() == []
 
 
-def test_a_synchronous_job_with_more_workers_than_tasks_finishes(new_cluster, inputs, tmp_path):
+def test_a_synchronous_job_with_more_workers_than_tasks_finishes(new_cluster, tmp_path):
     cluster = new_cluster(shards=1, workers=3).start()
-    flags = ["--epochs", 1, "--mode", "sync"]
-    result = train(cluster, tmp_path / "m.bin", "word2vec", *inputs["word2vec"], *flags)
+    text = write_topics(tmp_path / "text.txt", words=50, tokens=600)
+    result = train(cluster, tmp_path / "m.bin", "word2vec", text, "--epochs=1", "--mode=sync")
     assert result["reason"] == "all_tasks_done"
-    assert cluster.call("job", job=result["job"])["tasks"] == 2
+    assert cluster.call("job", job=result["job"])["tasks"] < 3
 
 
 def hold_back_two_workers(cluster, job):

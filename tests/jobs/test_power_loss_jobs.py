@@ -158,7 +158,7 @@ def test_a_job_that_stops_early_has_its_model_on_the_disks(new_cluster, tmp_path
         site.cut_power(site.named("shard"))
     site.restart(site.named("shard"))
     assert site.finish(job, tmp_path / "m.safetensors")["reason"] == "merge_limit"
-    assert rows_learned(tmp_path / "m.safetensors") == 500
+    assert rows_learned(tmp_path / "m.safetensors") == 2000 / site.job(job)["tasks"]
 
 
 def test_a_shard_that_has_really_lost_its_data_fails_the_job(new_cluster, tmp_path):
