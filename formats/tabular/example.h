@@ -15,4 +15,5 @@ typedef struct {
     size_t valued;
     uint32_t label; /* the id of its class: 0 or 1 */
     double weight;  /* how many rows it counts for; 1 unless the input says otherwise */
+    double target;  /* in a regression, in place of the label */
 } gb_example;

@@ -101,8 +101,8 @@ gb_status gb_click_batch_add(gb_click_batch *batch, const gb_example *example, g
         memcpy(keys, example->keys, count * sizeof *keys);
     batch->new_count += count;
     batch->entry_count += count;
-    batch->rows[batch->row_count++] =
-        (gb_batch_row){batch->entry_count, (float)example->label, (float)example->weight};
+    batch->rows[batch->row_count++] = (gb_batch_row){
+        batch->entry_count, gb_scaled_target(scaling, example), (float)example->weight};
     return GB_OK;
 }
 

@@ -1,6 +1,7 @@
 /* From the tally of a job's rows to the model that it starts with. */
 
 #include "formats/tabular/row_values.h"
+#include "trainers/click/loss.h"
 #include "trainers/click/trainer.h"
 
 #include <inttypes.h>
@@ -42,6 +43,58 @@ static void learn_spellings(const training *run, gb_columns *columns, gb_click_t
     }
 }
 
+static gb_status conclude_classes(const training *run, gb_click_model *model,
+                                  const gb_click_tally *tally, bool *swap, gb_error *err)
+{
+    const gb_classes *classes = model->schema.classes;
+    if (!run->init_from && (tally->rows[0] == 0 || tally->rows[1] == 0))
+        return gb_fail(err, GB_MALFORMED,
+                       "every row%s has the label %s, so there is nothing to learn",
+                       gb_classes_count(classes) == 2 ? " with a weight above 0" : "",
+                       gb_classes_name(classes, tally->rows[0] == 0));
+    GB_TRY(order_classes(run, &model->schema, swap, err));
+    if (!run->init_from)
+        model->bias = (float)log(tally->weights[!*swap] / tally->weights[*swap]);
+    training_note(run, "Read %" PRIu64 " rows; %" PRIu64 " have the positive label, %s",
+                  gb_click_tally_rows(tally), tally->rows[!*swap], gb_classes_name(classes, 1));
+    return GB_OK;
+}
+
+static gb_status conclude_targets(const training *run, gb_click_model *model,
+                                  const gb_click_tally *tally, gb_error *err)
+{
+    enum { ROWS_FOR_A_STRAY = 200, KEPT_BITS = 12 };
+    const click_run_options *own = run->options;
+    const gb_target_moments targets = tally->targets;
+    const uint64_t rows = gb_click_tally_rows(tally);
+    const double deviation = sqrt(targets.squares / targets.weight);
+    if (own->choices.positive)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "--positive names a class, but the task is to regress");
+    if (!run->init_from && !isnormal(deviation))
+        return gb_fail(err, GB_MALFORMED,
+                       "every row has the label %g, so there is nothing to learn", targets.mean);
+    if (!run->init_from && own->task == GB_CLICK_UNDECIDED && targets.unlike_classes > 0 &&
+        targets.unlike_classes * ROWS_FOR_A_STRAY <= (double)rows)
+        return gb_fail(err, GB_MALFORMED,
+                       "all but %.0f of the %" PRIu64
+                       " labels are 0, 1 or -1; pass --task classify to "
+                       "find those rows, or --task regress if the labels are quantities",
+                       targets.unlike_classes, rows);
+    training_note(
+        run,
+        "Read %" PRIu64
+        " rows; the task is to regress their labels, which have the mean %g and the deviation %.3g",
+        rows, targets.mean, deviation);
+    if (run->init_from)
+        return GB_OK;
+    /* Rounded, since the last bits of the sums depend on where the input was cut. */
+    const double unit = ldexp(1, ilogb(deviation) - KEPT_BITS);
+    model->scaling.target = (gb_target_scale){round(targets.mean / unit) * unit,
+                                              round(deviation / unit) * unit / GB_TARGET_DEVIATION};
+    return GB_OK;
+}
+
 gb_status click_conclude(training *run, gb_click_model *model, gb_click_tally *tally, bool *swap,
                          gb_error *err)
 {
@@ -51,20 +104,12 @@ gb_status click_conclude(training *run, gb_click_model *model, gb_click_tally *t
         return gb_fail(
             err, GB_MALFORMED, "%s has no rows of data%s", gb_input_name_of(run->inputs.items[0]),
             gb_classes_count(classes) && !run->init_from ? " with a weight above 0" : "");
-    if (!run->init_from && (tally->rows[0] == 0 || tally->rows[1] == 0))
-        return gb_fail(err, GB_MALFORMED,
-                       "every row%s has the label %s, so there is nothing to learn",
-                       gb_classes_count(classes) == 2 ? " with a weight above 0" : "",
-                       gb_classes_name(classes, tally->rows[0] == 0));
-    GB_TRY(order_classes(run, &model->schema, swap, err));
-    if (!run->init_from)
-        model->bias = (float)log(tally->weights[!*swap] / tally->weights[*swap]);
+    GB_TRY(model->schema.task == GB_CLICK_REGRESS ? conclude_targets(run, model, tally, err)
+                                                  : conclude_classes(run, model, tally, swap, err));
     /* Training sees weights with a mean of 1, and the penalties must keep their proportion. */
     own->mean_weight = gb_click_tally_mean_weight(tally);
     own->recipe.l1 /= own->mean_weight;
     own->recipe.l2 /= own->mean_weight;
     learn_spellings(run, &model->schema.columns, tally);
-    training_note(run, "Read %" PRIu64 " rows; %" PRIu64 " have the positive label, %s",
-                  gb_click_tally_rows(tally), tally->rows[!*swap], gb_classes_name(classes, 1));
     return gb_value_tally_set_scales(&tally->values, &model->keys, &model->scaling, err);
 }

@@ -19,6 +19,7 @@ typedef struct {
     const uint32_t *slots;
     const float *values; /* or NULL */
     uint32_t bias_slot;
+    bool regresses;
 } row_span;
 
 static row_span span_of(const gb_click_batch *batch, size_t first, size_t end)
@@ -29,7 +30,8 @@ static row_span span_of(const gb_click_batch *batch, size_t first, size_t end)
                       gb_click_batch_start(batch, end),
                       batch->slots,
                       batch->has_values ? batch->values : NULL,
-                      batch->slots[0]};
+                      batch->slots[0],
+                      gb_scaling_regresses(batch->scaling)};
 }
 
 static size_t padded(size_t dim)
@@ -106,9 +108,10 @@ void gb_click_predict(gb_click_batch *batch, size_t first, size_t end,
 
 double gb_click_batch_loss(const gb_click_batch *batch, size_t first, size_t end)
 {
+    const bool regresses = gb_scaling_regresses(batch->scaling);
     double loss = 0;
     for (const gb_batch_row *row = batch->rows + first; row < batch->rows + end; row++)
-        loss += row->weight * gb_click_loss_at(row->logit, row->target).value;
+        loss += row->weight * gb_click_loss_at(regresses, row->logit, row->target).value;
     return loss;
 }
 
@@ -199,7 +202,7 @@ static double set_residuals(row_span span, const stepping *s, float *bias_gradie
     float total = 0, curvature = s->step->damping;
     for (size_t r = 0; r < span.count; r++) {
         const gb_batch_row *row = &span.rows[r];
-        const gb_click_loss loss = gb_click_loss_at(row->logit, row->target);
+        const gb_click_loss loss = gb_click_loss_at(span.regresses, row->logit, row->target);
         sum += row->weight * loss.value;
         total += s->residuals[r] = row->weight * loss.slope;
         curvature += s->curvatures[r] = row->weight * loss.curvature;

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* STEM.k has part k's rows. Each is a row_head, the keys, the values, perhaps a weight and the
- * cells of its common keys, padded to 8 bytes. STEM-marks.k has the offset of every MARK_ROWS-th
- * row, and then the part's size. STEM lists the parts. */
+/* STEM.k has part k's rows. Each is a row_head, perhaps a target, the keys, the values, perhaps a
+ * weight and the cells of its common keys, padded to 8 bytes. STEM-marks.k has the offset of every
+ * MARK_ROWS-th row, and then the part's size. STEM lists the parts. */
 
 enum {
     MARK_ROWS = 8,
@@ -17,7 +17,8 @@ enum {
 };
 
 typedef struct {
-    uint32_t count : 28; /* without the common keys */
+    uint32_t count : 27;     /* without the common keys */
+    uint32_t has_target : 1; /* or else it is 0 */
     uint32_t weighted : 1;
     uint32_t precise : 1; /* values are doubles, not floats */
     uint32_t wide : 1;    /* keys take 8 bytes, not 4 */
@@ -28,9 +29,14 @@ typedef struct {
 
 enum { MOST_KEYS = (1 << 25) - 1, MOST_COMMON_KEYS = (1 << 7) - 1 };
 
+static size_t keys_offset(row_head head)
+{
+    return sizeof head + head.has_target * sizeof(double);
+}
+
 static size_t row_bytes(row_head head)
 {
-    const size_t bytes = sizeof head + ((size_t)head.count << (2 + head.wide)) +
+    const size_t bytes = keys_offset(head) + ((size_t)head.count << (2 + head.wide)) +
                          ((size_t)head.valued << (2 + head.precise)) +
                          head.weighted * sizeof(float) + head.common * sizeof(uint16_t);
     return (bytes + 7) / 8 * 8;
@@ -136,9 +142,11 @@ static void encode(const gb_example *example, const gb_common_keys *common, char
     const uint64_t *restrict keys = example->keys;
     const double *values = example->values;
     const size_t count = example->count, valued = example->valued;
-    row_head head = {(uint32_t)count, example->weight != 1, .label = example->label,
-                     (uint32_t)valued};
-    uint32_t *narrow = (uint32_t *)(row + sizeof head);
+    row_head head = {(uint32_t)count, example->target != 0, example->weight != 1,
+                     .label = example->label, (uint32_t)valued};
+    memcpy(row + sizeof head, &example->target, sizeof example->target);
+    char *out = row + keys_offset(head);
+    uint32_t *narrow = (uint32_t *)out;
     uint64_t bits = count > 0 ? keys[0] : 0;
     if (bits <= UINT32_MAX) {
         for (size_t i = 0; i < count; i++) {
@@ -148,8 +156,8 @@ static void encode(const gb_example *example, const gb_common_keys *common, char
     }
     uint16_t cells[MOST_COMMON_KEYS + 1];
     if ((head.wide = bits > UINT32_MAX))
-        split_keys(common, example, &head, (uint64_t *)(row + sizeof head), cells);
-    char *out = row + sizeof head + ((size_t)head.count << (2 + head.wide));
+        split_keys(common, example, &head, (uint64_t *)out, cells);
+    out += (size_t)head.count << (2 + head.wide);
     for (size_t i = 0; i < valued; i++)
         head.precise |= (float)values[i] != values[i];
     if (head.precise)
@@ -167,7 +175,7 @@ static void encode(const gb_example *example, const gb_common_keys *common, char
 
 gb_status gb_example_writer_add(gb_example_writer *writer, const gb_example *example, gb_error *err)
 {
-    enum { BUFFER_BYTES = 32 << 10, SPARE_BYTES = 32 };
+    enum { BUFFER_BYTES = 32 << 10, SPARE_BYTES = 40 };
     if (example->count > MOST_KEYS)
         return gb_fail(err, GB_LIMIT_EXCEEDED, "a row has %zu features, and the limit is %d",
                        example->count, MOST_KEYS);
@@ -549,7 +557,10 @@ gb_example gb_example_file_row(const gb_example_file *file, size_t row, gb_examp
     const char *at = file->buffer + (file->places[row] - swaps);
     row_head head;
     memcpy(&head, at, sizeof head);
-    at += sizeof head;
+    double target = 0;
+    if (head.has_target)
+        memcpy(&target, at + sizeof head, sizeof target);
+    at += keys_offset(head);
     const size_t count = (size_t)head.count + head.common;
     if (count >= room->capacity) {
         room->capacity = 2 * count + 1;
@@ -576,5 +587,5 @@ gb_example gb_example_file_row(const gb_example_file *file, size_t row, gb_examp
             widened[head.count + i] = common[cells[i]];
     }
     return (gb_example){
-        keys, count, values, head.valued, head.label != swaps, weight / file->weight_unit};
+        keys, count, values, head.valued, head.label != swaps, weight / file->weight_unit, target};
 }

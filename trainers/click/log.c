@@ -4,6 +4,7 @@
 #include "protocol/reader.h"
 #include "trainers/click/scaling.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +15,7 @@
 struct gb_click_log {
     gb_click_schema *schema;
     gb_row_values row;
-    bool needs_label;
+    bool needs_label, has_yielded;
     uint32_t most_classes;
     double labels[2]; /* the last number seen of each class */
     size_t weight_column;
@@ -48,8 +49,28 @@ void gb_click_schema_clear(gb_click_schema *schema)
     gb_classes_destroy(&schema->classes);
 }
 
+const char *const gb_click_task_names[] = {"classify", "regress", "undecided"};
+
+static bool is_number(gb_view label)
+{
+    return gb_cell_kind_of(label) == GB_CELL_NUMBER;
+}
+
+bool gb_click_schema_yields_to(const gb_click_schema *schema, gb_view label)
+{
+    if (schema->task != GB_CLICK_UNDECIDED || gb_classes_count(schema->classes) < 2)
+        return false;
+    for (uint32_t id = 0; id < 2; id++) {
+        const char *name = gb_classes_name(schema->classes, id);
+        if (!is_number((gb_view){(char *)name, strlen(name)}))
+            return false;
+    }
+    return is_number(label);
+}
+
 void gb_click_schema_write(const gb_click_schema *schema, gb_node map)
 {
+    gb_put_str(map, "task", gb_click_task_names[schema->task]);
     if (schema->columns.count)
         gb_columns_write(&schema->columns, map);
     gb_classes_write(schema->classes, map);
@@ -57,6 +78,10 @@ void gb_click_schema_write(const gb_click_schema *schema, gb_node map)
 
 gb_status gb_click_schema_read(gb_node map, gb_click_schema *schema, gb_error *err)
 {
+    schema->task = GB_CLICK_CLASSIFY;
+    while (gb_has(map, "task") && !gb_field_is_str(map, "task", gb_click_task_names[schema->task]))
+        if (schema->task++ == GB_CLICK_UNDECIDED)
+            return gb_fail(err, GB_MALFORMED, "the task must be to classify or to regress");
     if (gb_has(map, "columns"))
         GB_TRY(gb_columns_read(map, &schema->columns, err));
     GB_TRY(gb_classes_read(map, &schema->classes, err));
@@ -66,13 +91,44 @@ gb_status gb_click_schema_read(gb_node map, gb_click_schema *schema, gb_error *e
     return GB_OK;
 }
 
+static const char *usual_target(const gb_row_reader *reader)
+{
+    static const char *const usual[] = {"label", "target", "rating"};
+    for (size_t i = 0; i < GB_COUNT(usual); i++)
+        if (gb_row_reader_find(reader, usual[i], &(size_t){0}, &(gb_error){0}) == GB_OK)
+            return usual[i];
+    return NULL;
+}
+
+/* A column that looks like two classes comes first. Among others, only a name tells the label. */
+static gb_status choose_first_columns(gb_click_log *log, gb_column_choices choices, gb_error *err)
+{
+    gb_click_schema *schema = log->schema;
+    gb_row_reader *reader = log->row.reader;
+    const char *named = choices.label ? NULL : usual_target(reader);
+    choices.two_classes = schema->task != GB_CLICK_REGRESS;
+    if (named && schema->task == GB_CLICK_REGRESS)
+        choices.label = named;
+    gb_status status = gb_columns_choose(reader, &choices, &schema->columns, err);
+    if (status == GB_INVALID_ARGUMENT && named && schema->task == GB_CLICK_UNDECIDED) {
+        choices.label = named;
+        status = gb_columns_choose(reader, &choices, &schema->columns, err);
+    }
+    GB_TRY(status);
+    /* As for features, a stray text among numbers is a fault to report. */
+    const gb_profile *label = gb_row_reader_column(reader, schema->columns.label);
+    if (schema->task == GB_CLICK_UNDECIDED && label->distinct > 2 && label->fractions > 0 &&
+        5 * label->numbers >= 4 * label->filled)
+        schema->task = GB_CLICK_REGRESS;
+    return GB_OK;
+}
+
 static gb_status choose_columns(gb_click_log *log, gb_column_choices choices, gb_error *err)
 {
     gb_columns *columns = &log->schema->columns;
-    choices.two_classes = true;
     choices.whole_numbers = GB_COLUMN_BOTH;
     if (!columns->count)
-        GB_TRY(gb_columns_choose(log->row.reader, &choices, columns, err));
+        GB_TRY(choose_first_columns(log, choices, err));
     else if (choices.adds_new)
         GB_TRY(gb_columns_add_new(log->row.reader, choices, columns, err));
     log->column_keys = gb_alloc(columns->count, sizeof *log->column_keys);
@@ -143,6 +199,11 @@ gb_row_reader *gb_click_log_reader(const gb_click_log *log)
     return log->row.reader;
 }
 
+bool gb_click_log_has_yielded(const gb_click_log *log)
+{
+    return log->has_yielded;
+}
+
 uint64_t gb_click_log_weightless(const gb_click_log *log)
 {
     return log->weightless;
@@ -159,8 +220,6 @@ static gb_status code_label(gb_click_log *log, double label, uint32_t *id, gb_er
     *id = label == log->labels[1];
     if (label == log->labels[*id])
         return GB_OK;
-    if (isnan(label))
-        return gb_row_fail(log->row.reader, GB_NO_COLUMN, err, "the line must start with a label");
     gb_classes *classes = log->schema->classes;
     char text[32 + GB_INPUT_PADDING] = "";
     const gb_view name = {text, (size_t)snprintf(text, sizeof text, "%.12g", label)};
@@ -168,6 +227,7 @@ static gb_status code_label(gb_click_log *log, double label, uint32_t *id, gb_er
               ? gb_classes_add(classes, name, GB_MATCH_BYTES)
               : gb_classes_find(classes, name, GB_MATCH_BYTES);
     if (*id == GB_NO_CLASS) {
+        log->has_yielded = gb_click_schema_yields_to(log->schema, name);
         GB_AUTO(gb_free)
         char *sentence =
             gb_format("the label %s would be a third class, after %s and %s; there must be two",
@@ -176,6 +236,35 @@ static gb_status code_label(gb_click_log *log, double label, uint32_t *id, gb_er
     }
     log->labels[*id] = label;
     return GB_OK;
+}
+
+static gb_status take_sparse_label(gb_click_log *log, double label, gb_example *example,
+                                   gb_error *err)
+{
+    if (isnan(label))
+        return gb_row_fail(log->row.reader, GB_NO_COLUMN, err, "the line must start with a label");
+    if (log->schema->task != GB_CLICK_REGRESS)
+        return code_label(log, label, &example->label, err);
+    example->target = label;
+    return fabs(label) <= FLT_MAX
+               ? GB_OK
+               : gb_row_fail(log->row.reader, GB_NO_COLUMN, err,
+                             "the label %g is too large for a 32-bit float", label);
+}
+
+static gb_status take_label(gb_click_log *log, gb_example *example, gb_error *err)
+{
+    const gb_click_schema *schema = log->schema;
+    if (schema->task == GB_CLICK_REGRESS) {
+        GB_TRY(gb_row_number(log->row.reader, schema->columns.label, &example->target, err));
+        return isnan(example->target) ? gb_row_fail(log->row.reader, schema->columns.label, err,
+                                                    "the label is missing")
+                                      : GB_OK;
+    }
+    if (gb_row_class(&log->row, schema->classes, log->most_classes, &example->label, err) == GB_OK)
+        return GB_OK;
+    log->has_yielded = gb_click_schema_yields_to(schema, gb_row_label(&log->row));
+    return err->code;
 }
 
 /* Whether the key is that of a word which needs no spelling. It is then counted. */
@@ -289,9 +378,11 @@ __attribute__((flatten)) static gb_status code_cells(gb_click_log *log, const gb
     *example = (gb_example){log->keys + first, log->end - first, log->values + first,
                             row->count - first, .weight = 1};
     if (!log->needs_label)
-        return gb_row_check_places(&log->row, log->schema->classes, err);
+        return log->schema->task == GB_CLICK_REGRESS
+                   ? GB_OK
+                   : gb_row_check_places(&log->row, log->schema->classes, err);
     GB_TRY(gb_row_weight(&log->row, log->weight_column, &example->weight, err));
-    return gb_row_class(&log->row, log->schema->classes, log->most_classes, &example->label, err);
+    return take_label(log, example, err);
 }
 
 static gb_status read_example(gb_click_log *log, gb_example *example, gb_error *err)
@@ -304,7 +395,7 @@ static gb_status read_example(gb_click_log *log, gb_example *example, gb_error *
     if (row.count > 0)
         return code_cells(log, &row, example, err);
     example->weight = log->needs_label ? row.weight : 1;
-    return log->needs_label ? code_label(log, row.label, &example->label, err) : GB_OK;
+    return log->needs_label ? take_sparse_label(log, row.label, example, err) : GB_OK;
 }
 
 gb_status gb_click_log_next(gb_click_log *log, gb_example *example, gb_error *err)
@@ -315,6 +406,10 @@ gb_status gb_click_log_next(gb_click_log *log, gb_example *example, gb_error *er
                 return GB_OK;
             log->weightless++;
             continue;
+        }
+        if (log->has_yielded) {
+            *example = (gb_example){0};
+            return GB_OK;
         }
         GB_TRY(gb_row_skip(log->row.reader, err));
         if (!log->needs_label) {

@@ -1,17 +1,29 @@
-/* Rows of any format as sparse examples of two classes. */
+/* Rows of any format as sparse examples, of two classes or with a number to predict. */
 #pragma once
 
 #include "formats/tabular/classes.h"
 #include "formats/tabular/columns.h"
 #include "formats/tabular/example.h"
 
+typedef enum {
+    GB_CLICK_CLASSIFY,
+    GB_CLICK_REGRESS,
+    GB_CLICK_UNDECIDED, /* it classifies until a third number turns up among the labels */
+} gb_click_task;
+
+extern const char *const gb_click_task_names[];
+
 /* How a model reads its input. All zeros is one that the input will settle. */
 typedef struct {
-    gb_columns columns; /* none for a sparse format */
-    gb_classes *classes;
+    gb_columns columns;  /* none for a sparse format */
+    gb_classes *classes; /* empty in a regression */
+    gb_click_task task;
 } gb_click_schema;
 
 void gb_click_schema_clear(gb_click_schema *schema);
+
+/* Whether this label, which is neither of its two classes, makes it a regression. */
+bool gb_click_schema_yields_to(const gb_click_schema *schema, gb_view label);
 
 /* As fields of `map`. It may have fewer than two classes so far. */
 void gb_click_schema_write(const gb_click_schema *schema, gb_node map);
@@ -32,6 +44,8 @@ gb_row_reader *gb_click_log_reader(const gb_click_log *log);
  * labels are needed, it passes over bad rows and those of weight 0; elsewhere a bad row comes with
  * the weight 0, and any other with 1. */
 gb_status gb_click_log_next(gb_click_log *log, gb_example *example, gb_error *err);
+/* Whether it has ended early, at a label that its schema yields to. */
+bool gb_click_log_has_yielded(const gb_click_log *log);
 /* How many rows of weight 0 it has passed over. */
 uint64_t gb_click_log_weightless(const gb_click_log *log);
 

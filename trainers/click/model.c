@@ -94,12 +94,31 @@ void gb_click_reading_write(const gb_click_model *model, gb_node map)
 {
     gb_click_schema_write(&model->schema, map);
     gb_scaling_write_scalers(&model->scaling, map);
+    if (model->schema.task != GB_CLICK_REGRESS)
+        return;
+    const gb_node target = gb_put_map(map, "target");
+    gb_put_f64(target, "offset", model->scaling.target.offset);
+    gb_put_f64(target, "scale", model->scaling.target.scale);
+}
+
+static gb_status read_target(gb_node map, gb_target_scale *target, gb_error *err)
+{
+    gb_reader in = gb_read(map, err);
+    target->offset = gb_need_f64(&in, "offset");
+    target->scale = gb_need_f64(&in, "scale");
+    if (in.status != GB_OK)
+        return gb_explain(err, "target");
+    return target->scale > 0 ? GB_OK
+                             : gb_fail(err, GB_MALFORMED, "the target's scale must be above 0");
 }
 
 gb_status gb_click_reading_read(gb_node map, gb_click_model *model, gb_error *err)
 {
     GB_TRY(gb_click_schema_read(map, &model->schema, err));
-    if (gb_classes_count(model->schema.classes) != 2)
+    if (model->schema.task == GB_CLICK_REGRESS)
+        GB_TRY(read_target(gb_field(map, "target"), &model->scaling.target, err));
+    else if (model->schema.task != GB_CLICK_CLASSIFY ||
+             gb_classes_count(model->schema.classes) != 2)
         return gb_fail(err, GB_MALFORMED, "there must be a label, with two classes");
     model->scaling.absent_is_zero = !model->schema.columns.count;
     return gb_scaling_read_scalers(map, &model->scaling, err);

@@ -53,6 +53,7 @@ gb_status click_parse_stage(const stage_task *given, gb_error *err)
         GB_TRY(gb_example_writer_add(writer, &example, err));
         GB_TRY(gb_click_tally_add(&tally, &example, err));
     }
+    tally.has_yielded = gb_click_log_has_yielded(log);
     gb_example_part written;
     GB_TRY(gb_example_writer_finish(writer, &written, err));
     gb_put_u64(given->result, "rows", written.rows);
@@ -114,6 +115,23 @@ static gb_status parse(parsing *p, gb_click_schema *schema, gb_error *err)
     for (size_t i = 0; i < p->part_count; i++)
         GB_TRY(merge_part(p, i, gb_item(results, i), schema, err));
     return GB_OK;
+}
+
+/* Settles an undecided task. A part gives up at its third number, so little is read twice. */
+static gb_status parse_and_decide(parsing *p, gb_click_schema *schema, gb_error *err)
+{
+    GB_TRY(parse(p, schema, err));
+    if (schema->task != GB_CLICK_UNDECIDED)
+        return GB_OK;
+    schema->task = p->tally.has_yielded ? GB_CLICK_REGRESS : GB_CLICK_CLASSIFY;
+    if (schema->task == GB_CLICK_CLASSIFY)
+        return GB_OK;
+    gb_click_tally_clear(&p->tally);
+    gb_free(&p->parts);
+    gb_classes_destroy(&schema->classes);
+    schema->classes = gb_classes_new();
+    job_files_undo(p->run->files);
+    return parse(p, schema, err);
 }
 
 static gb_status join_parts(const parsing *p, gb_error *err)
@@ -201,7 +219,7 @@ gb_status click_read_inputs(training *run, gb_click_model *model, gb_error *err)
     GB_TRY(choose_columns(&p, &model->schema, err));
     if (run->workers > 1 && model->schema.columns.count > 0)
         GB_TRY(find_common_keys(&p, &model->schema, err));
-    GB_TRY(parse(&p, &model->schema, err));
+    GB_TRY(parse_and_decide(&p, &model->schema, err));
     /* A feature that the model has without a scale stays so. */
     if (run->init_from)
         GB_TRY(gb_click_model_scan(run->init_from, &model->recipe, note_known,

@@ -11,6 +11,11 @@ typedef struct {
     float centre, factor;
 } gb_scale;
 
+/* A regression predicts its output × `scale` + `offset`. A classifier has zeros. */
+typedef struct {
+    double offset, scale;
+} gb_target_scale;
+
 /* All zeros scales nothing. */
 typedef struct {
     gb_key_set keys;
@@ -21,7 +26,28 @@ typedef struct {
     gb_scaler *scalers;
     size_t scaler_count;
     bool absent_is_zero; /* the rows are sparse; set it before adding keys */
+    gb_target_scale target;
 } gb_scaling;
+
+static inline bool gb_scaling_regresses(const gb_scaling *scaling)
+{
+    return scaling->target.scale > 0;
+}
+
+/* What the model's output is compared with. */
+static inline float gb_scaled_target(const gb_scaling *scaling, const gb_example *example)
+{
+    const gb_target_scale target = scaling->target;
+    return target.scale > 0 ? (float)((example->target - target.offset) / target.scale)
+                            : (float)example->label;
+}
+
+/* The value of a regression, or the probability of the positive class. */
+static inline double gb_prediction(const gb_scaling *scaling, double output)
+{
+    const gb_target_scale target = scaling->target;
+    return target.scale > 0 ? output * target.scale + target.offset : 1 / (1 + exp(-output));
+}
 
 void gb_scaling_clear(gb_scaling *scaling);
 

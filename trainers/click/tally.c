@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+enum { TARGET_NUMBERS = sizeof(gb_target_moments) / sizeof(double) };
+
 void gb_click_tally_clear(gb_click_tally *tally)
 {
     gb_value_tally_clear(&tally->values);
@@ -29,11 +31,25 @@ void gb_click_tally_begin(gb_click_tally *tally, gb_click_log *log)
     gb_click_log_count_words(log, tally->words);
 }
 
+static void add_targets(gb_target_moments *own, gb_target_moments more)
+{
+    if (more.weight == 0)
+        return;
+    const double gap = more.mean - own->mean, share = more.weight / (own->weight + more.weight);
+    own->squares += more.squares + gap * gap * own->weight * share;
+    own->mean += gap * share;
+    own->weight += more.weight;
+    own->unlike_classes += more.unlike_classes;
+}
+
 gb_status gb_click_tally_add(gb_click_tally *tally, const gb_example *example, gb_error *err)
 {
     tally->rows[example->label]++;
     tally->weights[example->label] += example->weight;
     tally->features += example->count;
+    const double target = example->target;
+    add_targets(&tally->targets,
+                (gb_target_moments){example->weight, target, 0, target != 0 && fabs(target) != 1});
     return gb_value_tally_add(&tally->values, example, err);
 }
 
@@ -42,6 +58,8 @@ void gb_click_tally_write(const gb_click_tally *tally, const gb_click_schema *sc
     gb_classes_write(schema->classes, map);
     gb_put_plain_array(map, "rows", (gb_array){GB_UINT64, 2, tally->rows});
     gb_put_plain_array(map, "weights", (gb_array){GB_FLOAT64, 2, tally->weights});
+    gb_put_plain_array(map, "targets", (gb_array){GB_FLOAT64, TARGET_NUMBERS, &tally->targets});
+    gb_put_bool(map, "has_yielded", tally->has_yielded);
     gb_put_u64(map, "features", tally->features);
     gb_value_tally_write(&tally->values, gb_put_map(map, "values"));
     const gb_node words = gb_put_list(map, "words");
@@ -49,16 +67,19 @@ void gb_click_tally_write(const gb_click_tally *tally, const gb_click_schema *sc
         gb_categories_write_counts(&tally->words[i], gb_put_map(words, NULL));
 }
 
-static gb_status merge_classes(gb_click_schema *schema, gb_node map, bool *swapped, gb_error *err)
+static gb_status merge_classes(gb_click_tally *tally, gb_click_schema *schema, gb_node map,
+                               bool *swapped, gb_error *err)
 {
     GB_AUTO(gb_classes_destroy) gb_classes *own = NULL;
     GB_TRY(gb_classes_read(map, &own, err));
     *swapped = false;
     for (uint32_t id = 0; id < gb_classes_count(own); id++) {
         const char *name = gb_classes_name(own, id);
+        const gb_view label = {(char *)name, strlen(name)};
         const uint32_t merged =
-            gb_classes_add(schema->classes, (gb_view){(char *)name, strlen(name)},
-                           gb_label_match(&schema->columns));
+            gb_classes_add(schema->classes, label, gb_label_match(&schema->columns));
+        if ((tally->has_yielded = merged > 1 && gb_click_schema_yields_to(schema, label)))
+            return GB_OK;
         if (merged > 1)
             return gb_fail(err, GB_MALFORMED,
                            "the label %.60s would be a third class, after %.60s and %.60s; there "
@@ -74,15 +95,21 @@ gb_status gb_click_tally_merge(gb_click_tally *tally, gb_click_schema *schema, g
                                bool *swapped, gb_error *err)
 {
     set_up(tally, schema->columns.count);
-    GB_TRY(merge_classes(schema, map, swapped, err));
+    tally->has_yielded |= gb_field_is_true(map, "has_yielded");
+    if (tally->has_yielded)
+        return GB_OK;
+    GB_TRY(merge_classes(tally, schema, map, swapped, err));
     gb_reader in = gb_read(map, err);
     const gb_array rows = gb_need_array(&in, "rows", GB_UINT64);
     const gb_array weights = gb_need_array(&in, "weights", GB_FLOAT64);
+    const gb_array targets = gb_need_array(&in, "targets", GB_FLOAT64);
     const gb_node words = gb_need_list(&in, "words");
     tally->features += gb_need_u64(&in, "features", 0, INT64_MAX);
     GB_TRY(in.status);
-    if (rows.count != 2 || weights.count != 2 || gb_length(words) != tally->columns)
+    if (rows.count != 2 || weights.count != 2 || targets.count != TARGET_NUMBERS ||
+        gb_length(words) != tally->columns)
         return gb_fail(err, GB_MALFORMED, "a part's tally does not fit the job's columns");
+    add_targets(&tally->targets, *(const gb_target_moments *)targets.data);
     for (size_t id = 0; id < 2; id++) {
         tally->rows[id ^ *swapped] += ((const uint64_t *)rows.data)[id];
         tally->weights[id ^ *swapped] += ((const double *)weights.data)[id];

@@ -5,10 +5,18 @@
 #include "trainers/click/log.h"
 #include "trainers/click/value_tally.h"
 
+/* Of a regression's labels, by their rows' weights. */
+typedef struct {
+    double weight, mean, squares; /* the last sums squared differences from the mean */
+    double unlike_classes;        /* the rows with another label than -1, 0 or 1 */
+} gb_target_moments;
+
 /* All zeros is an empty one. */
 typedef struct {
-    uint64_t rows[2]; /* by class */
+    uint64_t rows[2]; /* by class; a regression has only the first */
     double weights[2];
+    gb_target_moments targets;
+    bool has_yielded;  /* it is void, since the labels call for a regression */
     uint64_t features; /* in all rows */
     gb_value_tally values;
     gb_categories *words; /* by column */

@@ -1,17 +1,18 @@
 /* A worker's side of logistic regression and factorization machines, which train in rounds. */
 
 #include "trainers/click/example_file.h"
+#include "trainers/click/loss.h"
 #include "trainers/click/schedule.h"
 #include "trainers/click/trainer.h"
 #include "trainers/job_tables.h"
-#include "trainers/metrics.h"
 #include "trainers/rounds/rounds.h"
 
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
 
-/* Log losses; guessing gives 0.69. Early on, a model may still find its way back. */
+/* Guessing gives a log loss of 0.69, and in a regression a loss of 0.5. Early on, a model may still
+ * find its way back. */
 static const double diverged_error = 100, diverged_late_error = 3;
 
 typedef struct {
@@ -23,7 +24,8 @@ typedef struct {
     size_t task_rows;
 
     pthread_mutex_t lock;
-    gb_list learners; /* that no thread is using */
+    gb_list learners;    /* that no thread is using */
+    double outlier_loss; /* of this task's rows */
 } click_job;
 
 /* A thread's share of a round. */
@@ -106,11 +108,23 @@ static gb_click_learner *take_learner(click_job *job)
     return learner;
 }
 
-static void give_back(click_job *job, gb_click_learner *learner)
+static void give_back(click_job *job, gb_click_learner *learner, double outlier_loss)
 {
     pthread_mutex_lock(&job->lock);
+    job->outlier_loss += outlier_loss;
     gb_list_append(&job->learners, learner);
     pthread_mutex_unlock(&job->lock);
+}
+
+/* What guessing would lose on the targets that lie far from the rest. It is no sign of divergence.
+ */
+static double outlier_loss(const gb_click_batch *batch, size_t first, size_t end)
+{
+    double loss = 0;
+    for (size_t i = first; gb_scaling_regresses(batch->scaling) && i < end; i++)
+        loss += batch->rows[i].weight *
+                fmax(gb_click_loss_at(true, 0, batch->rows[i].target).value - 1, 0);
+    return loss;
 }
 
 static void train_piece(void *context, void *batch, const rounds_rows *rows, double *loss,
@@ -134,13 +148,13 @@ static void train_piece(void *context, void *batch, const rounds_rows *rows, dou
         now.progress = own->start.progress + (double)first * own->row_progress;
         const gb_click_step step = gb_click_step_at(recipe, now);
         const double sum = gb_click_learn(learner, &own->batch, first, end, &weights, &step);
-        double weight = 0;
+        double weight = outlier_loss(&own->batch, first, end);
         for (size_t row = first; row < end; row++)
             weight += own->batch.rows[row].weight;
         *loss += sum <= diverged_error * fmax(weight, (double)(end - first)) ? sum : NAN;
     }
     *terms += (double)count;
-    give_back(job, learner);
+    give_back(job, learner, outlier_loss(&own->batch, 0, count));
 }
 
 /* Sums of squares add up, and running means are averaged. FTRL's z moves with its weight. */
@@ -209,11 +223,13 @@ gb_status click_run(void *state, task given, double *error, gb_error *err)
     const uint64_t end = (uint64_t)(pieces * (given.number + 1) / given.count);
     GB_TRY(
         gb_example_file_load(job->examples, first, end - first, job->seed, &job->task_rows, err));
+    job->outlier_loss = 0;
     GB_TRY(rounds_train(job->rounds, given, job->task_rows, error, err));
     const bool is_late = 4 * given.number >= 3 * given.count;
-    if (is_late && job->task_rows >= 20 && *error > diverged_late_error)
-        return gb_fail(err, GB_FAILED, "training diverged, with a log loss of %.3g; lower --lr",
-                       *error);
+    if (is_late && job->task_rows >= 20 &&
+        *error > diverged_late_error * (1 + job->outlier_loss / (double)job->task_rows))
+        return gb_fail(err, GB_FAILED, "training diverged, with a %s of %.3g; lower --lr",
+                       gb_scaling_regresses(&job->draft.scaling) ? "loss" : "log loss", *error);
     return GB_OK;
 }
 
@@ -254,8 +270,7 @@ static gb_status score_batch(const click_job *job, validation *v, gb_error *err)
             memset(weights.rows[GB_FACTORS] + slot * dim, 0, dim * sizeof(float));
     gb_click_batch *batch = &v->listed.batch;
     gb_click_predict(batch, 0, batch->row_count, &weights);
-    for (const gb_batch_row *row = batch->rows; row < batch->rows + batch->row_count; row++)
-        gb_metrics_add_binary(v->metrics, row->logit, row->target > 0, row->weight);
+    click_add_metrics(batch, v->metrics);
     return GB_OK;
 }
 
@@ -297,6 +312,14 @@ gb_status click_validate(void *state, task given, gb_node score, gb_error *err)
         GB_TRY(score_loaded(job, &v, rows, err));
     }
     gb_metrics_put_scores(v.metrics, gb_put_map(score, "metrics"));
-    gb_put_copy(score, "error", gb_field(gb_field(score, "metrics"), "logloss"));
+    const gb_node metrics = gb_field(score, "metrics");
+    if (!gb_scaling_regresses(&job->draft.scaling)) {
+        gb_put_copy(score, "error", gb_field(metrics, "logloss"));
+        return GB_OK;
+    }
+    gb_number rmse;
+    GB_TRY(gb_node_number(gb_field(metrics, "rmse"), &rmse, err));
+    const double deviation = job->draft.scaling.target.scale * GB_TARGET_DEVIATION;
+    gb_put_f64(score, "error", pow(rmse.real / deviation, 2) / 2); /* as in training */
     return GB_OK;
 }

@@ -33,6 +33,12 @@ void click_describe(training *run)
 gb_status click_check(training *run, gb_error *err)
 {
     click_run_options *own = run->options;
+    if (own->task_name) {
+        own->task = strcmp(own->task_name, "regress") == 0 ? GB_CLICK_REGRESS : GB_CLICK_CLASSIFY;
+        if (strcmp(own->task_name, gb_click_task_names[own->task]) != 0)
+            return gb_fail(err, GB_INVALID_ARGUMENT,
+                           "--task must be classify or regress, not '%.60s'", own->task_name);
+    }
     if (!own->optimizer_name)
         return GB_OK;
     GB_AUTO_MSG *named = gb_msg_new();
@@ -56,6 +62,9 @@ static gb_status read_old_model(training *run, gb_click_model *model, gb_error *
     if ((old_dim > 0) != (own->default_dim > 0))
         return gb_fail(err, GB_INVALID_ARGUMENT, "--init-from: %s is a model of 'train %s'",
                        run->init_from, old_dim ? "fm" : "logistic");
+    if (own->task_name && own->task != model->schema.task)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "the task of %s is to %s, not to %s",
+                       run->init_from, gb_click_task_names[model->schema.task], own->task_name);
     if (own->dim && own->dim != old_dim)
         return gb_fail(err, GB_INVALID_ARGUMENT, "--init-from: %s has --dim %zu", run->init_from,
                        old_dim);
@@ -112,10 +121,10 @@ gb_status click_prepare(training *run, gb_node settings, uint64_t *tasks, gb_err
     click_run_options *own = run->options;
     GB_AUTO(gb_click_model_clear) gb_click_model model = {0};
     gb_click_recipe *recipe = &model.recipe;
+    recipe->dim = own->dim ? own->dim : own->default_dim;
+    model.schema.task = own->task;
     if (run->init_from)
         GB_TRY(read_old_model(run, &model, err));
-    else
-        recipe->dim = own->dim ? own->dim : own->default_dim;
     GB_TRY(click_read_inputs(run, &model, err));
     if (run->init_from)
         GB_TRY(keep_earlier(run, err));

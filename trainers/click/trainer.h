@@ -6,13 +6,15 @@
 #include "formats/tabular/flags.h"
 #include "trainers/click/recipe.h"
 #include "trainers/click/tally.h"
+#include "trainers/metrics.h"
 #include "trainers/trainer.h"
 
 typedef struct {
     uint64_t default_dim; /* 0 for a model without factors */
     uint64_t dim;         /* 0 unless the user chose it */
+    gb_click_task task;
     click_options recipe;
-    const char *optimizer_name;
+    const char *optimizer_name, *task_name;
     gb_column_choices choices;
     gb_read_options reading;
     /* Set by click_check. */
@@ -55,6 +57,11 @@ gb_status click_run(void *state, task given, double *error, gb_error *err);
 void click_close(void *state);
 gb_status click_validate(void *state, task given, gb_node score, gb_error *err);
 
+/* For a batch that has been predicted. */
+void click_add_metrics(const gb_click_batch *batch, gb_metrics *metrics);
+/* The class whose probability is predicted. `named` may be NULL. */
+gb_status click_find_positive(const gb_click_schema *schema, const char *named, uint32_t *positive,
+                              gb_error *err);
 gb_status click_eval(const scoring *run, gb_node result, gb_error *err);
 gb_status click_predict(const scoring *run, gb_error *err);
 

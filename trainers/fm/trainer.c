@@ -5,7 +5,9 @@ static void describe(training *run)
     click_describe(run);
     click_run_options *own = run->options;
     own->default_dim = 8;
+    own->task = GB_CLICK_UNDECIDED;
     const gb_option flags[] = {
+        {"task", "TASK", "classify or regress (default: by the labels)", .text = &own->task_name},
         {"dim", "N", "factors for each feature (default 8)", .integer = &own->dim, .least = 1,
          .most = GB_CLICK_MAX_DIM},
         {"factor-l2", "X", "the penalty on factors, for each use (default: by trials)",
@@ -17,8 +19,8 @@ static void describe(training *run)
 
 const trainer fm_trainer = {
     .name = "fm",
-    .summary =
-        "A factorization machine: logistic regression with all pairs of features." CLICK_INPUTS,
+    .summary = "A factorization machine, for clicks or ratings: it learns from pairs of "
+               "features." CLICK_INPUTS,
     .describe = describe,
     CLICK_TRAINER,
 };
