@@ -8,8 +8,11 @@
 
 _Static_assert((int)GB_ARROW_PADDING >= GB_INPUT_PADDING, "cells point into Parquet's pages");
 
+static const char nothing[GB_INPUT_PADDING];
+
+/* Small, since most of the time goes to waiting for these from memory. */
 struct gb_arrow_word {
-    gb_view text;
+    uint32_t offset, size; /* in the dictionary's page */
     uint64_t memo;
 };
 
@@ -21,7 +24,6 @@ void gb_arrow_text_cursor_clear(gb_arrow_text_cursor *cursor)
 
 static inline void set_text(gb_datum *cell, gb_arrow_text text)
 {
-    static const char nothing[GB_INPUT_PADDING];
     gb_datum_set_text(cell, text.size ? text.data : nothing, text.size);
 }
 
@@ -60,37 +62,62 @@ gb_status gb_arrow_text_cursor_fill(gb_arrow_text_cursor *cursor, gb_arrow_texts
     if (!(cursor->dictionary = gb_try_alloc(texts.new_values, sizeof *cursor->dictionary)))
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for a dictionary of %zu words",
                        texts.new_values);
+    cursor->page = texts.values[0].data ? texts.values[0].data : nothing;
     for (size_t i = 0; i < texts.new_values; i++) {
         gb_datum cell;
         set_text(&cell, texts.values[i]);
-        cursor->dictionary[i].text = cell.text;
+        const uintptr_t offset = (uintptr_t)cell.text.data - (uintptr_t)cursor->page;
+        if (cell.text.size > 0 && offset > UINT32_MAX)
+            return gb_fail(err, GB_UNSUPPORTED, "a dictionary is larger than 4 GiB");
+        if (cell.text.size > 0)
+            cursor->dictionary[i] = (struct gb_arrow_word){offset, cell.text.size};
     }
     return GB_OK;
 }
 
-void gb_arrow_text_cursor_decode(gb_arrow_text_cursor *cursor, gb_arrow_cells cells)
+static void decode_values(const gb_arrow_text *values, gb_arrow_cells cells)
 {
-    const gb_arrow_texts left = cursor->left;
-    struct gb_arrow_word *const dictionary = cursor->dictionary;
     gb_datum *cell = cells.first;
     for (size_t i = 0; i < cells.count; i++, cell += cells.stride) {
         cell->memo = NULL;
-        if ((left.indices ? left.indices[i] : left.values[i].size) == GB_ARROW_NULL) {
+        if (values[i].size == GB_ARROW_NULL)
             cell->type = GB_DATUM_MISSING;
-        } else if (left.indices) {
-            cell->type = GB_DATUM_TEXT;
-            cell->text = dictionary[left.indices[i]].text;
-            cell->memo = &dictionary[left.indices[i]].memo;
-        } else {
-            set_text(cell, left.values[i]);
-        }
+        else
+            set_text(cell, values[i]);
     }
+}
+
+static void decode_indices(const gb_arrow_text_cursor *cursor, gb_arrow_cells cells)
+{
+    struct gb_arrow_word *const dictionary = cursor->dictionary;
+    const uint32_t *const indices = cursor->left.indices;
     /* Dictionaries outgrow the cache, so the next block's words are fetched meanwhile. */
-    for (size_t i = cells.count; left.indices && i < GB_MIN(2 * cells.count, left.count); i++)
-        __builtin_prefetch(&dictionary[left.indices[i] == GB_ARROW_NULL ? 0 : left.indices[i]]);
-    cursor->left.count -= cells.count;
-    if (left.indices)
+    const uint32_t *const ahead =
+        2 * cells.count <= cursor->left.count ? indices + cells.count : indices;
+    char *const page = (char *)cursor->page;
+    gb_datum *cell = cells.first;
+    for (size_t i = 0; i < cells.count; i++, cell += cells.stride) {
+        __builtin_prefetch(&dictionary[ahead[i] == GB_ARROW_NULL ? 0 : ahead[i]]);
+        if (indices[i] == GB_ARROW_NULL) {
+            cell->type = GB_DATUM_MISSING;
+            cell->memo = NULL;
+            continue;
+        }
+        struct gb_arrow_word *word = &dictionary[indices[i]];
+        cell->type = GB_DATUM_TEXT;
+        cell->text = (gb_view){page + word->offset, word->size};
+        cell->memo = &word->memo;
+    }
+}
+
+void gb_arrow_text_cursor_decode(gb_arrow_text_cursor *cursor, gb_arrow_cells cells)
+{
+    if (cursor->left.indices) {
+        decode_indices(cursor, cells);
         cursor->left.indices += cells.count;
-    else
+    } else {
+        decode_values(cursor->left.values, cells);
         cursor->left.values += cells.count;
+    }
+    cursor->left.count -= cells.count;
 }

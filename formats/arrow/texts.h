@@ -7,6 +7,7 @@
 typedef struct {
     gb_arrow_texts left;
     struct gb_arrow_word *dictionary;
+    const char *page; /* where its first word starts */
 } gb_arrow_text_cursor;
 
 void gb_arrow_text_cursor_clear(gb_arrow_text_cursor *cursor);
