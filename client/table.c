@@ -141,19 +141,41 @@ gb_status gb_table_set_lr(gb_table *table, double lr, gb_error *err)
     return gb_client_change_relayed(table->client, request, NULL, err);
 }
 
-gb_status gb_table_scan_pages(gb_table *table, bool with_state, gb_page_visitor *visit,
-                              void *context, gb_error *err)
+static gb_pending *ask_for_page(gb_table *table, uint32_t part, bool with_state, uint64_t cursor)
+{
+    gb_msg *request = request_to(table, part, "scan");
+    gb_put_bool(gb_root(request), "state", with_state);
+    if (cursor)
+        gb_put_u64(gb_root(request), "cursor", cursor);
+    return gb_client_send(table->client, (int)table->layout.shards[part], request, false);
+}
+
+typedef struct {
+    gb_pending *by_part[GB_MAX_SHARDS];
+} asked_pages;
+
+static void drop_pages(asked_pages *asked)
+{
+    for (size_t part = 0; part < GB_MAX_SHARDS; part++)
+        gb_pending_destroy(&asked->by_part[part]);
+}
+
+/* The next `ahead` parts send their first pages meanwhile. */
+static gb_status scan(gb_table *table, bool with_state, uint32_t ahead, gb_page_visitor *visit,
+                      void *context, gb_error *err)
 {
     GB_TRY(gb_table_wait(table, err));
+    GB_AUTO(drop_pages) asked_pages asked = {0};
+    const uint32_t parts = table->layout.part_count;
     uint64_t cursor = 0;
-    for (uint32_t part = 0; part < table->layout.part_count; part += cursor == 0) {
-        gb_msg *request = request_to(table, part, "scan");
-        gb_put_bool(gb_root(request), "state", with_state);
-        if (cursor)
-            gb_put_u64(gb_root(request), "cursor", cursor);
+    for (uint32_t part = 0; part < parts; part += cursor == 0) {
+        for (uint32_t each = part; each <= part + ahead && each < parts; each++)
+            if (!asked.by_part[each])
+                asked.by_part[each] =
+                    ask_for_page(table, each, with_state, each == part ? cursor : 0);
         GB_AUTO_MSG *reply = NULL;
         gb_table_access page;
-        GB_TRY(read_part(table, part, request, &reply, err));
+        GB_TRY(gb_client_await(table->client, &asked.by_part[part], &reply, err));
         GB_TRY(gb_table_access_read(gb_root(reply), GB_SET_KEYS, &table->settings, &page, err));
         if (page.count)
             GB_TRY(visit(context, &page, err));
@@ -162,6 +184,12 @@ gb_status gb_table_scan_pages(gb_table *table, bool with_state, gb_page_visitor 
         GB_TRY(in.status);
     }
     return GB_OK;
+}
+
+gb_status gb_table_scan_pages(gb_table *table, gb_page_visitor *visit, void *context, gb_error *err)
+{
+    enum { PARTS_AHEAD = 2 };
+    return scan(table, true, PARTS_AHEAD, visit, context, err);
 }
 
 typedef struct {
@@ -177,7 +205,7 @@ static gb_status visit_plainly(void *context, const gb_table_access *page, gb_er
 
 gb_status gb_table_scan(gb_table *table, gb_table_visitor *visit, void *context, gb_error *err)
 {
-    return gb_table_scan_pages(table, false, visit_plainly, &(plain_visitor){visit, context}, err);
+    return scan(table, false, 0, visit_plainly, &(plain_visitor){visit, context}, err);
 }
 
 gb_status gb_table_nearest(gb_table *table, const float *vector, const char *metric, size_t *count,

@@ -14,7 +14,8 @@ const gb_layout *gb_table_layout(const gb_table *table);
 /* Starts an access of any size to one table, such as a set with optimizer state and ages. */
 gb_status gb_table_start(gb_table *table, const gb_table_access *access, gb_error *err);
 
-/* Like gb_table_scan. Each page comes as the set that would write it back. */
+/* Like gb_table_scan, but it reads ahead, so `visit` must not change the table. Each page comes as
+ * the set that would write it back, with the state. */
 typedef gb_status gb_page_visitor(void *context, const gb_table_access *page, gb_error *err);
-gb_status gb_table_scan_pages(gb_table *table, bool with_state, gb_page_visitor *visit,
-                              void *context, gb_error *err);
+gb_status gb_table_scan_pages(gb_table *table, gb_page_visitor *visit, void *context,
+                              gb_error *err);

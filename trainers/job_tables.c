@@ -81,8 +81,8 @@ gb_status job_tables_snapshot(const job_tables *tables, merges *rounds, gb_table
         return gb_fail(err, GB_OUT_OF_RANGE, "the job has no copy %" PRIu64, copy);
     *copies = tables->items + copy * tables->count;
     for (size_t i = 0; i < tables->count; i++)
-        GB_TRY(gb_table_scan_pages(tables->items[i], true, copy_page,
-                                   &(copying){rounds, (*copies)[i]}, err));
+        GB_TRY(gb_table_scan_pages(tables->items[i], copy_page, &(copying){rounds, (*copies)[i]},
+                                   err));
     return GB_OK;
 }
 

@@ -273,6 +273,11 @@ read_features(gb_libsvm *reader, bool has_fields, gb_example *example, gb_error 
             at = skip_blanks(at + 3);
             continue;
         }
+        if (at[1] == '1' && at[2] == '\n') {
+            values[count++] = 1;
+            at += 2;
+            break;
+        }
         double value = 0;
         at = read_number(at + 1, &value);
         if (!at || !(fabs(value) <= FLT_MAX))

@@ -96,7 +96,7 @@ static gb_status fetch_table(const training *run, const trained_job *job, saving
     save->features[part] = gb_key_sorter_new(folder, floats, SORTING_BYTES);
     if (part == GB_WEIGHTS)
         save->idle = gb_key_sorter_new(folder, floats, SORTING_BYTES);
-    return gb_table_scan_pages(table, true, sort_page, save, err);
+    return gb_table_scan_pages(table, sort_page, save, err);
 }
 
 enum {
