@@ -10,7 +10,7 @@ from subprocess import PIPE, Popen
 import numpy as np
 import pytest
 from harness import BIN, refusal, run_gradbus, shared_data, wait_for
-from networks import QUICK, UNTRAINED, animals, evaluate, load, predict, train, write_table
+from networks import FASHION, QUICK, UNTRAINED, animals, evaluate, load, predict, train, write_table
 from proxy import Proxy
 from safetensors.numpy import save_file
 
@@ -68,6 +68,33 @@ def test_defaults_on_pima(tmp_path, model):
     (tmp_path / "test.csv").write_text("".join(lines[:1] + lines[-150:]))
     train("-", model, input="".join(lines[:-150]))
     assert evaluate(model, tmp_path / "test.csv")["auc"] >= 0.82
+
+
+def test_a_small_table_trains_on_eight_workers_as_on_one(zoo, model):
+    train(zoo / "train.csv", model, *QUICK[:-1], 8)
+    assert model.read_bytes() == (zoo / "m.safetensors").read_bytes()
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(not FASHION.exists(), reason=f"there is no {FASHION}")
+def test_sixteen_workers_get_further_than_their_average(model):
+    """One worker reaches 0.87, and plain averaging 0.82."""
+    images, test = (
+        [FASHION / f"{p}-images-idx3-ubyte.gz", "--labels", FASHION / f"{p}-labels-idx1-ubyte.gz"]
+        for p in ("train", "t10k")
+    )
+    flags = ["--hidden", 32, "--epochs", 3, "--workers", 16, "--mode", "async"]
+    train(images[0], model, *images[1:], *flags)
+    assert evaluate(model, *test)["accuracy"] > 0.85
+
+
+def test_threads_that_share_a_networks_steps_reach_the_same_weights(zoo, model):
+    def weights(threads):
+        flags = ["--hidden", "300,500", "--epochs", 1, "--batch", 100, "--threads", threads]
+        train(zoo / "train.csv", model, *QUICK[:2], "--workers", 1, *flags)
+        return np.concatenate([tensor.ravel() for _, tensor in sorted(load(model)[1].items())])
+
+    np.testing.assert_allclose(weights(3), weights(1), atol=1e-4)
 
 
 def test_the_decay_gives_way_to_a_fine_pattern(tmp_path, model):

@@ -31,7 +31,7 @@ void gb_mlp_plan_complete(gb_mlp_plan *plan, uint64_t workers)
 {
     enum { LEAST_EPOCHS = 10, WANTED_STEPS = 2000, LEAST_STEPS_OF_A_WORKER = 512, LEAST_BATCH = 8 };
     /* The more workers share the rows, the more rounds the merger needs to add up their work. */
-    const uint64_t rounds = within(8 * workers, 25, 128);
+    const uint64_t rounds = within(8 + workers * workers / 2, 25, 128);
     /* A merge costs about as much as training on 100 rows, however large the network is. */
     enum { ROWS_OF_A_ROUND = 4096 };
     const bool plain = suits_plain_steps(plan, workers), chooses_batch = !plan->batch;

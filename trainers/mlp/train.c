@@ -125,7 +125,9 @@ static gb_status take_momentum(mlp *job, task given, gb_error *err)
 {
     if (given.workers == 1 && gb_has(merges_latest(given.rounds), "momentum"))
         return take_merged(job, given, "momentum", job->descent.momentum, err);
-    memset(job->descent.momentum, 0, gb_network_weight_count(&job->model.network) * sizeof(float));
+    if (job->plan.momentum > 0)
+        memset(job->descent.momentum, 0,
+               gb_network_weight_count(&job->model.network) * sizeof(float));
     return GB_OK;
 }
 

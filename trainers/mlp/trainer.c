@@ -217,18 +217,6 @@ static double new_share(const training *run, const gb_mlp *model, uint64_t rows)
                                           : (double)rows / ((double)rows + (double)model->rows);
 }
 
-/* A user who says how workers are to merge gets all of them. */
-static void limit_workers(training *run, const gb_mlp *model, const gb_mlp_plan *plan,
-                          gb_node settings)
-{
-    if (plan->local_batches || training_flag(run, "mode")->source != GB_FROM_DEFAULT ||
-        training_flag(run, "staleness")->source != GB_FROM_DEFAULT)
-        return;
-    const uint64_t most = gb_mlp_plan_most_workers(*plan, gb_network_weight_count(&model->network));
-    gb_put_u64(settings, "most_workers", most);
-    run->workers = GB_MIN(run->workers, most);
-}
-
 static gb_status make_plan(training *run, gb_mlp *model, gb_mlp_plan *plan, gb_node settings,
                            gb_error *err)
 {
@@ -241,7 +229,9 @@ static gb_status make_plan(training *run, gb_mlp *model, gb_mlp_plan *plan, gb_n
     plan->anchored = run->init_from != NULL;
     GB_TRY(gb_mlp_typical_error(model, file, &plan->start_error, err));
     plan->start_error = fmax(plan->start_error, chance_error(&model->network));
-    limit_workers(run, model, plan, settings);
+    const size_t weights = gb_network_weight_count(&model->network);
+    if (!plan->local_batches)
+        training_limit_workers(run, gb_mlp_plan_most_workers(*plan, weights), settings);
     gb_mlp_plan_complete(plan, run->workers);
     plan->new_share = new_share(run, model, plan->rows);
     GB_TRY(gb_mlp_choose_share(plan, model, file, run->workers, err));
