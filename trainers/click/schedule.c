@@ -34,13 +34,14 @@ size_t gb_click_round_step_rows(uint64_t rows, uint64_t epochs, uint64_t workers
 
 rounds_pace gb_click_pace(uint64_t rows, uint64_t bytes, const gb_click_recipe *recipe)
 {
-    enum { MOST_BYTES = 24 << 20, LEAST_TASKS_OF_AN_EPOCH = 4, LONG_JOB_ROWS = 1000000 };
+    enum { MOST_BYTES = 24 << 20, LEAST_TASKS_OF_AN_EPOCH = 4 };
     const uint64_t fitting = MOST_BYTES / GB_MAX(recipe->dim / 8, 1) / (bytes / rows + 1) + 1;
     const uint64_t most = GB_MIN(fitting, (rows - 1) / LEAST_TASKS_OF_AN_EPOCH + 1);
-    /* The longer a round, the fewer keys it moves for each row. A short job has no time to save. */
-    const bool is_long = rows * recipe->epochs >= LONG_JOB_ROWS;
+    /* The longer a round, the fewer keys it moves for each row. The longer a job, the less the
+     * weights change within one. */
+    const double rounds = fmin(fmax(32000 / sqrt((double)rows * (double)recipe->epochs), 10), 50);
     return (rounds_pace){
-        .first = 256, .least = 256, most, .per_job = is_long ? 16 : 50, .growth = 3};
+        .first = 256, .least = 256, most, (uint64_t)rounds, .growth = rounds < 16 ? 2 : 3};
 }
 
 uint64_t gb_click_most_workers(uint64_t rows, uint64_t epochs)
