@@ -120,11 +120,10 @@ services:
     environment:
       GRADBUS_MERGER: tcp://merger:7700
       GRADBUS_KEY: /worker-key/worker.key
-      GRADBUS_WORK_DIR: ${GRADBUS_WORK_DIR:-/var/tmp}
     volumes:
       - worker-key:/worker-key:ro
-      # A job names its prepared data by the path on the host.
-      - ${GRADBUS_WORK_DIR:-/var/tmp}:${GRADBUS_WORK_DIR:-/var/tmp}:ro
+      # Each worker's own, for its cache of jobs' data.
+      - /var/tmp
     healthcheck:
       <<: *healthcheck
       test: >-

@@ -1,4 +1,5 @@
-# An example of a client: it trains on corpus.txt in the work volume, and leaves vectors.bin there.
+# An example of a client: it trains on corpus.txt in the volume of work.yaml, and leaves
+# vectors.bin there.
 # Give it the image of kustomization.yaml, then: kubectl create -f train.yaml
 apiVersion: batch/v1
 kind: Job

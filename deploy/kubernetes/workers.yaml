@@ -1,13 +1,3 @@
-# Where `gradbus train` puts the data that it prepares for the workers.
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: gradbus-work
-spec:
-  accessModes: [ReadWriteMany]
-  resources:
-    requests: {storage: 20Gi}
----
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -42,7 +32,7 @@ spec:
             - {name: GRADBUS_MERGER, value: "tcp://gradbus-merger:7700"}
             - {name: GRADBUS_HTTP, value: "*:7780"}
             - {name: GRADBUS_KEY, value: /keys/worker.key}
-            - {name: GRADBUS_WORK_DIR, value: /work}
+            - {name: GRADBUS_WORK_DIR, value: /cache}
             - {name: GRADBUS_LOG_FORMAT, value: json}
           ports:
             - {name: http, containerPort: 7780}
@@ -61,10 +51,10 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: work, mountPath: /work, readOnly: true}
+            - {name: cache, mountPath: /cache}
             - {name: keys, mountPath: /keys, readOnly: true}
       volumes:
-        - name: work
-          persistentVolumeClaim: {claimName: gradbus-work}
+        - name: cache
+          emptyDir: {}
         - name: keys
           secret: {secretName: gradbus-worker, defaultMode: 288} # 0440

@@ -24,9 +24,7 @@ SERVERS = ["merger", "shard-0", "shard-1"]
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
-    work_dir = tmp_path_factory.mktemp("work")
-    work_dir.chmod(0o755)
-    deployment = Deployment(work_dir, tmp_path_factory.mktemp("key") / "admin.key")
+    deployment = Deployment(tmp_path_factory.mktemp("key") / "admin.key")
     try:
         deployment.compose("build")
         deployment.up()
@@ -54,7 +52,7 @@ def text(tmp_path_factory):
 
 
 def submit(deployment, text, epochs, *flags):
-    flags += ("--detach", "--dim=32", f"--epochs={epochs}", f"--work-dir={deployment.work_dir}")
+    flags += ("--detach", "--dim=32", f"--epochs={epochs}")
     return int(deployment.cli("train", "word2vec", text, *flags).stdout)
 
 
@@ -94,11 +92,12 @@ def test_clients_reach_the_shards_from_the_host_and_from_a_container(deployment)
         assert ["kernels" in shard for shard in json.loads(report)["shards"]] == [True, True]
 
 
-def test_the_image_reads_parquet(deployment):
-    write_clicks(deployment.work_dir / "a.parquet")
+def test_the_image_reads_parquet(deployment, tmp_path):
+    tmp_path.chmod(0o755)
+    write_clicks(tmp_path / "a.parquet")
     script = "gradbus train logistic /in/a.parquet -o m.safetensors >&2"
     script += " && gradbus predict m.safetensors /in/a.parquet"
-    options = ["--rm", "--network=none", "-w/tmp", f"--volume={deployment.work_dir}:/in:ro"]
+    options = ["--rm", "--network=none", "-w/tmp", f"--volume={tmp_path}:/in:ro"]
     assert len(run("docker", "run", *options, IMAGE, "sh", "-c", script).split()) == 40
 
 
@@ -162,7 +161,6 @@ def test_a_detached_job_waits_for_workers_to_be_scaled_up(deployment, text, tmp_
     deployment.up("--scale", "worker=3", workers=3)
     fetched = deployment.cli("attach", job, "-o", tmp_path / "model.bin", "--json")
     assert json.loads(fetched.stdout)["words"] == 100
-    assert not any(deployment.work_dir.iterdir())
     deployment.up()
 
 

@@ -32,7 +32,7 @@ def kustomization():
 
 @pytest.fixture
 def resources(kustomization):
-    return read(*kustomization["resources"], "train.yaml")
+    return read(*kustomization["resources"], "work.yaml", "train.yaml")
 
 
 def workloads(resources):
@@ -98,6 +98,10 @@ class Pod:
             volumes[claim["metadata"]["name"]] = folder / self.name
             (folder / self.name / "lost+found").mkdir(parents=True, exist_ok=True)
         for each in self.spec["volumes"]:
+            if "emptyDir" in each:
+                volumes[each["name"]] = folder / self.name
+                (folder / self.name).mkdir(exist_ok=True)
+                continue
             source = each.get("secret") or each["persistentVolumeClaim"]
             volumes[each["name"]] = folder / (source.get("secretName") or source["claimName"])
         return {each["mountPath"]: volumes[each["name"]] for each in self.container["volumeMounts"]}

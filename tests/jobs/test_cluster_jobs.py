@@ -134,7 +134,9 @@ def test_the_data_of_a_job_is_synced_private_and_goes_with_it(new_cluster, job):
     (file,) = stored(cluster)
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     assert f"sync {file.name} ".encode() in disk.log.read_bytes()
-    assert sum(path.stat().st_size for path in disk.path.glob("journal-*")) < file.stat().st_size / 4
+    assert (
+        sum(path.stat().st_size for path in disk.path.glob("journal-*")) < file.stat().st_size / 4
+    )
     cluster.shards[0].kill()
     cluster.cli("cancel", 1)
     cluster.shards[0].start()

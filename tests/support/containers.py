@@ -69,10 +69,10 @@ def health(container):
 
 
 class Deployment:
-    def __init__(self, work_dir, key):
+    def __init__(self, key):
         self.project = f"gradbus-test-{os.urandom(4).hex()}"
         self.network = f"{self.project}_default"
-        self.work_dir, self.key = work_dir, key
+        self.key = key
         self._command = [*find_compose(), "-p", self.project, "-f", ROOT / "deploy/compose.yaml"]
         endpoints = {name: free_endpoint() for name in PORTS}
         self.endpoint = endpoints["MERGER"]
@@ -81,7 +81,6 @@ class Deployment:
             "GRADBUS_BASE": base_image(),
             "GRADBUS_IMAGE": IMAGE,
             "GRADBUS_OPTIMIZATION": "0",  # compiling is most of what these tests cost
-            "GRADBUS_WORK_DIR": str(work_dir),
         }
 
     def compose(self, *words):
