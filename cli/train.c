@@ -98,7 +98,7 @@ static int train_kind(const trainer *kind, int argc, char **argv)
          .text = &job->plan.http},
         {"insecure", NULL, "let other users in, and --http listen beyond loopback",
          .on = &job->plan.insecure, .exported = true},
-        {"work-dir", "DIR", "for prepared data on this machine (default: $TMPDIR, or /tmp)",
+        {"work-dir", "DIR", "for prepared data and other temporary files on this machine",
          .text = &job->work_dir},
         {"detach", NULL, "print the job's number and return; see 'gradbus attach'",
          .on = &job->detach},
