@@ -39,6 +39,7 @@ SECTIONS = [
     "durability",
     "restart",
     "saving",
+    "from_python",
 ]
 FULL_ONLY = {"continued", "dlrm", "line", "machines"}  # which mean nothing on small input
 

@@ -74,14 +74,14 @@ class Services:
             for k in range(shards)
         ]
         self._worker_folder: PrivateFolder | None = None
+        self._workers: list[list[str]] = []
         if workers:
             worker = [find_program("gradbus-worker"), "--quiet", f"--merger={self.endpoint}"]
             if keys is not None:
                 worker.append(f"--key={os.path.join(os.path.abspath(keys), 'cluster.key')}")
             if workers > 1 and not os.environ.get("GRADBUS_THREADS"):
                 worker.append(f"--threads={max(len(os.sched_getaffinity(0)) // workers, 1)}")
-            self._worker_folder = PrivateFolder(os.environ.get("GRADBUS_WORK_DIR") or None)
-            self._commands += [[*worker, f"--work-dir={self._worker_folder.path}"]] * workers
+            self._workers = [worker] * workers
         dropped = _NOT_INHERITED | ({"GRADBUS_SYNC"} if data_dir is None else set())
         self._environment = {name: text for name, text in os.environ.items() if name not in dropped}
         self._owner = os.getpid()
@@ -91,6 +91,11 @@ class Services:
         self._keeper = threading.Thread(target=self._keep, name="gradbus-local", daemon=True)
 
     def start(self) -> None:
+        if self._workers:
+            parent = os.environ.get("GRADBUS_WORK_DIR", "").partition(":")[0]
+            self._worker_folder = PrivateFolder(parent or None)
+            flag = f"--work-dir={self._worker_folder.path}"
+            self._commands += [[*worker, flag] for worker in self._workers]
         self._keeper.start()
         self._launched.wait()
 

@@ -52,7 +52,7 @@ def _paths_or_data(data: Any) -> tuple[list[str] | None, Any]:
     """It may have to look at the first item of a generator, so it gives the data back."""
     if is_path(data):
         return [as_path(data)], data
-    is_table = any(hasattr(data, name) for name in ("shape", "schema", "collect", "__array__"))
+    is_table = any(hasattr(type(data), name) for name in ("shape", "schema", "__array__"))
     if is_table or isinstance(data, Mapping) or not isinstance(data, Iterable):
         return None, data
     rest = iter(data)
@@ -97,7 +97,7 @@ def hand_over_rows(
     if labels is None and _is_bundle(data):
         data, labels, weight = (*data, weight)[:3]
     paths, data = _paths_or_data(data)
-    weights = None if is_column_name(weight) else weight
+    weights: Any = None if is_column_name(weight) else weight
     keywords: dict[str, object] = {"weight": weight} if weights is None else {}
     if paths is not None:
         if np.ndim(weights) > 0 or not (labels is None or is_path(labels)):

@@ -136,7 +136,7 @@ class TrainedModel:
         if len(names) == 2 and values.shape[1] == 1:  # a click model scores only one
             is_second = outcome.of_type("classes")[0]["classes"] == names[1:]
             values = np.hstack([1 - values, values] if is_second else [values, 1 - values])
-        return values if len(values) else np.empty((0, max(len(names), 1)), np.float32)
+        return values
 
     @contextmanager
     def _handed_over(self) -> Iterator[tuple[PrivateFolder, str]]:

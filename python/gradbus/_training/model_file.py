@@ -32,11 +32,10 @@ class ModelFile:
         self._entries: Fields = json.loads(header)
         self.metadata: dict[str, str] = self._entries.get("__metadata__", {})
         self.format = self.metadata.get("format", "")
-        self.settings: Fields = json.loads(
-            self.metadata.get("settings") or self.metadata.get("model") or "{}"
-        )
+        own = self.metadata if self.format.startswith("gradbus.") else {}
+        self.settings: Fields = json.loads(own.get("settings") or own.get("model") or "{}")
         # What the trainers don't keep: the types that labels and names had in Python.
-        self.types: Fields = json.loads(self.metadata.get("python", "{}"))
+        self.types: Fields = json.loads(own.get("python", "{}"))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ModelFile, (self._header, self._tensors)

@@ -112,12 +112,14 @@ def _as_rows(data: Any) -> Any:
 def _one_for_each_row(values: Any, what: str, rows: int) -> pa.ChunkedArray:
     if isinstance(values, float) and what == "weights":
         values = np.full(rows, values)
-    shape = getattr(values, "shape", ())
+    shape = list(getattr(values, "shape", ()))
     if len(shape) == 2 and shape[1] == 1:
         table = as_table(values)
         values = np.asarray(values)[:, 0] if table is None else table.column(0)
     elif len(shape) > 1:
-        raise InvalidArgument(f"{what} must be one column, not of shape {shape}", "shape_mismatch")
+        raise InvalidArgument(
+            f"{what} must be one column, not of shape {tuple(shape)}", "shape_mismatch"
+        )
     column = as_column(values, f"the {what}")
     if len(column) != rows:
         raise InvalidArgument(f"there are {len(column)} {what} for {rows} rows", "shape_mismatch")

@@ -76,11 +76,12 @@ def _spelled_text(block: list[list[Any]], first: int, kinds: set[type]) -> bytes
     return b"\n".join(lines)
 
 
-def _word(token: object) -> str:
+def _word(token: Any) -> str:
     if isinstance(token, (str, bytes)):
         return (token if isinstance(token, str) else token.decode()).translate(_JOINED)
     if token is None or (isinstance(token, numbers.Real) and token != token):
         return ""
-    if isinstance(token, numbers.Real) and not isinstance(token, bool) and token % 1 == 0:
-        return str(int(token // 1))
+    is_number = isinstance(token, numbers.Real) and not isinstance(token, bool)
+    if is_number and token % 1 == 0:
+        return str(int(token))
     raise ValueError(f"the token {token!r:.60} is neither text nor an id")

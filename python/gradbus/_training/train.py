@@ -133,6 +133,9 @@ def _hand_over_rows(
         layout.label = flags["label"]
     task = flags.get("task", earlier.settings.get("task") if earlier else None)
     weight = flags.pop("weight", None)
+    is_column = weight is not None and is_column_name(weight)
+    if is_column:
+        layout.weight = str(weight)
     handed = hand_over_rows(folder, "data", data, labels, weight, layout, task == "regress")
     if handed.lacks_label and "label" not in flags and task != "autoencode":
         raise InvalidArgument("an array needs its labels, as in train(kind, X, y)")
@@ -143,7 +146,7 @@ def _hand_over_rows(
     if "valid" in flags:
         layout.label = layout.label or (str(flags["label"]) if "label" in flags else None)
         # Rows that were given no weights count once each.
-        weights = 1.0 if weight is not None and not is_column_name(weight) else None
+        weights = 1.0 if handed.keywords.get("weight") and not is_column else None
         valid = hand_over_rows(
             folder, "valid", flags["valid"], None, weights, layout, task == "regress"
         )
