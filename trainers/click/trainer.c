@@ -138,7 +138,11 @@ gb_status click_prepare(training *run, gb_node settings, uint64_t *tasks, gb_err
     run->epochs = recipe->epochs;
     describe_recipe(run, recipe);
 
-    training_limit_workers(run, gb_click_most_workers(own->rows, run->epochs), settings);
+    const uint64_t most = gb_click_most_workers(own->rows, run->epochs);
+    training_limit_workers(run, most, settings);
+    const uint64_t threads = GB_MAX(most / run->workers, 1);
+    if (threads < (run->threads ? run->threads : GB_MOST_THREADS))
+        run->threads = threads;
     gb_put_bool(settings, "is_shared", run->workers > 1);
     gb_put_u64(settings, "epochs", run->epochs);
     gb_put_u64(settings, "seed", run->seed);
