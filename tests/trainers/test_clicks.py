@@ -193,6 +193,19 @@ def test_only_fm_learns_pairs(train):
     assert evaluate(rows)["accuracy"] == 1
 
 
+def test_two_workers_learn_a_sorted_table_from_its_parts(train, monkeypatch):
+    """Parts begin with either class, and later rows have keys that the first ones lack."""
+    monkeypatch.setenv("GRADBUS_PART_BYTES", "20000")
+    random = np.random.default_rng(0)
+    user, item = np.sort(random.integers(300, size=24_000)), random.integers(20, size=24_000)
+    logits = 2.0 * (user % 2) - 2.0 * (item % 2)
+    clicked = random.logistic(size=len(user)) < logits
+    cells = zip(np.where(clicked, "yes", "no"), user, item, strict=True)
+    rows = saved("rows", "click,user,item\n" + "".join(f"{y},u{u},i{i}\n" for y, u, i in cells))
+    assert len(train("logistic", rows)["keys"]) == 320
+    assert evaluate(rows)["logloss"] < log_loss(logits, clicked)
+
+
 @pytest.mark.parametrize("in_rounds", [[], ["--mode", "sync"]])
 def test_l1_leaves_noise_out_of_the_file(train, in_rounds):
     lines, best = planted(2000)

@@ -13,7 +13,7 @@ enum {
     MARK_ROWS = 8,
     MOST_HELD_BYTES = 4 << 20, /* a smaller input is read once, and each row is a piece */
     SHUFFLED_BYTES = 1 << 20,  /* rows mix within so many, which stay in the cache */
-    ROWS_AHEAD = 6,
+    ROWS_AHEAD = 8,
 };
 
 typedef struct {
@@ -34,12 +34,15 @@ static size_t keys_offset(row_head head)
     return sizeof head + head.has_target * sizeof(double);
 }
 
+static size_t cells_offset(row_head head)
+{
+    return keys_offset(head) + ((size_t)head.count << (2 + head.wide)) +
+           ((size_t)head.valued << (2 + head.precise)) + head.weighted * sizeof(float);
+}
+
 static size_t row_bytes(row_head head)
 {
-    const size_t bytes = keys_offset(head) + ((size_t)head.count << (2 + head.wide)) +
-                         ((size_t)head.valued << (2 + head.precise)) +
-                         head.weighted * sizeof(float) + head.common * sizeof(uint16_t);
-    return (bytes + 7) / 8 * 8;
+    return (cells_offset(head) + head.common * sizeof(uint16_t) + 7) / 8 * 8;
 }
 
 static job_file_name name_of(const char *stem, const char *kind, uint64_t part)
@@ -547,12 +550,27 @@ void gb_example_room_clear(gb_example_room *room)
     *room = (gb_example_room){0};
 }
 
+/* In two steps, since the row says which of the common keys it needs. */
+static inline __attribute__((always_inline)) void prefetch_rows(const gb_example_file *file,
+                                                                size_t row)
+{
+    const row_place far = file->places[GB_MIN(row + ROWS_AHEAD, file->rows - 1)];
+    for (size_t line = 0; line < 3; line++)
+        __builtin_prefetch(file->buffer + GB_MIN(far + 64 * line, file->used));
+    if (!file->common)
+        return;
+    const row_place near = file->places[GB_MIN(row + ROWS_AHEAD / 2, file->rows - 1)];
+    const char *at = file->buffer + near / 2 * 2;
+    row_head head;
+    memcpy(&head, at, sizeof head);
+    const uint16_t *cells = (const uint16_t *)(at + cells_offset(head));
+    for (size_t i = 0; i < head.common; i++)
+        __builtin_prefetch(&file->common->cells[cells[i]]);
+}
+
 gb_example gb_example_file_row(const gb_example_file *file, size_t row, gb_example_room *room)
 {
-    const row_place ahead = file->places[GB_MIN(row + ROWS_AHEAD, file->rows - 1)];
-    for (size_t line = 0; line < 3; line++)
-        __builtin_prefetch(file->buffer + GB_MIN(ahead + 64 * line, file->used));
-
+    prefetch_rows(file, row);
     const bool swaps = file->places[row] & 1;
     const char *at = file->buffer + (file->places[row] - swaps);
     row_head head;
@@ -579,8 +597,7 @@ gb_example gb_example_file_row(const gb_example_file *file, size_t row, gb_examp
         values[i] = floats[i];
     const double weight = head.weighted ? floats[(size_t)head.valued << head.precise] : 1;
     if (head.common) {
-        const uint16_t *cells =
-            (const uint16_t *)(floats + ((size_t)head.valued << head.precise) + head.weighted);
+        const uint16_t *cells = (const uint16_t *)(at - keys_offset(head) + cells_offset(head));
         const uint64_t *common = file->common->cells;
         memcpy(widened, at, head.count * sizeof *keys);
         for (size_t i = 0; i < head.common; i++)
