@@ -128,11 +128,12 @@ _PUBLIC_METHOD = r"[a-z]\w*|__(enter|exit|len|eq|hash)__"
 
 
 def python():
-    for package, folder in ("gradbus", PACKAGE), ("gradbus.torch", PACKAGE / "torch"):
+    for package in "gradbus", "gradbus.sklearn", "gradbus.torch":
+        folder = PACKAGE.parent / package.replace(".", "/")
         for statement in ast.parse((folder / "__init__.py").read_text()).body:
             if not isinstance(statement, ast.ImportFrom) or not statement.level:
                 continue
-            body = ast.parse((folder / f"{statement.module}.py").read_text()).body
+            body = ast.parse((folder / f"{statement.module.replace('.', '/')}.py").read_text()).body
             module = {node.name: node for node in body if hasattr(node, "name")}
             for alias in statement.names:
                 name, node = f"{package}.{alias.name}", module.get(alias.name)
@@ -141,7 +142,7 @@ def python():
                     yield from _python_function(name, node)
                 elif node:
                     # The other classes' instances come from a client.
-                    constructed = package == "gradbus.torch" or alias.name == "Error"
+                    constructed = package != "gradbus" or alias.name == "Error"
                     yield from _python_class(name, node, module, constructed)
 
 

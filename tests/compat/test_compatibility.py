@@ -95,9 +95,10 @@ def test_this_release_has_one_number_and_its_files():
 
 def test_the_libraries_expose_only_what_they_declare():
     assert surface.c_symbols() == {name for kind, name in surface.c_functions() if kind == "GB_API"}
-    assert {name for name in dir(gradbus) if name[0] != "_"} - {"torch"} == set(gradbus.__all__)
-    modules = surface.PACKAGE.rglob("*.py")
-    assert [path for path in modules if not path.name.startswith("_")] == []
+    public = {name for name in dir(gradbus) if name[0] != "_"}
+    assert public - {"sklearn", "torch"} == set(gradbus.__all__)
+    modules = [path.relative_to(surface.PACKAGE) for path in surface.PACKAGE.rglob("*.py")]
+    assert [path for path in modules if all(part[0] != "_" for part in path.parts)] == []
 
 
 def test_data_directories_open(stored, expected, new_cluster):

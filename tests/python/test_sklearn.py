@@ -44,7 +44,7 @@ def test_weighted_logistic_regression_agrees_with_scikit_learns():
         ours.predict(frame[["a"]])
 
 
-@pytest.mark.parametrize("kind", ["mlp"])
+@pytest.mark.parametrize("kind", ["mlp", "fm"])
 def test_whole_numbers_are_regressed_on_categories_and_a_fit_repeats(kind):
     frame = pd.DataFrame({"x": X[:, 0], "town": random.choice(["a", "b"], len(X))})
     y = 3 * (frame.town == "a") + frame.x.round().astype(int)

@@ -137,6 +137,22 @@ def test_a_regression_on_arrays_keeps_every_digit():
         model.predict(rows[:, :2])
 
 
+def test_images_give_the_model_of_their_idx_files(tmp_path):
+    images = random.integers(0, 256, (ROWS, 2, 3), np.uint8)
+    digits = images[:, 0].argmax(axis=1).astype(np.uint8)
+    for name, array in ("images", images), ("digits", digits):
+        head = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        (tmp_path / name).write_bytes(head + array.tobytes())
+    source, labels = tmp_path / "images", tmp_path / "digits"
+    expected = by_command("mlp", source, f"--labels={labels}")
+    names = np.array(["a", "b", "c"])
+    model = train("mlp", images, names[digits])
+    assert_same(model, expected)
+    assert np.array_equal(model.predict(images), names[gradbus.load(expected).predict(source)])
+    scores = gradbus.load(expected).evaluate(source, labels)
+    assert model.evaluate(images.reshape(ROWS, -1), names[digits]) == scores
+
+
 DAYS = np.array([datetime.date(2024, 1, 1), datetime.date(2024, 2, 29)], "datetime64[D]")
 
 

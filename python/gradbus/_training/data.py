@@ -14,6 +14,7 @@ import numpy as np
 
 from .._errors import Error, InvalidArgument
 from .._folder import PrivateFolder
+from .idx import are_images, write_items, write_labels
 from .layout import Layout
 from .model_file import file_error
 from .sentences import write_sentences
@@ -100,11 +101,16 @@ def hand_over_rows(
     weights: Any = None if is_column_name(weight) else weight
     keywords: dict[str, object] = {"weight": weight} if weights is None else {}
     if paths is not None:
+        layout.idx = bool(layout.idx)
         if np.ndim(weights) > 0 or not (labels is None or is_path(labels)):
             raise InvalidArgument("a file's labels and weights must be columns of it")
         return Handed(paths, keywords | ({} if labels is None else {"labels": labels}))
     if is_path(labels):
         raise InvalidArgument(f"to name the column of labels, pass label={labels!r}")
+    if layout.idx is None:
+        layout.idx = are_images(data) and weight is None
+    if layout.idx:
+        return _hand_over_images(folder, name, data, labels, weight, layout)
 
     from .rows import column_dtypes, write_rows  # pyarrow is slow to load
 
@@ -116,6 +122,20 @@ def hand_over_rows(
     if not layout.sparse and labels is not None:
         keywords["label"] = layout.label
     return Handed([path], keywords, column_dtypes(path), labels is None and not is_named)
+
+
+def _hand_over_images(
+    folder: PrivateFolder, name: str, data: Any, labels: Any, weight: Any, layout: Layout
+) -> Handed:
+    if weight is not None:
+        raise InvalidArgument("a model of images that was trained without weights takes none")
+    items, answers = folder.file(f"{name}.idx"), folder.file(f"{name}_labels.idx")
+    with _writing(items):
+        write_items(items, data)
+        if labels is None:
+            return Handed([items], lacks_label=True)
+        write_labels(answers, labels, layout)
+    return Handed([items], {"labels": answers})
 
 
 def _is_bundle(data: object) -> bool:

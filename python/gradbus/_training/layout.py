@@ -31,8 +31,9 @@ class Layout:
     label: str | None = None
     weight: str | None = None
     sparse: bool | None = None  # whether rows must be so, if that is settled
+    idx: bool | None = False  # likewise, whether they are the items of an IDX file
     label_dtype: str | None = None
-    # Sparse rows have only numbers for labels, so 0 and 1 stand for these.
+    # Sparse rows and IDX files have only numbers for labels, so their places stand for these.
     coded_labels: list[Any] | None = None
 
     @staticmethod
@@ -44,6 +45,7 @@ class Layout:
             by_role.get("label"),
             by_role.get("weight"),
             not columns and file.format == "gradbus.clicks",
+            not columns and file.format == "gradbus.mlp",
             file.types.get("label_dtype"),
             file.types.get("coded_labels"),
         )
@@ -66,10 +68,17 @@ class Layout:
             )
         return [str(index) for index in range(width)]
 
+    def code_of(self, label: object) -> int:
+        known = self.coded_labels or []
+        for code, value in enumerate(known):
+            if value in (label, str(label)):
+                return code
+        raise InvalidArgument(f"the label {label!r} is none of the classes {known!r:.100}")
+
     def classes(self, names: Sequence[str]) -> Array:
         """The model has its classes as text."""
         values: Sequence[Any] = names
-        if self.coded_labels and set(names) <= {"0", "1"}:
+        if self.coded_labels and set(names) <= set(map(str, range(len(self.coded_labels)))):
             values = [str(self.coded_labels[int(name)]) for name in names]
         for dtype in self.label_dtype, _evident_dtype(values):
             with suppress(ValueError, TypeError, OverflowError):

@@ -229,12 +229,5 @@ def _as_numbers(label: pa.ChunkedArray, layout: Layout) -> Any:
             )
         layout.coded_labels = classes if numeric else [str(value) for value in classes]
     encoded = label.combine_chunks().dictionary_encode()
-    codes = [code_of(value, layout.coded_labels) for value in encoded.dictionary.to_pylist()]
+    codes = [layout.code_of(value) for value in encoded.dictionary.to_pylist()]
     return np.array(codes, np.int8)[encoded.indices.to_numpy()]
-
-
-def code_of(label: object, classes: list[Any]) -> int:
-    for code, value in enumerate(classes):
-        if value in (label, str(label)):
-            return code
-    raise InvalidArgument(f"the label {label!r} is neither {classes[0]!r} nor {classes[1]!r}")

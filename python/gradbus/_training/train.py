@@ -56,7 +56,8 @@ def train(
         _check_cluster(cluster, flags)
     with private_folder(flags.get("work_dir")) as folder:
         earlier = _hand_over_model(folder, flags)
-        layout = Layout.of(earlier) if earlier else Layout(sparse=False if kind == "mlp" else None)
+        fresh = Layout(sparse=False, idx=None) if kind == "mlp" else Layout()
+        layout = Layout.of(earlier) if earlier else fresh
         if "label" in command:
             handed = _hand_over_rows(folder, data, labels, flags, layout, earlier)
         elif labels is not None:
@@ -129,6 +130,8 @@ def _hand_over_rows(
     """The training data and `valid`, whose keywords it replaces."""
     if labels is None and not is_column_name(flags.get("label")):
         labels = flags.pop("label")
+    if is_path(labels) and layout.idx is None:
+        layout.idx = True
     if isinstance(flags.get("label"), str):
         layout.label = flags["label"]
     task = flags.get("task", earlier.settings.get("task") if earlier else None)
@@ -140,9 +143,7 @@ def _hand_over_rows(
     if handed.lacks_label and "label" not in flags and task != "autoencode":
         raise InvalidArgument("an array needs its labels, as in train(kind, X, y)")
     if layout.coded_labels and "positive" in flags:
-        from .rows import code_of
-
-        flags["positive"] = code_of(flags["positive"], layout.coded_labels)
+        flags["positive"] = layout.code_of(flags["positive"])
     if "valid" in flags:
         layout.label = layout.label or (str(flags["label"]) if "label" in flags else None)
         # Rows that were given no weights count once each.
@@ -151,6 +152,8 @@ def _hand_over_rows(
             folder, "valid", flags["valid"], None, weights, layout, task == "regress"
         )
         flags["valid"] = valid.only_path("valid=")
+        if "labels" in valid.keywords:
+            flags["valid_labels"] = valid.keywords["labels"]
     return handed
 
 

@@ -1,5 +1,3 @@
-"""Estimators for scikit-learn, which call `gradbus.train`."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -16,13 +14,11 @@ except ImportError as cause:
         "gradbus.sklearn needs scikit-learn 1.6 or later: pip install -U scikit-learn"
     ) from cause
 
-from ._client import Client
-from ._convert import Array
-from ._errors import InvalidArgument
-from ._flags import Flags
-from ._training.train import train
-
-__all__ = ["Classifier", "Regressor"]
+from .._client import Client
+from .._convert import Array
+from .._errors import InvalidArgument
+from .._flags import Flags
+from .._training.train import train
 
 
 class _Estimator(BaseEstimator):
