@@ -118,6 +118,20 @@ build() {
     compile "$1"
 }
 
+# Sets `built` and `output` from the options of scripts/deb and scripts/wheel.
+read_packaging_options() {
+    built='' output=$root/dist
+    while (($#)); do
+        case $1 in
+        -h | --help) show_help ;;
+        --build) built=$(realpath "${2:?needs a directory}") ;;
+        --output) output=$(realpath -m "${2:?needs a directory}") ;;
+        *) die "unknown argument '$1'" ;;
+        esac
+        shift 2
+    done
+}
+
 # Ends the script, given the names of the steps that failed.
 finish() {
     (($# == 0)) || die "failed:$(printf '\n  %s' "$@")"

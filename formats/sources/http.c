@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 enum { WATCH_MS = 100, CONNECT_SECONDS = 10, SILENCE_SECONDS = 30, RECEIVE_BYTES = 128 << 10 };
 
@@ -22,8 +23,9 @@ enum { WATCH_MS = 100, CONNECT_SECONDS = 10, SILENCE_SECONDS = 30, RECEIVE_BYTES
     X(easy_setopt)                                                                                 \
     X(easy_strerror)                                                                               \
     X(global_init)                                                                                 \
-    X(multi_add_handle) X(multi_info_read) X(multi_init) X(multi_perform) X(multi_poll)            \
-        X(multi_remove_handle) X(slist_append) X(slist_free_all)
+    X(multi_add_handle)                                                                            \
+    X(multi_info_read) X(multi_init) X(multi_perform) X(multi_poll) X(multi_remove_handle)         \
+        X(slist_append) X(slist_free_all)
 #define DECLARE(name) __typeof__(curl_##name) *(name);
 #define SYMBOL(name) {"curl_" #name, &curl.name},
 
@@ -31,9 +33,20 @@ static struct {
     FUNCTIONS(DECLARE)
 } curl;
 
+static const char *system_certificates;
+
 static void set_up(void)
 {
     curl.global_init(CURL_GLOBAL_DEFAULT);
+    /* libcurl knows only the place on the system that built it, and a wheel takes it to others. */
+    static const char *const places[] = {
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Arch, Alpine */
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora, RHEL, Amazon Linux */
+        "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+    };
+    for (size_t i = 0; i < GB_COUNT(places) && !system_certificates; i++)
+        if (access(places[i], R_OK) == 0)
+            system_certificates = places[i];
 }
 
 static const gb_symbol symbols[] = {FUNCTIONS(SYMBOL)};
@@ -152,7 +165,8 @@ static void configure(gb_response *http, const gb_http_request *request)
     SET(HEADERDATA, &http->headers);
     SET(WRITEFUNCTION, hear_body);
     SET(WRITEDATA, http);
-    const char *const bundles[] = {getenv("SSL_CERT_FILE"), getenv("CURL_CA_BUNDLE"),
+    const char *const bundles[] = {system_certificates, getenv("SSL_CERT_FILE"),
+                                   getenv("CURL_CA_BUNDLE"),
                                    request->is_s3 ? getenv("AWS_CA_BUNDLE") : NULL};
     for (size_t i = 0; i < GB_COUNT(bundles); i++)
         if (bundles[i] && *bundles[i])
@@ -186,6 +200,9 @@ static gb_status failure(const gb_response *http, gb_error *err)
         break;
     case CURLE_PEER_FAILED_VERIFICATION:
         advice = "; to trust a private authority, set SSL_CERT_FILE to its certificate";
+        break;
+    case CURLE_SSL_CACERT_BADFILE:
+        advice = "; install ca-certificates, or set SSL_CERT_FILE to a file of certificates";
         break;
     case CURLE_UNSUPPORTED_PROTOCOL:
         advice = "; the server speaks no HTTP, or redirects to a protocol that is less safe";
