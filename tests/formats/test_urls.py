@@ -11,7 +11,7 @@ from harness import BIN, PATIENCE, run_gradbus, wait_for
 from harness import refusal as command_refusal
 from pyarrow import parquet
 from sources import joined, read, refusal
-from web import Site, environment
+from web import Site, environment, write_certificate
 
 DATA = "".join(f"word{i % 97} word{i % 89} {i % 2}\n" for i in range(30000)).encode()
 KEYS = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "hush1", "AWS_SESSION_TOKEN": "hush2"}
@@ -119,11 +119,7 @@ def test_ctrl_c_ends_the_wait_for_a_silent_server(site, tmp_path):
 
 
 def test_https_checks_certificates_and_redirects(site, tmp_path):
-    pem = tmp_path / "site.pem"
-    make = (
-        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -addext subjectAltName=IP:127.0.0.1"
-    )
-    subprocess.run([*make.split(), "-keyout", pem, "-out", pem], capture_output=True, check=True)
+    pem = write_certificate(tmp_path / "site.pem")
     trusting = site.env | {"SSL_CERT_FILE": str(pem)}
     with Site(DATA, pem) as secure:
         assert "SSL_CERT_FILE" in refusal(secure.url, env=site.env)

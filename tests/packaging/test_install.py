@@ -1,5 +1,6 @@
 """What `meson install` gives, and the Debian package."""
 
+import json
 import os
 import re
 import shlex
@@ -7,9 +8,11 @@ import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from containers import base_image, inspect, run, works
+from clean_system import clean_container
+from containers import inspect, run
 from harness import BIN, BUILD, ROOT, SANITIZED, run_gradbus, wait_for
 from parquet_files import write_clicks
 from texts import write_topics
@@ -127,9 +130,14 @@ def test_the_scripts_build_and_package_with_the_tools_of_ubuntu_22_04(tmp_path):
     run(sys.executable, "-m", "venv", tools)
     run(tools / "bin/pip", "install", "meson==0.61.2", "ninja==1.10.0.post2")
     old = os.environ | {"PATH": f"{tools / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-    script = ["bash", "-ec", 'source "$0"; build "$@"', ROOT / "scripts/common.sh"]
+    script = ["bash", "-ec", 'source "$0"; "$@"', ROOT / "scripts/common.sh"]
     for _ in "configure", "reconfigure":
-        run(*script, built, "-Doptimization=0", "-Ddebug=false", env=old)
+        run(*script, "configure", built, "-Doptimization=0", "-Ddebug=false", env=old)
+    run(*script, "compile", built, "bin/gradbus-merger", env=old)
+    # Compiling the rest would take a minute, and use nothing more of these tools.
+    for path in map(Path, json.loads(run("meson", "introspect", "--installed", built, env=old))):
+        if path.is_relative_to(built) and not path.exists():
+            shutil.copy(BUILD / path.relative_to(built), path)
     package = run(ROOT / "scripts/deb", "--build", built, "--output", tmp_path, env=old)
     run("dpkg-deb", "--extract", package, tmp_path / "root")
     program = tmp_path / "root/usr/bin/gradbus"
@@ -140,27 +148,20 @@ def test_the_scripts_build_and_package_with_the_tools_of_ubuntu_22_04(tmp_path):
 
 @pytest.fixture
 def container():
-    if not works("docker", "info"):
-        pytest.skip("needs a running Docker")
-    started = run("docker", "run", "--detach", "--init", base_image(), "sleep", "1200")
-    yield started
-    run("docker", "rm", "--force", started)
+    with clean_container() as started:
+        yield started
 
 
 @pytest.mark.heavy
 @pytest.mark.timeout(1200)
 @pytest.mark.xdist_group("news")  # with the other tests that need the base image
 def test_the_package_trains_in_a_clean_container(container, tmp_path):
-    def inside(script, user="nobody"):
-        return run("docker", "exec", f"--user={user}", "-w/tmp", container, "sh", "-ec", script)
-
+    inside = container.shell
     need("dpkg-shlibdeps")
     package = run(ROOT / "scripts/deb", "--build", BUILD, "--output", tmp_path)
     topics = write_topics(tmp_path / "topics.txt", 100, tokens=100_000)
-    for path in package, topics, write_clicks(tmp_path / "a.parquet"):
-        run("docker", "cp", path, f"{container}:/tmp/")
-    install = "apt-get -qq update; apt-get -qq install --no-install-recommends ./gradbus_*.deb"
-    inside(f"export DEBIAN_FRONTEND=noninteractive; {install}", user="root")
+    container.copy(package, topics, write_clicks(tmp_path / "a.parquet"))
+    container.install("./gradbus_*.deb")
     assert {"libgradbus.so.1", "libopenblas.so.0"} <= set(inside("/sbin/ldconfig -p").split())
     assert "not found" not in inside("ldd /usr/bin/gradbus* /usr/lib/*/libgradbus.so")
     assert inside("gradbus --version") == run_gradbus("--version").stdout.strip()
@@ -174,7 +175,7 @@ def test_the_package_trains_in_a_clean_container(container, tmp_path):
 
     # To the container, this machine is another host.
     inside("gradbus up --temporary --shards 1 --workers 0 --insecure --http '*:7780'")
-    (network,) = inspect(container)["NetworkSettings"]["Networks"].values()
+    (network,) = inspect(container.name)["NetworkSettings"]["Networks"].values()
     merger = f"{network['IPAddress']}:7780"
     wait_for(lambda: fetch(merger, "/readyz")[0] == 200, "the merger to be ready")
     assert fetch(merger, "/metrics")[0] == 200

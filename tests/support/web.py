@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -42,6 +43,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *args):
         pass
+
+
+def write_certificate(path):
+    """A self-signed one for 127.0.0.1, with its key."""
+    make = (
+        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run([*make.split(), "-keyout", path, "-out", path], capture_output=True, check=True)
+    return path
 
 
 class Site(ThreadingHTTPServer):
