@@ -139,9 +139,8 @@ def test_the_wheel_works_in_a_container_with_only_python(tmp_path):
         assert len(re.findall(r"\bn\d+", inside("gradbus similar --top 3 nodes.bin n0"))) == 3
         for kind, rows in ("logistic", "parquet"), ("fm", "csv.zst"), ("mlp", "parquet"):
             inside(f"gradbus train {kind} clicks.{rows} --label click -o {kind}.safetensors")
-            assert (
-                len(inside(f"gradbus predict {kind}.safetensors clicks.{rows}").split("\n")) == 40
-            )
+            predictions = inside(f"gradbus predict {kind}.safetensors clicks.{rows}")
+            assert len(predictions.splitlines()) == 40
 
         assert re.match("1 .*install ca-certificates", inside("python https.py"), re.S)
         of_fedora = "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"

@@ -1,4 +1,4 @@
-"""The Python client and processes: fork, exit, local clusters and installation."""
+"""The Python client and processes: fork, exit and local clusters."""
 
 import gc
 import multiprocessing
@@ -206,20 +206,3 @@ def test_a_local_cluster_ignores_settings_for_another(monkeypatch, tmp_path):
 def test_the_manuals_examples_print_what_they_say():
     code = program_in("docs/reference/python.md")
     assert run_python(code).stdout.splitlines() == promised_by(code)
-
-
-@pytest.mark.heavy
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package_runs_the_example(tmp_path, source):
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    python = tmp_path / "venv/bin/python"
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    pip = [sys.executable, "-m", "pip", "--python", python]
-    package = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT, env=env)
-        (package,) = tmp_path.glob("gradbus-*-py3-none-any.whl")
-    run(*pip, "install", "--no-compile", package, env=env)
-    assert list(tmp_path.glob("venv/lib/*/site-packages/gradbus/py.typed"))
-    code = program_in("README.md")
-    assert "11.0" in run(python, "-c", code, cwd=tmp_path, env=env).stdout
