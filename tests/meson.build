@@ -27,6 +27,7 @@ unit_tests = [
   'trainers/test_click',
   'trainers/test_corpus',
   'trainers/test_registry',
+  'trainers/test_sweep',
   'trainers/test_tallies',
   'trainers/test_tiles',
   'trainers/test_word2vec',

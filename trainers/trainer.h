@@ -128,6 +128,10 @@ struct trainer {
      * waits for the client, so work that goes on for a second must call gb_client_check. */
     gb_status (*run)(void *state, task given, double *error, gb_error *err);
     void (*close)(void *state);
+    /* Optional. If `create` sets `final_tasks`, workers run this for that many parts once training
+     * has ended. The merger then drops the objects whose ids are in the setting `temporary`. */
+    gb_status (*finish)(gb_client *client, gb_node settings, uint64_t part, uint64_t parts,
+                        gb_error *err);
     /* Optional, and gives the kind --valid. Scores the model on that data, after every
      * `valid_every` tasks, and fills in the `score` for merges_report_validation. The job ends
      * with the model that scored best, so the merger must be able to keep what was scored:

@@ -13,6 +13,8 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 TARGETS = {"1": 0.38, "2": 0.375, "both": 0.38}
 SPLITS = 3
+LAYOUTS = (1, "rows"), (16, "rows"), (64, "rows"), (2, "columns")
+JUDGED_WORKERS = 16
 
 
 def micro_f1(model: Path, labels: Path) -> float:
@@ -36,9 +38,23 @@ def measure(bench: Bench) -> None:
     graph, model = bench.data_set("blogcatalog"), bench.folder / "nodes.bin"
     samples = bench.size(50_000_000, quick=2_000_000)
     train = "gradbus", "train", "line", graph / "edges.txt.gz", "-o", model, "--dim=128"
-    table = bench.table(f"Order, {samples:,} samples", "Seconds", "Micro-F1")
+    header = (
+        f"Order, {samples:,} samples",
+        "Workers",
+        "Method",
+        "Seconds",
+        "CPU seconds",
+        "Micro-F1",
+    )
+    table = bench.table(*header)
     for order in bench.size(list(TARGETS), quick=["both"]):
-        usage = run(*train, f"--order={order}", f"--edge-samples={samples}")
-        score = micro_f1(model, graph / "labels.txt")
-        table.row(order, usage.seconds, score)
-        bench.compare(f"micro-F1 of order {order}", "", score, at_least=TARGETS[order])
+        scores = {}
+        for workers, method in LAYOUTS[: bench.size(4 if order == "2" else 3, quick=2)]:
+            flags = f"--order={order}", f"--workers={workers}", f"--method={method}"
+            usage = run(*train, *flags, f"--edge-samples={samples}")
+            scores[workers] = micro_f1(model, graph / "labels.txt")
+            table.row(order, workers, method, usage.seconds, usage.cpu_seconds, scores[workers])
+        work = f"micro-F1 of order {order}"
+        bench.compare(work, "", scores[1], at_least=TARGETS[order])
+        lag = scores[1] - scores[JUDGED_WORKERS]
+        bench.compare(f"lag in {work}, {JUDGED_WORKERS} workers", "one worker", lag, at_most=0.01)

@@ -23,6 +23,8 @@ Word2Vec(corpus_file=corpus, sg=int(skip_gram), workers=int(threads), vector_siz
 """
 PEER = f"gensim, {cores()} threads"
 TCP_SHARDS, TCP_WORKERS = 2, 2
+WORKERS: tuple[int, ...] = 1, 16, 64
+JUDGED_WORKERS = 16
 
 
 class Outcome(NamedTuple):
@@ -58,6 +60,20 @@ class Trainers:
         return [usage.seconds, usage.megabytes, *scores]
 
 
+def measure_workers(bench: Bench, trainers: Trainers, peers: dict[str, list[Figure]]) -> None:
+    """One run each. All share this machine's cores, so CPU time tells more than the clock."""
+    table = bench.table("Workers", "CPU seconds", *TASKS * trainers.scoring)
+    for name, flags in ("skip-gram", []), ("CBOW", ["--cbow"]):
+        for count, method in [*((n, "rows") for n in bench.size(WORKERS, (1, 4))), (1, "columns")]:
+            usage = run(*trainers.command, *flags, f"--workers={count}", f"--method={method}")
+            scores = score(trainers.model, trainers.tasks) if trainers.scoring else ()
+            table.row(f"{name}, {count} by {method}", usage.cpu_seconds, *scores)
+            if scores and count == JUDGED_WORKERS:
+                lag = max(peer.median - own for own, peer in zip(scores, peers[name], strict=True))
+                work = f"{name}'s largest lag in score, {count} workers"
+                bench.compare(work, PEER, lag, at_most=0.015)
+
+
 def measure(bench: Bench) -> None:
     trainers = Trainers(bench)
     journal = "the same, with the journal"
@@ -75,7 +91,7 @@ def measure(bench: Bench) -> None:
     if bench.rounds > USUAL_ROUNDS:
         turns = bench.take_turns(runs, once=[journal])
     else:  # gensim takes minutes a round
-        turns = bench.take_turns(runs, once=[journal, "skip-gram, gensim"], within_seconds=420)
+        turns = bench.take_turns(runs, once=[journal, "skip-gram, gensim"], within_seconds=240)
         if bench.rounds > 1:
             bench.note("gensim's skip-gram ran once, so ranges beside it are only gradbus's.")
     for name, rounds in turns.items():
@@ -85,9 +101,9 @@ def measure(bench: Bench) -> None:
 
     ours, peer, tcp, journaled, cbow, cbow_peer = outcomes
     for work, ratio, target in [
-        ("skip-gram, file to model", peer.seconds / ours.seconds, 7),
+        ("skip-gram, file to model", peer.seconds / ours.seconds, 12),
         ("skip-gram over TCP, 2 shards, 2 workers", peer.seconds / tcp.seconds, 5),
-        ("CBOW, file to model", cbow_peer.seconds / cbow.seconds, 3),
+        ("CBOW, file to model", cbow_peer.seconds / cbow.seconds, 6),
     ]:
         bench.compare(work, PEER, ratio, at_least=target, chart=True)
     kept = tcp.seconds.samples[0] / journaled.seconds
@@ -100,3 +116,4 @@ def measure(bench: Bench) -> None:
             bench.compare(f"{name}'s largest lag in score", PEER, lag, at_most=0.02)
     else:
         bench.note("Scores are left out: they need the whole news corpus and word-eval/.")
+    measure_workers(bench, trainers, {"skip-gram": peer.scores, "CBOW": cbow_peer.scores})

@@ -202,12 +202,29 @@ static gb_status validate_if_due(worker *self, task given, gb_error *err)
     return is_last || is_scored(self, given) ? validate(self, given, false, err) : GB_OK;
 }
 
+static gb_status run_final_task(worker *self, const lease *leased, uint64_t parts, gb_error *err)
+{
+    if (!self->trainer->finish)
+        return gb_fail(err, GB_UNSUPPORTED, "'%s' has no final tasks", leased->kind);
+    GB_TRY(self->trainer->finish(self->client, leased->settings, leased->tasks - 1 - leased->task,
+                                 parts, err));
+    GB_TRY(unsynced_wait(&self->trained, err));
+    GB_TRY(unsynced_add(&self->trained, leased->job, leased->task, err));
+    unsynced_mark_pushed(&self->trained, 0);
+    return GB_OK;
+}
+
 static gb_status train(worker *self, const lease *leased, gb_error *err)
 {
     GB_TRY(open_job(self, leased, err));
-    const task given = {
-        leased->task,  GB_MAX(leased->tasks, 1), GB_MAX(leased->workers, 1), &self->rounds,
-        self->threads, &self->unfinished};
+    gb_reader in = gb_read(leased->settings, err);
+    const uint64_t final_tasks = gb_opt_u64(&in, "final_tasks", 0, leased->tasks, 0);
+    GB_TRY(in.status);
+    const uint64_t tasks = leased->tasks - final_tasks;
+    if (leased->task >= tasks)
+        return run_final_task(self, leased, final_tasks, err);
+    const task given = {leased->task,  tasks,         GB_MAX(leased->workers, 1),
+                        &self->rounds, self->threads, &self->unfinished};
     lag_note_lease(&self->behind, leased->job, given.number, given.workers);
     const gb_status status = train_round(self, leased, given, err);
     if (status == GB_OK || merges_has_converged(&self->rounds))

@@ -52,6 +52,7 @@ def write_ring(path, numbers):
     [
         ("word2vec", "--cbow --window 3", ".safetensors"),
         ("word2vec", "", ".txt"),
+        ("word2vec", "--method columns", ".txt"),
         ("line", "--order 1", ".safetensors"),
         ("line", "--order 2 --directed", ".safetensors"),
         ("line", "--order both", ".safetensors"),

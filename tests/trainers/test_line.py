@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 
 pytestmark = pytest.mark.xdist_group("line")
 ORDERS = ["1", "2", "both"]
+METHODS = ["rows", "columns"]
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +38,10 @@ def train(cluster, edges, *flags):
 
 
 @pytest.mark.parametrize("order", ORDERS)
-def test_planted_groups_are_found(working, planted, order):
-    model = train(working, planted, "--order", order, "--dim", 33, "--edge-samples", 200_000)
+@pytest.mark.parametrize("method", METHODS)
+def test_planted_groups_are_found(working, planted, order, method):
+    flags = "--dim=33", "--edge-samples=200000", f"--method={method}"
+    model = train(working, planted, "--order", order, *flags)
     assert model["vectors"].shape == (200, 33)
     assert group_purity(model["words"], model["vectors"]) > 0.9
     assert ("output_vectors" in model) == (order != "1")
@@ -48,12 +51,20 @@ def test_planted_groups_are_found(working, planted, order):
         assert model["vectors"] == pytest.approx(np.hstack(halves), abs=1e-6)
 
 
+def test_groups_are_found_in_a_graph_of_several_parts(working, tmp_path):
+    edges = write_edges(tmp_path / "e.txt", planted_edges(nodes=2000))
+    model = train(working, edges, "--order=both", "--dim=32")
+    for half in "first_order", "second_order":
+        assert group_purity(model["words"], model[half]) > 0.9
+
+
 @pytest.mark.parametrize("directed", [True, False])
-def test_the_second_order_reaches_the_optimum_of_its_loss(working, tmp_path, directed):
+@pytest.mark.parametrize("method", METHODS)
+def test_the_second_order_reaches_the_optimum_of_its_loss(working, tmp_path, directed, method):
     """Given room, u.v is the log of a pair's positive examples over its negative ones."""
     weights = np.exp(np.random.default_rng(1).uniform(0, 2.5, (6, 6)))
     edges = write_edges(tmp_path / "e.txt", [(*pair, w) for pair, w in np.ndenumerate(weights)])
-    flags = ["--dim", 16, "--edge-samples", 80_000] + ["--directed"] * directed
+    flags = ["--dim", 16, "--edge-samples", 80_000, "--method", method] + ["--directed"] * directed
     model = train(working, edges, *flags)
     rows = np.argsort(model["words"])
     dots = model["vectors"][rows] @ model["output_vectors"][rows].T
@@ -66,7 +77,7 @@ def test_the_second_order_reaches_the_optimum_of_its_loss(working, tmp_path, dir
 
 
 FOUR_NODES = ["a b 3", "b a 3", "a c 1", "c a 1", "c d 4", "d c 4"]
-STAR = [f"hub {leaf}" for leaf in range(500)]
+STAR = [f"hub {leaf}" for leaf in range(1000)]
 
 
 @pytest.mark.parametrize(
@@ -74,6 +85,7 @@ STAR = [f"hub {leaf}" for leaf in range(500)]
     [
         *((FOUR_NODES, f"--order {order} --directed") for order in ORDERS),
         (STAR, "--order both"),
+        (STAR, "--order both --method columns"),
         (STAR, "--order both --directed"),
         (["a a"], "--order both"),
         (["a b 1e30", "c d 1e-30", "e f 0"], "--order both"),
@@ -134,6 +146,24 @@ def test_a_kept_model_has_the_neighbours_of_its_file(working, planted, tmp_path,
         assert list(found.values()) == pytest.approx([score for _, score in expected], abs=1e-5)
 
 
+@pytest.mark.parametrize("flags", [[], ["--merge-limit=5"]])
+def test_workers_leave_a_kept_matrix_and_nothing_else(new_cluster, planted, tmp_path, flags):
+    cluster = new_cluster(shards=2, workers=1).start()
+    flags = ["--order=both", "--dim=35", "--epochs=5", "--max-workers=1", *flags]
+    alone = train(cluster, planted, *flags)
+    job = int(
+        cluster.cli("train", "line", planted, *flags, "--name=n", "--keep", "--detach").stdout
+    )
+    wait_for(lambda: cluster.call("job", job=job)["state"] == "done", "the job to end")
+    reason = "merge_limit" if "--merge-limit=5" in flags else "all_tasks_done"
+    assert cluster.call("job", job=job)["reason"] == reason
+    kept = cluster.call("get", name="n", rows=list(range(600)))["values"]
+    blocks = [alone[name] for name in ("first_order", "second_order", "output_vectors")]
+    assert np.array_equal(np.float32(kept), np.ravel(blocks))
+    cluster.cli("attach", job, "-o", tmp_path / "m.bin")
+    assert cluster.names() == ["n"]
+
+
 def test_a_job_survives_the_killing_of_a_shard(new_cluster, planted, tmp_path):
     cluster = new_cluster(shards=2, workers=2, durable=True).start()
     flags = ["--dim", 32, "--edge-samples", 200_000, "--detach"]
@@ -153,6 +183,7 @@ def test_a_job_survives_the_killing_of_a_shard(new_cluster, planted, tmp_path):
         ("--order 3", "1, 2 or both"),
         ("--order both --dim 1", "at least 2"),
         ("--epochs 1 --edge-samples 1", "not both"),
+        ("--method diagonal", "rows or columns"),
         ("--header maybe", "yes or no"),
     ],
 )

@@ -2,6 +2,7 @@
 #include "tests/support/unit.h"
 #include "trainers/word2vec/batcher.h"
 #include "trainers/word2vec/corpus.h"
+#include "trainers/word2vec/word_rounds.h"
 
 #include <math.h>
 
@@ -67,13 +68,71 @@ static void count_batch(const gb_examples *batch, tally *seen)
     assert_int_equal(rows, batch->row_count);
 }
 
+static tally *tiles_seen;
+
+static void count_tile(const gb_tile_job *job, const gb_tile *tile, size_t i, uint32_t slot)
+{
+    for (size_t j = 0; j < GB_TILE_OUTPUTS; j++) {
+        const uint32_t output = tile->has_own && j == GB_OWN ? tile->own[i] : tile->outputs[j];
+        if (tile->weights[i][j])
+            count_pair(tiles_seen, (uint32_t)job->inputs.keys[slot],
+                       WORDS + (uint32_t)job->outputs.keys[output], tile->weights[i][j]);
+    }
+}
+
+/* Stands in for the kernel. */
+static void count_tiles(const gb_tile_job *job, const gb_tile *tiles, size_t count, gb_loss *loss)
+{
+    (void)loss;
+    for (const gb_tile *tile = tiles; tile < tiles + count; tile++) {
+        for (size_t i = 0; i < tile->input_count; i++) {
+            const uint32_t input = tile->inputs[i];
+            if (!job->text) {
+                count_tile(job, tile, i, input);
+                continue;
+            }
+            const gb_reach reach = job->reaches[input];
+            for (uint32_t at = input - reach.before; at <= input + reach.after; at++)
+                if (at != input)
+                    count_tile(job, tile, i, job->text[at]);
+        }
+    }
+}
+
+static void count_by_rows(gb_word2vec settings, const uint32_t *ids, size_t count, tally *seen)
+{
+    row_worker worker = {.kernel = count_tiles};
+    GB_AUTO(gb_word_rounds_release) gb_word_rounds words = {0};
+    rounds_spec spec;
+    gb_error err;
+    assert_ok(gb_word_rounds_init(&words, &settings, counts, WORDS, &worker, &spec, &err));
+    assert_ok(gb_word_rounds_start(&words, ids, count, 1, &err));
+    words.sharing = 3; /* which so few words would not get */
+    rounds_piece piece = {0,     count,     0,
+                          count, {0, 1, 1}, {round_keys_new(WORDS), round_keys_new(WORDS)}};
+    GB_AUTO(gb_free) void *batch = gb_alloc(1, spec.batch_size);
+    assert_ok(spec.list(spec.context, &piece, batch, &err));
+    rounds_rows rows[2] = {0};
+    for (size_t t = 0; t < 2; t++)
+        rows[t].keys = round_keys_all(piece.keys[t], &rows[t].count);
+    tiles_seen = seen;
+    spec.train(spec.context, batch, rows, &(double){0}, &(double){0});
+    spec.release(batch);
+    round_keys_destroy(&piece.keys[0]);
+    round_keys_destroy(&piece.keys[1]);
+}
+
 /* Lines of the words 0..5 alternate with lines of 6..11, with empty lines between. */
-static void count_examples(bool cbow, double subsample, tally *seen)
+static void count_examples(bool by_rows, bool cbow, double subsample, tally *seen)
 {
     static uint32_t ids[LINES * (LINE + 2)];
     for (size_t i = 0; i < GB_COUNT(ids); i++)
         ids[i] = i % (LINE + 2) < LINE ? i % (LINE + 2) + i / (LINE + 2) % 2 * LINE : GB_LINE_END;
     const gb_word2vec settings = {WORDS, 8, WINDOW, NEGATIVE, 1, 1, 1, 0.025, subsample, cbow};
+    if (by_rows) {
+        count_by_rows(settings, ids, GB_COUNT(ids), seen);
+        return;
+    }
     GB_AUTO(gb_batcher_destroy) gb_batcher *batcher = NULL;
     GB_AUTO(gb_examples_release) gb_examples batch = {0};
     gb_error err;
@@ -100,9 +159,9 @@ TEST(examples_follow_the_window_and_the_noise_distribution)
     double noise_total = 0;
     for (int word = 0; word < WORDS; word++)
         noise_total += pow((double)counts[word], 0.75);
-    for (int cbow = 0; cbow < 2; cbow++) {
+    for (int variant = 0; variant < 4; variant++) {
         tally seen = {0};
-        count_examples(cbow, 0, &seen);
+        count_examples(variant / 2, variant % 2, 0, &seen);
         for (int input = 0; input < WORDS; input++) {
             for (int output = 0; output < WORDS; output++) {
                 const double positives = neighbour_chance(input, output) * LINES / 2;
@@ -119,16 +178,18 @@ TEST(examples_follow_the_window_and_the_noise_distribution)
 
 TEST(subsampling_keeps_a_word_by_its_share)
 {
-    tally seen = {0};
     const double threshold = 0.02;
-    count_examples(true, threshold, &seen);
     double kept[2];
     for (int word = 0; word < 2; word++) {
         const double share = (double)counts[word] / 2760;
         kept[word] = (sqrt(share / threshold) + 1) * threshold / share;
     }
     const double both = kept[0] * kept[1] * LINES / 2;
-    assert_true(fabs(seen.positive[0][1] - both) < 3 * sqrt(both));
+    for (int by_rows = 0; by_rows < 2; by_rows++) {
+        tally seen = {0};
+        count_examples(by_rows, true, threshold, &seen);
+        assert_true(fabs(seen.positive[0][1] - both) < 3 * sqrt(both));
+    }
 }
 
 TEST(each_epoch_covers_the_corpus_once)
@@ -141,8 +202,8 @@ TEST(each_epoch_covers_the_corpus_once)
         for (uint64_t epoch = 0; epoch < settings.epochs; epoch++) {
             /* The hashes of the ends cancel out only if the chunks join up. */
             uint64_t joints = gb_mix(length) - gb_mix(0);
-            for (uint64_t task = epoch * chunks; task < (epoch + 1) * chunks; task++) {
-                const gb_chunk chunk = gb_word2vec_chunk(settings.seed, length, chunks, task);
+            for (uint64_t at = epoch * chunks; at < (epoch + 1) * chunks; at++) {
+                const gb_chunk chunk = gb_word2vec_chunk(settings.seed, length, chunks, at);
                 joints += gb_mix(chunk.first) - gb_mix(chunk.first + chunk.count);
             }
             assert_int_equal(joints, 0);

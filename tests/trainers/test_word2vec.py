@@ -155,6 +155,7 @@ def train(corpus, *flags, **options):
     return json.loads(done.stdout), KeyedVectors.load_word2vec_format(model, binary=True)
 
 
+METHODS = ["rows", "columns"]
 long_training = pytest.mark.skipif(SANITIZED, reason="shorter jobs run the same code")
 
 
@@ -162,7 +163,9 @@ long_training = pytest.mark.skipif(SANITIZED, reason="shorter jobs run the same 
 @pytest.mark.parametrize(
     "flags",
     [
-        "--shards 3 --workers 8",
+        "--shards 3 --workers 16",
+        "--shards 3 --workers 8 --subsample 0 --epochs 1 --method columns",
+        "--shards 3 --workers 8 --subsample 0 --epochs 1 --cbow --method columns",
         "--shards 3 --workers 8 --subsample 0 --epochs 1",
         "--shards 3 --workers 8 --subsample 0 --epochs 1 --cbow",
         "--shards 1 --workers 1 --dim 10",
@@ -179,14 +182,15 @@ def test_fifty_words_neither_diverge_nor_fail_to_learn(tmp_path, flags):
 
 
 @long_training
-def test_the_portable_kernels_train_too(tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", METHODS)
+def test_the_portable_kernels_train_too(tmp_path, monkeypatch, method):
     monkeypatch.setenv("GRADBUS_KERNELS", "portable")
-    _, vectors = train(write_topics(tmp_path / "text.txt", words=20 * TOPICS))
+    _, vectors = train(write_topics(tmp_path / "text.txt", words=20 * TOPICS), f"--method={method}")
     assert topic_purity(vectors) == 1
 
 
 @pytest.mark.parametrize("text", ["a a a a a a", "a\nb\na\nb\n", "a b"])
-@pytest.mark.parametrize("flags", [[], ["--cbow"]])
+@pytest.mark.parametrize("flags", [[], ["--cbow"], ["--method=columns"]])
 def test_a_corpus_with_almost_nothing_to_learn_gives_finite_vectors(tmp_path, text, flags):
     (tmp_path / "tiny.txt").write_text(text)
     _, vectors = train(tmp_path / "tiny.txt", "--min-count", 1, *flags)
@@ -195,29 +199,33 @@ def test_a_corpus_with_almost_nothing_to_learn_gives_finite_vectors(tmp_path, te
 
 
 @pytest.mark.parametrize("flags", [[], ["--cbow"]])
-def test_the_widest_settings_fit_a_group(tmp_path, flags):
+@pytest.mark.parametrize("method", METHODS)
+def test_the_widest_settings_fit_a_group(tmp_path, flags, method):
     """A long line gives the widest windows, and short ones the most lines in a group."""
     text = " ".join(f"w{n % 50}" for n in range(450)) + "\n" + "w1 w2\n" * 40
     (tmp_path / "text.txt").write_text(text)
     widest = "--window=200", "--negative=200", "--subsample=0", "--epochs=1", "--dim=16"
-    result, vectors = train(tmp_path / "text.txt", *widest, *flags)
+    result, vectors = train(tmp_path / "text.txt", *widest, *flags, f"--method={method}")
+    assert result["method"] == method
     assert len(vectors) == 50 and result["last_error"] < np.log(2)  # that of untrained vectors
 
 
-def test_divergence_stops_the_job_with_advice_and_no_model(tmp_path):
+@pytest.mark.parametrize("method", METHODS)
+def test_divergence_stops_the_job_with_advice_and_no_model(tmp_path, method):
     corpus = write_topics(tmp_path / "text.txt", words=20_000, tokens=400_000)
     model = tmp_path / "model.bin"
-    done = run_gradbus("train", "word2vec", corpus, "-o", model, "--lr", 50, check=False)
+    flags = "--lr=50", f"--method={method}"
+    done = run_gradbus("train", "word2vec", corpus, "-o", model, *flags, check=False)
     assert done.returncode == 1
     assert "diverged" in done.stderr and "--lr" in done.stderr
     assert not model.exists()
 
 
-def test_one_worker_repeats_its_model_for_a_seed(tmp_path):
+@pytest.mark.parametrize("method", METHODS)
+def test_one_worker_repeats_its_model_for_a_seed(tmp_path, method):
     corpus = write_topics(tmp_path / "text.txt", words=50, tokens=10_000)
-    first, again, other = (
-        train(corpus, "--workers", 1, "--cbow", "--seed", seed)[1].vectors for seed in (5, 5, 6)
-    )
+    flags = "--workers=1", "--cbow", f"--method={method}"
+    first, again, other = (train(corpus, *flags, "--seed", seed)[1].vectors for seed in (5, 5, 6))
     assert (first == again).all()
     assert not np.allclose(first, other)
 

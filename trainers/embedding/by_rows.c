@@ -2,16 +2,15 @@
 
 #include "trainers/embedding/pacing.h"
 
-static gb_status split_shares(row_worker *worker, const gb_rate_share *shares, uint32_t count,
-                              gb_error *err)
+gb_status row_worker_reset_shares(row_worker *worker, gb_error *err)
 {
-    worker->shares[0] = gb_try_alloc(count, sizeof(float));
-    worker->shares[1] = gb_try_alloc(count, sizeof(float));
-    if (!worker->shares[0] || !worker->shares[1])
-        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %u rates", count);
-    for (uint32_t id = 0; id < count; id++) {
-        worker->shares[0][id] = shares[id].input;
-        worker->shares[1][id] = shares[id].output;
+    for (size_t side = 0; side < 2; side++)
+        if (!worker->shares[side] &&
+            !(worker->shares[side] = gb_try_alloc(worker->count, sizeof(float))))
+            return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %u rates", worker->count);
+    for (uint32_t id = 0; id < worker->count; id++) {
+        worker->shares[0][id] = worker->earlier ? worker->earlier[id].input : 1;
+        worker->shares[1][id] = worker->earlier ? worker->earlier[id].output : 1;
     }
     return GB_OK;
 }
@@ -22,12 +21,18 @@ gb_status row_worker_open(row_worker *worker, gb_client *client, gb_node setting
     gb_reader in = gb_read(settings, err);
     spec->examples = (uint64_t)fmin(fmax(gb_need_f64(&in, "examples"), 0), 0x1p62);
     const uint64_t round = gb_need_u64(&in, "round", 1, UINT32_MAX);
+    const uint64_t planned = gb_need_u64(&in, "planned_workers", 1, UINT32_MAX);
     GB_TRY(in.status);
-    /* Tasks are of about that length. */
-    spec->pace = (rounds_pace){GB_MAX(round / 16, 1), .most = 2 * round, .growth = 4};
+    /* Tasks are of about that length. If they were planned for a few workers, many may still come,
+     * which get enough rounds only if the first ones are short. */
+    enum { MANY = 16 };
+    spec->pace = (rounds_pace){GB_MAX(round * GB_MIN(planned, MANY) / MANY, 1), .most = 2 * round,
+                               .growth = 4};
     worker->kernel = gb_tile_kernel_for(gb_cpu_isa());
+    worker->count = count;
+    worker->earlier = shares;
     if (shares)
-        GB_TRY(split_shares(worker, shares, count, err));
+        GB_TRY(row_worker_reset_shares(worker, err));
     GB_TRY(gb_embed_shape_read(settings, &worker->store.shape, err));
     GB_TRY(vector_store_open_tables(&worker->store, client, settings, err));
     const gb_embed_shape shape = worker->store.shape;
@@ -35,7 +40,7 @@ gb_status row_worker_open(row_worker *worker, gb_client *client, gb_node setting
     for (size_t block = 0; block < shape.blocks; block++) {
         const gb_row_run whole = {(uint32_t)vector_table_dim(shape, block), GB_COMBINED};
         spec->tables[block] = (rounds_table){
-            worker->store.tables.items[block], block, GB_BFLOAT16, {{whole}}, .padded = true};
+            worker->store.tables.items[block], block, GB_UINT8, {{whole}}, .padded = true};
         spec->key_limits[block] = count;
     }
     return rounds_new(client, spec, &worker->rounds, err);
@@ -69,12 +74,9 @@ gb_status row_worker_train(row_worker *worker, task given, uint64_t count, doubl
     return isnan(*error) ? GB_OK : gb_check_divergence(*error, err);
 }
 
-float gb_piece_rate(double lr, const rounds_piece *piece, uint64_t count)
+float gb_piece_rate(double lr, double boost, const rounds_piece *piece, uint64_t count)
 {
-    /* The shards average the changes that agree, so more workers need a higher rate. One that is
-     * high already gets less of that. */
     static const double highest = 0.1;
-    const double boost = pow((double)piece->given.workers, 0.25);
     const double raised = fmin(lr * boost, fmax(lr, highest));
     const double within = ((double)piece->first + (double)piece->count / 2) / (double)count;
     return (float)gb_rate_at(raised,

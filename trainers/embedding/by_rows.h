@@ -18,14 +18,19 @@ typedef struct {
     vector_store store;
     row_rounds *rounds;
     gb_tile_kernel *kernel;
-    float *shares[2]; /* of inputs and of outputs; NULL unless a model is continued */
+    uint32_t count;
+    const gb_rate_share *earlier; /* NULL unless a model is continued */
+    float *shares[2];             /* of inputs and of outputs; NULL while all are 1 */
 } row_worker;
 
 /* Fills in the spec's pace and tables, each of which has the key set of its number.
- * `count` words or nodes are trained, and `shares` may be NULL. */
+ * `count` words or nodes are trained, and it borrows the `shares`, which may be NULL. */
 gb_status row_worker_open(row_worker *worker, gb_client *client, gb_node settings, uint32_t count,
                           const gb_rate_share *shares, rounds_spec *spec, gb_error *err);
 void row_worker_close(row_worker *worker);
+
+/* Gives the rows the shares that they had at the start, for the caller to change. */
+gb_status row_worker_reset_shares(row_worker *worker, gb_error *err);
 
 /* Begins to train the round's copies of two tables, which may be the same. */
 void row_worker_begin(const row_worker *worker, const rounds_rows *inputs,
@@ -34,8 +39,9 @@ void row_worker_begin(const row_worker *worker, const rounds_rows *inputs,
 gb_status row_worker_train(row_worker *worker, task given, uint64_t count, double *error,
                            gb_error *err);
 
-/* For a piece of a task of `count` examples. */
-float gb_piece_rate(double lr, const rounds_piece *piece, uint64_t count);
+/* For a piece of a task of `count` examples. The shards average the changes that agree, so more
+ * workers need a `boost`. A rate that is high already gets less of it. */
+float gb_piece_rate(double lr, double boost, const rounds_piece *piece, uint64_t count);
 
 static inline gb_random gb_piece_random(uint64_t seed, const rounds_piece *piece)
 {

@@ -110,6 +110,9 @@ static gb_status create_by_rows(training *run, gb_node settings, const gb_lexico
     const gb_embed_shape shape = store->shape;
     if (run->keep)
         GB_TRY(create_matrix(run, settings, names, shape, &(uint64_t){0}, err));
+    gb_reader in = gb_read(settings, err);
+    const double bound =
+        gb_has(settings, "init_scale") ? gb_need_f64(&in, "init_scale") : 1 / (double)shape.width;
     GB_AUTO_MSG *holder = gb_msg_new();
     char table_names[GB_MOST_BLOCKS][sizeof "rows-" + 16];
     job_table_spec specs[GB_MOST_BLOCKS];
@@ -117,14 +120,34 @@ static gb_status create_by_rows(training *run, gb_node settings, const gb_lexico
         const gb_node fields = gb_put_map(gb_root(holder), shape.block_names[block]);
         gb_put_u64(fields, "dim", vector_table_dim(shape, block));
         gb_put_str(fields, "init", block < gb_embed_vector_blocks(shape) ? "uniform" : "zeros");
-        gb_put_f64(fields, "init_scale", 1 / (double)shape.width);
+        gb_put_f64(fields, "init_scale", bound);
         gb_put_u64(fields, "seed", gb_random_stream(run->seed, block).state);
         snprintf(table_names[block], sizeof *table_names, "rows-%016" PRIx64, gb_entropy());
         specs[block] =
             (job_table_spec){block || run->keep ? table_names[block] : run->name, fields};
     }
     GB_TRY(job_tables_create(run, specs, shape.blocks, settings, err));
+    if (run->keep) {
+        gb_put_u64(settings, "final_tasks", run->workers);
+        gb_put_copy(settings, "temporary", gb_field(settings, "tables"));
+    }
     return vector_store_open_tables(store, run->client, settings, err);
+}
+
+gb_status embedding_finish(gb_client *client, gb_node settings, uint64_t part, uint64_t parts,
+                           gb_error *err)
+{
+    GB_AUTO(vector_store_close) vector_store kept = {0};
+    GB_TRY(gb_embed_shape_read(settings, &kept.shape, err));
+    GB_TRY(vector_store_open_matrix(&kept, client, settings, err));
+    const gb_shape *shape = gb_matrix_shape(kept.matrix);
+    if (shape->dtype != GB_FLOAT32 || shape->cols != kept.shape.width)
+        return gb_fail(err, GB_SHAPE_MISMATCH, "the job's matrix does not fit its settings");
+    kept.count = (uint32_t)(shape->rows / kept.shape.blocks);
+    GB_AUTO(vector_store_close) vector_store trained = {kept.shape, kept.count};
+    GB_TRY(vector_store_open_tables(&trained, client, settings, err));
+    return vector_store_copy(&trained, &kept, (uint32_t)(kept.count * part / parts),
+                             (uint32_t)(kept.count * (part + 1) / parts), err);
 }
 
 gb_status embedding_create(training *run, gb_node settings, uint64_t *model, gb_error *err)

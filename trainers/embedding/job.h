@@ -8,9 +8,9 @@
 #include "trainers/embedding/word_scores.h"
 
 #define EMBEDDING_TRAINER                                                                          \
-    .threaded = true, .create = embedding_create, .check_output = gb_vectors_check_path,           \
-    .carry = embedding_carry, .format = GB_VECTORS_FORMAT, .version = GB_VECTORS_VERSION,          \
-    .eval = embedding_eval
+    .threaded = true, .create = embedding_create, .finish = embedding_finish,                      \
+    .check_output = gb_vectors_check_path, .carry = embedding_carry, .format = GB_VECTORS_FORMAT,  \
+    .version = GB_VECTORS_VERSION, .eval = embedding_eval
 
 /* With --init-from, it also keeps their shares of the rate. */
 gb_status embedding_keep_names(training *run, gb_node settings, gb_history history,
@@ -20,6 +20,10 @@ gb_status embedding_keep_names(training *run, gb_node settings, gb_history histo
 gb_node embedding_about(gb_node settings);
 
 gb_status embedding_create(training *run, gb_node settings, uint64_t *model, gb_error *err);
+
+/* Copies a part of the tables into the matrix that --keep leaves. */
+gb_status embedding_finish(gb_client *client, gb_node settings, uint64_t part, uint64_t parts,
+                           gb_error *err);
 
 /* `noun` is the key under which the result counts the vectors. */
 gb_status embedding_save(training *run, const trained_job *job, const char *noun, gb_error *err);

@@ -15,9 +15,20 @@ gb_status embedding_method_check(const char *method, gb_error *err)
     return GB_OK;
 }
 
+/* A worker with fewer examples would have too few rounds, or rounds too short to be worth it. */
+void embedding_limit_workers(training *run, gb_node settings)
+{
+    enum { LEAST_EXAMPLES = 250000, ALWAYS = 2 };
+    const char *given = *training_flag(run, "method")->text;
+    gb_reader in = gb_read(settings, &(gb_error){0});
+    const double most = fmax(gb_need_f64(&in, "examples") / LEAST_EXAMPLES, ALWAYS);
+    if (!given || strcmp(given, "rows") == 0)
+        training_limit_workers(run, (uint64_t)fmin(most, UINT32_MAX), settings);
+}
+
 bool embedding_method_choose(const training *run, row_costs costs, gb_node settings)
 {
-    const char *given = run->keep ? "columns" : *training_flag(run, "method")->text;
+    const char *given = *training_flag(run, "method")->text;
     gb_reader in = gb_read(settings, &(gb_error){0});
     const double advantage = fmax((double)run->workers / useful_column_workers, 1);
     const bool by_rows = given ? strcmp(given, "rows") == 0
@@ -25,6 +36,7 @@ bool embedding_method_choose(const training *run, row_costs costs, gb_node setti
                                      costs.rows / costs.round <= costs.breakeven * advantage;
     gb_put_str(settings, "method", by_rows ? "rows" : "columns");
     gb_put_u64(settings, "round", (uint64_t)costs.round);
+    gb_put_u64(settings, "planned_workers", run->workers);
     if (by_rows)
         training_note(run, "Training with --method rows, in rounds of about %.0f %s", costs.round,
                       run->kind->unit);

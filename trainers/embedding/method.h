@@ -14,6 +14,9 @@
 /* `method` may be NULL. */
 gb_status embedding_method_check(const char *method, gb_error *err);
 
+/* The first step of planning, once the settings have the `examples`. */
+void embedding_limit_workers(training *run, gb_node settings);
+
 /* What a job would cost by rows. */
 typedef struct {
     double round;     /* its examples in a round */

@@ -222,7 +222,7 @@ static gb_status list_piece(void *context, const rounds_piece *piece, void *take
     const gb_edge_rounds *self = context;
     edge_batch *batch = taken;
     make_room(self, batch, piece->count);
-    batch->rate = gb_piece_rate(self->settings.lr, piece,
+    batch->rate = gb_piece_rate(self->settings.lr, pow((double)piece->given.workers, 0.25), piece,
                                 self->forward.visits.count + self->turned.visits.count);
     batch->negative_weight = self->noise[self->target_part].weight;
     const edge_slots nodes = batch->second; /* until they become its slots */

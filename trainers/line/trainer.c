@@ -125,6 +125,7 @@ static uint32_t plan_job(void *context, const gb_graph_totals *totals, const gb_
     gb_line_write(line, plan->settings);
     gb_line_write(line, embedding_about(plan->settings));
     gb_put_f64(plan->settings, "examples", (double)line->samples);
+    embedding_limit_workers(run, plan->settings);
     uint32_t parts;
     const row_costs costs = gb_edge_round_costs(line, totals, nodes, run->workers, &parts);
     return embedding_method_choose(run, costs, plan->settings) ? parts : 1;

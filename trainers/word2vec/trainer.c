@@ -67,6 +67,8 @@ static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_er
     gb_word2vec_write(own, settings);
     gb_word2vec_write(own, embedding_about(settings));
     gb_put_f64(settings, "examples", (double)totals.kept_tokens * (double)run->epochs);
+    embedding_limit_workers(run, settings);
+    gb_put_f64(settings, "init_scale", gb_word_init_scale(own->dim, run->workers));
     const row_costs costs = gb_word_round_costs(own, &words, totals.length, run->workers);
     const uint64_t chunks = embedding_method_choose(run, costs, settings)
                                 ? gb_word2vec_chunks(totals.length, (uint64_t)costs.round)
@@ -129,8 +131,7 @@ static gb_status run_task(void *state, task given, double *error, gb_error *err)
     GB_AUTO(gb_free) uint32_t *ids = gb_resize(NULL, chunk.count, sizeof *ids);
     GB_TRY(gb_corpus_read(&job->corpus, chunk.first, chunk.count, ids, err));
     if (!job->batcher) {
-        job->by_rows.ids = ids;
-        job->by_rows.count = chunk.count;
+        GB_TRY(gb_word_rounds_start(&job->by_rows, ids, chunk.count, given.workers, err));
         return row_worker_train(&job->shared.rows, given, chunk.count, error, err);
     }
     gb_batcher_start(job->batcher, ids, chunk.count, embedding_task(&job->shared, given));

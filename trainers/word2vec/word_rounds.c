@@ -47,6 +47,46 @@ row_costs gb_word_round_costs(const gb_word2vec *settings, const gb_lexicon *wor
                        settings->cbow ? 0.6 : 1};
 }
 
+/* From 0 for one worker to 1 for 16 or more. */
+static double crowding(uint64_t workers)
+{
+    return fmin(log2((double)workers) / 4, 1);
+}
+
+/* Vectors that start near 0 first have to grow, which takes as many rounds however many workers
+ * share the text. So many workers start further out. */
+double gb_word_init_scale(uint64_t dim, uint64_t workers)
+{
+    return pow((double)dim, crowding(workers) / 2 - 1);
+}
+
+/* A row that a round uses often settles in each worker's copy, and the combined changes then
+ * overshoot. So it learns more slowly, by the root of its uses, as it would with AdaGrad. */
+static void damp_frequent_words(const gb_word_rounds *self)
+{
+    const float output_weight = 5, input_weight = 1; /* for their use as negatives */
+    const float power = (float)(-crowding(self->workers) / 2);
+    const double share = (double)self->count / self->odds.tokens / UINT32_MAX;
+    for (uint32_t word = 0; word < self->worker->count; word++) {
+        const float uses = (float)(share * (double)self->counts[word] * self->odds.keep[word]);
+        self->worker->shares[0][word] *= powf(1 + input_weight * uses, power);
+        self->worker->shares[1][word] *= powf(1 + output_weight * uses, power);
+    }
+}
+
+gb_status gb_word_rounds_start(gb_word_rounds *self, const uint32_t *ids, size_t count,
+                               uint64_t workers, gb_error *err)
+{
+    self->ids = ids;
+    self->count = count;
+    if (workers == self->workers)
+        return GB_OK;
+    GB_TRY(row_worker_reset_shares(self->worker, err));
+    self->workers = workers;
+    damp_frequent_words(self);
+    return GB_OK;
+}
+
 /* Draws each word's window within its line, and leaves out a word that has no neighbour. */
 static size_t draw_reaches(uint32_t *ids, size_t count, uint32_t window, gb_random random,
                            gb_reach *reaches)
@@ -103,7 +143,8 @@ static gb_status list_piece(void *context, const rounds_piece *piece, void *take
     const gb_word2vec *settings = &self->settings;
     word_batch *batch = taken;
     make_room(self, batch, piece->count);
-    batch->rate = gb_piece_rate(settings->lr, piece, self->count);
+    batch->rate =
+        gb_piece_rate(settings->lr, sqrt((double)piece->given.workers), piece, self->count);
     gb_random random = gb_piece_random(settings->seed, piece);
     uint32_t *ids = batch->inputs;
     const size_t kept =
@@ -216,10 +257,10 @@ static void train_piece(void *context, void *taken, const rounds_rows *rows, dou
 }
 
 gb_status gb_word_rounds_init(gb_word_rounds *self, const gb_word2vec *settings,
-                              const uint64_t *counts, uint32_t words, const row_worker *worker,
+                              const uint64_t *counts, uint32_t words, row_worker *worker,
                               rounds_spec *spec, gb_error *err)
 {
-    *self = (gb_word_rounds){worker, *settings};
+    *self = (gb_word_rounds){worker, *settings, counts, .workers = 1};
     GB_TRY(gb_word_odds_init(&self->odds, counts, words, settings->subsample, err));
     const double busiest = (double)counts[0] * self->odds.keep[0] / UINT32_MAX;
     self->sharing =

@@ -10,20 +10,30 @@
 row_costs gb_word_round_costs(const gb_word2vec *settings, const gb_lexicon *words, uint64_t length,
                               uint64_t workers);
 
+/* The bound of the input vectors' first values. */
+double gb_word_init_scale(uint64_t dim, uint64_t workers);
+
 /* Start with zeros. */
 typedef struct {
-    const row_worker *worker;
+    row_worker *worker;
     gb_word2vec settings;
+    const uint64_t *counts;
     gb_word_odds odds;
-    size_t sharing; /* positions that have the same negatives */
-    /* The text of the task, which the caller sets. */
+    size_t sharing;   /* positions that have the same negatives */
+    uint64_t workers; /* for whom the rows have their shares of the rate */
+    /* The text of the task. */
     const uint32_t *ids;
     size_t count;
 } gb_word_rounds;
 
-/* `counts` has an entry for each of the first `words`, which are those in the corpus. It gives all
+/* `counts` has an entry for each of the first `words`, which are those in the corpus. It borrows
+ * them, and gives all
  * of the spec but the tables and the pace. */
 gb_status gb_word_rounds_init(gb_word_rounds *self, const gb_word2vec *settings,
-                              const uint64_t *counts, uint32_t words, const row_worker *worker,
+                              const uint64_t *counts, uint32_t words, row_worker *worker,
                               rounds_spec *spec, gb_error *err);
 void gb_word_rounds_release(gb_word_rounds *self);
+
+/* Borrows a task's text until it is listed. */
+gb_status gb_word_rounds_start(gb_word_rounds *self, const uint32_t *ids, size_t count,
+                               uint64_t workers, gb_error *err);

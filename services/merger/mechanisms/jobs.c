@@ -130,18 +130,58 @@ gb_status jobs_start(merger_state *merger, job **jobp, gb_error *err)
     return GB_OK;
 }
 
+/* The objects that the settings call `temporary`. */
+static void drop_temporary(merger_state *merger, job *done)
+{
+    gb_array ids;
+    if (gb_node_array(gb_field(gb_root(done->settings), "temporary"), GB_UINT64, &ids,
+                      &(gb_error){0}) != GB_OK)
+        return;
+    size_t kept = 0;
+    for (size_t i = 0; i < done->owned_count; i++) {
+        bool named = false;
+        for (size_t k = 0; k < ids.count; k++)
+            named |= ((const uint64_t *)ids.data)[k] == done->owned[i];
+        catalog_entry *entry = catalog_find_id(merger, done->owned[i]);
+        if (!named)
+            done->owned[kept++] = done->owned[i];
+        else if (entry)
+            catalog_drop(merger, entry, NULL);
+    }
+    done->owned_count = kept;
+}
+
+static void stop_training(merger_state *merger, job *stopped, const char *reason)
+{
+    if (stopped->reason)
+        return;
+    stopped->reason = gb_strdup(reason);
+    schedule_skip_to_final(&stopped->plan);
+    cancel_barrier(merger, stopped, &(gb_error){GB_NOT_MEMBER, "the job's training has ended"});
+}
+
 void jobs_end(merger_state *merger, job *ended, job_state state, const char *reason)
 {
     gb_outbox_require_sync(merger->out); /* nobody may see an end that a power loss could undo */
+    if (state == JOB_DONE && ended->plan.final && schedule_done(&ended->plan) < ended->plan.tasks) {
+        stop_training(merger, ended, reason);
+        return;
+    }
     ended->state = state;
-    ended->reason = gb_strdup(reason);
+    if (state != JOB_DONE || !ended->reason) {
+        gb_free(&ended->reason);
+        ended->reason = gb_strdup(reason);
+    }
     schedule_close(&ended->plan);
     cancel_barrier(merger, ended, &(gb_error){GB_NOT_MEMBER, "the job has ended"});
-    if (state == JOB_DONE)
+    if (state == JOB_DONE) {
         best_keep(merger, ended);
+        drop_temporary(merger, ended);
+    }
     jobs_announce(merger, ended);
     if (gb_outbox_is_live(merger->out))
-        gb_log(GB_LOG_INFO, "job %" PRIu64 " %s: %s", ended->id, job_state_name(ended), reason);
+        gb_log(GB_LOG_INFO, "job %" PRIu64 " %s: %s", ended->id, job_state_name(ended),
+               ended->reason);
     for (size_t i = 0; state != JOB_DONE && i < ended->owned_count; i++) {
         catalog_entry *entry = catalog_find_id(merger, ended->owned[i]);
         if (entry)

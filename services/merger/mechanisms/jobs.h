@@ -15,7 +15,8 @@ size_t jobs_running(const merger_state *merger);
 
 /* Takes the job, unless there are too many. Its id is then `last_job`. */
 gb_status jobs_start(merger_state *merger, job **jobp, gb_error *err);
-/* A job that fails or is cancelled drops the objects that it owns. */
+/* A job that fails or is cancelled drops the objects that it owns. One that is done early goes on
+ * with its final tasks, if it has any. */
 void jobs_end(merger_state *merger, job *ended, job_state state, const char *reason);
 
 /* The first is what events say of a job. The second adds what it was submitted with. */

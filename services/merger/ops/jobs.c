@@ -11,7 +11,7 @@ gb_status op_submit_job(void *state, gb_call *call, gb_error *err)
     GB_AUTO(job_destroy) job *fresh = NULL;
     GB_TRY(job_new(call->request, &fresh, err));
     gb_reader in = gb_read(call->request, err);
-    fresh->plan.tasks = gb_need_u64(&in, "tasks", 1, INT64_MAX);
+    fresh->plan.tasks = gb_need_u64(&in, "tasks", 1, INT64_MAX) + fresh->plan.final;
     const gb_node progress = gb_opt_map(&in, "progress");
     GB_TRY(in.status);
     const catalog_entry *entry = catalog_find_id(merger, fresh->model);

@@ -17,12 +17,16 @@ gb_status job_new(gb_node spec, job **jobp, gb_error *err)
     GB_TRY(metadata_check(settings, "settings", err));
     if (owns.count > JOB_MOST_OWNED)
         return gb_fail(err, GB_LIMIT_EXCEEDED, "the limit is %d objects for a job", JOB_MOST_OWNED);
+    in.map = settings;
+    const uint64_t final_tasks = gb_opt_u64(&in, "final_tasks", 0, UINT32_MAX, 0);
+    GB_TRY(in.status);
     job *self = *jobp = gb_alloc(1, sizeof *self);
     *self = (job){.kind = gb_strdup(kind),
                   .model = model,
                   .max_workers = max_workers,
                   .owned_count = owns.count,
-                  .settings = gb_msg_from(settings)};
+                  .settings = gb_msg_from(settings),
+                  .plan.final = final_tasks};
     memcpy(self->owned, owns.data, owns.count * sizeof *self->owned);
     gb_error unnamed;
     gb_node_str(gb_field(gb_root(self->settings), "name"), &self->name, &unnamed);
@@ -92,7 +96,7 @@ gb_status job_load(gb_node saved, job **jobp, gb_error *err)
     self->paused = gb_opt_bool(&in, "paused"); /* 1.0.0 wrote none */
     job_keep_carry(self, gb_opt_map(&in, "carry"));
     in.map = spec;
-    if (self->state != JOB_RUNNING)
+    if (self->state != JOB_RUNNING || gb_has(spec, "reason"))
         self->reason = gb_strdup(gb_need_str(&in, "reason"));
     GB_TRY(in.status);
     GB_TRY(schedule_load(&self->plan, saved, err));

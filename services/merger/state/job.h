@@ -18,7 +18,7 @@ typedef struct {
     size_t owned_count;
     gb_msg *settings;
     const char *name; /* that the settings give it, or "" */
-    char *reason;     /* why it ended; NULL until then */
+    char *reason;     /* why it ended, or has only its final tasks left; NULL until then */
     schedule plan;
     bool paused;   /* it gives out no tasks */
     gb_msg *carry; /* what a worker sent with the latest task, or NULL */

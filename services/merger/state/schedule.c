@@ -45,7 +45,8 @@ static open_task *task_of(const schedule *plan, const char *worker, bool unsynce
 
 bool schedule_has_work(const schedule *plan)
 {
-    return plan->started < plan->tasks || task_of(plan, NULL, false);
+    const bool held_back = plan->started == plan->tasks - plan->final && plan->open.count;
+    return (plan->started < plan->tasks && !held_back) || task_of(plan, NULL, false);
 }
 
 bool schedule_is_member(const schedule *plan, const char *worker)
@@ -105,6 +106,12 @@ void schedule_release(schedule *plan, const char *worker)
     }
 }
 
+void schedule_skip_to_final(schedule *plan)
+{
+    gb_list_clear(&plan->open, destroy_task);
+    plan->started = plan->tasks - plan->final;
+}
+
 void schedule_close(schedule *plan)
 {
     plan->started = schedule_done(plan);
@@ -160,7 +167,7 @@ void schedule_save(const schedule *plan, gb_node map)
 gb_status schedule_load(schedule *plan, gb_node map, gb_error *err)
 {
     gb_reader in = gb_read(map, err);
-    plan->tasks = gb_need_u64(&in, "tasks", 1, UINT64_MAX);
+    plan->tasks = gb_need_u64(&in, "tasks", plan->final + 1, UINT64_MAX);
     plan->started = gb_need_u64(&in, "started", 0, plan->tasks);
     const gb_node list = gb_need_list(&in, "open");
     for (size_t i = 0; in.status == GB_OK && i < gb_length(list); i++) {

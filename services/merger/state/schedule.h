@@ -8,6 +8,7 @@
 
 typedef struct {
     uint64_t tasks;
+    uint64_t final;   /* the last of them, which wait until all the others are done */
     uint64_t started; /* the tasks below this have been leased at some time */
     gb_list open;     /* those of them that are not done, by number */
 } schedule;
@@ -29,6 +30,8 @@ void schedule_finish(schedule *plan, uint64_t task, const char *worker);
 void schedule_await_sync(schedule *plan, uint64_t task, const char *worker);
 /* Of all the tasks that it holds. */
 void schedule_release(schedule *plan, const char *worker);
+/* Gives up all tasks but the final ones. */
+void schedule_skip_to_final(schedule *plan);
 /* Ends all leases for good. */
 void schedule_close(schedule *plan);
 
