@@ -19,7 +19,7 @@ from ._wire import Fields
 # They say how the command talks to its caller, which is this package's business.
 _OURS = {"json", "npy", "detach"}
 # A flag, before a colon or with the space before what is clearly its value.
-_MENTION = re.compile(r"(?<!\S)--([a-z][a-z0-9-]*)(?:(?=(:))| (?=\d|(?!or |and )\w+ --))?")
+_MENTION = re.compile(r"(?<!\S)--([a-z][a-z0-9-]*)(?:(?=(:))| (?=\d|(?!or |and )\w+ --|\w+, in ))?")
 
 
 class Flags:

@@ -48,7 +48,7 @@ class Display:
 
     def close(self) -> None:
         if self._open:
-            self._write(f"\r{'':{self._open}}\r")
+            self._write(f"\r{' ' * self._open}\r")
         self._open = 0
 
     def _bar(self, share: float) -> str:
@@ -58,10 +58,10 @@ class Display:
     def _line(self, text: str, stays: bool) -> None:
         if self._columns and not stays:
             text = text[: self._columns - 1]
-            self._write(f"\r{text:{self._open}}")
+            self._write(f"\r{text.ljust(self._open)}")
             self._open = len(text)
         elif stays or time.monotonic() - self._shown_at >= _PLAIN_SECONDS:
-            self._write(f"\r{text:{self._open}}\n" if self._open else f"{text}\n")
+            self._write(f"\r{text.ljust(self._open)}\n" if self._open else f"{text}\n")
             self._open, self._shown_at = 0, time.monotonic()
 
     def _write(self, text: str) -> None:
