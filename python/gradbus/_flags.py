@@ -60,7 +60,11 @@ class Flags:
             name = match[1].replace("-", "_")
             if name not in self._known or name == "merger":  # it comes in hints for the shell
                 return match[0]
-            return name if match[2] else f"{name}="
+            if match[2]:
+                return name
+            if "value" in self._known[name]:
+                return f"{name}="
+            return f"{name}=True" + " " * match[0].endswith(" ")
 
         return _MENTION.sub(keyword, text)
 

@@ -148,6 +148,6 @@ def test_a_checkpoint_has_the_pipelined_writes_and_restores_elsewhere(keyed, ps,
     source.drop("other")
     assert ps.restore(tmp_path / "saved")["objects"] == ["w"]
     assert ps.matrix("w").get(0).tolist() == [1, 2, 3]
-    with pytest.raises(gradbus.AlreadyExists, match="replace="):
+    with pytest.raises(gradbus.AlreadyExists, match="replace=True"):
         ps.restore(tmp_path / "saved")
     ps.restore(tmp_path / "saved", replace=True)
