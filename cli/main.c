@@ -17,6 +17,7 @@ static const struct {
     {"cancel", cli_cancel, "stop a job"},
     {"eval", cli_eval, "score a model file on labelled data"},
     {"predict", cli_predict, "print a model file's prediction for each row"},
+    {"recommend", cli_recommend, "list the values of a column that a model scores highest"},
     {"similar", cli_similar, "list the words nearest to one, in a model"},
     {"convert", cli_convert, "write a file of vectors in another format"},
     {"up", cli_up, "start a cluster on this machine"},

@@ -2,27 +2,12 @@
 #include "cli/commands.h"
 #include "cli/messages.h"
 #include "cli/report.h"
-#include "common/base/decimal.h"
-#include "common/base/text.h"
+#include "cli/rows.h"
 #include "common/system/file.h"
 #include "common/system/json.h"
 #include "formats/tabular/flags.h"
 #include "formats/tensors/npy.h"
 #include "trainers/registry.h"
-
-#include <math.h>
-
-static void print_note(void *unused, const char *text)
-{
-    (void)unused;
-    if (cli_messages_are_json()) {
-        cli_message_send(cli_message_new("note", text));
-        return;
-    }
-    GB_AUTO(gb_free) char *copy = gb_strdup(text);
-    gb_text_make_printable(copy);
-    fprintf(stderr, "%s\n", copy);
-}
 
 /* Both have the flags of an input's format besides their own. Exits on wrong usage. */
 static gb_status parse(scoring *run, const char *name, const char *summary, gb_option *own_flags,
@@ -38,7 +23,7 @@ static gb_status parse(scoring *run, const char *name, const char *summary, gb_o
     const gb_strings arguments = gb_options_parse(&command, argc, argv);
     run->model_path = arguments.items[0];
     run->input = arguments.items[1];
-    run->note = print_note;
+    run->note = cli_print_note;
     if (gb_has_extension(run->input, ".safetensors") && !model_holds_tensors(run->model_path))
         gb_usage_error(&command, "the model comes first, and then the input");
     return trainer_of_model(run->model_path, kind, err);
@@ -71,33 +56,6 @@ int cli_eval(int argc, char **argv)
     if (status == GB_OK)
         cli_print_json(result);
     return cli_exit_code(status, &err);
-}
-
-/* Keeps a row on one line, and its fields apart. */
-static void print_label(const char *label)
-{
-    for (; *label; label++)
-        putchar_unlocked((unsigned char)*label < ' ' || *label == '\x7F' ? ' ' : *label);
-}
-
-static void print_line(const char *label, gb_array values)
-{
-    if (label)
-        print_label(label);
-    for (size_t i = 0; i < values.count; i++) {
-        const double value = gb_array_at(values, i).real;
-        char text[GB_DECIMAL_BYTES];
-        if (!isfinite(value))
-            snprintf(text, sizeof text, "%g", value);
-        else if (values.dtype == GB_FLOAT32)
-            gb_decimal_from_float((float)value, text);
-        else
-            gb_decimal_from_double(value, text);
-        if (label || i)
-            putchar_unlocked('\t');
-        fputs_unlocked(text, stdout);
-    }
-    putchar_unlocked('\n');
 }
 
 typedef struct {
@@ -139,7 +97,7 @@ static void announce(void *listener, const char *const *classes, size_t count)
         text = gb_format("%s%s '%.60s'%s", start, i ? "," : "", classes[i],
                          i + 1 == SHOWN && count > SHOWN ? ", ..." : "");
     }
-    print_note(NULL, text);
+    cli_print_note(NULL, text);
 }
 
 /* Row by row, since there may be more of them than a message can hold. */
@@ -161,7 +119,7 @@ static gb_status print_row(void *listener, const char *label, gb_array values, g
     if (out->json)
         print_item(out, label, values);
     else
-        print_line(label, values);
+        cli_print_line(label, values);
     out->rows++;
     return ferror(stdout) ? gb_fail_errno(err, "can't write the predictions") : GB_OK;
 }

@@ -52,6 +52,16 @@ def fruit(count):
         yield f"{grams},{colour if rng.random() < 0.9 else 'green'},{name}"
 
 
+def ratings(count):
+    """Everyone loves one genre, and likes the first films of any genre better than the last."""
+    genres = ["comedy", "drama", "horror", "western"]
+    films = [(genre, number) for genre in genres for number in range(1, 11)]
+    pairs = [(user, film) for user in range(1, 501) for film in films]
+    for user, (genre, number) in rng.sample(pairs, count):
+        stars = rng.gauss(3.4 + 1.5 * (genre == genres[user % 4]) - 0.2 * number, 0.3)
+        yield f"{user},{genre}-{number},{min(max(round(2 * stars) / 2, 0.5), 5)}"
+
+
 if len(sys.argv) != 2 or sys.argv[1].startswith("-"):
     sys.exit(__doc__)
 folder = Path(sys.argv[1])
@@ -62,3 +72,6 @@ for day, name in enumerate(["monday", "tuesday", "wednesday"]):
     write(f"{name}.csv", clicks(day, 20_000))
 write("fruit.csv", fruit(2000))
 write("fruit-held-out.csv", fruit(500))
+rated = list(ratings(11_000))
+write("ratings.csv", ["user_id,film,rating", *rated[:10_000]])
+write("ratings-held-out.csv", ["user_id,film,rating", *rated[10_000:]])

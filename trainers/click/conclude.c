@@ -43,6 +43,30 @@ static void learn_spellings(const training *run, gb_columns *columns, gb_click_t
     }
 }
 
+bool click_find_quantities(const training *run, gb_columns *columns, const gb_click_tally *tally)
+{
+    enum { LEAST_ROWS = 100, LEAST_USES = 3, USER_AND_ITEM = 2 };
+    const double rows = (double)gb_click_tally_rows(tally);
+    size_t categories = 0, found = 0;
+    for (size_t i = 0; i < columns->count; i++)
+        categories += (columns->items[i].role & GB_COLUMN_CATEGORICAL) != 0;
+    for (size_t i = columns->count;
+         i-- > 0 && rows >= LEAST_ROWS && categories - found > USER_AND_ITEM;) {
+        gb_column *column = &columns->items[i];
+        if (column->role != GB_COLUMN_BOTH ||
+            LEAST_USES * gb_distinct_count(&tally->numbers[i]) < rows)
+            continue;
+        column->role = GB_COLUMN_NUMERIC;
+        column->has_placeholders = true; /* a text in it is still a category */
+        found++;
+        training_note(run,
+                      "The numbers in '%.60s' hardly recur, so they are only quantities; if they "
+                      "are ids, name it in --categorical",
+                      column->name);
+    }
+    return found > 0;
+}
+
 static gb_status conclude_classes(const training *run, gb_click_model *model,
                                   const gb_click_tally *tally, bool *swap, gb_error *err)
 {

@@ -265,6 +265,16 @@ GB_INLINE void sum_totals(row_span span, bool valued, size_t width, const steppi
     }
 }
 
+/* The share of its prior that one use of a feature bears. Nobody counts the uses, but the squared
+ * gradients of its weight tell how many a pass has. */
+GB_INLINE float prior_share(const stepping *s, uint32_t slot)
+{
+    const float typical_share = 1.0F / 30, one_use = s->step->squares_of_a_use;
+    const float *weight = s->model->rows[GB_WEIGHTS] + slot * s->model->strides[GB_WEIGHTS];
+    return s->step->squares_at ? one_use / GB_MAX(weight[s->step->squares_at], one_use)
+                               : typical_share;
+}
+
 GB_INLINE void finish_gradients(size_t width, const stepping *s)
 {
     const size_t dim = s->model->dim, stride = sizeof(factor_totals) / sizeof(float) + width;
@@ -281,7 +291,9 @@ GB_INLINE void finish_gradients(size_t width, const stepping *s)
         const float square = ((squares[0] + squares[4]) + (squares[2] + squares[6])) +
                              ((squares[1] + squares[5]) + (squares[3] + squares[7]));
         /* The penalty holds small factors down, which are mostly noise, and spares large ones. */
-        const float with_itself = own->uses * s->step->factor_l2 / (1 + square) - own->squares;
+        float with_itself = own->uses * s->step->factor_l2 / (1 + square) - own->squares;
+        if (s->step->factor_prior > 0)
+            with_itself += own->uses * s->step->factor_prior * prior_share(s, s->slots[number]);
         s->gradients[GB_WEIGHTS][number] = own->gradient;
         *(four_floats *)own = (four_floats){0};
         /* What goes past a key's end is overwritten by the next. */

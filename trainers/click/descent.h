@@ -29,6 +29,12 @@ typedef struct {
     uint64_t number;                         /* from 1 */
     float factor_l2; /* each use of factors v costs this times log(1 + v·v) / 2 */
     float damping;   /* how much of the rows' mean error their features correct, beside the bias */
+    /* If above 0, a feature's factors cost `factor_prior` × v·v / 2 in a whole pass, however often
+     * it is used. */
+    float factor_prior;
+    float
+        squares_of_a_use; /* what one use in each pass has added to a weight's squared gradients */
+    size_t squares_at;    /* where a weight's row has their sum; 0 if it doesn't */
 } gb_click_step;
 
 /* Working memory, for one thread at a time. */

@@ -15,12 +15,13 @@
 struct gb_click_log {
     gb_click_schema *schema;
     gb_row_values row;
-    bool needs_label, has_yielded;
+    bool needs_label, has_yielded, has_types;
     uint32_t most_classes;
     double labels[2]; /* the last number seen of each class */
     size_t weight_column;
     uint64_t weightless;
     gb_categories *words;
+    gb_distinct *numbers;
     gb_key_set known_words; /* the keys of the columns' known spellings */
 
     uint64_t *column_keys;
@@ -31,9 +32,8 @@ struct gb_click_log {
     gb_key_set bag;
 };
 
-/* The hashes of docs/reference/clicks.md, which never change. A column's own key is that of its
- * number, and the seed of its categories' keys. */
-static uint64_t column_key(const char *name)
+/* The hashes of docs/reference/clicks.md, which never change. */
+uint64_t gb_column_key(const char *name)
 {
     return XXH3_64bits(name, strlen(name));
 }
@@ -91,6 +91,13 @@ gb_status gb_click_schema_read(gb_node map, gb_click_schema *schema, gb_error *e
     return GB_OK;
 }
 
+gb_status gb_click_schema_copy(const gb_click_schema *schema, gb_click_schema *copy, gb_error *err)
+{
+    GB_AUTO_MSG *written = gb_msg_new();
+    gb_click_schema_write(schema, gb_root(written));
+    return gb_click_schema_read(gb_root(written), copy, err);
+}
+
 static const char *usual_target(const gb_row_reader *reader)
 {
     static const char *const usual[] = {"label", "target", "rating"};
@@ -137,7 +144,7 @@ static gb_status choose_columns(gb_click_log *log, gb_column_choices choices, gb
     log->values = gb_alloc(columns->count, sizeof *log->values);
     for (size_t i = 0; i < columns->count; i++) {
         const gb_categories *known = &columns->items[i].spelling.known;
-        log->column_keys[i] = column_key(columns->items[i].name);
+        log->column_keys[i] = gb_column_key(columns->items[i].name);
         GB_TRY(gb_key_set_reserve(&log->known_words, known->in_order.count, err));
         for (size_t place = 0; place < known->in_order.count; place++)
             gb_key_set_add(&log->known_words,
@@ -214,6 +221,22 @@ void gb_click_log_count_words(gb_click_log *log, gb_categories *words)
     log->words = words;
 }
 
+void gb_click_log_count_numbers(gb_click_log *log, gb_distinct *numbers)
+{
+    log->numbers = numbers;
+}
+
+static void count_numbers(const gb_click_log *log)
+{
+    for (size_t i = 0; log->numbers && i < log->schema->columns.count; i++) {
+        double number = NAN;
+        if (log->schema->columns.items[i].role == GB_COLUMN_BOTH)
+            gb_row_number(log->row.reader, i, &number, NULL);
+        if (!isnan(number))
+            gb_distinct_add(&log->numbers[i], number);
+    }
+}
+
 static gb_status code_label(gb_click_log *log, double label, uint32_t *id, gb_error *err)
 {
     label = label == -1 || label == 0 ? 0 : label;
@@ -256,6 +279,7 @@ static gb_status take_label(gb_click_log *log, gb_example *example, gb_error *er
 {
     const gb_click_schema *schema = log->schema;
     if (schema->task == GB_CLICK_REGRESS) {
+        count_numbers(log);
         GB_TRY(gb_row_number(log->row.reader, schema->columns.label, &example->target, err));
         return isnan(example->target) ? gb_row_fail(log->row.reader, schema->columns.label, err,
                                                     "the label is missing")
@@ -312,6 +336,20 @@ static inline uint64_t code_cell(gb_click_log *log, size_t column, const gb_datu
     if (memo)
         *memo = key;
     return key;
+}
+
+gb_click_cell gb_click_log_cell(gb_click_log *log, size_t column)
+{
+    const gb_datum cell = gb_row_datum(log->row.reader, column);
+    if (cell.type == GB_DATUM_LIST)
+        return (gb_click_cell){.type = GB_DATUM_LIST};
+    const gb_view name = gb_row_category(log->row.reader, column);
+    const uint64_t key = code_text(log, column, name);
+    if (key == gb_missing_key(log->column_keys[column]))
+        return (gb_click_cell){key};
+    return log->has_types
+               ? (gb_click_cell){key, cell.type == GB_DATUM_TEXT ? cell.text : name, cell.type}
+               : (gb_click_cell){key, name};
 }
 
 /* An item that a list has twice counts once. */
@@ -390,6 +428,7 @@ static gb_status read_example(gb_click_log *log, gb_example *example, gb_error *
     gb_row row;
     GB_TRY(gb_row_reader_next(log->row.reader, &row, err));
     *example = row.example;
+    log->has_types = row.data;
     if (row.ended)
         return GB_OK;
     if (row.count > 0)

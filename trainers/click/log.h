@@ -4,6 +4,7 @@
 #include "formats/tabular/classes.h"
 #include "formats/tabular/columns.h"
 #include "formats/tabular/example.h"
+#include "trainers/click/distinct.h"
 
 typedef enum {
     GB_CLICK_CLASSIFY,
@@ -21,6 +22,11 @@ typedef struct {
 } gb_click_schema;
 
 void gb_click_schema_clear(gb_click_schema *schema);
+
+gb_status gb_click_schema_copy(const gb_click_schema *schema, gb_click_schema *copy, gb_error *err);
+
+/* The key of a column's number, and the seed of its categories' keys. */
+uint64_t gb_column_key(const char *name);
 
 /* Whether this label, which is neither of its two classes, makes it a regression. */
 bool gb_click_schema_yields_to(const gb_click_schema *schema, gb_view label);
@@ -44,6 +50,16 @@ gb_row_reader *gb_click_log_reader(const gb_click_log *log);
  * labels are needed, it passes over bad rows and those of weight 0; elsewhere a bad row comes with
  * the weight 0, and any other with 1. */
 gb_status gb_click_log_next(gb_click_log *log, gb_example *example, gb_error *err);
+
+typedef struct {
+    uint64_t key;       /* of its category */
+    gb_view text;       /* empty if it is missing, or a list */
+    gb_datum_type type; /* GB_DATUM_MISSING in a format without types */
+} gb_click_cell;
+
+/* A cell of the last row of a table, until the next call. It can't be used while counting words. */
+gb_click_cell gb_click_log_cell(gb_click_log *log, size_t column);
+
 /* Whether it has ended early, at a label that its schema yields to. */
 bool gb_click_log_has_yielded(const gb_click_log *log);
 /* How many rows of weight 0 it has passed over. */
@@ -53,3 +69,5 @@ uint64_t gb_click_log_weightless(const gb_click_log *log);
  * past this size gets no more. */
 enum { GB_CLICK_MOST_WORDS = 8192 };
 void gb_click_log_count_words(gb_click_log *log, gb_categories *words);
+/* The same for the numbers in a regression's columns of whole numbers. */
+void gb_click_log_count_numbers(gb_click_log *log, gb_distinct *numbers);

@@ -57,6 +57,7 @@ void gb_click_model_clear(gb_click_model *model)
 void gb_click_recipe_write(const gb_click_recipe *recipe, gb_node map)
 {
     gb_put_u64(map, "dim", recipe->dim);
+    gb_put_str(map, "task", gb_click_task_names[recipe->regresses]);
     for (int part = 0; part < gb_click_parts(recipe); part++)
         gb_optimizer_write(&recipe->optimizers[part],
                            gb_put_map(map, gb_click_tensor_names[part].values));
@@ -74,6 +75,7 @@ gb_status gb_click_recipe_read(gb_node map, gb_click_recipe *recipe, gb_error *e
 {
     gb_reader in = gb_read(map, err);
     *recipe = (gb_click_recipe){gb_need_u64(&in, "dim", 0, GB_CLICK_MAX_DIM)};
+    recipe->regresses = gb_field_is_str(map, "task", gb_click_task_names[GB_CLICK_REGRESS]);
     recipe->factor_l2 = gb_need_f64(&in, "factor_l2");
     recipe->epochs = gb_need_u64(&in, "epochs", 1, UINT32_MAX);
     recipe->steps = gb_need_u64(&in, "steps", 0, INT64_MAX);

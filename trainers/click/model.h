@@ -32,6 +32,7 @@ typedef struct {
     uint64_t rows;    /* seen so far, in all its jobs; 0 if a file doesn't say */
     double restraint; /* what this job divides the rates by; 0 for nothing */
     unsigned given;   /* the GB_GIVEN_ bits of what a user chose, and trials must leave alone */
+    bool regresses;
 } gb_click_recipe;
 
 /* All zeros is an empty model. */

@@ -3,6 +3,7 @@
 #include "protocol/wire.h"
 #include "trainers/click/example_file.h"
 #include "trainers/click/model_file.h"
+#include "trainers/click/remember.h"
 #include "trainers/click/trainer.h"
 #include "trainers/input_part.h"
 #include "trainers/job_input.h"
@@ -117,21 +118,30 @@ static gb_status parse(parsing *p, gb_click_schema *schema, gb_error *err)
     return GB_OK;
 }
 
-/* Settles an undecided task. A part gives up at its third number, so little is read twice. */
-static gb_status parse_and_decide(parsing *p, gb_click_schema *schema, gb_error *err)
+/* For a regression, in place of what has been parsed. */
+static gb_status parse_again(parsing *p, gb_click_schema *schema, gb_error *err)
 {
-    GB_TRY(parse(p, schema, err));
-    if (schema->task != GB_CLICK_UNDECIDED)
-        return GB_OK;
-    schema->task = p->tally.has_yielded ? GB_CLICK_REGRESS : GB_CLICK_CLASSIFY;
-    if (schema->task == GB_CLICK_CLASSIFY)
-        return GB_OK;
     gb_click_tally_clear(&p->tally);
     gb_free(&p->parts);
     gb_classes_destroy(&schema->classes);
     schema->classes = gb_classes_new();
     job_files_undo(p->run->files);
     return parse(p, schema, err);
+}
+
+/* Settles what only all the rows can tell. A part of an undecided task gives up at its third
+ * number. */
+static gb_status parse_and_decide(parsing *p, gb_click_schema *schema, gb_error *err)
+{
+    GB_TRY(parse(p, schema, err));
+    if (schema->task == GB_CLICK_UNDECIDED)
+        schema->task = p->tally.has_yielded ? GB_CLICK_REGRESS : GB_CLICK_CLASSIFY;
+    if (p->tally.has_yielded)
+        GB_TRY(parse_again(p, schema, err));
+    if (schema->task == GB_CLICK_REGRESS && !p->run->init_from &&
+        click_find_quantities(p->run, &schema->columns, &p->tally))
+        GB_TRY(parse_again(p, schema, err));
+    return GB_OK;
 }
 
 static gb_status join_parts(const parsing *p, gb_error *err)
@@ -174,10 +184,8 @@ static gb_status choose_columns(const parsing *p, gb_click_schema *schema, gb_er
 static gb_status find_common_keys(parsing *p, const gb_click_schema *schema, gb_error *err)
 {
     enum { SAMPLE_ROWS = 10000 };
-    GB_AUTO_MSG *written = gb_msg_new();
     GB_AUTO(gb_click_schema_clear) gb_click_schema copy = {0};
-    gb_click_schema_write(schema, gb_root(written));
-    GB_TRY(gb_click_schema_read(gb_root(written), &copy, err));
+    GB_TRY(gb_click_schema_copy(schema, &copy, err));
     gb_row_source rows = job_input_rows(p->input);
     rows.needs_label = true;
     rows.note = NULL;
@@ -217,6 +225,7 @@ gb_status click_read_inputs(training *run, gb_click_model *model, gb_error *err)
     GB_AUTO(end_parsing) parsing p = {run, GB_CLICK_EXAMPLES};
     GB_TRY(job_input_open(run, p.stem, run->inputs, own->reading, &p.input, err));
     GB_TRY(choose_columns(&p, &model->schema, err));
+    GB_TRY(click_remember_check(run, &model->schema.columns, err));
     if (run->workers > 1 && model->schema.columns.count > 0)
         GB_TRY(find_common_keys(&p, &model->schema, err));
     GB_TRY(parse_and_decide(&p, &model->schema, err));
@@ -233,5 +242,6 @@ gb_status click_read_inputs(training *run, gb_click_model *model, gb_error *err)
     GB_TRY(join_parts(&p, err));
     own->rows = gb_click_tally_rows(&p.tally);
     own->row_features = (double)p.tally.features / (double)own->rows;
+    GB_TRY(click_remember(run, p.input, &model->schema, own->rows, err));
     return run->valid ? read_valid(run, &model->schema, err) : GB_OK;
 }

@@ -10,11 +10,18 @@ enum { LEAST_ROWS = 40 }; /* fewer say nothing about the recipe */
 /* Each level is three times as careful as the one below it. */
 enum { BOLDEST_LEVEL = -4, PLAIN_LEVEL = 0, FIRST_LEVEL = 2, MOST_CAREFUL_LEVEL = 6 };
 
-static const struct {
+typedef struct {
     double l2, lr;
-} factor_choices[] = {{10, 0.05},   {1, 0.05},   {0.3, 0.1},  {0.15, 0.1},
-                      {0.08, 0.15}, {0.04, 0.2}, {0.02, 0.2}, {0.01, 0.2}};
-enum { PLAIN_FACTOR_CHOICE = 5 };
+} factor_setting;
+
+static const factor_setting factor_choices[] = {{10, 0.05},  {1, 0.05},    {0.3, 0.1},
+                                                {0.15, 0.1}, {0.08, 0.15}, {0.04, 0.2},
+                                                {0.02, 0.2}, {0.01, 0.2}};
+/* Of a regression. */
+static const factor_setting prior_choices[] = {{30, 0.05},  {8, 0.1},    {4, 0.15},   {2.4, 0.15},
+                                               {1.6, 0.15}, {1.1, 0.15}, {0.7, 0.15}, {0.4, 0.2},
+                                               {0.2, 0.2},  {0.08, 0.2}, {0.03, 0.2}, {0.01, 0.2}};
+enum { PLAIN_FACTOR_CHOICE = 5, USUAL_PRIOR_CHOICE = 4 };
 
 static void apply_options(gb_click_recipe *recipe, click_options options)
 {
@@ -50,10 +57,15 @@ static gb_click_recipe recipe_at(size_t dim, click_options options, int level, s
         weights.lr /= sqrt(care);
 
     gb_optimizer factors = gb_optimizer_default(GB_ADAGRAD);
-    factors.lr = factor_choices[factor_choice].lr;
+    const factor_setting chosen =
+        (options.regresses ? prior_choices : factor_choices)[factor_choice];
+    factors.lr = chosen.lr;
     factors.initial_accumulator_value = 0.1;
-    gb_click_recipe recipe = {
-        dim, {weights, factors}, dim ? factor_choices[factor_choice].l2 : 0, options.epochs};
+    gb_click_recipe recipe = {dim,
+                              {weights, factors},
+                              dim ? chosen.l2 : 0,
+                              options.epochs,
+                              .regresses = options.regresses};
     apply_options(&recipe, options);
     return recipe;
 }
@@ -113,6 +125,30 @@ static size_t best_factor_choice(click_trials *t, size_t dim, click_options opti
     return chosen;
 }
 
+/* Walks from the usual prior to weaker ones, or else to stronger ones, until the loss has risen. A
+ * sample of many rows has too few of each user to show what factors will gain on all. */
+static size_t best_prior_choice(click_trials *t, size_t dim, click_options options, int level,
+                                double relief)
+{
+    const double noise = 1.002;
+    GB_AUTO(click_ladder_clear) click_ladder ladder = {dim};
+    for (; ladder.count < GB_COUNT(prior_choices); ladder.count++)
+        ladder.recipes[ladder.count] =
+            with_safe_rate(recipe_at(dim, options, level, ladder.count), options, t->overlap);
+    size_t chosen = USUAL_PRIOR_CHOICE;
+    double best = click_try(t, &ladder, chosen).loss;
+    for (int way = 1; way >= (relief > 0.8 ? -1 : 1) && chosen == USUAL_PRIOR_CHOICE; way -= 2) {
+        for (size_t choice = chosen + (size_t)way; choice < ladder.count; choice += (size_t)way) {
+            const double loss = click_try(t, &ladder, choice).loss;
+            if (!(loss < best * (way > 0 ? noise : 1)))
+                break;
+            chosen = loss < best ? choice : chosen;
+            best = fmin(best, loss);
+        }
+    }
+    return chosen;
+}
+
 static gb_click_recipe plain_recipe(click_trials *t, size_t dim, click_options options)
 {
     GB_AUTO(click_ladder_clear)
@@ -129,10 +165,12 @@ static gb_click_recipe tried_recipe(click_trials *t, size_t dim, click_options o
     /* Noise, against which a penalty on factors or a low rate guards, falls with the root of the
      * rows. */
     const double relief = sqrt((double)t->sample_rows / (double)t->rows);
-    const size_t choice = dim ? best_factor_choice(t, dim, options, level, relief) : 0;
+    const size_t choice = dim ? (options.regresses ? best_prior_choice : best_factor_choice)(
+                                    t, dim, options, level, relief)
+                              : 0;
     gb_click_recipe recipe =
         with_safe_rate(recipe_at(dim, options, level, choice), options, t->overlap);
-    recipe.factor_l2 *= relief;
+    recipe.factor_l2 *= options.regresses ? sqrt(relief) : relief;
     if (gb_click_needs_decay(&recipe.optimizers[GB_WEIGHTS]))
         recipe.optimizers[GB_WEIGHTS].lr *= relief;
     apply_options(&recipe, options);
@@ -143,7 +181,7 @@ gb_status click_recipe_choose(gb_click_recipe *recipe, click_options options, cl
                               gb_error *err)
 {
     if (!options.epochs)
-        options.epochs = gb_click_epochs(trials.rows, recipe->dim);
+        options.epochs = gb_click_epochs(trials.rows, recipe);
     trials.epochs = options.epochs;
     *recipe =
         (trials.rows < LEAST_ROWS ? plain_recipe : tried_recipe)(&trials, recipe->dim, options);
@@ -169,7 +207,7 @@ static gb_status choose_anew(gb_click_recipe *recipe, click_options options, cli
     options.l1 = weights->l1 / passes;
     options.l2 = recipe->given & GB_GIVEN_L2 ? weights->l2 / passes : -1;
     options.factor_l2 = recipe->given & GB_GIVEN_FACTOR_L2 ? recipe->factor_l2 : -1;
-    gb_click_recipe fresh = {recipe->dim};
+    gb_click_recipe fresh = {recipe->dim, .regresses = recipe->regresses};
     GB_TRY(click_recipe_choose(&fresh, options, trials, err));
     gb_click_set_epochs(&fresh, recipe->epochs);
     fresh.steps = recipe->steps;
@@ -239,7 +277,7 @@ static gb_status choose_effort(const gb_click_recipe *recipe, click_options opti
 {
     const uint64_t rows = trials.rows;
     const double share = gb_click_share(recipe, rows);
-    *effort = share * (double)gb_click_epochs(recipe->rows, recipe->dim);
+    *effort = share * (double)gb_click_epochs(recipe->rows, recipe);
     *effort = fmax(share * *effort, fmin(*effort, 1));
     /* An adaptive step has shrunk by itself, with all that its feature has seen. */
     if (options.lr >= 0 || !gb_click_needs_decay(&recipe->optimizers[GB_WEIGHTS]))
@@ -248,7 +286,7 @@ static gb_status choose_effort(const gb_click_recipe *recipe, click_options opti
         return GB_OK;
     trials.epochs = with_effort(*recipe, *effort).epochs;
     trials.old_rows = recipe->rows - rows;
-    *effort = best_effort(&trials, recipe, *effort, (double)gb_click_epochs(rows, recipe->dim));
+    *effort = best_effort(&trials, recipe, *effort, (double)gb_click_epochs(rows, recipe));
     return click_trials_check(&trials, err);
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     const gb_optimizer *optimizer;
     double lr, l1, l2, factor_l2;
     uint64_t epochs;
+    bool regresses;
 } click_options;
 
 /* Sets all but the `dim`. `trials` has its run, rows and row_features. */

@@ -5,6 +5,7 @@
 #include "engine/optimizer/optimizer.h"
 #include "formats/tensors/safetensors.h"
 #include "trainers/click/key_sorter.h"
+#include "trainers/click/remember.h"
 #include "trainers/click/trainer.h"
 #include "trainers/job_tables.h"
 
@@ -146,7 +147,33 @@ static inline void write_row(writing *out, size_t index, const void *row)
     to->used += to->row_bytes;
 }
 
-static void write_header(const saving *save, size_t count, writing *out)
+/* Also the tensors of the history, which go around the model's own so that the widest come first.
+ * It leaves the output where the model's own begin. */
+static gb_status begin_file(job_files *files, const gb_tensor *own, size_t count, gb_node metadata,
+                            gb_output *output, gb_error *err)
+{
+    gb_tensor history[GB_HISTORY_TENSORS] = {0}, all[MOST_TENSORS + GB_HISTORY_TENSORS];
+    GB_TRY(click_history_header(files, metadata, history, err));
+    const size_t remembered = history[0].name ? GB_HISTORY_TENSORS : 0;
+    const size_t before = GB_MIN(remembered, GB_SEEN_ROWS);
+    memcpy(all, history, before * sizeof *all);
+    memcpy(all + before, own, count * sizeof *all);
+    memcpy(all + before + count, history + before, (remembered - before) * sizeof *all);
+    gb_safetensors_write_header(output, all, count + remembered, metadata);
+    uint64_t position = gb_output_position(output), start = 0;
+    for (size_t i = 0; i < count + remembered; position += gb_tensor_bytes(&all[i++])) {
+        start = i == before ? position : start;
+        if (i >= before && i < before + count)
+            continue;
+        gb_output_seek(output, position);
+        GB_TRY(click_history_write(files, &all[i], output, err));
+    }
+    gb_output_seek(output, start);
+    return GB_OK;
+}
+
+static gb_status write_header(const saving *save, job_files *files, size_t count, writing *out,
+                              gb_error *err)
 {
     const gb_click_recipe *recipe = &save->model.recipe;
     GB_AUTO_MSG *settings = gb_msg_new();
@@ -179,7 +206,7 @@ static void write_header(const saving *save, size_t count, writing *out)
         {names[GB_FACTORS].states, GB_FLOAT32, 2, {count, factor_floats}},
     };
     const size_t used = FIRST_PART + 2 * (size_t)gb_click_parts(recipe);
-    gb_safetensors_write_header(out->output, tensors, used, gb_root(metadata));
+    GB_TRY(begin_file(files, tensors, used, gb_root(metadata), out->output, err));
     uint64_t position = gb_output_position(out->output);
     for (size_t i = 0; i < used; position += gb_tensor_bytes(&tensors[i++])) {
         out->tensors[i].position = position;
@@ -187,6 +214,7 @@ static void write_header(const saving *save, size_t count, writing *out)
             (tensors[i].rank == 2 ? tensors[i].shape[1] : 1) * gb_dtype_size(tensors[i].dtype);
         out->tensors[i].block = gb_resize(NULL, BLOCK_BYTES, 1);
     }
+    return GB_OK;
 }
 
 static void write_part(writing *out, const gb_click_recipe *recipe, int part, const float *row)
@@ -250,7 +278,7 @@ static gb_status write_trained(training *run, const trained_job *job, uint64_t *
         GB_TRY(fetch_table(run, job, &save, err));
     *features = gb_key_sorter_count(save.features[parts - 1]);
     GB_AUTO(end_writing) writing out = {run->output};
-    write_header(&save, *features, &out);
+    GB_TRY(write_header(&save, run->files, *features, &out, err));
     GB_TRY(write_features(&save, &out, err));
     GB_TRY(write_others(&save, &out, err));
     for (size_t i = 0; i < MOST_TENSORS; i++)

@@ -2,10 +2,12 @@
 
 #include <math.h>
 
-uint64_t gb_click_epochs(uint64_t rows, size_t dim)
+uint64_t gb_click_epochs(uint64_t rows, const gb_click_recipe *recipe)
 {
     const double epochs = fmin(fmax(round(sqrt(1e6 / (double)rows)), rows < 10000000 ? 2 : 1), 20);
-    return (uint64_t)epochs * (dim > 0 ? 2 : 1);
+    /* A prior keeps a regression from overfitting, so it can go on until it has settled. */
+    const double settling = recipe->regresses ? fmin(round(sqrt(1e8 / (double)rows)), 20) : 0;
+    return (uint64_t)fmax(epochs * (recipe->dim > 0 ? 2 : 1), settling);
 }
 
 /* Adaptive steps shrink with the root of the rows seen, so that many rows can be under way. */
@@ -103,7 +105,7 @@ void gb_click_settle_bias(const gb_click_model *model, uint64_t rows, float *sta
 {
     const gb_optimizer *weights = &model->recipe.optimizers[GB_WEIGHTS];
     const double share = 1 / (1 + exp(-(double)model->bias));
-    const double seen = (double)rows * (double)gb_click_epochs(GB_MAX(rows, 1), model->recipe.dim);
+    const double seen = (double)rows * (double)gb_click_epochs(GB_MAX(rows, 1), &model->recipe);
     if (!gb_click_needs_decay(weights))
         state[weights->rule == GB_FTRL] += (float)(seen * share * (1 - share));
 }
@@ -135,6 +137,22 @@ static void suit_to_rounds(gb_optimizer *optimizer, gb_click_moment now)
         optimizer->lr *= fmin(2 * fmax(1 - now.progress, 1e-3), 1);
 }
 
+/* A rare user or item must earn its factors, as in Bayesian matrix factorisation. */
+static void set_prior(const gb_click_recipe *recipe, gb_click_moment now, gb_click_step *step)
+{
+    const double share_of_each_use = 0.02, squared_slope = 0.15;
+    const gb_optimizer *weights = &recipe->optimizers[GB_WEIGHTS];
+    const double earlier = recipe->steps > 0
+                               ? (double)gb_click_epochs(GB_MAX(recipe->rows, 1), recipe) *
+                                     (1 - gb_click_share(recipe, now.rows))
+                               : 0;
+    step->factor_prior = (float)recipe->factor_l2;
+    step->factor_l2 = (float)(share_of_each_use * recipe->factor_l2);
+    step->squares_of_a_use =
+        (float)(squared_slope * (earlier + now.progress * (double)recipe->epochs + 1e-3));
+    step->squares_at = gb_click_needs_decay(weights) ? 0 : 1 + (weights->rule == GB_FTRL);
+}
+
 gb_click_step gb_click_step_at(const gb_click_recipe *recipe, gb_click_moment now)
 {
     gb_click_step step = {
@@ -143,6 +161,8 @@ gb_click_step gb_click_step_at(const gb_click_recipe *recipe, gb_click_moment no
         step.optimizers[part] = recipe->optimizers[part];
         step.optimizers[part].lr = rate_at(recipe, part, now.progress);
     }
+    if (recipe->regresses)
+        set_prior(recipe, now, &step);
     if (now.workers > 1)
         suit_to_rounds(&step.optimizers[GB_WEIGHTS], now);
     return step;

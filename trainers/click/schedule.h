@@ -5,7 +5,7 @@
 #include "trainers/rounds/rounds.h"
 
 /* The default: small inputs need more passes to get as many steps. */
-uint64_t gb_click_epochs(uint64_t rows, size_t dim);
+uint64_t gb_click_epochs(uint64_t rows, const gb_click_recipe *recipe);
 
 enum { GB_CLICK_MOST_STEP_ROWS = 4096 };
 

@@ -13,6 +13,7 @@ void gb_click_tally_clear(gb_click_tally *tally)
     for (size_t i = 0; i < tally->columns; i++)
         gb_categories_clear(&tally->words[i]);
     free(tally->words);
+    free(tally->numbers);
     *tally = (gb_click_tally){0};
 }
 
@@ -21,6 +22,7 @@ static void set_up(gb_click_tally *tally, size_t columns)
     if (tally->words)
         return;
     tally->words = gb_alloc(columns + 1, sizeof *tally->words);
+    tally->numbers = gb_alloc(columns + 1, sizeof *tally->numbers);
     tally->columns = columns;
     tally->values.absent_is_zero = columns == 0;
 }
@@ -29,6 +31,7 @@ void gb_click_tally_begin(gb_click_tally *tally, gb_click_log *log)
 {
     set_up(tally, gb_row_reader_column_count(gb_click_log_reader(log)));
     gb_click_log_count_words(log, tally->words);
+    gb_click_log_count_numbers(log, tally->numbers);
 }
 
 static void add_targets(gb_target_moments *own, gb_target_moments more)
@@ -62,6 +65,9 @@ void gb_click_tally_write(const gb_click_tally *tally, const gb_click_schema *sc
     gb_put_bool(map, "has_yielded", tally->has_yielded);
     gb_put_u64(map, "features", tally->features);
     gb_value_tally_write(&tally->values, gb_put_map(map, "values"));
+    if (schema->task == GB_CLICK_REGRESS && tally->columns > 0)
+        gb_put_array(map, "numbers",
+                     (gb_array){GB_UINT8, tally->columns * sizeof(gb_distinct), tally->numbers});
     const gb_node words = gb_put_list(map, "words");
     for (size_t i = 0; i < tally->columns; i++)
         gb_categories_write_counts(&tally->words[i], gb_put_map(words, NULL));
@@ -103,6 +109,8 @@ gb_status gb_click_tally_merge(gb_click_tally *tally, gb_click_schema *schema, g
     const gb_array rows = gb_need_array(&in, "rows", GB_UINT64);
     const gb_array weights = gb_need_array(&in, "weights", GB_FLOAT64);
     const gb_array targets = gb_need_array(&in, "targets", GB_FLOAT64);
+    const gb_array numbers =
+        gb_has(map, "numbers") ? gb_need_array(&in, "numbers", GB_UINT8) : (gb_array){0};
     const gb_node words = gb_need_list(&in, "words");
     tally->features += gb_need_u64(&in, "features", 0, INT64_MAX);
     GB_TRY(in.status);
@@ -110,6 +118,8 @@ gb_status gb_click_tally_merge(gb_click_tally *tally, gb_click_schema *schema, g
         gb_length(words) != tally->columns)
         return gb_fail(err, GB_MALFORMED, "a part's tally does not fit the job's columns");
     add_targets(&tally->targets, *(const gb_target_moments *)targets.data);
+    for (size_t i = 0; i < GB_MIN(numbers.count / sizeof(gb_distinct), tally->columns); i++)
+        gb_distinct_merge(&tally->numbers[i], (const gb_distinct *)numbers.data + i);
     for (size_t id = 0; id < 2; id++) {
         tally->rows[id ^ *swapped] += ((const uint64_t *)rows.data)[id];
         tally->weights[id ^ *swapped] += ((const double *)weights.data)[id];

@@ -20,6 +20,7 @@ typedef struct {
     uint64_t features; /* in all rows */
     gb_value_tally values;
     gb_categories *words; /* by column */
+    gb_distinct *numbers; /* the same */
     size_t columns;
 } gb_click_tally;
 

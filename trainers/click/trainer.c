@@ -3,14 +3,17 @@
 #include "common/system/file.h"
 #include "engine/optimizer/optimizer.h"
 #include "trainers/click/model_file.h"
+#include "trainers/click/remember.h"
 #include "trainers/click/schedule.h"
 #include "trainers/job_tables.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-const stage_kind click_stages[] = {
-    {CLICK_PARSE_STAGE, click_parse_stage}, {CLICK_TRIAL_STAGE, click_trial_stage}, {0}};
+const stage_kind click_stages[] = {{CLICK_PARSE_STAGE, click_parse_stage},
+                                   {CLICK_REMEMBER_STAGE, click_remember_stage},
+                                   {CLICK_TRIAL_STAGE, click_trial_stage},
+                                   {0}};
 
 void click_describe(training *run)
 {
@@ -132,6 +135,7 @@ gb_status click_prepare(training *run, gb_node settings, uint64_t *tasks, gb_err
 
     own->recipe.lr = run->lr > 0 ? run->lr : -1;
     own->recipe.epochs = run->epochs;
+    own->recipe.regresses = recipe->regresses = model.schema.task == GB_CLICK_REGRESS;
     const click_trials trials = {run, own->rows, own->row_features};
     GB_TRY(run->init_from ? click_recipe_revise(recipe, own->recipe, trials, err)
                           : click_recipe_choose(recipe, own->recipe, trials, err));

@@ -16,6 +16,7 @@ typedef struct {
     click_options recipe;
     const char *optimizer_name, *task_name;
     gb_column_choices choices;
+    gb_strings remembered;
     gb_read_options reading;
     /* Set by click_check. */
     gb_optimizer optimizer;
@@ -45,6 +46,11 @@ extern const stage_kind click_stages[];
 /* Has the input parsed into files of examples, and counts them in the options. An empty model gets
  * its schema and bias; any model gets scales for the features that are new to it. */
 gb_status click_read_inputs(training *run, gb_click_model *model, gb_error *err);
+
+/* Makes quantities of a new regression's whole numbers that hardly recur, such as times. As
+ * categories, they would give each row factors of its own to overfit with. True if there were any.
+ */
+bool click_find_quantities(const training *run, gb_columns *columns, const gb_click_tally *tally);
 
 /* Once all rows are tallied, does that to the model, and orders its classes. `swap` says that the
  * labels which they had so far, 0 and 1, have changed places. */

@@ -10,8 +10,10 @@ static void describe(training *run)
         {"task", "TASK", "classify or regress (default: by the labels)", .text = &own->task_name},
         {"dim", "N", "factors for each feature (default 8)", .integer = &own->dim, .least = 1,
          .most = GB_CLICK_MAX_DIM},
-        {"factor-l2", "X", "the penalty on factors, for each use (default: by trials)",
+        {"factor-l2", "X", "the penalty that keeps factors small (default: by trials)",
          .real = &own->recipe.factor_l2, .most = 1e6},
+        {"remember", "COLUMNS", "keep their values for 'recommend', or none (default: by the data)",
+         .texts = &own->remembered},
         {0},
     };
     training_add_flags(run, flags);

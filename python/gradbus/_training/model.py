@@ -20,6 +20,7 @@ from .._wire import Fields
 from .data import as_path, hand_over_rows, hand_over_text, is_path
 from .layout import Layout
 from .model_file import VECTORS, ModelFile
+from .recommend import recommend
 
 # The latest version of each format that this release reads.
 _VERSIONS = {VECTORS: 1, "gradbus.clicks": 2, "gradbus.mlp": 2}
@@ -116,6 +117,19 @@ class TrainedModel:
         if self.classes is None:
             raise InvalidArgument(f"this {self.kind} model is no classifier", "unsupported")
         return self._scores(data, flags)
+
+    def recommend(self, column: str, given: Any = None, top: int = 10, **flags: Any) -> list[Any]:
+        """The values of `column` that score highest beside the `given` ones, with their scores.
+
+        `given` is one query, such as `{"user": 7}`, or a table of them; then each of its rows gets
+        a list. Pairs that were seen in training are left out. The keywords are the flags of
+        `gradbus recommend`.
+        """
+        if self.kind not in ("fm", "logistic"):
+            raise InvalidArgument(f"{self.kind} models don't recommend; train 'fm'", "unsupported")
+        with self._handed_over() as (folder, model):
+            layout = Layout.of(self._file)
+            return recommend(folder, model, layout, str(column), given, {**flags, "top": top})
 
     def _scores(self, data: Any, flags: dict[str, Any]) -> Array:
         if self._file.format == VECTORS:
