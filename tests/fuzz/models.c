@@ -1,7 +1,8 @@
-/* A model or exported file, and in a second part what `eval` and `predict` apply it to. */
+/* A model or exported file, and in a second part what the commands apply it to. */
 #include "backup/export.h"
 #include "formats/vectors/vectors.h"
 #include "tests/fuzz/fuzz.h"
+#include "trainers/click/recommend.h"
 #include "trainers/registry.h"
 
 static void read_as_import(const char *path)
@@ -48,6 +49,28 @@ static void score(const char *model, const char *input)
         kind->predict(&run, &err);
 }
 
+static gb_status take_recommendation(void *unused, const gb_recommendation *found, gb_error *err)
+{
+    (void)unused, (void)err;
+    GB_AUTO_MSG *printed = gb_msg_new();
+    const gb_node values = gb_put_list(gb_root(printed), "values");
+    for (size_t i = 0; i < found->scores.count; i++)
+        gb_value_list_put(found->values, found->numbers[i], values);
+    return GB_OK;
+}
+
+static void ignore_note(void *unused, const char *text)
+{
+    (void)unused, (void)text;
+}
+
+static void recommend(const char *model, const char *input)
+{
+    const gb_recommending run = {
+        model, "2", .queries = input, .top = 3, .emit = take_recommendation, .note = ignore_note};
+    gb_recommend(&run, &(gb_error){0});
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     fuzz_begin();
@@ -58,5 +81,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     read_as_import(model);
     read_as_vectors(model);
     score(model, input);
+    recommend(model, input);
     return 0;
 }

@@ -234,7 +234,7 @@ def test_wrong_queries_and_damaged_histories_are_refused(workers):
         ("item_id usr=1", "'usr' is not among"),
         ("item_id item_id=1", "is the column to recommend"),
         ("item_id user_id=1 user_id=2", "--queries"),
-        (f"item_id --queries {table('other.csv', name=['a', 'b'], item_id=[1, 2])}", "must have"),
+        (f"item_id --queries {table('other.csv', who=['a', 'b'], item_id=[1, 2])}", "must have"),
     ]:
         assert complaint in refusal("recommend", "m.safetensors", *words.split())
     with safe_open("m.safetensors", "numpy") as file:

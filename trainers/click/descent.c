@@ -269,10 +269,11 @@ GB_INLINE void sum_totals(row_span span, bool valued, size_t width, const steppi
  * gradients of its weight tell how many a pass has. */
 GB_INLINE float prior_share(const stepping *s, uint32_t slot)
 {
-    const float typical_share = 1.0F / 30, one_use = s->step->squares_of_a_use;
+    const float least_share = 0.02F, typical_share = 1.0F / 30, one_use = s->step->squares_of_a_use;
     const float *weight = s->model->rows[GB_WEIGHTS] + slot * s->model->strides[GB_WEIGHTS];
-    return s->step->squares_at ? one_use / GB_MAX(weight[s->step->squares_at], one_use)
-                               : typical_share;
+    return least_share + (s->step->squares_at
+                              ? one_use / GB_MAX(weight[s->step->squares_at], one_use)
+                              : typical_share);
 }
 
 GB_INLINE void finish_gradients(size_t width, const stepping *s)

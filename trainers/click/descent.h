@@ -29,8 +29,7 @@ typedef struct {
     uint64_t number;                         /* from 1 */
     float factor_l2; /* each use of factors v costs this times log(1 + v·v) / 2 */
     float damping;   /* how much of the rows' mean error their features correct, beside the bias */
-    /* If above 0, a feature's factors cost `factor_prior` × v·v / 2 in a whole pass, however often
-     * it is used. */
+    /* A feature's factors cost this times v·v / 2 once in a pass, and a little for each use. */
     float factor_prior;
     float
         squares_of_a_use; /* what one use in each pass has added to a weight's squared gradients */

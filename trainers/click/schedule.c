@@ -140,14 +140,14 @@ static void suit_to_rounds(gb_optimizer *optimizer, gb_click_moment now)
 /* A rare user or item must earn its factors, as in Bayesian matrix factorisation. */
 static void set_prior(const gb_click_recipe *recipe, gb_click_moment now, gb_click_step *step)
 {
-    const double share_of_each_use = 0.02, squared_slope = 0.15;
+    const double squared_slope = 0.15;
     const gb_optimizer *weights = &recipe->optimizers[GB_WEIGHTS];
     const double earlier = recipe->steps > 0
                                ? (double)gb_click_epochs(GB_MAX(recipe->rows, 1), recipe) *
                                      (1 - gb_click_share(recipe, now.rows))
                                : 0;
     step->factor_prior = (float)recipe->factor_l2;
-    step->factor_l2 = (float)(share_of_each_use * recipe->factor_l2);
+    step->factor_l2 = 0;
     step->squares_of_a_use =
         (float)(squared_slope * (earlier + now.progress * (double)recipe->epochs + 1e-3));
     step->squares_at = gb_click_needs_decay(weights) ? 0 : 1 + (weights->rule == GB_FTRL);
