@@ -226,6 +226,17 @@ def test_wide_tables_and_columns_that_hardly_recur_are_not_remembered(workers):
         assert sorted(pairs) == sorted(set(zip(user, item, strict=True)))
 
 
+def test_columns_without_names_go_by_their_numbers(workers):
+    user, item, stars = ratings(600)
+    times = 10**9 + 7 * np.arange(600)
+    np.savetxt("u.data", np.c_[user, item, stars.round(), times], "%d", "\t")
+    assert "'4' hardly recur" in train(workers, "u.data", "--label", 3).stderr
+    Path("users.txt").write_text("7\n9999\n")
+    known, anyone = recommend(2, "1=7"), recommend(2)
+    assert recommend(2, "--queries", "users.txt") == known + anyone
+    assert not set(known[0]["values"]) & set(item[user == 7])
+
+
 def test_wrong_queries_and_damaged_histories_are_refused(workers):
     train(workers, rating_table("train.csv", 200))
     for words, complaint in [

@@ -19,8 +19,12 @@ gb_status gb_half_rows_open(gb_half_rows *rows, const gb_click_model *model, gb_
     GB_TRY(gb_click_schema_copy(&model->schema, &rows->schema, err));
     const gb_columns *all = &model->schema.columns;
     gb_column *own = rows->schema.columns.items;
+    /* Without names, a file that is short of columns must have just the wanted categories. */
+    const bool by_position = gb_columns_are_numbered(all);
     for (size_t i = 0; i < all->count; i++)
-        own[i].role = own[i].role & GB_COLUMN_BOTH ? GB_COLUMN_IGNORED : own[i].role;
+        if (own[i].role & GB_COLUMN_BOTH &&
+            !(by_position && wanted[i] && own[i].role & GB_COLUMN_CATEGORICAL))
+            own[i].role = GB_COLUMN_IGNORED;
     GB_TRY(gb_click_log_open(source, NULL, &rows->schema, &rows->log, err));
     for (size_t i = 0; i < all->count; i++)
         if (wanted[i] && gb_row_reader_place(gb_click_log_reader(rows->log), i) != GB_NO_COLUMN)
@@ -56,10 +60,16 @@ gb_status gb_half_rows_open_made(gb_half_rows *rows, const gb_click_model *model
     for (size_t i = 0; i < columns->count; i++)
         write_cell(csv, (gb_view){columns->items[i].name, strlen(columns->items[i].name)},
                    i + 1 == columns->count);
-    for (size_t row = 0; row < table.rows; row++)
-        for (size_t i = 0; i < columns->count; i++)
-            write_cell(csv, wanted[i] ? table.cell(table.context, row, i) : (gb_view){0},
+    /* Any label keeps a row from being blank. */
+    const char *label =
+        gb_scaling_regresses(&model->scaling) ? "0" : gb_classes_name(model->schema.classes, 0);
+    for (size_t row = 0; row < table.rows; row++) {
+        for (size_t i = 0; i < columns->count; i++) {
+            const gb_view filler = {(char *)label, i == columns->label ? strlen(label) : 0};
+            write_cell(csv, wanted[i] ? table.cell(table.context, row, i) : filler,
                        i + 1 == columns->count);
+        }
+    }
     if (ferror(csv) | fclose(csv))
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %s", table.name);
     char *name = (char *)table.name;

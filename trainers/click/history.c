@@ -36,6 +36,13 @@ size_t gb_columns_find(const gb_columns *columns, const char *name)
     return *end ? columns->count : GB_MIN(numbered, columns->count);
 }
 
+bool gb_history_is_too_large(const gb_history *history, size_t place)
+{
+    enum { MOST_VALUES = 1000000, MOST_TEXT_BYTES = 64 << 20 };
+    const gb_value_list *values = &history->values[place];
+    return !history->given && (values->keys.count > MOST_VALUES || values->bytes > MOST_TEXT_BYTES);
+}
+
 size_t gb_history_place(const gb_history *history, size_t column)
 {
     size_t place = 0;

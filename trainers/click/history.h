@@ -28,6 +28,9 @@ void gb_history_clear(gb_history *history);
 /* A column by its name or number; `count` if there is none. */
 size_t gb_columns_find(const gb_columns *columns, const char *name);
 
+/* Whether a column has more values than are kept unless the user asks. */
+bool gb_history_is_too_large(const gb_history *history, size_t place);
+
 /* Where it has a column of the schema, or else its `count`. */
 size_t gb_history_place(const gb_history *history, size_t column);
 

@@ -2,122 +2,17 @@
 
 #include "common/system/json.h"
 #include "trainers/click/key_sorter.h"
+#include "trainers/click/remember_part.h"
 #include "trainers/click/trainer.h"
-#include "trainers/input_part.h"
 
-#include <inttypes.h>
+#include <stdio.h>
 #include <xxhash.h>
 
 /* These hold unless the user names the columns. */
-enum {
-    MOST_COLUMNS = 8,
-    MOST_CELLS = 30000000, /* rows × columns */
-    MOST_VALUES = 1000000, /* of one column */
-    MOST_TEXT_BYTES = 64 << 20,
-};
+enum { MOST_COLUMNS = 8, MOST_CELLS = 30000000 };
 
-/* Each part writes the keys, the ends and the text of each column's values to one file, and the
- * keys of its rows to another. The command leaves a description, and a file for each tensor. */
-static const char values_stem[] = "part-values", rows_stem[] = "part-rows",
-                  described_name[] = "history";
-
-static bool is_too_large(const gb_history *history, size_t place)
-{
-    const gb_value_list *values = &history->values[place];
-    return !history->given && (values->keys.count > MOST_VALUES || values->bytes > MOST_TEXT_BYTES);
-}
-
-static gb_status write_values(const stage_task *given, const gb_history *history,
-                              const bool *is_unfit, gb_error *err)
-{
-    GB_AUTO(job_writer_destroy) job_writer *writer = NULL;
-    GB_TRY(job_writer_open(given->files, job_file_numbered(values_stem, given->number).text,
-                           &writer, err));
-    const gb_node list = gb_put_list(given->result, "columns");
-    for (size_t place = 0; place < history->count; place++) {
-        const gb_value_list *values = &history->values[place];
-        const size_t count = is_unfit[place] ? 0 : values->keys.count;
-        const gb_node item = gb_put_map(list, NULL);
-        gb_put_bool(item, "is_unfit", is_unfit[place]);
-        gb_put_u64(item, "values", count);
-        gb_put_u64(item, "bytes", count ? values->bytes : 0);
-        gb_put_u64(item, "type", values->type);
-        if (count == 0)
-            continue;
-        GB_TRY(job_writer_add(writer, values->keys.keys, count * sizeof(uint64_t), err));
-        GB_TRY(job_writer_add(writer, values->ends, count * sizeof(uint64_t), err));
-        GB_TRY(job_writer_add(writer, values->text, values->bytes, err));
-    }
-    return job_writer_commit(writer, err);
-}
-
-/* A missing cell, and one of an unfit column, gets a key that is no value's. */
-static gb_status take_row(gb_click_log *log, gb_history *history, bool *is_unfit, uint64_t *keys,
-                          gb_error *err)
-{
-    for (size_t place = 0; place < history->count; place++) {
-        keys[place] = GB_BIAS_KEY;
-        if (is_unfit[place])
-            continue;
-        const gb_click_cell cell = gb_click_log_cell(log, history->columns[place]);
-        if (cell.text.size > 0) {
-            keys[place] = cell.key;
-            GB_TRY(gb_value_list_add(&history->values[place], cell, err));
-        }
-        is_unfit[place] = cell.type == GB_DATUM_LIST || is_too_large(history, place);
-    }
-    return GB_OK;
-}
-
-static gb_status read_part(const stage_task *given, gb_click_log *log, gb_history *history,
-                           gb_error *err)
-{
-    enum { RECENT_ROWS = 1 << 16 }; /* a log of few values repeats its rows */
-    GB_AUTO(gb_free) uint64_t *recent = gb_alloc(RECENT_ROWS, sizeof *recent);
-    GB_AUTO(job_writer_destroy) job_writer *writer = NULL;
-    GB_TRY(job_writer_open(given->files, job_file_numbered(rows_stem, given->number).text, &writer,
-                           err));
-    bool is_unfit[GB_HISTORY_MOST_COLUMNS] = {0};
-    uint64_t keys[GB_HISTORY_MOST_COLUMNS], rows = 0;
-    for (gb_example example;;) {
-        GB_TRY(gb_click_log_next(log, &example, err));
-        if (!example.keys)
-            break;
-        GB_TRY(take_row(log, history, is_unfit, keys, err));
-        const uint64_t hash = XXH3_64bits(keys, history->count * sizeof *keys);
-        if (recent[hash % RECENT_ROWS] == hash)
-            continue;
-        recent[hash % RECENT_ROWS] = hash;
-        rows++;
-        GB_TRY(job_writer_add(writer, keys, history->count * sizeof *keys, err));
-    }
-    gb_put_u64(given->result, "rows", rows);
-    GB_TRY(job_writer_commit(writer, err));
-    return write_values(given, history, is_unfit, err);
-}
-
-gb_status click_remember_stage(const stage_task *given, gb_error *err)
-{
-    GB_AUTO(gb_click_schema_clear) gb_click_schema schema = {0};
-    GB_AUTO(gb_history_clear) gb_history history = {0};
-    GB_TRY(gb_click_schema_read(given->settings, &schema, err));
-    gb_reader in = gb_read(given->settings, err);
-    const gb_array columns = gb_need_array(&in, "remembered", GB_UINT64);
-    history.given = gb_need_bool(&in, "given");
-    GB_TRY(in.status);
-    for (; history.count < columns.count; history.count++) {
-        const uint64_t column = ((const uint64_t *)columns.data)[history.count];
-        if (history.count == GB_HISTORY_MOST_COLUMNS || column >= schema.columns.count)
-            return gb_fail(err, GB_MALFORMED, "the columns to remember are not the job's");
-        history.columns[history.count] = column;
-    }
-    GB_AUTO(input_part_close) input_part part = {0};
-    GB_AUTO(gb_click_log_destroy) gb_click_log *log = NULL;
-    GB_TRY(input_part_open(given, &part, err));
-    part.rows.needs_label = true;
-    GB_TRY(gb_click_log_open(part.rows, NULL, &schema, &log, err));
-    return read_part(given, log, &history, err);
-}
+/* Among the job's files. Each tensor has one too, under its own name. */
+static const char described_name[] = "history";
 
 static bool is_declined(const training *run)
 {
@@ -235,13 +130,14 @@ static gb_node parts_of(const remembering *r)
 static gb_status merge_values(remembering *r, size_t part, gb_error *err)
 {
     const gb_node list = gb_field(gb_item(parts_of(r), part), "columns");
-    job_read read = {job_file_numbered(values_stem, part)};
+    job_read read = {job_file_numbered(CLICK_PART_VALUES, part)};
     for (size_t place = 0; place < r->width; place++, read.offset += read.size) {
         gb_reader in = gb_read(gb_item(list, place), err);
         const size_t count = gb_need_u64(&in, "values", 0, INT32_MAX);
         const size_t bytes = gb_need_u64(&in, "bytes", 0, INT64_MAX);
         const gb_datum_type type = gb_need_u64(&in, "type", 0, GB_DATUM_BOOLEAN);
-        r->is_unfit[place] |= gb_need_bool(&in, "is_unfit") || is_too_large(&r->history, place);
+        r->is_unfit[place] |=
+            gb_need_bool(&in, "is_unfit") || gb_history_is_too_large(&r->history, place);
         GB_TRY(in.status);
         read.size = 2 * count * sizeof(uint64_t) + bytes;
         if (r->is_unfit[place] || count == 0)
@@ -294,7 +190,7 @@ static gb_status drop_columns(remembering *r, gb_error *err)
     gb_history *history = &r->history;
     size_t kept = 0;
     for (size_t place = 0; place < r->width; place++) {
-        r->is_unfit[place] |= is_too_large(history, place);
+        r->is_unfit[place] |= gb_history_is_too_large(history, place);
         if (r->is_unfit[place] && history->given)
             return gb_fail(err, GB_INVALID_ARGUMENT, "--remember: column '%.60s' holds lists",
                            r->columns->items[history->columns[place]].name);
@@ -353,7 +249,7 @@ static gb_status sort_part(const remembering *r, size_t part, gb_error *err)
     GB_AUTO(gb_free) uint64_t *page = gb_alloc(PAGE_ROWS, row_bytes);
     for (uint64_t first = 0; first < rows; first += PAGE_ROWS) {
         const size_t count = GB_MIN(PAGE_ROWS, rows - first);
-        const job_read read = {job_file_numbered(rows_stem, part), first * row_bytes,
+        const job_read read = {job_file_numbered(CLICK_PART_ROWS, part), first * row_bytes,
                                count * row_bytes, page};
         if (!training_update(r->run, "Remembering the rows"))
             return gb_fail(err, GB_INTERRUPTED, "interrupted");
@@ -462,8 +358,8 @@ static gb_status gather(remembering *r, job_input *input, const gb_click_schema 
         GB_TRY(write_tensors(r, err));
         tell(r);
     }
-    job_files_remove(r->run->files, values_stem);
-    job_files_remove(r->run->files, rows_stem);
+    job_files_remove(r->run->files, CLICK_PART_VALUES);
+    job_files_remove(r->run->files, CLICK_PART_ROWS);
     return GB_OK;
 }
 

@@ -5,9 +5,6 @@
 #include "trainers/click/history.h"
 #include "trainers/job_input.h"
 
-#define CLICK_REMEMBER_STAGE "remember"
-gb_status click_remember_stage(const stage_task *given, gb_error *err);
-
 /* Refuses a --remember that does not fit the columns. */
 gb_status click_remember_check(const training *run, const gb_columns *columns, gb_error *err);
 /* Once the input's `rows` have been parsed, and the schema is final. */

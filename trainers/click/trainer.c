@@ -3,7 +3,7 @@
 #include "common/system/file.h"
 #include "engine/optimizer/optimizer.h"
 #include "trainers/click/model_file.h"
-#include "trainers/click/remember.h"
+#include "trainers/click/remember_part.h"
 #include "trainers/click/schedule.h"
 #include "trainers/job_tables.h"
 
