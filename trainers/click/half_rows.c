@@ -79,6 +79,16 @@ gb_status gb_half_rows_open_made(gb_half_rows *rows, const gb_click_model *model
     return gb_half_rows_open(rows, model, source, wanted, err);
 }
 
+/* The key of the last row's id as a number, if that is to be left out; or else no feature's. */
+static uint64_t unknown_number(const gb_half_rows *rows)
+{
+    if (!rows->id_column ||
+        gb_key_set_find(&rows->model->keys, gb_click_log_cell(rows->log, *rows->id_column).key) !=
+            GB_NO_KEY)
+        return GB_BIAS_KEY;
+    return gb_column_key(rows->schema.columns.items[*rows->id_column].name);
+}
+
 gb_status gb_half_rows_next(gb_half_rows *rows, float *half, gb_half_outcome *outcome,
                             gb_error *err)
 {
@@ -91,7 +101,10 @@ gb_status gb_half_rows_next(gb_half_rows *rows, float *half, gb_half_outcome *ou
     GB_TRY(gb_click_batch_begin(batch, err));
     GB_TRY(gb_click_batch_add(batch, &example, err));
     const gb_new_keys features = gb_click_batch_take_keys(batch);
+    const uint64_t left_out = unknown_number(rows);
     for (size_t i = gb_click_batch_start(batch, 0); i < features.count; i++)
-        gb_half_add(half, rows->model, features.keys[i], batch->has_values ? batch->values[i] : 1);
+        if (features.keys[i] != left_out)
+            gb_half_add(half, rows->model, features.keys[i],
+                        batch->has_values ? batch->values[i] : 1);
     return GB_OK;
 }

@@ -11,6 +11,8 @@ typedef struct {
     gb_click_batch batch;
     gb_source source; /* of a table in memory */
     char *text;
+    /* Optional. A column of ids, where a number that the model doesn't know is no quantity. */
+    const size_t *id_column;
 } gb_half_rows;
 
 void gb_half_rows_close(gb_half_rows *rows);

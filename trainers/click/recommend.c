@@ -16,7 +16,7 @@ typedef struct {
     gb_click_model model;
     const gb_columns *columns;
     gb_history history;
-    size_t target, user; /* columns; `user` is their count if nothing is left out */
+    size_t target, user; /* columns; `user` is their count if the queries have no category */
     uint32_t positive;
 
     gb_half_rows queries;
@@ -288,8 +288,6 @@ static gb_status choose_user(session *s, gb_error *err)
 {
     const gb_recommending *run = s->run;
     s->user = s->columns->count;
-    if (run->include_seen)
-        return GB_OK;
     if (run->seen_by) {
         GB_TRY(find_column(s, run->seen_by, GB_COLUMN_CATEGORICAL, &s->user, err));
         return gb_half_rows_have(&s->queries, s->user)
@@ -355,7 +353,8 @@ static gb_status read_seen_table(session *s, gb_error *err)
 static gb_status read_seen(session *s, gb_error *err)
 {
     GB_TRY(choose_user(s, err));
-    if (s->user == s->columns->count)
+    s->queries.id_column = s->user < s->columns->count ? &s->user : NULL;
+    if (!s->queries.id_column || s->run->include_seen)
         return GB_OK;
     if (remembered(s, s->user) && remembered(s, s->target))
         GB_TRY(gb_history_scan(&s->history, add_remembered_pair, s, err));
