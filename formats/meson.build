@@ -47,6 +47,7 @@ formats = declare_dependency(
     'tabular/separator.c',
     'tabular/sparse_row.c',
     'tabular/spelling.c',
+    'tabular/text_shape.c',
     'tabular/typed_columns.c',
     'tabular/vw.c',
     'tensors/idx.c',

@@ -41,6 +41,7 @@ gb_status input_part_open(const stage_task *given, input_part *part, gb_error *e
     part->rows = (gb_row_source){.sources = {items, span.count},
                                  .watcher = given->watcher,
                                  .may_be_empty = true,
+                                 .trains = gb_field_is_true(input, "trains"),
                                  .skipped = &part->skipped,
                                  .note = keep_note,
                                  .context = part};

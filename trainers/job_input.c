@@ -18,6 +18,7 @@ struct job_input {
     input_notes notes;
     uint64_t copied_bytes;
     bool has_copies;
+    bool trains;   /* it is the job's own input, and not that of --valid */
     bool whole;    /* no file may be cut */
     bool streamed; /* every file has a copy */
 };
@@ -112,7 +113,7 @@ gb_status job_input_open(training *run, const char *stem, gb_strings paths, gb_r
                          job_input **inputp, gb_error *err)
 {
     GB_AUTO(job_input_destroy) job_input *input = gb_alloc(1, sizeof *input);
-    *input = (job_input){run, reading, .notes = {run}};
+    *input = (job_input){run, reading, .notes = {run}, .trains = paths.items == run->inputs.items};
     snprintf(input->stem.text, sizeof input->stem.text, "%.30s-input", stem);
     GB_AUTO(gb_sources_release) gb_sources found = {0};
     GB_TRY(gb_sources_find(paths.items, paths.count, watcher_of(input), &found, err));
@@ -159,6 +160,7 @@ gb_row_source job_input_rows(job_input *input)
     return (gb_row_source){.sources = input->sources,
                            .watcher = watcher_of(input),
                            .options = input->reading,
+                           .chooses_roles = true,
                            .note = input_notes_say,
                            .context = &input->notes};
 }
@@ -168,6 +170,7 @@ static gb_status inspect_rows(const void *context, gb_row_source file, gb_node l
 {
     const gb_row_source *like = context;
     file.columns = like->columns;
+    file.chooses_roles = false;
     file.shape = like->shape;
     file.needs_label = like->needs_label;
     GB_AUTO(gb_row_reader_destroy) gb_row_reader *reader = NULL;
@@ -272,6 +275,7 @@ static void make_plan(job_input *input, input_cutter cutter, gb_node settings, p
     self->settings = settings.value ? gb_msg_from(settings) : gb_msg_new();
     const gb_node own = gb_put_map(gb_root(self->settings), "input");
     gb_read_options_write(&input->reading, own);
+    gb_put_bool(own, "trains", input->trains);
     gb_put_bool(own, "cuts_at_spaces", cutter.cuts_at_spaces);
     const gb_node described = gb_put_list(own, "sources");
     cut(input, cutter, self, described);

@@ -245,6 +245,8 @@ gb_status gb_edge_columns_choose(gb_row_reader *rows, const gb_edge_choices *cho
             gb_node_kinds_of(name_of(&c, columns->ends[0]), name_of(&c, columns->ends[1]));
     else if (!choices->ids && c.width > 3) /* ratings come with their time */
         columns->kinds = GB_KINDS_UNKNOWN;
+    if (!choices->ids && c.file->is_bipartite)
+        columns->kinds = GB_TWO_KINDS;
     if (columns->kinds == GB_KINDS_UNKNOWN && !(columns->whole[0] && columns->whole[1]))
         columns->kinds = GB_ONE_KIND; /* names that are words seldom meet by chance */
     return GB_OK;

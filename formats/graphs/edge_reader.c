@@ -266,10 +266,11 @@ static gb_status read_weight(gb_edge_reader *reader, const gb_row *row, double *
     if (row->cells && cell.type == GB_DATUM_TEXT && cell.text.data[0] == '{')
         GB_TRY(read_attributes(rows, row, weight, err));
     else if (row->count > most)
-        return gb_row_fail(rows, most, err,
-                           "the row has %zu cells, and %zu is the most; quote names that hold the "
-                           "separator, or pass --weight 3 or --weight none",
-                           row->count, most);
+        return gb_row_fail(
+            rows, most, err,
+            "the row has %zu cells, and %zu is the most; quote names that hold the "
+            "separator, or choose columns with --target and --weight 3 or --weight none",
+            row->count, most);
     else if (cell.type != GB_DATUM_MISSING)
         GB_TRY(read_number(rows, column, cell, weight, err));
     if (!(*weight >= 0 && *weight <= FLT_MAX))
@@ -305,7 +306,7 @@ static gb_status doubt_shared_id(gb_edge_reader *reader, size_t slot, const char
         gb_error_set(&why, GB_MALFORMED,
                      "'%.30s' is both a %.30s and a %.30s; pass --ids apart if those are two "
                      "nodes, or --ids shared if they are one",
-                     id, source, target);
+                     id, named ? source : "row", named ? target : "column of the matrix");
         return slot == SIZE_MAX ? (*err = why).code
                                 : gb_row_fail_at(reader->rows, reader->lines[slot / 2],
                                                  ends[slot % 2], err, "%s", why.text);

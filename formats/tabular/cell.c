@@ -222,8 +222,10 @@ char gb_cell_decimal_mark(gb_view cell)
     if ((!has_comma && !memchr(cell.data, '.', cell.size)) || !may_be_number(cell))
         return 0;
     const bool by_point = read_with(cell, '.', &value), by_comma = read_with(cell, ',', &value);
-    if (by_point == by_comma)
-        return 0;
+    const bool has_dollars =
+        memchr(cell.data, '$', cell.size) || memmem(cell.data, cell.size, "\u00A3", 2);
+    if (by_point == by_comma) /* nobody pays $1,200 and means a fifth over one */
+        return by_point && has_comma && has_dollars ? '.' : 0;
     return by_point ? '.' : has_comma ? ',' : 0;
 }
 

@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 typedef struct {
     const gb_row_reader *csv;
@@ -109,6 +110,11 @@ static gb_status guess_label(const chooser *c, bool two_classes, size_t *label, 
                 return GB_OK;
         }
     }
+    /* With a third class, which reading will point out, it is still the label. */
+    for (*label = first; *label <= last; ++*label) {
+        if (!c->flags[*label] && strcasecmp(c->columns->items[*label].name, usual[0]) == 0)
+            return GB_OK;
+    }
     while (last > first && (c->flags[last] || gb_row_reader_column(c->csv, last)->from_folder))
         last--;
     const bool last_fits = !two_classes || gb_row_reader_column(c->csv, last)->distinct <= 2;
@@ -125,8 +131,12 @@ static gb_column guess_column(const gb_row_reader *csv, size_t index, gb_column_
 {
     const gb_profile *profile = gb_row_reader_column(csv, index);
     gb_column column = {gb_strdup(profile->name)};
-    if (index == 0 && !profile->named && gb_row_reader_column_count(csv) > 1 &&
-        gb_row_reader_column(csv, 1)->named)
+    /* A level of pandas' index may come after one with a name. */
+    const bool is_index = index == 0 || (!profile->skips && profile->filled > 2);
+    const size_t count = gb_row_reader_column_count(csv);
+    if (profile->named
+            ? count > 2 && gb_guess_renamed_index(profile)
+            : is_index && index + 1 < count && gb_row_reader_column(csv, index + 1)->named)
         column.remark = "ignored, as row numbers or ids";
     else
         gb_guess_role(profile, whole_numbers, &column);
@@ -146,8 +156,9 @@ static void settle(const chooser *c, size_t index, bool tells)
     const gb_profile *profile = gb_row_reader_column(c->csv, index);
     gb_column *column = &c->columns->items[index];
     column->has_placeholders = column->role == GB_COLUMN_NUMERIC && gb_guess_placeholders(profile);
-    const char *doubt =
-        tells && !c->flags[index] ? gb_guess_doubt(profile, column, index == 0) : NULL;
+    column->has_times = column->role == GB_COLUMN_NUMERIC && profile->numbers == 0 &&
+                        gb_guess_shape(profile) == GB_SHAPE_TIME;
+    const char *doubt = tells && !c->flags[index] ? gb_guess_doubt(profile, column) : NULL;
     if (doubt)
         tell(c, column, doubt);
     if (column->spelling.match)
@@ -196,7 +207,7 @@ static gb_status apply_flags(chooser *c, const gb_column_choices *choices, gb_er
     return assign(c, weight, GB_COLUMN_WEIGHT, "weight", err);
 }
 
-/* Nothing is said about the columns that are `known`, which may be NULL. */
+/* Nothing is said about the columns that are `known`. */
 static gb_status choose(gb_row_reader *csv, const gb_column_choices *choices, const bool *known,
                         gb_columns *columns, gb_error *err)
 {
@@ -222,8 +233,17 @@ static gb_status choose(gb_row_reader *csv, const gb_column_choices *choices, co
     size_t features = 0;
     const char *advice = count == 1 ? "; if its cells are separated, pass --separator" : "";
     for (size_t i = 0; i < count; i++) {
-        settle(&c, i, !known || !known[i]);
-        features += chosen.items[i].role & GB_COLUMN_BOTH || (known && known[i]);
+        const bool is_new = !known[i];
+        if (is_new && !flags[i] && chosen.items[i].role == GB_COLUMN_CATEGORICAL &&
+            gb_guess_packed_numbers(gb_row_reader_column(csv, i)))
+            return gb_fail(
+                err, GB_INVALID_ARGUMENT,
+                "%s: column '%.60s' has numbers inside text, as in [0.5, 1] or x:0.5; give each a "
+                "column, or save vectors as "
+                "Parquet or LIBSVM; or else name the column in --categorical or --ignore",
+                gb_row_reader_name(csv), chosen.items[i].name);
+        settle(&c, i, is_new);
+        features += chosen.items[i].role & GB_COLUMN_BOTH || !is_new;
         if (chosen.items[i].remark)
             advice = "; to learn from row numbers or ids, name them in --numeric or --categorical";
     }
@@ -243,7 +263,12 @@ static gb_status choose(gb_row_reader *csv, const gb_column_choices *choices, co
 gb_status gb_columns_choose(gb_row_reader *csv, const gb_column_choices *choices,
                             gb_columns *columns, gb_error *err)
 {
-    return choose(csv, choices, NULL, columns, err);
+    GB_AUTO(gb_free) bool *known = gb_alloc(gb_row_reader_column_count(csv) + 1, sizeof *known);
+    for (size_t i = 0, place = 0; choices->earlier && i < choices->earlier->count; i++) {
+        if (gb_row_reader_find(csv, choices->earlier->items[i].name, &place, err) == GB_OK)
+            known[place] = true;
+    }
+    return choose(csv, choices, known, columns, err);
 }
 
 gb_status gb_columns_add_new(gb_row_reader *csv, gb_column_choices choices, gb_columns *columns,
@@ -331,6 +356,7 @@ gb_status gb_columns_set_weight(gb_columns *columns, const char *name, gb_error 
         return gb_fail(err, GB_INVALID_ARGUMENT, "--weight: column '%s' is the model's %s",
                        item->name, column == columns->label ? "label" : "feature");
     item->role = GB_COLUMN_WEIGHT;
+    item->is_demanded = true;
     item->remark = NULL;
     return GB_OK;
 }

@@ -18,6 +18,7 @@ typedef struct {
     const char *positive;         /* a class, or NULL */
     gb_column_role whole_numbers; /* the role of other columns that hold only whole numbers;
                                      numeric if left 0 */
+    const gb_columns *earlier; /* optional: a model's columns, about which nothing is asked again */
 } gb_column_choices;
 
 /* Whether they name any column. */

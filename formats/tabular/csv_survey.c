@@ -179,6 +179,10 @@ gb_status gb_csv_survey_take(gb_row_file *file, gb_csv_survey *survey, gb_error 
     }
     /* Matrix Market's first row gives the size of the matrix, and looks like an edge. */
     const bool sized = file->is_list && gb_view_starts(window.text, "%%MatrixMarket");
+    file->is_bipartite =
+        file->is_list && ((sized && head->count > 0 &&
+                           gb_head_number(head->rows, 0) != gb_head_number(head->rows, 1)) ||
+                          gb_view_starts(window.text, "% bip ")); /* as KONECT writes */
     gb_csv_top top = {NULL, GB_MIN(head->count, 1)};
     if (!sized)
         GB_TRY(gb_csv_header_find(file, &survey->dialect, head, &top, err));

@@ -3,6 +3,7 @@
 #include "common/base/memory.h"
 #include "formats/tabular/record.h"
 
+#include <ctype.h>
 #include <regex.h>
 #include <stdlib.h>
 
@@ -49,7 +50,7 @@ static const struct {
      ")*(create table|insert into|drop table|begin transaction|pragma) ?[^,\r\n]*[(;]",
      "an SQL dump", EXPORT},
     {"-%", "(%YAML|---[\r\n]|- [a-z_\"]+: )", "YAML", EXPORT},
-    {"_", "__label__[^ ,\t]+ ", "fastText's format", EXPORT},
+    {"_", "__label__[^ ,\t]+( |\t[^\t\r\n ]+ [^\t\r\n]*[\r\n])", "fastText's format", EXPORT},
     {"(", "\\([^\r\n]*,[^\r\n]*\\)[\r\n]+\\(", "rows that Python or Spark printed", EXPORT},
     {"\\", "\\\\begin\\{", "a LaTeX table", EXPORT},
     {"*", "\\*(vertices|network) ", "a Pajek file", EDGES},
@@ -71,6 +72,33 @@ static const struct {
      "Vowpal Wabbit's format", "1 |space a b:0.5"},
 };
 
+/* Whether each cell of the first line has its own name, as in LTSV's size:3 or logfmt's size=3. */
+static bool names_its_cells(const char *line)
+{
+    const char *const end = line + strcspn(line, "\r\n");
+    const size_t size = (size_t)(end - line);
+    const char separator[] = {memchr(line, '\t', size) ? '\t' : line[strcspn(line, " ,;&")], '\r',
+                              '\n', 0};
+    size_t cells = 0;
+    for (const char *at = line; at < end; at += strcspn(at, separator) + 1, cells++) {
+        at += strspn(at, " ");
+        const char *mark = at;
+        while (isalnum((unsigned char)*mark) || *mark == '_' || *mark == '-' || *mark == '.')
+            mark++;
+        if (!isalpha((unsigned char)*at) || (*mark != ':' && *mark != '=') ||
+            (mark[1] == '/' && mark[2] == '/'))
+            return false;
+    }
+    return cells > 1;
+}
+
+/* A header such as user:token,item:token has such cells too, but its rows have not. */
+static bool has_named_cells(const char *text)
+{
+    const char *second = text + strcspn(text, "\r\n");
+    return names_its_cells(text) && names_its_cells(second + strspn(second, "\r\n"));
+}
+
 static bool matches(const char *pattern, const char *text)
 {
     GB_AUTO(gb_free) char *anchored = gb_format("^%s", pattern);
@@ -80,6 +108,15 @@ static bool matches(const char *pattern, const char *text)
     const bool found = regexec(&compiled, text, 0, NULL, 0) == 0;
     regfree(&compiled);
     return found;
+}
+
+static gb_status refuse(const gb_input *input, const char *format, const char *advice,
+                        gb_error *err)
+{
+    return gb_fail(err, GB_UNSUPPORTED,
+                   "%s looks like %s, which gradbus doesn't read; %s, or pass --format csv if it "
+                   "is delimited text",
+                   gb_input_name(input), format, advice);
 }
 
 gb_status gb_refuse_foreign(const gb_input *input, gb_view head, bool is_list, gb_error *err)
@@ -100,11 +137,13 @@ gb_status gb_refuse_foreign(const gb_input *input, gb_view head, bool is_list, g
         const bool possible = starts ? strchr(starts, *start) || strchr(starts, *start | 0x20)
                                      : strstr(start, "--") || strstr(start, "-|");
         if (possible && matches(formats[i].pattern, start))
-            return gb_fail(err, GB_UNSUPPORTED,
-                           "%s looks like %s, which gradbus doesn't read; %s, or pass --format csv "
-                           "if it is delimited text",
-                           name, formats[i].name, formats[i].advice);
+            return refuse(input, formats[i].name, formats[i].advice, err);
     }
+    const char *label = strstr(start, " __label__");
+    if (!is_list && label && start + strcspn(start, ",;\t\r\n") > label)
+        return refuse(input, "fastText's format", EXPORT, err);
+    if (!is_list && has_named_cells(start))
+        return refuse(input, "LTSV or logfmt", "convert it to JSON Lines or CSV", err);
     for (size_t i = 0; i < GB_COUNT(near_misses) && !is_list; i++) {
         if (strpbrk(start, near_misses[i].mark) && matches(near_misses[i].pattern, start))
             return gb_fail(err, GB_MALFORMED,

@@ -136,6 +136,32 @@ static gb_status survey_file(gb_row_file *file, json_survey *survey, gb_error *e
     return again ? survey_lines(file, (gb_lines){again}, survey, err) : GB_OK;
 }
 
+/* Spark leaves out a key where it is null, so a whole part may lack one. This looks at the start of
+ * other files, from the last one back. Their faults are reported when they are read. */
+static void survey_others(gb_row_file *file, json_survey *survey)
+{
+    enum { MOST_FILES = 64 };
+    const gb_input_options options = {file->watcher, file->options->encoding};
+    const size_t step = file->all.count / MOST_FILES + 1;
+    gb_error ignored;
+    for (size_t back = 1; back < file->all.count; back += step) {
+        gb_source *source = &file->all.items[file->all.count - back];
+        if (!source->version && !source->read_at)
+            continue;
+        GB_AUTO(gb_inputs_destroy)
+        gb_inputs *inputs = gb_inputs_of((gb_sources){source, 1}, options);
+        GB_AUTO(gb_input_destroy) gb_input *input = NULL;
+        if (gb_inputs_next(inputs, &input, &ignored) != GB_OK || !input)
+            continue;
+        gb_lines sample = {input};
+        if (gb_lines_refill(&sample, SAMPLE_BYTES, &ignored) != GB_OK || sample.text.size == 0 ||
+            !starts_object(gb_view_without_mark(sample.text).data))
+            continue;
+        sample.stays = true;
+        survey_lines(file, sample, survey, &ignored);
+    }
+}
+
 /* The null in "user": null is no column beside "user.age". */
 static void hide_parents(json_file *json, const json_survey *survey)
 {
@@ -188,7 +214,8 @@ static gb_status add_known_keys(gb_row_file *file, gb_error *err)
             if (field != GB_NO_COLUMN) {
                 columns->fields[field].role = known->items[i].role;
                 columns->fields[field].hidden = false;
-            } else if (adding && !is_spelled_otherwise(file, surveyed, key + 1)) {
+            } else if (adding && known->items[i].role != GB_COLUMN_WEIGHT &&
+                       !is_spelled_otherwise(file, surveyed, key + 1)) {
                 GB_TRY(gb_typed_columns_add(columns, key, err));
             }
             const bool counts = adding && known->items[i].role < GB_COLUMN_LABEL;
@@ -227,6 +254,8 @@ static gb_status open_whole(gb_row_file *file, json_survey *survey, gb_error *er
     if (!file->known && !file->is_empty && survey->count == 0)
         return gb_fail(err, GB_MALFORMED, "%s has no JSON object with a key",
                        gb_input_name(file->input));
+    if (!file->is_empty)
+        survey_others(file, survey);
     for (size_t i = 0; i < survey->count; i++) {
         gb_profile *profile = &json->columns.fields[i].profile;
         if (survey->seen[i] & (SEEN_LIST | SEEN_EMPTY_LIST))

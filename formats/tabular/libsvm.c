@@ -97,6 +97,7 @@ static gb_fit recognise(gb_view head, bool *has_fields)
             const bool label = words == 0 && strspn(at, "0123456789+-.,eE") == size;
             const bool cut_off = at + size == head.data + head.size && pairs > 0;
             fits &= pair || cut_off || (label && (is_blank(at[size]) || !memchr(at, ',', size)));
+            fits &= !(words == 0 && size >= 10 && at[4] == '-' && at[7] == '-'); /* a date */
             pairs += pair;
             triples += pair && colons == 2;
             times += pair && size == 8 && at[2] == ':' && at[5] == ':' && at[6] <= '5';
@@ -151,6 +152,24 @@ static first_pair first_pair_of_file(gb_view head)
     return first;
 }
 
+/* Labels would vary, where the first feature of dense rows does not. */
+static bool rows_start_alike(gb_view head)
+{
+    const char *first = NULL;
+    size_t alike = 0;
+    for (char *at = head.data; *at; at += strspn(at, "\r\n")) {
+        at = skip_blanks(skip_mark(at));
+        if (!ends_row(at) && at[1] == ':') {
+            first = first ? first : at;
+            if (*at != *first)
+                return false;
+            alike++;
+        }
+        at += strcspn(at, "\r\n");
+    }
+    return alike > 1 || (first && first[2] == '1' && ends_word(first + 3));
+}
+
 static gb_status start(gb_row_file *file, bool has_fields, first_pair first)
 {
     gb_libsvm *reader = file->state = gb_alloc(1, sizeof *reader);
@@ -166,8 +185,14 @@ static gb_status libsvm_open(gb_row_file *file, gb_error *err)
     gb_view head;
     GB_TRY(gb_input_peek(file->input, HEAD_BYTES, &head, err));
     const first_pair first = first_pair_of_file(head);
-    const bool needs_label = !file->keeps_empty_rows;
-    return start(file, false, first == FIRST_UNCLEAR && needs_label ? FIRST_WEIGHT : first);
+    if (first != FIRST_UNCLEAR || !file->keeps_empty_rows)
+        return start(file, false, first == FIRST_UNCLEAR ? FIRST_WEIGHT : first);
+    if (!rows_start_alike(head))
+        return start(file, false, FIRST_UNCLEAR);
+    gb_row_file_note(file, 1,
+                     "the first pair of each row is read as a feature; if it is XGBoost's "
+                     "LABEL:WEIGHT, pass --format libsvm-weighted");
+    return start(file, false, FIRST_FEATURE);
 }
 
 static gb_status weighted_open(gb_row_file *file, gb_error *err)
@@ -347,8 +372,12 @@ static gb_status libsvm_next(gb_row_file *file, gb_row *row, gb_error *err)
     if (row->ended)
         return GB_OK;
     char *word = reader->lines.at;
-    const size_t colons = count_colons(word, word_size(word));
-    if (colons == 0) {
+    const bool is_digit = (unsigned char)(*word - '0') < 10 && word[1] == ' ';
+    const size_t colons = is_digit ? 0 : count_colons(word, word_size(word));
+    if (is_digit) {
+        row->label = *word - '0';
+        reader->lines.at += 2;
+    } else if (colons == 0) {
         reader->lines.at = read_number(word, &row->label);
         if (!reader->lines.at || !isfinite(row->label))
             return fail_at(reader, word, "is not a label, which is one number", err);

@@ -6,12 +6,21 @@
 #include <math.h>
 #include <stdio.h>
 
-static gb_profiled_value profile_text(gb_view text)
+enum { SHAPED_CELLS = 100 };
+
+static bool is_sampled(const gb_profile *column, uint32_t hash)
+{
+    return column->value_count < GB_PROFILE_VALUES || hash <= column->highest;
+}
+
+static gb_profiled_value profile_text(const gb_profile *column, gb_view text)
 {
     GB_AUTO(gb_speller_clear) gb_speller speller = {0};
     text = gb_unicode_normalize(text, &speller.normal);
     const gb_view folded = gb_unicode_fold(text, &speller.folded);
     const uint32_t hash = (uint32_t)gb_category_key(folded);
+    if (!is_sampled(column, hash))
+        return (gb_profiled_value){hash};
     const bool has_capitals = folded.data != text.data;
     return (gb_profiled_value){hash, has_capitals ? (uint32_t)gb_category_key(text) : hash,
                                .is_text = true, .is_code = text.size < 2 || !gb_is_word(text),
@@ -33,9 +42,9 @@ static gb_profiled_value profile_number(gb_datum cell, double value)
 /* Returns whether it is a new spelling of a sampled value. */
 static bool sample(gb_profile *column, gb_profiled_value fresh)
 {
-    const bool is_full = column->value_count == GB_PROFILE_VALUES;
-    if (is_full && fresh.folded > column->highest)
+    if (!is_sampled(column, fresh.folded))
         return false;
+    const bool is_full = column->value_count == GB_PROFILE_VALUES;
     size_t place = column->value_count;
     for (size_t i = 0; i < column->value_count; i++) {
         gb_profiled_value *own = &column->values[i];
@@ -66,16 +75,17 @@ static void count_text(gb_profile *column, uint32_t hash)
     }
     if (column->texts < room)
         column->first_texts[column->texts] = hash;
-    column->texts += column->texts <= room;
+    column->texts++;
 }
 
 static void add_value(gb_profile *column, gb_datum cell, bool is_text, double value)
 {
-    const gb_profiled_value own = is_text ? profile_text(cell.text) : profile_number(cell, value);
+    const gb_profiled_value own =
+        is_text ? profile_text(column, cell.text) : profile_number(cell, value);
     if (sample(column, own) && is_text && !*column->variant)
         snprintf(column->variant, sizeof column->variant, "%.*s",
                  (int)GB_MIN(cell.text.size, sizeof column->variant), cell.text.data);
-    if (is_text)
+    if (is_text && column->texts <= GB_COUNT(column->first_texts))
         count_text(column, own.folded);
     if (column->distinct <= 2 && own.folded != column->seen[0] && own.folded != column->seen[1] &&
         column->distinct++ < 2)
@@ -90,7 +100,10 @@ void gb_profile_add(gb_profile *column, gb_datum cell, gb_notation notation)
         return;
     const bool number = kind != GB_CELL_TEXT && column->type != GB_DATUM_TEXT;
     column->skips |= kind == GB_CELL_TEXT || (column->filled > 0 && value != column->last + 1);
+    column->falls |= kind == GB_CELL_TEXT || (column->filled > 0 && value <= column->last);
     column->last = value;
+    if (kind == GB_CELL_TEXT && cell.type == GB_DATUM_TEXT && column->filled < SHAPED_CELLS)
+        column->shapes[gb_text_shape_of(cell.text)]++;
     column->filled++;
     column->numbers += number;
     column->fractions += number && value != floor(value);

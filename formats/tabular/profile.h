@@ -3,6 +3,7 @@
 
 #include "formats/tabular/cell.h"
 #include "formats/tabular/datum.h"
+#include "formats/tabular/text_shape.h"
 
 enum { GB_PROFILE_VALUES = 64, GB_PROFILE_EXAMPLE_BYTES = 32 };
 
@@ -29,9 +30,11 @@ typedef struct {
 
     double last;    /* number */
     bool skips;     /* a cell was not the number after the one before */
+    bool falls;     /* or it was not even greater */
     unsigned texts; /* different ones, counted up to one more than `first_texts` holds */
     uint32_t first_texts[8];
-    bool text_recurs; /* one of those */
+    bool text_recurs;          /* one of those */
+    uint8_t shapes[GB_SHAPES]; /* how many of the first cells of text have each */
 
     /* The values with the lowest hashes, which are a fair sample of them. */
     gb_profiled_value values[GB_PROFILE_VALUES];

@@ -29,15 +29,17 @@ typedef enum { OTHER_NAME, ENDS_LIKE_ID, NAMES_AN_ID, NAMES_THE_ROW } name_kind;
 static name_kind kind_of_name(const char *name)
 {
     static const char *const of_rows[] = {"id",     "index",      "idx",       "row",
-                                          "row id", "row number", "row names", "uuid"};
-    static const char *const of_pandas[] = {"Unnamed: 0", "__index_level_"};
+                                          "row id", "row number", "row names", "row name",
+                                          "row nr", "row num",    "uuid"};
+    /* What pandas and readr call an index that had no name. */
+    static const char *const of_indexes[] = {"Unnamed: 0", "__index_level_", "level_0", "...1"};
     static const char *const endings[] = {"id", "index", "idx", "row", "number", "no", "nr", "#"};
     const size_t size = strlen(name);
     for (size_t i = 0; i < GB_COUNT(of_rows); i++)
         if (gb_names_alike((gb_view){(char *)name, size}, of_rows[i]))
             return NAMES_THE_ROW;
-    for (size_t i = 0; i < GB_COUNT(of_pandas); i++)
-        if (strncmp(name, of_pandas[i], strlen(of_pandas[i])) == 0)
+    for (size_t i = 0; i < GB_COUNT(of_indexes); i++)
+        if (strncmp(name, of_indexes[i], strlen(of_indexes[i])) == 0)
             return NAMES_THE_ROW;
     for (size_t i = 0; i < GB_COUNT(endings); i++) {
         const size_t length = strlen(endings[i]);
@@ -74,14 +76,66 @@ static void guess_ids(const gb_profile *profile, gb_column *column)
     }
 }
 
-const char *gb_guess_doubt(const gb_profile *profile, const gb_column *column, bool is_first)
+bool gb_guess_renamed_index(const gb_profile *profile)
+{
+    /* What R, Spark, DuckDB, Polars and Excel call a first column that had no name. */
+    static const char *const made_up[] = {"X",        "X.1",      "_c0",    "column0",
+                                          "column00", "column_1", "Column1"};
+    for (size_t i = 0; i < GB_COUNT(made_up); i++)
+        if (strcmp(profile->name, made_up[i]) == 0)
+            return profile->filled > FEW && profile->fractions == 0 && !profile->skips;
+    return false;
+}
+
+gb_text_shape gb_guess_shape(const gb_profile *profile)
+{
+    size_t texts = 0;
+    gb_text_shape most = GB_SHAPE_PLAIN;
+    for (gb_text_shape shape = GB_SHAPE_PLAIN; shape < GB_SHAPES; shape++) {
+        texts += profile->shapes[shape];
+        most = profile->shapes[shape] > profile->shapes[most] ? shape : most;
+    }
+    return 2 * (size_t)profile->shapes[most] > texts ? most : GB_SHAPE_PLAIN;
+}
+
+/* A few values that recur, such as "36 months" and "60 months", make good categories. */
+static bool is_varied(const gb_profile *profile)
+{
+    return profile->value_count > FEW || (profile->filled > 1 && never_recurs(profile));
+}
+
+bool gb_guess_packed_numbers(const gb_profile *profile)
+{
+    const gb_text_shape shape = gb_guess_shape(profile);
+    return (shape == GB_SHAPE_VECTOR || shape == GB_SHAPE_PAIR) && is_varied(profile);
+}
+
+static const char *doubt_shape(const gb_profile *profile)
+{
+    const gb_text_shape shape = gb_guess_shape(profile);
+    if (shape == GB_SHAPE_VECTOR || shape == GB_SHAPE_LIST)
+        return "has lists written as text, so each whole list is one category; to learn from the "
+               "items, save real lists as Parquet or JSON Lines";
+    if (shape == GB_SHAPE_QUANTITY && is_varied(profile))
+        return "has numbers with units, which are read as categories; remove the units if they "
+               "are quantities, or else name it in --categorical";
+    if (shape == GB_SHAPE_TIME && is_varied(profile))
+        return "has dates or times, which are read as categories; to read those like 2024-01-31 "
+               "10:30:00 as seconds, name it in --numeric, or else in --categorical or --ignore";
+    return NULL;
+}
+
+const char *gb_guess_doubt(const gb_profile *profile, const gb_column *column)
 {
     enum { MANY = 100 };
-    if (is_first && !profile->named && column->role & GB_COLUMN_NUMERIC && !profile->skips &&
-        profile->filled > FEW)
-        return "counts up by one; if it numbers the rows, name it in --ignore";
+    if (column->role & GB_COLUMN_NUMERIC && profile->filled > FEW && profile->fractions == 0 &&
+        !profile->falls)
+        return profile->skips ? "rises in every row; if it is an id, name it in --ignore"
+                              : "counts up by one; if it numbers the rows, name it in --ignore";
     if (column->role != GB_COLUMN_CATEGORICAL)
         return NULL;
+    if (doubt_shape(profile))
+        return doubt_shape(profile);
     if (2 * profile->numbers > profile->filled && profile->fractions > FEW)
         return "has many numbers, but so much text that it is read as categories; if the text "
                "stands for missing numbers, name it in --missing";

@@ -9,7 +9,16 @@
 void gb_guess_role(const gb_profile *profile, gb_column_role whole_numbers, gb_column *column);
 
 /* Why the guessed role may be wrong, in a phrase that follows the column's name; or NULL. */
-const char *gb_guess_doubt(const gb_profile *profile, const gb_column *column, bool is_first);
+const char *gb_guess_doubt(const gb_profile *profile, const gb_column *column);
+
+/* Whether it holds row numbers, under a name that some program made up. */
+bool gb_guess_renamed_index(const gb_profile *profile);
+
+/* The shape that most of its text has. */
+gb_text_shape gb_guess_shape(const gb_profile *profile);
+
+/* Whether its cells are numbers inside text, of which categories would keep nothing. */
+bool gb_guess_packed_numbers(const gb_profile *profile);
 
 /* Whether a few words stand in for some of its numbers, as against a stray one, which is a fault.
  */

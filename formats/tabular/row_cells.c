@@ -72,17 +72,20 @@ static gb_status read_unusual_number(gb_row_reader *reader, size_t column, doubl
     const gb_view cell = gb_row_text(reader, column);
     /* As pandas, R and spreadsheets write what they count as 1 and 0. */
     *value = gb_names_alike(cell, "true") ? 1 : gb_names_alike(cell, "false") ? 0 : NAN;
-    if (!isnan(*value) && err)
+    const gb_column *item = &reader->columns->items[column];
+    if ((!isnan(*value) && (err || item->role == GB_COLUMN_NUMERIC)) ||
+        (item->has_times && gb_text_read_time(cell, value)))
         return GB_OK;
     *value = NAN;
     if (!err)
         return GB_MALFORMED;
-    const bool is_feature = reader->columns != &reader->own_columns && !reader->source.columns &&
-                            column != reader->columns->label;
+    const bool is_feature = reader->columns != &reader->own_columns &&
+                            gb_row_reader_trains(reader) && item->role & GB_COLUMN_BOTH;
     const char *fault = kind == GB_CELL_AMBIGUOUS
                             ? "could have a decimal mark or a thousands separator; pass "
                               "--decimal point or --decimal comma"
                         : kind == GB_CELL_NUMBER ? "is too large for a 32-bit float"
+                        : item->has_times        ? "is not a date or time like 2024-01-31 10:30:00"
                         : is_feature ? "is not a number; if it means none, pass it to --missing, "
                                        "or else name the column in --categorical or --ignore"
                                      : "is not a number";

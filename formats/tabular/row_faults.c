@@ -73,8 +73,3 @@ gb_status gb_row_skip(gb_row_reader *reader, gb_error *err)
         gb_row_note(reader, "skipped %s", err->text);
     return GB_OK;
 }
-
-uint64_t gb_row_reader_skipped(const gb_row_reader *reader)
-{
-    return reader->skipped;
-}

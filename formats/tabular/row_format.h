@@ -42,7 +42,9 @@ typedef struct {
     const gb_read_options *options;
     gb_row_part part;
     const gb_columns *known; /* optional: the columns that a model or an earlier file has */
-    bool is_later; /* an earlier file has settled the roles, so its profiles matter little */
+    gb_sources all; /* if it decides the columns: the input's files, where they are known */
+    bool is_later;  /* an earlier file or a model has settled the roles, so its profiles matter
+                       little */
     bool keeps_empty_rows; /* predictions are matched to rows by their order */
     bool is_list;          /* of edges or the like, whose rows may differ in length */
     bool (*usual_names)(const gb_view *cells, size_t count); /* optional: knows a list's header */
@@ -63,6 +65,7 @@ typedef struct {
     const char *separator;   /* optional, for the user: "commas" */
     const gb_head_row *head; /* optional: a list's first rows, until `next` */
     size_t head_count;
+    bool is_bipartite;         /* a list says that its two columns number different things */
     const char *header_advice; /* optional: ends errors that a header, taken for a row, explains */
 
     /* For gb_row_file_fail. */

@@ -60,7 +60,7 @@ static gb_status place_by_position(gb_row_reader *reader, gb_error *err)
         for (size_t i = 0; i < columns->count; i++) {
             size_t *place = &reader->places[i];
             const bool absent =
-                !gb_row_reader_needs(reader, i) &&
+                !gb_row_reader_requires(reader, i) &&
                 (left_out == 2 || (left_out == 1 && columns->items[i].role >= GB_COLUMN_LABEL));
             if (*place < file->width || *place == GB_NO_COLUMN) /* and not in a folder's name */
                 *place = absent ? GB_NO_COLUMN : GB_MIN(width, file->width - 1);
@@ -82,13 +82,15 @@ static gb_status place_by_position(gb_row_reader *reader, gb_error *err)
 /* The first file of a training decides the columns. */
 static void tell_of_extra(gb_row_reader *reader, const bool *taken)
 {
-    for (size_t i = 0; i < reader->file.width && !reader->source.columns && !reader->told_of_extra;
-         i++) {
+    if (!gb_row_reader_trains(reader) || reader->source.chooses_roles)
+        return;
+    for (size_t i = 0; i < reader->file.width && !reader->told_of_extra; i++) {
         reader->told_of_extra = !taken[i] && reader->file.columns[i].named;
         if (reader->told_of_extra)
             gb_row_note(reader,
-                        "%s has the column '%.60s', which the first rows lack, so it is left out",
-                        gb_row_reader_name(reader), reader->file.columns[i].name);
+                        "The column '%.60s' is left out, since a file such as '%s' has it but the "
+                        "first does not",
+                        reader->file.columns[i].name, gb_row_reader_name(reader));
     }
 }
 
@@ -114,6 +116,13 @@ gb_status gb_row_places_find(gb_row_reader *reader, gb_error *err)
         if (reader->places[i] != GB_NO_COLUMN || !gb_row_reader_needs(reader, i))
             continue;
         const char *name = reader->columns->items[i].name;
+        if (!gb_row_reader_requires(reader, i)) {
+            gb_row_note(
+                reader,
+                "The rows of a file such as '%s' weigh alike, since it has no column '%.60s'",
+                gb_row_reader_name(reader), name);
+            continue;
+        }
         if (!reader->format->binary && file->separator)
             return gb_fail(err, GB_MALFORMED, "%s, line %" PRIu64 ": the header has no column '%s'",
                            gb_input_name(file->input), file->line, name);

@@ -34,7 +34,8 @@ static gb_status check_shape(const gb_row_reader *reader, const gb_row_format *f
     const gb_row_shape shape = reader->source.shape;
     if (format->sparse && (shape == GB_TABLE_ROWS || shape == GB_LIST_ROWS))
         return gb_fail(err, GB_UNSUPPORTED,
-                       "%s looks like a %s file, but a table is needed here; if it is one, pass "
+                       "%s looks like a %s file, but a table is needed here; train logistic or fm "
+                       "on it or, if it is a table, pass "
                        "--format csv",
                        gb_row_reader_name(reader), format->title);
     if (!format->sparse && shape == GB_SPARSE_ROWS)
@@ -57,7 +58,7 @@ static gb_status open_file(gb_row_reader *reader, gb_input *input, gb_error *err
 {
     gb_row_source *source = &reader->source;
     gb_row_file *file = &reader->file;
-    const bool is_later = reader->places;
+    const bool is_later = reader->places || (source->columns && !source->chooses_roles);
     close_file(reader);
     *file =
         (gb_row_file){gb_input_source(input)->path,
@@ -72,6 +73,8 @@ static gb_status open_file(gb_row_reader *reader, gb_input *input, gb_error *err
                       relay_note,
                       reader};
     file->is_later = is_later;
+    if (!reader->columns && !source->trains && !file->is_list)
+        file->all = source->sources;
     const gb_row_format *format = NULL;
     GB_TRY(gb_row_format_of(input, &source->options, source->shape, &format, err));
     GB_TRY(check_shape(reader, format, err));

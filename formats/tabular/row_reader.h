@@ -60,7 +60,6 @@ gb_status gb_row_fail_at(gb_row_reader *reader, uint64_t line, size_t column, gb
  * --max-bad-rows allows one more, it counts the row and returns GB_OK, and reading may go on.
  * Otherwise it returns the code of `err`. `predict` must still print a line for the row. */
 gb_status gb_row_skip(gb_row_reader *reader, gb_error *err);
-uint64_t gb_row_reader_skipped(const gb_row_reader *reader);
 
 /* Before the first row: fills the map that a gb_row_part of the file at hand needs as its `layout`.
  * False if the file can't be read in parts. That may also turn out later, as with a line end inside

@@ -20,6 +20,9 @@ typedef struct {
     gb_row_shape shape; /* that the caller can take; a file of the other is an error */
     gb_row_part part;   /* of the only path; `opened` may give a text's lines in it */
     bool may_be_empty;  /* having no rows is no error; a part may always have none */
+    bool trains;        /* the rows are a job's own input, and not for --valid or scoring */
+    bool
+        chooses_roles; /* for columns that `columns` lacks, so the first file is profiled in full */
     bool (*usual_names)(const gb_view *cells, size_t count); /* optional: knows a list's header */
     uint64_t *skipped; /* optional: bad rows are added to this, and the caller tells their total */
     /* Optional. Hears of rows that were skipped, and of guesses that may be wrong. */

@@ -35,10 +35,23 @@ struct gb_row_reader {
     char category[32 + GB_INPUT_PADDING];
 };
 
+static inline bool gb_row_reader_trains(const struct gb_row_reader *reader)
+{
+    return reader->source.trains || !reader->source.columns;
+}
+
 static inline bool gb_row_reader_needs(const struct gb_row_reader *reader, size_t column)
 {
     const gb_column_role role = reader->columns->items[column].role;
     return role >= GB_COLUMN_LABEL ? reader->needs_label : role != GB_COLUMN_IGNORED;
+}
+
+/* Rows that only judge a model may come without its weights. */
+static inline bool gb_row_reader_requires(const struct gb_row_reader *reader, size_t column)
+{
+    const gb_column *item = &reader->columns->items[column];
+    return gb_row_reader_needs(reader, column) &&
+           (item->role != GB_COLUMN_WEIGHT || item->is_demanded || gb_row_reader_trains(reader));
 }
 
 /* In row_places.c, which matches the reader's columns with those of the file at hand. */

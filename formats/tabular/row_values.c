@@ -137,7 +137,8 @@ gb_status gb_row_check_places(gb_row_values *values, const gb_classes *classes, 
 gb_status gb_row_weight(gb_row_values *values, size_t column, double *weight, gb_error *err)
 {
     *weight = 1;
-    if (column == columns_of(values)->count)
+    if (column == columns_of(values)->count ||
+        gb_row_reader_place(values->reader, column) == GB_NO_COLUMN)
         return GB_OK;
     GB_TRY(gb_row_number(values->reader, column, weight, err));
     if (isnan(*weight))

@@ -63,6 +63,8 @@ const char *gb_column_describe(const gb_column *column)
 {
     if (column->remark)
         return column->remark;
+    if (column->has_times)
+        return "numeric, as times in seconds";
     if (column->has_placeholders)
         return "numeric, with words for some cells";
     return column->role == GB_COLUMN_BOTH ? "numeric and categorical" : role_names[column->role];
@@ -77,6 +79,8 @@ void gb_columns_write(const gb_columns *columns, gb_node map)
         gb_put_str(item, "role", role_names[own->role]);
         if (own->has_placeholders)
             gb_put_bool(item, "placeholders", true);
+        if (own->has_times)
+            gb_put_bool(item, "times", true);
         gb_spelling_write(&own->spelling, item);
     }
     if (columns->missing.count == 0)
@@ -92,6 +96,7 @@ static gb_status read_column(gb_node map, gb_column *column, gb_error *err)
     column->name = gb_strdup(gb_need_str(&in, "name"));
     const char *name = gb_need_str(&in, "role");
     column->has_placeholders = gb_opt_bool(&in, "placeholders");
+    column->has_times = gb_opt_bool(&in, "times");
     GB_TRY(in.status);
     for (size_t role = 0; role < GB_COUNT(role_names); role++) {
         if (role_names[role] && strcmp(name, role_names[role]) == 0) {

@@ -5,8 +5,8 @@
 /* In the order in which they win a tie. */
 static const struct {
     const char *text, *name;
-} usual[] = {{"\t", "tabs"}, {";", "semicolons"}, {",", "commas"},
-             {"|", "bars"},  {" ", "blanks"},     {"::", "double colons"}};
+} usual[] = {{"\t", "tabs"},  {";", "semicolons"},     {",", "commas"},           {"|", "bars"},
+             {" ", "blanks"}, {"::", "double colons"}, {"\1", "Hive's control-A"}};
 
 const char *gb_separator_name(const char *separator)
 {

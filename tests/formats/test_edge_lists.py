@@ -138,6 +138,8 @@ def test_the_weights_can_be_chosen(tmp_path, content, weight, edges):
         ("a b\n".encode("utf-16-le"), "line 1, column 1: a NUL byte"),
         ("source,weight\na,1\n", "line 1, column 2 (weight): the header has weights"),
         ("userId,movieId\n1,2\n2,3\n", "line 3, column 1 (userId): '2' is both a userId and a"),
+        ("%%MatrixMarket matrix coordinate\n2 3 2\n1 3\n2 1\n", "'1' is both a row and a column"),
+        ("% bip unweighted\n1 1\n", "--ids apart"),
         ("Customer ID,Shop ID\n1,1\n", "--ids apart"),
         ("a eats b\nc eats d\n", "--target 3"),
         (",a,b,c\na,0,1,0\nb,1,0,1\nc,0,1,0\n", "adjacency matrix"),

@@ -150,4 +150,7 @@ def test_a_first_pair_is_never_taken_for_a_feature_by_chance(tmp_path):
     assert predict("1:2 2:1 5:0.8\n-1:3 2:1 5:0.8\n").stdout == plain * 2
     featured = predict("0 1:2 2:1 5:0.8\n").stdout
     assert predict("1:2 2:1 5:0.8\n", "--format=libsvm").stdout == featured != plain
+    dense = predict("1:2 2:1 5:0.8\n" * 2)
+    assert dense.stdout == featured * 2 and "LABEL:WEIGHT" in dense.stderr
+    assert "LABEL:WEIGHT" in predict("1:2 2:1\n0:2 2:1\n", run=refusal)
     assert predict("1:2 2:1 5:0.8\n2:1 5:0.8\n").stdout == featured + plain

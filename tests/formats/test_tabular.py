@@ -88,6 +88,7 @@ FORMS = {
     "a later file without header": [TOP, written(ROWS[2:], None)],
     "files with only a header": [written([]), TOP, written([]), BOTTOM],
     "spark": [written(rows, doublequote=False, escapechar="\\") for rows in (ROWS[:2], ROWS[2:])],
+    "hive": [written(ROWS, delimiter="\1")],
     "double colons": [written(ROWS, delimiter="|").replace("|", "::")],
     "empty columns and rows": [
         written([[*r, "", ""] for r in ROWS], [*NAMES, "", ""]) + ",,,,,,\n"
@@ -269,6 +270,10 @@ def test_parts_give_the_rows_and_the_lines_of_the_whole(read, size):
         ("yes 1:0.5 2:0.3\nno 1:0.2 2:0.1\n", "LIBSVM"),
         ("1|f a b\n0|f c d\n", "Vowpal Wabbit"),
         ("__label__a hello world\n__label__b bye now\n", "fastText"),
+        ("__label__a\thello world\n__label__b\tbye now\n", "fastText"),
+        ("hello world __label__a\nbye now __label__b\n", "fastText"),
+        ("size:1.5\ttown:New York\tsold:1\nsize:2\ttown:Oslo\tsold:0\n", "LTSV"),
+        ("size=1.5 sold=1\nsize=2 sold=0\n", "logfmt"),
         ("(1.0,[0.5,1.0])\n(0.0,[0.2,2.0])\n", "printed"),
         (b"Obj\x01\x04\x14avro.codec\x08null", "Avro"),
         (b"ORC\x11\x00\x00\n", "ORC"),

@@ -278,7 +278,18 @@ def test_a_sparse_matrix_in_arrow_is_like_libsvm(cluster):
     assert weights(cluster, "fm", stream(table)) == weights(cluster, "fm", text.encode())
 
 
-def test_a_key_that_only_a_later_file_has_gets_a_note(cluster):
+@pytest.mark.parametrize("kind", ["logistic", "mlp"])
+def test_a_part_may_lack_a_json_key_and_a_later_column_is_named(cluster, kind):
+    rows = list(clicks(60))
+    bare = [{key: value for key, value in row.items() if key != "price"} for row in rows]
+    command = "train", kind, "-o", "m.safetensors", "--epochs=1"
+    said = cluster.cli(*command, saved("a", jsonl(bare)), saved("b", jsonl(rows))).stderr
+    assert "price\n" in said and "left out" not in said
+    said = cluster.cli(*command, saved("a", csv(bare)), saved("b", csv(rows))).stderr
+    assert "The column 'price' is left out" in said
+
+
+def test_a_key_that_comes_late_in_a_later_file_gets_a_note(cluster):
     rows = list(clicks(100))
     padded = [row | {"site": "x" * 20_000} for row in rows]
     files = saved("a", jsonl(rows)), saved("b", jsonl([*padded, rows[0] | {"late": 1}]))

@@ -116,7 +116,8 @@ def test_nor_is_an_index_of_a_sparse_format(train, tmp_path, disguise, share):
 def test_a_stray_word_among_numbers_is_a_fault_that_can_be_skipped(train, kind):
     z, label, _ = signal()
     rows = {"x": hide(z, np.arange(len(z)) == 5, "1.2.3"), "label": label}
-    assert "line 7, column 1 (x): '1.2.3' is not a number" in train(kind, rows, check=False)
+    said = train(kind, rows, check=False)
+    assert re.search(r"line 7, column 1 \(x\): '1.2.3' is not a number.*--missing", said)
     assert "skipped" in train(kind, rows, "--max-bad-rows=1")
     assert np.isnan(predict(rows, "--max-bad-rows=1")).nonzero()[0].tolist() == [5]
     train(kind, rows, "--missing=1.2.3")
@@ -143,6 +144,75 @@ def test_doubtful_roles_are_reported(train):
     said = train("logistic", {"odd": odd, "tag": [f"t{u}" for u in noise], "label": label})
     assert re.search("'odd' has many numbers.*--missing", said)
     assert re.search("'tag' has another value.*--ignore", said)
+
+
+@pytest.mark.parametrize("name", ["X", "...1", "_c0", "level_0", ""])
+def test_an_index_that_a_program_renamed_is_no_feature(train, name):
+    z, label, _ = signal(30)
+    rows = np.arange(30)
+    data = {"town": ["a", "b"] * 15, name: rows, "n": rows + 5, "key": rows**2, "x": z}
+    said = train("logistic", data | {"label": label})
+    assert list(roles().values()).count("ignored") == 1 and list(roles().values())[1] == "ignored"
+    assert re.search("'n' counts up.*--ignore", said) and re.search("'key' rises.*--ignore", said)
+
+
+@pytest.mark.parametrize("form", ["(3,[0,2],[{},1.0])", "[{} 1. ]", "price:{}"])
+def test_numbers_inside_text_are_not_flattened_unasked(train, form):
+    z, label, _ = signal(30)
+    data = {"x": [form.format(value) for value in z], "z": z, "label": label}
+    assert re.search("'x' has numbers inside text.*--categorical", train("fm", data, check=False))
+    train("mlp", data, "--categorical=x", "--epochs=1")
+    assert "Column" not in train("mlp", data, "--init-from", MODEL, "--epochs=1")
+
+
+def test_text_that_may_be_no_category_is_pointed_out(train):
+    z, label, _ = signal(30)
+    doubtful = {
+        "mass": [f"{value} kg" for value in z],
+        "day": [f"1/{day + 1}/2024" for day in range(30)],
+        "tags": [["['a', 'b']", "['c']"][one] for one in label],
+    }
+    plain = {
+        "term": ["36 months", "60 months"] * 15,
+        "bin": [f"({row}.5, {row + 1}.5]" for row in range(30)],
+        "seat": [f"{row}B" for row in range(30)],
+        "host": [f"10.1.2.{row + 100}" for row in range(30)],
+    }
+    said = train("logistic", doubtful | plain | {"label": label})
+    assert dict(re.findall(r"Column '(\w+)' has (\w+)", said)) == {
+        "mass": "numbers",
+        "day": "dates",
+        "tags": "lists",
+    }
+
+
+@both
+def test_times_are_the_same_seconds_in_text_as_in_parquet(train, kind):
+    z, label, _ = signal(100)
+    times = np.datetime64("2024-03-01T00:00:00") + (z * 1e6).astype("timedelta64[s]")
+    data = {"at": times.astype(str), "label": label}
+    train(kind, data, "--numeric=at")
+    train(kind, data, "--init-from", MODEL, "--epochs=1")
+    assert evaluate(data)["accuracy"] > 0.9
+    pq.write_table(pa.table({"at": times}), "new.parquet")
+    zoned = [f"{time + 7200}.000+02:00".replace("T", " ") for time in times]
+    assert predict(data).tolist() == predict("new.parquet").tolist()
+    assert predict(data).tolist() == predict({"at": zoned}).tolist()
+    assert predict({"at": ["2024-03-01"]}) == predict({"at": ["2024-03-01T00:00Z"]})
+    assert "not a date" in refusal("predict", MODEL, table({"at": ["2024-02-30"]}))
+
+
+@both
+def test_booleans_and_dollars_can_be_numbers(train, kind):
+    z, label, _ = signal(100)
+    for cells in z > 0, [f"${1000 * value + 5000:,.0f}" for value in z]:
+        train(kind, {"x": cells, "label": label}, "--numeric=x")
+        assert evaluate("train.csv")["accuracy"] > 0.9
+
+
+def test_a_third_class_does_not_make_another_column_the_label(train):
+    data = {"x": [0.5, 1.5, 2.5], "label": ["yes", "no", "yse"], "member": [0, 1, 0]}
+    assert "line 4, column 2 (label)" in train("logistic", data, check=False)
 
 
 @both
@@ -316,6 +386,9 @@ def test_weights_go_on_with_a_model_and_bad_ones_are_named(train, kind):
     _, weight, _, data = weighted_rows()
     train(kind, data, "--weight=w", "--epochs=2", "--valid", table(data, "valid.csv"))
     plain = {name: data[name] for name in ("a", "b", "label")}
+    assert "weigh alike" in train(kind, data, "--weight=w", "--epochs=2", "--valid", table(plain))
+    assert "no column 'w'" in refusal("eval", MODEL, "new.csv", "--weight=w")
+    assert "no column 'w'" in train(kind, data, "new.csv", "--weight=w", check=False)
     assert evaluate(data) == evaluate(plain) != evaluate(data, "--weight=w")
     assert evaluate(plain | {"n": weight}, "--weight=n") == evaluate(data, "--weight=w")
     assert "model's feature" in refusal("eval", MODEL, "valid.csv", "--weight=a")

@@ -13,7 +13,8 @@ static gb_status open_idx(gb_sample_reader *reader, const gb_row_files *files, g
                           gb_error *err)
 {
     if (gb_input_source(input)->is_part &&
-        files->sources.count != 1) { /* it must be alone in its folder or archive */
+        !(files->sources.count == 1 &&
+          files->sources.items->read_at)) { /* it must be alone in its folder or archive */
         gb_input_destroy(&input);
         GB_TRY(gb_input_open(files->paths[0], files->watcher, &input, err));
     }
@@ -68,7 +69,8 @@ static gb_status open_files(gb_sample_reader *reader, const gb_row_files *files,
                        files->labels_flag);
     if (is_idx || (encoding->feature_count && !encoding->columns.count))
         return open_idx(reader, files, GB_MOVE(input), err);
-    const gb_row_source source = {.opened = GB_MOVE(input),
+    const gb_row_source source = {.sources = files->sources,
+                                  .opened = GB_MOVE(input),
                                   .further = GB_MOVE(inputs),
                                   .watcher = files->watcher,
                                   .options = files->format,
@@ -115,7 +117,8 @@ static gb_status carry_over(const gb_row_reader *csv, gb_columns *earlier, gb_en
             return gb_fail(err, GB_INVALID_ARGUMENT, "--weight: column '%s' is the model's feature",
                            column->name);
         if (now->role != GB_COLUMN_WEIGHT)
-            *now = (gb_column){now->name, column->role, column->has_placeholders, column->spelling};
+            *now = (gb_column){now->name, column->role, column->has_placeholders, column->spelling,
+                               .has_times = column->has_times};
         column->spelling = (gb_spelling){0};
         known[places[i]] = true;
     }
@@ -157,6 +160,7 @@ static gb_status learn_table(gb_row_reader *csv, gb_column_choices choices, gb_c
     if (!choices.label && earlier.label < earlier.count)
         choices.label = earlier.items[earlier.label].name;
     choices.unlabelled = encoding->task == GB_AUTOENCODE && !choices.label;
+    choices.earlier = &earlier;
     GB_TRY(gb_columns_choose(csv, &choices, columns, err));
     GB_AUTO(gb_free) bool *known = gb_alloc(columns->count, sizeof *known);
     GB_TRY(carry_over(csv, &earlier, encoding, known, err));
