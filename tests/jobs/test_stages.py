@@ -152,6 +152,33 @@ def test_workers_fetch_only_allowed_urls_and_hear_no_secret(cluster, site, text,
     cluster.cli("attach", int(job), "-o", tmp_path / "m.bin")
 
 
+def test_workers_read_s3_with_their_own_key(new_cluster, text, tmp_path, monkeypatch):
+    with Site(text[0]) as store:
+        for name in [name for name in os.environ if name not in environment()]:
+            monkeypatch.delenv(name)
+        cluster = new_cluster(workers=1, durable=True)
+        keys = {"AWS_ENDPOINT_URL": store.url, "AWS_SECRET_ACCESS_KEY": "hunter2"}
+        cluster.workers[0].env = keys | {"AWS_ACCESS_KEY_ID": "OFWORKER"}
+        cluster.workers[0].flags["read_from"] = "s3://texts"
+        command = arguments("word2vec", "s3://texts/news", tmp_path / "m.bin")
+        own = in_parts() | keys | {"AWS_ACCESS_KEY_ID": "OFCOMMAND"}
+        assert SENT not in cluster.start().cli(*command, env=own).stderr
+    assert (tmp_path / "m.bin").read_bytes() == text[1]
+    assert sum("OFWORKER" in headers["Authorization"] for _, headers in store.requests) > 10
+    stored = [path.read_bytes() for path in cluster.folder.glob("*/journal-*")]
+    assert stored and not any(b"OFCOMMAND" in data for data in stored)
+
+
+def test_row_groups_of_parquet_are_parts(cluster, tmp_path):
+    from pyarrow import csv, parquet
+
+    rows, model = write_input("mlp", tmp_path / "rows.csv"), tmp_path / "m.safetensors"
+    expected = alone("mlp", rows, model)
+    for folder, sent in (cluster.allowed, False), (tmp_path, True):
+        parquet.write_table(csv.read_csv(rows), folder / "rows.parquet", row_group_size=100)
+        assert on_workers(cluster, "mlp", folder / "rows.parquet", model) == (expected, sent)
+
+
 class Gated(Handler):
     """Keeps back what follows the first half of the file, until the gate is opened."""
 

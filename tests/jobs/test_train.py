@@ -1,12 +1,14 @@
 """The life of `gradbus train`: where it runs, what it shows, and what it leaves behind."""
 
 import contextlib
+import fcntl
 import json
 import os
 import pty
 import re
 import signal
 import subprocess
+import termios
 from pathlib import Path
 
 import numpy as np
@@ -60,10 +62,17 @@ def busy_children(process):
 
     def started():
         children = psutil.Process(process.pid).children()
-        shards = [child for child in children if child.name() == "gradbus-shard"]
-        return len(children) == 6 and shards and shards[0].cpu_times().user > 0.2 and children
+        workers = [child for child in children if child.name() == "gradbus-worker"]
+        return len(children) == 6 and workers and workers[0].cpu_times().user > 0.2 and children
 
     return wait_for(started, "training to start")
+
+
+def await_reading(process):
+    """Until it has taken a first, empty line from its standard input."""
+    print(file=process.stdin, flush=True)
+    nothing = bytes(4)
+    wait_for(lambda: fcntl.ioctl(process.stdin, termios.FIONREAD, nothing) == nothing, "a read")
 
 
 def running_job(cluster):
@@ -90,7 +99,7 @@ def test_a_stopped_command_leaves_only_its_save_point(corpus, tmp_path, send, st
 
 def test_ctrl_c_works_while_a_pipe_is_silent(tmp_path):
     with training("-", tmp_path) as process:
-        wait_for(lambda: list(tmp_path.glob("*/corpus")), "reading to start")
+        await_reading(process)
         process.send_signal(signal.SIGINT)
         assert process.wait(PATIENCE) == -signal.SIGINT
     assert not list(tmp_path.iterdir())
@@ -103,7 +112,7 @@ def test_a_model_that_cannot_be_written_is_not_lost(new_cluster, corpus, tmp_pat
     gone = tmp_path / "gone"
     gone.mkdir()
     with training("-", tmp_path, *place, "--epochs", "1", "-o", gone / "m.bin") as process:
-        wait_for(lambda: list(tmp_path.glob("*/corpus")), "reading to start")
+        await_reading(process)
         gone.rmdir()
         errors = process.communicate(corpus.read_text(), timeout=PATIENCE)[1]
     assert process.returncode == 1 and f"can't write {gone}" in errors
