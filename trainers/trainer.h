@@ -38,7 +38,7 @@ struct training {
     uint64_t workers;  /* to expect; at least 1 */
     uint64_t threads;  /* the most that each may train on; 0 for all that it has */
     job_files *files;  /* for `prepare`, `create` and `save` */
-    char *scratch;     /* the command's own directory */
+    char *scratch;     /* a directory for temporary files that have no name */
     gb_client *client; /* for `create` and `save` */
     gb_output *output; /* for `save` to fill and commit */
     gb_node result;    /* a map for `save` to add to, which --json prints */
@@ -94,7 +94,6 @@ struct trainer {
     const char *summary;  /* for --help; the list of kinds shows the first line */
     const char *unit;     /* what its examples are called */
     bool merger_only;     /* it keeps nothing on the shards */
-    bool light_workers;   /* one keeps two shards busy, and more would only make batches smaller */
     bool threaded;        /* one worker can keep all the cores of a machine busy */
     bool takes_init_from; /* it starts from `init_from`; otherwise it has no such flag */
 
@@ -155,10 +154,6 @@ struct trainer {
 void training_add_flags(training *run, const gb_option *table);
 /* NULL if there is none. Its `source` tells whether the user has set it. */
 gb_option *training_flag(const training *run, const char *name);
-
-/* Where `prepare` may write a file by its path. It is one of the job's files once `prepare` has
- * returned, so stages can't read it. The caller frees the path. */
-char *training_path(const training *run, const char *name);
 
 /* Runs `tasks` tasks of one of the kind's stages, and waits for them. Appends their results, in
  * order, to the list `results`. If some fail, the error is that of the first, and the results

@@ -201,6 +201,7 @@ def test_max_workers_leaves_the_others_idle(working, corpus, tmp_path):
 
 def test_status_shows_a_running_model_and_cancel_stops_it(working, corpus, tmp_path):
     flags = ["--merger", working.endpoint, "--name", "mine", "--dim", "48", "--window", "3"]
+    flags += ["--method", "columns"]
     with training(corpus, tmp_path, *flags, *ENDLESS) as process:
         job = running_job(working)
 
