@@ -1,12 +1,13 @@
 """Jobs that train in rounds: their threads, and what becomes of them when services come and go."""
 
+import json
 import threading
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import PATIENCE, wait_for
+from harness import PATIENCE, run_gradbus, wait_for
 from proxy import Proxy
 from safetensors.numpy import load_file
 from test_modes import attach, detach
@@ -119,3 +120,15 @@ def test_a_job_has_the_workers_threads_unless_it_asks_for_fewer(new_cluster, tmp
     more = [threads_in_job(*flags.split()) - one for flags in ("", "--threads=2", "--seed=7")]
     assert more == [3, 1, 0]
     assert threads_in_job("--max-workers=1") == one
+
+
+def test_many_threads_learn_as_much_from_a_short_text_as_one(tmp_path):
+    text = write_topics(tmp_path / "text.txt", words=100, tokens=5000)
+    flags = ["--dim=16", "--subsample=0", "--epochs=2", "--shards=1", "--json"]
+    one, many = (
+        json.loads(
+            run_gradbus("train", "word2vec", text, "-o", tmp_path / "m.bin", *flags, threads).stdout
+        )["last_error"]
+        for threads in ("--threads=1", "--threads=256")
+    )
+    assert many == pytest.approx(one, rel=0.05)

@@ -119,10 +119,14 @@ static gb_status train_piece(void *context, size_t index, unsigned thread, gb_er
     return thread == 0 ? gb_client_check(work->self->client, err) : GB_OK;
 }
 
+/* A short round leaves some threads idle. No window of words crosses a cut, and no piece sees what
+ * the others beside it learn, so tiny pieces would train less and worse. */
 static void cut_into_pieces(const row_rounds *self, listing *round, uint64_t count)
 {
+    enum { LEAST_PIECE_SHARE = 16 };
     const uint64_t most = GB_MAX(self->spec.piece_examples, 1);
-    const uint64_t threads = gb_threads_count(self->threads);
+    const uint64_t least = GB_MAX(most / LEAST_PIECE_SHARE, 1);
+    const uint64_t threads = GB_MIN(gb_threads_count(self->threads), GB_MAX(count / least, 1));
     const uint64_t each_thread = ((count + most - 1) / most + threads - 1) / threads;
     round->piece_count = GB_MIN(each_thread * threads, count);
     if (round->piece_count <= round->piece_capacity)
