@@ -143,6 +143,16 @@ def test_the_data_of_a_job_is_synced_private_and_goes_with_it(new_cluster, job):
     wait_for(lambda: not stored(cluster), "the shard to erase the job's files")
 
 
+def test_dropping_a_kept_model_erases_the_data_of_its_detached_job(new_cluster, tmp_path):
+    cluster = new_cluster(shards=1, workers=1, durable=True).start()
+    text = write_topics(tmp_path / "text.txt", words=50, tokens=2000)
+    cluster.cli("train", "word2vec", text, "--dim=8", "--detach", "--keep", "--name=words")
+    wait_for(lambda: states(cluster) == ["done"], "the job")
+    assert stored(cluster)
+    cluster.cli("drop", "words")
+    wait_for(lambda: not stored(cluster), "the shard to erase the job's files")
+
+
 @pytest.fixture
 def public():
     """A directory that all can reach, unlike pytest's."""

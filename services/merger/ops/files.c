@@ -86,6 +86,15 @@ static void find_owner(const merger_state *merger, file_set *set)
     set->jobs_seen = merger->last_job;
 }
 
+/* Once a part of it is dropped, nobody can fetch it. With --keep, that is all a user would drop. */
+static bool has_whole_model(const merger_state *merger, const job *done)
+{
+    for (size_t i = 0; i < done->owned_count; i++)
+        if (!catalog_find_id(merger, done->owned[i]))
+            return false;
+    return catalog_find_id(merger, done->model) != NULL;
+}
+
 static bool is_needed(const merger_state *merger, file_set *set, int64_t now_ms)
 {
     if (!set->used_ms)
@@ -96,7 +105,7 @@ static bool is_needed(const merger_state *merger, file_set *set, int64_t now_ms)
         return now_ms - set->used_ms < UNCLAIMED_MS;
     const job *owner = jobs_find(merger, set->job);
     return owner && (owner->state == JOB_RUNNING ||
-                     (owner->state == JOB_DONE && catalog_find_id(merger, owner->model)));
+                     (owner->state == JOB_DONE && has_whole_model(merger, owner)));
 }
 
 void files_tick(merger_state *merger, int64_t now_ms)
