@@ -41,7 +41,8 @@ void status_put_worker(const merger_state *merger, const worker_record *worker, 
 {
     const job *held = jobs_of_worker(merger, worker->name);
     gb_put_str(map, "worker", worker->name);
-    gb_put_u64(map, "threads", GB_MAX(worker->threads, 1));
+    if (worker->threads)
+        gb_put_u64(map, "threads", worker->threads);
     if (held)
         gb_put_u64(map, "job", held->id);
 }
