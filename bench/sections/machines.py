@@ -1,8 +1,7 @@
 """Training jobs from file to model, on 1 to 16 machines that have a tenth of a core each."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from functools import partial
 
 from hosts import require_root
 from processes import cores
@@ -11,7 +10,7 @@ from small_cluster import SHARE, Layout, Outcome, SmallCluster
 from workloads import Workload, workloads
 
 SIZES = 1, 4, 8, 16
-SPARE = 0.15  # of a core, for the kernel and the switch
+SPARE = 0.25  # of a core, for the kernel and the switch
 SLOW = "one slow worker"
 ROLES = "worker", "shard", "merger", "command"
 
@@ -53,17 +52,24 @@ def report(bench: Bench, work: Workload, outcomes: dict[Layout, Outcome]) -> Non
     bench.report.speedups[work.title] = {f"{n}": round(speed[Layout(n)], 3) for n in sizes}
 
 
+def cores_of(layout: Layout) -> float:
+    """The machine of the merger is mostly idle."""
+    return SHARE * (layout.machines + 0.5)
+
+
 def measure(bench: Bench) -> None:
     require_root()
     bench.report.rounds = 1
     works = workloads(bench)
-    outcomes: dict[str, dict[Layout, Outcome]] = {name: {} for name in works}
-    for layout in sorted({each for work in works.values() for each in layouts(work).values()}):
-        names = [name for name, work in works.items() if layout in layouts(work).values()]
-        at_once = int((cores() - SPARE) / (SHARE * (layout.machines + 1)))
-        with ThreadPoolExecutor(max(1, at_once)) as pool:
-            done = pool.map(partial(train, bench, layout), (works[name] for name in names))
-            for name, outcome in zip(names, done, strict=True):
-                outcomes[name][layout] = outcome
+    runs = sorted((each, name) for name, work in works.items() for each in layouts(work).values())
+    started: dict[tuple[Layout, str], Future[Outcome]] = {}
+    with ThreadPoolExecutor(len(runs)) as pool:
+        busy: dict[Future[Outcome], float] = {}
+        for layout, name in runs:
+            while busy and sum(busy.values()) + cores_of(layout) > cores() - SPARE:
+                for ended in wait(busy, return_when=FIRST_COMPLETED).done:
+                    del busy[ended]
+            started[layout, name] = pool.submit(train, bench, layout, works[name])
+            busy[started[layout, name]] = cores_of(layout)
     for name, work in works.items():
-        report(bench, work, outcomes[name])
+        report(bench, work, {each: started[each, name].result() for each in layouts(work).values()})
