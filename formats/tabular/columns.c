@@ -300,8 +300,7 @@ gb_status gb_columns_add_new(gb_row_reader *csv, gb_column_choices choices, gb_c
     return gb_row_reader_select(csv, columns, err);
 }
 
-/* By its name or number; `count` if there is none. */
-static size_t find_in_model(const gb_columns *columns, const char *name)
+size_t gb_columns_find(const gb_columns *columns, const char *name)
 {
     char *end = NULL;
     const long long number = strtoll(name, &end, 10);
@@ -319,7 +318,7 @@ static size_t find_in_model(const gb_columns *columns, const char *name)
 
 gb_status gb_columns_rename_label(gb_columns *columns, const char *name, gb_error *err)
 {
-    const size_t column = find_in_model(columns, name);
+    const size_t column = gb_columns_find(columns, name);
     if (column == columns->label)
         return GB_OK;
     if (column < columns->count)
@@ -339,7 +338,7 @@ gb_status gb_columns_set_weight(gb_columns *columns, const char *name, gb_error 
         columns->items[earlier].role = GB_COLUMN_IGNORED;
     if (!name)
         return GB_OK;
-    const size_t column = find_in_model(columns, name);
+    const size_t column = gb_columns_find(columns, name);
     if (column == count) {
         const bool was_numbered = gb_columns_are_numbered(columns);
         columns->items = gb_resize(columns->items, ++columns->count, sizeof *columns->items);

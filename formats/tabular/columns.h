@@ -33,6 +33,9 @@ gb_status gb_columns_choose(gb_row_reader *csv, const gb_column_choices *choices
 gb_status gb_columns_add_new(gb_row_reader *csv, gb_column_choices choices, gb_columns *columns,
                              gb_error *err);
 
+/* One of a model's columns, by its name or number; `count` if there is none. */
+size_t gb_columns_find(const gb_columns *columns, const char *name);
+
 /* A model's label may go by another name in new files, but can't be one of its features. */
 gb_status gb_columns_rename_label(gb_columns *columns, const char *name, gb_error *err);
 

@@ -182,6 +182,11 @@ def test_recommendations_are_the_best_predictions_of_unseen_pairs(workers, task)
         assert_best(found, unseen.tolist(), own[unseen])
     assert recommend("item", "who=ü5", "hour=20.5", *flags) == lists[:1]
 
+    texts = table("texts.csv", note=["new", "old"], who=asked[:2])
+    assert (
+        recommend("item", "--queries", texts, *flags)[0] == recommend("item", "who=ü5", *flags)[0]
+    )
+
     timeless = predict(table("all.csv", **rows, hour=[""] * len(every)), *flags)[:ITEMS]
     found = recommend("item", "who=ü5", "--include-seen", "--top", 99, *flags)[0]
     assert_best(found, range(ITEMS), timeless, top=99)

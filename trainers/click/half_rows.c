@@ -25,6 +25,9 @@ gb_status gb_half_rows_open(gb_half_rows *rows, const gb_click_model *model, gb_
         if (own[i].role & GB_COLUMN_BOTH &&
             !(by_position && wanted[i] && own[i].role & GB_COLUMN_CATEGORICAL))
             own[i].role = GB_COLUMN_IGNORED;
+    /* One familiar name beside others is too little for a header to be detected. */
+    if (!by_position && !source.options.header)
+        source.options.header = "yes";
     GB_TRY(gb_click_log_open(source, NULL, &rows->schema, &rows->log, err));
     for (size_t i = 0; i < all->count; i++)
         if (wanted[i] && gb_row_reader_place(gb_click_log_reader(rows->log), i) != GB_NO_COLUMN)

@@ -3,8 +3,6 @@
 #include "common/system/json.h"
 #include "protocol/reader.h"
 
-#include <stdlib.h>
-
 const char *const gb_history_tensor_names[] = {"value_keys", "value_ends", "seen", "value_text"};
 
 static const char *const type_names[] = {[GB_DATUM_TEXT] = "text",
@@ -18,22 +16,6 @@ void gb_history_clear(gb_history *history)
         gb_value_list_clear(&history->values[place]);
     gb_safetensors_destroy(&history->file);
     *history = (gb_history){0};
-}
-
-size_t gb_columns_find(const gb_columns *columns, const char *name)
-{
-    char *end = NULL;
-    const long long number = strtoll(name, &end, 10);
-    for (int loosely = 0; loosely < (*end ? 2 : 1); loosely++) {
-        for (size_t i = 0; i < columns->count; i++) {
-            const char *own = columns->items[i].name;
-            if (loosely ? gb_names_alike((gb_view){(char *)name, strlen(name)}, own)
-                        : strcmp(own, name) == 0)
-                return i;
-        }
-    }
-    const size_t numbered = number > 0 ? (size_t)number - 1 : columns->count + (size_t)number;
-    return *end ? columns->count : GB_MIN(numbered, columns->count);
 }
 
 bool gb_history_is_too_large(const gb_history *history, size_t place)

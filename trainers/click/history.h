@@ -25,9 +25,6 @@ typedef struct {
 
 void gb_history_clear(gb_history *history);
 
-/* A column by its name or number; `count` if there is none. */
-size_t gb_columns_find(const gb_columns *columns, const char *name);
-
 /* Whether a column has more values than are kept unless the user asks. */
 bool gb_history_is_too_large(const gb_history *history, size_t place);
 

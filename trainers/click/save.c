@@ -212,8 +212,9 @@ static gb_status write_header(const saving *save, job_files *files, size_t count
         out->tensors[i].position = position;
         out->tensors[i].row_bytes =
             (tensors[i].rank == 2 ? tensors[i].shape[1] : 1) * gb_dtype_size(tensors[i].dtype);
-        out->tensors[i].block = gb_resize(NULL, BLOCK_BYTES, 1);
     }
+    for (size_t i = 0; i < MOST_TENSORS; i++)
+        out->tensors[i].block = gb_resize(NULL, BLOCK_BYTES, 1);
     return GB_OK;
 }
 
