@@ -5,6 +5,7 @@
 enum {
     SHARING = 8, /* edges that have the same negatives */
     PIECE_EDGES = 1 << 13,
+    ROUNDS = 25, /* of each worker; few are enough, since workers seldom share a row */
     /* A block's negatives come from its target part, which must be a fair sample of the graph. */
     LEAST_PART = 256,
 };
@@ -57,7 +58,7 @@ static double rows_in_round(const gb_line *settings, const gb_lexicon *nodes, do
 row_costs gb_edge_round_costs(const gb_line *settings, const gb_graph_totals *totals,
                               const gb_lexicon *nodes, uint64_t workers, uint32_t *parts)
 {
-    const rounds_pace pace = {1, 1024, 1 << 21, 50};
+    const rounds_pace pace = {1, 1024, 1 << 21, ROUNDS};
     const double epoch = (double)totals->edges * (settings->directed ? 1 : 2);
     const double most_parts = fmin(floor((double)totals->nodes / LEAST_PART), GB_MOST_PARTS);
     row_costs costs = {(double)rounds_length(pace, settings->samples, workers), .breakeven = 0.5};

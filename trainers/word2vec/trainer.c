@@ -68,7 +68,9 @@ static gb_status prepare(training *run, gb_node settings, uint64_t *tasks, gb_er
     gb_word2vec_write(own, embedding_about(settings));
     gb_put_f64(settings, "examples", (double)totals.kept_tokens * (double)run->epochs);
     embedding_limit_workers(run, settings);
-    gb_put_f64(settings, "init_scale", gb_word_init_scale(own->dim, run->workers));
+    /* Vectors that start near 0 first have to grow, which takes as many rounds however many
+     * workers share the text. */
+    gb_put_f64(settings, "init_scale", 1 / sqrt((double)own->dim));
     const row_costs costs = gb_word_round_costs(own, &words, totals.length, run->workers);
     const uint64_t chunks = embedding_method_choose(run, costs, settings)
                                 ? gb_word2vec_chunks(totals.length, (uint64_t)costs.round)

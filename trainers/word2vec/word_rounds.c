@@ -6,15 +6,20 @@ enum {
     /* Neighbouring positions that share their negatives, and most of their inputs. With the usual
      * five negatives, three fill a tile. */
     SHARING = 3,
+    CROWD_SHARING = 2, /* since many workers can bear less noise */
     /* In CBOW they are far apart, so that their means have nothing in common. */
     CBOW_SHARING = 4,
     PIECE_WORDS = 1 << 13,
+    /* Of each worker. With fewer, the analogy score of many workers falls. */
+    ROUNDS = 60,
+    LONE_ROUNDS = 40,
+    CROWD = 16, /* workers, from which frequent words are damped in full */
 };
 
 /* The words that are trained, without the ends of their lines. */
 typedef struct {
     float rate;
-    size_t count, room;
+    size_t sharing, count, room;
     uint32_t *inputs, *outputs; /* each word's slots */
     gb_reach *reaches;
     uint32_t *negatives; /* their slots, a set after another */
@@ -37,7 +42,7 @@ static double rows_in_round(const gb_word2vec *settings, const gb_lexicon *words
 row_costs gb_word_round_costs(const gb_word2vec *settings, const gb_lexicon *words, uint64_t length,
                               uint64_t workers)
 {
-    const rounds_pace pace = {1, 1024, 1 << 20, 50};
+    const rounds_pace pace = {1, 1024, 1 << 20, workers > 1 ? ROUNDS : LONE_ROUNDS};
     const double examples = fmin((double)length * (double)settings->epochs, 0x1p62);
     double round = (double)GB_MIN(rounds_length(pace, (uint64_t)examples, workers), length);
     while (round >= 2 && rows_in_round(settings, words, round) * (double)settings->dim >
@@ -47,25 +52,14 @@ row_costs gb_word_round_costs(const gb_word2vec *settings, const gb_lexicon *wor
                        settings->cbow ? 0.6 : 1};
 }
 
-/* From 0 for one worker to 1 for 16 or more. */
-static double crowding(uint64_t workers)
-{
-    return fmin(log2((double)workers) / 4, 1);
-}
-
-/* Vectors that start near 0 first have to grow, which takes as many rounds however many workers
- * share the text. So many workers start further out. */
-double gb_word_init_scale(uint64_t dim, uint64_t workers)
-{
-    return pow((double)dim, crowding(workers) / 2 - 1);
-}
-
 /* A row that a round uses often settles in each worker's copy, and the combined changes then
  * overshoot. So it learns more slowly, by the root of its uses, as it would with AdaGrad. */
 static void damp_frequent_words(const gb_word_rounds *self)
 {
-    const float output_weight = 5, input_weight = 1; /* for their use as negatives */
-    const float power = (float)(-crowding(self->workers) / 2);
+    /* In skip-gram, a use of a word is a whole window of examples. */
+    const float input_weight = self->settings.cbow ? 0.1F : 1;
+    const float output_weight = self->settings.cbow ? 0.3F : 5;
+    const float power = (float)(-fmin(log2((double)self->workers) / log2(CROWD), 1) / 2);
     const double share = (double)self->count / self->odds.tokens / UINT32_MAX;
     for (uint32_t word = 0; word < self->worker->count; word++) {
         const float uses = (float)(share * (double)self->counts[word] * self->odds.keep[word]);
@@ -105,9 +99,9 @@ static size_t draw_reaches(uint32_t *ids, size_t count, uint32_t window, gb_rand
     return kept;
 }
 
-static size_t count_sets(const gb_word_rounds *self, size_t positions)
+static size_t count_sets(const word_batch *batch, size_t positions)
 {
-    return (positions + self->sharing - 1) / self->sharing;
+    return (positions + batch->sharing - 1) / batch->sharing;
 }
 
 static void make_room(const gb_word_rounds *self, word_batch *batch, size_t count)
@@ -116,13 +110,16 @@ static void make_room(const gb_word_rounds *self, word_batch *batch, size_t coun
     if (settings->cbow && !batch->means)
         batch->means =
             gb_allocated(aligned_alloc(64, 2 * self->sharing * ((settings->dim + 15) / 16) * 64));
-    if (count <= batch->room)
+    const bool is_crowd = !settings->cbow && self->workers >= CROWD / 2;
+    const size_t sharing = is_crowd ? GB_MIN(self->sharing, CROWD_SHARING) : self->sharing;
+    if (count <= batch->room && sharing == batch->sharing)
         return;
+    batch->sharing = sharing;
     batch->room = count;
     batch->inputs = gb_resize(batch->inputs, count, sizeof *batch->inputs);
     batch->outputs = gb_resize(batch->outputs, count, sizeof *batch->outputs);
     batch->reaches = gb_resize(batch->reaches, count, sizeof *batch->reaches);
-    batch->negatives = gb_resize(batch->negatives, count_sets(self, count) * settings->negative,
+    batch->negatives = gb_resize(batch->negatives, count_sets(batch, count) * settings->negative,
                                  sizeof *batch->negatives);
 }
 
@@ -153,10 +150,10 @@ static gb_status list_piece(void *context, const rounds_piece *piece, void *take
     round_keys_add_small(piece->keys[1], ids, batch->count, batch->outputs);
     round_keys_add_small(piece->keys[0], ids, batch->count, batch->inputs);
 
-    const size_t draws = count_sets(self, batch->count) * settings->negative;
+    const size_t draws = count_sets(batch, batch->count) * settings->negative;
     const double positions = (double)piece->round_count * self->odds.positions / self->odds.tokens;
     gb_draw_negatives(&self->odds.negatives, settings->seed, piece,
-                      positions * (double)settings->negative / (double)self->sharing,
+                      positions * (double)settings->negative / (double)batch->sharing,
                       batch->negatives, draws);
     round_keys_add_small(piece->keys[1], batch->negatives, draws, batch->negatives);
     return GB_OK;
@@ -214,8 +211,8 @@ static void add_outputs(const word_batch *batch, group in, size_t first, size_t 
 static void add_skip_gram(const gb_word_rounds *self, const word_batch *batch, gb_tile_queue *queue)
 {
     const size_t negative = self->settings.negative;
-    for (size_t first = 0, set = 0; first < batch->count; first += self->sharing, set++) {
-        group in = {first, GB_MIN(self->sharing, batch->count - first), first, first,
+    for (size_t first = 0, set = 0; first < batch->count; first += batch->sharing, set++) {
+        group in = {first, GB_MIN(batch->sharing, batch->count - first), first, first,
                     batch->negatives + set * negative};
         for (size_t at = first; at < first + in.count; at++) {
             in.first_input = GB_MIN(in.first_input, at - batch->reaches[at].before);
@@ -232,7 +229,7 @@ static void add_cbow(const gb_word_rounds *self, const word_batch *batch, gb_til
     queue->job.text = batch->inputs;
     queue->job.reaches = batch->reaches;
     queue->job.means = batch->means;
-    const size_t negative = self->settings.negative, sets = count_sets(self, batch->count);
+    const size_t negative = self->settings.negative, sets = count_sets(batch, batch->count);
     for (size_t set = 0; set < sets; set++) {
         uint32_t places[GB_TILE_INPUTS], words[GB_TILE_INPUTS];
         size_t count = 0;

@@ -10,16 +10,13 @@
 row_costs gb_word_round_costs(const gb_word2vec *settings, const gb_lexicon *words, uint64_t length,
                               uint64_t workers);
 
-/* The bound of the input vectors' first values. */
-double gb_word_init_scale(uint64_t dim, uint64_t workers);
-
 /* Start with zeros. */
 typedef struct {
     row_worker *worker;
     gb_word2vec settings;
     const uint64_t *counts;
     gb_word_odds odds;
-    size_t sharing;   /* positions that have the same negatives */
+    size_t sharing;   /* the most positions that have the same negatives */
     uint64_t workers; /* for whom the rows have their shares of the rate */
     /* The text of the task. */
     const uint32_t *ids;
