@@ -1,5 +1,6 @@
 #include "formats/graphs/edge_columns.h"
 
+#include "formats/tabular/roles.h"
 #include "protocol/reader.h"
 
 typedef struct {
@@ -44,7 +45,16 @@ static size_t find_named(const chooser *c, gb_edge_name_kind kind)
 static bool is_index(const chooser *c, size_t column)
 {
     return column == 0 && c->width > 2 && c->file->has_header &&
-           (name_of(c, 0).size == 0 || gb_names_are_twins(name_of(c, 1), name_of(c, 2)));
+           (name_of(c, 0).size == 0 || gb_names_are_twins(name_of(c, 1), name_of(c, 2)) ||
+            gb_guess_renamed_index(profile_of(c, 0)));
+}
+
+/* As pandas writes its index without a header. The nodes of a chain or a tree may count up too. */
+static bool may_be_index(const chooser *c, size_t column)
+{
+    const gb_profile *first = profile_of(c, 0);
+    return column == 0 && c->width > 2 && !c->file->has_header && !first->skips &&
+           first->filled > 3 && first->last == (double)first->filled - 1;
 }
 
 /* An index, a time, a relation or the like. */
@@ -162,7 +172,7 @@ static void choose_weight(const chooser *c)
         return;
     size_t left = 0, candidate = GB_NO_COLUMN;
     for (size_t i = 0; i < GB_MAX(c->width, c->file->has_header ? 0 : 3); i++) {
-        if (is_taken(c, i) || is_index(c, i) || profile_of(c, i)->from_folder)
+        if (is_taken(c, i) || is_index(c, i) || may_be_index(c, i) || profile_of(c, i)->from_folder)
             continue;
         const bool times = holds_times(c, i);
         left += !times || c->file->has_header;
@@ -234,6 +244,10 @@ gb_status gb_edge_columns_choose(gb_row_reader *rows, const gb_edge_choices *cho
     GB_TRY(check_ends(&c, choices, err));
     GB_TRY(find_given(&c, "weight", choices->weight, &columns->weight, err));
     const bool chosen = choices->source || choices->target;
+    if (!chosen && may_be_index(&c, columns->ends[0]))
+        gb_row_file_note(c.file, c.file->line + 1,
+                         "column 1 counts up from 0; if it only numbers the rows, pass --source 2 "
+                         "--target 3");
     if (!choices->weight && (c.file->has_header || !chosen || c.width <= 3))
         choose_weight(&c);
     for (size_t i = 0; i < 2; i++) {

@@ -95,15 +95,16 @@ static gb_status read_unusual_number(gb_row_reader *reader, size_t column, doubl
 
 gb_status gb_row_number(gb_row_reader *reader, size_t column, double *value, gb_error *err)
 {
-    if (reader->cells &&
-        gb_cell_read_plain(reader->cells[column], reader->file.notation.plain_points, value))
-        return GB_OK;
-    const gb_datum *cell = reader->cells ? NULL : &reader->data[column];
-    if (cell && cell->type == GB_DATUM_REAL && !(fabs(cell->real) > FLT_MAX))
+    if (reader->cells)
+        return gb_cell_read_plain(reader->cells[column], reader->file.notation.plain_points, value)
+                   ? GB_OK
+                   : read_unusual_number(reader, column, value, err);
+    const gb_datum *cell = &reader->data[column];
+    if (cell->type == GB_DATUM_REAL && !(fabs(cell->real) > FLT_MAX))
         *value = cell->real;
-    else if (cell && cell->type == GB_DATUM_INTEGER)
+    else if (cell->type == GB_DATUM_INTEGER)
         *value = (double)cell->integer;
-    else if (cell && cell->type == GB_DATUM_MISSING)
+    else if (cell->type == GB_DATUM_MISSING)
         *value = NAN;
     else
         return read_unusual_number(reader, column, value, err);

@@ -162,6 +162,8 @@ def test_a_fault_is_named_with_its_place(tmp_path, content, complaint):
         ("user,film\n1,1\n", "--ids shared", "1 1 1\n"),
         ("a eats b\nc eats d\n", "--target 3", "a b 1\nc d 1\n"),
         ("n,p,q,r\n7,a,b,c\n", "--source r --target p --header yes", "c a 1\n"),
+        ("0,5,7\n1,5,7\n2,5,7\n3,5,7\n", "--source 2 --target 3", "5 7 1\n" * 4),
+        ("X,V1,V2\n" + "".join(f"{row + 1},5,7\n" for row in range(11)), "", "5 7 1\n" * 11),
         ("a b 1999\n", "--weight 3", "a b 1999\n"),
         ("Ann STRAßE\n", "--ignore-case", "ann strasse 1\n"),
         ("a b NA\nb\nb c 2\n", "--missing NA --max-bad-rows 1", "a b 1\nb c 2\n"),
@@ -181,6 +183,7 @@ def test_flags_settle_how_a_list_is_read(tmp_path, content, flags, edges):
         ("0 1 1700000000\n", "column 3 holds times"),
         ("1::2::5::978300000\n2::1::3::978300100\n", "--ids apart"),
         ("student,school\n1,2\n2,3\n", "--ids apart"),
+        ("0,5,7\n1,7,9\n2,9,5\n3,5,9\n", "pass --source 2 --target 3"),
         ("a b\n#c d\n", "line 2: skipped as a comment"),
     ],
 )
