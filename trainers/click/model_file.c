@@ -169,7 +169,7 @@ static gb_status read_page(const scanning *scan, const feature_group *group, siz
                            size_t count, gb_error *err)
 {
     GB_TRY(read_rows(scan->file, &group->keys, first, count, scan->keys, err));
-    for (int part = 0; part < gb_click_parts(scan->saved); part++) {
+    for (int part = 0; part < GB_MIN(gb_click_parts(scan->saved), GB_CLICK_PARTS); part++) {
         const size_t bytes = count * gb_click_width(scan->saved, part) * sizeof(float);
         if (group->values[part].name)
             GB_TRY(
@@ -203,8 +203,8 @@ gb_status gb_click_model_scan(const char *path, const gb_click_recipe *recipe,
     GB_AUTO(end_scan)
     scanning scan = {file, &saved.recipe, recipe, gb_alloc(most, sizeof(uint64_t))};
     gb_click_page page = {scan.keys};
-    for (int part = 0; part < gb_click_parts(recipe); part++) {
-        const size_t floats = most * gb_click_width(recipe, part);
+    for (int part = 0; part < GB_CLICK_PARTS; part++) {
+        const size_t floats = 1 + most * gb_click_width(recipe, part);
         page.values[part] = scan.values[part] = gb_alloc(floats, sizeof(float));
         page.states[part] = scan.states[part] = gb_alloc(GB_MAX_STATES * floats, sizeof(float));
     }

@@ -290,10 +290,11 @@ typedef struct {
     void *weights, *velocity;
 } layer;
 
-#define ACCELERATE(real)                                                                           \
+#define ACCELERATE(type)                                                                           \
     do {                                                                                           \
-        const real *restrict update = sent.data, *restrict w = old.weights,                        \
-                             *restrict v = old.velocity;                                           \
+        typedef __typeof__(type) real;                                                             \
+        const real *restrict update = sent.data, *restrict w = old.weights;                        \
+        const real *restrict v = old.velocity;                                                     \
         real *restrict new_w = fresh.weights, *restrict new_v = fresh.velocity;                    \
         _Pragma("omp simd") for (size_t i = 0; i < sent.count; i++)                                \
         {                                                                                          \
