@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LANES = GB_CLICK_LANES };
+enum { LANES = GB_CLICK_LANES, KEYS_AHEAD = 16 };
 
 typedef float lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
 typedef int32_t lane_bits __attribute__((vector_size(sizeof(lanes))));
@@ -280,6 +280,8 @@ GB_INLINE void finish_gradients(size_t width, const stepping *s)
 {
     const size_t dim = s->model->dim, stride = sizeof(factor_totals) / sizeof(float) + width;
     for (size_t number = 1; number <= s->keys; number++) {
+        const size_t ahead = s->slots[GB_MIN(number + KEYS_AHEAD, s->keys)];
+        __builtin_prefetch(s->model->rows[GB_FACTORS] + ahead * s->model->strides[GB_FACTORS]);
         factor_totals *own = (factor_totals *)(s->totals + number * stride);
         const float *factors =
             s->model->rows[GB_FACTORS] + s->slots[number] * s->model->strides[GB_FACTORS];
