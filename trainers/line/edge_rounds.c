@@ -5,7 +5,9 @@
 enum {
     SHARING = 8, /* edges that have the same negatives */
     PIECE_EDGES = 1 << 13,
-    ROUNDS = 25, /* of each worker; few are enough, since workers seldom share a row */
+    /* Of each worker. Few are enough while at most two workers at a time share a part. */
+    FEW_ROUNDS = 25,
+    ROUNDS = 60,
     /* A block's negatives come from its target part, which must be a fair sample of the graph. */
     LEAST_PART = 256,
 };
@@ -55,16 +57,24 @@ static double rows_in_round(const gb_line *settings, const gb_lexicon *nodes, do
     return sources + gb_expected_distinct(nodes, 1, (length + pool) * parts) / parts;
 }
 
+/* More parts would have a round draw its edges more than once. */
+static double count_parts(double epoch, double length, double most)
+{
+    return fmax(fmin(round(sqrt(epoch / length)), most), 1);
+}
+
 row_costs gb_edge_round_costs(const gb_line *settings, const gb_graph_totals *totals,
                               const gb_lexicon *nodes, uint64_t workers, uint32_t *parts)
 {
-    const rounds_pace pace = {1, 1024, 1 << 21, ROUNDS};
+    rounds_pace pace = {1, 1024, 1 << 21, FEW_ROUNDS};
     const double epoch = (double)totals->edges * (settings->directed ? 1 : 2);
     const double most_parts = fmin(floor((double)totals->nodes / LEAST_PART), GB_MOST_PARTS);
+    const double longest = (double)rounds_length(pace, settings->samples, workers);
+    if (2 * count_parts(epoch, longest, most_parts) < (double)workers)
+        pace.per_job = ROUNDS;
     row_costs costs = {(double)rounds_length(pace, settings->samples, workers), .breakeven = 0.5};
     for (;; costs.round = floor(costs.round / 2)) {
-        /* More parts would have a round draw its edges more than once. */
-        *parts = (uint32_t)fmax(fmin(round(sqrt(epoch / costs.round)), most_parts), 1);
+        *parts = (uint32_t)count_parts(epoch, costs.round, most_parts);
         costs.rows = rows_in_round(settings, nodes, costs.round, *parts);
         if (costs.round < 2 || costs.rows * (double)settings->dim <= GB_ROUND_BYTES / sizeof(float))
             return costs;
