@@ -39,10 +39,10 @@ static void load(void)
             return;
         }
     }
-    gb_error_set(
-        &failure, GB_UNSUPPORTED,
-        "this gradbus lacks its Arrow module, lib/gradbus/gradbus-arrow.so; in the source "
-        "folder, run scripts/arrow, then meson setup --reconfigure build, and build again");
+    gb_error_set(&failure, GB_UNSUPPORTED,
+                 "this gradbus lacks its Arrow module, lib/gradbus/gradbus-arrow.so; in the source "
+                 "folder, run scripts/arrow, then meson setup --reconfigure build, and build "
+                 "again. With pip, install g++ and then gradbus again");
 }
 
 gb_status gb_arrow_load(const gb_arrow_module **module, gb_error *err)

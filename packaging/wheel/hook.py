@@ -93,15 +93,14 @@ class ProgramsHook(BuildHookInterface):
         build, arrow = scratch / "build", ROOT / ".arrow" / platform.machine()
         if not arrow.exists():
             arrow = scratch / "arrow"
-        # The first time only shows whether fetching Arrow is worth it.
         run("meson", "setup", build, ROOT, "-Ddebug=false", "-Db_pie=true", "-Darrow=disabled")
+        run("ninja", "-C", build, *(f"bin/{name}" for name in PROGRAMS))
+        # The programs are of use without the module, which needs a download and a C++20 compiler.
         try:
             run("bash", ROOT / "scripts/arrow", arrow, env={**os.environ, "PYTHON": sys.executable})
+            options = ["-Darrow=enabled", f"-Darrow_dir={arrow}"]
+            run("meson", "setup", "--reconfigure", build, ROOT, *options)
+            run("ninja", "-C", build, ARROW_MODULE)
         except Failure as failure:
             self.app.display_warning(str(failure))
-        run("meson", "setup", "--reconfigure", build, ROOT, "-Darrow=auto", f"-Darrow_dir={arrow}")
-        targets = [f"bin/{name}" for name in PROGRAMS]
-        if f"{ARROW_MODULE}:" in run("ninja", "-C", build, "-t", "targets", "all"):
-            targets.append(ARROW_MODULE)
-        run("ninja", "-C", build, *targets)
         return build

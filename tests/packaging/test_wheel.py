@@ -75,7 +75,7 @@ def venv(tmp_path):
 
 
 def test_pip_builds_the_programs_from_git(venv):
-    venv.install(f"git+{ROOT.as_uri()}", CFLAGS="-O0", CXXFLAGS="-O0")  # which compiles fastest
+    venv.install(f"git+{ROOT.as_uri()}", CFLAGS="-O0")  # which compiles fastest
     venv.assert_runs_the_example()
     assert (venv.packages / "gradbus/py.typed").exists()
 
@@ -123,7 +123,8 @@ def test_the_wheel_works_in_a_container_with_only_python(tmp_path):
         container.copy(*tmp_path.iterdir())
         container.shell(
             """python3 -m venv --without-pip 'my env'
-            'my env/bin/python' pip-*.whl/pip install --no-index --no-compile -f . gradbus"""
+            export PYTHONPATH="$(ls pip-*.whl)"
+            'my env/bin/python' -m pip install --no-index --no-compile -f . gradbus"""
         )
 
         def inside(script):
