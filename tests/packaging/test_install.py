@@ -136,8 +136,9 @@ def test_the_scripts_build_and_package_with_the_tools_of_ubuntu_22_04(tmp_path):
     run(*script, "compile", built, "bin/gradbus-merger", env=old)
     # Compiling the rest would take a minute, and use nothing more of these tools.
     for path in map(Path, json.loads(run("meson", "introspect", "--installed", built, env=old))):
-        if path.is_relative_to(built) and not path.exists():
-            shutil.copy(BUILD / path.relative_to(built), path)
+        made = Path(str(path).replace(str(built), str(BUILD)))
+        if made.exists() and not path.exists():
+            shutil.copy(made, path)
     package = run(ROOT / "scripts/deb", "--build", built, "--output", tmp_path, env=old)
     run("dpkg-deb", "--extract", package, tmp_path / "root")
     program = tmp_path / "root/usr/bin/gradbus"
