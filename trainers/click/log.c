@@ -17,7 +17,8 @@ struct gb_click_log {
     gb_row_values row;
     bool needs_label, has_yielded, has_types;
     uint32_t most_classes;
-    double labels[2]; /* the last number seen of each class */
+    double labels[2];          /* the last number seen of each class */
+    uint8_t digit_classes[10]; /* one more than the class of each one-digit label seen so far */
     size_t weight_column;
     uint64_t weightless;
     gb_categories *words;
@@ -275,7 +276,16 @@ static gb_status take_sparse_label(gb_click_log *log, double label, gb_example *
                              "the label %g is too large for a 32-bit float", label);
 }
 
-static gb_status take_label(gb_click_log *log, gb_example *example, gb_error *err)
+/* Above 9 if the cell is anything else. */
+static uint64_t digit_in(const gb_row *row, size_t column)
+{
+    if (row->cells)
+        return row->cells[column].size == 1 ? (uint64_t)(row->cells[column].data[0] - '0') : 10;
+    return row->data[column].type == GB_DATUM_INTEGER ? row->data[column].natural : 10;
+}
+
+static gb_status take_label(gb_click_log *log, const gb_row *row, gb_example *example,
+                            gb_error *err)
 {
     const gb_click_schema *schema = log->schema;
     if (schema->task == GB_CLICK_REGRESS) {
@@ -285,8 +295,17 @@ static gb_status take_label(gb_click_log *log, gb_example *example, gb_error *er
                                                     "the label is missing")
                                       : GB_OK;
     }
-    if (gb_row_class(&log->row, schema->classes, log->most_classes, &example->label, err) == GB_OK)
+    const uint64_t digit = digit_in(row, schema->columns.label);
+    if (digit < 10 && log->digit_classes[digit]) {
+        example->label = log->digit_classes[digit] - 1U;
         return GB_OK;
+    }
+    if (gb_row_class(&log->row, schema->classes, log->most_classes, &example->label, err) ==
+        GB_OK) {
+        if (digit < 10)
+            log->digit_classes[digit] = (uint8_t)(example->label + 1);
+        return GB_OK;
+    }
     log->has_yielded = gb_click_schema_yields_to(schema, gb_row_label(&log->row));
     return err->code;
 }
@@ -388,6 +407,25 @@ static gb_status code_gap(gb_click_log *log, size_t column, gb_error *err)
     return GB_OK;
 }
 
+/* Takes most ids: those that a dictionary repeats, in a column with no words to count, and codes.
+ */
+static inline bool code_typed_quickly(gb_click_log *log, size_t column, const gb_datum *cell,
+                                      bool as_written)
+{
+    uint64_t key = cell->type != GB_DATUM_MISSING && cell->memo ? *cell->memo : 0;
+    if (key && log->words && log->words[column].in_order.count > 0)
+        return false;
+    if (!key) {
+        if (cell->type != GB_DATUM_TEXT || !as_written || !gb_is_plain_code(cell->text))
+            return false;
+        key = category_key(log->column_keys[column], cell->text);
+        if (cell->memo)
+            *cell->memo = key;
+    }
+    log->keys[log->end++] = key;
+    return true;
+}
+
 /* Flattened, or the hash would cost a call for each cell. */
 __attribute__((flatten)) static gb_status code_cells(gb_click_log *log, const gb_row *row,
                                                      gb_example *example, gb_error *err)
@@ -395,6 +433,7 @@ __attribute__((flatten)) static gb_status code_cells(gb_click_log *log, const gb
     const gb_column *column = log->schema->columns.items;
     const uint64_t *column_keys = log->column_keys;
     const gb_view *cells = row->cells;
+    const gb_datum *data = row->data;
     const size_t count = row->count;
     size_t first = log->end = count;
     for (size_t i = 0; i < count; i++, column++) {
@@ -408,9 +447,10 @@ __attribute__((flatten)) static gb_status code_cells(gb_click_log *log, const gb
         }
         if (!(column->role & GB_COLUMN_CATEGORICAL))
             continue;
-        if (cells && column->spelling.match != GB_MATCH_ANY_CASE && gb_is_plain_code(cells[i]))
+        const bool as_written = column->spelling.match != GB_MATCH_ANY_CASE;
+        if (cells && as_written && gb_is_plain_code(cells[i]))
             log->keys[log->end++] = category_key(column_keys[i], cells[i]);
-        else
+        else if (cells || !code_typed_quickly(log, i, &data[i], as_written))
             GB_TRY(code_categories(log, row, i, err));
     }
     *example = (gb_example){log->keys + first, log->end - first, log->values + first,
@@ -420,7 +460,7 @@ __attribute__((flatten)) static gb_status code_cells(gb_click_log *log, const gb
                    ? GB_OK
                    : gb_row_check_places(&log->row, log->schema->classes, err);
     GB_TRY(gb_row_weight(&log->row, log->weight_column, &example->weight, err));
-    return take_label(log, example, err);
+    return take_label(log, row, example, err);
 }
 
 static gb_status read_example(gb_click_log *log, gb_example *example, gb_error *err)
