@@ -48,7 +48,7 @@ rounds_pace gb_click_pace(uint64_t rows, uint64_t bytes, const gb_click_recipe *
 
 uint64_t gb_click_most_workers(uint64_t rows, uint64_t epochs)
 {
-    enum { LEAST_ROWS_OF_A_WORKER = 20000 };
+    enum { LEAST_ROWS_OF_A_WORKER = 50000 };
     return GB_MAX(rows * epochs / LEAST_ROWS_OF_A_WORKER, 1);
 }
 
