@@ -226,6 +226,47 @@ def test_loss_scaling_and_clipping(new, clip):
     assert_close(rows(table), twin.weight)
 
 
+def test_layers_that_share_a_table_are_clipped_as_tied_weights(new):
+    twin = native(table := new())
+    layers = [gradbus.torch.Embedding(table) for _ in range(3)]
+    optimizers = gradbus.torch.Optimizer(layers), torch.optim.SGD(twin.parameters(), lr=0.1)
+    left, right = ids(2, 40)
+    (layers[1](left) * layers[2](right)).sum().backward()
+    (twin(left) * twin(right)).sum().backward()
+    norms = [nn.utils.clip_grad_norm_(each.parameters(), 1) for each in (optimizers[0], twin)]
+    assert_close(*norms)
+    for optimizer in optimizers:
+        optimizer.step()
+    assert_close(rows(table), twin.weight)
+
+
+def test_a_gradient_adds_up_across_an_evaluation(new):
+    layer = gradbus.torch.Embedding(table := new(lr=1, init="zeros"))
+    for _ in range(2):
+        layer(torch.tensor(3)).sum().backward()
+        with torch.inference_mode():
+            assert len(list(layer.parameters())) == 1
+    gradbus.torch.Optimizer(layer).step()
+    assert table.pull(3).tolist() == [-2] * DIM
+
+
+def test_a_state_whose_keys_were_rounded_changes_nothing(new):
+    layer = gradbus.torch.Embedding(table := new())
+    table.set(2049, 1)
+    with pytest.raises(gradbus.InvalidArgument, match="keys are torch.float16"):
+        layer.load_state_dict({name: each.half() for name, each in layer.state_dict().items()})
+    assert layer.state_dict()["keys"].tolist() == [2049]
+
+
+def test_a_subclass_is_not_converted_without_its_forward(new):
+    class Scaled(gradbus.torch.Embedding):
+        def forward(self, input):
+            return super().forward(input) * 2
+
+    with pytest.raises(gradbus.InvalidArgument, match="Scaled has its own forward"):
+        gradbus.torch.to_torch(nn.Sequential(Scaled(new())))
+
+
 def network(table, **options):
     torch.manual_seed(1)
     return nn.Sequential(gradbus.torch.Embedding(table, **options), nn.Linear(DIM, 1))

@@ -10,6 +10,7 @@ import json
 import sys
 from contextlib import nullcontext
 from datetime import timedelta
+from types import SimpleNamespace
 
 import torch
 from torch import distributed, nn
@@ -30,9 +31,9 @@ class Model(nn.Module):
         torch.manual_seed(1)
         self.layers, self.head = nn.ModuleList(layers), nn.Linear(DIM, 1)
 
-    def forward(self, ids, both=True):
+    def forward(self, ids, both=True, wrap=dict):
         vectors = self.layers[0](ids[0])
-        return {"scores": self.head(vectors * self.layers[1](ids[1]) if both else vectors)}
+        return wrap(scores=self.head(vectors * self.layers[1](ids[1]) if both else vectors))
 
 
 def train(model, optimizers, parameters, steps, how):
@@ -41,7 +42,11 @@ def train(model, optimizers, parameters, steps, how):
 
     def loss(step, part):
         ids = torch.randint(IDS, (2, 6), generator=torch.manual_seed(step * 100 + rank * 2 + part))
-        scores = parallel(ids, "unused" not in how or (step + rank) % 4 == 0)["scores"]
+        call = parallel.forward if "forward" in how else parallel
+        if "object" in how:
+            scores = call(ids, wrap=SimpleNamespace).scores
+        else:
+            scores = call(ids, "unused" not in how or (step + rank) % 4 == 0)["scores"]
         overflows = "scaler" in how and (step, rank) == (3, 1)
         return scaler.scale((scores - 1).square().mean() * (torch.inf if overflows else 1))
 
@@ -131,6 +136,8 @@ compare("sgd", "scaler", "clip")
 compare("sgd", "scale", "clip")
 compare("sgd", "unused")
 compare("sgd", "uneven")
+compare("sgd", "forward")
+compare("sgd", "object", "accumulate")
 refusal()
 ps.close()
 distributed.destroy_process_group()

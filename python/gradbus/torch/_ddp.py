@@ -23,6 +23,7 @@ from ._layers import Layer
 _NO_GRADIENT = -1
 _VERDICT_BYTES = 1024
 _gloo_groups: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+_parameter_hooks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 class Sharers(NamedTuple):
@@ -40,7 +41,8 @@ class Sharers(NamedTuple):
 def adopt(parallel: DistributedDataParallel, layers: list[Layer]) -> None:
     """For a wrapper that is being made around a module with these layers."""
     parallel._gradbus_layers = layers
-    parallel.register_forward_hook(_after_forward)
+    # Not a forward hook, which a call of `forward` itself would pass by.
+    parallel.forward = functools.partial(_forward, parallel)
     parallel.join_hook = functools.partial(_join_hook, parallel)
 
 
@@ -66,21 +68,36 @@ def await_pushes(everyone: list[Sharers], failure: Error | None) -> None:
         raise failure
 
 
-def _after_forward(parallel: DistributedDataParallel, _: Any, output: Any) -> None:
+def _forward(parallel: DistributedDataParallel, /, *inputs: Any, **options: Any) -> Any:
+    output = type(parallel).forward(parallel, *inputs, **options)
+    _average_after_backward(parallel, output)
+    return output
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _average_after_backward(parallel: DistributedDataParallel, output: Any) -> None:
     if not (torch.is_grad_enabled() and parallel.require_backward_grad_sync):
         return
 
     def average() -> None:
         if vars(parallel).pop("_gradbus_due", False):  # once, however many forward passes
+            for hook in _parameter_hooks.pop(parallel, ()):
+                hook.remove()
             _average(parallel, active=True)
 
     def on_backward(_: torch.Tensor) -> None:
         torch.autograd.Variable._execution_engine.queue_callback(average)
 
     parallel._gradbus_due = True
-    for tensor in _find_tensors(output):
-        if tensor.grad_fn:
+    if results := [tensor for tensor in _find_tensors(output) if tensor.grad_fn]:
+        for tensor in results:
             tensor.register_hook(on_backward)
+    elif parallel not in _parameter_hooks:
+        # They are in some object, such as a distribution. Parameters come second, since under
+        # reentrant checkpointing their hooks run in an inner pass, which ends too early.
+        _parameter_hooks[parallel] = [
+            each.register_hook(on_backward) for each in parallel.parameters() if each.requires_grad
+        ]
 
 
 def _join_hook(parallel: DistributedDataParallel, **options: Any) -> Any:

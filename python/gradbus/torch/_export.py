@@ -11,7 +11,7 @@ from torch import fx, nn
 
 from .._convert import as_keys
 from .._errors import InvalidArgument
-from ._layers import EmbeddingBag, Layer, layers_in
+from ._layers import Embedding, EmbeddingBag, Layer, layers_in
 from ._rows import gather
 
 
@@ -26,6 +26,11 @@ def to_torch(module: nn.Module, num_embeddings: int | None = None) -> nn.Module:
         raise InvalidArgument("there is no gradbus.torch.Embedding or EmbeddingBag to convert")
     replacements: dict[int, Any] = {}
     for layer in layers:
+        if type(layer).forward not in (Embedding.forward, EmbeddingBag.forward):
+            raise InvalidArgument(
+                f"{type(layer).__name__} has its own forward, which a torch.nn layer would lose; "
+                "make it a module that contains the gradbus layer"
+            )
         plain = _keyed(layer) if num_embeddings is None else _numbered(layer, num_embeddings)
         plain.to(layer.anchor).train(layer.training).requires_grad_(layer.anchor.requires_grad)
         replacements[id(layer)] = plain

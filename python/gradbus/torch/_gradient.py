@@ -79,6 +79,13 @@ class Gradient:
             self.holder.data = rows.new_zeros(()).expand(rows.shape)
             self.holder.grad = rows
 
+    def absorb(self, other: Gradient) -> None:
+        """Moves here the gradient of another layer of the table, if it would be pushed alike."""
+        sharers = self.sharers
+        if self.holder.grad is not None and sharers == other.sharers:
+            self.put(self.take() + other.take())
+            self.sharers = sharers
+
     def clear(self) -> None:
         self.take()
         self._arriving.clear()  # from a backward pass that failed
@@ -90,12 +97,13 @@ class Gradient:
             yield
             return
         # Too small to count in a norm, but zeroing it can be told from scaling it.
-        anchor.grad = mark = torch.full_like(anchor, max(torch.finfo(anchor.dtype).tiny, 1e-20))
+        with torch.inference_mode(False):  # a later backward pass adds to it
+            anchor.grad = mark = torch.full_like(anchor, max(torch.finfo(anchor.dtype).tiny, 1e-20))
         yield
         if anchor.grad is None or not mark.any():
             self.clear()
         else:
-            anchor.grad = torch.zeros_like(anchor)
+            anchor.grad = mark.zero_()
 
     def _end_pass(self, _: torch.Tensor) -> None:
         self._arrived, self._arriving = self._arriving, []

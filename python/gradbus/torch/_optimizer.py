@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from typing import Any, Callable
 
@@ -61,6 +62,10 @@ class Optimizer(torch.optim.Optimizer):
 
     def parameters(self) -> list[torch.Tensor]:
         """Tensors whose `grad` the next step will send, to add to those of `clip_grad_norm_`."""
+        # A norm is that of the sum of the gradients of layers that share a table.
+        for layers in self._layers:
+            for first, second in itertools.combinations(layers, 2):
+                first._gradient.absorb(second._gradient)
         return [holder for group in self.param_groups for holder in group["params"]]
 
     def zero_grad(self, set_to_none: bool = True) -> None:

@@ -16,7 +16,7 @@ import torch
 
 from .. import _table_state
 from .._convert import KEY, Array
-from .._errors import Error
+from .._errors import Error, InvalidArgument
 from .._table import Table
 
 # Tensors are signed, since PyTorch can do little with unsigned ones.
@@ -60,6 +60,11 @@ def as_columns(**tensors: torch.Tensor | None) -> _table_state.Columns:
     columns = {}
     for name, tensor in tensors.items():
         if tensor is not None:
+            if name in unsigned and tensor.is_floating_point():
+                raise InvalidArgument(
+                    f"the state's {name} are {tensor.dtype}, which rounds them; convert or average "
+                    "only the tensors of a state_dict for which is_floating_point() is true"
+                )
             array = tensor.detach().to("cpu", getattr(torch, _DTYPES[name])).contiguous().numpy()
             columns[name] = array.view(unsigned.get(name, array.dtype))
     return columns
