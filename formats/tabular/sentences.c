@@ -3,6 +3,7 @@
 #include "common/base/memory.h"
 #include "common/system/file.h"
 #include "formats/tabular/row_cells.h"
+#include "formats/text/tokenizer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -127,8 +128,8 @@ static gb_status append_cell(column_text *own, gb_datum cell, bool is_item, gb_e
     if (memchr(text.data, '\0', text.size))
         return gb_row_fail(own->reader, own->column, err, "a NUL byte, so this is not text");
     char *copy = append(own, text);
-    for (size_t i = 0; is_item && i < text.size; i++)
-        copy[i] = (char)((unsigned char)copy[i] <= ' ' ? '_' : copy[i]);
+    if (is_item)
+        own->size -= text.size - gb_token_join(copy, text.size);
     append(own, (gb_view){" ", 1});
     return GB_OK;
 }

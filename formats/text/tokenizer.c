@@ -82,6 +82,20 @@ static void blank_wide_separators(char *text, const char *end)
     }
 }
 
+size_t gb_token_join(char *text, size_t size)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < size;) {
+        const unsigned char lead = (unsigned char)text[i];
+        const bool may_be_wide =
+            lead == 0xC2 ? size - i >= 2 : lead >= 0xE1 && lead <= 0xE3 && size - i >= 3;
+        const size_t space = may_be_wide ? wide_separator_size(text + i) : lead <= ' ';
+        text[kept++] = (char)(space ? '_' : text[i]);
+        i += GB_MAX(space, 1);
+    }
+    return kept;
+}
+
 /* Keeps the unfinished token, and reads on. */
 static gb_status refill(gb_tokenizer *tokenizer, bool *more, gb_error *err)
 {

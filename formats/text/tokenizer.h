@@ -27,3 +27,6 @@ typedef struct {
 /* The next tokens, which last until the next call; none at the end. Refuses binary data, but
  * leaves checking for UTF-8 to the caller, who can do it once for each distinct token. */
 gb_status gb_tokenizer_next(gb_tokenizer *tokenizer, gb_token_batch *batch, gb_error *err);
+
+/* Makes one token of `text`, with '_' for each space of any script. Returns its new size. */
+size_t gb_token_join(char *text, size_t size);

@@ -9,7 +9,7 @@ import numbers
 import os
 import re
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from ._errors import Error, InvalidArgument
@@ -18,8 +18,11 @@ from ._wire import Fields
 
 # They say how the command talks to its caller, which is this package's business.
 _OURS = {"json", "npy", "detach"}
+_COLLECTIONS = list, tuple, set, frozenset, range
 # A flag, before a colon or with the space before what is clearly its value.
-_MENTION = re.compile(r"(?<!\S)--([a-z][a-z0-9-]*)(?:(?=(:))| (?=\d|(?!or |and )\w+ --|\w+, in ))?")
+_MENTION = re.compile(
+    r"(?<!\S)--([a-z][a-z0-9-]*)(?:(?=(:))| (?=\d|[A-Z]+\b|(?!or |and )\w+ --|\w+, in ))?"
+)
 
 
 class Flags:
@@ -42,6 +45,18 @@ class Flags:
                 f"{self.command[-1]} has no keyword '{keyword}'; {hint}"
                 f"{'It' if close else 'it'} takes {', '.join(sorted(self._known))}"
             )
+
+    def check_columns(self, keywords: Mapping[str, object], names: Collection[str]) -> None:
+        """The command would count an integer from 1, where its writer may have counted from 0."""
+        for keyword, value in keywords.items():
+            if not names or not self._known.get(keyword, {}).get("value", "").startswith("COLUMN"):
+                continue
+            for item in listed(value):
+                if isinstance(item, numbers.Integral) and str(item) not in names:
+                    raise InvalidArgument(
+                        f"{keyword}: <data> has no column named {item}; give one of the names "
+                        f"{list(names)!r:.200}"
+                    )
 
     def words(self, keywords: Mapping[str, object]) -> list[str]:
         """None leaves a flag out."""
@@ -91,9 +106,15 @@ def _kinds(program: str) -> str:
     return "there are " + ", ".join(re.findall(r"^  (\w+) ", page, re.M))
 
 
+def listed(value: Any) -> list[Any]:
+    """The items of a keyword that takes one value or several."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, _COLLECTIONS) else [value]
+
+
 def _spell(keyword: str, value: Any, flag: Fields) -> list[str]:
     value = value.tolist() if hasattr(value, "tolist") else value
-    if not isinstance(value, (list, tuple, set, frozenset, range)):
+    if not isinstance(value, _COLLECTIONS):
         return [_spell_one(keyword, value, flag)]
     texts = [_spell_one(keyword, item, flag) for item in value]
     return texts if flag["repeats"] else [",".join(texts) or "none"]

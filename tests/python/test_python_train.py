@@ -98,6 +98,36 @@ def test_other_forms_of_a_table_give_the_same_predictions(clicks):
 
 
 @pytest.mark.heavy
+def test_one_row_may_be_a_series_or_a_dictionary_of_values(clicks):
+    expected = clicks.predict_proba(FRAME[:1])
+    for row in FRAME.iloc[0], FRAME.iloc[0].to_dict():
+        assert np.array_equal(clicks.predict_proba(row), expected)
+    cities = train("logistic", FRAME[["city", "bought"]], label="bought")
+    one, column = (cities.predict_proba({"city": cell}) for cell in ("Köln", ["Köln"]))
+    assert np.array_equal(one, column)
+
+
+def test_a_column_that_is_not_read_may_hold_anything(clicks):
+    frame = FRAME.assign(notes=[{"a": 1}, [2], "three"] * (ROWS // 3))
+    model = train("logistic", frame, label="bought", valid=frame[:100], ignore="notes")
+    for each in model, clicks:
+        assert np.array_equal(each.predict_proba(frame), clicks.predict_proba(FRAME))
+
+
+def test_labels_in_a_frame_of_one_column_are_no_feature(clicks):
+    model = train("logistic", FRAME, FRAME[["bought"]], valid=FRAME[:100])
+    assert np.array_equal(model.predict_proba(FRAME.iloc[:, :3]), clicks.predict_proba(FRAME))
+
+
+def test_one_query_keeps_its_types():
+    frame = FRAME[["zip", "bought"]].assign(day=pd.to_datetime(ABOVE.astype(int), unit="D"))
+    model = train("fm", frame, label="bought")
+    queries = frame[["day"]][:1]
+    (expected,) = model.recommend("zip", queries, include_seen=True)
+    for query in queries.iloc[0], queries.iloc[0].to_dict():
+        assert model.recommend("zip", query, include_seen=True) == expected
+
+
 def test_polars_gives_the_same_model(clicks):
     import polars as pl
 
@@ -233,6 +263,15 @@ def test_a_token_stays_one_word_and_a_generator_may_reuse_its_list(tmp_path):
         assert (tmp_path / str(number)).read_text() == text
 
 
+@pytest.mark.parametrize("form", [list, pd.Series])
+def test_a_token_stays_one_word_with_a_space_of_any_script(form):
+    spaces = [space for space in map(chr, range(0x80, 0x3001)) if space.isspace()]
+    tokens = [f"{number}{space}–" for number, space in enumerate(spaces)]
+    model = train("word2vec", form([tokens] * 20), dim=4)
+    assert set(model.names) == {f"{number}_–" for number in range(len(spaces))}
+    assert all(token in model for token in tokens)
+
+
 def test_edges_give_the_vectors_of_their_list_under_integer_names(tmp_path):
     edges = [(10, 2, 1.5), (2, 3, 1), (3, 10, 4), (3, 2**40, 2)]
     (source := tmp_path / "edges.txt").write_text("".join(f"{a} {b} {w}\n" for a, b, w in edges))
@@ -249,6 +288,10 @@ def test_edges_give_the_vectors_of_their_list_under_integer_names(tmp_path):
         ("fm", [FRAME], {"lable": "y"}, ValueError, "no keyword 'lable'; did you mean 'label'"),
         ("fm", [FRAME], {"factor_l2": -1}, ValueError, "^factor_l2: -1 is not a number of at"),
         ("fm", [FRAME], {"label": "y"}, ValueError, "^label: <data> has no column 'y'"),
+        ("fm", [FRAME], {"label": 1}, ValueError, "^label: <data> has no column named 1; give"),
+        ("fm", [X, ABOVE], {"categorical": [0, 3]}, ValueError, "has no column named 3"),
+        ("fm", [{"a": "xy", "b": [0, 1]}], {}, ValueError, "'a' must have a value for each row"),
+        ("fm", [FRAME[["size", "zip"]]], {}, ValueError, "pass label=COLUMN"),
         ("fm", ["absent.csv"], {}, gradbus.NotFound, "can't read absent.csv"),
         ("fm", [X], {}, ValueError, "an array needs its labels"),
         ("fm", [X, ABOVE[1:]], {}, ValueError, "there are 299 labels for 300 rows"),

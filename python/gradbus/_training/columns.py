@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sized
+from typing import Any, Callable
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,11 @@ def library_of(value: object) -> set[str]:
     return {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
 
 
-def as_table(data: Any) -> pa.Table | None:
+def _always(name: str) -> bool:
+    return True
+
+
+def as_table(data: Any, is_read: Callable[[str], bool] = _always) -> pa.Table | None:
     """None unless it has columns by name. The index of a pandas frame is no column."""
     libraries = library_of(data)
     if "polars" in libraries:
@@ -24,9 +28,11 @@ def as_table(data: Any) -> pa.Table | None:
         data = (data.to_frame() if hasattr(data, "to_frame") else data).to_arrow()
     elif "pandas" in libraries and hasattr(data, "iloc"):
         frame = data.to_frame() if data.ndim == 1 else data
-        return table_of(list(frame.items()))
+        return table_of(list(frame.items()), is_read)
     elif isinstance(data, Mapping):
-        return table_of(list(data.items()))
+        if all(map(_is_single, data.values())):
+            data = {name: [value] for name, value in data.items()}
+        return table_of(list(data.items()), is_read)
     elif isinstance(data, np.ndarray) and data.dtype.names:
         return table_of([(name, data[name]) for name in data.dtype.names])
     elif isinstance(data, (pa.Array, pa.ChunkedArray)):
@@ -41,9 +47,17 @@ def as_table(data: Any) -> pa.Table | None:
     return table_of([item for item in named if not item[0].startswith("__index_level_")])
 
 
-def table_of(columns: list[tuple[Any, Any]]) -> pa.Table:
+def table_of(columns: list[tuple[Any, Any]], is_read: Callable[[str], bool] = _always) -> pa.Table:
+    """A column that is not read may hold anything."""
     names = [str(name) for name, _ in columns]
-    arrays = [as_column(values, f"column '{name}'") for name, values in columns]
+    arrays = []
+    for name, (_, values) in zip(names, columns):
+        try:
+            arrays.append(as_column(values, f"column '{name}'"))
+        except InvalidArgument:
+            if is_read(name) or _is_single(values):
+                raise
+            arrays.append(pa.nulls(len(values), pa.string()))
     for name, count in Counter(names).items():
         if count > 1:
             raise InvalidArgument(f"the table has {count} columns named '{name}'")
@@ -56,7 +70,13 @@ def table_of(columns: list[tuple[Any, Any]]) -> pa.Table:
     return pa.table(arrays, names=names)
 
 
+def _is_single(value: object) -> bool:
+    return isinstance(value, (str, bytes)) or not isinstance(value, (Iterable, Sized))
+
+
 def as_column(values: Any, what: str) -> pa.ChunkedArray:
+    if _is_single(values) and not hasattr(values, "shape"):
+        raise InvalidArgument(f"{what} must have a value for each row, and not be {values!r:.60}")
     try:
         column = _converted(values)
     except (pa.ArrowException, TypeError, ValueError) as cause:

@@ -97,7 +97,7 @@ def hand_over_rows(
     """`data` may be a tuple of rows, labels and perhaps weights. `weight` may name a column."""
     if labels is None and _is_bundle(data):
         data, labels, weight = (*data, weight)[:3]
-    paths, data = _paths_or_data(data)
+    paths, data = _paths_or_data([data.to_dict()] if layout.is_row(data) else data)
     weights: Any = None if is_column_name(weight) else weight
     keywords: dict[str, object] = {"weight": weight} if weights is None else {}
     if paths is not None:

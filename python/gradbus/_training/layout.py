@@ -35,6 +35,7 @@ class Layout:
     label_dtype: str | None = None
     # Sparse rows and IDX files have only numbers for labels, so their places stand for these.
     coded_labels: list[Any] | None = None
+    ignored: list[str] = field(default_factory=list)
 
     @staticmethod
     def of(file: ModelFile) -> Layout:
@@ -48,10 +49,20 @@ class Layout:
             not columns and file.format == "gradbus.mlp",
             file.types.get("label_dtype"),
             file.types.get("coded_labels"),
+            [column["name"] for column in columns if column["role"].startswith("ignored")],
         )
 
     def types(self) -> Fields:
         return {"label_dtype": self.label_dtype, "coded_labels": self.coded_labels}
+
+    def is_read(self, name: str) -> bool:
+        return name not in self.ignored and (name in self.columns or not self.columns)
+
+    def is_row(self, data: Any) -> bool:
+        """Whether it is a pandas Series such as `frame.iloc[0]`, and not a column."""
+        if not hasattr(data, "iloc") or data.ndim != 1 or str(data.name) in self.columns:
+            return False
+        return any(name in data.index for name in self.columns)
 
     def names_for(self, width: int, labelled: bool) -> list[str]:
         """An array's columns are the model's in order, or else are numbered as pandas does."""

@@ -21,6 +21,7 @@ from .data import as_path, hand_over_rows, hand_over_text, is_path
 from .layout import Layout
 from .model_file import VECTORS, ModelFile
 from .recommend import recommend
+from .sentences import JOINED
 
 # The latest version of each format that this release reads.
 _VERSIONS = {VECTORS: 1, "gradbus.clicks": 2, "gradbus.mlp": 2}
@@ -220,7 +221,7 @@ class TrainedModel:
 
     def _find(self, name: object) -> int | None:
         text = str(name)
-        as_trained = unicodedata.normalize("NFC", "_".join(text.split(" ")))
+        as_trained = unicodedata.normalize("NFC", text.translate(JOINED))
         return self._rows.get(text, self._rows.get(as_trained))
 
     def _unknown(self, name: object) -> NotFound:

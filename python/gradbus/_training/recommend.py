@@ -27,10 +27,15 @@ def recommend(
     command.check(flags)
     if "queries" in flags:
         raise InvalidArgument("the queries come second, as in recommend('item', users)")
+    given = given.to_dict() if layout.is_row(given) else given
     is_one = given is None or _is_one_query(given)
-    pairs = _spelled(given) if is_one and given is not None else []
+    pairs = []
+    if is_one and given is not None and _needs_types(given, layout):
+        given = [given]
+    elif is_one and given is not None:
+        pairs, given = _spelled(given), None
     tables = {
-        "queries": None if is_one else _as_table(given),
+        "queries": None if given is None else _as_table(given),
         "candidates": _as_candidates(flags.get("candidates"), column),
         "seen": flags.get("seen"),
     }
@@ -49,6 +54,13 @@ def recommend(
 
 def _is_one_query(given: Any) -> bool:
     return isinstance(given, Mapping) and all(np.ndim(value) == 0 for value in given.values())
+
+
+def _needs_types(query: Mapping[Any, Any], layout: Layout) -> bool:
+    """Only the trainers know how they spell a date or a float. A wrong name goes as text, though,
+    since a table's unknown columns raise no error."""
+    is_plain = all(isinstance(value, (str, int, np.integer)) for value in query.values())
+    return not is_plain and all(str(name) in layout.columns for name in query)
 
 
 def _spelled(query: Mapping[Any, Any]) -> list[str]:

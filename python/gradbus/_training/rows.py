@@ -22,7 +22,7 @@ def write_rows(
     path: str, data: Any, labels: Any, weights: Any, layout: Layout, regresses: bool
 ) -> bool:
     """Records in `layout` what it has settled. Returns whether the columns had names."""
-    table = as_table(data)
+    table = as_table(data, layout.is_read)
     rows = _as_rows(data) if table is None else table
     is_named = isinstance(rows, pa.Table)
     count = rows.shape[0]
@@ -128,7 +128,9 @@ def _one_for_each_row(values: Any, what: str, rows: int) -> pa.ChunkedArray:
 
 def _label_name(given: Any, label: pa.ChunkedArray, names: list[str], rows: Any) -> str:
     """Labels that were taken from the table must not stay in it as a feature."""
-    own = getattr(given, "name", None) if library_of(given) & {"pandas", "polars"} else None
+    own = None
+    if library_of(given) & {"pandas", "polars"}:
+        own = given.columns[0] if len(given.shape) == 2 else getattr(given, "name", None)
     name = "label" if own is None or own == "" else str(own)
     if isinstance(rows, pa.Table) and name in names and rows[name].equals(label):
         return name

@@ -13,7 +13,10 @@ from .._errors import InvalidArgument
 
 _BLOCK_TOKENS = 200_000
 # As the command reads a column of lists: a token is one word, whatever it holds.
-_JOINED = dict.fromkeys(range(ord(" ") + 1), "_")
+_WIDE_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
+JOINED = dict.fromkeys([*range(ord(" ") + 1), *map(ord, _WIDE_SPACES)], "_")
 
 
 def write_sentences(sentences: Iterable[Any], path: str) -> bool:
@@ -56,8 +59,11 @@ def _next_block(sentences: Iterable[Any], first: int) -> list[list[Any]]:
 def _plain_text(block: list[list[Any]]) -> bytes | None:
     """None unless all the tokens are strings without white space."""
     try:
-        text = "\n".join(map(" ".join, block)).encode()
+        lines = "\n".join(map(" ".join, block))
+        text = lines.encode()
     except (TypeError, UnicodeError):
+        return None
+    if any(space in lines for space in _WIDE_SPACES):
         return None
     separators = sum(map(len, block)) + block.count([]) - 1
     blanks = np.count_nonzero(np.frombuffer(text, np.uint8) <= ord(" "))
@@ -78,7 +84,7 @@ def _spelled_text(block: list[list[Any]], first: int, kinds: set[type]) -> bytes
 
 def _word(token: Any) -> str:
     if isinstance(token, (str, bytes)):
-        return (token if isinstance(token, str) else token.decode()).translate(_JOINED)
+        return (token if isinstance(token, str) else token.decode()).translate(JOINED)
     if token is None or (isinstance(token, numbers.Real) and token != token):
         return ""
     is_number = isinstance(token, numbers.Real) and not isinstance(token, bool)

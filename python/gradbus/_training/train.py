@@ -9,7 +9,7 @@ from .._client import Client
 from .._command import Outcome, run_command
 from .._convert import Array
 from .._errors import InvalidArgument, NotFound
-from .._flags import Flags
+from .._flags import Flags, listed
 from .._folder import PrivateFolder, private_folder
 from .._wire import Fields
 from .data import (
@@ -66,6 +66,7 @@ def train(
             handed = hand_over_edges(folder, data, flags.pop("weight", None))
         else:
             handed = hand_over_text(folder, "data", data)
+        command.check_columns({**flags, **handed.keywords}, handed.dtypes)
         is_kept = "output" in flags
         output = as_path(flags["output"]) if is_kept else folder.file("model.safetensors")
         outcome = run_command(
@@ -134,6 +135,7 @@ def _hand_over_rows(
         layout.idx = True
     if isinstance(flags.get("label"), str):
         layout.label = flags["label"]
+    layout.ignored += map(str, listed(flags.get("ignore", ())))
     task = flags.get("task", earlier.settings.get("task") if earlier else None)
     weight = flags.pop("weight", None)
     is_column = weight is not None and is_column_name(weight)
