@@ -156,6 +156,15 @@ def test_a_sparse_matrix_gives_the_model_of_its_libsvm_file(tmp_path):
     )
 
 
+def test_a_sparse_matrix_of_another_width_is_refused_unless_it_trains(tmp_path):
+    narrow, wide = scipy.sparse.csr_matrix(X[:, :2]), scipy.sparse.csr_matrix(X)
+    train("logistic", narrow, ABOVE).save(path := tmp_path / "m.safetensors")
+    for rows in wide, X:
+        with pytest.raises(gradbus.InvalidArgument, match="has 3 columns, and the model 2"):
+            gradbus.load(path).predict(rows)
+    assert len(train("logistic", wide, ABOVE, init_from=path).predict(wide)) == ROWS
+
+
 def test_a_regression_on_arrays_keeps_every_digit():
     rows, target = X + [1e9, 0, 0], X[:, 0] + 1e9  # float32 has no digit left for X
     model = train("mlp", rows, target, epochs=20, weight=np.ones(ROWS), valid=(rows, target))

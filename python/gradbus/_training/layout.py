@@ -36,6 +36,7 @@ class Layout:
     # Sparse rows and IDX files have only numbers for labels, so their places stand for these.
     coded_labels: list[Any] | None = None
     ignored: list[str] = field(default_factory=list)
+    width: int | None = None  # of the sparse matrix, which the trainers don't keep
 
     @staticmethod
     def of(file: ModelFile) -> Layout:
@@ -50,6 +51,7 @@ class Layout:
             file.types.get("label_dtype"),
             file.types.get("coded_labels"),
             [column["name"] for column in columns if column["role"].startswith("ignored")],
+            file.types.get("width"),
         )
 
     def types(self) -> Fields:

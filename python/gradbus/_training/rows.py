@@ -190,6 +190,12 @@ def _write_sparse(
     layout: Layout,
     regresses: bool,
 ) -> None:
+    layout.width = layout.width or rows.shape[1]
+    if rows.shape[1] != layout.width:
+        raise InvalidArgument(
+            f"the matrix has {rows.shape[1]} columns, and the model {layout.width}",
+            "shape_mismatch",
+        )
     if _is_sparse(rows):
         starts, indices, values = rows.indptr, rows.indices, rows.data
     else:

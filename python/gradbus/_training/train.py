@@ -58,6 +58,7 @@ def train(
         earlier = _hand_over_model(folder, flags)
         fresh = Layout(sparse=False, idx=None) if kind == "mlp" else Layout()
         layout = Layout.of(earlier) if earlier else fresh
+        layout.width = None  # more training may bring more columns
         if "label" in command:
             handed = _hand_over_rows(folder, data, labels, flags, layout, earlier)
         elif labels is not None:
@@ -80,6 +81,8 @@ def train(
         )
         file = read_model(output)
     types = _types(file, handed, layout, earlier, outcome.result, flags)
+    if layout.width:
+        types["width"] = layout.width
     if types:
         file = file.with_types(types)
         if is_kept and output.lower().endswith(".safetensors"):
