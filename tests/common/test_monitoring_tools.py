@@ -83,7 +83,7 @@ def test_prometheus_scrapes_every_service(cluster, prometheus):
     assert await_results("gradbus_model_validation == 0.25")[0][0]["metric"] == HOSTILE_NAME
     await_results(f'gradbus_job_tasks_done{{job_id="{job}",state="cancelled"}} >= 2')
     for family in "request", "call":
-        buckets = f'gradbus_{family}_duration_seconds_bucket{{op="psf_write"}}'
+        buckets = f'gradbus_{family}_duration_seconds_bucket{{op="exchange"}}'
         await_results(f"histogram_quantile(0.5, sum by (le) ({buckets})) > 0")
 
 

@@ -334,3 +334,11 @@ def test_the_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code := program_in(page), {})
     assert capsys.readouterr().out.splitlines() == promised_by(code)
+
+
+@pytest.mark.parametrize("in_frame", [False, True])
+def test_labels_that_would_merge_are_refused(in_frame):
+    frame = pd.DataFrame({"x": range(60), "code": ["01", "1", "b"] * 20})
+    given = {"label": "code"} if in_frame else {"labels": frame.pop("code")}
+    with pytest.raises(gradbus.InvalidArgument, match="'01' and '1' spell the same number"):
+        gradbus.train("mlp", frame, **given)

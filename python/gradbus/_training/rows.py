@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,8 @@ def write_rows(
     if weight is not None:
         layout.weight = layout.weight or _unused("weight", [*names, *added])
         added[layout.weight] = weight
+    if layout.label in added or (is_named and layout.label in names and label is None):
+        _check_classes(rows[layout.label] if label is None else label)
     order = list(dict.fromkeys([*names, *added]))
     if not is_named and set(order) <= set(layout.columns):  # it may have to be matched by position
         order = [name for name in layout.columns if name in names or name in added]
@@ -135,6 +139,23 @@ def _label_name(given: Any, label: pa.ChunkedArray, names: list[str], rows: Any)
     if isinstance(rows, pa.Table) and name in names and rows[name].equals(label):
         return name
     return _unused(name, names)
+
+
+def _check_classes(label: pa.ChunkedArray) -> None:
+    """The trainers take texts that spell one number for one class, as befits a CSV file."""
+    if dtype_of(label.type) != "str" or pa.types.is_nested(label.type):
+        return
+    spellings: dict[Decimal, str] = {}
+    for text in label.unique().drop_null().to_pylist():
+        with suppress(ArithmeticError, TypeError, ValueError):
+            if (first := spellings.setdefault(Decimal(text), text)) != text:
+                break
+    else:
+        return
+    raise InvalidArgument(
+        f"the labels {first!r} and {text!r} spell the same number, so they would be one class; "
+        "rename one, or give the labels as numbers"
+    )
 
 
 def _unused(name: str, names: list[str]) -> str:
