@@ -16,16 +16,12 @@
 
 enum { WATCH_MS = 100, CONNECT_SECONDS = 10, SILENCE_SECONDS = 30, RECEIVE_BYTES = 128 << 10 };
 
-#define FUNCTIONS(X)                                                                               \
-    X(easy_cleanup)                                                                                \
-    X(easy_getinfo)                                                                                \
-    X(easy_init)                                                                                   \
-    X(easy_setopt)                                                                                 \
-    X(easy_strerror)                                                                               \
-    X(global_init)                                                                                 \
-    X(multi_add_handle)                                                                            \
-    X(multi_info_read) X(multi_init) X(multi_perform) X(multi_poll) X(multi_remove_handle)         \
-        X(slist_append) X(slist_free_all)
+/* clang-format off */
+#define FUNCTIONS(X) \
+    X(easy_cleanup) X(easy_getinfo) X(easy_init) X(easy_setopt) X(easy_strerror) X(global_init) \
+    X(multi_add_handle) X(multi_info_read) X(multi_init) X(multi_perform) X(multi_poll) \
+    X(multi_remove_handle) X(slist_append) X(slist_free_all)
+/* clang-format on */
 #define DECLARE(name) __typeof__(curl_##name) *(name);
 #define SYMBOL(name) {"curl_" #name, &curl.name},
 

@@ -6,22 +6,17 @@
 #include <archive.h>
 #include <archive_entry.h>
 
-#define GB_LIBARCHIVE_FUNCTIONS(X)                                                                 \
-    X(entry_filetype)                                                                              \
-    X(entry_is_encrypted)                                                                          \
-    X(entry_hardlink)                                                                              \
-    X(entry_pathname)                                                                              \
-    X(error_string)                                                                                \
-    X(filter_bytes)                                                                                \
-    X(filter_code)                                                                                 \
-    X(filter_count)                                                                                \
-    X(format) X(read_data) X(read_free) X(read_header_position) X(read_new) X(read_next_header)    \
-        X(read_open) X(read_set_seek_callback) X(read_support_filter_bzip2)                        \
-            X(read_support_filter_gzip) X(read_support_filter_lz4) X(read_support_filter_xz)       \
-                X(read_support_filter_zstd) X(read_support_format_7zip)                            \
-                    X(read_support_format_empty) X(read_support_format_raw)                        \
-                        X(read_support_format_tar) X(read_support_format_zip_seekable)             \
-                            X(read_support_format_zip_streamable)
+/* clang-format off */
+#define GB_LIBARCHIVE_FUNCTIONS(X) \
+    X(entry_filetype) X(entry_is_encrypted) X(entry_hardlink) X(entry_pathname) X(error_string) \
+    X(filter_bytes) X(filter_code) X(filter_count) X(format) X(read_data) X(read_free) \
+    X(read_header_position) X(read_new) X(read_next_header) X(read_open) \
+    X(read_set_seek_callback) X(read_support_filter_bzip2) X(read_support_filter_gzip) \
+    X(read_support_filter_lz4) X(read_support_filter_xz) X(read_support_filter_zstd) \
+    X(read_support_format_7zip) X(read_support_format_empty) X(read_support_format_raw) \
+    X(read_support_format_tar) X(read_support_format_zip_seekable) \
+    X(read_support_format_zip_streamable)
+/* clang-format on */
 
 /* Filled by the first gb_unpacker_new. */
 extern struct gb_libarchive {

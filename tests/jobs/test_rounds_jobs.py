@@ -87,7 +87,7 @@ def test_each_push_applies_once_when_a_shard_or_the_merger_dies(new_cluster, job
 def test_each_row_is_seen_while_workers_die_leave_and_join(new_cluster, job_flags, tmp_path):
     cluster = new_cluster(shards=2, workers=3, durable=True)
     with closing(Turnstile(cluster.shards[0])) as gate:
-        job = detach(cluster.start(), tmp_path, *job_flags)
+        job = detach(cluster.start(), tmp_path, *job_flags, "--mode=async")  # on all workers
         gate.hold_after(3)
         wait_for(lambda: cluster.call("job", job=job)["active_workers"] == 3, "all to take part")
         cluster.workers[0].kill()

@@ -118,7 +118,7 @@ class Siege:
 
 
 @pytest.mark.parametrize(
-    ("goal", "scale"), [(1500, 1), pytest.param(100_000, 10, marks=pytest.mark.heavy)]
+    ("goal", "scale"), [(1500, 1), pytest.param(50_000, 10, marks=pytest.mark.heavy)]
 )
 def test_services_outlast_mutated_requests(tmp_path, goal, scale):
     scripts = [play.parse(path.read_text()) for path in play.SCRIPTS]

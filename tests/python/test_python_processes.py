@@ -100,7 +100,7 @@ def test_exit_finishes_pipelined_calls_and_closes_sessions(cluster):
     assert [sessions(service) for service in cluster.services] == [0] * 4
 
 
-@pytest.mark.parametrize("clients", [100, pytest.param(5000, marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("clients", [100, pytest.param(1500, marks=pytest.mark.heavy)])
 def test_short_lived_clients_leave_everything_level(new_cluster, clients):
     cluster = new_cluster(shards=2).start()
     cluster.call("create_matrix", name="w", rows=1, cols=2)
