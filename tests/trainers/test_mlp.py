@@ -182,12 +182,12 @@ def test_memory_does_not_grow_with_the_rows(new_cluster, model):
     cluster = new_cluster(shards=1, workers=1).start()
     flags = ["-o", model, "--hidden=4", "--epochs=1", "--merger", cluster.endpoint]
     with Popen([BIN / "gradbus", "train", "mlp", "-", *flags], stdin=PIPE, text=True) as command:
-        command.stdin.write("user,a,b,c,d,label\n" + rows(0, 200_000))
+        command.stdin.write("user,a,b,c,d,label\n" + rows(0, 800_000))  # fills its buffers
         early = peak_megabytes(command)
-        command.stdin.write(rows(200_000, 1_000_000))
+        command.stdin.write(rows(800_000, 1_600_000))
         assert peak_megabytes(command) < early + 3
     assert command.returncode == 0
-    assert peak_megabytes(cluster.workers[0].process) < 40  # the parsed rows take 56
+    assert peak_megabytes(cluster.workers[0].process) < 40  # the parsed rows take 90
 
 
 def test_regression_in_the_units_of_the_file_despite_an_outlier(tmp_path, model):
