@@ -17,10 +17,10 @@ typedef struct {
     char *name; /* its number, from "1", if the file gives none */
     gb_column_role role;
     bool has_placeholders; /* it is numeric, and a cell of text is a category and no error */
+    bool has_times;        /* it is numeric, and dates and times are seconds */
+    bool is_demanded;      /* not stored: --weight has named it for this very input */
     gb_spelling spelling;
     const char *remark; /* optional, and not stored: why a guess gave it its role */
-    bool has_times;     /* it is numeric, and dates and times are seconds */
-    bool is_demanded;   /* not stored: --weight has named it for this very input */
 } gb_column;
 
 /* formats/tabular/columns.h chooses these. */

@@ -138,10 +138,12 @@ TEST(keys_come_out_sorted_with_their_rows_from_memory_and_from_runs)
             floats[2] = (float)number;
         }
         const gb_keyed_row *row;
-        for (int64_t n = 0, last = 0; n < (int64_t)count; n++, last = row->key) {
+        for (int64_t n = 0, last = 0; n < (int64_t)count; n++) {
             assert_ok(gb_key_sorter_next(sorter, &row, &err));
-            assert_true(row && (n == 0 || row->key > last));
-            assert_true((uint64_t)row->key == ((uint64_t)row->floats[2] - 7) * spread);
+            const int64_t key = row ? row->key : last;
+            assert_true(row && (n == 0 || key > last) &&
+                        (uint64_t)key == ((uint64_t)row->floats[2] - 7) * spread);
+            last = key;
         }
         assert_ok(gb_key_sorter_next(sorter, &row, &err));
         assert_null(row);

@@ -140,7 +140,7 @@ static gb_status start_from_earlier(trial *t, job_files *files, gb_error *err)
 static gb_status train_without(trial *t, size_t fold, const stage_task *given, gb_error *err)
 {
     const gb_click_recipe *recipe = &t->model.recipe;
-    for (int part = 0; part < gb_click_parts(recipe); part++)
+    for (int part = 0; part < gb_click_parts(recipe) && t->weights.rows[part]; part++)
         memcpy(t->weights.rows[part], t->first_rows[part], floats_of(t, part) * sizeof(float));
     const size_t turns = recipe->epochs * t->steps;
     gb_click_moment now = {recipe->rows - t->settings.old_rows,

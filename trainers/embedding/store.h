@@ -28,7 +28,7 @@ gb_status vector_store_open_tables(vector_store *store, gb_client *client, gb_no
 void vector_store_close(vector_store *store);
 
 /* The `fetch` of a gb_embed_source, whose rows are all in one block. */
-gb_status vector_store_fetch(void *store, const uint64_t *rows, size_t count, float *values,
+gb_status vector_store_fetch(void *context, const uint64_t *rows, size_t count, float *values,
                              gb_error *err);
 
 /* It has copied its arguments when it returns. */

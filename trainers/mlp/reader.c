@@ -117,8 +117,8 @@ static gb_status carry_over(const gb_row_reader *csv, gb_columns *earlier, gb_en
             return gb_fail(err, GB_INVALID_ARGUMENT, "--weight: column '%s' is the model's feature",
                            column->name);
         if (now->role != GB_COLUMN_WEIGHT)
-            *now = (gb_column){now->name, column->role, column->has_placeholders, column->spelling,
-                               .has_times = column->has_times};
+            *now = (gb_column){now->name, column->role, column->has_placeholders, column->has_times,
+                               .spelling = column->spelling};
         column->spelling = (gb_spelling){0};
         known[places[i]] = true;
     }
