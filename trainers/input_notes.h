@@ -16,7 +16,7 @@ typedef struct {
 
 void input_notes_release(input_notes *notes);
 
-/* Tells the user, unless that has been done. `notes` is an input_notes. */
+/* Tells the user, unless that has been done. `context` is an input_notes. */
 void input_notes_say(void *context, const char *text);
 
 /* Takes in the result of one task after another. `source` is the first of the task's span. */
