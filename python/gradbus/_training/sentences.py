@@ -24,7 +24,7 @@ def write_sentences(sentences: Iterable[Any], path: str) -> bool:
     only_integers, first = True, 0
     rest = iter(sentences)
     with open(path, "xb") as file:
-        while block := _next_block(rest, first):
+        while block := _next_block(rest, first, reused=type(sentences) is not list):
             text = _plain_text(block)
             if text is None:
                 kinds = set(map(type, itertools.chain.from_iterable(block)))
@@ -37,12 +37,13 @@ def write_sentences(sentences: Iterable[Any], path: str) -> bool:
     return only_integers
 
 
-def _next_block(sentences: Iterable[Any], first: int) -> list[list[Any]]:
+def _next_block(sentences: Iterable[Any], first: int, reused: bool) -> list[list[Any]]:
+    """A generator may fill the same list again, so `reused` ones are copied."""
     block: list[list[Any]] = []
     size = 0
     for sentence in sentences:
         if type(sentence) is list:
-            tokens = sentence.copy()  # a generator may fill the same list again
+            tokens = sentence.copy() if reused else sentence
         elif isinstance(sentence, (str, bytes)) or not isinstance(sentence, Iterable):
             raise InvalidArgument(
                 f"sentence {first + len(block)} must be a list of tokens, not {sentence!r:.60}"
@@ -59,15 +60,15 @@ def _next_block(sentences: Iterable[Any], first: int) -> list[list[Any]]:
 def _plain_text(block: list[list[Any]]) -> bytes | None:
     """None unless all the tokens are strings without white space."""
     try:
-        lines = "\n".join(map(" ".join, block))
-        text = lines.encode()
+        text = "\n".join(map(" ".join, block)).encode()
     except (TypeError, UnicodeError):
         return None
-    if any(space in lines for space in _WIDE_SPACES):
+    codes = np.frombuffer(text, np.uint8)
+    beyond_ascii = codes[codes > 127].tobytes().decode()
+    if any(space in beyond_ascii for space in _WIDE_SPACES):
         return None
     separators = sum(map(len, block)) + block.count([]) - 1
-    blanks = np.count_nonzero(np.frombuffer(text, np.uint8) <= ord(" "))
-    return text if blanks == separators else None
+    return text if np.count_nonzero(codes <= ord(" ")) == separators else None
 
 
 def _spelled_text(block: list[list[Any]], first: int, kinds: set[type]) -> bytes:
