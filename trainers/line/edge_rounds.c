@@ -233,7 +233,10 @@ static gb_status list_piece(void *context, const rounds_piece *piece, void *take
     const gb_edge_rounds *self = context;
     edge_batch *batch = taken;
     make_room(self, batch, piece->count);
-    batch->rate = gb_piece_rate(self->settings.lr, pow((double)piece->given.workers, 0.25), piece,
+    /* The first order moves one vector from both ends of its edges, and overshoots if raised. */
+    const double boost =
+        self->settings.order == GB_FIRST_ORDER ? 1 : pow((double)piece->given.workers, 0.25);
+    batch->rate = gb_piece_rate(self->settings.lr, boost, piece,
                                 self->forward.visits.count + self->turned.visits.count);
     batch->negative_weight = self->noise[self->target_part].weight;
     const edge_slots nodes = batch->second; /* until they become its slots */
