@@ -60,7 +60,8 @@ def draw(works: dict[str, dict[str, float]]) -> str:
         parts.append(path(((n, projected(n)) for n in beyond), f'{pen} stroke-dasharray="5 4"'))
         for n, speed in measured.items():
             parts.append(f'<circle cx="{x_of(n):.1f}" cy="{y_of(speed):.1f}" r="3" {pen}/>')
-        figures = " and ".join(f"{projected(n):.0f}×" for n in MARKED)
+        speeds = map(projected, MARKED)
+        figures = " and ".join(f"{speed:.{int(speed < 1)}f}×" for speed in speeds)
         label = f"{work.replace('`', '')}: {figures}"
         parts.append(text(legend, TOP + 28 + 22 * row, label, f'fill="{colour}" font-weight="600"'))
     width, height = legend + LEGEND_WIDTH, TOP + PLOT_HEIGHT + 50

@@ -163,8 +163,8 @@ def hand_over_edges(folder: PrivateFolder, data: Any, weight: Any) -> Handed:
     return Handed([path], {"weight": weight if weights is None else "weight"}, column_dtypes(path))
 
 
-def hand_over_text(folder: PrivateFolder, name: str, data: Any) -> Handed:
-    paths, data = _paths_or_data(data)
+def hand_over_text(folder: PrivateFolder, name: str, given: Any) -> Handed:
+    paths, data = _paths_or_data(given)
     if paths is not None:
         return Handed(paths)
     if not isinstance(data, (itertools.chain, np.ndarray)):
@@ -178,5 +178,5 @@ def hand_over_text(folder: PrivateFolder, name: str, data: Any) -> Handed:
         raise InvalidArgument(f"data must be a path, a table or lists of tokens, not {data!r:.60}")
     path = folder.file(f"{name}.txt")
     with _writing(path):
-        integers = write_sentences(data, path)
+        integers = write_sentences(given if type(given) is list else data, path)
     return Handed([path], {"format": "text"}, {"text": "int64" if integers else "str"})
