@@ -128,6 +128,7 @@ def test_one_query_keeps_its_types():
         assert model.recommend("zip", query, include_seen=True) == expected
 
 
+@pytest.mark.heavy
 def test_polars_gives_the_same_model(clicks):
     import polars as pl
 
