@@ -220,6 +220,12 @@ void gb_put_str(gb_node parent, const char *key, const char *value)
     gb_put_text(parent, key, value, strlen(value));
 }
 
+void gb_put_opt_str(gb_node parent, const char *key, const char *value)
+{
+    if (value)
+        gb_put_str(parent, key, value);
+}
+
 void gb_put_text(gb_node parent, const char *key, const char *bytes, size_t size)
 {
     put(parent, key, gb_msg_text(parent.msg, bytes, size));

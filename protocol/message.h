@@ -39,6 +39,8 @@ void gb_put_f64(gb_node parent, const char *key, double value);
 /* An integer must fit int64_t or uint64_t. */
 void gb_put_number(gb_node parent, const char *key, gb_number value);
 void gb_put_str(gb_node parent, const char *key, const char *value);
+/* Nothing if `value` is NULL. */
+void gb_put_opt_str(gb_node parent, const char *key, const char *value);
 void gb_put_text(gb_node parent, const char *key, const char *bytes, size_t size);
 gb_node gb_put_map(gb_node parent, const char *key);
 gb_node gb_put_list(gb_node parent, const char *key);

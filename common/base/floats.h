@@ -1,4 +1,4 @@
-/* Copying and prefetching short rows of floats. */
+/* Copying, prefetching and multiplying short rows of floats. */
 #pragma once
 
 #include "common/base/memory.h"
@@ -26,6 +26,17 @@ static inline __attribute__((always_inline)) void gb_prefetch_floats(const float
     for (size_t i = 0; i + 1 < count; i += LINE_FLOATS)
         __builtin_prefetch(row + i);
     __builtin_prefetch(row + count - 1);
+}
+
+/* Inlined, so that it gets its caller's instruction set. */
+static inline __attribute__((always_inline)) double gb_dot_floats(const float *a, const float *b,
+                                                                  size_t count)
+{
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (size_t i = 0; i < count; i++)
+        sum += (double)a[i] * b[i];
+    return sum;
 }
 
 /* How many rows of this size to fetch ahead, so that enough cache misses overlap. */

@@ -1,6 +1,8 @@
 /* The search of a table's part for neighbours. One pass over the rows serves all the vectors. */
 #include "protocol/nearest.h"
 
+#include "common/base/floats.h"
+#include "common/base/list.h"
 #include "engine/table/table.h"
 #include "engine/table/table_private.h"
 
@@ -17,27 +19,11 @@ typedef struct {
     float beaten; /* the top wants nothing below this */
 } search;
 
-GB_INLINE double dot(const float *a, const float *b, size_t dim)
-{
-    double sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (size_t i = 0; i < dim; i++)
-        sum += (double)a[i] * b[i];
-    return sum;
-}
-
-static int by_key(const void *left, const void *right)
-{
-    const uint64_t a = *(const uint64_t *)left;
-    const uint64_t b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
-
 static void consider(search *each, uint64_t key, float score)
 {
     if (!gb_top_wants(each->top, gb_real(score)))
         each->beaten = score;
-    else if (!bsearch(&key, each->excluded, each->excluded_count, sizeof key, by_key))
+    else if (!bsearch(&key, each->excluded, each->excluded_count, sizeof key, gb_compare_id))
         gb_top_offer(each->top, key, gb_real(score));
 }
 
@@ -46,9 +32,9 @@ GB_INLINE void rank(const gb_table_part *table, const gb_nearest *query, search 
     const size_t dim = table->settings.dim;
     for (size_t position = 0; position < table->rows.count; position++) {
         const float *row = gb_table_row(table, position);
-        const double squares = query->cosine ? dot(row, row, dim) : 0;
+        const double squares = query->cosine ? gb_dot_floats(row, row, dim) : 0;
         for (search *each = searches; each < searches + query->count; each++) {
-            const double product = dot(row, each->vector, dim);
+            const double product = gb_dot_floats(row, each->vector, dim);
             const bool scaled = query->cosine && product != 0;
             const float score = (float)(scaled ? product / sqrt(each->squares * squares) : product);
             if (!(score < each->beaten))
@@ -78,9 +64,9 @@ gb_status gb_table_part_nearest(const gb_table_part *table, gb_node request, gb_
         const float *vector = query.vectors + i * dim;
         const size_t count = query.exclude_counts ? query.exclude_counts[i] : query.exclude.count;
         if (i == 0 || query.exclude_counts)
-            qsort(own, count, sizeof *own, by_key);
-        searches[i] =
-            (search){vector, dot(vector, vector, dim), own, count, tops.items[i], -INFINITY};
+            qsort(own, count, sizeof *own, gb_compare_id);
+        searches[i] = (search){
+            vector, gb_dot_floats(vector, vector, dim), own, count, tops.items[i], -INFINITY};
         own += query.exclude_counts ? count : 0;
     }
     rank_by_isa[table->isa](table, &query, searches);

@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "formats/arrow/spelling.h"
 #include "formats/tabular/typed_columns.h"
+#include "protocol/array.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -235,20 +236,13 @@ static inline bool is_null(const struct ArrowArray *array, int64_t i)
     return array->null_count != 0 && array->buffers[0] && !bit_at(array->buffers[0], i);
 }
 
-static double from_half(uint16_t bits)
-{
-    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    const double size = exponent == 31  ? (fraction ? NAN : INFINITY)
-                        : exponent == 0 ? ldexp(fraction, -24)
-                                        : ldexp(fraction + 1024, exponent - 25);
-    return bits >> 15 ? -size : size;
-}
-
 static inline double real_at(const gb_arrow_decoder *decoder, const void *values, int64_t i)
 {
-    double value = decoder->width == 8   ? ((const double *)values)[i]
-                   : decoder->width == 4 ? ((const float *)values)[i]
-                                         : from_half(((const uint16_t *)values)[i]);
+    double value =
+        decoder->width == 8 ? ((const double *)values)[i]
+        : decoder->width == 4
+            ? ((const float *)values)[i]
+            : gb_array_at((gb_array){GB_FLOAT16, 1, (const uint16_t *)values + i}, 0).real;
     if (decoder->spelled && decoder->width == 4 && isfinite(value) && value != floor(value)) {
         char text[GB_DECIMAL_BYTES], *end = NULL; /* the category 0.1, not 0.10000000149 */
         gb_decimal_from_float((float)value, text);

@@ -11,19 +11,13 @@ gb_status gb_edge_check_ids(const char *text, gb_error *err)
                : gb_fail(err, GB_INVALID_ARGUMENT, "takes shared or apart, not '%s'", text);
 }
 
-static void put_given(gb_node map, const char *key, const char *text)
-{
-    if (text)
-        gb_put_str(map, key, text);
-}
-
 void gb_edge_choices_write(const gb_edge_choices *choices, gb_node map)
 {
     const gb_node own = gb_put_map(map, "edges");
-    put_given(own, "source", choices->source);
-    put_given(own, "target", choices->target);
-    put_given(own, "weight", choices->weight);
-    put_given(own, "ids", choices->ids);
+    gb_put_opt_str(own, "source", choices->source);
+    gb_put_opt_str(own, "target", choices->target);
+    gb_put_opt_str(own, "weight", choices->weight);
+    gb_put_opt_str(own, "ids", choices->ids);
     gb_put_bool(own, "ignore_case", choices->ignore_case);
 }
 

@@ -80,20 +80,14 @@ gb_status gb_read_check_header(const char *text, gb_error *err)
                : gb_fail(err, GB_INVALID_ARGUMENT, "takes yes or no, not '%s'", text);
 }
 
-static void put_given(gb_node map, const char *key, const char *text)
-{
-    if (text)
-        gb_put_str(map, key, text);
-}
-
 void gb_read_options_write(const gb_read_options *options, gb_node map)
 {
     const gb_node own = gb_put_map(map, "reading");
-    put_given(own, "format", options->format);
-    put_given(own, "encoding", options->encoding);
-    put_given(own, "separator", options->separator);
-    put_given(own, "decimal", options->decimal);
-    put_given(own, "header", options->header);
+    gb_put_opt_str(own, "format", options->format);
+    gb_put_opt_str(own, "encoding", options->encoding);
+    gb_put_opt_str(own, "separator", options->separator);
+    gb_put_opt_str(own, "decimal", options->decimal);
+    gb_put_opt_str(own, "header", options->header);
     gb_put_u64(own, "max_bad_rows", options->max_bad_rows);
     const gb_node missing = gb_put_list(own, "missing");
     for (size_t i = 0; i < options->missing.count; i++)

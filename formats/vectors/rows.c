@@ -1,5 +1,6 @@
 #include "formats/vectors/rows.h"
 
+#include "common/base/floats.h"
 #include "protocol/reader.h"
 
 #include <math.h>
@@ -39,24 +40,15 @@ void gb_embed_split(gb_embed_shape shape, const float *vector, size_t block, flo
     memcpy(row, vector + part.first, part.count * sizeof *row);
 }
 
-static double dot(const float *a, const float *b, size_t dim)
-{
-    double sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (size_t i = 0; i < dim; i++)
-        sum += (double)a[i] * b[i];
-    return sum;
-}
-
 double gb_cosine(const float *a, const float *b, size_t dim)
 {
-    const double norms = sqrt(dot(a, a, dim) * dot(b, b, dim));
-    return norms > 0 ? dot(a, b, dim) / norms : 0;
+    const double norms = sqrt(gb_dot_floats(a, a, dim) * gb_dot_floats(b, b, dim));
+    return norms > 0 ? gb_dot_floats(a, b, dim) / norms : 0;
 }
 
 void gb_normalise(float *values, size_t dim)
 {
-    const double length = sqrt(dot(values, values, dim));
+    const double length = sqrt(gb_dot_floats(values, values, dim));
     if (length == 0 || fabs(length - 1) < 1e-6)
         return;
     const double factor = 1 / length;
