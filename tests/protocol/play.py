@@ -15,7 +15,8 @@ A script has one step a line. An indented line continues the one before, and # s
     ! CODE TEXT    the reply is this error, with TEXT in its message
 
 "@w" is an object name that is fresh for each run. "$x" takes the value that it first meets in a
-reply, and stands for it from then on. Objects, jobs and sessions are removed afterwards.
+reply, and stands for it from then on. "$fresh" is a number that is new for each run. Objects, jobs
+and sessions are removed afterwards.
 For a cluster with keys, GRADBUS_KEY names the file of one that may write.
 """
 
@@ -100,7 +101,7 @@ class Run:
         self.service = self.peer = Peer(endpoint, timeout)
         self.shards = {}
         self.prefix = f"script-{secrets.token_hex(6)}-"
-        self.values = {}
+        self.values = {"$fresh": 1 + secrets.randbits(52)}
         self.undo = []
         self.reply = self.frames = None
         self.seen = set()
