@@ -1,7 +1,7 @@
 #include "cli/cli.h"
 #include "cli/commands.h"
 #include "common/base/clock.h"
-#include "common/net/connector.h"
+#include "common/net/finder.h"
 #include "common/system/json.h"
 #include "protocol/wire.h"
 
@@ -35,12 +35,12 @@ static bool wait_for(void *socket, int64_t deadline_ms)
 static gb_status await_connection(const gb_dialer *dialer, const char *endpoint,
                                   int64_t deadline_ms, void **socket, gb_error *err)
 {
-    GB_AUTO(gb_connector_destroy) gb_connector *connector = gb_connector_new(dialer, endpoint);
+    GB_AUTO(gb_finder_destroy) gb_finder *finder = gb_finder_new(dialer, endpoint);
     while (gb_now_ms() < deadline_ms) {
-        GB_TRY(gb_connector_advance(connector, gb_now_ms(), socket, err));
+        GB_TRY(gb_finder_advance(finder, gb_now_ms(), socket, err));
         if (*socket)
             break;
-        zmq_pollitem_t item = gb_connector_poll_item(connector);
+        zmq_pollitem_t item = gb_finder_poll_item(finder);
         zmq_poll(&item, 1, GB_LINK_STEP_MS);
     }
     return GB_OK;

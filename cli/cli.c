@@ -1,7 +1,7 @@
 #include "cli/cli.h"
 
 #include "common/monitor/address.h"
-#include "common/net/endpoint.h"
+#include "common/net/endpoint_list.h"
 #include "common/system/file.h"
 #include "supervisor/connect.h"
 
@@ -13,8 +13,8 @@ gb_option *cli_cluster_flags(cli_cluster *cluster)
         .merger = GB_DEFAULT_MERGER,
         .table =
             {
-                {"merger", "ENDPOINT", "the cluster's merger", .text = &cluster->merger,
-                 .check = gb_endpoint_check},
+                {"merger", "ENDPOINT", "the cluster's merger, or its copies with commas between",
+                 .text = &cluster->merger, .check = gb_endpoints_check},
                 {"timeout", "SECONDS", "how long to wait for a service (default 60; 5 at first)",
                  .real = &cluster->timeout, .least = 0.001},
                 {"key", "FILE", "the key to connect with", .text = &cluster->key, .exported = true},

@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 #include "cli/commands.h"
 #include "common/net/endpoint.h"
+#include "common/net/endpoint_list.h"
 #include "common/system/process.h"
 #include "supervisor/state_dir.h"
 #include "supervisor/supervisor.h"
@@ -121,8 +122,11 @@ int cli_down(int argc, char **argv)
     gb_options_parse(&command, argc, argv);
     size_t stopped = 0;
     gb_error err;
-    const gb_status status =
-        supervisor_stop(cluster.merger, cluster.timeout, show_log_line, &stopped, &err);
+    GB_AUTO(gb_endpoints_release) gb_list endpoints = gb_endpoints_split(cluster.merger);
+    gb_status status = GB_NOT_FOUND;
+    for (size_t i = 0; i < endpoints.count && status == GB_NOT_FOUND; i++)
+        status =
+            supervisor_stop(endpoints.items[i], cluster.timeout, show_log_line, &stopped, &err);
     GB_AUTO_MSG *result = gb_msg_new();
     gb_put_u64(gb_root(result), "stopped", stopped);
     return cli_conclude(&cluster, status, result, &err);

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/list.h"
 #include "common/net/endpoint.h"
+#include "common/net/endpoint_list.h"
 #include "common/system/process.h"
 #include "protocol/schema.h"
 #include "protocol/signature.h"
@@ -64,7 +65,7 @@ static void accustom_allocator(void)
 static gb_status new_client(const char *merger, const char *key_file, double timeout,
                             gb_client **clientp, gb_error *err)
 {
-    GB_TRY(gb_endpoint_check(merger, err));
+    GB_TRY(gb_endpoints_check(merger, err));
     if (!(timeout > 0))
         return gb_fail(err, GB_INVALID_ARGUMENT, "the timeout must be above 0, not %g", timeout);
     gb_dialer dialer;
@@ -214,7 +215,7 @@ static void follow_shard(gb_client *client, size_t shard, int64_t now_ms)
     const shard_record *record = &client->shards[shard];
     const bool forwarded =
         record->loopback_endpoint &&
-        gb_endpoint_is_loopback(gb_link_endpoint(gb_channel_link(client->channels[0])));
+        gb_endpoints_are_loopback(gb_link_endpoint(gb_channel_link(client->channels[0])));
     const char *endpoint = forwarded ? record->loopback_endpoint : record->endpoint;
     gb_error err;
     if (endpoint && gb_endpoint_check(endpoint, &err) == GB_OK)

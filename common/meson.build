@@ -24,6 +24,8 @@ common = declare_dependency(
     'net/attempt.c',
     'net/connector.c',
     'net/endpoint.c',
+    'net/endpoint_list.c',
+    'net/finder.c',
     'net/greeting.c',
     'net/keys.c',
     'net/link.c',

@@ -1,6 +1,7 @@
 #include "jobs/cluster_job.h"
 
 #include "common/base/clock.h"
+#include "common/net/endpoint_list.h"
 #include "common/system/file.h"
 #include "common/system/process.h"
 #include "jobs/cluster_files.h"
@@ -188,10 +189,11 @@ gb_status cluster_job_run(training_job *job, gb_error *err)
     follower self = {job, gb_now_seconds(), 0, gb_now_seconds()};
     const gb_status status = step_follow(job, watch, &self, err);
     list->cancelled = stays(status, list->cancelled);
+    GB_AUTO(gb_free) char *merger = gb_endpoints_word(job->merger);
     if (list->cancelled)
         training_note(&job->run,
                       "The job stays in the cluster. Fetch its model by adding --resume, or with: "
                       "gradbus attach %" PRIu64 " --merger %s -o MODEL",
-                      job->id, job->merger);
+                      job->id, merger);
     return status;
 }

@@ -1,6 +1,7 @@
 #include "jobs/steps.h"
 
 #include "common/base/clock.h"
+#include "common/net/endpoint_list.h"
 #include "common/system/process.h"
 #include "jobs/spread.h"
 
@@ -152,8 +153,10 @@ static gb_status wait_for_end(training_job *job, job_watcher *watch, void *conte
         if (report->active_workers)
             worked_at = gb_now_seconds();
         if (gb_now_seconds() - worked_at > idle_warning_seconds) {
+            GB_AUTO(gb_free)
+            char *merger = gb_endpoints_word(job->merger ? job->merger : job->plan.listen);
             training_note(&job->run, "Waiting for a worker: start gradbus-worker --merger %s",
-                          job->merger ? job->merger : job->plan.listen);
+                          merger);
             worked_at = INFINITY;
         }
         GB_TRY(gb_pause(spread_pause_ms(gb_now_ms() - began_ms), err));

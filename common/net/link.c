@@ -2,11 +2,10 @@
 
 #include "common/base/clock.h"
 #include "common/base/list.h"
-#include "common/net/connector.h"
+#include "common/net/finder.h"
 #include "protocol/reader.h"
 #include "protocol/wire.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -15,6 +14,9 @@ enum {
     ATTEMPTS = 256,
     PROBE_REPEAT_MS = 250,
     BEFORE_CHECK_MS = 100,
+    BEFORE_SEARCH_MS = 200, /* for which a probe is unanswered */
+    /* A lone endpoint may lead to another copy the next time, as a load balancer's does. */
+    STANDBY_REFUSALS_BEFORE_REDIAL = 8,
 };
 
 /* A wait that doubles each time it passes in vain. */
@@ -23,6 +25,7 @@ typedef struct {
 } backoff;
 
 static const backoff before_probe = {100, 2000};
+static const backoff before_probe_of_copy = {100, 800};
 static const backoff after_refusal = {5, 500};
 /* A new socket finds a peer that moved behind its name, or a connection that died unnoticed. */
 static const backoff before_redial = {3000, 24000};
@@ -41,16 +44,19 @@ typedef struct {
 
 struct gb_link {
     const gb_dialer *dialer;
-    gb_connector *connector; /* once there is an endpoint */
-    void *socket;            /* NULL while it has no connection */
-    gb_endpoint endpoint;
+    gb_finder *finder; /* once there is an endpoint */
+    void *socket;      /* NULL while it has no connection */
+    char *endpoint;
     bool patient;
+    bool doubts; /* the peer is silent, and the finder is asking the other copies */
+    int64_t expected_wait_ms;
     gb_list entries; /* unanswered, oldest first */
     size_t sent;     /* how many of them are in flight */
     uint64_t resends;
     int64_t progress_ms, heard_ms;
     int64_t resume_ms; /* after a refusal, when to start over; else 0 */
     int64_t probe_ms;  /* when the last probe went out; 0 if none is in flight */
+    int64_t probing_since_ms;
     unsigned probe_round;
     unsigned probes, refusals, redials; /* since the last final reply */
     gb_error refusal;
@@ -100,7 +106,8 @@ void gb_link_destroy(gb_link **linkp)
         return;
     if (link->socket)
         zmq_close(link->socket);
-    gb_connector_destroy(&link->connector);
+    gb_finder_destroy(&link->finder);
+    free(link->endpoint);
     gb_list_clear(&link->entries, destroy_entry);
     gb_free(linkp);
 }
@@ -116,6 +123,7 @@ static void hang_up(gb_link *link)
     if (link->socket)
         zmq_close(GB_MOVE(link->socket));
     link->probe_ms = 0;
+    link->doubts = false;
     for (size_t i = 0; i < link->entries.count; i++)
         ((entry *)link->entries.items[i])->held = false;
     start_over(link);
@@ -124,41 +132,57 @@ static void hang_up(gb_link *link)
 void gb_link_redial(gb_link *link, int64_t now_ms)
 {
     hang_up(link);
-    if (link->connector)
-        gb_connector_restart(link->connector);
+    if (link->finder)
+        gb_finder_restart(link->finder);
+    link->heard_ms = now_ms;
+    link->told = false;
+}
+
+static void adopt(gb_link *link, void *socket, int64_t now_ms)
+{
+    link->socket = socket;
+    gb_socket_set(socket, ZMQ_RCVTIMEO, GB_LINK_STEP_MS);
     link->heard_ms = now_ms;
     link->told = false;
 }
 
 static void dial(gb_link *link, int64_t now_ms)
 {
-    if (link->socket || !link->connector || link->entries.count == 0)
+    if (link->socket || !link->finder || link->entries.count == 0)
         return;
-    if (gb_connector_advance(link->connector, now_ms, &link->socket, &link->denial) != GB_OK &&
-        !link->told)
+    void *socket;
+    if (gb_finder_advance(link->finder, now_ms, &socket, &link->denial) != GB_OK && !link->told)
         link->told = link->denied = true;
-    if (!link->socket)
-        return;
-    gb_socket_set(link->socket, ZMQ_RCVTIMEO, GB_LINK_STEP_MS);
-    link->heard_ms = now_ms;
-    link->told = false;
+    if (socket)
+        adopt(link, socket, now_ms);
 }
 
 void gb_link_connect(gb_link *link, const char *endpoint, int64_t now_ms)
 {
-    if (strcmp(endpoint, link->endpoint.text) == 0)
+    if (strcmp(endpoint, gb_link_endpoint(link)) == 0)
         return;
-    snprintf(link->endpoint.text, sizeof link->endpoint.text, "%s", endpoint);
+    free(link->endpoint);
+    link->endpoint = *endpoint ? gb_strdup(endpoint) : NULL;
     link->redials = 0;
-    gb_connector_destroy(&link->connector);
-    link->connector = gb_connector_new(link->dialer, endpoint);
+    gb_finder_destroy(&link->finder);
+    link->finder = *endpoint ? gb_finder_new(link->dialer, endpoint) : NULL;
     gb_link_redial(link, now_ms);
     dial(link, now_ms);
 }
 
 const char *gb_link_endpoint(const gb_link *link)
 {
-    return link->endpoint.text;
+    return link->endpoint ? link->endpoint : "";
+}
+
+const char *gb_link_peer(const gb_link *link)
+{
+    return link->finder ? gb_finder_chosen(link->finder) : "";
+}
+
+void gb_link_expect_waits(gb_link *link, int64_t most_ms)
+{
+    link->expected_wait_ms = most_ms;
 }
 
 static bool transmit(gb_link *link, gb_msg *request, uint64_t tag, unsigned attempt)
@@ -234,6 +258,13 @@ static void note_held(gb_link *link, gb_node waiting)
     }
 }
 
+static void leave_if_standby(gb_link *link, gb_node reply)
+{
+    if (gb_field_is_true(reply, "standby") &&
+        (gb_finder_has_choice(link->finder) || link->refusals >= STANDBY_REFUSALS_BEFORE_REDIAL))
+        hang_up(link);
+}
+
 static void take_probe_reply(gb_link *link, uint64_t round, gb_node reply)
 {
     if (!link->probe_ms || round != link->probe_round % ATTEMPTS)
@@ -244,6 +275,7 @@ static void take_probe_reply(gb_link *link, uint64_t round, gb_node reply)
         note_held(link, gb_field(reply, "waiting"));
         start_over(link);
     }
+    leave_if_standby(link, reply);
 }
 
 /* These refusals come before the peer looks at a request, and can pass if its data is put back. */
@@ -262,6 +294,7 @@ static bool is_final(gb_link *link, gb_msg *reply, const entry *asked, uint64_t 
     if (!gb_status_is_retryable(status) && !(patient && is_misplaced(status)))
         return true;
     if (attempt == asked->sends % ATTEMPTS && !link->resume_ms) {
+        leave_if_standby(link, gb_root(reply));
         link->refusal = err;
         link->resume_ms = now_ms + wait_ms(after_refusal, link->refusals++);
     }
@@ -282,6 +315,9 @@ static gb_msg *take_reply(gb_link *link, gb_msg *message, const gb_error *fault,
         reply = gb_refusal_new(fault);
     }
     link->heard_ms = now_ms;
+    if (link->doubts)
+        gb_finder_restart(link->finder);
+    link->doubts = false;
     *tag = id / ATTEMPTS;
     size_t index;
     const entry *asked = find(link, *tag, &index);
@@ -329,6 +365,7 @@ static void probe(gb_link *link, int64_t now_ms)
 {
     if (!link->probe_ms) {
         link->probe_round++;
+        link->probing_since_ms = now_ms;
         for (size_t i = 0; i < link->sent; i++)
             ((entry *)link->entries.items[i])->probed = true;
     }
@@ -337,40 +374,56 @@ static void probe(gb_link *link, int64_t now_ms)
     link->probe_ms = now_ms;
 }
 
-/* Replies that came before the end are still to be read. */
-static bool has_ended(void *socket)
+static bool probe_is_due(const gb_link *link, int64_t now_ms)
 {
-    int events = 0;
-    return zmq_getsockopt(socket, ZMQ_EVENTS, &events, &(size_t){sizeof events}) == 0 && !events;
+    const entry *oldest = link->entries.items[0];
+    const backoff wait = gb_finder_has_choice(link->finder) ? before_probe_of_copy : before_probe;
+    return link->sent &&
+           now_ms - oldest->sent_ms > link->expected_wait_ms + wait_ms(wait, link->probes) &&
+           (!link->probe_ms || now_ms - link->probe_ms > PROBE_REPEAT_MS);
+}
+
+/* Silence can't tell a lost primary from a busy one, but the other copies can. */
+static void look_for_successor(gb_link *link, int64_t now_ms)
+{
+    if (!link->probe_ms || !gb_finder_has_choice(link->finder) ||
+        now_ms - GB_MAX(link->probing_since_ms, link->heard_ms) < BEFORE_SEARCH_MS)
+        return;
+    link->doubts = true;
+    void *socket = gb_finder_find_successor(link->finder, now_ms);
+    if (socket) {
+        hang_up(link);
+        adopt(link, socket, now_ms);
+    }
 }
 
 void gb_link_advance(gb_link *link, int64_t now_ms)
 {
-    if (link->entries.count == 0 || !link->endpoint.text[0])
+    if (link->entries.count == 0 || !link->finder)
         return;
     const int64_t silent_ms = now_ms - link->heard_ms;
-    if (link->socket && silent_ms > BEFORE_CHECK_MS && has_ended(link->socket))
+    if (link->socket && silent_ms > BEFORE_CHECK_MS && gb_connection_has_ended(link->socket))
         hang_up(link);
-    if (silent_ms > wait_ms(link->socket ? before_hang_up : before_redial, link->redials)) {
+    if (silent_ms - link->expected_wait_ms >
+        wait_ms(link->socket ? before_hang_up : before_redial, link->redials)) {
         link->redials++;
         link->refusals = 0;
         gb_link_redial(link, now_ms);
     }
+    look_for_successor(link, now_ms);
     if (link->resume_ms && now_ms >= link->resume_ms)
         start_over(link);
     send_waiting(link, now_ms);
-    const entry *oldest = link->entries.items[0];
-    if (link->sent && now_ms - oldest->sent_ms > wait_ms(before_probe, link->probes) &&
-        (!link->probe_ms || now_ms - link->probe_ms > PROBE_REPEAT_MS))
+    if (probe_is_due(link, now_ms))
         probe(link, now_ms);
 }
 
 bool gb_link_poll_item(const gb_link *link, zmq_pollitem_t *item)
 {
-    if (link->entries.count == 0 || !link->connector)
+    if (link->entries.count == 0 || !link->finder)
         return false;
     *item = link->socket ? (zmq_pollitem_t){link->socket, 0, ZMQ_POLLIN}
-                         : gb_connector_poll_item(link->connector);
+                         : gb_finder_poll_item(link->finder);
     return true;
 }
 
@@ -383,7 +436,7 @@ const gb_error *gb_link_refusal(const gb_link *link)
 {
     if (link->refusals)
         return &link->refusal;
-    return link->connector ? gb_connector_obstacle(link->connector) : NULL;
+    return link->finder ? gb_finder_obstacle(link->finder) : NULL;
 }
 
 const gb_error *gb_link_take_denial(gb_link *link)

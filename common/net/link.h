@@ -4,7 +4,10 @@
  * waited a while therefore sends a `hello`. The peer answers in order, so what is still unanswered
  * when the hello comes back was lost, or is waiting for something. It is repeated, unless the peer
  * lists it as waiting. After seconds of silence, all is repeated on a new connection. Owners set
- * deadlines and sequence numbers. */
+ * deadlines and sequence numbers.
+ *
+ * The peer may be a list of copies. The link leaves one that says `standby` at once, and one that
+ * is silent as soon as another says that it is the primary. */
 #pragma once
 
 #include "common/net/endpoint.h"
@@ -22,9 +25,15 @@ typedef struct gb_link gb_link;
 gb_link *gb_link_new(const gb_dialer *dialer, bool patient);
 void gb_link_destroy(gb_link **linkp);
 
-/* Sets or changes the checked endpoint. Unanswered requests go to the new one. */
+/* Sets or changes the checked endpoint, or list of them. Unanswered requests go to the new one. */
 void gb_link_connect(gb_link *link, const char *endpoint, int64_t now_ms);
+/* As it was set, or "". */
 const char *gb_link_endpoint(const gb_link *link);
+/* The one of the list that it last connected to. */
+const char *gb_link_peer(const gb_link *link);
+
+/* The peer may hold a request for this long, so no probe is sent before then. */
+void gb_link_expect_waits(gb_link *link, int64_t most_ms);
 
 /* Drops the connection with all that is queued on it. Unanswered requests go out on a new one. */
 void gb_link_redial(gb_link *link, int64_t now_ms);

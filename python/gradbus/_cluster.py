@@ -1,12 +1,10 @@
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 
+from ._endpoints import are_loopback
 from ._keys import Identity, KeyFile
 from ._wire import Fields
-
-_LOOPBACK = re.compile(r"tcp://(127\.[\d.]+|localhost|\[::1\]):")
 
 
 @dataclass
@@ -26,7 +24,7 @@ class Cluster:
     def learn(self, reply: Fields) -> None:
         """Takes in the merger's reply to `shards`."""
         self.id = reply["cluster"]
-        preferred = "loopback_endpoint" if _LOOPBACK.match(self.merger) else "endpoint"
+        preferred = "loopback_endpoint" if are_loopback(self.merger) else "endpoint"
         self.shards = {
             shard["shard"]: shard.get(preferred, shard.get("endpoint")) for shard in reply["shards"]
         }

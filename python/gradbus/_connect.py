@@ -1,8 +1,8 @@
 from __future__ import annotations
 
 import os
-import re
 
+from . import _endpoints
 from ._client import Client
 from ._cluster import Cluster
 from ._connection import Connection
@@ -10,15 +10,10 @@ from ._errors import InvalidArgument
 from ._keys import KeyFile
 
 _DEFAULT_MERGER = "tcp://127.0.0.1:7700"
-_ENDPOINT = re.compile(r"ipc://.+|tcp://(?:[0-9A-Za-z][-.\w]*|\[[0-9A-Fa-f:.]+\]):(\d+)", re.ASCII)
 
 
 def new_connection(endpoint: str, timeout: float, key: str | os.PathLike[str] | None) -> Connection:
-    match = _ENDPOINT.fullmatch(endpoint)
-    if not match or not 0 < int(match[1] or 1) < 2**16:
-        raise InvalidArgument(
-            f"'{endpoint}' is not an endpoint such as tcp://host:7700 or ipc:///path"
-        )
+    _endpoints.check(endpoint)
     if not timeout > 0:
         raise InvalidArgument(f"timeout must be above 0, not {timeout}")
     return Connection(Cluster(endpoint, timeout, KeyFile.read(key) if key else None))
@@ -29,6 +24,7 @@ def connect(
 ) -> Client:
     """Connects to the merger at `endpoint`, by default $GRADBUS_MERGER or tcp://127.0.0.1:7700.
 
+    A merger with copies is named by all their endpoints, separated by commas.
     `timeout` is how many seconds this and every later call keeps trying a service that is away.
     `key` is the file of a key from `gradbus keygen`: by default $GRADBUS_KEY, and "" for none.
     """

@@ -4,6 +4,9 @@ ZeroMQ loses what is in flight when a connection drops, and doesn't say so. A li
 a while therefore sends a `hello`. The service answers in order, so what is still unanswered when
 the hello comes back was lost, or is waiting for something. The hello lists the reads that are
 waiting. Changes are numbered in a session, which makes it safe to repeat them.
+
+The service may be a list of copies. The link leaves one that says `standby` at once, and one that
+is silent as soon as another says that it is the primary.
 """
 
 from __future__ import annotations
@@ -16,9 +19,9 @@ from typing import Callable, Union
 
 import zmq
 
-from ._connector import Connector
 from ._dialer import Dialer
 from ._errors import Error, PermissionDenied, Timeout, error_for
+from ._finder import Finder
 from ._wire import Fields, Request, decode
 
 Outcome = Union[Fields, Error]
@@ -29,6 +32,9 @@ _ATTEMPTS = 1 << 16
 _PROBE_TAG = 0
 _PROBE_REPEAT = 0.25
 _BEFORE_CHECK = 0.1
+_BEFORE_SEARCH = 0.2  # for which a probe is unanswered
+# A lone endpoint may lead to another copy the next time, as a load balancer's does.
+_STANDBY_REFUSALS_BEFORE_REDIAL = 8
 _HELLO = Request("hello", {})
 # These refusals may come before the service counts a request, which would leave a gap for ever.
 _ENDS_SESSION = {
@@ -66,7 +72,7 @@ class Link:
         self.abandoned = abandoned
         self.addressee: Fields = {}  # fields that every request carries
         self._socket: zmq.Socket[bytes] | None = None
-        self._connector: Connector | None = None
+        self._finder: Finder | None = None
         self._dialer, self._name, self._timeout = dialer, name, timeout
         self._endpoint: str | None = None
         self._tags = itertools.count(1)
@@ -79,6 +85,8 @@ class Link:
         self._open_seqs: OrderedDict[int, None] = OrderedDict()
         self._resume_at = self._probe_at = 0.0  # 0 when there is no refusal, or probe, to wait out
         self._probe_round = 0
+        self._probing_since = 0.0
+        self._doubts = False  # the service is silent, and the finder is asking the other copies
         self._note_progress(0.0)
 
     @property
@@ -92,7 +100,7 @@ class Link:
     @property
     def socket(self) -> zmq.Socket[bytes] | int | None:
         """What to poll: the connection, or else what tells of one that is being made."""
-        return self._socket or (self._connector.source if self._connector else None)
+        return self._socket or (self._finder.source if self._finder else None)
 
     def set_endpoint(self, endpoint: str | None) -> None:
         """Sets or changes the address. Unanswered requests go to the new one."""
@@ -102,17 +110,17 @@ class Link:
 
     def hang_up(self) -> None:
         self._disconnect()
-        if self._connector:
-            self._connector.close()
-        self._connector = None
+        if self._finder:
+            self._finder.close()
+        self._finder = None
 
     def _disconnect(self) -> None:
         if self._socket:
             self._socket.close()
         self._socket = None
-        if self._connector:
-            self._connector.restart()
-        self._probe_at = 0.0
+        if self._finder:
+            self._finder.restart()
+        self._probe_at, self._doubts = 0.0, False
         self._start_over()
 
     def submit(self, request: Request, deliver: Deliver, now: float) -> None:
@@ -148,6 +156,9 @@ class Link:
             while frames[-1].more:
                 frames.append(self._socket.recv(copy=False))
             self._heard_at = now
+            if self._doubts and self._finder:
+                self._doubts = False
+                self._finder.restart()
             self._take(decode([frame.buffer for frame in frames]), now)
 
     def advance(self, now: float) -> None:
@@ -166,7 +177,7 @@ class Link:
             self._redials += 1
             self._heard_at = now
             self._disconnect()
-        if not self._socket:
+        if not self._socket or self._may_be_replaced(now):
             self._dial(self._endpoint, now)
         if self._resume_at and now >= self._resume_at:
             self._start_over()
@@ -176,12 +187,30 @@ class Link:
     def _describe(self) -> str:
         return f"{self._name} at {self._endpoint}" if self._endpoint else self._name
 
+    @property
+    def _has_choice(self) -> bool:
+        return bool(self._finder and self._finder.has_choice)
+
+    def _may_be_replaced(self, now: float) -> bool:
+        """Silence can't tell a lost primary from a busy one, but the other copies can."""
+        if not self._probe_at or not self._has_choice:
+            return False
+        return now - max(self._probing_since, self._heard_at) > _BEFORE_SEARCH
+
+    def _leave_if_standby(self, reply: Fields) -> None:
+        if reply.get("standby") and (
+            self._has_choice or self._refusals >= _STANDBY_REFUSALS_BEFORE_REDIAL
+        ):
+            self._disconnect()
+
     def _dial(self, endpoint: str, now: float) -> None:
-        self._connector = self._connector or Connector(self._dialer, zmq.DEALER, endpoint)
+        finder = self._finder = self._finder or Finder(self._dialer, endpoint)
+        self._doubts = self._socket is not None
         try:
-            if attempt := self._connector.advance(now):
-                attempt.stop_watching()
-                self._socket, self._heard_at = attempt.socket, now
+            if found := finder.find_successor(now) if self._socket else finder.advance(now):
+                if self._socket:
+                    self._disconnect()
+                self._socket, self._heard_at = found, now
         except Error as denial:
             self.fail(denial.code, str(denial))
         except (zmq.ZMQError, OSError) as cause:
@@ -301,10 +330,12 @@ class Link:
         if not self._socket or not self._entries or now - self._probe_at < _PROBE_REPEAT:
             return
         oldest = self._oldest()
-        if not oldest.sends or now - oldest.sent_at < _backoff(0.1, 2, self._probes):
+        wait = _backoff(0.1, 0.8 if self._has_choice else 2, self._probes)
+        if not oldest.sends or now - oldest.sent_at < wait:
             return
         if not self._probe_at:
             self._probe_round += 1
+            self._probing_since = now
             for entry in self._entries.values():
                 entry.probed = entry.sends > 0
         if self._transmit(_HELLO, {}, _PROBE_TAG, self._probe_round):
@@ -325,6 +356,7 @@ class Link:
         tag, attempt = divmod(reply.pop("id", 0), _ATTEMPTS)
         if tag == _PROBE_TAG:
             self._take_probe_reply(attempt, reply.get("waiting", []), now)
+            self._leave_if_standby(reply)
         entry = self._entries.get(tag)
         if not entry:
             return
@@ -333,6 +365,7 @@ class Link:
             self._settle(tag, reply, now)
         elif error["retry"]:
             if attempt == entry.sends % _ATTEMPTS and not self._resume_at:
+                self._leave_if_standby(reply)
                 self._refusal = error["message"]
                 self._resume_at = now + _backoff(0.005, 0.5, self._refusals)
                 self._refusals += 1
@@ -366,6 +399,6 @@ class Link:
     def _time_out(self) -> None:
         message = f"gave up on {self._describe()} after {self._timeout:g} s"
         message += f" (last refusal: {self._refusal})" if self._refusal else " without an answer"
-        if self._connector and self._connector.obstacle:
-            message += f" ({self._connector.obstacle})"
+        if self._finder and self._finder.obstacle:
+            message += f" ({self._finder.obstacle})"
         self.fail(Timeout.code, message)

@@ -1,6 +1,7 @@
 #include "services/shard/shard.h"
 
 #include "common/net/endpoint.h"
+#include "common/net/endpoint_list.h"
 #include "common/server/server.h"
 #include "common/system/log.h"
 #include "common/system/process.h"
@@ -12,8 +13,8 @@ int main(int argc, char **argv)
     uint64_t id = 0;
     gb_strings plugins = {0};
     gb_option flags[] = {
-        {"merger", "ENDPOINT", "the cluster's merger", .text = &shard.merger,
-         .check = gb_endpoint_check},
+        {"merger", "ENDPOINT", "the cluster's merger, or its copies with commas between",
+         .text = &shard.merger, .check = gb_endpoints_check},
         {"id", "K", "which shard this is, from 0", .integer = &id, .most = GB_MAX_SHARDS - 1,
          .required = true},
         {"advertise", "ENDPOINT", "where others reach it, if not where it listens",

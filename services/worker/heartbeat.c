@@ -29,12 +29,12 @@ static void take_answer(heartbeat *beat, int64_t now_ms)
     gb_error err;
     if (gb_reply_status(reply, &err) != GB_OK) {
         if (!beat->warned)
-            gb_log(GB_LOG_WARNING, "%s: %s", gb_link_endpoint(beat->link), err.text);
+            gb_log(GB_LOG_WARNING, "%s: %s", gb_link_peer(beat->link), err.text);
         beat->warned = true;
         return;
     }
     if (beat->warned || tag == 1)
-        gb_log(GB_LOG_INFO, "joined the merger at %s", gb_link_endpoint(beat->link));
+        gb_log(GB_LOG_INFO, "joined the merger at %s", gb_link_peer(beat->link));
     beat->warned = false;
     beat->joined = true;
     gb_reader in = gb_read(gb_root(reply), &err);

@@ -2,7 +2,7 @@
 
 #include "common/base/memory.h"
 #include "common/base/text.h"
-#include "common/net/endpoint.h"
+#include "common/net/endpoint_list.h"
 #include "common/system/cpu.h"
 #include "common/system/log.h"
 #include "common/system/options.h"
@@ -22,8 +22,8 @@ int main(int argc, char **argv)
     bool insecure = false;
     const char *key = NULL;
     gb_option flags[] = {
-        {"merger", "ENDPOINT", "the cluster's merger", .text = &options.merger,
-         .check = gb_endpoint_check},
+        {"merger", "ENDPOINT", "the cluster's merger, or its copies with commas between",
+         .text = &options.merger, .check = gb_endpoints_check},
         {"key", "FILE", "the key to connect with", .text = &key, .exported = true},
         {"work-dir", "DIR", "cache jobs' data here (default: $TMPDIR, or else /var/tmp)",
          .texts = &options.work_dirs},

@@ -8,6 +8,7 @@ import numpy as np
 from .._client import Client
 from .._command import Outcome, run_command
 from .._convert import Array
+from .._endpoints import split
 from .._errors import InvalidArgument, NotFound
 from .._flags import Flags, listed
 from .._folder import PrivateFolder, private_folder
@@ -105,7 +106,7 @@ def _check_cluster(cluster: Client, flags: dict[str, Any]) -> None:
         if time.monotonic() >= deadline:
             raise NotFound(
                 "the cluster has no workers to train on; use gradbus.local(workers=1), or start "
-                f"gradbus-worker --merger {cluster.endpoint}"
+                f"gradbus-worker --merger {','.join(split(cluster.endpoint))}"
             )
         time.sleep(0.1)
 
