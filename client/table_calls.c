@@ -81,8 +81,8 @@ static gb_status finish_leg(table_call *call, size_t piece, uint32_t part, gb_er
         const call_item *each = &call->items[i];
         if (each->access.op == GB_PULL)
             GB_TRY(gb_key_run_gather(run_of(call, i, piece, part), gb_table_item(gb_root(reply), i),
-                                     each->table->settings.dim, each->values,
-                                     (uint8_t *)each->found, err));
+                                     gb_pulled_width(&each->access, &each->table->settings),
+                                     each->values, (uint8_t *)each->found, err));
     }
     return GB_OK;
 }
@@ -177,8 +177,9 @@ static gb_status make_room(gb_table *table, gb_error *err)
 static size_t bytes_per_key(const call_item *each)
 {
     const gb_table_settings *settings = &each->table->settings;
-    const size_t floats = (each->access.op == GB_DELETE_KEYS ? 0 : settings->dim) +
-                          (each->access.state ? gb_table_state_floats(settings) : 0);
+    const size_t floats =
+        (each->access.op == GB_DELETE_KEYS ? 0 : settings->dim) +
+        (each->access.state || each->access.whole_rows ? gb_table_state_floats(settings) : 0);
     return sizeof(uint64_t) + floats * sizeof(float);
 }
 
@@ -377,6 +378,16 @@ gb_status gb_table_start(gb_table *table, const gb_table_access *access, gb_erro
 {
     table_call *call = call_new(1);
     call->items[0] = (call_item){table, *access};
+    return start(call, err);
+}
+
+gb_status gb_table_start_pull_rows(gb_table *table, const uint64_t *keys, size_t count, float *rows,
+                                   bool *found, gb_error *err)
+{
+    table_call *call = call_new(1);
+    const gb_table_access access = {
+        GB_PULL, keys, count, .wire = GB_FLOAT32, .found = found != NULL, .whole_rows = true};
+    call->items[0] = (call_item){table, access, rows, found};
     return start(call, err);
 }
 

@@ -180,6 +180,8 @@ gb_status gb_key_run_scatter(gb_key_run run, const gb_table_access *access,
         gb_put_bool(item, "create", true);
     if (access->found)
         gb_put_bool(item, "found", true);
+    if (access->whole_rows)
+        gb_put_bool(item, "whole_rows", true);
     if (access->more)
         gb_put_bool(item, "more", true);
     if (access->has_lr)

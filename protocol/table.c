@@ -178,6 +178,7 @@ gb_status gb_table_access_read(gb_node item, gb_table_op op, const gb_table_sett
         access->wire = gb_opt_dtype(&in, "wire", GB_FLOAT32);
         access->create = gb_opt_bool(&in, "create");
         access->found = gb_opt_bool(&in, "found");
+        access->whole_rows = gb_opt_bool(&in, "whole_rows");
     } else if (op == GB_PUSH) {
         access->values = need_rows(&in, "gradients", GB_FLOAT32, keys.count, settings->dim);
         access->more = gb_opt_bool(&in, "more");
@@ -198,6 +199,11 @@ gb_status gb_table_access_read(gb_node item, gb_table_op op, const gb_table_sett
     if (access->has_lr)
         GB_TRY(gb_optimizer_set(&optimizer, "lr", access->lr, err));
     return gb_wire_check(access->wire, err);
+}
+
+size_t gb_pulled_width(const gb_table_access *access, const gb_table_settings *settings)
+{
+    return settings->dim + (access->whole_rows ? gb_table_state_floats(settings) : 0);
 }
 
 gb_status gb_table_access_tally(const gb_table_access *access, size_t dim, uint64_t *bytes,

@@ -57,6 +57,7 @@ typedef struct {
     const uint32_t *ages; /* of a set, or NULL */
     gb_dtype wire;        /* of a pull's values or a push's gradients */
     bool create, found;   /* of a pull */
+    bool whole_rows;      /* a pull whose values are each followed by their optimizer's state */
     bool state_only;      /* a set that leaves the values */
     bool more, has_lr;    /* of a push */
     double lr;
@@ -75,6 +76,9 @@ bool gb_pull_creates(void *unused, gb_node request);
 
 gb_status gb_table_access_read(gb_node item, gb_table_op op, const gb_table_settings *settings,
                                gb_table_access *access, gb_error *err);
+/* The floats of each key in the reply to a pull. */
+size_t gb_pulled_width(const gb_table_access *access, const gb_table_settings *settings);
+
 /* Adds the access's values to the `bytes` of its message, and refuses too many. */
 gb_status gb_table_access_tally(const gb_table_access *access, size_t dim, uint64_t *bytes,
                                 gb_error *err);

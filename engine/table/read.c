@@ -7,13 +7,14 @@
 enum { LOOKED_UP_AT_ONCE = 1024, PAGE_BYTES = 4 << 20 };
 
 static void copy_rows(const gb_table_part *table, const uint64_t *keys, const uint64_t *positions,
-                      size_t count, float *values)
+                      size_t count, size_t dim, float *values)
 {
-    const size_t dim = table->settings.dim;
     const size_t ahead = gb_rows_ahead(dim);
     for (size_t i = 0; i < count; i++) {
         if (i + ahead < count && positions[i + ahead] != GB_ABSENT)
             gb_prefetch_floats(gb_table_row(table, positions[i + ahead]), dim);
+        if (positions[i] == GB_ABSENT && dim > table->settings.dim)
+            gb_copy_floats(values + i * dim, (const float *)table->blank, dim);
         if (positions[i] == GB_ABSENT)
             gb_initial_values(table->isa, &table->settings, keys[i], values + i * dim);
         else
@@ -23,7 +24,7 @@ static void copy_rows(const gb_table_part *table, const uint64_t *keys, const ui
 
 void gb_table_part_pull(const gb_table_part *table, const gb_table_access *access, gb_node reply)
 {
-    const size_t dim = table->settings.dim;
+    const size_t dim = gb_pulled_width(access, &table->settings);
     char *values = gb_put_new_array(reply, "values", access->wire, access->count * dim);
     uint8_t *found =
         access->found ? gb_put_new_array(reply, "found", GB_UINT8, access->count) : NULL;
@@ -35,7 +36,7 @@ void gb_table_part_pull(const gb_table_part *table, const gb_table_access *acces
         const size_t count = GB_MIN(step, access->count - at);
         void *target = values + at * dim * gb_dtype_size(access->wire);
         gb_index_find(&table->rows, access->keys + at, count, positions);
-        copy_rows(table, access->keys + at, positions, count, wide ? wide : target);
+        copy_rows(table, access->keys + at, positions, count, dim, wide ? wide : target);
         if (wide)
             gb_floats_narrow(wide, count * dim, access->wire, target);
         for (size_t i = 0; found && i < count; i++)

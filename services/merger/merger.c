@@ -15,6 +15,7 @@
 #include "services/merger/ops/matrices.h"
 #include "services/merger/ops/membership.h"
 #include "services/merger/ops/merge.h"
+#include "services/merger/ops/notes.h"
 #include "services/merger/ops/objects.h"
 #include "services/merger/ops/readmit.h"
 #include "services/merger/ops/restore.h"
@@ -141,6 +142,8 @@ static const gb_op ops[] = {
     {"rename", op_rename, GB_OP_CHANGES},
     {"lookup", op_lookup, GB_OP_READS},
     {"list", op_list, GB_OP_READS},
+    {"notes", op_notes, GB_OP_READS},
+    {"write_notes", op_write_notes, GB_OP_CHANGES, admit_write_notes},
 
     {"checkpoint", op_checkpoint, GB_OP_CHANGES, admit_checkpoint},
     {"export", op_export, GB_OP_READS, .admit = admit_named},

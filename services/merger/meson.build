@@ -25,6 +25,7 @@ merger_sources = merger_psf_sources + files(
   'ops/matrices.c',
   'ops/membership.c',
   'ops/merge.c',
+  'ops/notes.c',
   'ops/objects.c',
   'ops/readmit.c',
   'ops/restore.c',

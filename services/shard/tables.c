@@ -41,7 +41,8 @@ static gb_status read_items(shard_state *shard, const gb_call *call, request_ite
         wanted->items[i].table = table;
         GB_TRY(gb_table_access_read(item, op, gb_table_part_settings(table), access, err));
         access->legacy = call->legacy;
-        GB_TRY(gb_table_access_tally(access, gb_table_part_settings(table)->dim, &bytes, err));
+        GB_TRY(gb_table_access_tally(access, gb_pulled_width(access, gb_table_part_settings(table)),
+                                     &bytes, err));
         GB_TRY(gb_table_part_check(table, access, err));
     }
     return GB_OK;

@@ -103,6 +103,13 @@ void gb_click_reading_write(const gb_click_model *model, gb_node map)
     gb_put_f64(target, "scale", model->scaling.target.scale);
 }
 
+void gb_click_settings_write(const gb_click_model *model, gb_node map)
+{
+    gb_put_str(map, "kind", model->recipe.dim ? "fm" : "logistic");
+    gb_click_reading_write(model, map);
+    gb_click_recipe_write(&model->recipe, map);
+}
+
 static gb_status read_target(gb_node map, gb_target_scale *target, gb_error *err)
 {
     gb_reader in = gb_read(map, err);

@@ -68,6 +68,9 @@ gb_status gb_click_recipe_read(gb_node map, gb_click_recipe *recipe, gb_error *e
 void gb_click_reading_write(const gb_click_model *model, gb_node map);
 gb_status gb_click_reading_read(gb_node map, gb_click_model *model, gb_error *err);
 
+/* All the settings of a model's file. */
+void gb_click_settings_write(const gb_click_model *model, gb_node map);
+
 /* Among a job's files. The draft is a model's schema, scaling and bias. */
 gb_status gb_click_draft_put(job_files *files, const gb_click_model *model, gb_error *err);
 gb_status gb_click_draft_get(job_files *files, gb_click_model *model, gb_error *err);

@@ -177,9 +177,7 @@ static gb_status write_header(const saving *save, job_files *files, size_t count
 {
     const gb_click_recipe *recipe = &save->model.recipe;
     GB_AUTO_MSG *settings = gb_msg_new();
-    gb_put_str(gb_root(settings), "kind", recipe->dim ? "fm" : "logistic");
-    gb_click_reading_write(&save->model, gb_root(settings));
-    gb_click_recipe_write(recipe, gb_root(settings));
+    gb_click_settings_write(&save->model, gb_root(settings));
     GB_AUTO(gb_free) char *text = gb_json_text(gb_root(settings));
     GB_AUTO_MSG *metadata = gb_msg_new();
     gb_put_str(gb_root(metadata), "format", GB_CLICK_FORMAT);

@@ -3,6 +3,7 @@
 #include "common/system/file.h"
 #include "engine/optimizer/optimizer.h"
 #include "trainers/click/model_file.h"
+#include "trainers/click/named.h"
 #include "trainers/click/remember_part.h"
 #include "trainers/click/schedule.h"
 #include "trainers/job_tables.h"
@@ -183,6 +184,17 @@ static gb_msg *table_fields(const training *run, const gb_click_model *model, in
     return request;
 }
 
+/* With its head, a model that stays in the cluster can be served, and carried on by a stream. */
+static void add_head(const training *run, const gb_click_model *model, gb_node fields)
+{
+    enum { MOST_SCALES = 1 << 22 };
+    if (model->scaling.keys.count <= MOST_SCALES)
+        gb_click_head_write(model, gb_put_map(fields, "notes"));
+    else
+        training_note(run, "With over %d scaled features, only the model's file can be served",
+                      MOST_SCALES);
+}
+
 static gb_status set_page(void *context, const gb_click_page *page, gb_error *err)
 {
     const job_tables *tables = context;
@@ -225,8 +237,10 @@ gb_status click_create(training *run, gb_node settings, uint64_t *errors, gb_err
     GB_TRY(gb_click_draft_get(run->files, &draft, err));
     GB_TRY(gb_click_recipe_get(run->files, &draft.recipe, err));
     const size_t parts = (size_t)gb_click_parts(&model->recipe);
-    GB_AUTO(gb_free) char *factors_name = gb_format("%s.factors", run->name);
+    GB_AUTO(gb_free) char *factors_name = gb_click_table_name(run->name, GB_FACTORS);
     GB_AUTO_MSG *weights = table_fields(run, model, GB_WEIGHTS);
+    if (run->keep)
+        add_head(run, model, gb_root(weights));
     GB_AUTO_MSG *factors = parts > 1 ? table_fields(run, model, GB_FACTORS) : gb_msg_new();
     const job_table_spec specs[] = {{run->name, gb_root(weights)},
                                     {factors_name, gb_root(factors)}};

@@ -85,6 +85,7 @@ catalog_entry *catalog_add(merger_state *merger, uint64_t id, const char *name, 
     *entry = (catalog_entry){gb_strdup(name), id, .metadata = gb_msg_new()};
     gb_put_copy(gb_root(entry->metadata), "settings", gb_field(request, "settings"));
     gb_put_copy(gb_root(entry->metadata), "row_names", gb_field(request, "row_names"));
+    gb_put_copy(gb_root(entry->metadata), "notes", gb_field(request, "notes"));
     gb_list_insert_sorted(&merger->catalog, entry->name, gb_compare_name, entry);
     return entry;
 }

@@ -44,6 +44,17 @@ size_t memory_of_row_names(gb_node request)
     return names.count * gb_dtype_size(names.dtype);
 }
 
+size_t memory_of_notes(gb_node notes)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < gb_length(notes); i++) {
+        gb_array note;
+        if (gb_node_raw_array(gb_item(notes, i), &note, &(gb_error){0}) == GB_OK)
+            bytes += note.count * gb_dtype_size(note.dtype);
+    }
+    return bytes;
+}
+
 void memory_warn_if_exceeded(const merger_state *merger)
 {
     if (memory_used(merger) > memory_limit(merger))

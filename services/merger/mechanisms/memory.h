@@ -8,6 +8,7 @@
 gb_status memory_check(const merger_state *merger, size_t bytes, gb_error *err);
 /* The bytes of a request's `row_names`, if it has any. */
 size_t memory_of_row_names(gb_node request);
+size_t memory_of_notes(gb_node notes);
 
 uint64_t memory_used(const merger_state *merger);
 uint64_t memory_limit(const merger_state *merger);

@@ -3,6 +3,7 @@
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/memory.h"
 #include "services/merger/mechanisms/relays.h"
+#include "services/merger/ops/notes.h"
 #include "services/merger/ops/restore.h"
 #include "services/merger/state/metadata.h"
 
@@ -21,6 +22,7 @@ static gb_status read_creation(const merger_state *merger, gb_node request, crea
     const gb_node settings = gb_opt_map(&in, "settings");
     GB_TRY(in.status);
     GB_TRY(metadata_check(settings, "settings", err));
+    GB_TRY(notes_check(request, err));
     gb_array row_names;
     if (gb_has(request, "row_names") &&
         gb_node_raw_array(gb_field(request, "row_names"), &row_names, err) != GB_OK)
@@ -87,8 +89,9 @@ static gb_status check_memory(const merger_state *merger, gb_node request, const
     gb_reader in = gb_read(request, err);
     const char *name = gb_need_name(&in, "name");
     GB_TRY(in.status);
+    const size_t kept = memory_of_row_names(request) + memory_of_notes(gb_field(request, "notes"));
     if (!catalog_find(merger, name) &&
-        (memory_check(merger, model_bytes + memory_of_row_names(request), err) != GB_OK ||
+        (memory_check(merger, model_bytes + kept, err) != GB_OK ||
          (layout && memory_check_machines(merger, layout, err) != GB_OK)))
         return gb_explain(err, "can't create '%s'", name);
     return GB_OK;

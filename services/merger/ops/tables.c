@@ -57,6 +57,8 @@ static gb_status scatter(relay *pending, const catalog_entry *entry, const gb_ca
     const bool listed = gb_has(call->request, "tables");
     gb_table_access access;
     GB_TRY(gb_table_access_read(item, gb_table_op_from_name(call->op), entry->table, &access, err));
+    if (access.whole_rows)
+        return gb_fail(err, GB_UNSUPPORTED, "only a shard gives whole rows");
     GB_TRY(gb_table_access_tally(&access, entry->table->dim, bytes, err));
     GB_AUTO(gb_key_split_destroy)
     gb_key_split *split = gb_key_split_new(access.keys, access.count, entry->layout);
