@@ -35,6 +35,7 @@ static const char *const status_names[] = {
     [GB_FAILED] = "failed",
     [GB_PERMISSION_DENIED] = "permission_denied",
     [GB_NOT_MEMBER] = "not_member",
+    [GB_MOVED] = "moved",
 };
 
 enum { STATUS_COUNT = sizeof status_names / sizeof *status_names };

@@ -44,6 +44,7 @@ typedef enum {
     GB_FAILED,
     GB_PERMISSION_DENIED,
     GB_NOT_MEMBER,
+    GB_MOVED,
 } gb_status;
 
 /* A failing call fills this in: a code for programs and a sentence for people. */
