@@ -10,10 +10,19 @@ service_libraries = declare_dependency(dependencies: [
   dependency('libczmq', version: '>= 4.2', include_type: 'system'),
   dependency('libmicrohttpd', version: '>= 0.9.71', include_type: 'system')])
 
-common_uses = [xxhash, dependency('yajl', include_type: 'system'), protocol, threads]
+# It is loaded when it is first needed; see system/library.h.
+libcurl_headers = dependency('libcurl', version: '>= 7.75').partial_dependency(compile_args: true)
+
+common_uses = [xxhash, dependency('yajl', include_type: 'system'), protocol, threads,
+  cc.find_library('dl', required: false)]
 common = declare_dependency(
   dependencies: common_uses,
   link_with: static_library('common',
+    'etcd/authority.c',
+    'etcd/gateway.c',
+    'etcd/member.c',
+    'etcd/messages.c',
+    'etcd/options.c',
     'monitor/address.c',
     'monitor/exposition.c',
     'monitor/http.c',
@@ -65,10 +74,12 @@ common = declare_dependency(
     'system/file.c',
     'system/huge_pages.c',
     'system/json.c',
+    'system/libcurl.c',
+    'system/library.c',
     'system/log.c',
     'system/options.c',
     'system/output.c',
     'system/process.c',
     'system/threads.c',
-    dependencies: [common_uses,
+    dependencies: [common_uses, libcurl_headers,
       service_libraries.partial_dependency(compile_args: true, includes: true)]))

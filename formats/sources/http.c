@@ -3,50 +3,16 @@
 #include "common/base/clock.h"
 #include "common/base/list.h"
 #include "common/base/memory.h"
+#include "common/system/libcurl.h"
 #include "common/system/process.h"
-#include "formats/sources/library.h"
 
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
 enum { WATCH_MS = 100, CONNECT_SECONDS = 10, SILENCE_SECONDS = 30, RECEIVE_BYTES = 128 << 10 };
-
-/* clang-format off */
-#define FUNCTIONS(X) \
-    X(easy_cleanup) X(easy_getinfo) X(easy_init) X(easy_setopt) X(easy_strerror) X(global_init) \
-    X(multi_add_handle) X(multi_info_read) X(multi_init) X(multi_perform) X(multi_poll) \
-    X(multi_remove_handle) X(slist_append) X(slist_free_all)
-/* clang-format on */
-#define DECLARE(name) __typeof__(curl_##name) *(name);
-#define SYMBOL(name) {"curl_" #name, &curl.name},
-
-static struct {
-    FUNCTIONS(DECLARE)
-} curl;
-
-static const char *system_certificates;
-
-static void set_up(void)
-{
-    curl.global_init(CURL_GLOBAL_DEFAULT);
-    /* libcurl knows only the place on the system that built it, and a wheel takes it to others. */
-    static const char *const places[] = {
-        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Arch, Alpine */
-        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora, RHEL, Amazon Linux */
-        "/etc/ssl/ca-bundle.pem",                            /* SUSE */
-    };
-    for (size_t i = 0; i < GB_COUNT(places) && !system_certificates; i++)
-        if (access(places[i], R_OK) == 0)
-            system_certificates = places[i];
-}
-
-static const gb_symbol symbols[] = {FUNCTIONS(SYMBOL)};
-static gb_library library = {"libcurl.so.4", "libcurl4", symbols, GB_COUNT(symbols), set_up};
 
 /* Each holds open connections, and serves one request at a time. */
 static gb_list idle_clients;
@@ -114,12 +80,12 @@ static size_t hear_body(char *data, size_t one, size_t size, void *context)
     return size;
 }
 
-#define SET(option, value) curl.easy_setopt(http->transfer, CURLOPT_##option, value)
+#define SET(option, value) gb_curl.easy_setopt(http->transfer, CURLOPT_##option, value)
 
 static void send_header(gb_response *http, const char *name, const char *value)
 {
     GB_AUTO(gb_free) char *line = gb_format("%s: %s", name, value);
-    http->sent = gb_allocated(curl.slist_append(http->sent, line));
+    http->sent = gb_allocated(gb_curl.slist_append(http->sent, line));
     SET(HTTPHEADER, http->sent);
 }
 
@@ -161,8 +127,7 @@ static void configure(gb_response *http, const gb_http_request *request)
     SET(HEADERDATA, &http->headers);
     SET(WRITEFUNCTION, hear_body);
     SET(WRITEDATA, http);
-    const char *const bundles[] = {system_certificates, getenv("SSL_CERT_FILE"),
-                                   getenv("CURL_CA_BUNDLE"),
+    const char *const bundles[] = {gb_curl_trusted_certificates(),
                                    request->is_s3 ? getenv("AWS_CA_BUNDLE") : NULL};
     for (size_t i = 0; i < GB_COUNT(bundles); i++)
         if (bundles[i] && *bundles[i])
@@ -206,8 +171,8 @@ static gb_status failure(const gb_response *http, gb_error *err)
     default:
         break;
     }
-    return gb_fail(err, code, "can't read %s: %s%s", http->name, curl.easy_strerror(http->outcome),
-                   advice);
+    return gb_fail(err, code, "can't read %s: %s%s", http->name,
+                   gb_curl.easy_strerror(http->outcome), advice);
 }
 
 /* Until there is some of the body, or it is complete. */
@@ -222,10 +187,10 @@ static gb_status receive(gb_response *http, gb_error *err)
                            http->name, SILENCE_SECONDS);
         int count = 0;
         http->start = http->end = 0;
-        if ((waits && curl.multi_poll(http->client, NULL, 0, WATCH_MS, NULL) != CURLM_OK) ||
-            curl.multi_perform(http->client, &count) != CURLM_OK)
+        if ((waits && gb_curl.multi_poll(http->client, NULL, 0, WATCH_MS, NULL) != CURLM_OK) ||
+            gb_curl.multi_perform(http->client, &count) != CURLM_OK)
             return gb_fail(err, GB_IO_ERROR, "can't read %s: libcurl failed", http->name);
-        const CURLMsg *message = curl.multi_info_read(http->client, &count);
+        const CURLMsg *message = gb_curl.multi_info_read(http->client, &count);
         http->done = message != NULL;
         http->outcome = message ? message->data.result : CURLE_OK;
     }
@@ -234,18 +199,18 @@ static gb_status receive(gb_response *http, gb_error *err)
 
 gb_status gb_http_get(const gb_http_request *request, gb_response **http, gb_error *err)
 {
-    GB_TRY(gb_library_load(&library, request->name, err));
+    GB_TRY(gb_curl_load(request->name, err));
     GB_AUTO(gb_response_destroy) gb_response *fresh = gb_alloc(1, sizeof *fresh);
     pthread_mutex_lock(&idle_lock);
     CURLM *client = idle_clients.count ? gb_list_remove_at(&idle_clients, idle_clients.count - 1)
-                                       : gb_allocated(curl.multi_init());
+                                       : gb_allocated(gb_curl.multi_init());
     pthread_mutex_unlock(&idle_lock);
     *fresh = (gb_response){gb_strdup(request->name), request->watcher, client,
-                           gb_allocated(curl.easy_init())};
+                           gb_allocated(gb_curl.easy_init())};
     configure(fresh, request);
-    curl.multi_add_handle(client, fresh->transfer);
+    gb_curl.multi_add_handle(client, fresh->transfer);
     GB_TRY(receive(fresh, err));
-    curl.easy_getinfo(fresh->transfer, CURLINFO_RESPONSE_CODE, &fresh->headers.status);
+    gb_curl.easy_getinfo(fresh->transfer, CURLINFO_RESPONSE_CODE, &fresh->headers.status);
     *http = GB_MOVE(fresh);
     return GB_OK;
 }
@@ -255,9 +220,9 @@ void gb_response_destroy(gb_response **httpp)
     gb_response *http = *httpp;
     if (!http)
         return;
-    curl.multi_remove_handle(http->client, http->transfer);
-    curl.easy_cleanup(http->transfer);
-    curl.slist_free_all(http->sent);
+    gb_curl.multi_remove_handle(http->client, http->transfer);
+    gb_curl.easy_cleanup(http->transfer);
+    gb_curl.slist_free_all(http->sent);
     pthread_mutex_lock(&idle_lock);
     gb_list_append(&idle_clients, http->client);
     pthread_mutex_unlock(&idle_lock);

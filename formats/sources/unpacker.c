@@ -1,7 +1,7 @@
 #include "formats/sources/unpacker.h"
 
 #include "common/base/memory.h"
-#include "formats/sources/library.h"
+#include "common/system/library.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -7,6 +7,7 @@ fuzz_targets = {
   'clicks': [],
   'csv': [],
   'edges': [],
+  'etcd': [],
   'idx': [],
   'keys': [],
   'messages': 'cluster.c',
@@ -38,6 +39,6 @@ commands = declare_dependency(dependencies: jobs,
 fuzzers = []
 foreach name, others : fuzz_targets
   fuzzers += executable(name, name + '.c', 'fuzz.c', others, link_args: '-fsanitize=fuzzer',
-    dependencies: name in ['messages', 'storage'] ? services : commands)
+    dependencies: name in ['etcd', 'messages', 'storage'] ? services : commands)
 endforeach
 alias_target('fuzzers', fuzzers)

@@ -1,5 +1,6 @@
 """The first inputs of each fuzz target: small files and requests that the product accepts."""
 
+import base64
 import gzip
 import io
 import json
@@ -126,6 +127,13 @@ def sources(_):
     yield from (b"n**/a=*/[b]?/c/a=%2F/b1/_c", b"r" + TEXT.encode(), b"e" + "言葉".encode("sjis"))
     for content in zipped.getvalue(), tarred.getvalue()[:2048], *spellings(TEXT):
         yield b"a" + content
+
+
+def etcd(_):
+    found = {"kvs": [{"value": base64.b64encode(b'{"version": 1, "copies": [2]}').decode()}]}
+    replies = [found, {"responses": [{"response_range": found}]}, {"token": "abc.12"}]
+    replies += [{"message": "etcdserver: invalid auth token"}]
+    return [json.dumps({"header": {}, **reply}).encode() for reply in replies]
 
 
 def keys(folder):

@@ -1,4 +1,4 @@
-#include "formats/sources/library.h"
+#include "common/system/library.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
