@@ -57,6 +57,7 @@ static void clear_inherited_flags(const local_plan *plan)
     unsetenv("GRADBUS_ADVERTISE");
     unsetenv("GRADBUS_ADVERTISE_LOOPBACK");
     unsetenv("GRADBUS_ADVERTISE_PUBLISH");
+    unsetenv("GRADBUS_ETCD");    /* its merger would become a copy of another cluster's */
     unsetenv("GRADBUS_TIMEOUT"); /* meant for commands; a worker would fail its job that soon */
     if (!plan->data_dir)
         unsetenv("GRADBUS_SYNC");

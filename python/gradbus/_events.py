@@ -39,9 +39,9 @@ class _Subscription:
         self._thread = threading.Thread(target=self._run, name="gradbus-events", daemon=True)
 
     def renew(self) -> None:
-        """A merger that restarts may publish somewhere else."""
-        self._endpoint = self._connection.ask("hello")["publish"]
-        if not self._thread.ident:
+        """A merger that restarts, or a copy that takes over, may publish somewhere else."""
+        self._endpoint = self._connection.ask("hello").get("publish", self._endpoint)
+        if self._endpoint and not self._thread.ident:
             self._thread.start()
 
     def wait(self, seconds: float) -> bool:
