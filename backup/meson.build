@@ -15,6 +15,7 @@ backup = declare_dependency(
     'export/import.c',
     'export/reader.c',
     'export/table.c',
+    'export/update.c',
     'views/hold.c',
     'views/retry.c',
     'views/view.c',

@@ -26,6 +26,7 @@ SECTIONS = [
     "mlp",
     "clicks",
     "tables",
+    "deltas",
     "dlrm",
     "wire",
     "parsing",

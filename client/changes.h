@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/table.h"
+#include "protocol/cursor.h"
 
 /* Remove the `deleted` keys, and then set the others. The arrays last until the visitor returns. */
 typedef struct {
@@ -24,3 +25,7 @@ typedef gb_status gb_changes_visitor(void *context, const gb_changes_page *page,
  * start again from NULL. After GB_NOT_FOUND, open the table again by its name. */
 gb_status gb_table_changes(gb_table *table, char **cursor, uint32_t keep_seconds,
                            gb_changes_visitor *visit, void *context, gb_error *err);
+
+/* Only has the shards track the table, and checks the cursor if that has parts. */
+gb_status gb_table_track(gb_table *table, const gb_cursor *since, uint32_t keep_seconds,
+                         gb_error *err);

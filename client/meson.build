@@ -1,4 +1,4 @@
-client_parts = static_library('client', 'channel.c', 'client.c', 'credits.c', 'mark.c', 'matrix.c', 'psf.c',
+client_parts = static_library('client', 'changes.c', 'channel.c', 'client.c', 'credits.c', 'mark.c', 'matrix.c', 'psf.c',
   'reservation.c', 'table.c', 'table_calls.c',
   dependencies: common)
 client = declare_dependency(dependencies: common, link_with: client_parts)

@@ -91,6 +91,16 @@ void gb_table_part_export(const gb_table_part *table, gb_sink *sink)
     } while (done < total);
 }
 
+void gb_table_part_export_changes(const gb_table_part *table, gb_changes_query *query,
+                                  gb_sink *sink)
+{
+    for (bool more = true; more;) {
+        GB_AUTO_MSG *page = gb_msg_new();
+        more = gb_table_part_put_changes(table, query, SIZE_MAX, gb_root(page));
+        sink->message(sink, page);
+    }
+}
+
 /* Room is made for each row's entries alone, which would not be enough for a row listed twice. */
 static gb_status check_rows_differ(const gb_row_batch *batch, gb_error *err)
 {

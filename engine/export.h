@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/matrix/slice.h"
-#include "engine/table/table.h"
+#include "engine/table/changes.h"
 
 /* The most values in one rectangle of a dense slice. */
 enum { GB_EXPORT_BYTES = 2 << 20 };
@@ -14,6 +14,9 @@ void gb_slice_export(const gb_slice *slice, gb_sink *sink);
 
 /* Messages with the `object`, the `step` and some keys as `set_keys` takes them, at least one. */
 void gb_table_part_export(const gb_table_part *table, gb_sink *sink);
+/* The pages of the whole reading, at least one. */
+void gb_table_part_export_changes(const gb_table_part *table, gb_changes_query *query,
+                                  gb_sink *sink);
 
 /* Sets the defaults and entries that a batch has, whose columns must be in this part. */
 gb_status gb_slice_import_rows(gb_slice *slice, gb_node request, gb_error *err);

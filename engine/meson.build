@@ -28,13 +28,16 @@ engine = declare_dependency(
     'psf/top.c',
     'table/ages.c',
     'table/change.c',
+    'table/changes.c',
     'table/exchange.c',
+    'table/history.c',
     'table/initial.c',
     'table/nearest.c',
     'table/read.c',
     'table/round.c',
     'table/sightings.c',
     'table/table.c',
+    'table/versions.c',
     # Nothing reads the floating-point flags, and keeping them stops comparisons from vectorising.
     # Fusing a multiply with an add would make results depend on the CPU.
     c_args: ['-fno-trapping-math', '-ffp-contract=off'],

@@ -6,6 +6,7 @@ protocol = declare_dependency(
     'array.c',
     'cells.c',
     'copy.c',
+    'cursor.c',
     'exchange.c',
     'header.c',
     'keys.c',

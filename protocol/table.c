@@ -174,6 +174,7 @@ gb_status gb_table_access_read(gb_node item, gb_table_op op, const gb_table_sett
     gb_reader in = gb_read(item, err);
     const gb_array keys = gb_need_array(&in, "keys", GB_UINT64);
     *access = (gb_table_access){op, keys.data, keys.count, .wire = GB_FLOAT32};
+    access->more = op != GB_PULL && gb_opt_bool(&in, "more");
     if (op == GB_PULL) {
         access->wire = gb_opt_dtype(&in, "wire", GB_FLOAT32);
         access->create = gb_opt_bool(&in, "create");
@@ -181,7 +182,6 @@ gb_status gb_table_access_read(gb_node item, gb_table_op op, const gb_table_sett
         access->whole_rows = gb_opt_bool(&in, "whole_rows");
     } else if (op == GB_PUSH) {
         access->values = need_rows(&in, "gradients", GB_FLOAT32, keys.count, settings->dim);
-        access->more = gb_opt_bool(&in, "more");
         access->has_lr = gb_has(item, "lr");
         access->lr = opt_f64(&in, "lr", 0);
     } else if (op == GB_SET_KEYS) {

@@ -59,7 +59,8 @@ typedef struct {
     bool create, found;   /* of a pull */
     bool whole_rows;      /* a pull whose values are each followed by their optimizer's state */
     bool state_only;      /* a set that leaves the values */
-    bool more, has_lr;    /* of a push */
+    bool more;            /* of a change whose call goes on, so it evicts nothing */
+    bool has_lr;          /* of a push */
     double lr;
     bool legacy; /* a push from a journal of 1.0.0 */
 } gb_table_access;

@@ -3,6 +3,7 @@
 #include "backup/description.h"
 #include "backup/export/table.h"
 #include "backup/views/retry.h"
+#include "client/changes.h"
 #include "common/base/list.h"
 #include "engine/matrix/row_batch.h"
 #include "formats/tensors/npy.h"
@@ -12,6 +13,7 @@
 
 typedef struct {
     const char *name, *path;
+    export_delta *delta; /* or NULL */
     gb_output *output;
     /* Of the present attempt. */
     gb_node object; /* as `lookup` describes it, with its contents */
@@ -21,9 +23,10 @@ typedef struct {
 
 static void write_header(const export *job, const gb_tensor *tensors, size_t count)
 {
-    export_write_header(job->output,
-                        job->layout.part_count ? MATRIX_FILE_FORMAT : "gradbus.weights",
-                        job->object, (gb_node){0}, tensors, count);
+    export_write_header(
+        job->output,
+        (export_metadata){job->layout.part_count ? MATRIX_FILE_FORMAT : "gradbus.weights"},
+        job->object, (gb_node){0}, tensors, count);
 }
 
 /* Each row is its parts' columns, one after another. */
@@ -188,6 +191,10 @@ static gb_status open_view(const export *job, cluster_view *view, gb_error *err)
     gb_msg *request = view_request(view, "export", GB_TO_MERGER);
     gb_put_u64(gb_root(request), "object", job->layout.object);
     gb_put_str(gb_root(request), "name", job->name);
+    if (job->delta) {
+        gb_put_bool(gb_root(request), "changes", true);
+        gb_cursor_put(&job->delta->since, gb_root(request));
+    }
     GB_AUTO_MSG *reply = NULL;
     if (hold_and_open_view(view, request, &reply, err) != GB_OK) {
         view->lost |= err->code == GB_NOT_FOUND; /* the name may be another object's now */
@@ -195,6 +202,15 @@ static gb_status open_view(const export *job, cluster_view *view, gb_error *err)
     }
     gb_put_fields(job->object, gb_field(gb_root(reply), "description"));
     return GB_OK;
+}
+
+static gb_status start_tracking(const export *job, gb_client *client, gb_error *err)
+{
+    export_delta *delta = job->delta;
+    GB_AUTO(gb_table_destroy) gb_table *table = NULL;
+    GB_TRY(gb_table_adopt(client, job->object, &table, err));
+    delta->reached.table = gb_cursor_table(gb_client_cluster(client), job->layout.object);
+    return gb_table_track(table, &delta->since, delta->keep_seconds, err);
 }
 
 static gb_status write_object(void *context, cluster_view *view, gb_error *err)
@@ -215,27 +231,52 @@ static gb_status write_object(void *context, cluster_view *view, gb_error *err)
     if (npy && (object.kind != OBJECT_MATRIX || object.shape.sparse))
         return gb_fail(err, GB_UNSUPPORTED,
                        ".npy holds one dense array; export '%s' as .safetensors", job->name);
+    if (job->delta && object.kind != OBJECT_TABLE)
+        return gb_fail(err, GB_UNSUPPORTED, "'%s' is not a table, and only tables have deltas",
+                       job->name);
     if (object.kind == OBJECT_MODEL)
         return write_weights(job, err);
     GB_TRY(gb_layout_read_map(job->object,
                               object.kind == OBJECT_TABLE ? &GB_TABLE_SHAPE : &object.shape,
                               &job->layout, err));
+    if (job->delta)
+        GB_TRY(start_tracking(job, view->client, err));
     GB_TRY(open_view(job, view, err));
     GB_AUTO(export_reader_destroy) export_reader *reader = export_reader_new(view, &job->layout);
     job->reader = reader;
     if (object.kind == OBJECT_TABLE)
-        return table_file_write(reader, job->object, job->path, job->output, err);
+        return table_file_write(reader, job->object, job->path, job->delta, job->output, err);
     return object.shape.sparse ? write_sparse(job, err) : write_dense(job, npy, err);
 }
 
-gb_status export_object(gb_client *client, const char *name, const char *path,
-                        const backup_hooks *hooks, gb_error *err)
+gb_status export_changes(gb_client *client, const char *name, const char *path, export_delta *delta,
+                         const backup_hooks *hooks, gb_error *err)
 {
-    export job = {name, path};
+    export job = {name, path, delta};
     gb_status status = view_with_retries((cluster_view){client, .is_export = true}, hooks,
                                          write_object, &job, err);
     if (status == GB_OK)
         status = gb_output_commit(job.output, err);
     gb_output_destroy(&job.output);
     return status;
+}
+
+gb_status export_object(gb_client *client, const char *name, const char *path,
+                        const backup_hooks *hooks, gb_error *err)
+{
+    return export_changes(client, name, path, NULL, hooks, err);
+}
+
+gb_status export_read_cursor(const char *path, gb_cursor *cursor, gb_error *err)
+{
+    GB_AUTO(gb_safetensors_destroy) gb_safetensors *file = NULL;
+    GB_TRY(gb_safetensors_open(path, &file, err));
+    export_metadata metadata = {0};
+    if (export_metadata_read(file, &metadata, err) != GB_OK)
+        return gb_explain(err, "%s, the metadata", path);
+    if (!metadata.cursor)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "%s has no cursor; the first export needs '--since start'", path);
+    return gb_cursor_parse(metadata.cursor, cursor, err) == GB_OK ? GB_OK
+                                                                  : gb_explain(err, "%s", path);
 }

@@ -12,6 +12,8 @@ static const gb_member metadata_schema[] = {GB_OPTIONAL(export_metadata, format)
                                             GB_OPTIONAL(export_metadata, cols),
                                             GB_OPTIONAL(export_metadata, table),
                                             GB_OPTIONAL(export_metadata, settings),
+                                            GB_OPTIONAL(export_metadata, since),
+                                            GB_OPTIONAL(export_metadata, cursor),
                                             {0}};
 
 gb_status export_metadata_read(const gb_safetensors *file, export_metadata *metadata, gb_error *err)
@@ -25,17 +27,17 @@ static char *json_of(gb_node node)
     return node.value ? gb_json_text(node) : NULL;
 }
 
-void export_write_header(gb_output *output, const char *format, gb_node description, gb_node table,
-                         const gb_tensor *tensors, size_t count)
+void export_write_header(gb_output *output, export_metadata known, gb_node description,
+                         gb_node table, const gb_tensor *tensors, size_t count)
 {
     GB_AUTO(gb_free) char *sparse = json_of(gb_field(description, "sparse"));
     GB_AUTO(gb_free) char *cols = json_of(gb_field(description, "cols"));
     GB_AUTO(gb_free) char *table_settings = json_of(table);
     GB_AUTO(gb_free) char *settings = json_of(gb_field(description, "settings"));
     GB_AUTO_MSG *metadata = gb_msg_new();
-    gb_encode(
-        gb_root(metadata), metadata_schema,
-        &(export_metadata){format, EXPORT_FILE_VERSION, sparse, cols, table_settings, settings});
+    gb_encode(gb_root(metadata), metadata_schema,
+              &(export_metadata){known.format, EXPORT_FILE_VERSION, sparse, cols, table_settings,
+                                 settings, known.since, known.cursor});
     gb_safetensors_write_header(output, tensors, count, gb_root(metadata));
 }
 

@@ -1,6 +1,6 @@
 #include "backup/export.h"
 
-#include "backup/export/table.h"
+#include "backup/export/update.h"
 #include "common/system/json.h"
 #include "formats/tensors/npy.h"
 
@@ -100,7 +100,8 @@ static gb_status open_tensors(import_file *from, const char *tensor_name, gb_err
     export_metadata metadata = {""};
     if (!tensor_name && export_metadata_read(from->tensors, &metadata, err) != GB_OK)
         return gb_explain(err, "%s, the metadata", from->path);
-    from->is_table = strcmp(metadata.format, TABLE_FILE_FORMAT) == 0;
+    from->is_table = strcmp(metadata.format, TABLE_FILE_FORMAT) == 0 ||
+                     strcmp(metadata.format, DELTA_FILE_FORMAT) == 0;
     if (from->is_table || strcmp(metadata.format, MATRIX_FILE_FORMAT) == 0)
         from->metadata = metadata;
     if (from->is_table)
@@ -294,4 +295,23 @@ gb_status import_object(gb_client *client, const import_file *from, const char *
     if (status == GB_OK)
         status = gb_rename(client, draft, name, replace, err);
     return backup_end(client, hooks, list, status);
+}
+
+gb_status import_file_check_use(const import_file *from, bool update, gb_error *err)
+{
+    const bool is_delta = from->is_table && from->table.since.count;
+    if (is_delta == update)
+        return GB_OK;
+    return gb_fail(err, GB_INVALID_ARGUMENT,
+                   update ? "%s is not a delta; import it without --update"
+                          : "%s is a delta; apply it to a table with --update",
+                   from->path);
+}
+
+gb_status import_update(gb_client *client, const import_file *from, const char *name, gb_error *err)
+{
+    GB_TRY(import_file_check_use(from, true, err));
+    return table_update(&from->table, client, name, err) == GB_OK
+               ? GB_OK
+               : gb_explain(err, "%s", from->path);
 }

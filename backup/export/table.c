@@ -55,6 +55,10 @@ typedef struct {
     size_t count, room;
     uint64_t step; /* the highest on any shard */
     char *mapped;
+    /* Only with changes. */
+    gb_cursor *reached;
+    uint64_t *deleted;
+    size_t deleted_count;
 } spool;
 
 static void release_spool(spool *rows)
@@ -64,6 +68,7 @@ static void release_spool(spool *rows)
     if (rows->fd >= 0)
         close(rows->fd);
     free(rows->keys);
+    free(rows->deleted);
 }
 
 static gb_status spool_page(spool *rows, const gb_table_access *page, gb_error *err)
@@ -93,6 +98,42 @@ static gb_status spool_page(spool *rows, const gb_table_access *page, gb_error *
     return GB_OK;
 }
 
+static gb_status note_changes(spool *rows, gb_node page, gb_error *err)
+{
+    gb_reader in = gb_read(page, err);
+    const uint64_t era = gb_need_u64(&in, "era", 1, UINT64_MAX);
+    const uint64_t version = gb_need_u64(&in, "version", 1, UINT64_MAX);
+    const gb_array deleted = gb_need_array(&in, "deleted", GB_UINT64);
+    GB_TRY(in.status);
+    gb_cursor *reached = rows->reached;
+    const bool is_new_part = !reached->count || reached->parts[reached->count - 1].era != era;
+    if (is_new_part && reached->count < GB_MAX_SHARDS)
+        reached->parts[reached->count++] = (gb_cursor_part){era, version, version};
+    if (!deleted.count)
+        return GB_OK;
+    const size_t total = rows->deleted_count + deleted.count;
+    uint64_t *grown = reallocarray(rows->deleted, total, sizeof *grown);
+    if (!grown)
+        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu deleted keys", total);
+    memcpy(grown + rows->deleted_count, deleted.data, deleted.count * sizeof *grown);
+    rows->deleted = grown;
+    rows->deleted_count = total;
+    return GB_OK;
+}
+
+/* A key may have been removed several times. */
+static void sort_deleted(spool *rows)
+{
+    if (!rows->deleted)
+        return;
+    qsort(rows->deleted, rows->deleted_count, sizeof *rows->deleted, gb_compare_id);
+    size_t distinct = 1;
+    for (size_t i = 1; i < rows->deleted_count; i++)
+        if (rows->deleted[i] != rows->deleted[distinct - 1])
+            rows->deleted[distinct++] = rows->deleted[i];
+    rows->deleted_count = distinct;
+}
+
 static gb_status fill_spool(spool *rows, export_reader *reader, gb_error *err)
 {
     GB_AUTO(gb_free) char *name = gb_format("%s.XXXXXX", rows->path);
@@ -106,12 +147,15 @@ static gb_status fill_spool(spool *rows, export_reader *reader, gb_error *err)
         const uint64_t step = gb_need_u64(&in, "step", 0, UINT64_MAX);
         GB_TRY(in.status);
         rows->step = GB_MAX(rows->step, step);
+        if (rows->reached)
+            GB_TRY(note_changes(rows, in.map, err));
         gb_table_access page;
         GB_TRY(gb_table_access_read(in.map, GB_SET_KEYS, rows->settings, &page, err));
         if (page.count)
             GB_TRY(spool_page(rows, &page, err));
         GB_TRY(export_reader_next(reader, &message, err));
     }
+    sort_deleted(rows);
     if (rows->count == 0)
         return GB_OK;
     void *mapped = mmap(NULL, rows->count * rows->record_bytes, PROT_READ, MAP_SHARED, rows->fd, 0);
@@ -128,8 +172,28 @@ static void put_settings(const gb_table_settings *settings, uint64_t step, gb_no
     gb_put_u64(map, "step", step);
 }
 
+/* A delta's first tensor is `deleted`, which this writes too. */
+static void write_head(const spool *rows, const file_plan *plan, gb_node description,
+                       const export_delta *delta, gb_output *output)
+{
+    const bool is_delta = delta && delta->since.count;
+    GB_AUTO(gb_free) char *since = is_delta ? gb_cursor_text(&delta->since) : NULL;
+    GB_AUTO(gb_free) char *cursor = delta ? gb_cursor_text(&delta->reached) : NULL;
+    gb_tensor tensors[1 + GB_COUNT(plan->tensors)] = {
+        {"deleted", GB_UINT64, 1, {rows->deleted_count}}};
+    memcpy(tensors + is_delta, plan->tensors, sizeof plan->tensors);
+    GB_AUTO_MSG *fields = gb_msg_new();
+    put_settings(rows->settings, rows->step, gb_root(fields));
+    const export_metadata metadata = {is_delta ? DELTA_FILE_FORMAT : TABLE_FILE_FORMAT,
+                                      .since = since, .cursor = cursor};
+    export_write_header(output, metadata, description, gb_root(fields), tensors,
+                        plan->count + is_delta);
+    if (rows->deleted)
+        gb_output_write(output, rows->deleted, rows->deleted_count * sizeof *rows->deleted);
+}
+
 gb_status table_file_write(export_reader *reader, gb_node description, const char *path,
-                           gb_output *output, gb_error *err)
+                           export_delta *delta, gb_output *output, gb_error *err)
 {
     gb_table_settings described;
     GB_TRY(gb_table_settings_read(description, &described, err));
@@ -137,13 +201,18 @@ gb_status table_file_write(export_reader *reader, gb_node description, const cha
     file_plan plan;
     plan_file(settings, 0, &plan);
     GB_AUTO(release_spool) spool rows = {settings, path, -1, plan.record_words * sizeof(float)};
+    if (delta) {
+        delta->reached.count = 0;
+        rows.reached = &delta->reached;
+    }
     GB_TRY(fill_spool(&rows, reader, err));
     const size_t count = rows.count;
+    if (delta) {
+        delta->keys = count;
+        delta->deleted = rows.deleted_count;
+    }
     plan_file(settings, count, &plan);
-    GB_AUTO_MSG *fields = gb_msg_new();
-    put_settings(settings, rows.step, gb_root(fields));
-    export_write_header(output, TABLE_FILE_FORMAT, description, gb_root(fields), plan.tensors,
-                        plan.count);
+    write_head(&rows, &plan, description, delta, output);
     for (size_t i = 0; i < count; i++)
         gb_output_write(output, &rows.keys[i].key, sizeof(uint64_t));
     for (size_t t = 1, offset = 0; count && t < plan.count; t++) {
@@ -192,11 +261,29 @@ static bool has_tensor(const table_file *table, const char *name)
     return gb_safetensors_find(table->file, name, &tensor, &ignored) != GB_NOT_FOUND;
 }
 
+static gb_status open_changes(table_file *table, const export_metadata *metadata, const char *path,
+                              bool is_delta, gb_error *err)
+{
+    if (is_delta && (!metadata->cursor || !metadata->since))
+        return gb_fail(err, GB_MALFORMED, "%s lacks the metadata 'since' or 'cursor'", path);
+    if (metadata->cursor && gb_cursor_parse(metadata->cursor, &table->reached, err) != GB_OK)
+        return gb_explain(err, "%s, metadata 'cursor'", path);
+    if (!is_delta)
+        return GB_OK;
+    if (gb_cursor_parse(metadata->since, &table->since, err) != GB_OK)
+        return gb_explain(err, "%s, metadata 'since'", path);
+    GB_TRY(gb_safetensors_find(table->file, "deleted", &table->deleted, err));
+    const gb_tensor wanted = {"deleted", GB_UINT64, 1, {table->deleted.shape[0]}};
+    return find_like(table, path, &wanted, &table->deleted, err);
+}
+
 gb_status table_file_open(table_file *table, const gb_safetensors *file,
                           const export_metadata *metadata, const char *path, gb_error *err)
 {
     *table = (table_file){file};
-    GB_TRY(gb_safetensors_expect(file, TABLE_FILE_FORMAT, EXPORT_FILE_VERSION, err));
+    GB_TRY(gb_safetensors_expect(file, metadata->format, EXPORT_FILE_VERSION, err));
+    GB_TRY(
+        open_changes(table, metadata, path, strcmp(metadata->format, DELTA_FILE_FORMAT) == 0, err));
     if (read_settings(table, metadata->table ? metadata->table : "", err) != GB_OK)
         return gb_explain(err, "%s, metadata 'table'", path);
     GB_TRY(gb_safetensors_find(file, "keys", &table->keys, err));
@@ -218,10 +305,14 @@ gb_status table_file_open(table_file *table, const gb_safetensors *file,
 }
 
 /* Adam's correction belongs to its state, and would be wrong for a fresh one. */
+static uint64_t step_of(const table_file *table)
+{
+    return !table->has_state && gb_table_state_floats(&table->settings) > 0 ? 0 : table->step;
+}
+
 void table_file_describe(const table_file *table, gb_node request)
 {
-    const bool lost_state = !table->has_state && gb_table_state_floats(&table->settings) > 0;
-    put_settings(&table->settings, lost_state ? 0 : table->step, request);
+    put_settings(&table->settings, step_of(table), request);
 }
 
 gb_status table_file_put_spread(const table_file *table, gb_node request, gb_error *err)
@@ -258,11 +349,8 @@ static gb_status read_state(const table_file *table, uint64_t first, size_t coun
     return GB_OK;
 }
 
-gb_status table_file_load(const table_file *table, gb_client *client, gb_node description,
-                          gb_error *err)
+gb_status table_file_set_rows(const table_file *table, gb_table *target, gb_error *err)
 {
-    GB_AUTO(gb_table_destroy) gb_table *made = NULL;
-    GB_TRY(gb_table_adopt(client, description, &made, err));
     const size_t dim = table->settings.dim;
     const size_t step = LOADED_FLOATS / dim;
     GB_AUTO(gb_free) uint64_t *keys = gb_resize(NULL, step, sizeof *keys);
@@ -283,8 +371,29 @@ gb_status table_file_load(const table_file *table, gb_client *client, gb_node de
                                      count,
                                      values,
                                      table->has_state ? state : NULL,
-                                     table->has_ages ? ages : NULL};
-        GB_TRY(gb_table_start(made, &set, err));
+                                     table->has_ages ? ages : NULL,
+                                     .more = table->since.count > 0};
+        GB_TRY(gb_table_start(target, &set, err));
     }
-    return gb_table_wait(made, err);
+    return gb_table_wait(target, err);
+}
+
+gb_status table_file_note_cursor(const table_file *table, gb_client *client, uint64_t object,
+                                 gb_error *err)
+{
+    const uint64_t imported[] = {table->reached.table, gb_cursor_digest(&table->reached)};
+    gb_msg *request = gb_request_about("set_step", object);
+    gb_step_change_put(&(gb_step_change){step_of(table), .imported = imported}, gb_root(request));
+    return gb_client_change_relayed(client, request, NULL, err);
+}
+
+gb_status table_file_load(const table_file *table, gb_client *client, gb_node description,
+                          gb_error *err)
+{
+    GB_AUTO(gb_table_destroy) gb_table *made = NULL;
+    GB_TRY(gb_table_adopt(client, description, &made, err));
+    GB_TRY(table_file_set_rows(table, made, err));
+    return table->reached.count
+               ? table_file_note_cursor(table, client, gb_table_layout(made)->object, err)
+               : GB_OK;
 }

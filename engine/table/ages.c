@@ -62,8 +62,10 @@ void gb_ages_set(gb_ages *ages, size_t position, uint32_t age)
         drop_queue(ages);
 }
 
-static void remove_at(gb_ages *ages, gb_index *index, size_t position)
+static void remove_at(gb_ages *ages, gb_index *index, gb_history *history, size_t position)
 {
+    if (history)
+        gb_history_remove(history, index, position);
     gb_index_remove(index, position);
     if (ages->stamps)
         ages->stamps[position] = ages->stamps[index->count];
@@ -83,7 +85,8 @@ static void warm(const gb_ages *ages, const gb_index *index, const uint64_t *key
     }
 }
 
-void gb_ages_remove(gb_ages *ages, gb_index *index, const uint64_t *keys, size_t count)
+void gb_ages_remove(gb_ages *ages, gb_index *index, gb_history *history, const uint64_t *keys,
+                    size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (i % PREFETCHED == 0)
@@ -91,7 +94,7 @@ void gb_ages_remove(gb_ages *ages, gb_index *index, const uint64_t *keys, size_t
         uint64_t position;
         gb_index_find(index, keys + i, 1, &position);
         if (position != GB_ABSENT)
-            remove_at(ages, index, position);
+            remove_at(ages, index, history, position);
     }
 }
 
@@ -152,7 +155,8 @@ static void warm_next(const gb_ages *ages, const gb_index *index)
     warm(ages, index, keys, count);
 }
 
-void gb_ages_evict(gb_ages *ages, gb_index *index, uint32_t max_age, size_t max_keys)
+void gb_ages_evict(gb_ages *ages, gb_index *index, gb_history *history, uint32_t max_age,
+                   size_t max_keys)
 {
     while (index->count && (index->count > max_keys || ages->clock - ages->oldest > max_age)) {
         if (ages->taken == ages->queued)
@@ -167,7 +171,7 @@ void gb_ages_evict(gb_ages *ages, gb_index *index, uint32_t max_age, size_t max_
         uint64_t position;
         gb_index_find(index, &next.key, 1, &position);
         if (position != GB_ABSENT && ages->stamps[position] == next.stamp)
-            remove_at(ages, index, position);
+            remove_at(ages, index, history, position);
     }
     if (!index->count)
         ages->oldest = ages->clock;

@@ -4,7 +4,7 @@
  * without a list through all keys, one pass over the stamps queues the oldest few. */
 #pragma once
 
-#include "engine/memory/index.h"
+#include "engine/table/history.h"
 
 /* An empty one is all zeros. */
 typedef struct {
@@ -35,8 +35,10 @@ static inline uint32_t gb_age_at(const gb_ages *ages, size_t position)
 
 void gb_ages_set(gb_ages *ages, size_t position, uint32_t age);
 
-/* Removes those of the keys that the index has. `ages` may be empty. */
-void gb_ages_remove(gb_ages *ages, gb_index *index, const uint64_t *keys, size_t count);
+/* Removes those of the keys that the index has. `ages` may be empty, and `history` NULL. */
+void gb_ages_remove(gb_ages *ages, gb_index *index, gb_history *history, const uint64_t *keys,
+                    size_t count);
 
 /* Removes the oldest keys until at most `max_keys` are left and none is older than `max_age`. */
-void gb_ages_evict(gb_ages *ages, gb_index *index, uint32_t max_age, size_t max_keys);
+void gb_ages_evict(gb_ages *ages, gb_index *index, gb_history *history, uint32_t max_age,
+                   size_t max_keys);

@@ -145,13 +145,27 @@ static void overwrite(const gb_table_change *change, size_t first, size_t count)
     }
 }
 
+/* A pull changes only the keys that it adds, unless the table keeps their ages. */
+static void note_changed(const gb_table_change *change, size_t first, size_t count, size_t old_rows)
+{
+    gb_table_part *table = change->table;
+    if (change->access.op != GB_PULL || gb_table_evicts(table))
+        gb_history_touch(table->history, change->positions + first, count);
+    else
+        for (uint64_t added = old_rows; added < table->rows.count; added++)
+            gb_history_touch(table->history, &added, 1);
+}
+
 static void write_rows(gb_table_change *change)
 {
     gb_table_part *table = change->table;
     for (size_t first = 0; first < change->split->count; first += ROWS_AT_ONCE) {
         const size_t count = GB_MIN(ROWS_AT_ONCE, change->split->count - first);
+        const size_t old_rows = table->rows.count;
         if (change->missing)
             add_missing(change, first, count);
+        if (table->history)
+            note_changed(change, first, count, old_rows);
         for (size_t i = first; gb_table_evicts(table) && i < first + count; i++)
             if (change->positions[i] != GB_ABSENT)
                 gb_ages_touch(&table->ages, change->positions[i]);
@@ -169,7 +183,8 @@ static void age_and_evict(gb_table_part *table, const gb_table_access *access)
      * unless it brings ages of its own. */
     table->ages.clock += max_age ? access->op == GB_PUSH : !access->ages;
     const size_t before = table->rows.count;
-    gb_ages_evict(&table->ages, &table->rows, max_age ? (uint32_t)max_age : UINT32_MAX,
+    gb_ages_evict(&table->ages, &table->rows, table->history,
+                  max_age ? (uint32_t)max_age : UINT32_MAX,
                   table->settings.max_keys ? table->key_share : SIZE_MAX);
     table->evicted += before - table->rows.count;
 }
@@ -182,17 +197,16 @@ void gb_table_change_apply(gb_table_change *change)
         return;
     if (access->op == GB_DELETE_KEYS) {
         gb_rounds_close(&table->rounds);
-        gb_ages_remove(&table->ages, &table->rows, access->keys, access->count);
+        gb_ages_remove(&table->ages, &table->rows, table->history, access->keys, access->count);
     } else {
         write_rows(change);
     }
-    if (access->more) /* an eviction now could take keys that the rest of the push names */
-        return;
-    table->step += access->op == GB_PUSH;
-    if (gb_table_evicts(table))
-        age_and_evict(table, access);
-    gb_index_trim(&table->rows);
-    gb_error ignored; /* it only shrinks, and else keeps what it has */
-    if (gb_table_evicts(table))
-        gb_ages_fit(&table->ages, &table->rows, &ignored);
+    if (!access->more) { /* or an eviction could take keys that the rest of the call names */
+        table->step += access->op == GB_PUSH;
+        if (gb_table_evicts(table))
+            age_and_evict(table, access);
+        gb_table_part_trim(table);
+    }
+    if (table->history)
+        table->history->version++;
 }

@@ -104,6 +104,10 @@ void gb_table_exchange_push(gb_table_part *table, const gb_exchange *exchange, u
                     positions + at);
     gb_rounds_apply(&table->rounds, table->isa, exchange, positions, &table->rows);
     table->step += !exchange->more;
+    if (table->history) {
+        gb_history_touch(table->history, positions, keys.count);
+        table->history->version++;
+    }
 }
 
 /* `fresh` is a blank row, which gets the initial values of each absent key in turn. */

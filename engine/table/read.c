@@ -44,29 +44,51 @@ void gb_table_part_pull(const gb_table_part *table, const gb_table_access *acces
     }
 }
 
-static void put_columns(const gb_table_part *table, size_t first, size_t count, size_t col,
-                        size_t width, gb_node map, const char *field)
+/* Those at `positions`, or else from `first` on. */
+typedef struct {
+    const uint64_t *positions;
+    size_t first, count;
+} some_rows;
+
+static size_t position_of(some_rows rows, size_t index)
 {
-    float *values = gb_put_new_array(map, field, GB_FLOAT32, count * width);
-    for (size_t i = 0; width && i < count; i++)
-        gb_copy_floats(values + i * width, gb_table_row(table, first + i) + col, width);
+    return rows.positions ? rows.positions[index] : rows.first + index;
+}
+
+static void put_columns(const gb_table_part *table, some_rows rows, size_t col, size_t width,
+                        gb_node map, const char *field)
+{
+    float *values = gb_put_new_array(map, field, GB_FLOAT32, rows.count * width);
+    for (size_t i = 0; width && i < rows.count; i++)
+        gb_copy_floats(values + i * width, gb_table_row(table, position_of(rows, i)) + col, width);
+}
+
+static void put_rows(const gb_table_part *table, some_rows rows, bool with_state, gb_node map)
+{
+    const size_t dim = table->settings.dim;
+    uint64_t *keys = gb_put_new_array(map, "keys", GB_UINT64, rows.count);
+    for (size_t i = 0; i < rows.count; i++)
+        keys[i] = table->rows.keys[position_of(rows, i)];
+    put_columns(table, rows, 0, dim, map, "values");
+    if (with_state)
+        put_columns(table, rows, dim, gb_table_state_floats(&table->settings), map, "state");
+    if (with_state && gb_table_evicts(table)) {
+        uint32_t *ages = gb_put_new_array(map, "ages", GB_UINT32, rows.count);
+        for (size_t i = 0; i < rows.count; i++)
+            ages[i] = gb_age_at(&table->ages, position_of(rows, i));
+    }
 }
 
 void gb_table_part_put_rows(const gb_table_part *table, size_t first, size_t count, bool with_state,
                             gb_node map)
 {
-    const size_t dim = table->settings.dim;
-    gb_put_array(map, "keys",
-                 (gb_array){GB_UINT64, count, count ? table->rows.keys + first : NULL});
-    put_columns(table, first, count, 0, dim, map, "values");
-    if (with_state)
-        put_columns(table, first, count, dim, gb_table_state_floats(&table->settings), map,
-                    "state");
-    if (with_state && gb_table_evicts(table)) {
-        uint32_t *ages = gb_put_new_array(map, "ages", GB_UINT32, count);
-        for (size_t i = 0; i < count; i++)
-            ages[i] = gb_age_at(&table->ages, first + i);
-    }
+    put_rows(table, (some_rows){NULL, first, count}, with_state, map);
+}
+
+void gb_table_part_put_rows_at(const gb_table_part *table, const uint64_t *positions, size_t count,
+                               bool with_state, gb_node map)
+{
+    put_rows(table, (some_rows){positions, 0, count}, with_state, map);
 }
 
 /* A removal moves the last key into the gap. A scan runs from the last to the first, so that it may

@@ -13,6 +13,7 @@ enum { LOADED_AT_ONCE = 1024 };
 typedef struct {
     uint32_t shard, clock, oldest;
     uint64_t step, evicted, count;
+    uint64_t imported_table, imported_digest;
 } saved_table;
 
 static const gb_member table_schema[] = {GB_REQUIRED(saved_table, shard),
@@ -21,6 +22,8 @@ static const gb_member table_schema[] = {GB_REQUIRED(saved_table, shard),
                                          GB_REQUIRED(saved_table, step),
                                          GB_REQUIRED(saved_table, evicted),
                                          GB_REQUIRED(saved_table, count),
+                                         GB_OPTIONAL(saved_table, imported_table),
+                                         GB_OPTIONAL(saved_table, imported_digest),
                                          {0}};
 
 gb_status gb_table_part_new(gb_node description, uint32_t shard, gb_table_part **tablep,
@@ -61,6 +64,7 @@ void gb_table_part_destroy(gb_table_part **tablep)
     gb_sightings_release(&table->sightings);
     gb_ages_release(&table->ages);
     gb_rounds_close(&table->rounds);
+    gb_history_destroy(&table->history);
     free(table->blank);
     gb_free(tablep);
 }
@@ -90,6 +94,37 @@ void gb_table_part_set_step(gb_table_part *table, uint64_t step)
     table->step = step;
 }
 
+void gb_table_part_age(gb_table_part *table, uint32_t pushes)
+{
+    if (gb_table_evicts(table))
+        table->ages.clock += pushes;
+}
+
+gb_imported gb_table_part_imported(const gb_table_part *table)
+{
+    return table->imported;
+}
+
+void gb_table_part_set_imported(gb_table_part *table, gb_imported imported)
+{
+    table->imported = imported;
+    gb_table_part_trim(table);
+}
+
+gb_slot_bits gb_table_part_slots(const gb_table_part *table)
+{
+    gb_slot_bits slots = {0};
+    for (size_t slot = 0; slot < GB_SLOTS; slot++)
+        slots.bits[slot / 64] |= (uint64_t)(table->layout.slots[slot] == table->part) << slot % 64;
+    return slots;
+}
+
+gb_status gb_table_part_begin_history(gb_table_part *table, gb_error *err)
+{
+    const gb_slot_bits slots = gb_table_part_slots(table);
+    return table->history ? GB_OK : gb_history_new(&table->rows, &slots, &table->history, err);
+}
+
 gb_status gb_table_part_set_lr(gb_table_part *table, double lr, gb_error *err)
 {
     return gb_optimizer_set(&table->settings.optimizer, "lr", lr, err);
@@ -108,10 +143,32 @@ gb_status gb_table_part_check(const gb_table_part *table, const gb_table_access 
     return GB_OK;
 }
 
+/* Fits what is kept by position to the index. */
+static gb_status fit_to_rows(gb_table_part *table, gb_error *err)
+{
+    if (table->history)
+        GB_TRY(gb_versions_fit(&table->history->rows, table->rows.key_capacity, err));
+    return gb_table_evicts(table) ? gb_ages_fit(&table->ages, &table->rows, err) : GB_OK;
+}
+
 gb_status gb_table_part_reserve(gb_table_part *table, size_t extra, gb_error *err)
 {
     GB_TRY(gb_index_reserve(&table->rows, extra, err));
-    return gb_table_evicts(table) ? gb_ages_fit(&table->ages, &table->rows, err) : GB_OK;
+    return fit_to_rows(table, err);
+}
+
+void gb_table_part_trim(gb_table_part *table)
+{
+    gb_index_trim(&table->rows);
+    gb_error ignored; /* it only shrinks, and else keeps what it has */
+    fit_to_rows(table, &ignored);
+}
+
+static size_t history_growth(const gb_table_part *table, size_t keys)
+{
+    if (!table->history || keys <= table->history->rows.sizes[0])
+        return 0;
+    return gb_versions_bytes(keys) - gb_versions_bytes(table->history->rows.sizes[0]);
 }
 
 size_t gb_table_part_missing(const gb_table_part *table, const uint64_t *keys, size_t count)
@@ -122,13 +179,14 @@ size_t gb_table_part_missing(const gb_table_part *table, const uint64_t *keys, s
 size_t gb_table_part_growth(const gb_table_part *table, size_t extra)
 {
     const size_t stamps = gb_table_evicts(table) ? table->rows.count + extra : 0;
-    return gb_index_growth(&table->rows, extra) +
+    return gb_index_growth(&table->rows, extra) + history_growth(table, table->rows.count + extra) +
            (stamps - GB_MIN(stamps, table->ages.capacity)) * sizeof *table->ages.stamps;
 }
 
 gb_part_size gb_table_part_size(const gb_table_part *table)
 {
-    return (gb_part_size){gb_index_bytes(&table->rows) + table->sightings.bytes +
+    const size_t history = table->history ? gb_history_bytes(table->history, table->rows.count) : 0;
+    return (gb_part_size){gb_index_bytes(&table->rows) + history + table->sightings.bytes +
                               gb_rounds_bytes(&table->rounds) +
                               gb_ages_bytes(&table->ages, table->rows.count),
                           table->rows.count};
@@ -140,6 +198,8 @@ void gb_table_part_report(const gb_table_part *table, gb_node map)
     gb_put_u64(map, "entries", table->rows.count);
     gb_put_u64(map, "step", table->step);
     gb_put_u64(map, "evicted", table->evicted);
+    if (table->history)
+        gb_put_bool(map, "tracked", true);
 }
 
 static size_t stamp_bytes(const gb_table_part *table, size_t keys)
@@ -158,9 +218,13 @@ void gb_table_part_save(const gb_table_part *table, gb_sink *sink)
                                table->ages.oldest,
                                table->step,
                                table->evicted,
-                               rows->count};
+                               rows->count,
+                               table->imported.table,
+                               table->imported.digest};
     gb_encode(gb_root(head), table_schema, &saved);
     gb_rounds_describe(&table->rounds, gb_root(head));
+    if (table->history)
+        gb_history_describe(table->history, gb_root(head));
     sink->message(sink, head);
     gb_packer packer = {sink};
     gb_pack(&packer, rows->keys, rows->count * sizeof *rows->keys);
@@ -169,6 +233,8 @@ void gb_table_part_save(const gb_table_part *table, gb_sink *sink)
     gb_pack(&packer, table->sightings.counters, table->sightings.bytes);
     gb_packer_finish(&packer);
     gb_rounds_save(&table->rounds, sink);
+    if (table->history)
+        gb_history_save(table->history, rows->count, sink);
 }
 
 static gb_status load_contents(gb_table_part *table, size_t count, gb_source *source, gb_error *err)
@@ -196,15 +262,20 @@ gb_status gb_table_part_load(gb_source *source, gb_table_part **tablep, gb_error
     GB_AUTO_MSG *head = NULL;
     GB_AUTO(gb_table_part_destroy) gb_table_part *table = NULL;
     GB_TRY(source->message(source, &head, err));
-    saved_table saved;
+    saved_table saved = {0};
     GB_TRY(gb_decode(gb_root(head), table_schema, &saved, err));
     GB_TRY(gb_table_part_new(gb_root(head), saved.shard, &table, err));
     table->evicted = saved.evicted;
+    table->imported = (gb_imported){saved.imported_table, saved.imported_digest};
     table->ages.clock = saved.clock;
     table->ages.oldest = saved.oldest;
     GB_TRY(load_contents(table, saved.count, source, err));
     GB_TRY(
         gb_rounds_load(&table->rounds, gb_root(head), &table->settings, saved.count, source, err));
+    if (gb_has(gb_root(head), "history")) {
+        GB_TRY(gb_table_part_begin_history(table, err));
+        GB_TRY(gb_history_load(table->history, gb_root(head), saved.count, source, err));
+    }
     *tablep = GB_MOVE(table);
     return GB_OK;
 }

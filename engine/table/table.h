@@ -19,6 +19,17 @@ size_t gb_table_part_count(const gb_table_part *table);
 /* The pushes that it has had. */
 uint64_t gb_table_part_step(const gb_table_part *table);
 void gb_table_part_set_step(gb_table_part *table, uint64_t step);
+/* Makes every key older by so many pushes. It evicts none yet. */
+void gb_table_part_age(gb_table_part *table, uint32_t pushes);
+
+/* Of a table that is kept as a copy of another: the cursor that it has been brought up to. */
+typedef struct {
+    uint64_t table, digest; /* protocol/cursor.h; both 0 if there is none */
+} gb_imported;
+
+gb_imported gb_table_part_imported(const gb_table_part *table);
+void gb_table_part_set_imported(gb_table_part *table, gb_imported imported);
+
 gb_status gb_table_part_set_lr(gb_table_part *table, double lr, gb_error *err);
 
 /* Refuses keys of other parts. The calls below take only an access that has passed. */

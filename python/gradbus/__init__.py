@@ -3,11 +3,13 @@
 import importlib as _importlib
 import typing as _typing
 
+from ._changes import Changes
 from ._client import Client
 from ._connect import connect
 from ._connection import Future
 from ._errors import (
     AlreadyExists,
+    CursorExpired,
     DataLost,
     Error,
     InvalidArgument,
@@ -27,7 +29,9 @@ from ._version import __version__ as __version__
 
 __all__ = [
     "AlreadyExists",
+    "Changes",
     "Client",
+    "CursorExpired",
     "DataLost",
     "Entries",
     "Error",

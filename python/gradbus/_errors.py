@@ -48,6 +48,12 @@ class Timeout(Error, TimeoutError):
     code = "timeout"
 
 
+class CursorExpired(Error):
+    """The table can't tell what has changed since that cursor. Read it whole again."""
+
+    code = "out_of_range"
+
+
 # Tracebacks and pickles then have the public names.
 for _kind in Error, *Error.__subclasses__():
     _kind.__module__ = "gradbus"

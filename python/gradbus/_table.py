@@ -1,16 +1,19 @@
 from __future__ import annotations
 
 import copy
+import functools
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Callable, Literal, NamedTuple, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _layout, _nearest
+from . import _changes, _layout, _nearest
+from ._changes import Changes
 from ._connection import Connection, Future
 from ._convert import KEY, Array, as_values
-from ._errors import InvalidArgument
+from ._errors import Error, InvalidArgument
 from ._ids import as_table_keys
 from ._nearest import Neighbours
 from ._table_calls import FLOAT, WIRES, Format, Part, Pull, messages, push_parts, write_parts
@@ -123,6 +126,29 @@ class Table:
             if len(page["keys"]):
                 yield page["keys"].copy(), page["values"].reshape(-1, self.dim).copy()
 
+    def changes(
+        self, since: str | None = None, *, keep: int = _changes.DEFAULT_KEEP_SECONDS
+    ) -> Changes:
+        """What has changed since the `cursor` of an earlier result, or else the whole table.
+
+        The new cursor lasts for `keep` seconds. One that is too old raises `CursorExpired`.
+        """
+        if not isinstance(keep, int) or not 1 <= keep <= _changes.MAX_KEEP_SECONDS:
+            raise InvalidArgument(f"keep must be 1 to {_changes.MAX_KEEP_SECONDS} whole seconds")
+        table = _changes.table_word(self._connection.cluster.id or 0, self._id)
+        fields = {"since": None if since is None else _changes.parse(since, table), "keep": keep}
+        layout = self._format.layout
+        for pause in (0.02 * attempt for attempt in range(50)):
+            try:
+                ask = functools.partial(self._ask_for_changes, {**layout.address, **fields})
+                return _changes.read(ask, layout.shards, table, self.dim)
+            except Error as error:  # the parts of a cursor must all be of one map
+                if error.code != "stale_map":
+                    raise
+            time.sleep(pause)
+            layout = _layout.Layout(self._connection.ask("lookup", object=self._id))
+        raise Error(f"the shards of '{self.name}' kept changing while it was read", "stale_map")
+
     def nearest(
         self, vector: ArrayLike, k: int = 10, metric: str = "cosine", *, exclude: Any = ()
     ) -> Neighbours:
@@ -152,6 +178,14 @@ class Table:
                 fields = {"cursor": page["cursor"], "limit": limit, "state": state}
                 (page,) = self._ask_shards("scan", fields, [shard])
                 yield page
+
+    def _ask_for_changes(self, common: Fields, own: dict[int, Fields]) -> dict[int, Fields]:
+        pages: dict[int, Fields] = {shard: {} for shard in own}
+        requests = [
+            (shard, Request("changes", {**common, **fields}, on_reply=pages[shard].update))
+            for shard, fields in own.items()
+        ]
+        return self._connection.start(requests, lambda: pages).result()
 
     def _ask_shards(
         self, op: str, fields: Fields, shards: Iterable[int] | None = None

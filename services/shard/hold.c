@@ -52,6 +52,8 @@ gb_status shard_admit_change(void *state, gb_call *call, gb_error *err)
     const write_hold *hold = &shard->hold;
     gb_array mark;
     GB_TRY(read_mark(call->request, &mark, err));
+    if (shard->closing_eras)
+        return gb_fail(err, GB_UNAVAILABLE, "shard %u is starting", shard->id);
     if (call->now_ms >= hold->ends_ms || !is_direct(call))
         return GB_OK;
     const uint64_t *words = mark.data;

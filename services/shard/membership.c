@@ -120,6 +120,7 @@ gb_status shard_start(void *state, const gb_start *start, gb_error *err)
     GB_TRY(shard_files_start(&shard->files, err));
     shard->endpoint = gb_strdup(shard->advertise ? shard->advertise : start->endpoint);
     shard->resumed_at = start->position;
+    shard_end_eras(shard);
     gb_pages_enforce_limit(true);
     if (shard->max_memory && gb_pages_used() > shard->max_memory)
         gb_log(GB_LOG_WARNING,
@@ -135,6 +136,7 @@ void shard_tick(void *state, int64_t now_ms)
     shard_state *shard = state;
     shard_expire_reservations(shard, now_ms);
     shard_expire_rounds(shard, now_ms);
+    shard_expire_tracking(shard, now_ms);
     hold_tick(&shard->hold, now_ms);
     gb_state_views_tick(&shard->exports, now_ms);
     if (!shard->asked && now_ms - shard->asked_ms >= HEARTBEAT_MS)

@@ -62,6 +62,7 @@ typedef struct {
     shard_state *shard;
     uint64_t view;
     gb_array objects;
+    gb_changes_query *changes; /* of the one table, in place of all that it has */
 } view_order;
 
 static void write_view(const void *context, gb_sink *sink)
@@ -73,7 +74,9 @@ static void write_view(const void *context, gb_sink *sink)
     const uint64_t *objects = order->objects.data;
     for (size_t i = 0; i < order->objects.count; i++) {
         const shard_holding *holding = shard_find_holding(order->shard, objects[i]);
-        if (holding->table)
+        if (order->changes)
+            gb_table_part_export_changes(holding->table, order->changes, sink);
+        else if (holding->table)
             gb_table_part_export(holding->table, sink);
         else
             gb_slice_export(holding->slice, sink);
@@ -108,6 +111,27 @@ gb_status shard_open_view(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
+/* The client has had the tracking started. The shard may have been restarted since. */
+static gb_status plan_changes(view_order *order, gb_node request, gb_changes_query *query,
+                              gb_error *err)
+{
+    shard_state *shard = order->shard;
+    const gb_table_part *table =
+        order->objects.count == 1
+            ? shard_find_holding(shard, *(const uint64_t *)order->objects.data)->table
+            : NULL;
+    if (!table)
+        return gb_fail(err, GB_UNSUPPORTED, "only a table's changes can be exported");
+    gb_cursor since;
+    GB_TRY(gb_cursor_read(request, &since, err));
+    GB_TRY(gb_changes_query_init(query, table, &since, err));
+    query->with_state = true;
+    if (gb_table_part_tracking(table).era && !shard->closing_eras)
+        order->changes = query;
+    gb_outbox_require_sync(shard->out); /* so that the cursor outlasts a power loss */
+    return GB_OK;
+}
+
 gb_status shard_open_export(void *state, gb_call *call, gb_error *err)
 {
     shard_state *shard = state;
@@ -115,8 +139,12 @@ gb_status shard_open_export(void *state, gb_call *call, gb_error *err)
     if (!gb_field_is_u64(call->request, "session", GB_MERGER_SESSION))
         return gb_fail(err, GB_UNSUPPORTED, "send 'export' to the merger, not to a shard");
     GB_TRY(read_order(call->request, &order, err));
+    gb_changes_query query;
+    const bool wants_changes = gb_field_is_true(call->request, "changes");
+    if (wants_changes)
+        GB_TRY(plan_changes(&order, call->request, &query, err));
     /* A read that had to be sent again may come after later commands. */
-    if (!hold_end(&shard->hold, order.view, call->now_ms) ||
+    if (!hold_end(&shard->hold, order.view, call->now_ms) || (wants_changes && !order.changes) ||
         !gb_field_is_u64(call->request, "after", gb_outbox_last_command(shard->out))) {
         gb_put_bool(call->reply, "disturbed", true);
         return GB_OK;

@@ -14,7 +14,12 @@ typedef struct {
     uint64_t object;
     gb_slice *slice;      /* of a matrix, else NULL */
     gb_table_part *table; /* of a table, else NULL */
-    int64_t exchanged_ms; /* not saved */
+
+    /* Not saved. */
+    int64_t exchanged_ms;
+    int64_t followed_until_ms; /* this and the next two: see changes.c */
+    uint64_t counted_seconds;
+    bool tracking_submitted;
 } shard_holding;
 
 /* See hold.c. All zeros is no hold and no writers. */
@@ -45,6 +50,10 @@ typedef struct {
     gb_list reservations;       /* by id */
     int64_t measured_ms;        /* when the machine's memory was last looked at */
     int64_t no_credit_until_ms; /* while some change waits for credits to run out */
+
+    /* See changes.c. */
+    bool closing_eras; /* those of the last run; until then no table may change */
+    uint64_t eras_named;
 
     shard_files files;
     write_hold hold;
@@ -124,6 +133,12 @@ gb_handler shard_scan, shard_nearest;
 /* exchange.c */
 gb_handler shard_exchange, shard_exchange_again, shard_admit_exchange, shard_close_rounds;
 void shard_expire_rounds(shard_state *shard, int64_t now_ms);
+
+/* changes.c */
+gb_handler shard_changes, shard_track_changes, shard_close_eras;
+/* At a start, which may follow a loss of changes that followers have seen. */
+void shard_end_eras(shard_state *shard);
+void shard_expire_tracking(shard_state *shard, int64_t now_ms);
 
 /* hold.c */
 gb_handler shard_hold_writes, shard_release_writes;

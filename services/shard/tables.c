@@ -1,6 +1,7 @@
 /* A shard's operations on tables. */
 #include "services/shard/shard.h"
 
+#include "protocol/cursor.h"
 #include "protocol/reader.h"
 
 #include <stdlib.h>
@@ -109,6 +110,10 @@ gb_status shard_count_keys(void *state, gb_call *call, gb_error *err)
     GB_TRY(shard_find_table(state, call->request, &table, err));
     gb_put_u64(call->reply, "count", gb_table_part_count(table));
     gb_put_u64(call->reply, "step", gb_table_part_step(table));
+    const gb_imported imported = gb_table_part_imported(table);
+    if (imported.table)
+        gb_put_plain_array(call->reply, "imported",
+                           (gb_array){GB_UINT64, 2, (uint64_t[]){imported.table, imported.digest}});
     return GB_OK;
 }
 
@@ -132,11 +137,13 @@ static gb_status set_step(void *state, gb_call *call, gb_error *err)
 {
     gb_table_part *table;
     GB_TRY(shard_find_table(state, call->request, &table, err));
-    gb_reader in = gb_read(call->request, err);
-    const uint64_t step = gb_need_u64(&in, "step", 0, INT64_MAX);
-    if (in.status == GB_OK)
-        gb_table_part_set_step(table, step);
-    return in.status;
+    gb_step_change change;
+    GB_TRY(gb_step_change_read(call->request, &change, err));
+    gb_table_part_set_step(table, change.step);
+    gb_table_part_age(table, change.aged);
+    if (change.imported)
+        gb_table_part_set_imported(table, (gb_imported){change.imported[0], change.imported[1]});
+    return GB_OK;
 }
 
 gb_status shard_set_step(void *state, gb_call *call, gb_error *err)

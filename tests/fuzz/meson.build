@@ -6,6 +6,7 @@ fuzz_targets = {
   'checkpoint': no_checksums,
   'clicks': [],
   'csv': [],
+  'cursor': [],
   'edges': [],
   'etcd': [],
   'idx': [],

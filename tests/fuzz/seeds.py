@@ -136,6 +136,13 @@ def etcd(_):
     return [json.dumps({"header": {}, **reply}).encode() for reply in replies]
 
 
+def cursor(folder):
+    with filled_cluster(folder) as cluster:
+        cluster.call("create_table", name="followed", dim=1)
+        flags = "-o", folder / "followed.safetensors", "--since=start"
+        return [cluster.cli("export", "followed", *flags).stdout.encode()]
+
+
 def keys(folder):
     run_gradbus("keygen", folder / "keys")
     return [path.read_bytes() for path in sorted((folder / "keys").iterdir())]
@@ -160,3 +167,7 @@ def models(folder):
         for entry in cluster.call("list")["objects"]:
             cluster.cli("export", entry["name"], "-o", folder / "exported.safetensors")
             yield (folder / "exported.safetensors").read_bytes()
+        cluster.call("create_table", name="followed", dim=1)
+        for since in "start", (delta := folder / "delta.safetensors"):
+            cluster.cli("export", "followed", "-o", delta, "--since", since)
+            yield delta.read_bytes()

@@ -27,7 +27,8 @@ INTERNAL = {
     "a shard": """
         join create_slice drop_slice rehearse psf_read psf_write set_lr set_step load_rows
         open_view open_export read_export close_export hold_writes release_writes
-        put_block read_blocks remove_blocks sync_blocks exchange close_rounds""",
+        put_block read_blocks remove_blocks sync_blocks exchange close_rounds
+        changes track_changes close_eras""",
 }
 
 

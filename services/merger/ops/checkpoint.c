@@ -151,6 +151,7 @@ gb_status op_export(void *state, gb_call *call, gb_error *err)
         const gb_node request = relay_add_leg(pending, part, "open_export");
         gb_put_u64(request, "view", view);
         gb_put_u64(gb_put_list(request, "objects"), NULL, entry->id);
+        relay_copy_fields(request, call->request, FIELDS("changes", "since"));
     }
     relays_start(pending);
     return GB_OK;

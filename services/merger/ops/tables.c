@@ -1,5 +1,6 @@
 #include "services/merger/ops/tables.h"
 
+#include "protocol/cursor.h"
 #include "protocol/keys.h"
 #include "protocol/nearest.h"
 #include "services/merger/mechanisms/catalog.h"
@@ -112,6 +113,7 @@ static gb_status finish_count(const relay *done, gb_node reply, gb_error *err)
         const uint64_t reached = gb_need_u64(&in, "step", 0, UINT64_MAX);
         GB_TRY(in.status);
         step = GB_MAX(step, reached);
+        gb_put_copy(reply, "imported", gb_field(in.map, "imported"));
     }
     gb_put_u64(reply, "count", count);
     gb_put_u64(reply, "step", step);
@@ -148,14 +150,13 @@ gb_status op_set_step(void *state, gb_call *call, gb_error *err)
 {
     catalog_entry *entry;
     GB_TRY(catalog_need_kind(state, "table", call->request, &entry, err));
-    gb_reader in = gb_read(call->request, err);
-    const uint64_t step = gb_need_u64(&in, "step", 0, INT64_MAX);
-    GB_TRY(in.status);
+    gb_step_change change;
+    GB_TRY(gb_step_change_read(call->request, &change, err));
     GB_AUTO(relay_destroy)
     relay *pending = relay_to_all(state, &relay_plain, entry->layout, call, true, call->op);
     GB_TRY(relay_pass_abandoned(pending, call->request, err));
     for (size_t i = 0; i < pending->leg_count; i++)
-        gb_put_u64(gb_root(pending->legs[i].request), "step", step);
+        gb_step_change_put(&change, gb_root(pending->legs[i].request));
     relays_start(GB_MOVE(pending));
     return GB_OK;
 }
