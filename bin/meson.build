@@ -6,6 +6,6 @@ programs = {
     install: true),
   'gradbus-worker': executable('gradbus-worker', worker_sources,
     dependencies: [trainers, service_libraries], install: true),
-  'gradbus': executable('gradbus', cli_sources, dependencies: jobs,
+  'gradbus': executable('gradbus', cli_sources, dependencies: [jobs, serve],
     install: true),
 }

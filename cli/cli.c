@@ -6,6 +6,7 @@
 #include "supervisor/connect.h"
 
 #include <inttypes.h>
+#include <sys/stat.h>
 
 gb_option *cli_cluster_flags(cli_cluster *cluster)
 {
@@ -61,6 +62,19 @@ gb_status cli_read(cli_cluster *cluster, gb_msg *request, gb_msg **reply, gb_err
     GB_AUTO_MSG *taken = request;
     GB_TRY(cli_connect(cluster, err));
     return gb_client_read(cluster->client, GB_MOVE(taken), reply, err);
+}
+
+/* A name that looks like a path is taken for a mistyped one, unless --merger says otherwise. */
+bool cli_model_is_in_cluster(const gb_command *command, const char *model)
+{
+    const gb_option_source merger = gb_option_source_of(command, "merger");
+    struct stat info;
+    const bool is_file = stat(model, &info) == 0 && !S_ISDIR(info.st_mode);
+    return merger == GB_FROM_FLAG ||
+           (!is_file && strcmp(model, "-") != 0 &&
+            (merger == GB_FROM_ENVIRONMENT
+                 ? !strchr(model, '/') && !gb_has_extension(model, ".safetensors")
+                 : !strpbrk(model, "./")));
 }
 
 gb_status cli_lookup_contents(cli_cluster *cluster, const char *name, gb_msg **reply, gb_error *err)

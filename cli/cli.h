@@ -37,6 +37,9 @@ void cli_disconnect(cli_cluster *cluster);
 /* Connects, and asks the merger. It takes the request. */
 gb_status cli_read(cli_cluster *cluster, gb_msg *request, gb_msg **reply, gb_error *err);
 
+/* Whether MODEL names something in the cluster, and not a file. */
+bool cli_model_is_in_cluster(const gb_command *command, const char *model);
+
 /* Describes an object, with its row names or weights. */
 gb_status cli_lookup_contents(cli_cluster *cluster, const char *name, gb_msg **reply,
                               gb_error *err);

@@ -16,7 +16,7 @@ static const struct {
     {"attach", cli_attach, "follow a detached job, and fetch its model"},
     {"cancel", cli_cancel, "stop a job"},
     {"eval", cli_eval, "score a model file on labelled data"},
-    {"predict", cli_predict, "print a model file's prediction for each row"},
+    {"predict", cli_predict, "print a model's prediction for each row"},
     {"recommend", cli_recommend, "list the values of a column that a model scores highest"},
     {"similar", cli_similar, "list the words nearest to one, in a model"},
     {"convert", cli_convert, "write a file of vectors in another format"},

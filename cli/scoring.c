@@ -1,23 +1,27 @@
 /* `gradbus eval` and `predict`. */
+#include "cli/cli.h"
 #include "cli/commands.h"
 #include "cli/messages.h"
 #include "cli/report.h"
 #include "cli/rows.h"
 #include "common/system/file.h"
-#include "common/system/json.h"
 #include "formats/tabular/flags.h"
 #include "formats/tensors/npy.h"
+#include "serve/json_answer.h"
+#include "trainers/click/shard_scorer.h"
+#include "trainers/predictor.h"
 #include "trainers/registry.h"
 
-/* Both have the flags of an input's format besides their own. Exits on wrong usage. */
-static gb_status parse(scoring *run, const char *name, const char *summary, gb_option *own_flags,
-                       int argc, char **argv, const trainer **kind, gb_error *err)
+/* Both have the flags of an input's format besides their own. Exits on wrong usage. Returns whether
+ * the model is in a cluster, which it can be only with `cluster_flags`. */
+static bool parse(scoring *run, const char *name, const char *summary, gb_option *own_flags,
+                  gb_option *cluster_flags, int argc, char **argv)
 {
     gb_option format_flags[] = {GB_READ_FLAGS(run->format), {0}};
     const gb_command command = {name,
                                 "MODEL INPUT [OPTION]...",
                                 summary,
-                                .options = {own_flags, format_flags},
+                                .options = {own_flags, format_flags, cluster_flags},
                                 .least_arguments = 2,
                                 .most_arguments = 2};
     const gb_strings arguments = gb_options_parse(&command, argc, argv);
@@ -26,7 +30,7 @@ static gb_status parse(scoring *run, const char *name, const char *summary, gb_o
     run->note = cli_print_note;
     if (gb_has_extension(run->input, ".safetensors") && !model_holds_tensors(run->model_path))
         gb_usage_error(&command, "the model comes first, and then the input");
-    return trainer_of_model(run->model_path, kind, err);
+    return cluster_flags && cli_model_is_in_cluster(&command, run->model_path);
 }
 
 int cli_eval(int argc, char **argv)
@@ -45,11 +49,11 @@ int cli_eval(int argc, char **argv)
     };
     const trainer *kind;
     gb_error err;
-    gb_status status =
-        parse(&run, "gradbus eval",
-              "Prints a model's metrics on INPUT as one JSON object. It needs no cluster.\n"
-              "For word vectors, INPUT lists scored pairs of words, or analogies.",
-              flags, argc, argv, &kind, &err);
+    parse(&run, "gradbus eval",
+          "Prints a model's metrics on INPUT as one JSON object. It needs no cluster.\n"
+          "For word vectors, INPUT lists scored pairs of words, or analogies.",
+          flags, NULL, argc, argv);
+    gb_status status = trainer_of_model(run.model_path, &kind, &err);
     GB_AUTO_MSG *result = gb_msg_new();
     if (status == GB_OK)
         status = kind->eval(&run, gb_root(result), &err);
@@ -59,34 +63,22 @@ int cli_eval(int argc, char **argv)
 }
 
 typedef struct {
-    bool json;
+    gb_output *file;
     uint64_t rows;
-    char *classes;   /* as a field of the JSON object */
-    gb_output *file; /* of --npy */
-    gb_tensor array; /* in it */
-} printer;
-
-static void print_json_start(const printer *out)
-{
-    printf("{%s\"predictions\":[", out->classes ? out->classes : "");
-}
+    gb_tensor array;
+} npy_writer;
 
 /* The lines have only numbers, which programs read, so people are told on stderr. */
 static void announce(void *listener, const char *const *classes, size_t count)
 {
     enum { SHOWN = 10 };
-    printer *out = listener;
-    GB_AUTO_MSG *names = cli_message_new("classes", NULL);
-    const gb_node list = gb_put_list(gb_root(names), "classes");
-    for (size_t i = 0; i < count; i++)
-        gb_put_str(list, NULL, classes[i]);
-    if (out->json) {
-        GB_AUTO(gb_free) char *text = gb_json_text(list);
-        out->classes = gb_format("\"classes\":%s,", text);
-        return;
-    }
+    (void)listener;
     if (cli_messages_are_json()) {
-        cli_message_send(GB_MOVE(names));
+        gb_msg *names = cli_message_new("classes", NULL);
+        const gb_node list = gb_put_list(gb_root(names), "classes");
+        for (size_t i = 0; i < count; i++)
+            gb_put_str(list, NULL, classes[i]);
+        cli_message_send(names);
         return;
     }
     GB_AUTO(gb_free)
@@ -100,35 +92,65 @@ static void announce(void *listener, const char *const *classes, size_t count)
     cli_print_note(NULL, text);
 }
 
-/* Row by row, since there may be more of them than a message can hold. */
-static void print_item(const printer *out, const char *label, gb_array values)
+static gb_status print_row(void *unused, const char *label, gb_array values, gb_error *err)
 {
-    GB_AUTO_MSG *row = gb_msg_new();
-    if (label)
-        gb_put_str(gb_root(row), "label", label);
-    gb_put_array(gb_root(row), "values", values);
-    GB_AUTO(gb_free) char *text = gb_json_text(gb_root(row));
-    if (out->rows == 0)
-        print_json_start(out);
-    printf("%s%s", out->rows ? "," : "", text);
+    (void)unused;
+    cli_print_line(label, values);
+    return ferror(stdout) ? gb_fail_errno(err, "can't write the predictions") : GB_OK;
 }
 
-static gb_status print_row(void *listener, const char *label, gb_array values, gb_error *err)
+static gb_status flush(void *unused, gb_error *err)
 {
-    printer *out = listener;
-    if (out->json)
-        print_item(out, label, values);
-    else
-        cli_print_line(label, values);
-    out->rows++;
-    return ferror(stdout) ? gb_fail_errno(err, "can't write the predictions") : GB_OK;
+    (void)unused;
+    return fflush(stdout) == 0 ? GB_OK : gb_fail_errno(err, "can't write the predictions");
+}
+
+/* A model that is loaded. */
+typedef struct {
+    const predictor *kind;
+    void *model;
+} source;
+
+static void unload(source *from)
+{
+    if (from->model)
+        from->kind->unload(from->model);
+}
+
+static gb_status load(cli_cluster *cluster, bool in_cluster, const char *name, source *from,
+                      gb_error *err)
+{
+    if (in_cluster) {
+        from->kind = trainer_named("fm")->predictor;
+        if (cli_connect(cluster, err) == GB_OK &&
+            click_shard_scorer_open(cluster->client, name, &from->model, err) == GB_OK)
+            return GB_OK;
+        return gb_explain(err, "looking for the model '%s' in the cluster", name);
+    }
+    const trainer *kind;
+    GB_TRY(trainer_of_model(name, &kind, err));
+    if (!(from->kind = kind->predictor))
+        return gb_fail(err, GB_UNSUPPORTED,
+                       "%s is not a model that predicts; for vectors, see 'gradbus similar'", name);
+    return from->kind->load(name, &from->model, err);
+}
+
+static gb_status predict_as_json(source from, scoring run, gb_error *err)
+{
+    GB_AUTO(json_answer_clear) json_answer answer = {stdout};
+    run.emit = json_answer_prediction;
+    run.announce = json_answer_classes;
+    run.listener = &answer;
+    GB_TRY(predictor_run(from.kind, from.model, &run, err));
+    json_answer_end_predictions(&answer);
+    return GB_OK;
 }
 
 /* The header has the same size for any number of rows, so it is written again at the end. */
 static gb_status store_row(void *listener, const char *label, gb_array values, gb_error *err)
 {
     (void)label, (void)err;
-    printer *out = listener;
+    npy_writer *out = listener;
     if (out->rows++ == 0) {
         out->array = (gb_tensor){NULL, values.dtype, 2, {0, values.count}};
         gb_npy_write_header(out->file, &out->array);
@@ -137,14 +159,15 @@ static gb_status store_row(void *listener, const char *label, gb_array values, g
     return GB_OK;
 }
 
-static gb_status predict_to_file(const trainer *kind, scoring run, const char *path, gb_error *err)
+static gb_status predict_to_file(source from, scoring run, const char *path, gb_error *err)
 {
     GB_AUTO(gb_output_destroy) gb_output *file = NULL;
     GB_TRY(gb_output_open(path, &file, err));
-    printer out = {.file = file, .array = {NULL, GB_FLOAT32, 2}};
+    npy_writer out = {file, .array = {NULL, GB_FLOAT32, 2}};
     run.emit = store_row;
     run.listener = &out;
-    GB_TRY(kind->predict(&run, err));
+    run.flush = NULL;
+    GB_TRY(predictor_run(from.kind, from.model, &run, err));
     out.array.shape[0] = out.rows;
     gb_output_seek(file, 0);
     gb_npy_write_header(file, &out.array);
@@ -161,37 +184,29 @@ static gb_status check_npy(const char *path, gb_error *err)
 
 int cli_predict(int argc, char **argv)
 {
-    printer out = {0};
+    CLI_CLUSTER cluster;
     const char *output = NULL;
-    scoring run = {.emit = print_row, .announce = announce, .listener = &out};
+    scoring run = {.emit = print_row, .announce = announce, .flush = flush};
     gb_option flags[] = {
         {"positive", "LABEL", "the class that a click model scores (default: as in training)",
          .text = &run.positive},
         {"reconstruct", NULL, "print an auto-encoder's output, and not its code",
          .on = &run.reconstruct},
-        {"json", NULL, "print one JSON object", .on = &out.json},
         {"npy", "FILE", "write the numbers to this .npy file instead", .text = &output,
          .check = check_npy},
         {0},
     };
-    const trainer *kind;
-    gb_error err;
-    gb_status status = parse(
+    const bool in_cluster = parse(
         &run, "gradbus predict",
-        "Prints a line for each row of INPUT, with the prediction first. It needs no cluster.",
-        flags, argc, argv, &kind, &err);
-    if (status == GB_OK && !kind->predict)
-        status = gb_fail(&err, GB_UNSUPPORTED,
-                         "%s is not a model that predicts; for vectors, see 'gradbus similar'",
-                         run.model_path);
-    if (status == GB_OK && output)
-        return cli_exit_code(predict_to_file(kind, run, output, &err), &err);
+        "Prints a line for each row of INPUT, with the prediction first, and answers an open pipe\n"
+        "line by line. MODEL is a file, or with --merger the name of a click model in the cluster.",
+        flags, cli_cluster_flags(&cluster), argc, argv);
+    GB_AUTO(unload) source from = {0};
+    gb_error err;
+    gb_status status = load(&cluster, in_cluster, run.model_path, &from, &err);
     if (status == GB_OK)
-        status = kind->predict(&run, &err);
-    if (status == GB_OK && out.json && out.rows == 0)
-        print_json_start(&out);
-    if (status == GB_OK && out.json)
-        puts("]}");
-    gb_free((void *)&out.classes);
+        status = output         ? predict_to_file(from, run, output, &err)
+                 : cluster.json ? predict_as_json(from, run, &err)
+                                : predictor_run(from.kind, from.model, &run, &err);
     return cli_exit_code(status, &err);
 }

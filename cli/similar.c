@@ -1,9 +1,7 @@
 #include "cli/cli.h"
 #include "cli/commands.h"
 #include "common/base/text.h"
-#include "trainers/embedding/neighbours.h"
-
-#include <unistd.h>
+#include "serve/json_answer.h"
 
 static gb_status neighbours_in_cluster(cli_cluster *cluster, const char *name, const char *word,
                                        uint64_t top, gb_neighbours *found, gb_error *err)
@@ -12,27 +10,6 @@ static gb_status neighbours_in_cluster(cli_cluster *cluster, const char *name, c
     if (cli_lookup_contents(cluster, name, &reply, err) != GB_OK)
         return gb_explain(err, "looking for the model '%s' in the cluster", name);
     return gb_neighbours_in_object(cluster->client, gb_root(reply), word, top, found, err);
-}
-
-/* A name that looks like a path is taken for a mistyped one, unless --merger says otherwise. */
-static bool is_in_cluster(const gb_command *command, const char *model)
-{
-    const gb_option_source merger = gb_option_source_of(command, "merger");
-    return merger == GB_FROM_FLAG || (access(model, F_OK) != 0 && strcmp(model, "-") != 0 &&
-                                      (merger == GB_FROM_ENVIRONMENT || !strpbrk(model, "./")));
-}
-
-static void print_json(const char *word, gb_neighbours found)
-{
-    GB_AUTO_MSG *result = gb_msg_new();
-    gb_put_str(gb_root(result), "word", word);
-    const gb_node list = gb_put_list(gb_root(result), "neighbours");
-    for (size_t i = 0; i < found.count; i++) {
-        const gb_node item = gb_put_map(list, NULL);
-        gb_put_str(item, "word", found.items[i].word);
-        gb_put_f64(item, "score", found.items[i].score);
-    }
-    cli_print_json(result);
 }
 
 static void print_lines(gb_neighbours found)
@@ -64,11 +41,11 @@ int cli_similar(int argc, char **argv)
     const char *word = arguments.items[1];
     GB_AUTO(gb_neighbours_clear) gb_neighbours found = {0};
     gb_error err;
-    const gb_status status = is_in_cluster(&command, model)
+    const gb_status status = cli_model_is_in_cluster(&command, model)
                                  ? neighbours_in_cluster(&cluster, model, word, top, &found, &err)
                                  : gb_neighbours_in_file(model, word, top, &found, &err);
     if (status == GB_OK && cluster.json)
-        print_json(word, found);
+        json_answer_neighbours(stdout, word, found);
     else
         print_lines(found);
     return cli_exit_code(status, &err);

@@ -4,11 +4,13 @@ if cc.has_function('XXH3_64bits_withSeed_dispatch', dependencies: xxhash) and cc
   xxhash = declare_dependency(dependencies: xxhash, compile_args: '-DGB_HAVE_XXH_DISPATCH')
 endif
 
-# Only the services link these, so the client library and the command line do without. Of czmq they
+microhttpd = dependency('libmicrohttpd', version: '>= 0.9.71', include_type: 'system')
+
+# The client library does without these, and the command line without czmq. Of czmq the services
 # use messages, options and containers. Its sockets and actors would take over SIGINT and SIGTERM.
 service_libraries = declare_dependency(dependencies: [
   dependency('libczmq', version: '>= 4.2', include_type: 'system'),
-  dependency('libmicrohttpd', version: '>= 0.9.71', include_type: 'system')])
+  microhttpd])
 
 # It is loaded when it is first needed; see system/library.h.
 libcurl_headers = dependency('libcurl', version: '>= 7.75').partial_dependency(compile_args: true)

@@ -70,9 +70,10 @@ typedef struct {
     struct row_rounds **unfinished; /* where rounds_train leaves work for the worker to finish */
 } task;
 
-/* One run of `eval` or `predict`. */
+/* One run of `eval` or `predict`, or one of the sessions of `serve`. */
 typedef struct {
     const char *model_path, *input;
+    struct gb_json_rows *rows; /* instead of `input`, or NULL */
     const char *label;    /* the column, if not the one that the model was trained on; or NULL */
     const char *labels;   /* an IDX file, or NULL */
     const char *weight;   /* the column of weights, for `eval`; or NULL */
@@ -85,6 +86,8 @@ typedef struct {
     gb_status (*emit)(void *listener, const char *label, gb_array values, gb_error *err);
     /* Optional. Comes first if those values are probabilities, and names their classes. */
     void (*announce)(void *listener, const char *const *classes, size_t count);
+    /* Optional. All rows so far have been emitted, and the input is a pipe that is silent. */
+    gb_status (*flush)(void *listener, gb_error *err);
     void *listener;
     void (*note)(void *unused, const char *text); /* optional, as in gb_row_source */
 } scoring;
@@ -147,7 +150,7 @@ struct trainer {
      * metadata is scored by these functions. `eval` puts metrics into `result`. */
     const char *format, *version;
     gb_status (*eval)(const scoring *run, gb_node result, gb_error *err);
-    gb_status (*predict)(const scoring *run, gb_error *err);
+    const struct predictor *predictor;
 };
 
 /* Copies the entries of a table that ends with {0}. */

@@ -57,7 +57,7 @@ static void print_process_metrics(const gb_site *site, FILE *out)
             usage.cpu_seconds, usage.resident_bytes, (int64_t)site->started);
 }
 
-static gb_site_response metrics(const gb_site *site, const gb_site_state *state)
+gb_site_response gb_site_metrics(const gb_site *site, const gb_site_state *state)
 {
     gb_site_response response = {200, "text/plain; version=0.0.4; charset=utf-8",
                                  .policy = BASE_POLICY};
@@ -114,13 +114,13 @@ static gb_address address_asked_for(const gb_site_request *request)
 }
 
 /* A browser always sends the header. */
-static bool asks_for_us(const gb_site *site, const gb_site_request *request)
+bool gb_site_is_addressed(const gb_site *site, const gb_site_request *request)
 {
     const gb_address asked = request->host ? address_asked_for(request) : site->address;
     return gb_address_is_loopback(asked) || strcasecmp(asked.host, site->address.host) == 0;
 }
 
-static bool is_welcome(const gb_site *site, const gb_site_request *request)
+bool gb_site_welcomes(const gb_site *site, const gb_site_request *request)
 {
     return site->any_user || gb_user_is_trusted(request->user) || request->user == site->guest;
 }
@@ -133,13 +133,13 @@ static bool is_from_localhost(const gb_site_request *request)
 
 static bool may_see_page(const gb_site *site, const gb_site_request *request)
 {
-    return site->public_page || (is_from_localhost(request) && is_welcome(site, request));
+    return site->public_page || (is_from_localhost(request) && gb_site_welcomes(site, request));
 }
 
 static bool may_see_metrics(const gb_site *site, const gb_site_request *request)
 {
     return site->public_metrics || site->public_page ||
-           (is_welcome(site, request) && asks_for_us(site, request));
+           (gb_site_welcomes(site, request) && gb_site_is_addressed(site, request));
 }
 
 static bool is_at(const gb_site_request *request, const char *path)
@@ -177,11 +177,11 @@ gb_site_response gb_site_respond(const gb_site *site, const gb_site_request *req
     if (is_at(request, "/metrics") && !may_see_metrics(site, request))
         return plain(
             403,
-            is_welcome(site, request)
+            gb_site_welcomes(site, request)
                 ? "on loopback, ask for the metrics by the name localhost or a loopback address"
                 : for_the_owner);
     if (is_at(request, "/metrics"))
-        return metrics(site, state);
+        return gb_site_metrics(site, state);
     if (!site->page || !(is_at(request, "/") || is_at(request, "/overview.json")))
         return plain(404, "not found; there are /healthz, /readyz and /metrics");
     if (!may_see_page(site, request))

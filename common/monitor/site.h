@@ -49,3 +49,9 @@ bool gb_site_needs_report(const gb_site *site, const gb_site_request *request,
                           gb_report_kind *kind);
 gb_site_response gb_site_respond(const gb_site *site, const gb_site_request *request,
                                  const gb_site_state *state);
+
+/* Parts of that, for `gradbus serve`: whether the Host header is one of ours, whether the user may
+ * look, and the metrics. */
+bool gb_site_is_addressed(const gb_site *site, const gb_site_request *request);
+bool gb_site_welcomes(const gb_site *site, const gb_site_request *request);
+gb_site_response gb_site_metrics(const gb_site *site, const gb_site_state *state);

@@ -57,9 +57,14 @@ uint32_t gb_tally_row(gb_tally *tally, const char *op)
 
 void gb_tally_count(gb_tally *tally, uint32_t row, gb_msg *reply, double seconds)
 {
-    op_counts *counts = &tally->rows[row];
     gb_error ignored;
-    const unsigned code = gb_reply_status(reply, &ignored);
+    gb_tally_count_code(tally, row, gb_reply_status(reply, &ignored), seconds);
+}
+
+void gb_tally_count_code(gb_tally *tally, uint32_t row, gb_status status, double seconds)
+{
+    op_counts *counts = &tally->rows[row];
+    const unsigned code = status;
     size_t bucket = 0;
     while (seconds > bounds[bucket].seconds)
         bucket++;

@@ -13,6 +13,7 @@ void gb_tally_destroy(gb_tally **tallyp);
 uint32_t gb_tally_row(gb_tally *tally, const char *op);
 
 void gb_tally_count(gb_tally *tally, uint32_t row, gb_msg *reply, double seconds);
+void gb_tally_count_code(gb_tally *tally, uint32_t row, gb_status status, double seconds);
 
 /* Each adds its samples to the family that the caller has begun. */
 void gb_tally_expose_counts(const gb_tally *tally, gb_exposition *text);

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <yajl/yajl_parse.h>
 
 static void print_string(msgpack_object_str text, FILE *out)
@@ -28,6 +29,11 @@ static void print_string(msgpack_object_str text, FILE *out)
     putc('"', out);
 }
 
+void gb_json_print_string(const char *text, FILE *out)
+{
+    print_string((msgpack_object_str){(uint32_t)strlen(text), text}, out);
+}
+
 static void print_number(gb_number number, bool is_single, FILE *out)
 {
     char text[GB_DECIMAL_BYTES];
@@ -45,11 +51,12 @@ static void print_number(gb_number number, bool is_single, FILE *out)
         fwrite(text, 1, gb_decimal_from_double(number.real, text), out);
 }
 
-static void print_array(gb_array array, FILE *out)
+void gb_json_print_array(gb_array array, FILE *out)
 {
     putc('[', out);
     for (size_t i = 0; i < array.count; i++) {
-        fputs(i ? ", " : "", out);
+        if (i > 0)
+            fputs(", ", out);
         print_number(gb_array_at(array, i), array.dtype != GB_FLOAT64, out);
     }
     putc(']', out);
@@ -87,9 +94,9 @@ static void print_value(gb_node node, FILE *out)
     else if (value.type == MSGPACK_OBJECT_BOOLEAN)
         fputs(value.via.boolean ? "true" : "false", out);
     else if (value.type == MSGPACK_OBJECT_BIN)
-        print_array((gb_array){GB_UINT8, value.via.bin.size, value.via.bin.ptr}, out);
+        gb_json_print_array((gb_array){GB_UINT8, value.via.bin.size, value.via.bin.ptr}, out);
     else if (gb_has(node, "frame") && gb_node_raw_array(node, &array, &ignored) == GB_OK)
-        print_array(array, out);
+        gb_json_print_array(array, out);
     else if (gb_is_map(node) || gb_is_list(node))
         print_container(node, out);
     else if (gb_node_number(node, &number, &ignored) == GB_OK)

@@ -16,6 +16,10 @@ void gb_json_print(gb_node value, FILE *out);
 /* The same text without the newline. The caller frees it. */
 char *gb_json_text(gb_node value);
 
+/* One such value, without a newline. */
+void gb_json_print_string(const char *text, FILE *out);
+void gb_json_print_array(gb_array array, FILE *out);
+
 /* `text` must be one object, within the protocol's limits on nesting and values. A number that
  * does not fit is GB_OUT_OF_RANGE. Of fields with the same key, the last counts. */
 gb_status gb_json_parse(const char *text, size_t size, gb_msg **msg, gb_error *err);

@@ -1,5 +1,6 @@
 #include "formats/sources/disk.h"
 
+#include "common/base/clock.h"
 #include "common/base/memory.h"
 
 #include <dirent.h>
@@ -11,6 +12,8 @@
 #include <unistd.h>
 
 enum { WATCH_MS = 100 };
+/* How long a pipe gets, after its first bytes, to fill the sample that tells its format. */
+enum { SAMPLE_MS = 50 };
 
 static char *version_of(const struct stat *info)
 {
@@ -104,17 +107,32 @@ typedef struct {
     gb_stream stream;
     int fd;
     gb_input_watcher watcher;
+    int64_t first_read_ms;
 } descriptor;
+
+static bool is_ready(const descriptor *own, int64_t within_ms)
+{
+    return poll(&(struct pollfd){own->fd, POLLIN}, 1, (int)GB_MAX(within_ms, 0)) != 0;
+}
+
+static bool is_quiet(gb_stream *stream)
+{
+    const descriptor *own = (descriptor *)stream;
+    return !is_ready(own, own->first_read_ms + SAMPLE_MS - gb_now_ms());
+}
 
 static gb_status read_some(gb_stream *stream, gb_view *room, gb_error *err)
 {
-    const descriptor *own = (descriptor *)stream;
+    descriptor *own = (descriptor *)stream;
+    if (own->watcher.before_wait && !is_ready(own, 0))
+        GB_TRY(own->watcher.before_wait(own->watcher.context, err));
     for (;;) {
         GB_TRY(gb_input_watch(own->watcher, stream->name, err));
         const int ready = poll(&(struct pollfd){own->fd, POLLIN}, 1, WATCH_MS);
         const ssize_t got = ready > 0 ? read(own->fd, room->data, room->size) : -1;
         if (got >= 0) {
             room->size = (size_t)got;
+            own->first_read_ms = own->first_read_ms ? own->first_read_ms : gb_now_ms();
             return GB_OK;
         }
         if (ready != 0 && errno != EAGAIN)
@@ -135,6 +153,7 @@ gb_status gb_disk_stream(const gb_source *source, uint64_t offset, gb_input_watc
     GB_AUTO(gb_stream_destroy) gb_stream *fresh = &own->stream;
     fresh->produce = read_some;
     fresh->release = close_descriptor;
+    fresh->is_quiet = watcher.before_wait ? is_quiet : NULL;
     own->watcher = watcher;
     GB_TRY(gb_disk_open(source, &own->fd, err));
     if (offset > 0 && lseek(own->fd, (off_t)offset, SEEK_SET) < 0)

@@ -142,6 +142,19 @@ gb_source gb_source_copy(const gb_source *source)
     return fresh;
 }
 
+static gb_status read_text(void *text, void *data, size_t size, uint64_t offset, gb_error *err)
+{
+    (void)err;
+    memcpy(data, (const char *)text + offset, size);
+    return GB_OK;
+}
+
+gb_source gb_source_of_text(const char *name, const char *text, size_t size)
+{
+    char *own = (char *)name;
+    return (gb_source){own, own, own, size, .read_at = read_text, (char *)text};
+}
+
 void gb_source_release(gb_source *source)
 {
     drop_partitions(source, 0);

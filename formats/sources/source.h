@@ -50,6 +50,9 @@ gb_status gb_model_check_path(const char *path, gb_error *err);
  * the user named ends, only an unbroken run of them counts. */
 void gb_source_add_partitions(gb_source *source, const char *path, size_t base);
 
+/* Text in memory. It borrows both arguments, and is not to be released. */
+gb_source gb_source_of_text(const char *name, const char *text, size_t size);
+
 gb_source gb_source_copy(const gb_source *source);
 
 /* Frees what a source of gb_sources_find holds. */

@@ -60,6 +60,27 @@ gb_status gb_stream_peek(gb_stream *stream, size_t least, gb_view *view, gb_erro
     return GB_OK;
 }
 
+static bool is_quiet(gb_stream *stream)
+{
+    while (stream->below && stream->below->start == stream->below->end)
+        stream = stream->below;
+    return stream->is_quiet && stream->is_quiet(stream);
+}
+
+gb_status gb_stream_sample(gb_stream *stream, size_t from, size_t wanted, gb_view *view,
+                           gb_error *err)
+{
+    bool has_line = false;
+    for (size_t least = GB_MIN(from + 1, wanted);; least = view->size + 1) {
+        GB_TRY(gb_stream_peek(stream, least, view, err));
+        if (view->size >= wanted || stream->ended)
+            return GB_OK;
+        has_line = has_line || memchr(view->data + least - 1, '\n', view->size - least + 1);
+        if (has_line && is_quiet(stream))
+            return GB_OK;
+    }
+}
+
 gb_status gb_stream_take(gb_stream *stream, gb_view *view, gb_error *err)
 {
     GB_TRY(gb_stream_peek(stream, 1, view, err));

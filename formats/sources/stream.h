@@ -20,6 +20,8 @@ struct gb_stream {
     /* Fills some of `room`, and cuts it to that. Nothing means the end. */
     gb_status (*produce)(gb_stream *stream, gb_view *room, gb_error *err);
     void (*release)(gb_stream *stream); /* optional */
+    /* Optional. Whether `produce` would have to wait, and readers should make do without it. */
+    bool (*is_quiet)(gb_stream *stream);
     char *name;
     gb_stream *below; /* optional, and owned */
     bool can_rewind;  /* while this is set, bytes that were used up stay in memory */
@@ -34,6 +36,10 @@ void gb_stream_destroy(gb_stream **streamp);
 
 /* As gb_input_peek. */
 gb_status gb_stream_peek(gb_stream *stream, size_t least, gb_view *view, gb_error *err);
+
+/* As gb_input_sample. */
+gb_status gb_stream_sample(gb_stream *stream, size_t from, size_t wanted, gb_view *view,
+                           gb_error *err);
 
 /* Uses up and gives whatever is at hand, which is nothing only at the end. */
 gb_status gb_stream_take(gb_stream *stream, gb_view *view, gb_error *err);

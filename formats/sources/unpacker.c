@@ -21,7 +21,7 @@ static gb_library library = {"libarchive.so.13", "libarchive13", symbols, GB_COU
 gb_status gb_is_plain_text(gb_stream *stream, bool *is_text, gb_error *err)
 {
     gb_view head;
-    GB_TRY(gb_stream_peek(stream, HEAD_BYTES, &head, err));
+    GB_TRY(gb_stream_sample(stream, 0, HEAD_BYTES, &head, err));
     *is_text = true;
     for (size_t i = 0; i < GB_MIN(head.size, HEAD_BYTES); i++)
         *is_text &= (unsigned char)head.data[i] >= ' ' || isspace((unsigned char)head.data[i]);

@@ -8,6 +8,9 @@
 typedef struct {
     bool (*carry_on)(void *context);
     void *context;
+    /* Optional. Comes before each wait for a pipe, so that the rows so far can be answered. The
+     * pipe's format is then told from the lines that come at once. */
+    gb_status (*before_wait)(void *context, gb_error *err);
 } gb_input_watcher;
 
 static inline gb_status gb_input_interrupted(const char *name, gb_error *err)

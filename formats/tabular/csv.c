@@ -32,8 +32,8 @@ static gb_status read_more(gb_row_file *file, gb_error *err)
     const size_t kept = csv->text.size;
     gb_input_skip(file->input, csv->split_bytes);
     csv->split_bytes = 0;
-    GB_TRY(gb_input_peek(file->input, 2 * kept + 1, &csv->text, err));
-    csv->last_text = csv->text.size <= 2 * kept;
+    GB_TRY(gb_input_sample(file->input, kept, 2 * kept + 1, &csv->text, err));
+    csv->last_text = csv->text.size <= 2 * kept && gb_input_has_ended(file->input);
     return GB_OK;
 }
 
@@ -187,10 +187,48 @@ static gb_status open_part(gb_row_file *file, gb_error *err)
     return GB_OK;
 }
 
+/* Whether all lines so far could be titles above a header. */
+static bool has_only_titles(const gb_row_file *file)
+{
+    enum { MOST_TITLES = 4 };
+    const gb_csv_survey *survey = &((const csv_file *)file->state)->survey;
+    if (file->has_header || !file->known || survey->head.count > MOST_TITLES)
+        return false;
+    size_t features = 0;
+    for (size_t i = 0; i < file->known->count; i++)
+        features += (file->known->items[i].role & GB_COLUMN_BOTH) != 0;
+    const bool is_prose = survey->dialect.separator[0] == ' ' && !file->options->separator &&
+                          !gb_columns_are_numbered(file->known);
+    return file->width < features || (is_prose && features > 1);
+}
+
+static bool awaits_rows(const gb_row_file *file)
+{
+    return file->watcher.before_wait && !gb_input_has_ended(file->input) &&
+           (file->is_empty || has_only_titles(file));
+}
+
+static gb_status open_whole(gb_row_file *file, gb_error *err)
+{
+    enum { LONGEST_TOP_BYTES = 64 << 10 };
+    csv_file *csv = file->state;
+    for (gb_view seen;;) {
+        GB_TRY(gb_csv_survey_take(file, &csv->survey, err));
+        GB_TRY(gb_input_peek(file->input, 0, &seen, err));
+        if (seen.size > LONGEST_TOP_BYTES || !awaits_rows(file))
+            return GB_OK;
+        gb_csv_survey_release(&csv->survey);
+        csv->survey = (gb_csv_survey){0};
+        gb_row_file_forget_columns(file);
+        file->header_advice = NULL;
+        GB_TRY(gb_input_sample(file->input, seen.size, LONGEST_TOP_BYTES + 1, &seen, err));
+    }
+}
+
 static gb_status csv_open(gb_row_file *file, gb_error *err)
 {
     csv_file *csv = file->state = gb_alloc(1, sizeof *csv);
-    GB_TRY(is_part(file) ? open_part(file, err) : gb_csv_survey_take(file, &csv->survey, err));
+    GB_TRY(is_part(file) ? open_part(file, err) : open_whole(file, err));
     file->separator = gb_separator_name(csv->survey.dialect.separator);
     file->line = csv->survey.top.lines;
     csv->split_bytes = csv->survey.top.bytes;

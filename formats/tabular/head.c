@@ -15,9 +15,9 @@ enum {
 gb_status gb_window_peek(gb_input *input, gb_window *window, gb_error *err)
 {
     for (size_t size = WINDOW_BYTES;; size *= 2) {
-        GB_TRY(gb_input_peek(input, 2 * size, &window->text, err));
+        GB_TRY(gb_input_sample(input, 0, 2 * size, &window->text, err));
         const gb_view text = window->text;
-        window->whole_file = text.size < 2 * size;
+        window->whole_file = text.size < 2 * size && gb_input_has_ended(input);
         window->limit = GB_MIN(size, text.size); /* the same, however a pipe hands it over */
         size_t lines = 0;
         for (size_t i = 0; i < window->limit && lines < LEAST_WINDOW_LINES; i++)

@@ -14,6 +14,13 @@ typedef struct {
     gb_datum value;
 } list_item;
 
+/* The key that came next in the last row that got this far. */
+typedef struct {
+    const char *name;
+    size_t size, field;
+    bool is_feature;
+} successor;
+
 struct gb_json_row {
     gb_typed_columns *columns;
     yajl_handle parser;
@@ -23,12 +30,13 @@ struct gb_json_row {
     char key[LONGEST_KEY_BYTES + 2];
     size_t key_size, outer_sizes[DEEPEST], depth, arrays, objects;
     size_t expected; /* the field after the last, since rows mostly keep their order */
-    bool array_is_empty;
+    bool array_is_empty, names_feature;
 
     gb_datum *cells;
     size_t cell_capacity;
-    list_item *found; /* in the line's order */
-    gb_datum *items;  /* by field */
+    successor *successors; /* at the start of a flat row, and after each field */
+    list_item *found;      /* in the line's order */
+    gb_datum *items;       /* by field */
     size_t item_count, item_capacity;
     char *texts;
     size_t text_size, text_capacity;
@@ -49,6 +57,7 @@ void gb_json_row_destroy(gb_json_row **rowp)
     if (row->parser)
         yajl_free(row->parser);
     free(row->cells);
+    free(row->successors);
     free(row->found);
     free(row->items);
     free(row->texts);
@@ -70,6 +79,8 @@ static void fit_cells(gb_json_row *row)
     row->cell_capacity = 2 * row->columns->count + 1;
     row->cells = gb_resize(row->cells, row->cell_capacity, sizeof *row->cells);
     memset(row->cells + old, 0, (row->cell_capacity - old) * sizeof *row->cells);
+    free(row->successors);
+    row->successors = gb_alloc(row->cell_capacity, sizeof *row->successors);
 }
 
 /* Of the key at hand, or NULL after a fault. */
@@ -90,6 +101,7 @@ static gb_datum *find_cell(gb_json_row *row)
         fit_cells(row);
     }
     row->expected = field + 1;
+    row->names_feature |= columns->fields[field].role & GB_COLUMN_BOTH;
     return &row->cells[field];
 }
 
@@ -146,8 +158,9 @@ static int on_string(void *row, const unsigned char *text, size_t size)
     return put(row, &value);
 }
 
-/* A whole number may be an id, so one that is too large for an integer stays text. */
-static int on_number(void *row, const char *text, size_t size)
+/* A whole number may be an id, so one that is too large for an integer stays text. No digit may
+ * follow the text. */
+static inline void read_number(const char *text, size_t size, gb_datum *cell)
 {
     const bool negative = *text == '-';
     uint64_t whole = 0;
@@ -158,14 +171,21 @@ static int on_number(void *row, const char *text, size_t size)
                 !__builtin_add_overflow(whole, (uint64_t)(text[i] - '0'), &whole);
     char *end = NULL;
     if (i < size)
-        return put(row, &(gb_datum){GB_DATUM_REAL,
-                                    .real = gb_decimal_parse(keep_text(row, text, size), &end)});
-    if (fits && whole <= INT64_MAX)
-        return put(row, &(gb_datum){GB_DATUM_INTEGER,
-                                    .integer = negative ? -(int64_t)whole : (int64_t)whole});
-    if (fits && !negative)
-        return put(row, &(gb_datum){GB_DATUM_UNSIGNED, .natural = whole});
-    return on_string(row, (const unsigned char *)text, size);
+        *cell = (gb_datum){GB_DATUM_REAL, .real = gb_decimal_parse(text, &end)};
+    else if (fits && whole <= INT64_MAX)
+        *cell =
+            (gb_datum){GB_DATUM_INTEGER, .integer = negative ? -(int64_t)whole : (int64_t)whole};
+    else if (fits && !negative)
+        *cell = (gb_datum){GB_DATUM_UNSIGNED, .natural = whole};
+    else
+        gb_datum_set_text(cell, text, size);
+}
+
+static int on_number(void *row, const char *text, size_t size)
+{
+    gb_datum value = {0};
+    read_number(keep_text(row, text, size), size, &value);
+    return put(row, &value);
 }
 
 static int on_object(void *context)
@@ -270,6 +290,7 @@ static bool parse(gb_json_row *row, gb_view line)
     memset(row->cells, 0, row->columns->count * sizeof *row->cells);
     row->key_size = row->depth = row->arrays = row->objects = row->expected = 0;
     row->item_count = row->text_size = 0;
+    row->names_feature = false;
     yajl_status status = yajl_parse(row->parser, (unsigned char *)line.data, line.size);
     if (status == yajl_status_ok) /* it ends a word, which the next line would continue */
         status = yajl_parse(row->parser, (const unsigned char *)"\n", 1);
@@ -302,8 +323,115 @@ static char *without_special_numbers(gb_view line)
     return changed ? GB_MOVE(plain) : NULL;
 }
 
+/* After an opening quote: the first quote, backslash, control character or byte beyond ASCII. */
+static inline const char *end_of_plain_text(const char *at)
+{
+    const uint64_t ones = UINT64_C(0x0101010101010101), tops = 0x80 * ones;
+    for (uint64_t word;; at += sizeof word) {
+        memcpy(&word, at, sizeof word);
+        const uint64_t stops = (((word ^ '"' * ones) - ones) | ((word ^ '\\' * ones) - ones) |
+                                (word - ' ' * ones) | word) &
+                               tops;
+        if (stops)
+            return at + __builtin_ctzll(stops) / 8;
+    }
+}
+
+/* NULL if there are none. */
+static inline const char *end_of_digits(const char *at)
+{
+    const char *start = at;
+    while ((unsigned char)(*at - '0') < 10)
+        at++;
+    return at > start ? at : NULL;
+}
+
+static const char *end_of_number(const char *at)
+{
+    at += *at == '-';
+    at = *at == '0' ? at + 1 : end_of_digits(at);
+    if (at && *at == '.')
+        at = end_of_digits(at + 1);
+    if (at && (*at == 'e' || *at == 'E'))
+        at = end_of_digits(at + 1 + (at[1] == '+' || at[1] == '-'));
+    return at;
+}
+
+/* Returns the value's end, or NULL if it is not a plain one. */
+static inline const char *read_flat_value(const char *at, gb_datum *cell)
+{
+    if (*at == '"') {
+        const char *end = end_of_plain_text(++at);
+        gb_datum_set_text(cell, at, (size_t)(end - at));
+        return *end == '"' ? end + 1 : NULL;
+    }
+    if (*at <= '9') {
+        const char *end = end_of_number(at);
+        if (end)
+            read_number(at, (size_t)(end - at), cell);
+        return end;
+    }
+    if (memcmp(at, "null", 4) == 0)
+        return at + 4;
+    *cell = (gb_datum){GB_DATUM_BOOLEAN, .boolean = *at == 't'};
+    return memcmp(at, "true", 4) == 0 ? at + 4 : memcmp(at, "false", 5) == 0 ? at + 5 : NULL;
+}
+
+/* Makes `guess` right, if the key is that of a field. */
+static bool find_flat_key(gb_json_row *row, const char *name, size_t size, successor *guess)
+{
+    if (guess->name && guess->size == size && memcmp(guess->name, name, size) == 0)
+        return true;
+    if (size > LONGEST_KEY_BYTES)
+        return false;
+    row->key[0] = '.';
+    memcpy(row->key + 1, name, size);
+    row->key[size + 1] = '\0';
+    const size_t number = gb_typed_columns_find(row->columns, row->key);
+    if (number == GB_NO_COLUMN)
+        return false;
+    const gb_typed_field *field = &row->columns->fields[number];
+    *guess = (successor){field->profile.name, strlen(field->profile.name), number,
+                         field->role & GB_COLUMN_BOTH};
+    return true;
+}
+
+size_t gb_json_row_parse_flat(gb_json_row *row, const char *text, const gb_datum **cells)
+{
+    if (*text != '{')
+        return 0;
+    fit_cells(row);
+    memset(row->cells, 0, row->columns->count * sizeof *row->cells);
+    row->names_feature = false;
+    const char *at = text;
+    successor *key = row->successors;
+    do {
+        const char *name = gb_json_skip_blanks(at + 1);
+        if (*name++ != '"' || *(at = end_of_plain_text(name)) != '"' || at[1] != ':' ||
+            !find_flat_key(row, name, (size_t)(at - name), key))
+            return 0;
+        gb_datum *cell = &row->cells[key->field];
+        if (cell->type != GB_DATUM_MISSING ||
+            !(at = read_flat_value(gb_json_skip_blanks(at + 2), cell)))
+            return 0;
+        row->names_feature |= key->is_feature;
+        key = &row->successors[key->field + 1];
+        at = gb_json_skip_blanks(at);
+    } while (*at == ',');
+    *cells = row->cells;
+    return *at == '}' ? (size_t)(at + 1 - text) : 0;
+}
+
+bool gb_json_row_names_feature(const gb_json_row *row)
+{
+    return row->names_feature;
+}
+
 gb_status gb_json_row_parse(gb_json_row *row, gb_view line, const gb_datum **cells, gb_error *err)
 {
+    const size_t size = gb_json_row_parse_flat(row, line.data, cells);
+    if (size == line.size && size > 0)
+        return GB_OK;
     row->err = err;
     if (!parse(row, line)) {
         GB_AUTO(gb_free) char *plain = without_special_numbers(line);

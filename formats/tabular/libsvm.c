@@ -183,7 +183,7 @@ static gb_status libsvm_open(gb_row_file *file, gb_error *err)
     if (file->keeps_empty_rows && file->options->format)
         return start(file, false, FIRST_FEATURE);
     gb_view head;
-    GB_TRY(gb_input_peek(file->input, HEAD_BYTES, &head, err));
+    GB_TRY(gb_input_sample(file->input, 0, HEAD_BYTES, &head, err));
     const first_pair first = first_pair_of_file(head);
     if (first != FIRST_UNCLEAR || !file->keeps_empty_rows)
         return start(file, false, first == FIRST_UNCLEAR ? FIRST_WEIGHT : first);

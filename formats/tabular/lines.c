@@ -16,11 +16,11 @@ gb_status gb_lines_refill(gb_lines *lines, size_t least, gb_error *err)
 {
     gb_view *text = &lines->text;
     gb_input_skip(lines->input, text->size);
-    for (size_t whole = 0; whole == 0; least = 2 * text->size) {
+    for (size_t whole = 0, seen = 0; whole == 0; seen = text->size, least = 2 * seen) {
         if (least / 2 > LONGEST_LINE_BYTES)
             return fail(lines, "the line is longer than 256 MiB", err);
-        GB_TRY(gb_input_peek(lines->input, least, text, err));
-        if ((lines->is_last = text->size < least))
+        GB_TRY(gb_input_sample(lines->input, seen, least, text, err));
+        if ((lines->is_last = text->size < least && gb_input_has_ended(lines->input)))
             break;
         whole = text->size - (text->data[text->size - 1] == '\r'); /* LF may follow */
         while (whole > 0 && text->data[whole - 1] != '\n' && text->data[whole - 1] != '\r')

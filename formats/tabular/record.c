@@ -172,7 +172,8 @@ static quoting read_quoted(const splitter *s, char escape, bool one_line)
         q.after += padding_size(q.after, s->separator);
     if (*at == '\0' && at < s->end)
         q.outcome = GB_RECORD_NUL;
-    else if (!s->last && s->end - q.after < LOOKAHEAD_BYTES)
+    else if (!s->last && s->end - q.after < LOOKAHEAD_BYTES &&
+             !memchr(q.after, '\n', (size_t)(s->end - q.after)))
         q.outcome = GB_RECORD_PARTIAL;
     q.closed = *at == '"' && ends_cell(s, q.after);
     return q;
@@ -258,7 +259,7 @@ static gb_record_outcome split_any(gb_record *record, gb_view text, bool last,
             break;
         }
     }
-    if (!last && s.end - s.at < 2)
+    if (!last && s.end - s.at < 2 && *s.at != '\n')
         return GB_RECORD_PARTIAL;
     if (*s.at == '\0' && s.at < s.end)
         return GB_RECORD_NUL;
@@ -295,7 +296,7 @@ gb_record_outcome gb_record_skip_line(gb_record *record, gb_view text, bool last
     const char *end = text.data + strcspn(text.data, "\r\n");
     const size_t size = (size_t)(end - text.data);
     record->count = 0;
-    if (!last && size + 2 > text.size)
+    if (!last && size + 2 > text.size && *end != '\n')
         return unfinished(text);
     record->bytes = size + (*end == '\r') + (end[*end == '\r'] == '\n');
     record->lines = 1;

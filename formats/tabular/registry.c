@@ -48,7 +48,7 @@ gb_status gb_row_format_of(gb_input *input, const gb_read_options *options, gb_r
         return gb_row_format_check(options->format, err);
     }
     gb_view head;
-    GB_TRY(gb_input_peek(input, HEAD_BYTES, &head, err));
+    GB_TRY(gb_input_sample(input, 0, HEAD_BYTES, &head, err));
     const gb_row_format *possible = NULL;
     for (size_t i = 0; i < GB_COUNT(formats); i++) {
         *format = formats[i];

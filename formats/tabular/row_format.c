@@ -3,6 +3,14 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+
+void gb_row_file_forget_columns(gb_row_file *file)
+{
+    while (file->width > 0)
+        free((char *)file->columns[--file->width].name);
+    gb_free(&file->columns);
+}
 
 gb_status gb_row_file_fail(gb_row_file *file, size_t place, gb_error *err, const char *format, ...)
 {

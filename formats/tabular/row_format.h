@@ -103,6 +103,8 @@ typedef struct {
 
 #define GB_NO_COLUMN SIZE_MAX
 
+void gb_row_file_forget_columns(gb_row_file *file);
+
 /* Fails for a fault in the last row, which --max-bad-rows may skip. The sentence comes after "FILE,
  * line L, column C (NAME): ". `place` counts from 0, and may be GB_NO_COLUMN. In a sparse format it
  * is a byte of the line. */

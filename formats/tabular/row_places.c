@@ -15,8 +15,7 @@ static gb_view view_of(const char *text)
     return (gb_view){(char *)text, strlen(text)};
 }
 
-/* Whatever their letter case, punctuation and encoding of accents. */
-static bool are_alike(const char *one, const char *other)
+bool gb_column_names_alike(const char *one, const char *other)
 {
     if (gb_view_is_ascii(view_of(one)) && gb_view_is_ascii(view_of(other)))
         return gb_names_alike(view_of(one), other);
@@ -42,7 +41,8 @@ static void place_by_name(gb_row_reader *reader, size_t first, bool *taken)
             for (size_t step = 0; step < count && reader->places[i] == GB_NO_COLUMN; step++) {
                 const size_t place = first + (i + step) % count;
                 const char *own = gb_row_places_profile(reader, place)->name;
-                if (!taken[place] && (loosely ? are_alike(own, name) : strcmp(own, name) == 0))
+                if (!taken[place] &&
+                    (loosely ? gb_column_names_alike(own, name) : strcmp(own, name) == 0))
                     taken[reader->places[i] = place] = true;
             }
         }
@@ -168,7 +168,7 @@ gb_status gb_row_reader_find(const gb_row_reader *reader, const char *name, size
     for (int loosely = 0; loosely < 2 - is_number; loosely++) {
         for (*column = 0; *column < count; ++*column) {
             const char *own = reader->profiles[*column].name;
-            if (loosely ? are_alike(name, own) : strcmp(name, own) == 0)
+            if (loosely ? gb_column_names_alike(name, own) : strcmp(name, own) == 0)
                 return GB_OK;
         }
     }

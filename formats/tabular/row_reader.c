@@ -21,9 +21,7 @@ static void close_file(gb_row_reader *reader)
         reader->format->close(file);
     reader->format = NULL;
     gb_input_destroy(&file->input);
-    for (size_t i = 0; i < file->width; i++)
-        free((char *)file->columns[i].name);
-    free(file->columns);
+    gb_row_file_forget_columns(file);
     *file = (gb_row_file){0};
     gb_folder_columns_release(&reader->folders);
 }
@@ -75,8 +73,10 @@ static gb_status open_file(gb_row_reader *reader, gb_input *input, gb_error *err
     file->is_later = is_later;
     if (!reader->columns && !source->trains && !file->is_list)
         file->all = source->sources;
-    const gb_row_format *format = NULL;
-    GB_TRY(gb_row_format_of(input, &source->options, source->shape, &format, err));
+    const gb_row_format *format = source->format;
+    file->state = source->format_state;
+    if (!format)
+        GB_TRY(gb_row_format_of(input, &source->options, source->shape, &format, err));
     GB_TRY(check_shape(reader, format, err));
     if (source->shape == GB_ANY_ROWS)
         source->shape = format->sparse ? GB_SPARSE_ROWS : GB_TABLE_ROWS;
@@ -90,7 +90,7 @@ static gb_status open_file(gb_row_reader *reader, gb_input *input, gb_error *err
     }
     reader->format = format;
     reader->started = false;
-    file->counts_rows = format->binary;
+    file->counts_rows = format->binary || source->counts_rows;
     GB_TRY(format->open(file, err));
     gb_folder_columns_yield(&reader->folders, file);
     return GB_OK;

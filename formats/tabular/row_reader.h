@@ -27,6 +27,9 @@ const gb_columns *gb_row_reader_columns(const gb_row_reader *reader);
 size_t gb_row_reader_column_count(const gb_row_reader *reader);
 const gb_profile *gb_row_reader_column(const gb_row_reader *reader, size_t column);
 
+/* Whatever their letter case, punctuation and encoding of accents. */
+bool gb_column_names_alike(const char *one, const char *other);
+
 /* By name, in any letter case, or else by number from 1; -1 is the last. */
 gb_status gb_row_reader_find(const gb_row_reader *reader, const char *name, size_t *column,
                              gb_error *err);

@@ -28,4 +28,8 @@ typedef struct {
     /* Optional. Hears of rows that were skipped, and of guesses that may be wrong. */
     void (*note)(void *context, const char *text);
     void *context;
+    bool counts_rows; /* errors name rows, and not lines */
+    /* Optional. A format that is not in the registry, and the `state` that its file starts with. */
+    const gb_row_format *format;
+    void *format_state;
 } gb_row_source;

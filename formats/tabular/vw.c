@@ -223,7 +223,7 @@ static gb_status read_label(const vw_file *vw, gb_view text, gb_row *row, gb_err
 }
 
 /* The hashes of docs/reference/sparse.md, which never change. */
-static uint64_t key_of(const vw_namespace *space, gb_view name)
+uint64_t gb_vw_feature_key(uint64_t seed, gb_view name)
 {
     size_t digits = 0;
     uint64_t index = 0;
@@ -231,9 +231,9 @@ static uint64_t key_of(const vw_namespace *space, gb_view name)
         index = 10 * index + (uint64_t)(name.data[digits] - '0');
     while (digits == name.size && digits > 1 && *name.data == '0') /* to VW, 007 is 7 */
         name = (gb_view){name.data + 1, --digits};
-    if (digits == name.size && digits < 20 && space->seed == 0)
+    if (digits == name.size && digits < 20 && seed == 0)
         return index;
-    return XXH3_64bits_withSeed(name.data, name.size, space->seed);
+    return XXH3_64bits_withSeed(name.data, name.size, seed);
 }
 
 static gb_status read_feature(vw_file *vw, vw_namespace *space, gb_view word, gb_error *err)
@@ -243,7 +243,7 @@ static gb_status read_feature(vw_file *vw, vw_namespace *space, gb_view word, gb
     char place[24];
     if (name.size == 0)
         name = (gb_view){place, (size_t)sprintf(place, "%" PRIu64, space->nameless++)};
-    uint64_t key = key_of(space, name);
+    uint64_t key = gb_vw_feature_key(space->seed, name);
     double value = 1;
     if (after.data && !read_number(after, &value)) {
         if (after.size == 0 || memchr(after.data, ':', after.size))

@@ -91,7 +91,7 @@ gb_status gb_decode_text(gb_stream **stream, const char *encoding, gb_error *err
     static const char *const unicode[] = {"UTF-16BE", "UTF-16LE", "UTF-32BE", "UTF-32LE", "UTF-8"};
     enum { LONGEST_MARK = 4 };
     gb_view head;
-    GB_TRY(gb_stream_peek(*stream, LONGEST_MARK, &head, err));
+    GB_TRY(gb_stream_sample(*stream, 0, LONGEST_MARK, &head, err));
     head.size = GB_MIN(head.size, LONGEST_MARK);
     for (size_t i = 0; i < GB_COUNT(unicode); i++) /* UTF-32LE's mark starts as UTF-16LE's does */
         encoding = starts_with_mark(head, unicode[i]) ? unicode[i] : encoding;

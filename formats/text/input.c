@@ -88,6 +88,16 @@ gb_status gb_input_peek(gb_input *input, size_t least, gb_view *view, gb_error *
     return gb_stream_peek(input->text, least, view, err);
 }
 
+gb_status gb_input_sample(gb_input *input, size_t from, size_t wanted, gb_view *view, gb_error *err)
+{
+    return gb_stream_sample(input->text, from, wanted, view, err);
+}
+
+bool gb_input_has_ended(const gb_input *input)
+{
+    return input->text->ended;
+}
+
 gb_status gb_input_find(gb_input *input, char delimiter, gb_view *view, size_t *at, gb_error *err)
 {
     for (size_t searched = 0;; searched = view->size) {

@@ -47,6 +47,14 @@ gb_status gb_input_to_file(gb_input *input, gb_file **file, gb_error *err);
  * view lasts until the next peek. The caller may change its bytes, and sees the changes again. */
 gb_status gb_input_peek(gb_input *input, size_t least, gb_view *view, gb_error *err);
 
+/* Peeks at `wanted` bytes. If the watcher has `before_wait`, and a pipe falls silent, it settles
+ * for fewer that have a line feed at `from` or later. So a short view alone does not mean the end.
+ */
+gb_status gb_input_sample(gb_input *input, size_t from, size_t wanted, gb_view *view,
+                          gb_error *err);
+/* Whether the input is known to have nothing after the last view. */
+bool gb_input_has_ended(const gb_input *input);
+
 /* Peeks until `delimiter` is in view. `at` is its index, or else the view's size. */
 gb_status gb_input_find(gb_input *input, char delimiter, gb_view *view, size_t *at, gb_error *err);
 

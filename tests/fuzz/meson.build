@@ -34,8 +34,8 @@ services = declare_dependency(dependencies: [engine, service_libraries], link_wi
     include_directories: merger_page),
   static_library('shard', shard_sources, dependencies: [engine, service_libraries]),
 ], link_args: '-Wl,--wrap=gb_pages_alloc,--wrap=gb_pages_resize')
-commands = declare_dependency(dependencies: jobs,
-  link_with: static_library('commands', cli_sources, dependencies: jobs))
+commands = declare_dependency(dependencies: [jobs, serve],
+  link_with: static_library('commands', cli_sources, dependencies: [jobs, serve]))
 
 fuzzers = []
 foreach name, others : fuzz_targets

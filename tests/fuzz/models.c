@@ -3,6 +3,7 @@
 #include "formats/vectors/vectors.h"
 #include "tests/fuzz/fuzz.h"
 #include "trainers/click/recommend.h"
+#include "trainers/predictor.h"
 #include "trainers/registry.h"
 
 static void read_as_import(const char *path)
@@ -45,8 +46,8 @@ static void score(const char *model, const char *input)
     if (trainer_of_model(model, &kind, &err) != GB_OK)
         return;
     kind->eval(&run, gb_root(result), &err);
-    if (kind->predict)
-        kind->predict(&run, &err);
+    if (kind->predictor)
+        predictor_run_file(kind->predictor, &run, &err);
 }
 
 static gb_status take_recommendation(void *unused, const gb_recommendation *found, gb_error *err)
@@ -67,8 +68,8 @@ static void ignore_note(void *unused, const char *text)
 static void recommend(const char *model, const char *input)
 {
     const gb_recommending run = {
-        model, "2", .queries = input, .top = 3, .emit = take_recommendation, .note = ignore_note};
-    gb_recommend(&run, &(gb_error){0});
+        model, "2", .queries = {input}, .top = 3, .emit = take_recommendation, .note = ignore_note};
+    gb_recommend_from_file(&run, &(gb_error){0});
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -46,13 +46,6 @@ static void write_cell(FILE *csv, gb_view cell, bool is_last)
     fputs_unlocked(is_last ? "\"\n" : "\",", csv);
 }
 
-static gb_status read_text(void *text, void *data, size_t size, uint64_t offset, gb_error *err)
-{
-    (void)err;
-    memcpy(data, (const char *)text + offset, size);
-    return GB_OK;
-}
-
 /* As CSV, so that its cells become features by the very steps that those of a file take. */
 gb_status gb_half_rows_open_made(gb_half_rows *rows, const gb_click_model *model,
                                  gb_made_table table, const bool *wanted, gb_error *err)
@@ -75,8 +68,7 @@ gb_status gb_half_rows_open_made(gb_half_rows *rows, const gb_click_model *model
     }
     if (ferror(csv) | fclose(csv))
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %s", table.name);
-    char *name = (char *)table.name;
-    rows->source = (gb_source){name, name, name, size, .read_at = read_text, rows->text};
+    rows->source = gb_source_of_text(table.name, rows->text, size);
     const gb_row_source source = {.sources = {&rows->source, 1},
                                   .options = {"csv", .separator = ",", "point", "yes"}};
     return gb_half_rows_open(rows, model, source, wanted, err);

@@ -15,6 +15,7 @@ void gb_history_clear(gb_history *history)
     for (size_t place = 0; place < history->count; place++)
         gb_value_list_clear(&history->values[place]);
     gb_safetensors_destroy(&history->file);
+    gb_free(&history->loaded_rows);
     *history = (gb_history){0};
 }
 
@@ -154,6 +155,30 @@ gb_status gb_history_read(const char *path, const gb_columns *columns, gb_histor
                : gb_explain(err, "%s: history", path);
 }
 
+static gb_status read_rows(const gb_history *history, uint64_t first, size_t rows, uint32_t *page,
+                           gb_error *err)
+{
+    const size_t width = history->count;
+    GB_TRY(
+        gb_safetensors_read(history->file, &history->seen, first * width, rows * width, page, err));
+    for (const uint32_t *row = page; row < page + rows * width; row += width)
+        for (size_t place = 0; place < width; place++)
+            if (row[place] != GB_NO_KEY && row[place] >= history->values[place].keys.count)
+                return gb_fail(err, GB_MALFORMED,
+                               "the model's tensor 'seen' has a value that it lacks");
+    return GB_OK;
+}
+
+gb_status gb_history_load_rows(gb_history *history, gb_error *err)
+{
+    GB_TRY(gb_features_resize((void *)&history->loaded_rows, history->rows * history->count,
+                              sizeof(uint32_t), err));
+    if (history->rows > 0)
+        GB_TRY(read_rows(history, 0, history->rows, history->loaded_rows, err));
+    gb_safetensors_destroy(&history->file);
+    return GB_OK;
+}
+
 gb_status gb_history_scan(const gb_history *history, gb_history_visitor *visit, void *context,
                           gb_error *err)
 {
@@ -161,15 +186,12 @@ gb_status gb_history_scan(const gb_history *history, gb_history_visitor *visit, 
     const size_t width = history->count;
     GB_AUTO(gb_free) uint32_t *page = gb_alloc(PAGE_ROWS * width + 1, sizeof *page);
     for (uint64_t first = 0; first < history->rows; first += PAGE_ROWS) {
-        const size_t count = GB_MIN(PAGE_ROWS, history->rows - first) * width;
-        GB_TRY(gb_safetensors_read(history->file, &history->seen, first * width, count, page, err));
-        for (const uint32_t *row = page; row < page + count; row += width) {
-            for (size_t place = 0; place < width; place++)
-                if (row[place] != GB_NO_KEY && row[place] >= history->values[place].keys.count)
-                    return gb_fail(err, GB_MALFORMED,
-                                   "the model's tensor 'seen' has a value that it lacks");
-            GB_TRY(visit(context, row, err));
-        }
+        const size_t count = GB_MIN(PAGE_ROWS, history->rows - first);
+        const uint32_t *rows = history->loaded_rows ? history->loaded_rows + first * width : page;
+        if (!history->loaded_rows)
+            GB_TRY(read_rows(history, first, count, page, err));
+        for (size_t row = 0; row < count; row++)
+            GB_TRY(visit(context, rows + row * width, err));
     }
     return GB_OK;
 }

@@ -21,6 +21,7 @@ typedef struct {
 
     gb_safetensors *file; /* that it was read from, or NULL */
     gb_tensor seen;
+    uint32_t *loaded_rows; /* instead of the file, or NULL */
 } gb_history;
 
 void gb_history_clear(gb_history *history);
@@ -38,6 +39,9 @@ gb_status gb_history_tensors(gb_node map, gb_tensor *tensors, gb_error *err);
 /* From the file of a model that has these columns. The rows stay in the file. */
 gb_status gb_history_read(const char *path, const gb_columns *columns, gb_history *history,
                           gb_error *err);
+
+/* Brings the rows into memory too, so that the file may change. */
+gb_status gb_history_load_rows(gb_history *history, gb_error *err);
 
 typedef gb_status gb_history_visitor(void *context, const uint32_t *row, gb_error *err);
 gb_status gb_history_scan(const gb_history *history, gb_history_visitor *visit, void *context,

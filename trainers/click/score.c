@@ -1,8 +1,11 @@
-/* `gradbus eval` and `predict` for logistic regression and factorization machines. */
+/* `gradbus eval`, `predict` and `serve` for logistic regression and factorization machines. */
 
+#include "formats/tabular/json_rows.h"
 #include "formats/tabular/row_values.h"
 #include "trainers/click/model_file.h"
+#include "trainers/click/scorer.h"
 #include "trainers/click/trainer.h"
+#include "trainers/predictor.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -49,9 +52,32 @@ static gb_status emit_batch(const scoring *run, const gb_click_batch *batch, uin
     return GB_OK;
 }
 
-/* Adds to the metrics, or prints if there are none. */
-static gb_status score_batch(const scoring *run, const gb_click_model *model, gb_click_batch *batch,
-                             uint32_t positive, gb_metrics *metrics, gb_error *err)
+typedef struct {
+    const scoring *run;
+    click_scorer *scorer;
+    gb_metrics *metrics;    /* NULL while predicting */
+    gb_click_schema schema; /* a copy, since reading may add to it */
+    uint32_t positive;
+    gb_click_log *log;
+    gb_click_batch batch;
+    uint64_t rows;
+
+    /* The batch's features, if they have to be fetched. */
+    gb_key_set keys;
+    float *fetched;
+    size_t fetched_capacity;
+} session;
+
+static void end_session(session *self)
+{
+    gb_click_log_destroy(&self->log);
+    gb_click_schema_clear(&self->schema);
+    gb_click_batch_clear(&self->batch);
+    gb_key_set_clear(&self->keys);
+    free(self->fetched);
+}
+
+static gb_click_weights own_weights(const gb_click_model *model, gb_click_batch *batch)
 {
     const size_t known = model->keys.count, dim = model->recipe.dim;
     const gb_new_keys fresh = gb_click_batch_take_keys(batch);
@@ -59,64 +85,156 @@ static gb_status score_batch(const scoring *run, const gb_click_model *model, gb
         const uint32_t number = gb_key_set_find(&model->keys, fresh.keys[i]);
         fresh.slots[i] = number == GB_NO_KEY ? (uint32_t)known : number;
     }
-    const gb_click_weights weights = {{model->values[GB_WEIGHTS], model->values[GB_FACTORS]},
-                                      {1, dim},
-                                      known + 1,
-                                      dim,
-                                      model->bias};
-    gb_click_predict(batch, 0, batch->row_count, &weights);
-    if (metrics)
-        click_add_metrics(batch, metrics);
+    return (gb_click_weights){{model->values[GB_WEIGHTS], model->values[GB_FACTORS]},
+                              {1, dim},
+                              known + 1,
+                              dim,
+                              model->bias};
+}
+
+static gb_status fetch_weights(session *self, gb_click_weights *weights, gb_error *err)
+{
+    const click_scorer *scorer = self->scorer;
+    /* Emptying a set takes as long as the largest batch that it has held. */
+    if (self->keys.capacity > 16 * self->batch.entry_count + 1024)
+        gb_key_set_clear(&self->keys);
+    gb_key_set_empty(&self->keys);
+    GB_TRY(gb_click_batch_number(&self->batch, &self->keys, err));
+    const size_t count = self->keys.count, dim = scorer->model.recipe.dim;
+    const size_t floats = count * (1 + dim) + GB_CLICK_LANES;
+    if (floats > self->fetched_capacity) {
+        GB_TRY(gb_features_resize((void *)&self->fetched, floats, sizeof(float), err));
+        self->fetched_capacity = floats;
+    }
+    memset(self->fetched, 0, floats * sizeof(float));
+    *weights = (gb_click_weights){
+        {self->fetched, self->fetched + count}, {1, dim}, count, dim, scorer->model.bias};
+    return scorer->fetch(scorer->context, self->keys.keys, count, weights->rows, err);
+}
+
+/* Adds the rows at hand to the metrics, or else emits their predictions. */
+static gb_status score_batch(session *self, gb_error *err)
+{
+    gb_click_batch *batch = &self->batch;
+    if (batch->row_count == 0)
+        return GB_OK;
+    gb_click_weights weights;
+    if (self->scorer->fetch)
+        GB_TRY(fetch_weights(self, &weights, err));
     else
-        GB_TRY(emit_batch(run, batch, positive, err));
+        weights = own_weights(&self->scorer->model, batch);
+    gb_click_predict(batch, 0, batch->row_count, &weights);
+    if (self->metrics)
+        click_add_metrics(batch, self->metrics);
+    else
+        GB_TRY(emit_batch(self->run, batch, self->positive, err));
     return gb_click_batch_begin(batch, err);
 }
 
-static gb_status score(const scoring *run, gb_metrics *metrics, uint64_t *rows, gb_error *err)
+static gb_status answer_so_far(void *context, gb_error *err)
 {
-    GB_AUTO(gb_click_model_clear) gb_click_model model = {0};
-    GB_AUTO(gb_click_log_destroy) gb_click_log *log = NULL;
+    session *self = context;
+    GB_TRY(score_batch(self, err));
+    return self->run->flush(self->run->listener, err);
+}
+
+static gb_status begin_session(session *self, gb_error *err)
+{
+    const scoring *run = self->run;
+    const gb_click_model *model = &self->scorer->model;
     if (run->labels || run->reconstruct)
         return gb_fail(err, GB_INVALID_ARGUMENT, "--%s is for networks only",
                        run->labels ? "labels" : "reconstruct");
-    GB_TRY(gb_click_model_read(run->model_path, &model, err));
-    const gb_classes *classes = model.schema.classes;
-    uint32_t positive;
-    GB_TRY(click_find_positive(&model.schema, run->positive, &positive, err));
-    const gb_row_source source = {&run->input, 1, .options = run->format, .needs_label = metrics,
-                                  .note = run->note};
+    self->batch.scaling = &model->scaling;
+    GB_TRY(gb_click_schema_copy(&model->schema, &self->schema, err));
+    GB_TRY(click_find_positive(&self->schema, run->positive, &self->positive, err));
+    gb_row_source source = {&run->input,
+                            1,
+                            .watcher = {.context = self, run->flush ? answer_so_far : NULL},
+                            .options = run->format,
+                            .needs_label = self->metrics,
+                            .note = run->note};
+    if (run->rows)
+        source = gb_json_rows_source(run->rows, self->schema.columns.count == 0);
     const gb_column_choices choices = {run->label, .weight = run->weight};
-    GB_TRY(gb_click_log_open(source, metrics ? &choices : NULL, &model.schema, &log, err));
-    if (!metrics && run->announce && model.schema.task == GB_CLICK_CLASSIFY)
-        run->announce(run->listener, (const char *[]){gb_classes_name(classes, positive)}, 1);
-    GB_AUTO(gb_click_batch_clear) gb_click_batch batch = {&model.scaling};
-    GB_TRY(gb_click_batch_begin(&batch, err));
-    for (gb_example example;; ++*rows) {
-        GB_TRY(gb_click_log_next(log, &example, err));
+    return gb_click_log_open(source, self->metrics ? &choices : NULL, &self->schema, &self->log,
+                             err);
+}
+
+static gb_status score(void *context, gb_error *err)
+{
+    session *self = context;
+    GB_TRY(gb_click_batch_begin(&self->batch, err));
+    for (gb_example example;; self->rows++) {
+        GB_TRY(gb_click_log_next(self->log, &example, err));
         if (!example.keys)
             break;
-        GB_TRY(gb_click_batch_add(&batch, &example, err));
-        if (gb_click_batch_is_full(&batch, BATCH_ROWS))
-            GB_TRY(score_batch(run, &model, &batch, positive, metrics, err));
+        if (self->batch.row_count == 0 && self->scorer->renew)
+            GB_TRY(self->scorer->renew(self->scorer, err));
+        GB_TRY(gb_click_batch_add(&self->batch, &example, err));
+        if (gb_click_batch_is_full(&self->batch, BATCH_ROWS))
+            GB_TRY(score_batch(self, err));
     }
-    if (*rows == 0)
-        return gb_fail(err, GB_MALFORMED, "%s has no rows of data%s", gb_input_name_of(run->input),
-                       gb_click_log_weightless(log) ? " with a weight above 0" : "");
-    *rows += gb_click_log_weightless(log);
-    return score_batch(run, &model, &batch, positive, metrics, err);
+    if (self->rows == 0 && !self->run->rows)
+        return gb_fail(err, GB_MALFORMED, "%s has no rows of data%s",
+                       gb_input_name_of(self->run->input),
+                       gb_click_log_weightless(self->log) ? " with a weight above 0" : "");
+    return score_batch(self, err);
+}
+
+static void clear_scorer(click_scorer *scorer)
+{
+    gb_click_model_clear(&scorer->model);
+    if (scorer->release)
+        scorer->release(scorer->context);
 }
 
 gb_status click_eval(const scoring *run, gb_node result, gb_error *err)
 {
+    GB_AUTO(clear_scorer) click_scorer scorer = {0};
     GB_AUTO(gb_metrics_destroy) gb_metrics *metrics = gb_metrics_new();
-    uint64_t rows = 0;
-    GB_TRY(score(run, metrics, &rows, err));
-    gb_put_u64(result, "rows", rows);
+    GB_AUTO(end_session) session self = {run, &scorer, metrics};
+    GB_TRY(gb_click_model_read(run->model_path, &scorer.model, err));
+    GB_TRY(begin_session(&self, err));
+    GB_TRY(score(&self, err));
+    gb_put_u64(result, "rows", self.rows + gb_click_log_weightless(self.log));
     gb_metrics_put_scores(metrics, result);
     return GB_OK;
 }
 
-gb_status click_predict(const scoring *run, gb_error *err)
+static gb_status load(const char *path, void **model, gb_error *err)
 {
-    return score(run, NULL, &(uint64_t){0}, err);
+    click_scorer *scorer = *model = gb_alloc(1, sizeof *scorer);
+    return gb_click_model_read(path, &scorer->model, err);
 }
+
+static void unload(void *scorer)
+{
+    clear_scorer(scorer);
+    free(scorer);
+}
+
+static predictor_shape shape(const void *scorer)
+{
+    const gb_click_model *model = &((const click_scorer *)scorer)->model;
+    return (predictor_shape){model->recipe.dim ? "fm" : "logistic", &model->schema.columns};
+}
+
+static gb_status open_session(void *scorer, const scoring *run, void **sessionp, gb_error *err)
+{
+    session *self = *sessionp = gb_alloc(1, sizeof *self);
+    *self = (session){run, scorer};
+    GB_TRY(begin_session(self, err));
+    if (run->announce && self->schema.task == GB_CLICK_CLASSIFY)
+        run->announce(run->listener,
+                      (const char *[]){gb_classes_name(self->schema.classes, self->positive)}, 1);
+    return GB_OK;
+}
+
+static void close_session(void *self)
+{
+    end_session(self);
+    free(self);
+}
+
+const predictor click_predictor = {load, unload, shape, open_session, score, close_session};

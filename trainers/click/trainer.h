@@ -69,7 +69,7 @@ void click_add_metrics(const gb_click_batch *batch, gb_metrics *metrics);
 gb_status click_find_positive(const gb_click_schema *schema, const char *named, uint32_t *positive,
                               gb_error *err);
 gb_status click_eval(const scoring *run, gb_node result, gb_error *err);
-gb_status click_predict(const scoring *run, gb_error *err);
+extern const struct predictor click_predictor; /* whose model is in scorer.h */
 
 #define CLICK_INPUTS                                                                               \
     "\nEach INPUT is a table or a file of sparse rows: a path, folder, pattern or URL, or - for\n" \
@@ -81,4 +81,4 @@ gb_status click_predict(const scoring *run, gb_error *err);
     .check = click_check, .prepare = click_prepare, .create = click_create, .save = click_save,    \
     .open = click_open, .run = click_run, .close = click_close, .validate = click_validate,        \
     .format = GB_CLICK_FORMAT, .version = GB_CLICK_VERSION, .eval = click_eval,                    \
-    .predict = click_predict
+    .predictor = &click_predictor

@@ -1,9 +1,12 @@
 #include "trainers/embedding/neighbours.h"
 #include "client/table.h"
+#include "common/base/floats.h"
+#include "common/system/cpu.h"
 #include "formats/text/unicode.h"
 #include "trainers/embedding/job.h"
 
 #include <ctype.h>
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -74,6 +77,16 @@ static bool within_edits(const char *a, const char *b, int edits)
                          (*a && *b && within_edits(a + 1, b + 1, edits - 1)));
 }
 
+static void offer_spelling(ranking *spellings, const char *word, const char *wanted)
+{
+    const int most_edits = (int)GB_MIN(strlen(wanted) / 2, MOST_EDITS);
+    int edits = most_edits + 1;
+    while (edits > 0 && within_edits(word, wanted, edits - 1))
+        edits--;
+    if (edits <= most_edits)
+        offer(spellings, word, -edits);
+}
+
 static gb_status unknown_word(const char *path, const char *word, uint64_t count,
                               ranking *spellings, gb_error *err)
 {
@@ -94,7 +107,6 @@ static gb_status move_to(gb_vectors_reader *reader, const char *path, const char
                          gb_error *err)
 {
     GB_AUTO(ranking_clear) ranking spellings = {.top = SUGGESTIONS, .bar = -INFINITY};
-    const int most_edits = (int)GB_MIN(strlen(wanted) / 2, MOST_EDITS);
     for (uint64_t count = 0;; count++) {
         const char *word = NULL;
         GB_TRY(gb_vectors_next(reader, &word, err));
@@ -102,11 +114,7 @@ static gb_status move_to(gb_vectors_reader *reader, const char *path, const char
             return unknown_word(path, wanted, count, &spellings, err);
         if (gb_unicode_same(word, wanted))
             return GB_OK;
-        int edits = most_edits + 1;
-        while (edits > 0 && within_edits(word, wanted, edits - 1))
-            edits--;
-        if (edits <= most_edits)
-            offer(&spellings, word, -edits);
+        offer_spelling(&spellings, word, wanted);
     }
 }
 
@@ -151,6 +159,123 @@ gb_status gb_neighbours_in_file(const char *path, const char *word, size_t top,
 
     GB_AUTO(ranking_clear) ranking best = {.top = top, .bar = -INFINITY};
     GB_TRY(rank_by_cosine(path, word, query, dim, &best, err));
+    *found = take_best(&best);
+    return GB_OK;
+}
+
+struct gb_vector_set {
+    gb_lexicon words;
+    size_t dim, capacity;
+    float *values; /* each word's vector, and then 1 / its length */
+};
+
+static float *vector_of(const gb_vector_set *set, size_t row)
+{
+    return set->values + row * (set->dim + 1);
+}
+
+static gb_status read_vector(gb_vector_set *set, gb_vectors_reader *reader, const char *word,
+                             gb_error *err)
+{
+    const size_t row = set->words.count;
+    if (row == set->capacity) {
+        set->capacity += row / 2 + 1;
+        float *values = reallocarray(set->values, set->capacity, (set->dim + 1) * sizeof *values);
+        if (!values)
+            return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu vectors", set->capacity);
+        set->values = values;
+    }
+    GB_TRY(gb_lexicon_append(&set->words, word, 0, err));
+    float *vector = vector_of(set, row);
+    GB_TRY(gb_vectors_values(reader, vector, err));
+    const double length = sqrt(gb_dot_floats(vector, vector, set->dim));
+    vector[set->dim] = length > 1e-18 && length < 1e18 ? (float)(1 / length) : NAN;
+    return GB_OK;
+}
+
+gb_status gb_vector_set_read(const char *path, gb_vector_set **set, gb_error *err)
+{
+    GB_AUTO(gb_vectors_reader_destroy) gb_vectors_reader *reader = NULL;
+    GB_TRY(gb_vectors_reader_open(path, &reader, err));
+    GB_AUTO(gb_vector_set_destroy) gb_vector_set *fresh = gb_alloc(1, sizeof *fresh);
+    fresh->dim = gb_vectors_dim(reader);
+    for (const char *word = NULL;;) {
+        GB_TRY(gb_vectors_next(reader, &word, err));
+        if (!word)
+            break;
+        GB_TRY(read_vector(fresh, reader, word, err));
+    }
+    if (fresh->words.count == 0)
+        return gb_fail(err, GB_MALFORMED, "%s has no vectors", path);
+    *set = GB_MOVE(fresh);
+    return GB_OK;
+}
+
+void gb_vector_set_destroy(gb_vector_set **setp)
+{
+    if (!*setp)
+        return;
+    gb_lexicon_release(&(*setp)->words);
+    free((*setp)->values);
+    gb_free(setp);
+}
+
+const char *gb_vector_set_first_word(const gb_vector_set *set)
+{
+    return gb_lexicon_word(&set->words, 0);
+}
+
+/* The next row whose cosine with a vector of length 1 may reach `least`, by a sum of floats, which
+ * is several times faster than gb_cosine. NaN counts as reaching it. */
+GB_INLINE size_t next_near(const gb_vector_set *set, const float *unit, size_t row, float least)
+{
+    for (const size_t dim = set->dim; row < set->words.count; row++) {
+        const float *vector = set->values + row * (dim + 1);
+        float sum = 0;
+#pragma omp simd reduction(+ : sum)
+        for (size_t i = 0; i < dim; i++)
+            sum += unit[i] * vector[i];
+        if (!(sum * vector[dim] < least))
+            break;
+    }
+    return row;
+}
+GB_FOR_EACH_ISA(size_t, next_near,
+                (const gb_vector_set *set, const float *unit, size_t row, float least),
+                return next_near(set, unit, row, least));
+
+static gb_status find_word(const gb_lexicon *words, const char *name, const char *wanted,
+                           uint32_t *row, gb_error *err)
+{
+    for (*row = 0; *row < words->count; ++*row)
+        if (gb_unicode_same(gb_lexicon_word(words, *row), wanted))
+            return GB_OK;
+    GB_AUTO(ranking_clear) ranking spellings = {.top = SUGGESTIONS, .bar = -INFINITY};
+    for (uint32_t other = 0; other < words->count; other++)
+        offer_spelling(&spellings, gb_lexicon_word(words, other), wanted);
+    return unknown_word(name, wanted, words->count, &spellings, err);
+}
+
+gb_status gb_neighbours_in_set(const gb_vector_set *set, const char *name, const char *word,
+                               size_t top, gb_neighbours *found, gb_error *err)
+{
+    uint32_t own = 0;
+    GB_TRY(find_word(&set->words, name, word, &own, err));
+    const float *query = vector_of(set, own);
+    GB_AUTO(gb_free) float *unit = gb_alloc(set->dim, sizeof *unit);
+    for (size_t i = 0; i < set->dim; i++)
+        unit[i] = query[i] * query[set->dim];
+    const double rounding = (double)(set->dim + 8) * FLT_EPSILON;
+    const gb_isa isa = gb_cpu_isa();
+    GB_AUTO(ranking_clear) ranking best = {.top = top, .bar = -INFINITY};
+    for (size_t row = 0;; row++) {
+        row = next_near_by_isa[isa](set, unit, row, (float)(best.bar - rounding));
+        if (row == set->words.count)
+            break;
+        const char *other = gb_lexicon_word(&set->words, (uint32_t)row);
+        if (!gb_unicode_same(other, word))
+            offer(&best, other, gb_cosine(query, vector_of(set, row), set->dim));
+    }
     *found = take_best(&best);
     return GB_OK;
 }
@@ -254,11 +379,8 @@ gb_status gb_neighbours_in_object(gb_client *client, gb_node description, const 
     GB_AUTO(gb_lexicon_release) gb_lexicon words = {0};
     GB_TRY(read_row_names(description, name, &words, err));
     uint32_t row = 0;
-    while (row < words.count && !gb_unicode_same(gb_lexicon_word(&words, row), word))
-        row++;
-    if (row == words.count)
-        return gb_fail(err, GB_NOT_FOUND, "'%.60s' is not among the %u words of '%s'", word,
-                       words.count, name);
+    GB_AUTO(gb_free) char *quoted = gb_format("'%s'", name);
+    GB_TRY(find_word(&words, quoted, word, &row, err));
     /* A matrix that a user has given row names need have no settings. */
     gb_embed_shape shape;
     if (gb_embed_shape_read(gb_field(description, "settings"), &shape, err) != GB_OK ||

@@ -1,5 +1,7 @@
 #include "trainers/mlp/backprop.h"
 
+#include "trainers/mlp/rowwise.h"
+
 #include "common/system/cpu.h"
 
 #include <math.h>
@@ -112,8 +114,12 @@ void gb_batch_forward(gb_batch *batch)
         float *outputs = batch->values[layer + 1];
         for (size_t row = 0; row < batch->rows; row++)
             memcpy(outputs + row * out, matrix + out * in, out * sizeof *outputs);
-        gb_blas_multiply((gb_factor){batch->values[layer], batch->rows, in},
-                         (gb_factor){matrix, out, in, .transposed = true}, 1, outputs, batch->host);
+        const gb_factor inputs = {batch->values[layer], batch->rows, in};
+        const gb_factor weights = {matrix, out, in, .transposed = true};
+        if (batch->is_rowwise)
+            gb_rowwise_multiply(inputs, weights, outputs);
+        else
+            gb_blas_multiply(inputs, weights, 1, outputs, batch->host);
         if (layer + 1 == network->layers)
             memcpy(batch->logits, outputs, batch->rows * out * sizeof *outputs);
         activate(network->activations[layer], outputs, batch->rows, out);

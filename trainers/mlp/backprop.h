@@ -15,6 +15,7 @@ typedef struct {
     float *deltas[2];
     float *memory;
     gb_blas_host host; /* the caller may set it */
+    bool is_rowwise; /* this too: a row's outputs are then the same in any batch, to the last bit */
 } gb_batch;
 
 /* Makes room for `most_rows`. The caller then sets `rows`, the inputs and the targets. */

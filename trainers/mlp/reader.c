@@ -57,7 +57,7 @@ static gb_status open_files(gb_sample_reader *reader, const gb_row_files *files,
     else
         GB_TRY(gb_inputs_open(files->paths, files->path_count, options, &inputs, err));
     GB_TRY(gb_inputs_next(inputs, &input, err));
-    GB_TRY(gb_input_peek(input, HEAD_BYTES, &head, err));
+    GB_TRY(gb_input_sample(input, 0, HEAD_BYTES, &head, err));
     const bool is_idx = gb_idx_recognise(head) || files->labels;
     if (encoding->columns.count && is_idx)
         return gb_fail(err, GB_INVALID_ARGUMENT,
@@ -215,6 +215,14 @@ gb_status gb_sample_reader_open(gb_sample_reader *reader, const gb_row_files *fi
 {
     *reader = reader_of(encoding, needs_label);
     GB_TRY(open_files(reader, files, &encoding->columns, err));
+    return make_sample(reader, err);
+}
+
+gb_status gb_sample_reader_open_rows(gb_sample_reader *reader, gb_row_source rows,
+                                     gb_encoding *encoding, gb_error *err)
+{
+    *reader = reader_of(encoding, false);
+    GB_TRY(gb_row_values_open(&reader->table, rows, &encoding->columns, err));
     return make_sample(reader, err);
 }
 

@@ -42,6 +42,9 @@ gb_status gb_sample_reader_learn(gb_sample_reader *reader, const gb_row_files *f
  */
 gb_status gb_sample_reader_open(gb_sample_reader *reader, const gb_row_files *files,
                                 gb_encoding *encoding, bool needs_label, gb_error *err);
+/* For rows that are to be predicted, and are in no file. */
+gb_status gb_sample_reader_open_rows(gb_sample_reader *reader, gb_row_source rows,
+                                     gb_encoding *encoding, gb_error *err);
 /* For a part of a table of training. */
 gb_status gb_sample_reader_open_part(gb_sample_reader *reader, gb_row_source part,
                                      gb_encoding *encoding, gb_error *err);

@@ -342,5 +342,5 @@ const trainer mlp_trainer = {
     .format = GB_MLP_FORMAT,
     .version = GB_MLP_VERSION,
     .eval = mlp_eval,
-    .predict = mlp_predict,
+    .predictor = &mlp_predictor,
 };

@@ -10,4 +10,4 @@ void mlp_close(void *state);
 gb_status mlp_validate(void *state, task given, gb_node score, gb_error *err);
 
 gb_status mlp_eval(const scoring *run, gb_node result, gb_error *err);
-gb_status mlp_predict(const scoring *run, gb_error *err);
+extern const struct predictor mlp_predictor;

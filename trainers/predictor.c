@@ -1,0 +1,23 @@
+#include "trainers/predictor.h"
+
+gb_status predictor_run(const predictor *kind, void *model, const scoring *run, gb_error *err)
+{
+    void *session = NULL;
+    gb_status status = kind->open(model, run, &session, err);
+    if (status == GB_OK)
+        status = kind->predict(session, err);
+    if (session)
+        kind->close(session);
+    return status;
+}
+
+gb_status predictor_run_file(const predictor *kind, const scoring *run, gb_error *err)
+{
+    void *model = NULL;
+    gb_status status = kind->load(run->model_path, &model, err);
+    if (status == GB_OK)
+        status = predictor_run(kind, model, run, err);
+    if (model)
+        kind->unload(model);
+    return status;
+}
