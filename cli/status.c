@@ -4,6 +4,32 @@
 
 static const double shard_timeout = 2;
 
+static void print_copies(gb_node copies)
+{
+    for (size_t i = 0; i < gb_length(copies); i++) {
+        gb_error ignored;
+        gb_reader in = gb_read(gb_item(copies, i), &ignored);
+        printf("       %-8s  %s ", gb_need_str(&in, "role"), gb_need_str(&in, "endpoint"));
+        cli_print_fields(in.map, (const char *const[]){"role", "endpoint", NULL});
+        putchar('\n');
+    }
+}
+
+static gb_status check_copies(gb_node shards, gb_error *err)
+{
+    for (size_t i = 0; i < gb_length(shards); i++) {
+        gb_reader in = gb_read(gb_item(shards, i), err);
+        const unsigned wanted = gb_opt_u64(&in, "replicas", 0, UINT32_MAX, 0);
+        const unsigned in_sync = gb_opt_u64(&in, "in_sync", 0, UINT32_MAX, 0);
+        GB_TRY(in.status);
+        if (in_sync < wanted)
+            return gb_fail(err, GB_UNAVAILABLE,
+                           "the cluster is serving, but shard %zu has only %u of %u copies in sync",
+                           i, in_sync, wanted);
+    }
+    return GB_OK;
+}
+
 static void print_shards(const shard_reports *shards, gb_node details)
 {
     puts("\nShards");
@@ -11,9 +37,10 @@ static void print_shards(const shard_reports *shards, gb_node details)
         const gb_node shard = gb_item(details, i);
         printf("  %zu  %s  %s ", i, shards->items[i].state, shards->items[i].endpoint);
         cli_print_fields(shard, (const char *const[]){"shard", "state", "endpoint", "slices",
-                                                      "storage", "readmitted", NULL});
+                                                      "storage", "readmitted", "copies", NULL});
         cli_print_fields(gb_field(shard, "storage"), NULL);
         putchar('\n');
+        print_copies(gb_field(shard, "copies"));
     }
 }
 
@@ -68,6 +95,7 @@ static gb_status print_status(const char *merger, const shard_reports *shards, g
     printf("Merger at %s: %s; events on %s\n", merger,
            gb_opt_bool(&in, "ready") ? "ready" : "not ready", gb_need_str(&in, "publish"));
     GB_TRY(in.status);
+    print_copies(gb_field(status, "copies"));
     print_shards(shards, gb_field(status, "shards"));
     print_section("Workers", gb_field(status, "workers"));
     print_section("Jobs", gb_field(status, "jobs"));
@@ -91,7 +119,7 @@ static gb_status show_status(cli_cluster *cluster, gb_error *err)
         if (!shards.items[i].up)
             return gb_fail(err, GB_UNAVAILABLE, "the cluster is not ready: %s",
                            shards.items[i].problem);
-    return GB_OK;
+    return check_copies(gb_field(gb_root(shards.reply), "shards"), err);
 }
 
 int cli_status(int argc, char **argv)
@@ -99,7 +127,7 @@ int cli_status(int argc, char **argv)
     CLI_CLUSTER cluster;
     const gb_command command = {"gradbus status", "[OPTION]...",
                                 "Shows a cluster's shards, workers, jobs and objects.\nIt exits "
-                                "with 1 unless every shard is up.",
+                                "with 1 unless every shard is up, and has all its copies in sync.",
                                 .options = {cli_cluster_flags(&cluster)}};
     gb_options_parse(&command, argc, argv);
     gb_error err;

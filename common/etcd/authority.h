@@ -7,7 +7,7 @@
 #pragma once
 
 #include "common/etcd/options.h"
-#include "common/server/authority.h"
+#include "common/replication/authority.h"
 
 /* Fails only for bad flags or files, and contacts nobody yet. `options` outlives it. */
 gb_status gb_etcd_open(const gb_etcd_options *options, gb_authority **authority, gb_error *err);

@@ -15,6 +15,8 @@ enum {
     RECORD_REQUEST = 4,
 };
 
+_Static_assert(RECORD_REQUEST < GB_RECORD_EPOCH, "the store has kinds of its own");
+
 enum { MOST_CLOSED_AT_ONCE = 500 };
 
 static gb_status hello(void *context, gb_call *call, gb_error *err)
@@ -37,7 +39,13 @@ static gb_status hello(void *context, gb_call *call, gb_error *err)
     gb_put_u64(limits, "sessions", GB_MAX_SESSIONS);
     gb_put_u64(limits, "unacknowledged", GB_MAX_UNACKNOWLEDGED);
     dispatcher->service->hello(dispatcher->state, call->reply);
+    gb_outbox_describe_copy(dispatcher->out, call->reply);
     return GB_OK;
+}
+
+void gb_dispatch_hello(gb_dispatcher *dispatcher, gb_node reply)
+{
+    hello(dispatcher, &(gb_call){.reply = reply}, NULL);
 }
 
 static gb_status open_session(void *context, gb_call *call, gb_error *err)
@@ -81,8 +89,7 @@ static gb_status sync_journal(void *context, gb_call *call, gb_error *err)
         gb_outbox_require_sync(out);
     out->sync_wanted = out->store ? gb_store_end(out->store) : 0;
     gb_put_u64(call->reply, "position", out->sync_wanted);
-    gb_put_u64(call->reply, "synced",
-               waits || !out->store ? out->sync_wanted : gb_store_synced(out->store));
+    gb_put_u64(call->reply, "synced", waits ? out->sync_wanted : gb_outbox_progress(out).synced);
     return GB_OK;
 }
 

@@ -23,6 +23,9 @@ gb_status gb_dispatch_recover(gb_dispatcher *dispatcher, gb_store_options option
 void gb_dispatch_request(gb_dispatcher *dispatcher, gb_msg *request, const gb_route *route,
                          gb_access access, int64_t now_ms);
 
+/* Fills in the reply to `hello`, which even a service that is not started gives. */
+void gb_dispatch_hello(gb_dispatcher *dispatcher, gb_node reply);
+
 /* Runs what the service has submitted. What the journal can't take yet stays queued. */
 void gb_dispatch_submitted(gb_dispatcher *dispatcher, int64_t now_ms);
 

@@ -31,10 +31,10 @@ bool gb_held_effects_hold(gb_held_effects *held, gb_effect *effect, uint64_t pos
     return true;
 }
 
-gb_effect *gb_held_effects_next(gb_held_effects *held, uint64_t synced)
+gb_effect *gb_held_effects_next(gb_held_effects *held, uint64_t reached)
 {
     const gb_effect *first = held->queue.count ? held->queue.items[0] : NULL;
-    if (!first || first->position > synced)
+    if (!first || first->position > reached)
         return NULL;
     held->bytes -= first->bytes;
     return gb_list_remove_at(&held->queue, 0);

@@ -1,4 +1,4 @@
-/* Effects that wait for the disk, each until the journal is synced up to its position. Those for
+/* Effects that wait, each until the journal is copied or synced up to its position. Those for
  * one connection or peer leave in the order in which they came, which the `hello` probe in link.h
  * relies on. */
 #pragma once
@@ -16,9 +16,9 @@ typedef struct {
 bool gb_held_effects_hold(gb_held_effects *held, gb_effect *effect, uint64_t position);
 
 /* The next effect that may leave, which the caller then owns, or NULL. */
-gb_effect *gb_held_effects_next(gb_held_effects *held, uint64_t synced);
+gb_effect *gb_held_effects_next(gb_held_effects *held, uint64_t reached);
 
-/* Whether the service should wait for the disk before it takes another request. */
+/* Whether the service should let some go before it takes another request. */
 bool gb_held_effects_are_many(const gb_held_effects *held);
 
 void gb_held_effects_release(gb_held_effects *held);

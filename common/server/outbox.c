@@ -33,19 +33,41 @@ static void destroy_held(void *item)
     free(item);
 }
 
-void gb_outbox_destroy(gb_outbox **outp)
+static void release(gb_outbox *out)
 {
-    gb_outbox *out = *outp;
-    if (!out)
-        return;
     gb_list_clear(&out->effects, gb_effect_destroy);
     gb_list_clear(&out->submitted, gb_msg_destroy_item);
     gb_list_clear(&out->finished, destroy_held);
     gb_list_clear(&out->waiters, destroy_held);
     gb_state_views_release(&out->views);
     gb_sessions_destroy(&out->sessions);
-    gb_store_destroy(&out->store);
+}
+
+void gb_outbox_destroy(gb_outbox **outp)
+{
+    if (!*outp)
+        return;
+    release(*outp);
+    gb_replica_destroy(&(*outp)->replica);
+    gb_store_destroy(&(*outp)->store);
     gb_free(outp);
+}
+
+void gb_outbox_clear(gb_outbox *out, uint64_t entropy)
+{
+    release(out);
+    *out = (gb_outbox){.sessions = gb_sessions_new(entropy),
+                       .endpoint = out->endpoint,
+                       .store = out->store,
+                       .replica = out->replica,
+                       .sync_always = out->sync_always};
+}
+
+gb_progress gb_outbox_progress(const gb_outbox *out)
+{
+    if (out->replica)
+        return gb_replica_progress(out->replica);
+    return out->store ? gb_progress_of(out->store) : (gb_progress){0};
 }
 
 static void queue(gb_outbox *out, const gb_effect *effect)
@@ -72,6 +94,12 @@ static void repeat_id(gb_node request, gb_msg *reply)
         gb_put_copy(gb_root(reply), "id", id);
 }
 
+gb_msg *gb_reply_to(gb_node request, gb_msg *reply)
+{
+    repeat_id(request, reply);
+    return reply;
+}
+
 static gb_status make_ready(gb_node request, gb_msg *reply, gb_error *err)
 {
     if (gb_field_is_true(request, "plain"))
@@ -96,7 +124,7 @@ void gb_outbox_sync_soon(gb_outbox *out, int64_t now_ms, gb_node reply)
 {
     enum { DELAY_MS = 250 };
     const uint64_t end = out->store ? gb_store_end(out->store) : 0;
-    const uint64_t synced = out->store ? gb_store_synced(out->store) : 0;
+    const uint64_t synced = gb_outbox_progress(out).synced;
     if (synced < end && !out->sync_due_ms)
         out->sync_due_ms = now_ms + DELAY_MS;
     gb_put_u64(reply, "position", end);
@@ -109,13 +137,13 @@ void gb_outbox_answer(gb_outbox *out, const gb_route *route, gb_node request, gb
     if (make_ready(request, reply, &err) != GB_OK) {
         gb_explain(&err, "the reply is too large");
         gb_msg_destroy(&reply);
-        reply = gb_refusal_new(&err);
-        repeat_id(request, reply);
+        reply = gb_reply_to(request, gb_refusal_new(&err));
     }
     /* A probe that waited would hold up the replies behind it. */
-    const bool prompt =
-        gb_outbox_waives_sync(out, request) || gb_field_is_str(request, "op", "hello");
-    queue(out, &(gb_effect){GB_EFFECT_REPLY, reply, .route = *route, .prompt = prompt});
+    const bool is_probe = gb_field_is_str(request, "op", "hello");
+    queue(out, &(gb_effect){GB_EFFECT_REPLY, reply, .route = *route,
+                            .prompt = is_probe || gb_outbox_waives_sync(out, request),
+                            .local = is_probe});
 }
 
 static held *hold(gb_list *list, gb_ticket ticket, gb_msg *msg)
@@ -229,6 +257,11 @@ gb_status gb_outbox_open_view(gb_outbox *out, uint64_t id, gb_state_view_writer 
     return out->live ? gb_state_views_open(&out->views, id, write, context, err) : GB_OK;
 }
 
+const char *gb_outbox_endpoint(const gb_outbox *out)
+{
+    return out->endpoint.text;
+}
+
 uint64_t gb_outbox_last_command(gb_outbox *out)
 {
     return gb_sessions_last(out->sessions, GB_MERGER_SESSION);
@@ -236,7 +269,7 @@ uint64_t gb_outbox_last_command(gb_outbox *out)
 
 uint64_t gb_outbox_durable_position(const gb_outbox *out)
 {
-    return out->store ? gb_store_durable(out->store) : 0;
+    return gb_outbox_progress(out).durable;
 }
 
 void gb_outbox_close_session(gb_outbox *out, uint64_t id)
@@ -247,6 +280,39 @@ void gb_outbox_close_session(gb_outbox *out, uint64_t id)
 bool gb_outbox_is_live(const gb_outbox *out)
 {
     return out->live;
+}
+
+void gb_outbox_replicate(gb_outbox *out)
+{
+    out->wants_copies = true;
+}
+
+bool gb_outbox_is_replicated(const gb_outbox *out)
+{
+    return out->store && gb_store_history(out->store)->count;
+}
+
+bool gb_outbox_is_following(const gb_outbox *out)
+{
+    return out->replica && gb_replica_is_following(out->replica);
+}
+
+void gb_outbox_note_drift(gb_outbox *out, const gb_error *why)
+{
+    if (gb_outbox_is_following(out))
+        gb_replica_note_drift(out->replica, why);
+}
+
+void gb_outbox_describe_copy(const gb_outbox *out, gb_node map)
+{
+    if (out->replica)
+        gb_replica_describe(out->replica, map);
+}
+
+void gb_outbox_report_copies(const gb_outbox *out, gb_node map)
+{
+    if (out->replica)
+        gb_replica_report(out->replica, gb_put_list(map, "copies"));
 }
 
 void gb_outbox_report(const gb_outbox *out, gb_node map)
@@ -261,6 +327,7 @@ void gb_outbox_report(const gb_outbox *out, gb_node map)
         GB_OPTIONAL(stats, snapshot_error),    {0}};
     gb_put_u64(map, "sessions", gb_sessions_count(out->sessions));
     gb_put_u64(map, "views", out->views.open.count);
+    gb_outbox_report_copies(out, map);
     if (!out->store)
         return;
     const stats storage = gb_store_measure(out->store);

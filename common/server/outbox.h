@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/list.h"
+#include "common/replication/replica.h"
 #include "common/server/service.h"
 #include "common/server/sessions.h"
 #include "common/server/views.h"
@@ -24,13 +25,18 @@ typedef struct {
     char *endpoint;
     gb_route route;
     bool prompt;              /* it need not wait for the disk */
-    uint64_t position, bytes; /* while it does */
+    bool local;               /* nor for other copies, as it says nothing of the state */
+    uint64_t needs_synced;    /* the position that it waits for, once the copies have its cause */
+    uint64_t position, bytes; /* while it is held */
 } gb_effect;
 
 struct gb_outbox {
     bool live;
+    gb_endpoint endpoint;
     gb_sessions *sessions;
-    gb_store *store;  /* NULL without a data directory */
+    gb_store *store;     /* NULL without a data directory */
+    gb_replica *replica; /* NULL without copies */
+    bool wants_copies;
     bool sync_always; /* no request can waive the wait for the disk */
     /* Positions in the journal: effects wait until the first is synced, and the second is to be. */
     uint64_t sync_required, sync_wanted;
@@ -45,6 +51,11 @@ struct gb_outbox {
 
 gb_outbox *gb_outbox_new(uint64_t entropy);
 void gb_outbox_destroy(gb_outbox **outp);
+/* As before anything was loaded. It keeps the store and the replica. */
+void gb_outbox_clear(gb_outbox *out, uint64_t entropy);
+
+/* How far the journal has got on every copy that counts; all zeros without a data directory. */
+gb_progress gb_outbox_progress(const gb_outbox *out);
 
 /* Whether a reply can repeat it. Even a refusal does, so it must be small. It may be absent. */
 bool gb_is_request_id(gb_node id);
@@ -52,6 +63,9 @@ bool gb_is_request_id(gb_node id);
 /* Whether the request is a training job's own, or a heartbeat, and so need not wait for the disk.
  * The merger's commands always do, since a shard that lacked one would be lost. */
 bool gb_outbox_waives_sync(const gb_outbox *out, gb_node request);
+
+/* Gives the reply that request's id, and returns it. */
+gb_msg *gb_reply_to(gb_node request, gb_msg *reply);
 
 /* Queues `reply`, which it takes, with the id of `request` and in the form that it asked for. */
 void gb_outbox_answer(gb_outbox *out, const gb_route *route, gb_node request, gb_msg *reply);

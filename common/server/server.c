@@ -1,12 +1,8 @@
 #include "common/server/server.h"
 
 #include "common/base/clock.h"
-#include "common/net/link.h"
-#include "common/server/dispatch.h"
-#include "common/server/gate.h"
-#include "common/server/held_effects.h"
-#include "common/server/replies.h"
-#include "common/server/serving.h"
+#include "common/server/delivery.h"
+#include "common/server/standby.h"
 #include "common/system/log.h"
 #include "common/system/process.h"
 #include "protocol/constants.h"
@@ -14,6 +10,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -21,18 +18,18 @@ enum {
     /* How long a stream of requests may keep the loop from its peers and timers. */
     BURST_MS = 5,
     GOODBYE_MS = 500,
+    RETIRE_MS = 1000,
 };
 
 struct gb_server {
     char *name;
     const gb_server_options *options;
     gb_dispatcher dispatcher;
-    void *context, *router, *publisher;
-    gb_gate *gate;
-    gb_replies replies;
-    gb_held_effects held;
-    gb_link *peers[GB_MAX_SHARDS];
-    uint32_t peer_count;
+    void *first_state;       /* as it was before anything was loaded */
+    gb_authority *authority; /* until the replica has it */
+    void *context;
+    gb_endpoint listening, publish;
+    gb_delivery delivery;
     int64_t ticked_ms;
     gb_serving serving;
 };
@@ -97,7 +94,9 @@ gb_server *gb_server_new(const char *name, const gb_command *command,
     server->dispatcher.out->sync_always = sync_always;
     server->dispatcher.warns_of_loss = !options->quiet;
     server->dispatcher.next_ticket = gb_random_id();
+    server->authority = options->authority;
     server->context = gb_allocated(zmq_ctx_new());
+    server->delivery = (gb_delivery){server->dispatcher.out, .serving = &server->serving};
     return server;
 }
 
@@ -107,14 +106,16 @@ void gb_server_destroy(gb_server **serverp)
     if (!server)
         return;
     gb_serving_release(&server->serving);
-    for (uint32_t peer = 0; peer < server->peer_count; peer++)
-        gb_link_destroy(&server->peers[peer]);
-    gb_gate_destroy(&server->gate);
+    gb_delivery_clear(&server->delivery);
+    gb_replica_destroy(&server->dispatcher.out->replica);
+    if (server->authority)
+        server->authority->destroy(server->authority);
+    gb_gate_destroy(&server->delivery.gate);
     while (zmq_ctx_term(server->context) != 0 && errno == EINTR)
         continue;
-    gb_replies_release(&server->replies);
-    gb_held_effects_release(&server->held);
+    gb_replies_release(&server->delivery.replies);
     gb_outbox_destroy(&server->dispatcher.out);
+    free(server->first_state);
     free(server->name);
     gb_free(serverp);
 }
@@ -124,93 +125,23 @@ gb_outbox *gb_server_outbox(gb_server *server)
     return server->dispatcher.out;
 }
 
-static gb_link *link_to(gb_server *server, uint32_t peer)
+static bool serves(const gb_server *server)
 {
-    while (server->peer_count <= peer)
-        server->peers[server->peer_count++] = gb_link_new(gb_gate_dialer(server->gate), true);
-    return server->peers[peer];
-}
-
-static void publish(gb_server *server, gb_msg *event)
-{
-    const char *topic;
-    gb_error err;
-    if (gb_node_str(gb_field(gb_root(event), "event"), &topic, &err) == GB_OK &&
-        zmq_send(server->publisher, topic, strlen(topic), ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0)
-        gb_msg_send(event, server->publisher, NULL);
-}
-
-static void carry_out(gb_server *server, gb_effect *effect, int64_t now_ms)
-{
-    switch (effect->kind) {
-    case GB_EFFECT_REPLY:
-        gb_serving_reply(&server->serving, effect->msg, &effect->route);
-        gb_traffic_answered(
-            gb_gate_traffic(server->gate), effect->route.fd,
-            gb_replies_send(&server->replies, effect->msg, server->router, &effect->route));
-        break;
-    case GB_EFFECT_PUBLISH:
-        publish(server, effect->msg);
-        break;
-    case GB_EFFECT_CONNECT:
-        gb_link_connect(link_to(server, effect->peer), effect->endpoint, now_ms);
-        break;
-    case GB_EFFECT_ASK:
-        gb_link_send(link_to(server, effect->peer), effect->tag, GB_MOVE(effect->msg), now_ms);
-        break;
-    case GB_EFFECT_WITHDRAW:
-        gb_link_withdraw(link_to(server, effect->peer), effect->tag);
-        break;
-    }
-    gb_effect_destroy(effect);
-}
-
-static void carry_out_synced(gb_server *server, int64_t now_ms)
-{
-    const uint64_t synced = gb_store_synced(server->dispatcher.out->store);
-    for (gb_effect *effect; (effect = gb_held_effects_next(&server->held, synced));)
-        carry_out(server, effect, now_ms);
-}
-
-/* The position up to which the journal has yet to be synced before the effect leaves, or 0. */
-static uint64_t awaited_position(gb_server *server, const gb_effect *effect)
-{
-    gb_outbox *out = server->dispatcher.out;
-    /* Or else a subscriber could see one number on two events, before and after a power loss. */
-    if (effect->kind == GB_EFFECT_PUBLISH &&
-        gb_traffic_has_subscribers(gb_gate_traffic(server->gate)))
-        gb_outbox_require_sync(out);
-    const bool waits =
-        out->store && !effect->prompt && out->sync_required > gb_store_synced(out->store);
-    return waits ? out->sync_required : 0;
-}
-
-static gb_status wait_for_disk(gb_server *server, gb_error *err)
-{
-    GB_TRY(gb_store_commit(server->dispatcher.out->store, err));
-    carry_out_synced(server, gb_now_ms());
-    return GB_OK;
+    const gb_outbox *out = server->dispatcher.out;
+    return out->replica ? gb_replica_serves(out->replica) : out->live;
 }
 
 /* Lets the outside see what has happened, as far as it can't be lost, and holds the rest. */
 static gb_status release(gb_server *server, gb_error *err)
 {
     gb_outbox *out = server->dispatcher.out;
-    const int64_t now_ms = gb_now_ms();
-    gb_dispatch_submitted(&server->dispatcher, now_ms);
+    if (serves(server))
+        gb_dispatch_submitted(&server->dispatcher, gb_now_ms());
     if (out->store) {
         GB_TRY(gb_store_collect_sync(out->store, err));
         gb_store_maintain(out->store);
-        carry_out_synced(server, now_ms);
     }
-    for (size_t i = 0; i < out->effects.count; i++) {
-        gb_effect *effect = out->effects.items[i];
-        if (!gb_held_effects_hold(&server->held, effect, awaited_position(server, effect)))
-            carry_out(server, effect, now_ms);
-    }
-    out->effects.count = 0;
-    if (gb_held_effects_are_many(&server->held))
-        GB_TRY(wait_for_disk(server, err));
+    GB_TRY(gb_delivery_advance(&server->delivery, err));
     return gb_error_take(&out->abandoned, err);
 }
 
@@ -228,19 +159,46 @@ static void discard(arrival *served)
     gb_msg_destroy(&served->request);
 }
 
+/* What passes between copies, and a refusal that says nothing of the state, is never held. Returns
+ * whether it has dealt with the request. */
+static bool serve_at_once(gb_server *server, const arrival *next, gb_access access)
+{
+    gb_replica *replica = server->dispatcher.out->replica;
+    const gb_node request = gb_root(next->request);
+    const gb_sender sender = {gb_delivery_send, &server->delivery};
+    gb_error why;
+    gb_msg *reply = NULL;
+    if (next->status == GB_OK && access == GB_ACCESS_WRITE &&
+        gb_field_is_str(request, "op", "follow")) {
+        if (gb_replica_hear_pull(replica, sender, request, &next->route, &why) == GB_OK)
+            return true;
+        reply = gb_reply_to(request, gb_refusal_new(&why));
+    } else if (!serves(server)) {
+        reply = gb_standby_answer(&server->dispatcher, request);
+    } else if (replica && gb_delivery_check_room(&server->delivery, &why) != GB_OK &&
+               !gb_field_is_str(request, "op", "hello")) {
+        reply = gb_reply_to(request, gb_refusal_new(&why));
+    }
+    if (reply)
+        gb_delivery_send(&server->delivery, &next->route, reply);
+    return reply != NULL;
+}
+
 static void serve(gb_server *server, arrival *next, int64_t now_ms)
 {
     gb_msg *request = next->request;
-    gb_traffic *traffic = gb_gate_traffic(server->gate);
+    gb_traffic *traffic = gb_gate_traffic(server->delivery.gate);
+    const gb_access access = gb_gate_access(server->delivery.gate, request);
     gb_serving_request(&server->serving, request, &next->route);
-    if (next->status == GB_OK &&
-        gb_replies_check_room(&server->replies, &next->route, &next->fault) == GB_OK &&
-        gb_traffic_check_room(traffic, &next->fault) == GB_OK)
-        gb_dispatch_request(&server->dispatcher, request, &next->route,
-                            gb_gate_access(server->gate, request), now_ms);
-    else
-        gb_outbox_answer(server->dispatcher.out, &next->route, gb_root(request),
-                         gb_refusal_new(&next->fault));
+    if (!serve_at_once(server, next, access)) {
+        if (next->status == GB_OK &&
+            gb_replies_check_room(&server->delivery.replies, &next->route, &next->fault) == GB_OK &&
+            gb_traffic_check_room(traffic, &next->fault) == GB_OK)
+            gb_dispatch_request(&server->dispatcher, request, &next->route, access, now_ms);
+        else
+            gb_outbox_answer(server->dispatcher.out, &next->route, gb_root(request),
+                             gb_refusal_new(&next->fault));
+    }
     gb_traffic_served(traffic, next->route.fd, request);
 }
 
@@ -250,7 +208,8 @@ static gb_status serve_burst(gb_server *server, gb_error *err)
     const int64_t until_ms = gb_now_ms() + BURST_MS;
     for (int64_t now_ms; (now_ms = gb_now_ms()) <= until_ms;) {
         GB_AUTO(discard) arrival next;
-        next.status = gb_msg_receive(server->router, &next.route, &next.request, &next.fault);
+        next.status =
+            gb_msg_receive(server->delivery.router, &next.route, &next.request, &next.fault);
         if (!next.request)
             break;
         serve(server, &next, now_ms);
@@ -263,100 +222,196 @@ static void hear_peer(gb_server *server, uint32_t peer, int64_t now_ms)
 {
     const gb_dispatcher *dispatcher = &server->dispatcher;
     uint64_t tag;
-    for (gb_msg *reply; (reply = gb_link_receive(server->peers[peer], &tag, now_ms));) {
+    for (gb_msg *reply; (reply = gb_link_receive(server->delivery.peers[peer], &tag, now_ms));) {
         dispatcher->service->answer(dispatcher->state, peer, tag, reply, now_ms);
         gb_msg_destroy(&reply);
     }
 }
 
-/* Waits a little for a request, a peer's reply or the disk. Returns whether to serve a burst. */
+/* Waits a little for a request, a reply or the disk. Returns whether to serve a burst. */
 static bool await_news(gb_server *server, arrival *first)
 {
-    zmq_pollitem_t items[2 + GB_MAX_SHARDS];
+    const gb_delivery *delivery = &server->delivery;
+    const gb_outbox *out = server->dispatcher.out;
+    zmq_pollitem_t items[2 + GB_MAX_SHARDS + GB_REPLICA_POLL_ITEMS];
     uint32_t polled[1 + GB_MAX_SHARDS];
-    int count = 1;
-    for (uint32_t peer = 0; peer < server->peer_count; peer++)
-        if (gb_link_poll_item(server->peers[peer], &items[count]))
-            polled[count++] = peer;
+    int peers_end = 1;
+    for (uint32_t peer = 0; serves(server) && peer < delivery->peer_count; peer++)
+        if (gb_link_poll_item(delivery->peers[peer], &items[peers_end]))
+            polled[peers_end++] = peer;
+    int count = peers_end;
+    if (out->replica)
+        count += gb_replica_poll_items(out->replica, &items[count]);
     const int disk =
-        server->held.queue.count ? gb_store_sync_fd(server->dispatcher.out->store) : -1;
-    if (count == 1 && disk < 0) {
-        first->status = gb_msg_await(server->router, &first->route, &first->request, &first->fault);
+        out->replica || gb_delivery_holds_any(delivery) ? gb_store_sync_fd(out->store) : -1;
+    if (disk >= 0)
+        items[count++] = (zmq_pollitem_t){NULL, disk, ZMQ_POLLIN, 0};
+    if (count == 1 && serves(server)) {
+        first->status =
+            gb_msg_await(delivery->router, &first->route, &first->request, &first->fault);
         return false;
     }
-    items[0] = (zmq_pollitem_t){server->router, 0, ZMQ_POLLIN, 0};
-    items[count] = (zmq_pollitem_t){NULL, disk, ZMQ_POLLIN, 0};
-    zmq_poll(items, count + (disk >= 0), GB_LINK_STEP_MS);
-    for (int i = 1; i < count; i++)
+    items[0] = (zmq_pollitem_t){delivery->router, 0, ZMQ_POLLIN, 0};
+    zmq_poll(items, count, GB_LINK_STEP_MS);
+    for (int i = 1; i < peers_end; i++)
         if (items[i].revents & ZMQ_POLLIN)
             hear_peer(server, polled[i], gb_now_ms());
     return items[0].revents;
 }
 
-static void start_sync(const gb_server *server)
+/* Has the disks, and the other copies, start on what has been journaled. */
+static void pass_on(const gb_server *server)
 {
     const gb_outbox *out = server->dispatcher.out;
+    if (out->replica)
+        gb_replica_ship(out->replica, out->sync_wanted, gb_now_ms());
     if (out->store)
         gb_store_start_sync(out->store, out->sync_wanted);
+}
+
+static gb_status start_service(gb_server *server, gb_error *err)
+{
+    gb_dispatcher *dispatcher = &server->dispatcher;
+    gb_outbox *out = dispatcher->out;
+    out->live = true;
+    /* A follower has not synced all that it can now be asked about. */
+    gb_outbox_require_sync(out);
+    const gb_start facts = {server->options->publish ? server->publish.text : NULL, gb_now_ms(),
+                            out->store ? gb_store_end(out->store) : 0};
+    return dispatcher->service->start(dispatcher->state, &facts, err);
+}
+
+static gb_status reload(gb_server *server, gb_error *err)
+{
+    gb_dispatcher *dispatcher = &server->dispatcher;
+    gb_delivery_clear(&server->delivery);
+    dispatcher->service->clear(dispatcher->state);
+    memcpy(dispatcher->state, server->first_state, dispatcher->service->state_bytes);
+    gb_outbox_clear(dispatcher->out, gb_entropy());
+    return gb_store_reload(dispatcher->out->store, err);
+}
+
+static gb_status become_copy(gb_server *server, gb_error *err)
+{
+    const gb_service *service = server->dispatcher.service;
+    gb_outbox *out = server->dispatcher.out;
+    void *state = server->dispatcher.state;
+    if (!out->store)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "a %s that has copies needs --data-dir",
+                       service->role);
+    if (!server->authority && !service->open_authority)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "%s is that of a %s with copies, which may have newer data: start it with "
+                       "--etcd",
+                       server->options->data_dir, service->role);
+    const gb_dialer *dialer = gb_gate_dialer(server->delivery.gate);
+    const gb_replica_options options = {out->store,
+                                        dialer,
+                                        server->authority ? GB_MOVE(server->authority)
+                                                          : service->open_authority(state, dialer),
+                                        out->endpoint.text,
+                                        {gb_delivery_send, &server->delivery},
+                                        service->is_blank,
+                                        state,
+                                        out->live};
+    return gb_replica_new(&options, &out->replica, err);
+}
+
+static gb_status keep_role(gb_server *server, gb_error *err)
+{
+    gb_outbox *out = server->dispatcher.out;
+    if (!out->replica && out->wants_copies)
+        GB_TRY(become_copy(server, err));
+    if (!out->replica)
+        return GB_OK;
+    gb_replica_turn turn;
+    GB_TRY(gb_store_collect_sync(out->store, err));
+    GB_TRY(gb_replica_advance(out->replica, gb_now_ms(), &turn, err));
+    if (turn == GB_REPLICA_RELOADS)
+        return reload(server, err);
+    return turn == GB_REPLICA_STARTS ? start_service(server, err) : GB_OK;
+}
+
+static void advance_peers(gb_server *server, int64_t now_ms)
+{
+    for (uint32_t peer = 0; peer < server->delivery.peer_count; peer++) {
+        gb_link_advance(server->delivery.peers[peer], now_ms);
+        const gb_error *denial = gb_link_take_denial(server->delivery.peers[peer]);
+        if (denial)
+            gb_log(GB_LOG_ERROR, "%s", denial->text);
+    }
 }
 
 static gb_status step(gb_server *server, gb_error *err)
 {
     GB_AUTO(discard) arrival first = {0};
     const bool burst = await_news(server, &first);
+    GB_TRY(keep_role(server, err));
     const int64_t now_ms = gb_now_ms();
-    for (uint32_t peer = 0; peer < server->peer_count; peer++) {
-        gb_link_advance(server->peers[peer], now_ms);
-        const gb_error *denial = gb_link_take_denial(server->peers[peer]);
-        if (denial)
-            gb_log(GB_LOG_ERROR, "%s", denial->text);
-    }
+    advance_peers(server, now_ms);
     /* Before any request, so that a service that was held up knows it. */
     if (now_ms - server->ticked_ms >= TICK_MS) {
         server->ticked_ms = now_ms;
-        gb_dispatch_tick(&server->dispatcher, now_ms);
+        if (serves(server))
+            gb_dispatch_tick(&server->dispatcher, now_ms);
         gb_monitor_advance(server->serving.monitor, now_ms);
     }
-    gb_dispatch_submitted(&server->dispatcher, now_ms);
+    if (serves(server))
+        gb_dispatch_submitted(&server->dispatcher, now_ms);
     if (first.request)
         serve(server, &first, now_ms);
     GB_TRY(release(server, err));
-    /* With a sync to pay for, all the requests that are there already share it. */
-    if (burst || (first.request && server->held.queue.count))
+    /* With a sync or a follower to wait for, all the requests that are there already share it. */
+    if (burst || (first.request && gb_delivery_holds_any(&server->delivery)))
         GB_TRY(serve_burst(server, err));
-    start_sync(server);
+    pass_on(server);
     return GB_OK;
+}
+
+static gb_status listen_on_ports(gb_server *server, gb_error *err)
+{
+    const gb_server_options *options = server->options;
+    gb_delivery *delivery = &server->delivery;
+    GB_TRY(gb_gate_new(server->context, options->keys, options->max_connections, &delivery->gate,
+                       err));
+    GB_TRY(gb_gate_listen(delivery->gate, GB_PORT_REQUESTS, options->listen, &delivery->router,
+                          &server->listening, err));
+    gb_socket_set(delivery->router, ZMQ_RCVTIMEO, TICK_MS);
+    if (options->publish)
+        GB_TRY(gb_gate_listen(delivery->gate, GB_PORT_EVENTS, options->publish,
+                              &delivery->publisher, &server->publish, err));
+    return gb_gate_start(delivery->gate, err);
 }
 
 static gb_status start(gb_server *server, gb_error *err)
 {
     const gb_server_options *options = server->options;
     gb_dispatcher *dispatcher = &server->dispatcher;
-    gb_endpoint endpoint;
-    gb_endpoint publish_endpoint;
     GB_TRY(gb_serving_start(&server->serving, dispatcher, &options->monitor, err));
-    GB_TRY(
-        gb_gate_new(server->context, options->keys, options->max_connections, &server->gate, err));
-    GB_TRY(gb_gate_listen(server->gate, GB_PORT_REQUESTS, options->listen, &server->router,
-                          &endpoint, err));
-    gb_socket_set(server->router, ZMQ_RCVTIMEO, TICK_MS);
-    if (options->publish)
-        GB_TRY(gb_gate_listen(server->gate, GB_PORT_EVENTS, options->publish, &server->publisher,
-                              &publish_endpoint, err));
-    GB_TRY(gb_gate_start(server->gate, err));
+    GB_TRY(listen_on_ports(server, err));
+    gb_endpoint *endpoint = &dispatcher->out->endpoint;
+    snprintf(endpoint->text, sizeof endpoint->text, "%s",
+             options->advertise ? options->advertise : server->listening.text);
     const gb_store_options storage = {
         options->data_dir, server->name, strcmp(options->sync, "never") != 0,
         .replay_budget = options->replay_budget, .journal_budget = options->journal_budget};
     if (options->data_dir)
         GB_TRY(gb_dispatch_recover(dispatcher, storage, err));
-    dispatcher->out->live = true;
-    const gb_store *store = dispatcher->out->store;
-    const gb_start facts = {endpoint.text, options->publish ? publish_endpoint.text : NULL,
-                            gb_now_ms(), store ? gb_store_found(store) : 0};
-    GB_TRY(dispatcher->service->start(dispatcher->state, &facts, err));
-    gb_log(GB_LOG_INFO, "listening on %s", endpoint.text);
+    const bool is_copy = server->authority || gb_outbox_is_replicated(dispatcher->out);
+    GB_TRY(is_copy ? become_copy(server, err) : start_service(server, err));
+    gb_log(GB_LOG_INFO, "listening on %s", server->listening.text);
     GB_TRY(release(server, err));
-    start_sync(server);
+    pass_on(server);
+    return GB_OK;
+}
+
+/* So that the other copies go on at once, and not after a silence. */
+static gb_status retire(gb_server *server, gb_error *err)
+{
+    gb_replica *replica = server->dispatcher.out->replica;
+    const int64_t began_ms = gb_now_ms();
+    while (replica && gb_replica_retire(replica) && gb_now_ms() - began_ms < RETIRE_MS)
+        GB_TRY(step(server, err));
     return GB_OK;
 }
 
@@ -381,19 +436,23 @@ int gb_server_run(gb_server *server, const gb_service *service, void *state)
 {
     server->dispatcher.service = service;
     server->dispatcher.state = state;
+    server->first_state = memcpy(gb_alloc(1, service->state_bytes), state, service->state_bytes);
     gb_error err;
     gb_status status = start(server, &err);
     while (status == GB_OK && !gb_stop_signal())
         status = step(server, &err);
     gb_monitor_retire(server->serving.monitor);
+    if (status == GB_OK)
+        status = retire(server, &err);
     gb_store *store = server->dispatcher.out->store;
-    if (status == GB_OK && server->held.queue.count)
-        status = wait_for_disk(server, &err);
+    if (status == GB_OK && gb_delivery_holds_any(&server->delivery))
+        status = gb_delivery_await_disk(&server->delivery, &err);
     if (status == GB_OK && store && gb_store_save(store, &err) != GB_OK)
         status = gb_explain(&err, "the last snapshot failed, but the journal has everything");
-    gb_msg *goodbye = status == GB_OK && service->goodbye ? service->goodbye(state) : NULL;
+    gb_msg *goodbye =
+        status == GB_OK && service->goodbye && serves(server) ? service->goodbye(state) : NULL;
     if (goodbye)
-        say_goodbye(link_to(server, 0), goodbye);
+        say_goodbye(gb_delivery_link(&server->delivery, 0), goodbye);
     if (status != GB_OK)
         gb_log(GB_LOG_ERROR, "%s", err.text);
     else

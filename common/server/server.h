@@ -6,6 +6,9 @@
 
 typedef struct {
     const char *listen;
+    const char *advertise; /* where others reach it, or NULL for where it listens */
+    gb_authority
+        *authority; /* which the server takes, if the service is to have copies from the start */
     const char *publish; /* NULL if the service publishes nothing */
     const char *data_dir;
     const char *sync;

@@ -3,10 +3,15 @@
  * A service is a state machine with no sockets, clock or randomness. The state that it saves may
  * change only in the `run` of an operation marked GB_OP_CHANGES, and only as a function of that
  * state and the request, because a restart runs the journaled requests again. To change it on a
- * timer or on a peer's reply, a service submits a request to itself. */
+ * timer or on a peer's reply, a service submits a request to itself.
+ *
+ * To a replicated service, a failover is a restart at another address. A follower does nothing but
+ * replay, and is started only when it takes over. */
 #pragma once
 
 #include "common/monitor/monitor.h"
+#include "common/net/endpoint.h"
+#include "common/replication/authority.h"
 #include "common/storage/stream.h"
 
 /* Names a request whose reply comes later. It can be saved: the client's retry claims the reply. */
@@ -84,22 +89,37 @@ typedef void gb_state_view_writer(const void *context, gb_sink *sink);
 gb_status gb_outbox_open_view(gb_outbox *out, uint64_t id, gb_state_view_writer *write,
                               const void *context, gb_error *err);
 
+/* Where others reach the service. */
+const char *gb_outbox_endpoint(const gb_outbox *out);
 /* The number of the last command that the merger has had applied here. */
 uint64_t gb_outbox_last_command(gb_outbox *out);
-/* How far the journal survives a power loss; 0 without a data directory. */
+/* How far the journal survives a power loss on every copy in sync; 0 without a data directory. */
 uint64_t gb_outbox_durable_position(const gb_outbox *out);
 /* Only in a change. Nothing more of that session is applied. */
 void gb_outbox_close_session(gb_outbox *out, uint64_t id);
 /* False during a replay, when a handler should not log what it logged the first time. */
 bool gb_outbox_is_live(const gb_outbox *out);
-/* Adds the open sessions and views, and the data directory's figures to a status reply. */
+/* Adds the open sessions and views, the data directory's figures and any `copies` to a status
+ * reply. */
 void gb_outbox_report(const gb_outbox *out, gb_node map);
 
+/* The service is to have copies from now on. It goes on serving unless another of them leads. */
+void gb_outbox_replicate(gb_outbox *out);
+/* Whether the journal is, or ever was, shipped to other copies. */
+bool gb_outbox_is_replicated(const gb_outbox *out);
+/* Whether it is replaying a primary's records, and not its own at start-up. */
+bool gb_outbox_is_following(const gb_outbox *out);
+/* A follower has found its state to differ from the primary's. It takes a snapshot from it. */
+void gb_outbox_note_drift(gb_outbox *out, const gb_error *why);
+/* Each adds nothing unless the service has copies. The first adds what gb_replica_describe does,
+ * and the second the `copies` that this one knows of. */
+void gb_outbox_describe_copy(const gb_outbox *out, gb_node map);
+void gb_outbox_report_copies(const gb_outbox *out, gb_node map);
+
 typedef struct {
-    const char *endpoint; /* where clients can reach the service */
-    const char *publish;  /* where they can subscribe, or NULL */
+    const char *publish; /* where they can subscribe, or NULL */
     int64_t now_ms;
-    uint64_t position; /* at which the journal was found to end */
+    uint64_t position; /* at which the journal ends */
 } gb_start;
 
 typedef struct {
@@ -113,7 +133,7 @@ typedef struct {
     void (*after_change)(void *state, const gb_call *call);
     /* Adds to the reply to `hello`. */
     void (*hello)(void *state, gb_node reply);
-    /* Called once, after the saved state is back and before any request. */
+    /* Called after the saved state is back and before any request. */
     gb_status (*start)(void *state, const gb_start *start, gb_error *err);
     void (*tick)(void *state, int64_t now_ms);
     /* A peer's final reply, which stays the caller's. */
@@ -125,4 +145,13 @@ typedef struct {
     /* Optional. A last request for peer 0, or NULL, once a clean stop has saved the state. */
     gb_msg *(*goodbye)(void *state);
     gb_subject shown; /* with --http */
+
+    /* Frees all that the state has gained since gb_server_run, which then puts back its first
+     * `state_bytes`. A copy that stops leading, or takes a snapshot, is cleared before it loads. */
+    void (*clear)(void *state);
+    size_t state_bytes;
+    /* Whether it holds nothing that a user would miss, so that any primary may replace it. */
+    bool (*is_blank)(void *state);
+    /* Optional. For a service that has been replicated before, or calls gb_outbox_replicate. */
+    gb_authority *(*open_authority)(void *state, const gb_dialer *dialer);
 } gb_service;

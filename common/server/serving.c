@@ -6,6 +6,9 @@
 static gb_status check_ready(void *context, int64_t now_ms, gb_error *err)
 {
     const gb_dispatcher *dispatcher = ((gb_serving *)context)->dispatcher;
+    const gb_replica *replica = dispatcher->out->replica;
+    if (replica && !gb_replica_serves(replica))
+        return gb_replica_check_standby(replica, err);
     return dispatcher->service->shown.check_ready(dispatcher->state, now_ms, err);
 }
 
@@ -13,6 +16,31 @@ static void overview(void *context, gb_node map, int64_t now_ms)
 {
     const gb_dispatcher *dispatcher = ((gb_serving *)context)->dispatcher;
     dispatcher->service->shown.overview(dispatcher->state, map, now_ms);
+    gb_outbox_report_copies(dispatcher->out, map);
+    const gb_replica *replica = dispatcher->out->replica;
+    if (!replica || gb_replica_serves(replica))
+        return;
+    gb_error why;
+    if (gb_replica_check_standby(replica, &why) == GB_OK)
+        gb_error_set(&why, GB_OK, "the primary is at %s", gb_replica_primary(replica));
+    gb_explain(&why, "this copy is a follower, and sees no shards or workers");
+    gb_put_str(map, "problem", why.text);
+}
+
+static void expose_copy(const gb_outbox *out, gb_exposition *text)
+{
+    const gb_copy_figures now = gb_replica_measure(out->replica);
+    gb_expose(text, GB_GAUGE, "copy_primary", "Whether this copy is the primary.", now.primary);
+    gb_expose(text, GB_GAUGE, "copy_in_sync", "Whether it has all that was acknowledged.",
+              now.in_sync);
+    gb_expose(text, GB_GAUGE, "copy_lag_records", "How many of the primary's records it lacks.",
+              (double)now.lag);
+    gb_expose(text, GB_GAUGE, "copy_epoch", "How many primaries there have been.",
+              (double)now.epoch);
+    gb_expose(text, GB_GAUGE, "copies_in_sync", "The copies in sync, with the primary.",
+              (double)now.copies_in_sync);
+    gb_expose(text, GB_GAUGE, "copy_authority_up", "Whether a failover could be recorded now.",
+              !gb_replica_authority_obstacle(out->replica));
 }
 
 static void expose_storage(gb_store_stats now, gb_exposition *text)
@@ -49,6 +77,8 @@ static void expose(void *context, gb_exposition *text, int64_t now_ms)
               (double)gb_sessions_count(dispatcher->out->sessions));
     if (dispatcher->out->store)
         expose_storage(gb_store_measure(dispatcher->out->store), text);
+    if (dispatcher->out->replica)
+        expose_copy(dispatcher->out, text);
     dispatcher->service->shown.expose(dispatcher->state, text, now_ms);
 }
 
@@ -76,8 +106,9 @@ void gb_serving_request(gb_serving *serving, gb_msg *request, gb_route *route)
     const char *op;
     gb_error ignored; /* a request without one counts as unknown */
     gb_node_str(gb_field(gb_root(request), "op"), &op, &ignored);
-    route->tally_row = gb_tally_row(serving->requests,
-                                    gb_dispatch_knows(serving->dispatcher, op) ? op : "unknown");
+    route->tally_row = gb_tally_row(
+        serving->requests,
+        gb_dispatch_knows(serving->dispatcher, op) || strcmp(op, "follow") == 0 ? op : "unknown");
     route->arrived = gb_now_seconds();
 }
 

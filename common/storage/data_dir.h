@@ -10,6 +10,9 @@
 #define GB_SNAPSHOT "snapshot"
 #define GB_JOB_FILES "files" /* numbered by their id */
 #define GB_JOURNAL "journal"
+#define GB_COPY_ID "copy-id"            /* by which the other copies know this directory */
+#define GB_INCOMING "snapshot-incoming" /* a folder of files from the primary */
+#define GB_TAKE_OVER "take-over"
 #define GB_DAMAGED "damaged" /* a folder of the files that a recovery left behind */
 
 /* In rising order. */

@@ -71,6 +71,27 @@ gb_framed gb_frame_message(gb_msg *msg)
     return framed;
 }
 
+gb_status gb_frame_decode(const gb_frame *frame, const char *payload, gb_msg **msg, gb_error *err)
+{
+    uint64_t used = frame->parts * sizeof(uint64_t);
+    if (frame->type != GB_FRAME_MESSAGE || frame->parts == 0 || used > frame->size)
+        return gb_fail(err, GB_MALFORMED, "a message should come next");
+    GB_AUTO(gb_free) gb_bytes *parts = gb_alloc(frame->parts, sizeof *parts);
+    uint64_t check = gb_checksum(payload, used, 0);
+    for (size_t i = 0; i < frame->parts; i++) {
+        uint64_t size;
+        memcpy(&size, payload + i * sizeof size, sizeof size);
+        if (size > frame->size - used)
+            return gb_fail(err, GB_MALFORMED, GB_WRONG_PAYLOAD);
+        parts[i] = (gb_bytes){payload + used, size};
+        check = gb_checksum(parts[i].data, size, check);
+        used += size;
+    }
+    if (used != frame->size || check != frame->payload_check)
+        return gb_fail(err, GB_MALFORMED, GB_WRONG_PAYLOAD);
+    return gb_msg_decode(parts, frame->parts, msg, err);
+}
+
 static uint32_t header_checksum(const gb_frame *frame, uint64_t salt)
 {
     return (uint32_t)gb_checksum(frame, offsetof(gb_frame, check), salt);

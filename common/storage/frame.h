@@ -48,6 +48,11 @@ typedef struct {
 /* The pieces point into `msg`, and live as gb_msg_encode's frames do. */
 gb_framed gb_frame_message(gb_msg *msg);
 
+#define GB_WRONG_PAYLOAD "a frame's contents don't match their checksum"
+
+/* The opposite. It checks the payload, and copies what it needs of it. */
+gb_status gb_frame_decode(const gb_frame *frame, const char *payload, gb_msg **msg, gb_error *err);
+
 uint64_t gb_checksum(const void *data, size_t size, uint64_t seed);
 
 /* Sets the header's own checksum. A frame is valid only at its position and under its `salt`. */

@@ -94,34 +94,11 @@ static gb_status make_room_for_payload(gb_frame_reader *reader, gb_error *err)
     return reader->payload ? GB_OK : gb_fail_errno(err, "can't read %s", reader->path);
 }
 
-static gb_status wrong_payload(const gb_frame_reader *reader, gb_error *err)
-{
-    return gb_frame_damaged(reader, "a frame's contents don't match their checksum", err);
-}
-
 gb_status gb_frame_read_message(gb_frame_reader *reader, gb_msg **msg, gb_error *err)
 {
-    const gb_frame *frame = &reader->frame;
-    uint64_t used = frame->parts * sizeof(uint64_t);
-    if (frame->type != GB_FRAME_MESSAGE || frame->parts == 0 || used > frame->size)
-        return gb_frame_damaged(reader, "a message should come next", err);
     GB_TRY(make_room_for_payload(reader, err));
-    GB_TRY(take(reader, reader->payload, frame->size, err));
-
-    GB_AUTO(gb_free) gb_bytes *parts = gb_alloc(frame->parts, sizeof *parts);
-    uint64_t check = gb_checksum(reader->payload, used, 0);
-    for (size_t i = 0; i < frame->parts; i++) {
-        uint64_t size;
-        memcpy(&size, reader->payload + i * sizeof size, sizeof size);
-        if (size > frame->size - used)
-            return wrong_payload(reader, err);
-        parts[i] = (gb_bytes){reader->payload + used, size};
-        check = gb_checksum(parts[i].data, size, check);
-        used += size;
-    }
-    if (used != frame->size || check != frame->payload_check)
-        return wrong_payload(reader, err);
-    if (gb_msg_decode(parts, frame->parts, msg, err) != GB_OK)
+    GB_TRY(take(reader, reader->payload, reader->frame.size, err));
+    if (gb_frame_decode(&reader->frame, reader->payload, msg, err) != GB_OK)
         return gb_frame_damaged(reader, err->text, err);
     return GB_OK;
 }
@@ -134,6 +111,6 @@ gb_status gb_frame_read_block(gb_frame_reader *reader, void *data, gb_error *err
     }
     GB_TRY(take(reader, data, reader->frame.size, err));
     if (gb_checksum(data, reader->frame.size, 0) != reader->frame.payload_check)
-        return wrong_payload(reader, err);
+        return gb_frame_damaged(reader, GB_WRONG_PAYLOAD, err);
     return GB_OK;
 }

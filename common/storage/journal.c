@@ -83,8 +83,8 @@ static void run_sync(void *context)
 
 static void prepare_sync(gb_journal *journal)
 {
-    journal->sync =
-        (gb_journal_sync){journal->end, journal->full_segments, journal->fd, journal->path};
+    journal->sync = (gb_journal_sync){journal->end, journal->full_segments, journal->fd,
+                                      journal->path, journal->records};
     journal->full_segments = (gb_list){0};
 }
 
@@ -92,10 +92,12 @@ static void prepare_sync(gb_journal *journal)
 static void conclude_sync(gb_journal *journal)
 {
     gb_journal_sync *sync = &journal->sync;
-    if (sync->outcome.code != GB_OK)
+    if (sync->outcome.code != GB_OK) {
         journal->failure = sync->outcome;
-    else if (journal->syncs) /* or else earlier segments may not be synced */
+    } else if (journal->syncs) { /* or else earlier segments may not be synced */
         journal->synced = GB_MAX(journal->synced, sync->end);
+        journal->synced_records = GB_MAX(journal->synced_records, sync->records);
+    }
     mark_ends(journal, &sync->full_segments);
     sync->end = 0;
 }
@@ -125,9 +127,9 @@ gb_status gb_journal_commit(gb_journal *journal, gb_error *err)
     return lasting_failure(journal, err);
 }
 
-void gb_journal_start_sync(gb_journal *journal, uint64_t position)
+void gb_journal_start_sync(gb_journal *journal, uint64_t records)
 {
-    if (!journal->syncs || position <= journal->synced || journal->sync.end ||
+    if (!journal->syncs || records <= journal->synced_records || journal->sync.end ||
         journal->failure.code != GB_OK)
         return;
     if (!journal->syncer)
@@ -148,6 +150,7 @@ void gb_journal_note_snapshot(gb_journal *journal)
     if (!journal->syncs || journal->sync.end)
         return;
     journal->synced = GB_MAX(journal->synced, journal->base);
+    journal->synced_records = GB_MAX(journal->synced_records, journal->base_records);
     mark_ends(journal, &journal->full_segments);
 }
 
@@ -222,27 +225,11 @@ gb_status gb_journal_begin_segment(gb_journal *journal, uint64_t base, gb_error 
     journal->path = GB_MOVE(path);
     journal->base = base;
     journal->end = base + GB_EMPTY_SEGMENT_BYTES;
+    journal->base_records = journal->records;
     return GB_OK;
 }
 
-gb_status gb_journal_append(gb_journal *journal, uint8_t kind, gb_msg *record, gb_frame *written,
-                            gb_error *err)
-{
-    GB_TRY(lasting_failure(journal, err));
-    gb_framed framed = gb_frame_message(record);
-    framed.header.kind = kind;
-    *written = stamped(journal, framed.header, journal->end);
-    framed.pieces[0] = (gb_bytes){written, sizeof *written};
-    const gb_status status = gb_write_pieces(journal->fd, journal->path, framed.pieces,
-                                             framed.count, journal->end - journal->base, err);
-    if (status == GB_OK)
-        journal->end += sizeof *written + written->size;
-    else
-        gb_journal_rewind(journal, journal->end);
-    return status;
-}
-
-void gb_journal_rewind(gb_journal *journal, uint64_t position)
+static void cut_back(gb_journal *journal, uint64_t position)
 {
     journal->end = position;
     if (ftruncate(journal->fd, (off_t)(position - journal->base)) != 0)
@@ -250,4 +237,26 @@ void gb_journal_rewind(gb_journal *journal, uint64_t position)
     /* Otherwise a power loss could bring the old bytes back, or mix them with the next record. */
     if (journal->syncs)
         sync_now(journal);
+}
+
+gb_status gb_journal_append(gb_journal *journal, gb_framed record, gb_frame *written, gb_error *err)
+{
+    GB_TRY(lasting_failure(journal, err));
+    *written = stamped(journal, record.header, journal->end);
+    record.pieces[0] = (gb_bytes){written, sizeof *written};
+    const gb_status status = gb_write_pieces(journal->fd, journal->path, record.pieces,
+                                             record.count, journal->end - journal->base, err);
+    if (status != GB_OK) {
+        cut_back(journal, journal->end);
+        return status;
+    }
+    journal->end += sizeof *written + written->size;
+    journal->records++;
+    return GB_OK;
+}
+
+void gb_journal_retract(gb_journal *journal, uint64_t position)
+{
+    journal->records--;
+    cut_back(journal, position);
 }

@@ -16,6 +16,7 @@ typedef struct {
     gb_list full_segments;
     int fd;
     const char *path;
+    uint64_t records;
     gb_error outcome;
 } gb_journal_sync;
 
@@ -28,6 +29,7 @@ typedef struct {
     char *path;
     uint64_t base, end; /* the positions at which the open segment begins and ends */
     uint64_t synced;
+    uint64_t records, base_records, synced_records; /* before `end`, `base` and `synced` */
     gb_list full_segments; /* kept open until a sync or a snapshot covers them */
     gb_syncer *syncer;
     gb_journal_sync sync;
@@ -45,17 +47,17 @@ gb_status gb_journal_resume(gb_journal *journal, uint64_t base, uint64_t end, gb
 gb_status gb_journal_begin_segment(gb_journal *journal, uint64_t base, gb_error *err);
 
 /* Fills `written` with the record's header. After an error the journal is as it was. */
-gb_status gb_journal_append(gb_journal *journal, uint8_t kind, gb_msg *record, gb_frame *written,
+gb_status gb_journal_append(gb_journal *journal, gb_framed record, gb_frame *written,
                             gb_error *err);
 
-/* Takes back all from `position` on, which must lie in the open segment. */
-void gb_journal_rewind(gb_journal *journal, uint64_t position);
+/* Takes back the last record, which begins at `position` of the open segment. */
+void gb_journal_retract(gb_journal *journal, uint64_t position);
 
 /* Waits until all is synced, if the journal `syncs`. Reports any lasting failure. */
 gb_status gb_journal_commit(gb_journal *journal, gb_error *err);
 
-/* Begins a sync in the background, unless one is under way or `position` is synced. */
-void gb_journal_start_sync(gb_journal *journal, uint64_t position);
+/* Begins a sync in the background, unless one is under way or that many records are synced. */
+void gb_journal_start_sync(gb_journal *journal, uint64_t records);
 
 /* Moves `synced` on if that sync is done. Reports any lasting failure. */
 gb_status gb_journal_collect_sync(gb_journal *journal, gb_error *err);

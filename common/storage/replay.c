@@ -88,6 +88,8 @@ gb_status gb_replay_journal(gb_journal *journal, uint64_t from, gb_replay *repla
     }
     uint64_t sound = from;
     for (;; left.at++, left.count--) {
+        journal->base_records = journal->records;
+        replay->enter(replay->context, left.at[0]);
         GB_TRY(replay_segment(journal, left, replay, &sound, err));
         if (replay->damage.code != GB_OK)
             break;

@@ -9,6 +9,8 @@ typedef struct {
     /* `reader` has just read the record. Only the last one can have gone unapplied before. */
     gb_status (*apply)(void *context, const gb_frame_reader *reader, gb_msg *record, bool last,
                        gb_error *err);
+    /* Before the records of each segment. */
+    void (*enter)(void *context, uint64_t base);
     gb_error damage; /* set, and no error returned, if the journal is damaged or incomplete */
 } gb_replay;
 

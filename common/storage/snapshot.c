@@ -9,12 +9,13 @@
 
 typedef struct {
     const char *owner;
-    uint64_t position, salt;
+    uint64_t position, salt, records;
 } snapshot_label;
 
 static const gb_member label_schema[] = {GB_REQUIRED(snapshot_label, owner),
                                          GB_REQUIRED(snapshot_label, position),
                                          GB_REQUIRED(snapshot_label, salt),
+                                         GB_OPTIONAL(snapshot_label, records),
                                          {0}};
 
 gb_status gb_snapshot_load(gb_snapshot *snapshot, gb_error *err)
@@ -26,8 +27,9 @@ gb_status gb_snapshot_load(gb_snapshot *snapshot, gb_error *err)
     gb_source *source = gb_file_source_stream(file);
     GB_AUTO_MSG *first = NULL;
     GB_TRY(source->message(source, &first, err));
-    snapshot_label label;
-    if (gb_decode(gb_root(first), label_schema, &label, err) != GB_OK)
+    snapshot_label label = {0};
+    if (gb_decode(gb_root(first), label_schema, &label, err) != GB_OK ||
+        gb_history_read(gb_root(first), snapshot->history, err) != GB_OK)
         return gb_explain(err, "can't load %s", path);
     if (strcmp(label.owner, service->owner) != 0)
         return gb_fail(err, GB_WRONG_CLUSTER, "the data directory %s belongs to %s, not to %s",
@@ -35,6 +37,7 @@ gb_status gb_snapshot_load(gb_snapshot *snapshot, gb_error *err)
     if (label.position != snapshot->position)
         return gb_fail(err, GB_MALFORMED, "%s was written under another name", path);
     snapshot->salt = label.salt;
+    snapshot->records = label.records;
     if (service->load(service->context, source, err) != GB_OK)
         return strstr(err->text, path) ? err->code : gb_explain(err, "can't load %s", path);
     return gb_file_source_finish(file, err);
@@ -44,8 +47,12 @@ gb_status gb_snapshot_write(const gb_snapshot *snapshot, int fd, const char *dra
 {
     GB_AUTO(gb_file_sink_destroy) gb_file_sink *file = gb_file_sink_over(fd, draft);
     gb_sink *sink = gb_file_sink_stream(file);
-    const snapshot_label label = {snapshot->service->owner, snapshot->position, snapshot->salt};
-    gb_sink_record(sink, label_schema, &label);
+    const snapshot_label label = {snapshot->service->owner, snapshot->position, snapshot->salt,
+                                  snapshot->records};
+    GB_AUTO_MSG *first = gb_msg_new();
+    gb_encode(gb_root(first), label_schema, &label);
+    gb_history_write(snapshot->history, gb_root(first));
+    sink->message(sink, first);
     snapshot->service->save(snapshot->service->context, sink);
     return gb_file_sink_finish(file, err);
 }

@@ -1,12 +1,15 @@
 #include "common/storage/store_private.h"
 
 #include "common/base/clock.h"
+#include "common/storage/copy_id.h"
 #include "common/storage/data_dir.h"
+#include "common/storage/intake.h"
 #include "common/storage/replay.h"
 #include "common/storage/store.h"
 #include "common/storage/stream_file.h"
 #include "common/system/file.h"
 #include "common/system/log.h"
+#include "common/system/process.h"
 
 #include <inttypes.h>
 #include <sys/random.h>
@@ -34,9 +37,12 @@ static void startup_free(startup *run)
 static gb_status begin_afresh(gb_store *store, uint64_t position, gb_error *err)
 {
     gb_journal_close(&store->journal);
-    GB_TRY(gb_journal_begin_segment(&store->journal, position, err));
-    GB_TRY(gb_snapshot_save(&(gb_snapshot){&store->options, store->journal.salt, position}, err));
+    gb_bookmarks_release(&store->bookmarks);
+    GB_TRY(gb_store_begin_segment(store, position, err));
+    const gb_snapshot snapshot = gb_store_describe_snapshot(store);
+    GB_TRY(gb_snapshot_save(&snapshot, err));
     store->snapshot_position = position;
+    store->snapshot_records = store->journal.synced_records = snapshot.records;
     store->backlog = (gb_backlog){0};
     return GB_OK;
 }
@@ -58,6 +64,7 @@ static gb_status set_up_new(const startup *run, gb_error *err)
         return gb_fail_errno(err, "can't get random bytes");
     if (run->recovering)
         unlink(run->marker);
+    GB_TRY(gb_copy_id_forget(run->directory, err));
     GB_TRY(gb_crash_notes_open(run->directory, UINT64_MAX, &store->crashes, err));
     return begin_afresh(store, 0, err);
 }
@@ -104,10 +111,12 @@ static gb_status load_snapshot(const startup *run, gb_error *err)
 {
     size_t index;
     GB_TRY(choose_snapshot(run, &index, err));
-    gb_snapshot snapshot = {&run->store->options, .position = run->snapshots.at[index]};
+    gb_snapshot snapshot = {&run->store->options, .position = run->snapshots.at[index],
+                            .history = &run->store->history};
     const gb_status status = gb_snapshot_load(&snapshot, err);
     run->store->journal.salt = snapshot.salt;
     run->store->snapshot_position = snapshot.position;
+    run->store->snapshot_records = run->store->journal.records = snapshot.records;
     return status == GB_MALFORMED ? advise(run, run->recovering ? 0 : index, err) : status;
 }
 
@@ -133,11 +142,17 @@ static bool must_set_aside(startup *run, const gb_frame_reader *reader)
 static gb_status offer(const startup *run, const gb_frame_reader *reader, gb_msg *record,
                        bool set_aside, gb_error *err)
 {
-    const gb_store_options *service = &run->store->options;
-    if (service->replay(service->context, reader->frame.kind, record, set_aside, err) == GB_OK)
+    if (gb_store_replay(run->store, reader->frame.kind, record, set_aside, err) == GB_OK)
         return GB_OK;
     return gb_explain(err, "can't replay the record at byte %" PRIu64 " of %s", reader->frame_at,
                       reader->path);
+}
+
+static void enter_segment(void *context, uint64_t base)
+{
+    gb_store *store = ((startup *)context)->store;
+    gb_bookmarks_offer(&store->bookmarks,
+                       (gb_bookmark){store->journal.records, base + GB_EMPTY_SEGMENT_BYTES, base});
 }
 
 static gb_status apply_record(void *context, const gb_frame_reader *reader, gb_msg *record,
@@ -160,6 +175,8 @@ static gb_status apply_record(void *context, const gb_frame_reader *reader, gb_m
         set_aside = run->gave_up = true;
         GB_TRY(offer(run, reader, record, true, err));
     }
+    gb_bookmarks_offer(&store->bookmarks, (gb_bookmark){store->journal.records++,
+                                                        reader->frame.position, reader->base});
     store->replayed++;
     store->set_aside += set_aside;
     store->backlog.records++;
@@ -187,6 +204,16 @@ static gb_status finish_recovery(const startup *run, gb_error *err)
     return gb_sync_parent(run->marker, err);
 }
 
+/* What is left is no longer the copy that the others know, nor the start of their journal. */
+static gb_status note_loss(gb_store *store, gb_error *err)
+{
+    if (store->options.note_loss)
+        store->options.note_loss(store->options.context);
+    if (store->history.count)
+        store->history.epochs[store->history.count - 1].token = gb_random_id();
+    return gb_copy_id_forget(store->options.directory, err);
+}
+
 static gb_status resume(startup *run, gb_error *err)
 {
     gb_store *store = run->store;
@@ -194,7 +221,7 @@ static gb_status resume(startup *run, gb_error *err)
     GB_TRY(load_snapshot(run, err));
     const double loaded = gb_now_seconds();
     GB_TRY(gb_crash_notes_open(run->directory, run->snapshots.at[0], &store->crashes, err));
-    gb_replay replay = {run, apply_record};
+    gb_replay replay = {run, apply_record, enter_segment};
     GB_TRY(gb_replay_journal(&store->journal, store->snapshot_position, &replay, err));
     if (replay.damage.code != GB_OK && !run->recovering) {
         *err = replay.damage;
@@ -205,9 +232,8 @@ static gb_status resume(startup *run, gb_error *err)
                replay.damage.text);
     gb_log(GB_LOG_INFO, "loaded the snapshot in %.3f s, and replayed %" PRIu64 " records in %.3f s",
            loaded - began, store->replayed, gb_now_seconds() - loaded);
-    store->found = store->journal.end;
-    if ((run->gave_up || replay.damage.code != GB_OK) && store->options.note_loss)
-        store->options.note_loss(store->options.context);
+    if (run->gave_up || replay.damage.code != GB_OK)
+        GB_TRY(note_loss(store, err));
     return run->recovering ? finish_recovery(run, err) : GB_OK;
 }
 
@@ -216,6 +242,7 @@ gb_status gb_store_start_up(gb_store *store, gb_error *err)
     const char *directory = store->options.directory;
     GB_AUTO(startup_free) startup run = {store, directory, gb_format("%s/recover", directory)};
     run.recovering = access(run.marker, F_OK) == 0;
+    GB_TRY(gb_intake_finish_install(directory, err));
     GB_TRY(gb_dir_list(directory, GB_SNAPSHOT, &run.snapshots, err));
     GB_TRY(gb_dir_list(directory, GB_JOURNAL, &run.segments, err));
     GB_TRY(is_new(&run) ? set_up_new(&run, err) : resume(&run, err));

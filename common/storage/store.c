@@ -21,6 +21,9 @@
 #define READ_BYTES_PER_SECOND 500e6
 #define SECONDS_PER_RECORD 3e-6
 
+/* How much more of the journal is kept for a follower that is catching up. */
+#define PINNED_BUDGETS 4
+
 enum { RETRY_MS = 250, MOST_DOUBLINGS = 14 };
 
 gb_status gb_store_open(const gb_store_options *options, gb_store **store, gb_error *err)
@@ -40,16 +43,36 @@ gb_status gb_store_open(const gb_store_options *options, gb_store **store, gb_er
     return GB_OK;
 }
 
-void gb_store_destroy(gb_store **storep)
+static void close_files(gb_store *store)
 {
-    gb_store *store = *storep;
     gb_error ignored;
-    if (!store)
-        return;
     if (store->saver)
         gb_saver_end(&store->saver, &ignored);
     gb_crash_notes_destroy(&store->crashes);
     gb_journal_close(&store->journal);
+    gb_bookmarks_release(&store->bookmarks);
+}
+
+gb_status gb_store_reload(gb_store *store, gb_error *err)
+{
+    close_files(store);
+    const gb_store_options options = store->options;
+    *store = (gb_store){options, store->lock, gb_journal_make(options.directory, options.syncs),
+                        .free_bytes = UINT64_MAX};
+    return gb_store_start_up(store, err);
+}
+
+const gb_store_options *gb_store_settings(const gb_store *store)
+{
+    return &store->options;
+}
+
+void gb_store_destroy(gb_store **storep)
+{
+    gb_store *store = *storep;
+    if (!store)
+        return;
+    close_files(store);
     if (store->lock >= 0)
         close(store->lock);
     gb_free(&store->options.directory);
@@ -95,23 +118,56 @@ bool gb_store_is_behind(const gb_store *store)
     return store->failures == 0 && budget_used(store) >= 1;
 }
 
-gb_status gb_store_append(gb_store *store, uint8_t kind, gb_msg *record, gb_error *err)
+gb_status gb_store_append_framed(gb_store *store, gb_framed record, gb_error *err)
 {
     gb_crash_notes_disarm();
     if (store->failures > 0 && budget_used(store) >= 1)
         return gb_fail(err, store->failure.code == GB_DISK_FULL ? GB_DISK_FULL : GB_UNAVAILABLE,
                        "the journal is at its budget, and snapshots fail: %s", store->failure.text);
-    GB_TRY(gb_journal_append(&store->journal, kind, record, &store->appended, err));
+    gb_journal *journal = &store->journal;
+    gb_bookmarks_offer(&store->bookmarks,
+                       (gb_bookmark){journal->records, journal->end, journal->base});
+    GB_TRY(gb_journal_append(journal, record, &store->appended, err));
     store->backlog.records++;
     store->backlog.bytes += sizeof store->appended + store->appended.size;
     gb_crash_notes_arm(store->crashes, &store->appended, true);
     return GB_OK;
 }
 
+gb_status gb_store_append(gb_store *store, uint8_t kind, gb_msg *record, gb_error *err)
+{
+    gb_framed framed = gb_frame_message(record);
+    framed.header.kind = kind;
+    return gb_store_append_framed(store, framed, err);
+}
+
+gb_status gb_store_replay(gb_store *store, uint8_t kind, gb_msg *record, bool set_aside,
+                          gb_error *err)
+{
+    if (kind == GB_RECORD_EPOCH)
+        return gb_history_add(&store->history, gb_root(record), err);
+    return store->options.replay(store->options.context, kind, record, set_aside, err);
+}
+
+gb_status gb_store_begin_epoch(gb_store *store, gb_epoch epoch, gb_error *err)
+{
+    GB_AUTO_MSG *record = gb_msg_new();
+    epoch.after = store->journal.records;
+    gb_epoch_write(&epoch, gb_root(record));
+    GB_TRY(gb_store_append(store, GB_RECORD_EPOCH, record, err));
+    gb_store_applied(store, 0);
+    return gb_history_add(&store->history, gb_root(record), err);
+}
+
+const gb_history *gb_store_history(const gb_store *store)
+{
+    return &store->history;
+}
+
 void gb_store_retract(gb_store *store)
 {
     gb_crash_notes_disarm();
-    gb_journal_rewind(&store->journal, store->appended.position);
+    gb_journal_retract(&store->journal, store->appended.position);
     store->backlog.records--;
     store->backlog.bytes -= sizeof store->appended + store->appended.size;
 }
@@ -130,22 +186,17 @@ gb_status gb_store_commit(gb_store *store, gb_error *err)
 
 uint64_t gb_store_end(const gb_store *store)
 {
-    return store->journal.end;
+    return store->journal.records;
 }
 
 uint64_t gb_store_synced(const gb_store *store)
 {
-    return store->journal.syncs ? store->journal.synced : store->journal.end;
+    return store->journal.syncs ? store->journal.synced_records : store->journal.records;
 }
 
 uint64_t gb_store_durable(const gb_store *store)
 {
-    return GB_MAX(store->journal.synced, store->snapshot_position);
-}
-
-uint64_t gb_store_found(const gb_store *store)
-{
-    return store->found;
+    return GB_MAX(store->journal.synced_records, store->snapshot_records);
 }
 
 void gb_store_start_sync(gb_store *store, uint64_t position)
@@ -169,17 +220,32 @@ static bool segment_has_records(const gb_store *store)
     return store->journal.end - store->journal.base > GB_EMPTY_SEGMENT_BYTES;
 }
 
+gb_status gb_store_begin_segment(gb_store *store, uint64_t base, gb_error *err)
+{
+    gb_journal *journal = &store->journal;
+    GB_TRY(gb_journal_begin_segment(journal, base, err));
+    gb_bookmarks_offer(&store->bookmarks, (gb_bookmark){journal->records, journal->end, base});
+    return GB_OK;
+}
+
+gb_snapshot gb_store_describe_snapshot(gb_store *store)
+{
+    const gb_journal *journal = &store->journal;
+    return (gb_snapshot){&store->options, journal->salt, journal->base, journal->records,
+                         &store->history};
+}
+
 /* A snapshot lies between two segments, so that whole files can be dropped later. */
 static gb_status prepare_snapshot(gb_store *store, gb_snapshot *snapshot, gb_error *err)
 {
     gb_journal *journal = &store->journal;
     store->began_ms = gb_now_ms();
     store->being_saved = store->backlog;
-    if (segment_has_records(store)) {
-        GB_TRY(gb_journal_begin_segment(journal, journal->end, err));
+    if (segment_has_records(store) || journal->base < store->shipped_from) {
+        GB_TRY(gb_store_begin_segment(store, journal->end, err));
         store->segments_begun++;
     }
-    *snapshot = (gb_snapshot){&store->options, journal->salt, journal->base};
+    *snapshot = gb_store_describe_snapshot(store);
     return GB_OK;
 }
 
@@ -191,6 +257,7 @@ static void note_success(gb_store *store)
     store->snapshots_taken++;
     gb_journal_note_snapshot(&store->journal);
     store->snapshot_position = store->journal.base;
+    store->snapshot_records = store->journal.base_records;
     store->snapshot_bytes =
         gb_dir_file_bytes(store->options.directory, GB_SNAPSHOT, store->snapshot_position);
     store->backlog.records -= store->being_saved.records;
@@ -207,10 +274,23 @@ static void note_failure(gb_store *store, const gb_error *err)
     store->retry_ms = now + GB_MAX(RETRY_MS, now - store->began_ms);
 }
 
+/* The position before which files may go when the next snapshot begins. */
+static uint64_t give_up_old_files(gb_store *store, bool needs_room)
+{
+    uint64_t base = store->snapshot_position, next;
+    const uint64_t most = GB_MAX(PINNED_BUDGETS * journal_budget(store), JOURNAL_BASE_BYTES);
+    if (needs_room || !store->pinned || store->pinned > base ||
+        store->journal.end - store->pinned > GB_MIN(most, store->free_bytes / 2) ||
+        !gb_bookmarks_segment(&store->bookmarks, store->pinned, &base, &next))
+        base = store->snapshot_position;
+    gb_bookmarks_forget(&store->bookmarks, base);
+    return base;
+}
+
 static gb_status save_in_foreground(gb_store *store, gb_error *err)
 {
     gb_snapshot snapshot;
-    gb_dir_prune(store->options.directory, store->snapshot_position);
+    gb_dir_prune(store->options.directory, give_up_old_files(store, true));
     GB_TRY(prepare_snapshot(store, &snapshot, err));
     GB_TRY(gb_snapshot_save(&snapshot, err));
     note_success(store);
@@ -222,9 +302,9 @@ static gb_status begin_snapshot(gb_store *store, gb_error *err)
     gb_snapshot snapshot;
     gb_status status = prepare_snapshot(store, &snapshot, err);
     if (status == GB_OK)
-        status = gb_saver_start(snapshot, store->snapshot_position, &store->saver, err);
+        status = gb_saver_start(snapshot, give_up_old_files(store, false), &store->saver, err);
     if (status == GB_DISK_FULL)
-        gb_dir_prune(store->options.directory, store->snapshot_position);
+        gb_dir_prune(store->options.directory, give_up_old_files(store, true));
     if (status != GB_OUT_OF_MEMORY)
         return status;
     gb_log(GB_LOG_WARNING, "requests must wait for this snapshot: %s", err->text);
@@ -245,10 +325,11 @@ static bool crowds_the_disk(gb_store *store)
 
 static bool snapshot_is_due(gb_store *store)
 {
-    if (store->backlog.records == 0)
+    const bool is_wanted = store->snapshot_position < store->shipped_from;
+    if (store->backlog.records == 0 && !is_wanted)
         return false;
     if (store->failures == 0)
-        return budget_used(store) >= 0.5 || crowds_the_disk(store);
+        return is_wanted || budget_used(store) >= 0.5 || crowds_the_disk(store);
     /* Tries that each leave a segment behind grow ever rarer, unless changes are being refused. */
     const bool can_wait = segment_has_records(store) && budget_used(store) < 1;
     const int64_t extra_ms = (int64_t)RETRY_MS << GB_MIN(store->segments_begun, MOST_DOUBLINGS);

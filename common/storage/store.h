@@ -2,6 +2,7 @@
  * and merger use it alike, through the server loop. */
 #pragma once
 
+#include "common/storage/history.h"
 #include "common/storage/store_options.h"
 
 typedef struct gb_store gb_store;
@@ -9,6 +10,11 @@ typedef struct gb_store gb_store;
 /* Locks the directory, then loads and replays. A new directory gets a first snapshot. */
 gb_status gb_store_open(const gb_store_options *options, gb_store **store, gb_error *err);
 void gb_store_destroy(gb_store **storep);
+
+/* Loads and replays again, into a service that has been cleared. After an error, only destroy it.
+ */
+gb_status gb_store_reload(gb_store *store, gb_error *err);
+const gb_store_options *gb_store_settings(const gb_store *store);
 
 /* Call before applying the record. Once it returns, a kill can't lose the record. After an error
  * (GB_DISK_FULL, say) the journal is as it was, and a later call may succeed. */
@@ -24,15 +30,18 @@ void gb_store_applied(gb_store *store, double seconds);
  * that is under way. */
 bool gb_store_is_behind(const gb_store *store);
 
-/* The position after the last record, and the one up to which records may be acknowledged. */
+/* Journals that the records from here on belong to this epoch, whose `after` it fills in. */
+gb_status gb_store_begin_epoch(gb_store *store, gb_epoch epoch, gb_error *err);
+const gb_history *gb_store_history(const gb_store *store);
+
+/* Positions in this file count records, and so mean the same on every copy of a service. These are
+ * the one after the last record, and the one up to which records may be acknowledged. */
 uint64_t gb_store_end(const gb_store *store);
 uint64_t gb_store_synced(const gb_store *store);
 
-/* The position up to which the records survive a power loss, and the one that start-up found them
- * to end at. A start that finds less than was once durable has been given older or damaged files.
- */
+/* The position up to which the records survive a power loss. A start that finds fewer has been
+ * given older or damaged files. */
 uint64_t gb_store_durable(const gb_store *store);
-uint64_t gb_store_found(const gb_store *store);
 
 /* Waits until all records may be acknowledged. An error is fatal to the service. */
 gb_status gb_store_commit(gb_store *store, gb_error *err);

@@ -12,6 +12,9 @@ int main(int argc, char **argv)
     gb_option flags[] = {
         {"shards", "N", "how many shards the cluster has", .integer = &shards, .least = 1,
          .most = GB_MAX_SHARDS, .required = true},
+        {"replicas", "N",
+         "how many copies of each shard to keep in sync (default: as before, or 1)",
+         .integer = &merger.replicas_flag, .least = 1, .most = GB_MAX_COPIES, .no_default = true},
         {"publish", "ENDPOINT", "where to publish events (default: any free port)",
          .text = &options.publish},
         {"advertise-publish", "ENDPOINT", "where subscribers reach that, if not at --publish",

@@ -11,6 +11,7 @@
 #include "services/merger/ops/create.h"
 #include "services/merger/ops/files.h"
 #include "services/merger/ops/functions.h"
+#include "services/merger/ops/groups.h"
 #include "services/merger/ops/jobs.h"
 #include "services/merger/ops/matrices.h"
 #include "services/merger/ops/membership.h"
@@ -57,6 +58,7 @@ static gb_status start(void *state, const gb_start *facts, gb_error *err)
         gb_strdup(merger->advertise_publish ? merger->advertise_publish : facts->publish);
     merger->ticked_ms = facts->now_ms;
     memory_warn_if_exceeded(merger);
+    groups_start(merger, facts->now_ms);
     shards_connect(merger);
     relays_resend(merger);
     workers_renew_leases(merger, facts->now_ms);
@@ -94,6 +96,17 @@ void merger_release(merger_state *merger)
     stages_release(merger);
     gb_list_clear(&merger->file_sets, free);
     gb_free(&merger->publish);
+}
+
+static void clear(void *state)
+{
+    merger_release(state);
+}
+
+static bool is_blank(void *state)
+{
+    const merger_state *merger = state;
+    return merger->last_object == 0;
 }
 
 /* These bring work, of which idle workers should hear at once. */
@@ -180,6 +193,8 @@ static const gb_op ops[] = {
     {"shard_heartbeat", op_shard_heartbeat},
     {"shard_synced", op_shard_synced, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {"register_shard", op_register_shard, GB_OP_CHANGES | GB_OP_URGENT, admit_register_shard},
+    {"group", op_group, GB_OP_URGENT, admit_group, .changes = group_changes},
+    {"set_replicas", op_set_replicas, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {"readmit", op_readmit, .admit = admit_readmit, .changes = readmit_changes},
     {"readmitted", op_readmitted, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {0},
@@ -196,4 +211,7 @@ const gb_service merger_service = {
     .save = snapshot_save,
     .load = snapshot_load,
     .shown = {overview_check_ready, metrics_expose, &overview_page, overview_write},
+    .clear = clear,
+    .state_bytes = sizeof(merger_state),
+    .is_blank = is_blank,
 };

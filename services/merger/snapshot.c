@@ -20,6 +20,7 @@ static const gb_member head_schema[] = {
     GB_REQUIRED(merger_state, last_job),
     GB_REQUIRED(merger_state, last_event),
     GB_REQUIRED(merger_state, last_seed),
+    GB_OPTIONAL(merger_state, replicas),
     GB_MEMBER(merger_state, last_dry_run, "last_rehearsal", false),
     {0}};
 

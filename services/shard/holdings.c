@@ -13,6 +13,11 @@ gb_status shard_check_from_merger(const gb_call *call, const char *what, gb_erro
     return GB_OK;
 }
 
+bool shard_is_blank(void *state)
+{
+    return ((shard_state *)state)->holdings.count == 0;
+}
+
 shard_holding *shard_find_holding(shard_state *shard, uint64_t object)
 {
     return gb_list_find(&shard->holdings, &object, gb_compare_id);

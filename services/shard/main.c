@@ -12,13 +12,14 @@ int main(int argc, char **argv)
     GB_AUTO(shard_release) shard_state shard = {.merger = GB_DEFAULT_MERGER};
     uint64_t id = 0;
     gb_strings plugins = {0};
+    gb_server_options options;
     gb_option flags[] = {
         {"merger", "ENDPOINT", "the cluster's merger, or its copies with commas between",
          .text = &shard.merger, .check = gb_endpoints_check},
         {"id", "K", "which shard this is, from 0", .integer = &id, .most = GB_MAX_SHARDS - 1,
          .required = true},
         {"advertise", "ENDPOINT", "where others reach it, if not where it listens",
-         .text = &shard.advertise, .check = gb_endpoint_check},
+         .text = &options.advertise, .check = gb_endpoint_check},
         {"advertise-loopback", "ENDPOINT", "the same, for those who reach the merger on loopback",
          .text = &shard.advertise_loopback, .check = gb_endpoint_check},
         {"max-memory", "SIZE", "refuse changes that would take the data past this size",
@@ -26,7 +27,6 @@ int main(int argc, char **argv)
         {"plugin", "FILE", "a shared object with more functions", .texts = &plugins},
         {0},
     };
-    gb_server_options options;
     const gb_command command = {
         "gradbus-shard",
         "--merger ENDPOINT --id K [OPTION]...",

@@ -33,7 +33,7 @@ gb_status shard_check_addressee(void *state, gb_call *call, gb_error *err)
                        shard->id, shard->merger);
     if (cluster && cluster != shard->cluster)
         return gb_fail(err, GB_WRONG_CLUSTER, "shard %u at %s belongs to another cluster",
-                       shard->id, shard->endpoint);
+                       shard->id, gb_outbox_endpoint(shard->out));
     return GB_OK;
 }
 
@@ -53,19 +53,18 @@ void shard_note_loss(void *state)
     ((shard_state *)state)->gave_up_records = true;
 }
 
-static gb_msg *introduction(shard_state *shard, const char *op)
+static void identify(shard_state *shard, gb_node map)
 {
-    gb_msg *request = gb_request_new(op);
-    gb_put_u64(gb_root(request), "shard", shard->id);
-    gb_put_u64(gb_root(request), "boot", shard->boot);
-    gb_put_u64(gb_root(request), "last_command", gb_outbox_last_command(shard->out));
-    return request;
+    gb_put_u64(map, "shard", shard->id);
+    gb_put_u64(map, "boot", shard->boot);
+    gb_put_u64(map, "last_command", gb_outbox_last_command(shard->out));
 }
 
 /* The merger remembers the position, and so can tell if the shard ever starts with less. */
 static gb_msg *heartbeat(shard_state *shard)
 {
-    gb_msg *request = introduction(shard, "shard_heartbeat");
+    gb_msg *request = gb_request_new("shard_heartbeat");
+    identify(shard, gb_root(request));
     gb_put_u64(gb_root(request), "durable", gb_outbox_durable_position(shard->out));
     return request;
 }
@@ -94,11 +93,10 @@ static void send_heartbeat(shard_state *shard, int64_t now_ms)
     ask(shard, request, now_ms);
 }
 
-static void ask_to_register(shard_state *shard, int64_t now_ms)
+void shard_introduce(shard_state *shard, gb_node root)
 {
-    gb_msg *request = introduction(shard, "register_shard");
-    const gb_node root = gb_root(request);
-    gb_put_str(root, "endpoint", shard->endpoint);
+    identify(shard, root);
+    gb_put_str(root, "endpoint", gb_outbox_endpoint(shard->out));
     if (shard->advertise_loopback)
         gb_put_str(root, "loopback_endpoint", shard->advertise_loopback);
     gb_put_u64(root, "member_of", shard->cluster);
@@ -111,6 +109,13 @@ static void ask_to_register(shard_state *shard, int64_t now_ms)
     const gb_node objects = gb_put_list(root, "objects");
     for (size_t i = 0; i < shard->holdings.count; i++)
         gb_put_u64(objects, NULL, ((shard_holding *)shard->holdings.items[i])->object);
+}
+
+static void ask_to_register(shard_state *shard, int64_t now_ms)
+{
+    gb_msg *request = gb_request_new("register_shard");
+    shard_introduce(shard, gb_root(request));
+    gb_outbox_describe_copy(shard->out, gb_root(request));
     ask(shard, request, now_ms);
 }
 
@@ -118,7 +123,6 @@ gb_status shard_start(void *state, const gb_start *start, gb_error *err)
 {
     shard_state *shard = state;
     GB_TRY(shard_files_start(&shard->files, err));
-    shard->endpoint = gb_strdup(shard->advertise ? shard->advertise : start->endpoint);
     shard->resumed_at = start->position;
     shard_end_eras(shard);
     gb_pages_enforce_limit(true);
@@ -162,7 +166,8 @@ static void take_rejection(shard_state *shard, gb_error *why)
 
 static void take_admission(shard_state *shard, uint64_t cluster)
 {
-    gb_log(GB_LOG_INFO, "joined the merger at %s as %s", shard->merger, shard->endpoint);
+    gb_log(GB_LOG_INFO, "joined the merger at %s as %s", shard->merger,
+           gb_outbox_endpoint(shard->out));
     shard->admitted = true;
     shard->behind = false;
     shard->rejection = (gb_error){0};
@@ -198,6 +203,10 @@ void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, 
                          gb_decode(gb_root(reply), reply_schema, &heard, &why) != GB_OK;
     shard->watched = heard.watched;
     shard_files_hear(&shard->files, gb_root(reply));
+    if (gb_has(gb_root(reply), "replicas") || (refused && why.code == GB_UNSUPPORTED))
+        gb_outbox_replicate(shard->out);
+    if (refused && why.code == GB_UNSUPPORTED)
+        return;
     if (refused) {
         take_rejection(shard, &why);
     } else if (heard.acked_command > gb_outbox_last_command(shard->out)) {

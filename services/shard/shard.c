@@ -4,16 +4,22 @@
 #include "common/system/cpu.h"
 #include "engine/memory/pages.h"
 
-void shard_release(shard_state *shard)
+static void clear(void *state)
 {
+    shard_state *shard = state;
+    gb_pages_enforce_limit(false); /* as in any replay */
     gb_list_clear(&shard->holdings, shard_holding_destroy);
     shard_expire_reservations(shard, INT64_MAX);
     gb_list_clear(&shard->reservations, NULL);
     shard_files_release(&shard->files);
     hold_release(&shard->hold);
     gb_state_views_release(&shard->exports);
+}
+
+void shard_release(shard_state *shard)
+{
+    clear(shard);
     gb_psf_table_destroy(&shard->functions);
-    gb_free(&shard->endpoint);
 }
 
 static void hello(void *state, gb_node reply)
@@ -137,4 +143,8 @@ const gb_service shard_service = {
     .note_loss = shard_note_loss,
     .goodbye = shard_goodbye,
     .shown = {shard_check_ready, shard_expose},
+    .clear = clear,
+    .state_bytes = sizeof(shard_state),
+    .is_blank = shard_is_blank,
+    .open_authority = shard_open_authority,
 };

@@ -42,9 +42,7 @@ typedef struct {
     uint32_t id;
     uint64_t max_memory; /* 0 for no limit but the machine's */
     const char *merger;
-    const char *advertise;          /* NULL for where it listens */
     const char *advertise_loopback; /* or NULL */
-    char *endpoint;
 
     /* See reservations.c. */
     gb_list reservations;       /* by id */
@@ -79,6 +77,7 @@ extern const gb_service shard_service;
 void shard_release(shard_state *shard);
 
 /* holdings.c */
+bool shard_is_blank(void *state);
 /* Changes that span shards must reach them all in one order, which only the merger can give. */
 gb_status shard_check_from_merger(const gb_call *call, const char *what, gb_error *err);
 /* Takes the slice or the table. */
@@ -163,7 +162,12 @@ void shard_report_load(shard_state *shard, gb_node heartbeat, int64_t now_ms);
 /* membership.c */
 gb_handler shard_check_addressee, shard_join;
 gb_status shard_start(void *state, const gb_start *start, gb_error *err);
+/* The fields of a registration. */
+void shard_introduce(shard_state *shard, gb_node root);
 void shard_note_loss(void *state);
 gb_msg *shard_goodbye(void *state);
 void shard_tick(void *state, int64_t now_ms);
 void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, int64_t now_ms);
+
+/* authority.c */
+gb_authority *shard_open_authority(void *state, const gb_dialer *dialer);

@@ -47,9 +47,14 @@ bool shards_is_joining(const merger_state *merger, uint32_t shard)
     return merger->shards[shard].readmitting || merger->shards[shard].joining;
 }
 
+uint64_t shards_replicas(const merger_state *merger)
+{
+    return merger->replicas_flag ? merger->replicas_flag : GB_MAX(merger->replicas, 1);
+}
+
 static const char *state_name(const shard_record *record, gb_status presence)
 {
-    if (record->refusal.code != GB_OK)
+    if (record->refusal.code != GB_OK && record->refusal.code != GB_UNAVAILABLE)
         return record->refusal.code == GB_DATA_LOST ? "lost" : "foreign";
     return presence == GB_OK ? "up" : "away";
 }
@@ -65,6 +70,10 @@ bool shards_report_one(const merger_state *merger, uint32_t shard, gb_node map, 
         gb_put_str(map, "endpoint", record->registration.endpoint);
     if (presence != GB_OK)
         gb_put_str(map, "problem", problem.text);
+    if (record->copies || shards_replicas(merger) > 1) {
+        gb_put_u64(map, "replicas", shards_replicas(merger));
+        copies_report(record->copies, map, now_ms);
+    }
     return presence == GB_OK;
 }
 
@@ -91,6 +100,8 @@ void shards_save(const merger_state *merger, gb_sink *sink)
         gb_msg *saved = gb_msg_new();
         gb_encode(gb_root(saved), shard_schema, record);
         gb_put_copy(gb_root(saved), "readmitted", gb_root(record->readmission));
+        if (record->copies && record->copies->record.version)
+            gb_group_write(&record->copies->record, gb_put_map(gb_root(saved), "group"));
         gb_put_bool(gb_root(saved), "registered", record->registration.request != NULL);
         save_and_destroy(sink, saved);
         if (record->registration.request)
@@ -104,6 +115,10 @@ gb_status shards_load_one(shard_record *record, gb_source *source, gb_error *err
     GB_AUTO_MSG *request = NULL;
     GB_TRY(source->message(source, &saved, err));
     GB_TRY(gb_decode(gb_root(saved), shard_schema, record, err));
+    if (gb_has(gb_root(saved), "group")) {
+        record->copies = gb_alloc(1, sizeof *record->copies);
+        GB_TRY(gb_group_read(gb_field(gb_root(saved), "group"), &record->copies->record, err));
+    }
     gb_reader in = gb_read(gb_root(saved), err);
     const gb_node readmission = gb_opt_map(&in, "readmitted");
     record->readmission = readmission.value ? gb_msg_from(readmission) : NULL;
@@ -121,5 +136,6 @@ void shards_release(merger_state *merger)
         registration_release(&record->refused);
         gb_msg_destroy(&record->readmission);
         gb_free(&record->slices);
+        gb_free(&record->copies);
     }
 }

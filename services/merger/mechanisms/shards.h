@@ -23,3 +23,6 @@ void shards_connect(merger_state *merger);
 void shards_save(const merger_state *merger, gb_sink *sink);
 gb_status shards_load_one(shard_record *record, gb_source *source, gb_error *err);
 void shards_release(merger_state *merger);
+
+/* How many copies each shard is to have in sync. */
+uint64_t shards_replicas(const merger_state *merger);

@@ -8,6 +8,7 @@
 #include "services/merger/mechanisms/relays.h"
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/files.h"
+#include "services/merger/ops/groups.h"
 #include "services/merger/ops/readmit.h"
 
 #include <inttypes.h>
@@ -102,6 +103,7 @@ gb_status admit_register_shard(void *state, gb_call *call, gb_error *err)
     GB_TRY(registration_read(call->request, &sent, err));
     GB_TRY(check_registration(&sent, err));
     shard_record *record = &merger->shards[shard];
+    GB_TRY(groups_check_registration(merger, shard, &sent, call->now_ms, err));
     GB_TRY(check_no_duplicate(record, shard, &sent, call->now_ms, err));
     const bool nothing_to_lose = sent.object_count == 0 && !catalog_uses_shard(merger, shard);
     if (record->readmitting || nothing_to_lose || check_history(merger, shard, &sent, err) == GB_OK)
@@ -123,6 +125,13 @@ static void start_anew(merger_state *merger, uint32_t shard, const shard_registr
     merger->shards[shard].last_command = sent->last_command;
     merger->shards[shard].durable = 0;
     catalog_reconcile(merger, shard, sent);
+}
+
+static void instruct(const merger_state *merger, uint32_t shard, gb_node reply)
+{
+    gb_put_u64(reply, "acked_command", relays_acked(merger, shard));
+    if (shards_replicas(merger) > 1)
+        gb_put_u64(reply, "replicas", shards_replicas(merger));
 }
 
 gb_status op_register_shard(void *state, gb_call *call, gb_error *err)
@@ -154,7 +163,7 @@ gb_status op_register_shard(void *state, gb_call *call, gb_error *err)
     gb_put_str(gb_root(event), "endpoint", endpoint);
     events_publish(merger, event);
     gb_put_u64(call->reply, "cluster", merger->cluster);
-    gb_put_u64(call->reply, "acked_command", relays_acked(merger, shard));
+    instruct(merger, shard, call->reply);
     return GB_OK;
 }
 
@@ -211,7 +220,7 @@ gb_status op_shard_heartbeat(void *state, gb_call *call, gb_error *err)
         load_hear(&record->load, call);
         load_hear_slices(&record->slices, &record->slice_count, call);
     }
-    gb_put_u64(call->reply, "acked_command", relays_acked(merger, shard));
+    instruct(merger, shard, call->reply);
     return GB_OK;
 }
 

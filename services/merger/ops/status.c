@@ -13,7 +13,7 @@ void status_hello(void *state, gb_node reply)
 {
     const merger_state *merger = state;
     gb_put_u64(reply, "cluster", merger->cluster);
-    gb_put_str(reply, "publish", merger->publish);
+    gb_put_opt_str(reply, "publish", merger->publish);
 }
 
 gb_status op_shards(void *state, gb_call *call, gb_error *err)

@@ -6,11 +6,13 @@
 #include "protocol/schema.h"
 #include "protocol/table.h"
 #include "services/merger/state/barrier.h"
+#include "services/merger/state/copies.h"
 #include "services/merger/state/load.h"
 #include "services/merger/state/registration.h"
 
 typedef struct {
     shard_registration registration; /* all zeros until the shard has registered */
+    shard_copies *copies;            /* NULL unless it has had any */
     uint64_t last_command;
     uint64_t durable;     /* how far its journal is known to have been on its disk */
     bool readmitting;     /* `readmit` was called: take the shard as it next registers */
@@ -59,6 +61,7 @@ typedef struct {
 typedef struct {
     uint64_t cluster;
     uint32_t shard_count;
+    uint64_t replicas; /* 0 if that was never given */
     shard_record shards[GB_MAX_SHARDS];
     uint64_t last_object, last_job, last_event, last_seed, last_dry_run;
     gb_list catalog;   /* catalog_entry, by name */
@@ -75,6 +78,8 @@ typedef struct {
     uint64_t max_memory;           /* 0 for the default; see memory.h */
     const char *advertise_publish; /* NULL for where it publishes */
     char *publish;
+    uint64_t replicas_flag; /* likewise */
+    int64_t started_ms;
     bool owner_only; /* it admits no other user of the machine */
     uint64_t last_read;
     size_t relayed_bytes;

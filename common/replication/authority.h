@@ -18,7 +18,8 @@ struct gb_authority {
     void (*ask)(gb_authority *self, uint64_t expected, gb_node proposed, int64_t now_ms);
     /* NULL so far, or the answer, which the caller owns. That has the `record` as it was at some
      * moment after the question, unless there was none, and `replicas` if the authority limits the
-     * copies that are kept in sync. An answer that is a refusal ends the service. */
+     * copies that are kept in sync. After a retryable refusal, a read is asked again later. Any
+     * other refusal ends the service. */
     gb_msg *(*answer)(gb_authority *self, int64_t now_ms);
     /* What to poll for between calls of `answer`, which come every few tens of milliseconds in any
      * case. False if there is nothing. */

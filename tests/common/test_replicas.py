@@ -1,0 +1,233 @@
+"""Copies of a shard, with the merger as their authority."""
+
+import shutil
+import signal
+import threading
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import pytest
+from harness import Refused, Script, run_gradbus, wait_for
+from replicated import ReplicatedCluster
+
+import gradbus
+
+
+@pytest.fixture
+def replicated(tmp_path):
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(ReplicatedCluster(tmp_path, 1, **options))
+
+
+class Counter:
+    """A table whose one value counts the pushes that were acknowledged."""
+
+    def __init__(self, cluster):
+        self.client = gradbus.connect(cluster.endpoint, key=cluster.key)
+        self.table = self.client.create_table("n", dim=4, optimizer="sgd", lr=1, init="zeros")
+        self.keys = np.arange(500)
+        self.count = 0
+
+    def add(self):
+        self.table.push(self.keys, -np.ones((len(self.keys), 4), np.float32))
+        self.count += 1
+
+    def check(self):
+        assert (self.table.pull(self.keys) == self.count).all()
+
+    @contextmanager
+    def counting(self):
+        stop, errors = threading.Event(), []
+
+        def count():
+            try:
+                while not stop.wait(0.002):
+                    self.add()
+                    self.check()
+            except Exception as error:
+                errors.append(error)
+
+        def move_on():
+            goal = self.count + 20
+            wait_for(lambda: errors or self.count >= goal, "more pushes")
+            assert not errors
+
+        thread = threading.Thread(target=count)
+        thread.start()
+        try:
+            move_on()
+            yield move_on
+            move_on()
+        finally:
+            stop.set()
+            thread.join()
+        self.check()
+
+
+def lose(copy):
+    copy.kill()
+    shutil.rmtree(copy.flags["data_dir"])
+
+
+@pytest.mark.parametrize("replicas", [2, 3])
+def test_each_primary_in_turn_is_lost_with_its_disk(replicated, tmp_path, replicas):
+    run_gradbus("keygen", tmp_path / "keys")
+    cluster = replicated(replicas=replicas, journal_budget="256K", keys=tmp_path / "keys").start()
+    with Counter(cluster).counting() as move_on:
+        for _ in range(2):
+            primary = cluster.wait_until_in_sync(0)[0]
+            lose(primary)
+            move_on()
+            primary.start()
+
+
+def test_a_paused_primary_serves_nothing_after_its_replacement(replicated):
+    cluster = replicated().start()
+    counter = Counter(cluster)
+    counter.add()
+    table = cluster.call("lookup", name="n")["object"]
+    old, new = cluster.wait_until_in_sync(0)
+    with Script(old.endpoint) as reader, Script(old.endpoint) as writer:
+        assert reader("pull", object=table, keys=[0])["values"] == [1] * 4
+        writer("hello")
+        old.process.send_signal(signal.SIGSTOP)
+        counter.add()
+        reader.send("pull", object=table, keys=[0])
+        writer.send("push", object=table, keys=[0], gradients=[9] * 4)
+        old.process.send_signal(signal.SIGCONT)
+        assert cluster.wait_until_in_sync(0) == [new, old]
+        for script in (reader, writer):
+            script.send("hello", id="last")
+            while (reply := script.receive()).get("id") != "last":
+                assert reply["error"]["code"] == "unavailable"
+    lose(new)
+    counter.check()
+
+
+def test_restarts_in_turn_hand_over_and_need_no_snapshot(replicated):
+    cluster = replicated().start()
+    with Counter(cluster).counting() as move_on:
+        snapshots = sum(copy.log.count("taking a snapshot") for copy in cluster.shards)
+        for role in (1, 0, 0):
+            copy = cluster.wait_until_in_sync(0)[role]
+            assert copy.stop() == 0
+            move_on()
+            copy.start()
+        cluster.wait_until_in_sync(0)
+    assert sum(copy.log.count("taking a snapshot") for copy in cluster.shards) == snapshots
+
+
+def test_copies_go_on_while_the_merger_is_away_and_all_restart(replicated):
+    cluster = replicated().start()
+    counter = Counter(cluster)
+    with counter.counting() as move_on:
+        cluster.merger.kill()
+        wait_for(lambda: all("no copy can take over" in s.log for s in cluster.shards), "warnings")
+        move_on()
+        for copy in cluster.shards:
+            copy.kill()
+        cluster.merger.flags["replicas"] = None
+        for service in cluster.services:
+            service.start()
+    assert cluster.report(0)["replicas"] == 2
+
+
+def test_a_copy_that_was_left_behind_leads_only_once_it_is_readmitted(replicated):
+    cluster = replicated().start()
+    counter = Counter(cluster)
+    counter.add()
+    primary, follower = cluster.wait_until_in_sync(0)
+    follower.kill()
+    counter.add()
+    assert "1 of 2 copies" in cluster.cli("status", check=False).stderr
+    primary.kill()
+    follower.start()
+    wait_for(lambda: "outdated" in cluster.report(0).get("problem", ""), "the merger to notice")
+    assert cluster.report(0)["state"] == "away"
+    assert primary.endpoint in cluster.report(0)["problem"]
+
+    shutil.rmtree(primary.flags["data_dir"])
+    primary.start()
+    wait_for(lambda: cluster.report(0)["state"] == "lost", "the loss to show")
+    cluster.cli("readmit", 0)
+    assert cluster.wait_until_in_sync(0) == [follower, primary]
+    assert cluster.call("pull", name="n", keys=[0])["values"] == [1] * 4
+
+
+def test_a_running_cluster_gains_copies(replicated):
+    cluster = replicated(replicas=1)
+    for service in cluster.services:
+        service.start()
+    counter = Counter(cluster)
+    with counter.counting():
+        cluster.merger.stop()
+        cluster.merger.start(replicas=2)
+        cluster.add_copy(0).start()
+        lose(cluster.wait_until_in_sync(0)[0])
+
+
+def test_a_spare_copy_steps_in_and_a_cloned_directory_becomes_a_copy_of_its_own(replicated):
+    cluster = replicated().start()
+    counter = Counter(cluster)
+    counter.add()
+    primary, follower = cluster.wait_until_in_sync(0)
+    clone = cluster.add_copy(0)
+    shutil.copytree(primary.flags["data_dir"], clone.flags["data_dir"])
+    clone.start()
+    wait_for(lambda: len(cluster.report(0)["copies"]) == 3 and "following" in clone.log, "a spare")
+    assert cluster.in_sync(0) == [primary, follower]
+    with counter.counting():
+        lose(primary)
+        assert cluster.wait_until_in_sync(0) == [follower, clone]
+        lose(follower)
+
+
+def test_other_data_is_never_overwritten(replicated, new_cluster):
+    other = new_cluster(shards=1, durable=True).start()
+    other.call("create_matrix", name="kept", rows=1, cols=1)
+    other.call("set", name="kept", rows=[0], values=[7])
+    other.shards[0].stop()
+    cluster = replicated().start()
+    stranger = cluster.add_copy(0).start(data_dir=other.shards[0].flags["data_dir"])
+    wait_for(lambda: "holds other data" in stranger.log, "its refusal")
+    assert stranger.stop() == 0
+    other.shards[0].start()
+    other.wait_until_ready()
+    assert other.call("get", name="kept", rows=[0])["values"] == [7]
+
+
+def test_a_record_larger_than_a_piece_reaches_the_follower(replicated):
+    cluster = replicated().start()
+    values = np.random.default_rng(0).random((1, 1_500_000), np.float32)
+    with gradbus.connect(cluster.endpoint) as client:
+        matrix = client.create_matrix("m", *values.shape)
+        matrix.set([0], values)
+        lose(cluster.wait_until_in_sync(0)[0])
+        assert (matrix.get([0]) == values).all()
+
+
+def test_a_damaged_snapshot_is_written_again_for_a_new_copy(replicated):
+    cluster = replicated().start()
+    counter = Counter(cluster)
+    counter.add()
+    primary, follower = cluster.wait_until_in_sync(0)
+    lose(follower)
+    newest = max(primary.flags["data_dir"].glob("snapshot-0*"))
+    newest.write_bytes(newest.read_bytes()[:-60] + bytes(60))
+    follower.start()
+    cluster.wait_until_in_sync(0)
+    assert "damaged" in follower.log
+    lose(primary)
+    counter.check()
+
+
+def test_a_copy_needs_a_directory_and_a_follower_says_who_leads(replicated):
+    cluster = replicated().start()
+    primary, follower = cluster.wait_until_in_sync(0)
+    with Script(follower.endpoint) as script:
+        assert script("hello")["primary"] == primary.endpoint
+        with pytest.raises(Refused, match="unavailable: this shard is not the primary"):
+            script("open_session")
+    bare = cluster.add_copy(0).start(data_dir=None)
+    assert bare.wait() == 1
+    assert "needs --data-dir" in bare.log
