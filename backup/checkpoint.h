@@ -32,3 +32,20 @@ typedef struct {
 /* Restores all of the objects or none, with new ids. `summary` is as above. */
 gb_status checkpoint_restore(gb_client *client, const char *path, const restore_options *options,
                              gb_msg **summary, gb_error *err);
+
+/* What becomes of an object with a slice on the shard, if the checkpoint lacks it. */
+typedef enum { MISSING_REFUSE, MISSING_KEEP, MISSING_DROP } missing_rule;
+
+typedef struct {
+    uint32_t shard;
+    missing_rule missing;
+    bool dry_run;
+    double timeout; /* for the shard to take its orders */
+} shard_restore_options;
+
+/* Refills the slices of a shard that has lost its data. Objects keep their ids, and the other
+ * shards their data. `summary` gets `directory`, `shard`, and the names of the objects that are
+ * `restored`, `kept`, `dropped` or, in a dry run that has no rule for them, `missing`. */
+gb_status checkpoint_restore_shard(gb_client *client, const char *path,
+                                   const shard_restore_options *options, gb_msg **summary,
+                                   gb_error *err);

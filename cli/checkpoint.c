@@ -73,23 +73,80 @@ static gb_status restore(cli_cluster *cluster, const char *path, restore_options
     return report(cluster, summary, "restored", "from", err);
 }
 
+static void report_shard(gb_node summary, const shard_restore_options *options)
+{
+    const bool done = !options->dry_run;
+    cli_print_names(stdout, done ? "restored the slice of '" : "will restore the slice of '",
+                    gb_field(summary, "restored"), "'");
+    cli_print_names(stdout, done ? "kept '" : "will keep '", gb_field(summary, "kept"),
+                    "', without what the shard has lost of it");
+    cli_print_names(stdout, done ? "dropped '" : "will drop '", gb_field(summary, "dropped"),
+                    "', which the checkpoint lacks");
+    cli_print_names(stdout, "the checkpoint lacks '", gb_field(summary, "missing"),
+                    "'; choose --missing keep or --missing drop");
+    if (done)
+        printf("shard %u is up\n", options->shard);
+}
+
+static gb_status restore_shard(cli_cluster *cluster, const char *path,
+                               shard_restore_options *options, gb_error *err)
+{
+    enum { USUAL_TIMEOUT = 60 };
+    GB_AUTO(checkpoint_release) saved_checkpoint saved = {0};
+    GB_TRY(checkpoint_open(&saved, path, err));
+    GB_TRY(cli_connect(cluster, err));
+    options->timeout = cluster->timeout ? cluster->timeout : USUAL_TIMEOUT;
+    GB_AUTO_MSG *summary = NULL;
+    GB_TRY(checkpoint_restore_shard(cluster->client, path, options, &summary, err));
+    if (cluster->json)
+        cli_print_json(summary);
+    else
+        report_shard(gb_root(summary), options);
+    return GB_OK;
+}
+
+static missing_rule missing_rule_named(const gb_command *command, const char *name)
+{
+    if (!name)
+        return MISSING_REFUSE;
+    if (strcmp(name, "keep") != 0 && strcmp(name, "drop") != 0)
+        gb_usage_error(command, "--missing is keep or drop, not '%s'", name);
+    return strcmp(name, "keep") == 0 ? MISSING_KEEP : MISSING_DROP;
+}
+
 int cli_restore(int argc, char **argv)
 {
+    uint64_t shard = GB_MAX_SHARDS;
+    const char *missing = NULL;
+    bool dry_run = false;
     CLI_CLUSTER cluster;
     restore_options options = {.before_commit = ignore_signals};
     gb_option flags[] = {
         {"only", "NAME", "restore just this matrix, table or model", .texts = &options.only},
         {"replace", NULL, "drop the objects that have the same names", .on = &options.replace},
+        {"shard", "K", "refill only this lost shard; the others keep their newer data",
+         .integer = &shard, .most = GB_MAX_SHARDS - 1, .no_default = true},
+        {"missing", "keep|drop", "with --shard: what to do with objects that DIR lacks",
+         .text = &missing},
+        {"dry-run", NULL, "with --shard: only say what would be done", .on = &dry_run},
         {0},
     };
     const gb_command command = {
         "gradbus restore",
         "DIR [OPTION]...",
-        "Loads a checkpoint into a cluster of any size: all of its objects at once, or none.",
+        "Loads a checkpoint into a cluster of any size: all of its objects at once, or none.\n"
+        "With --shard, it refills the slices of one shard, and objects keep their ids.",
         .options = {flags, cli_cluster_flags(&cluster)},
         .least_arguments = 1,
         .most_arguments = 1};
     const char *path = gb_options_parse(&command, argc, argv).items[0];
     gb_error err;
-    return cli_exit_code(restore(&cluster, path, &options, &err), &err);
+    if (shard == GB_MAX_SHARDS && (missing || dry_run))
+        gb_usage_error(&command, "--missing and --dry-run need --shard");
+    if (shard == GB_MAX_SHARDS)
+        return cli_exit_code(restore(&cluster, path, &options, &err), &err);
+    if (options.only.count || options.replace)
+        gb_usage_error(&command, "--shard goes with neither --only nor --replace");
+    shard_restore_options one = {(uint32_t)shard, missing_rule_named(&command, missing), dry_run};
+    return cli_exit_code(restore_shard(&cluster, path, &one, &err), &err);
 }

@@ -2,6 +2,7 @@
 
 #include "engine/matrix/row_batch.h"
 #include "engine/matrix/slice_private.h"
+#include "protocol/reader.h"
 
 static gb_msg *piece_of(const gb_slice *slice)
 {
@@ -63,6 +64,28 @@ static void export_sparse(const gb_slice *slice, gb_sink *sink)
         } while (done < entries->count);
     }
     export_batch(slice, batcher, sink);
+}
+
+gb_status gb_slice_export_defaults(const gb_slice *slice, gb_node request, gb_node reply,
+                                   gb_error *err)
+{
+    if (!gb_slice_is_sparse(slice))
+        return gb_fail(err, GB_UNSUPPORTED, "the rows of a dense matrix have no defaults");
+    const gb_sparse *sparse = &slice->sparse;
+    gb_reader in = gb_read(request, err);
+    uint64_t at = gb_opt_u64(&in, "cursor", 0, UINT64_MAX, 0);
+    GB_TRY(in.status);
+    GB_AUTO(gb_free)
+    gb_row_batcher *batcher =
+        gb_row_batcher_new(slice->layout.shape.dtype, &sparse->blank.fallback);
+    for (; at < sparse->rows.count && gb_row_batcher_room(batcher); at++) {
+        const gb_sparse_row *row = gb_index_value(&sparse->rows, at);
+        gb_row_batcher_add(batcher, sparse->rows.keys[at], &row->fallback, NULL, NULL, 0);
+    }
+    gb_row_batcher_flush(batcher, reply);
+    if (at < sparse->rows.count)
+        gb_put_u64(reply, "cursor", at);
+    return GB_OK;
 }
 
 void gb_slice_export(const gb_slice *slice, gb_sink *sink)
@@ -147,6 +170,9 @@ gb_status gb_slice_import_rows(gb_slice *slice, gb_node request, gb_error *err)
     GB_TRY(make_room(sparse, &batch, err));
     const size_t size = gb_dtype_size(slice->layout.shape.dtype);
     memcpy(&sparse->blank.fallback, batch.fallback, size);
+    if (gb_field_is_true(request, "resets_defaults"))
+        for (size_t i = 0; i < sparse->rows.count; i++)
+            ((gb_sparse_row *)gb_index_value(&sparse->rows, i))->fallback = sparse->blank.fallback;
     for (size_t i = 0, at = 0; i < batch.row_count; at += batch.counts[i++]) {
         memcpy(&gb_sparse_opened(sparse, batch.rows[i])->fallback, batch.defaults + i * size, size);
         const gb_cells cells = {batch.rows + i, 1, batch.cols + at, 0, batch.counts[i]};

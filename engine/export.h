@@ -20,3 +20,8 @@ void gb_table_part_export_changes(const gb_table_part *table, gb_changes_query *
 
 /* Sets the defaults and entries that a batch has, whose columns must be in this part. */
 gb_status gb_slice_import_rows(gb_slice *slice, gb_node request, gb_error *err);
+
+/* Answers `get_defaults` {cursor} with a batch of a sparse slice's rows without their entries, and
+ * the next `cursor` unless it is the last. */
+gb_status gb_slice_export_defaults(const gb_slice *slice, gb_node request, gb_node reply,
+                                   gb_error *err);

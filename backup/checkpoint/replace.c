@@ -39,9 +39,9 @@ static const gb_origin *origin_at(const gb_list *set, uint64_t checkpoint, size_
     return found && found->checkpoint == checkpoint ? found : NULL;
 }
 
-/* Whether an object of the present, or one that was dropped on purpose, descends from `start`.
- * Otherwise `*end` is set to the kind of the link that ended the last descendant, if one did. */
-static bool has_descendant(gb_lineage lineage, gb_origin start, uint64_t *end)
+/* All that descend from `start`. A loss or a replacement ends a descendant, unless `end` is NULL.
+ * `*end` is set to the kind of the last link that did. */
+static gb_list descendants_of(gb_lineage lineage, gb_origin start, uint64_t *end)
 {
     gb_list descendants = {0};
     add_origin(&descendants, start);
@@ -56,12 +56,30 @@ static bool has_descendant(gb_lineage lineage, gb_origin start, uint64_t *end)
         } else if (link->kind == GB_RESTORED) {
             if (gb_list_find(&descendants, &link->parent, compare_origin))
                 add_origin(&descendants, link->child);
-        } else if (gb_list_find(&descendants, &link->child, compare_origin)) {
+        } else if (end && gb_list_find(&descendants, &link->child, compare_origin)) {
             free(gb_list_remove_at(&descendants,
                                    gb_list_position(&descendants, &link->child, compare_origin)));
             *end = link->kind;
         }
     }
+    return descendants;
+}
+
+uint64_t *checkpoint_heirs(gb_lineage lineage, gb_origin start, size_t *count)
+{
+    gb_list descendants = descendants_of(lineage, start, NULL);
+    uint64_t *ids = gb_alloc(descendants.count, sizeof *ids);
+    const gb_origin *found;
+    for (*count = 0; (found = origin_at(&descendants, GB_PRESENT, *count)); ++*count)
+        ids[*count] = found->object;
+    gb_list_clear(&descendants, free);
+    return ids;
+}
+
+/* Whether an object of the present, or one that was dropped on purpose, descends from `start`. */
+static bool has_descendant(gb_lineage lineage, gb_origin start, uint64_t *end)
+{
+    gb_list descendants = descendants_of(lineage, start, end);
     const bool reached = origin_at(&descendants, GB_PRESENT, 0) != NULL;
     gb_list_clear(&descendants, free);
     return reached;

@@ -11,6 +11,10 @@ void checkpoint_skip_replaced(const saved_checkpoint *old, const saved_checkpoin
 gb_status checkpoint_check_replace(const saved_checkpoint *old, const saved_checkpoint *fresh,
                                    bool keeps_others, gb_error *err);
 
+/* The ids of the present objects that descend from a saved one, whatever they have lost since. The
+ * caller frees them. */
+uint64_t *checkpoint_heirs(gb_lineage lineage, gb_origin start, size_t *count);
+
 /* Copies the objects of `old` that are not skipped into the directory of `fresh`, and syncs the
  * files. Open that again afterwards. */
 gb_status checkpoint_keep_others(const saved_checkpoint *old, const saved_checkpoint *fresh,

@@ -81,3 +81,20 @@ void gb_row_batcher_flush(gb_row_batcher *batcher, gb_node map)
     gb_put_array(map, "values", (gb_array){dtype, batcher->entry_count, batcher->values});
     batcher->row_count = batcher->entry_count = 0;
 }
+
+void gb_row_batch_put_share(const gb_row_batch *batch, const gb_layout *layout, uint32_t part,
+                            gb_node map)
+{
+    const size_t size = gb_dtype_size(layout->shape.dtype);
+    GB_AUTO(gb_free)
+    gb_row_batcher *batcher = gb_row_batcher_new(layout->shape.dtype, batch->fallback);
+    for (size_t i = 0, at = 0; i < batch->row_count; i++) {
+        const char *row_default = batch->defaults + i * size;
+        gb_row_batcher_add(batcher, batch->rows[i], row_default, NULL, NULL, 0);
+        for (const size_t end = at + batch->counts[i]; at < end; at++)
+            if (layout->slots[gb_slot_of(batch->cols[at])] == part)
+                gb_row_batcher_add(batcher, batch->rows[i], row_default, batch->cols + at,
+                                   batch->values + at * size, 1);
+    }
+    gb_row_batcher_flush(batcher, map);
+}

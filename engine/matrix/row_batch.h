@@ -33,3 +33,7 @@ void gb_row_batcher_add(gb_row_batcher *batcher, uint64_t row, const void *row_d
 
 /* Moves the batch into the fields of `map`. */
 void gb_row_batcher_flush(gb_row_batcher *batcher, gb_node map);
+
+/* Puts a part's share of a batch into `map`: every row's default, and the part's own entries. */
+void gb_row_batch_put_share(const gb_row_batch *batch, const gb_layout *layout, uint32_t part,
+                            gb_node map);

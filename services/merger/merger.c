@@ -3,6 +3,7 @@
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/dry_run.h"
 #include "services/merger/mechanisms/jobs.h"
+#include "services/merger/mechanisms/labels.h"
 #include "services/merger/mechanisms/memory.h"
 #include "services/merger/mechanisms/relays.h"
 #include "services/merger/mechanisms/rounds.h"
@@ -19,7 +20,9 @@
 #include "services/merger/ops/notes.h"
 #include "services/merger/ops/objects.h"
 #include "services/merger/ops/readmit.h"
+#include "services/merger/ops/rebuild.h"
 #include "services/merger/ops/restore.h"
+#include "services/merger/ops/shard_restore.h"
 #include "services/merger/ops/stages.h"
 #include "services/merger/ops/status.h"
 #include "services/merger/ops/tables.h"
@@ -41,6 +44,7 @@ static gb_status check_addressee(void *state, gb_call *call, gb_error *err)
     const uint64_t cluster = gb_opt_u64(&in, "cluster", 1, UINT64_MAX, merger->cluster);
     const uint64_t session = gb_opt_u64(&in, "session", 1, UINT64_MAX, 0);
     GB_TRY(in.status);
+    GB_TRY(rebuild_check_request(merger, call->request, err));
     if (cluster != merger->cluster)
         return gb_fail(err, GB_WRONG_CLUSTER,
                        "the merger is of another cluster now: it was replaced, or restarted "
@@ -81,10 +85,18 @@ static void tick(void *state, int64_t now_ms)
     rounds_expire(merger, stalled, now_ms);
     relays_expire_reads(merger, now_ms);
     readmit_tick(merger, now_ms);
+    rebuild_tick(merger, now_ms);
+}
+
+static void hear_shard(void *state, uint32_t shard, uint64_t tag, gb_msg *reply, int64_t now_ms)
+{
+    if (!rebuild_hear(state, shard, tag, reply))
+        relays_hear_shard(state, shard, tag, reply, now_ms);
 }
 
 void merger_release(merger_state *merger)
 {
+    rebuild_release(merger);
     shards_release(merger);
     catalog_release(merger);
     gb_list_clear(&merger->lineage, free);
@@ -165,6 +177,14 @@ static const gb_op ops[] = {
     {"commit_restore", op_commit_restore, GB_OP_CHANGES},
     {"abort_restore", op_abort_restore, GB_OP_CHANGES | GB_OP_URGENT},
 
+    {"plan_shard_restore", op_plan_shard_restore, .admit = admit_shard_restore},
+    {"begin_shard_restore", op_begin_shard_restore, GB_OP_CHANGES, admit_shard_restore},
+    {"end_shard_restore", op_end_shard_restore, GB_OP_CHANGES},
+    {"label_objects", op_label_objects, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+    {"begin_rebuild", op_begin_rebuild, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+    {"recall_object", op_recall_object, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+    {"end_rebuild", op_end_rebuild, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+
     {"join_model", op_join_model, GB_OP_CHANGES, .repeat = repeat_merge},
     {"leave_model", op_leave_model, GB_OP_CHANGES},
     {"expire_member", op_expire_member, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
@@ -207,7 +227,7 @@ const gb_service merger_service = {
     .hello = status_hello,
     .start = start,
     .tick = tick,
-    .answer = relays_hear_shard,
+    .answer = hear_shard,
     .save = snapshot_save,
     .load = snapshot_load,
     .shown = {overview_check_ready, metrics_expose, &overview_page, overview_write},

@@ -3,6 +3,7 @@
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/events.h"
 #include "services/merger/mechanisms/jobs.h"
+#include "services/merger/mechanisms/labels.h"
 #include "services/merger/mechanisms/lineage.h"
 #include "services/merger/mechanisms/rounds.h"
 #include "services/merger/mechanisms/shards.h"
@@ -22,11 +23,13 @@ static const gb_member head_schema[] = {
     GB_REQUIRED(merger_state, last_seed),
     GB_OPTIONAL(merger_state, replicas),
     GB_MEMBER(merger_state, last_dry_run, "last_rehearsal", false),
+    GB_OPTIONAL(merger_state, term),
+    GB_OPTIONAL(merger_state, rebuilding),
     {0}};
 
 /* Relayed changes are saved, so that a restart drives them to their end. These are their kinds. */
-static const relay_kind *const kinds[] = {&relay_plain, &relay_create, &relay_psf,
-                                          &relay_checkpoint, &relay_pull};
+static const relay_kind *const kinds[] = {&relay_plain,      &relay_create, &relay_psf,
+                                          &relay_checkpoint, &relay_pull,   &relay_label};
 
 static const gb_member relay_schema[] = {GB_MEMBER(relay, needs_dry_run, "needs_rehearsal", false),
                                          GB_MEMBER(relay, ticket.session, "session", false),

@@ -8,7 +8,8 @@
 
 gb_status shard_check_from_merger(const gb_call *call, const char *what, gb_error *err)
 {
-    if (call->ticket.session != GB_MERGER_SESSION)
+    /* A restore has the shard to itself, which shard_check_addressee has made sure of. */
+    if (call->ticket.session != GB_MERGER_SESSION && !gb_has(call->request, "restore"))
         return gb_fail(err, GB_UNSUPPORTED, "send '%s' to the merger, not to a shard", what);
     return GB_OK;
 }
@@ -40,6 +41,7 @@ void shard_holding_destroy(void *holding)
 {
     gb_slice_destroy(&((shard_holding *)holding)->slice);
     gb_table_part_destroy(&((shard_holding *)holding)->table);
+    gb_msg_destroy(&((shard_holding *)holding)->label);
     free(holding);
 }
 
@@ -95,6 +97,7 @@ gb_status shard_create_slice(void *state, gb_call *call, gb_error *err)
     shard_holding made = {0};
     GB_TRY(table ? gb_table_part_new(call->request, shard->id, &made.table, err)
                  : gb_slice_new(&layout, (uint32_t)part, &made.slice, err));
+    shard_label(&made, gb_field(call->request, "label"));
     shard_hold(shard, made);
     return GB_OK;
 }

@@ -33,6 +33,13 @@ gb_status shard_get_entries(void *state, gb_call *call, gb_error *err)
     return gb_slice_entries(slice, call->request, call->reply, err);
 }
 
+gb_status shard_get_defaults(void *state, gb_call *call, gb_error *err)
+{
+    gb_slice *slice;
+    GB_TRY(shard_find_slice(state, call->request, &slice, err));
+    return gb_slice_export_defaults(slice, call->request, call->reply, err);
+}
+
 static gb_status write_cells(void *state, gb_call *call, gb_error *err)
 {
     gb_slice *slice;

@@ -9,6 +9,24 @@
 
 enum { MERGER = 0, HEARTBEAT_MS = 500, SILENCE_MS = 2000 };
 
+/* Keeps out a merger that it has not joined, and everyone else during a restore. */
+static gb_status check_sender(const shard_state *shard, gb_node request, gb_error *err)
+{
+    gb_reader in = gb_read(request, err);
+    const uint64_t term = gb_opt_u64(&in, "term", 0, UINT64_MAX, 0);
+    const uint64_t restore = gb_opt_u64(&in, "restore", 1, UINT64_MAX, 0);
+    GB_TRY(in.status);
+    if (restore && restore != shard->restoring)
+        return gb_fail(err, GB_UNAVAILABLE, "this restore of shard %u is not under way", shard->id);
+    if (gb_field_is_u64(request, "session", GB_MERGER_SESSION))
+        return term == shard->terms.current
+                   ? GB_OK
+                   : gb_fail(err, GB_UNAVAILABLE, "shard %u has not joined this merger", shard->id);
+    if (restore != shard->restoring && (gb_has(request, "object") || gb_has(request, "tables")))
+        return gb_fail(err, GB_UNAVAILABLE, "shard %u is being restored", shard->id);
+    return GB_OK;
+}
+
 gb_status shard_check_addressee(void *state, gb_call *call, gb_error *err)
 {
     const shard_state *shard = state;
@@ -21,6 +39,7 @@ gb_status shard_check_addressee(void *state, gb_call *call, gb_error *err)
     if (gb_field_is_u64(call->request, "session", GB_MERGER_SESSION) &&
         !gb_field_is_true(call->request, "relayed"))
         return gb_fail(err, GB_INVALID_ARGUMENT, "that session is the merger's; use open_session");
+    GB_TRY(check_sender(shard, call->request, err));
     if (!cluster && !gb_has(call->request, "object") && !gb_has(call->request, "tables"))
         return GB_OK;
     if (shard->rejection.code == GB_DATA_LOST)
@@ -37,13 +56,25 @@ gb_status shard_check_addressee(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
+/* The term of the last command that it has applied. */
+static uint64_t commander(const shard_state *shard)
+{
+    const shard_terms *terms = &shard->terms;
+    return gb_outbox_last_command(shard->out) > terms->start ? terms->current : terms->commander;
+}
+
 gb_status shard_join(void *state, gb_call *call, gb_error *err)
 {
     shard_state *shard = state;
     gb_reader in = gb_read(call->request, err);
     const uint64_t cluster = gb_need_u64(&in, "cluster", 1, UINT64_MAX);
+    const uint64_t term = gb_opt_u64(&in, "term", 0, UINT64_MAX, 0);
+    const uint64_t restoring = gb_opt_u64(&in, "restoring", 0, UINT64_MAX, 0);
     GB_TRY(in.status);
     shard->cluster = cluster;
+    shard->terms = (shard_terms){term, GB_MAX(term, shard->terms.highest),
+                                 gb_outbox_last_command(shard->out), commander(shard)};
+    shard->restoring = restoring;
     shard->gave_up_records = false;
     return GB_OK;
 }
@@ -58,6 +89,8 @@ static void identify(shard_state *shard, gb_node map)
     gb_put_u64(map, "shard", shard->id);
     gb_put_u64(map, "boot", shard->boot);
     gb_put_u64(map, "last_command", gb_outbox_last_command(shard->out));
+    gb_put_u64(map, "term", shard->terms.current);
+    gb_put_u64(map, "restoring", shard->restoring);
 }
 
 /* The merger remembers the position, and so can tell if the shard ever starts with less. */
@@ -88,6 +121,7 @@ static void send_heartbeat(shard_state *shard, int64_t now_ms)
     gb_msg *request = heartbeat(shard);
     gb_put_bool(gb_root(request), "sync", false); /* a slow disk must not make a shard look away */
     shard_files_ask(&shard->files, gb_root(request));
+    shard_ask_for_labels(shard, gb_root(request));
     if (shard->watched)
         shard_report_load(shard, gb_root(request), now_ms);
     ask(shard, request, now_ms);
@@ -96,6 +130,9 @@ static void send_heartbeat(shard_state *shard, int64_t now_ms)
 void shard_introduce(shard_state *shard, gb_node root)
 {
     identify(shard, root);
+    gb_put_u64(root, "commander", commander(shard));
+    gb_put_u64(root, "highest_term", shard->terms.highest);
+    shard_files_ask(&shard->files, root);
     gb_put_str(root, "endpoint", gb_outbox_endpoint(shard->out));
     if (shard->advertise_loopback)
         gb_put_str(root, "loopback_endpoint", shard->advertise_loopback);
@@ -164,29 +201,34 @@ static void take_rejection(shard_state *shard, gb_error *why)
     shard->rejection = *why;
 }
 
-static void take_admission(shard_state *shard, uint64_t cluster)
+/* To a heartbeat or a registration. */
+typedef struct {
+    uint64_t cluster; /* if it has accepted a registration */
+    uint64_t acked_command, term, restoring;
+    bool known, watched;
+} merger_reply;
+
+static void take_admission(shard_state *shard, const merger_reply *heard)
 {
     gb_log(GB_LOG_INFO, "joined the merger at %s as %s", shard->merger,
            gb_outbox_endpoint(shard->out));
     shard->admitted = true;
     shard->behind = false;
     shard->rejection = (gb_error){0};
-    if (cluster != shard->cluster || shard->gave_up_records) {
+    if (heard->cluster != shard->cluster || shard->gave_up_records ||
+        heard->term != shard->terms.current || heard->restoring != shard->restoring) {
         gb_msg *join = gb_request_new("join");
-        gb_put_u64(gb_root(join), "cluster", cluster);
+        gb_put_u64(gb_root(join), "cluster", heard->cluster);
+        gb_put_u64(gb_root(join), "term", heard->term);
+        gb_put_u64(gb_root(join), "restoring", heard->restoring);
         gb_outbox_submit(shard->out, join);
     }
 }
 
-/* To a heartbeat or a registration. */
-typedef struct {
-    uint64_t cluster; /* if it has accepted a registration */
-    uint64_t acked_command;
-    bool known, watched;
-} merger_reply;
-
 static const gb_member reply_schema[] = {GB_OPTIONAL(merger_reply, cluster),
                                          GB_OPTIONAL(merger_reply, acked_command),
+                                         GB_OPTIONAL(merger_reply, term),
+                                         GB_OPTIONAL(merger_reply, restoring),
                                          GB_OPTIONAL(merger_reply, known),
                                          GB_OPTIONAL(merger_reply, watched),
                                          {0}};
@@ -214,7 +256,7 @@ void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, 
         shard->behind = true;
         ask_to_register(shard, now_ms);
     } else if (heard.cluster) {
-        take_admission(shard, heard.cluster);
+        take_admission(shard, &heard);
     } else if (!heard.known) {
         ask_to_register(shard, now_ms);
     }

@@ -8,16 +8,27 @@
 
 #include <inttypes.h>
 
-/* The slices follow it, and then the tables. */
+/* The slices follow it, then the tables, and then their labels. */
 typedef struct {
     uint64_t cluster, incarnation, slices, tables;
     bool gave_up_records;
+    uint64_t labels, restoring;
+    shard_terms terms;
 } saved_shard;
 
 static const gb_member shard_schema[] = {
-    GB_REQUIRED(saved_shard, cluster),         GB_REQUIRED(saved_shard, incarnation),
-    GB_REQUIRED(saved_shard, slices),          GB_REQUIRED(saved_shard, tables),
-    GB_OPTIONAL(saved_shard, gave_up_records), {0}};
+    GB_REQUIRED(saved_shard, cluster),
+    GB_REQUIRED(saved_shard, incarnation),
+    GB_REQUIRED(saved_shard, slices),
+    GB_REQUIRED(saved_shard, tables),
+    GB_OPTIONAL(saved_shard, gave_up_records),
+    GB_OPTIONAL(saved_shard, labels),
+    GB_OPTIONAL(saved_shard, restoring),
+    GB_MEMBER(saved_shard, terms.current, "term", true),
+    GB_MEMBER(saved_shard, terms.highest, "highest_term", true),
+    GB_MEMBER(saved_shard, terms.start, "term_start", true),
+    GB_MEMBER(saved_shard, terms.commander, "commander", true),
+    {0}};
 
 void shard_save(void *state, gb_sink *sink)
 {
@@ -26,8 +37,14 @@ void shard_save(void *state, gb_sink *sink)
     shard_holding *const *holdings = (shard_holding **)shard->holdings.items;
     for (size_t i = 0; i < shard->holdings.count; i++)
         tables += holdings[i]->table != NULL;
-    const saved_shard head = {shard->cluster, shard->incarnation, shard->holdings.count - tables,
-                              tables, shard->gave_up_records};
+    const saved_shard head = {shard->cluster,
+                              shard->incarnation,
+                              shard->holdings.count - tables,
+                              tables,
+                              shard->gave_up_records,
+                              shard_count_labels(shard),
+                              shard->restoring,
+                              shard->terms};
     gb_sink_record(sink, shard_schema, &head);
     for (size_t i = 0; i < shard->holdings.count; i++)
         if (holdings[i]->slice)
@@ -35,6 +52,7 @@ void shard_save(void *state, gb_sink *sink)
     for (size_t i = 0; i < shard->holdings.count; i++)
         if (holdings[i]->table)
             gb_table_part_save(holdings[i]->table, sink);
+    shard_save_labels(shard, sink);
 }
 
 gb_status shard_load(void *state, gb_source *source, gb_error *err)
@@ -45,6 +63,8 @@ gb_status shard_load(void *state, gb_source *source, gb_error *err)
     shard->cluster = head.cluster;
     shard->incarnation = head.incarnation;
     shard->gave_up_records = head.gave_up_records;
+    shard->restoring = head.restoring;
+    shard->terms = head.terms;
     for (uint64_t i = 0; i < head.slices; i++) {
         gb_slice *slice;
         GB_TRY(gb_slice_load(source, &slice, err));
@@ -55,7 +75,7 @@ gb_status shard_load(void *state, gb_source *source, gb_error *err)
         GB_TRY(gb_table_part_load(source, &table, err));
         shard_hold(shard, (shard_holding){.table = table});
     }
-    return GB_OK;
+    return shard_load_labels(shard, head.labels, source, err);
 }
 
 typedef struct {

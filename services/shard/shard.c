@@ -118,6 +118,10 @@ static const gb_op ops[] = {
     {"release_writes", shard_release_writes, GB_OP_READS},
     /* A batch of sparse rows (row_batch.h), from a restore. */
     {"load_rows", shard_load_rows, GB_OP_CHANGES, shard_admit_growth},
+    {"get_defaults", shard_get_defaults, GB_OP_READS},
+    /* What a merger needs to rebuild its catalog; see labels.c. */
+    {"label_slices", shard_label_slices, GB_OP_CHANGES | GB_OP_URGENT},
+    {"inventory", shard_inventory},
     /* The files of jobs. They are beside the saved state, and hold users' data. */
     {"put_block", put_block},
     {"read_blocks", read_blocks},

@@ -14,6 +14,7 @@ typedef struct {
     uint64_t object;
     gb_slice *slice;      /* of a matrix, else NULL */
     gb_table_part *table; /* of a table, else NULL */
+    gb_msg *label;        /* see labels.c; NULL until the merger has sent one */
 
     /* Not saved. */
     int64_t exchanged_ms;
@@ -30,12 +31,21 @@ typedef struct {
     gb_list owed; /* gb_call_part, by writer */
 } write_hold;
 
+/* Which merger it obeys. services/merger/ops/rebuild.h explains terms. */
+typedef struct {
+    uint64_t current, highest;
+    uint64_t start;     /* the last command before the current term */
+    uint64_t commander; /* the term of that command */
+} shard_terms;
+
 typedef struct {
     /* Saved. */
     uint64_t cluster;     /* 0 until the shard has joined one */
     uint64_t incarnation; /* made with the state, so a shard that lost it comes back as another */
     gb_list holdings;     /* by object */
     bool gave_up_records; /* in a recovery, and the merger has not taken it back since */
+    shard_terms terms;
+    uint64_t restoring; /* the id of the restore that has it to itself, or 0 */
 
     gb_outbox *out;
     gb_psf_table *functions;
@@ -91,6 +101,15 @@ gb_status shard_find_table(shard_state *shard, gb_node request, gb_table_part **
                            gb_error *err);
 gb_handler shard_create_slice, shard_drop_slice;
 
+/* labels.c */
+/* Adds the fields of a label to the holding's. Either may be absent. */
+void shard_label(shard_holding *holding, gb_node label);
+gb_handler shard_label_slices, shard_inventory;
+void shard_ask_for_labels(const shard_state *shard, gb_node heartbeat);
+size_t shard_count_labels(const shard_state *shard);
+void shard_save_labels(const shard_state *shard, gb_sink *sink);
+gb_status shard_load_labels(shard_state *shard, uint64_t count, gb_source *source, gb_error *err);
+
 /* growth.c */
 /* The memory that some keys or cells would add. */
 typedef struct {
@@ -121,6 +140,7 @@ gb_status shard_check_room(shard_state *shard, size_t needed, int64_t now_ms, gb
 gb_status shard_run_change(shard_state *shard, gb_handler *run, gb_call *call, gb_error *err);
 
 /* matrices.c */
+gb_handler shard_get_defaults;
 gb_handler shard_get_cells, shard_get_entries, shard_write_cells, shard_load_rows;
 gb_handler shard_psf_read, shard_psf_write, shard_admit_function;
 
@@ -161,6 +181,8 @@ void shard_report_load(shard_state *shard, gb_node heartbeat, int64_t now_ms);
 
 /* membership.c */
 gb_handler shard_check_addressee, shard_join;
+/* The fields of a registration. */
+void shard_introduce(shard_state *shard, gb_node root);
 gb_status shard_start(void *state, const gb_start *start, gb_error *err);
 /* The fields of a registration. */
 void shard_introduce(shard_state *shard, gb_node root);

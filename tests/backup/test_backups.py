@@ -75,8 +75,19 @@ def keep_copy(cluster, service, name):
     cluster.wait_until_ready()
 
 
-def test_an_empty_merger_never_replaces_the_backup(live, backup, saved):
-    restart(live, live.merger, "empty", "foreign", "foreign")
+def test_a_rebuilt_merger_replaces_the_backup_only_by_force(live, backup):
+    restart(live, live.merger, "empty", "up", "up")
+    assert "--force" in refused(live, backup)
+    live.cli("checkpoint", backup, "--replace", "--force")
+    live.cli("checkpoint", backup, "--replace")
+
+
+def test_the_merger_of_another_cluster_never_replaces_the_backup(live, backup, saved, new_cluster):
+    other = new_cluster(durable=True).start()
+    put(other, "theirs", 0)
+    other.call("drop", name="theirs")
+    other.stop()
+    restart(live, live.merger, other.folder / "merger", "foreign", "foreign")
     assert "the merger has lost its own" in refused(live, backup)
     assert "nothing was saved" in live.refusal("checkpoint", backup.with_name("dated"))
     for shard in 0, 1:

@@ -256,6 +256,7 @@ def test_the_directory_of_another_cluster_is_refused(shard, new_cluster):
     shard.service.stop()
     other = new_cluster(shards=1)
     other.merger.start()
+    other.call("create_model", name="theirs", weights=[[0.0]])
     assert "another cluster" in shard.refusal_to_start(merger=other.endpoint)
     shard.service.start(merger=shard.cluster.endpoint)
     assert shard.count() == 1

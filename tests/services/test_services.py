@@ -295,7 +295,10 @@ def test_a_shard_that_lost_data_is_reported_and_can_be_readmitted(new_cluster, f
     assert row(cluster) == [1, 2, 3, 4]
 
 
-def test_a_merger_that_returns_empty_is_reported_and_erases_nothing_until_told(new_cluster):
+def test_the_merger_of_another_cluster_is_reported_and_erases_nothing_until_told(new_cluster):
+    other = new_cluster(shards=1, durable=True).start()
+    other.call("create_model", name="theirs", weights=[[0.0]])
+    other.stop()
     cluster = new_cluster(shards=1, durable=True).start()
     merger, shard = cluster.services
     old = fill(cluster)
@@ -303,17 +306,17 @@ def test_a_merger_that_returns_empty_is_reported_and_erases_nothing_until_told(n
 
     def return_with(data_dir, state):
         merger.kill()
-        merger.start(data_dir=cluster.folder / data_dir)
+        merger.start(data_dir=data_dir)
         wait_for(lambda: states(cluster) == [state], f"the shard to be {state}")
 
-    return_with("empty", "foreign")
+    return_with(other.folder / "merger", "foreign")
     assert "the merger has lost its own" in merger.log
     with pytest.raises(Refused, match="wrong_cluster"):
         cluster.call("list", cluster=identity)
-    return_with("merger", "up")
+    return_with(cluster.folder / "merger", "up")
     assert row(cluster) == [1, 2, 3, 4]
 
-    return_with("empty", "foreign")
+    return_with(other.folder / "merger", "foreign")
     cluster.call("readmit", shard=0)
     cluster.wait_until_ready()
     new = fill(cluster)

@@ -176,9 +176,16 @@ bool catalog_uses_shard(const merger_state *merger, uint32_t shard)
     return false;
 }
 
+void catalog_forget_slices(merger_state *merger)
+{
+    for (size_t i = merger->catalog.count; i-- > 0;)
+        if (((catalog_entry *)merger->catalog.items[i])->layout)
+            destroy_entry(gb_list_remove_at(&merger->catalog, i));
+}
+
 void catalog_reconcile(merger_state *merger, uint32_t shard, const shard_registration *sent)
 {
-    for (size_t i = merger->catalog.count; i-- > 0;) {
+    for (size_t i = merger->catalog.count; !merger->shards[shard].restore_wanted && i-- > 0;) {
         catalog_entry *entry = merger->catalog.items[i];
         if (!catalog_is_on(entry, shard) || registration_holds(sent, merger->cluster, entry->id))
             continue;

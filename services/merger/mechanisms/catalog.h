@@ -39,8 +39,11 @@ void catalog_drop(merger_state *merger, catalog_entry *entry, gb_call *call);
 bool catalog_is_on(const catalog_entry *entry, uint32_t shard);
 bool catalog_uses_shard(const merger_state *merger, uint32_t shard);
 
-/* Drops each object that the shard should hold and doesn't, and has it drop what the catalog lacks.
- */
+/* Takes every matrix and table out of the catalog, and tells nobody. */
+void catalog_forget_slices(merger_state *merger);
+
+/* Drops each object that the shard should hold and doesn't, unless it is to be restored, and has it
+ * drop what the catalog lacks. */
 void catalog_reconcile(merger_state *merger, uint32_t shard, const shard_registration *sent);
 
 /* The whole catalog for a snapshot, or some of it for a checkpoint. */

@@ -95,6 +95,8 @@ gb_status relay_pass_abandoned(relay *pending, gb_node request, gb_error *err)
 void relay_number(const merger_state *merger, uint32_t shard, bool changes, gb_node request)
 {
     gb_put_u64(request, "session", GB_MERGER_SESSION);
+    if (merger->term)
+        gb_put_u64(request, "term", merger->term);
     gb_put_u64(request, "acked", relays_acked(merger, shard));
     gb_put_u64(request, changes ? "seq" : "after", merger->shards[shard].last_command + changes);
 }

@@ -17,6 +17,12 @@ gb_status shards_check_present(const merger_state *merger, uint32_t shard, int64
     if (!record->seen_ms || now_ms - record->seen_ms > AWAY_MS)
         return gb_fail(err, GB_UNAVAILABLE, "shard %u at %s is not answering", shard,
                        record->registration.endpoint);
+    if (record->restoring)
+        return gb_fail(
+            err, GB_UNAVAILABLE,
+            "shard %u is being restored; if that was cut short, run 'gradbus restore DIR "
+            "--shard %u' again",
+            shard, shard);
     return GB_OK;
 }
 
@@ -44,7 +50,8 @@ gb_status shards_read_id(const merger_state *merger, gb_node request, uint32_t *
 
 bool shards_is_joining(const merger_state *merger, uint32_t shard)
 {
-    return merger->shards[shard].readmitting || merger->shards[shard].joining;
+    const shard_record *record = &merger->shards[shard];
+    return record->readmitting || record->restore_wanted || record->joining;
 }
 
 uint64_t shards_replicas(const merger_state *merger)
@@ -56,6 +63,8 @@ static const char *state_name(const shard_record *record, gb_status presence)
 {
     if (record->refusal.code != GB_OK && record->refusal.code != GB_UNAVAILABLE)
         return record->refusal.code == GB_DATA_LOST ? "lost" : "foreign";
+    if (record->restoring)
+        return "restoring";
     return presence == GB_OK ? "up" : "away";
 }
 
@@ -91,6 +100,8 @@ static const gb_member shard_schema[] = {
     GB_MEMBER(shard_record, readmitter.session, "readmit_session", true),
     GB_MEMBER(shard_record, readmitter.number, "readmit_number", true),
     GB_OPTIONAL(shard_record, durable),
+    GB_OPTIONAL(shard_record, restore_wanted),
+    GB_OPTIONAL(shard_record, restoring),
     {0}};
 
 void shards_save(const merger_state *merger, gb_sink *sink)

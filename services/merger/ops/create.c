@@ -1,6 +1,7 @@
 #include "services/merger/ops/create.h"
 
 #include "services/merger/mechanisms/catalog.h"
+#include "services/merger/mechanisms/labels.h"
 #include "services/merger/mechanisms/memory.h"
 #include "services/merger/mechanisms/relays.h"
 #include "services/merger/ops/notes.h"
@@ -137,6 +138,7 @@ static void create_slices(merger_state *merger, gb_call *call, const catalog_ent
     for (uint32_t part = 0; part < entry->layout->part_count; part++) {
         const gb_node request = relay_add_leg(pending, part, "create_slice");
         gb_put_str(request, "kind", catalog_kind_of(entry));
+        labels_put(merger, entry, gb_put_map(request, "label"));
         if (entry->table) {
             gb_table_description_write(entry->table, entry->layout, request);
             gb_put_u64(request, "step", step);

@@ -1,17 +1,16 @@
 #include "services/merger/ops/membership.h"
 
-#include "common/net/endpoint.h"
 #include "common/system/log.h"
-#include "protocol/signature.h"
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/events.h"
+#include "services/merger/mechanisms/labels.h"
 #include "services/merger/mechanisms/relays.h"
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/files.h"
 #include "services/merger/ops/groups.h"
 #include "services/merger/ops/readmit.h"
-
-#include <inttypes.h>
+#include "services/merger/ops/rebuild.h"
+#include "services/merger/ops/shard_restore.h"
 
 enum {
     /* Longer than a heartbeat's period, so that a shard that is alive gets to say so. */
@@ -40,14 +39,18 @@ static gb_status check_history(const merger_state *merger, uint32_t shard,
     const shard_record *record = &merger->shards[shard];
     if (is_repeat(&record->registration, sent))
         return GB_OK;
-    if (registration_is_foreign(sent, merger->cluster))
+    /* A rebuilt catalog has objects on it, and it had none of them. */
+    const bool was_empty =
+        !record->registration.request && !sent->object_count && catalog_uses_shard(merger, shard);
+    if (registration_is_foreign(sent, merger->cluster) && !was_empty)
         return gb_fail(err, GB_WRONG_CLUSTER,
                        "shard %u holds data of another cluster, or the merger has lost its own: "
                        "restart either with the right --data-dir, or run 'gradbus readmit %u' to "
                        "erase the shard",
                        shard, shard);
     const char *fault = NULL;
-    if (record->registration.request && sent->incarnation != record->registration.incarnation)
+    if (was_empty ||
+        (record->registration.request && sent->incarnation != record->registration.incarnation))
         fault = "came back without its data";
     else if (sent->behind || has_gone_back(record, sent))
         fault = "has lost changes that it had acknowledged";
@@ -55,10 +58,11 @@ static gb_status check_history(const merger_state *merger, uint32_t shard,
         fault = "has changes that the merger has lost";
     if (!fault)
         return GB_OK;
-    return gb_fail(err, GB_DATA_LOST,
-                   "shard %u %s: put the data back and restart, or run 'gradbus readmit %u' to go "
-                   "on with what is left",
-                   shard, fault, shard);
+    return gb_fail(
+        err, GB_DATA_LOST,
+        "shard %u %s: put the data back and restart, or run 'gradbus restore DIR --shard "
+        "%u', or 'gradbus readmit %u' to go on with what is left",
+        shard, fault, shard, shard);
 }
 
 /* A process with other data at another address may be a second shard started with the same id. */
@@ -80,20 +84,6 @@ static gb_status check_no_duplicate(shard_record *record, uint32_t shard,
                    "shard %u is already running at %s", shard, known->endpoint);
 }
 
-static gb_status check_registration(const shard_registration *sent, gb_error *err)
-{
-    /* A shard may still hold objects that were dropped, so it can have more than the catalog. */
-    if (sent->object_count > 2 * (size_t)GB_MAX_OBJECTS)
-        return gb_fail(err, GB_LIMIT_EXCEEDED, "no shard holds %zu objects", sent->object_count);
-    for (size_t i = 0; i < sent->object_count; i++)
-        if (sent->objects[i] == 0 || sent->objects[i] >> 52)
-            return gb_fail(err, GB_OUT_OF_RANGE, "%" PRIu64 " is no object's id", sent->objects[i]);
-    GB_TRY(gb_endpoint_check(sent->endpoint, err));
-    if (sent->loopback_endpoint)
-        GB_TRY(gb_endpoint_check(sent->loopback_endpoint, err));
-    return gb_signatures_check(sent->functions, err);
-}
-
 gb_status admit_register_shard(void *state, gb_call *call, gb_error *err)
 {
     merger_state *merger = state;
@@ -101,15 +91,22 @@ gb_status admit_register_shard(void *state, gb_call *call, gb_error *err)
     GB_AUTO(registration_release) shard_registration sent = {0};
     GB_TRY(shards_read_id(merger, call->request, &shard, err));
     GB_TRY(registration_read(call->request, &sent, err));
-    GB_TRY(check_registration(&sent, err));
+    GB_TRY(registration_check(&sent, err));
     shard_record *record = &merger->shards[shard];
     GB_TRY(groups_check_registration(merger, shard, &sent, call->now_ms, err));
     GB_TRY(check_no_duplicate(record, shard, &sent, call->now_ms, err));
-    const bool nothing_to_lose = sent.object_count == 0 && !catalog_uses_shard(merger, shard);
-    if (record->readmitting || nothing_to_lose || check_history(merger, shard, &sent, err) == GB_OK)
+    const bool nothing_to_lose =
+        sent.object_count == 0 && !catalog_uses_shard(merger, shard) &&
+        !(sent.has_files && registration_is_foreign(&sent, merger->cluster));
+    record->awaits_rebuild = false;
+    if (record->readmitting || shard_restore_awaits(merger, shard, &sent))
+        return GB_OK;
+    record->awaits_rebuild = rebuild_check_shard(merger, shard, &sent, err) != GB_OK;
+    if (!record->awaits_rebuild &&
+        (nothing_to_lose || check_history(merger, shard, &sent, err) == GB_OK))
         return GB_OK;
     if (strcmp(err->text, record->refusal.text) != 0)
-        gb_log(GB_LOG_ERROR, "%s", err->text);
+        gb_log(err->code == GB_UNAVAILABLE ? GB_LOG_WARNING : GB_LOG_ERROR, "%s", err->text);
     record->refusal = *err;
     registration_move(&record->refused, &sent);
     return err->code;
@@ -142,7 +139,8 @@ gb_status op_register_shard(void *state, gb_call *call, gb_error *err)
     GB_TRY(shards_read_id(merger, call->request, &shard, err));
     GB_TRY(registration_read(call->request, &sent, err));
     shard_record *record = &merger->shards[shard];
-    if (check_history(merger, shard, &sent, err) != GB_OK)
+    const bool has_lost_data = check_history(merger, shard, &sent, err) != GB_OK;
+    if (has_lost_data)
         start_anew(merger, shard, &sent);
     else if (record->readmitting)
         readmit_record(merger, shard, NULL);
@@ -150,6 +148,7 @@ gb_status op_register_shard(void *state, gb_call *call, gb_error *err)
     registration_release(&record->refused);
     record->joining = record->readmitting;
     record->readmitting = false;
+    shard_restore_take(record, has_lost_data);
     record->longest_silence_ms = 0;
     record->refusal = (gb_error){0};
     record->seen_ms = gb_outbox_is_live(merger->out) ? call->now_ms : 0;
@@ -163,6 +162,8 @@ gb_status op_register_shard(void *state, gb_call *call, gb_error *err)
     gb_put_str(gb_root(event), "endpoint", endpoint);
     events_publish(merger, event);
     gb_put_u64(call->reply, "cluster", merger->cluster);
+    gb_put_u64(call->reply, "term", merger->term);
+    gb_put_u64(call->reply, "restoring", record->restoring);
     instruct(merger, shard, call->reply);
     return GB_OK;
 }
@@ -201,14 +202,19 @@ gb_status op_shard_heartbeat(void *state, gb_call *call, gb_error *err)
     const uint64_t boot = gb_need_u64(&in, "boot", 1, UINT64_MAX);
     const uint64_t last_command = gb_need_u64(&in, "last_command", 0, UINT64_MAX);
     const uint64_t durable = gb_opt_u64(&in, "durable", 0, UINT64_MAX, 0);
+    const uint64_t term = gb_opt_u64(&in, "term", 0, UINT64_MAX, 0);
+    const uint64_t restoring = gb_opt_u64(&in, "restoring", 0, UINT64_MAX, 0);
     GB_TRY(in.status);
     shard_record *record = &merger->shards[shard];
     const bool known = boot == record->registration.boot && record->refusal.code == GB_OK &&
-                       last_command <= record->last_command;
+                       last_command <= record->last_command && term == merger->term &&
+                       restoring == record->restoring && !record->restore_wanted &&
+                       !merger->rebuilding;
     gb_put_bool(call->reply, "known", known);
     if (!known)
         return GB_OK;
     GB_TRY(files_answer(merger, call->request, call->reply, err));
+    labels_hear(merger, shard, call->request);
     record->joining = false;
     if (durable > record->durable && !record->noting_durable)
         note_durable(merger, record, call->request);

@@ -1,6 +1,7 @@
 #include "services/merger/ops/objects.h"
 
 #include "services/merger/mechanisms/catalog.h"
+#include "services/merger/mechanisms/labels.h"
 #include "services/merger/mechanisms/relays.h"
 #include "services/merger/mechanisms/rounds.h"
 
@@ -36,6 +37,7 @@ gb_status op_rename(void *state, gb_call *call, gb_error *err)
     if (!replace && strcmp(name, entry->name) != 0)
         GB_TRY(catalog_check_unused(merger, name, err));
     catalog_rename(merger, entry, name);
+    labels_rename(merger, &(gb_list){(void *[]){entry}, 1}, call);
     return GB_OK;
 }
 

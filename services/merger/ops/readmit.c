@@ -83,6 +83,7 @@ gb_status op_readmit(void *state, gb_call *call, gb_error *err)
         return GB_OK;
     }
     record->readmitting = true;
+    record->restore_wanted = 0;
     gb_msg_destroy(&record->readmission);
     if (call->legacy)
         return GB_OK;

@@ -2,6 +2,7 @@
 
 #include "common/storage/checkpoint_format.h"
 #include "services/merger/mechanisms/catalog.h"
+#include "services/merger/mechanisms/labels.h"
 #include "services/merger/mechanisms/lineage.h"
 #include "services/merger/mechanisms/memory.h"
 
@@ -20,6 +21,8 @@ gb_status op_load_row_names(void *state, gb_call *call, gb_error *err)
     if (gb_node_raw_array(gb_field(call->request, "row_names"), &names, err) != GB_OK)
         return gb_explain(err, "field 'row_names'");
     gb_put_copy(gb_root(entry->metadata), "row_names", gb_field(call->request, "row_names"));
+    if (!call->legacy)
+        labels_send(state, entry);
     return GB_OK;
 }
 
@@ -126,6 +129,7 @@ gb_status op_commit_restore(void *state, gb_call *call, gb_error *err)
         gb_list_insert_sorted(&planned, steps[i].to, gb_compare_name, &steps[i]);
     }
     lineage_import(state, lineage);
+    GB_AUTO(release_list) gb_list renamed = {0};
     for (size_t i = 0; i < count; i++) {
         const catalog_entry *old = catalog_find(state, steps[i].to);
         if (old)
@@ -133,7 +137,9 @@ gb_status op_commit_restore(void *state, gb_call *call, gb_error *err)
         if (origins.count)
             lineage_note_restore(state, steps[i].entry->id, ((const gb_origin *)origins.data)[i]);
         catalog_rename(state, steps[i].entry, steps[i].to);
+        gb_list_append(&renamed, steps[i].entry);
     }
+    labels_rename(state, &renamed, call);
     return GB_OK;
 }
 

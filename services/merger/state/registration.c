@@ -1,6 +1,10 @@
 #include "services/merger/state/registration.h"
 
+#include "common/net/endpoint.h"
 #include "protocol/reader.h"
+#include "protocol/signature.h"
+
+#include <inttypes.h>
 
 gb_status registration_read(gb_node request, shard_registration *registration, gb_error *err)
 {
@@ -20,7 +24,27 @@ gb_status registration_read(gb_node request, shard_registration *registration, g
     registration->endpoint = gb_need_str(&in, "endpoint");
     registration->loopback_endpoint = gb_opt_str(&in, "loopback_endpoint", NULL);
     registration->functions = gb_need_list(&in, "functions");
+    registration->has_inventory = gb_has(request, "term");
+    registration->has_files =
+        gb_has(request, "files") && gb_need_array(&in, "files", GB_UINT64).count;
+    registration->commander = gb_opt_u64(&in, "commander", 0, MOST_TERMS, 0);
+    registration->highest_term = gb_opt_u64(&in, "highest_term", 0, MOST_TERMS, 0);
+    registration->restoring = gb_opt_u64(&in, "restoring", 0, UINT64_MAX, 0);
     return in.status;
+}
+
+gb_status registration_check(const shard_registration *sent, gb_error *err)
+{
+    /* A shard may still hold objects that were dropped, so it can have more than the catalog. */
+    if (sent->object_count > 2 * (size_t)GB_MAX_OBJECTS)
+        return gb_fail(err, GB_LIMIT_EXCEEDED, "no shard holds %zu objects", sent->object_count);
+    for (size_t i = 0; i < sent->object_count; i++)
+        if (sent->objects[i] == 0 || sent->objects[i] >> 52)
+            return gb_fail(err, GB_OUT_OF_RANGE, "%" PRIu64 " is no object's id", sent->objects[i]);
+    GB_TRY(gb_endpoint_check(sent->endpoint, err));
+    if (sent->loopback_endpoint)
+        GB_TRY(gb_endpoint_check(sent->loopback_endpoint, err));
+    return gb_signatures_check(sent->functions, err);
 }
 
 void registration_release(shard_registration *registration)

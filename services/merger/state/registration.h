@@ -3,6 +3,8 @@
 
 #include "protocol/message.h"
 
+enum { MOST_TERMS = 1 << 20 };
+
 typedef struct {
     gb_msg *request;                          /* which is what is saved, and owns the rest */
     const char *endpoint, *loopback_endpoint; /* the second may be NULL */
@@ -15,10 +17,15 @@ typedef struct {
     gb_node functions;               /* their signatures */
     const uint64_t *objects;         /* of which it holds slices */
     size_t object_count;
+    bool has_inventory, has_files;    /* the first unless it runs release 1.0.0 */
+    uint64_t commander, highest_term; /* the term of its last command; see ops/rebuild.h */
+    uint64_t restoring;
 } shard_registration;
 
 /* Copies a `register_shard` request. Release the registration even if this fails. */
 gb_status registration_read(gb_node request, shard_registration *registration, gb_error *err);
+/* What is not asked again of one that was saved. */
+gb_status registration_check(const shard_registration *sent, gb_error *err);
 /* Leaves all zeros. */
 void registration_release(shard_registration *registration);
 /* Releases `to`, and hands `from` over to it. */

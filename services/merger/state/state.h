@@ -18,12 +18,14 @@ typedef struct {
     bool readmitting;     /* `readmit` was called: take the shard as it next registers */
     gb_ticket readmitter; /* the `readmit` that waits for that; all zeros if none does */
     gb_msg *readmission;  /* what the latest one cost, or NULL */
+    uint64_t restore_wanted, restoring; /* ids, or 0; see ops/shard_restore.h */
 
     /* Not saved. */
     int64_t seen_ms;            /* 0 if not since the merger started */
     int64_t longest_silence_ms; /* that this run of the shard has come back from */
     gb_error refusal;
     shard_registration refused; /* what that was the answer to */
+    bool awaits_rebuild;        /* that is why it was refused */
     bool joining;               /* it has been readmitted, and has sent no heartbeat since */
     int64_t readmit_ms;
     bool noting_durable;     /* a `shard_synced` has been submitted, and has not run yet */
@@ -72,6 +74,8 @@ typedef struct {
     gb_list events;    /* the latest, oldest first */
     gb_list lineage;   /* gb_lineage_link, oldest first */
     bool upgraded;     /* 1.0.0 made this cluster, and so perhaps checkpoints that don't name it */
+    uint64_t term;     /* see ops/rebuild.h */
+    bool rebuilding;
 
     /* Not saved. */
     gb_outbox *out;
@@ -86,6 +90,7 @@ typedef struct {
     gb_list workers; /* worker_record, by name */
     gb_list stages;  /* oldest first */
     int64_t ticked_ms;
+    struct rebuild *rebuild;
     bool watched;   /* it has --http; otherwise it asks for no loads */
     gb_list curves; /* by object */
 } merger_state;

@@ -1,0 +1,30 @@
+"""What the tests of lost disks share."""
+
+import shutil
+
+from harness import wait_for
+
+import gradbus
+
+
+def states(cluster):
+    return [shard["state"] for shard in cluster.call("shards")["shards"]]
+
+
+def await_states(cluster, *wanted):
+    wait_for(lambda: states(cluster) == list(wanted), f"the shards to be {wanted}")
+
+
+def lose_disk(service):
+    """Kills the service, and starts it again with an empty directory."""
+    service.kill()
+    shutil.rmtree(service.flags["data_dir"])
+    service.start()
+
+
+def despite_loss(call):
+    """A connected client hears once from each service that has forgotten its session."""
+    try:
+        return call()
+    except gradbus.DataLost:
+        return call()
