@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 #include "cli/commands.h"
+#include "common/net/endpoint_list.h"
 #include "supervisor/shards.h"
 
 static const double shard_timeout = 2;
@@ -27,6 +28,29 @@ static gb_status check_copies(gb_node shards, gb_error *err)
                            "the cluster is serving, but shard %zu has only %u of %u copies in sync",
                            i, in_sync, wanted);
     }
+    return GB_OK;
+}
+
+/* Only the list of endpoints says how many copies the merger should have. */
+static gb_status check_merger_copies(const char *merger, gb_node status, gb_error *err)
+{
+    gb_reader in = gb_read(status, err);
+    const char *problem = gb_opt_str(&in, "authority_problem", NULL);
+    GB_TRY(in.status);
+    if (problem) {
+        GB_AUTO(gb_free) char *text = gb_format("the merger can't fail over now: %s", problem);
+        cli_warn(text);
+    }
+    const gb_node copies = gb_field(status, "copies");
+    size_t in_sync = 0;
+    for (size_t i = 0; i < gb_length(copies); i++)
+        in_sync += gb_field_is_true(gb_item(copies, i), "in_sync");
+    GB_AUTO(gb_endpoints_release) gb_list named = gb_endpoints_split(merger);
+    const size_t wanted = GB_MAX(named.count, gb_length(copies));
+    if (gb_length(copies) && in_sync < wanted)
+        return gb_fail(err, GB_UNAVAILABLE,
+                       "the cluster is serving, but the merger has only %zu of %zu copies in sync",
+                       in_sync, wanted);
     return GB_OK;
 }
 
@@ -119,6 +143,7 @@ static gb_status show_status(cli_cluster *cluster, gb_error *err)
         if (!shards.items[i].up)
             return gb_fail(err, GB_UNAVAILABLE, "the cluster is not ready: %s",
                            shards.items[i].problem);
+    GB_TRY(check_merger_copies(cluster->merger, gb_root(shards.reply), err));
     return check_copies(gb_field(gb_root(shards.reply), "shards"), err);
 }
 
@@ -127,7 +152,7 @@ int cli_status(int argc, char **argv)
     CLI_CLUSTER cluster;
     const gb_command command = {"gradbus status", "[OPTION]...",
                                 "Shows a cluster's shards, workers, jobs and objects.\nIt exits "
-                                "with 1 unless every shard is up, and has all its copies in sync.",
+                                "with 1 unless every shard is up, and all copies are in sync.",
                                 .options = {cli_cluster_flags(&cluster)}};
     gb_options_parse(&command, argc, argv);
     gb_error err;

@@ -121,6 +121,10 @@ static gb_status explain_failure(const gb_gateway *gateway, CURLcode outcome, gb
     const bool is_secure = gateway->url[strlen("http")] != ':';
     if (outcome == CURLE_ABORTED_BY_CALLBACK)
         return gb_fail(err, GB_INTERRUPTED, "interrupted");
+    /* libcurl's sentences for these have times in them, so each would be logged as news. */
+    if (outcome == CURLE_COULDNT_CONNECT || outcome == CURLE_OPERATION_TIMEDOUT)
+        return gb_fail(err, GB_UNAVAILABLE, "%s",
+                       outcome == CURLE_COULDNT_CONNECT ? "can't connect" : "no answer in time");
     if (outcome == CURLE_PEER_FAILED_VERIFICATION)
         return gb_fail(err, GB_PERMISSION_DENIED,
                        "its certificate can't be trusted; check the host's name and --etcd-ca (%s)",

@@ -1,5 +1,6 @@
 #include "common/etcd/messages.h"
 
+#include "common/replication/group.h"
 #include "common/system/json.h"
 #include "protocol/reader.h"
 
@@ -170,13 +171,11 @@ gb_status gb_etcd_parse_record(const char *value, gb_msg **recordp, uint64_t *ve
                                gb_error *err)
 {
     GB_AUTO_MSG *record = NULL;
-    if (gb_json_parse(value, strlen(value), &record, err) == GB_OK) {
-        gb_reader in = gb_read(gb_root(record), err);
-        *version = gb_need_u64(&in, "version", 1, UINT64_MAX);
-        if (in.status == GB_OK) {
-            *recordp = GB_MOVE(record);
-            return GB_OK;
-        }
-    }
-    return gb_explain(err, "the key's value is not a record of a merger's copies");
+    gb_group group;
+    if (gb_json_parse(value, strlen(value), &record, err) != GB_OK ||
+        gb_group_read(gb_root(record), &group, err) != GB_OK)
+        return gb_explain(err, "the key's value is not a record of a merger's copies");
+    *version = group.version;
+    *recordp = GB_MOVE(record);
+    return GB_OK;
 }

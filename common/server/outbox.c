@@ -311,8 +311,11 @@ void gb_outbox_describe_copy(const gb_outbox *out, gb_node map)
 
 void gb_outbox_report_copies(const gb_outbox *out, gb_node map)
 {
-    if (out->replica)
-        gb_replica_report(out->replica, gb_put_list(map, "copies"));
+    if (!out->replica)
+        return;
+    gb_replica_report(out->replica, gb_put_list(map, "copies"));
+    const gb_error *obstacle = gb_replica_authority_obstacle(out->replica);
+    gb_put_opt_str(map, "authority_problem", obstacle ? obstacle->text : NULL);
 }
 
 void gb_outbox_report(const gb_outbox *out, gb_node map)

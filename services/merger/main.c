@@ -1,13 +1,34 @@
 #include "services/merger/merger.h"
 
+#include "common/etcd/authority.h"
 #include "common/net/endpoint.h"
 #include "common/server/server.h"
 #include "common/system/process.h"
+
+static gb_authority *open_etcd(const gb_command *command, const gb_server_options *options,
+                               gb_etcd_options *etcd)
+{
+    if (!etcd->urls) {
+        for (const gb_option *flag = etcd->table; flag->name; flag++)
+            if (flag->source == GB_FROM_FLAG)
+                gb_usage_error(command, "--%s needs --etcd", flag->name);
+        return NULL;
+    }
+    if (!options->data_dir)
+        gb_usage_error(command, "--etcd needs --data-dir, with a directory for each copy");
+    etcd->insecure = options->insecure;
+    gb_authority *authority;
+    gb_error err;
+    if (gb_etcd_open(etcd, &authority, &err) != GB_OK)
+        gb_usage_error(command, "%s", err.text);
+    return authority;
+}
 
 int main(int argc, char **argv)
 {
     static merger_state merger;
     gb_server_options options;
+    gb_etcd_options etcd;
     uint64_t shards = 0;
     gb_option flags[] = {
         {"shards", "N", "how many shards the cluster has", .integer = &shards, .least = 1,
@@ -15,6 +36,8 @@ int main(int argc, char **argv)
         {"replicas", "N",
          "how many copies of each shard to keep in sync (default: as before, or 1)",
          .integer = &merger.replicas_flag, .least = 1, .most = GB_MAX_COPIES, .no_default = true},
+        {"advertise", "ENDPOINT", "where its other copies reach it, if not where it listens",
+         .text = &options.advertise, .check = gb_endpoint_check},
         {"publish", "ENDPOINT", "where to publish events (default: any free port)",
          .text = &options.publish},
         {"advertise-publish", "ENDPOINT", "where subscribers reach that, if not at --publish",
@@ -29,7 +52,8 @@ int main(int argc, char **argv)
         "gradbus-merger",
         "--shards N [OPTION]...",
         "Keeps a cluster's catalog, relays requests to its shards, merges updates and runs jobs.",
-        .options = {flags, gb_server_flags(&options, GB_DEFAULT_MERGER), options.monitor.table},
+        .options = {flags, gb_server_flags(&options, GB_DEFAULT_MERGER), options.monitor.table,
+                    gb_etcd_flags(&etcd)},
     };
     gb_options_parse(&command, argc, argv);
     gb_error err;
@@ -38,6 +62,7 @@ int main(int argc, char **argv)
     const gb_endpoint beside = gb_endpoint_beside(options.listen, "events");
     if (!options.publish)
         options.publish = beside.text;
+    options.authority = open_etcd(&command, &options, &etcd);
 
     GB_AUTO(gb_server_destroy) gb_server *server = gb_server_new("merger", &command, &options);
     merger.cluster = gb_random_id();

@@ -115,9 +115,13 @@ static void clear(void *state)
     merger_release(state);
 }
 
+/* Its shards would be strangers to any other merger, even with no objects. */
 static bool is_blank(void *state)
 {
     const merger_state *merger = state;
+    for (uint32_t shard = 0; shard < merger->shard_count; shard++)
+        if (merger->shards[shard].registration.request)
+            return false;
     return merger->last_object == 0;
 }
 

@@ -14,6 +14,11 @@ from harness import BUILD, PATIENCE, free_endpoint
 PASSWORD = 'sé"cret\\ x'
 
 
+def record(version, token=1, endpoint="tcp://127.0.0.1:7700"):
+    copy = {"copy": 2**64 - 1, "machine": 0, "endpoint": endpoint}
+    return dict(version=version, group=1, epoch=1, token=token, floor=0, in_sync=[copy])
+
+
 def command(flags):
     words = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items() if value]
     return [BUILD / "tests/support/ask_etcd", *words]
@@ -29,7 +34,7 @@ class Authority:
         return json.loads(self._process.stdout.readline())
 
     def swap(self, expected, **fields):
-        return self.ask(expected=expected, proposed={"version": expected + 1, **fields})["record"]
+        return self.ask(expected=expected, proposed=record(expected + 1, **fields))["record"]
 
     def close(self):
         with self._process:
@@ -63,30 +68,30 @@ def secured(tmp_path_factory):
 def test_a_record_changes_only_from_the_version_expected(etcd, authority):
     one = authority(etcd.merger_flags, http_proxy=free_endpoint().replace("tcp", "http"))
     assert one.ask() == {}
-    assert one.ask(expected=3, proposed={"version": 4}) == {}
-    first = {"version": 1, "copies": [{"id": 2**64 - 1, "endpoint": 'ipc:///é"'}]}
-    assert one.swap(0, copies=first["copies"]) == first == etcd.get()
-    assert one.swap(0, other=True) == one.swap(2) == first
+    assert one.ask(expected=3, proposed=record(4)) == {}
+    first = record(1, endpoint='ipc:///é"')
+    assert one.swap(0, endpoint='ipc:///é"') == first == etcd.get()
+    assert one.swap(0, token=2) == one.swap(2) == first
     etcd.put(json.dumps(first, indent=2))
-    assert one.swap(1) == {"version": 2} == etcd.get()
+    assert one.swap(1) == record(2) == etcd.get()
 
     other = authority(etcd.merger_flags | {"cluster_name": "other"})
-    assert other.swap(0, x=1) == {"version": 1, "x": 1} == etcd.get("/gradbus/other/merger")
+    assert other.swap(0, token=3) == record(1, 3) == etcd.get("/gradbus/other/merger")
     etcd.wipe()
-    assert one.ask(expected=2, proposed={"version": 3}) == {}
+    assert one.ask(expected=2, proposed=record(3)) == {}
 
 
 def test_each_version_has_one_winner(etcd, authority):
-    def race(name):
+    def race(token):
         own, won, version = authority(etcd.merger_flags), [], 0
         while version < 40:
-            record = own.swap(version, by=name)
-            won += [record["version"]] * (record == {"version": version + 1, "by": name})
-            version = record["version"]
+            found = own.swap(version, token=token)
+            won += [found["version"]] * (found == record(version + 1, token))
+            version = found["version"]
         return won
 
     with ThreadPoolExecutor() as pool:
-        won = [version for each in pool.map(race, "abc") for version in each]
+        won = [version for each in pool.map(race, [1, 2, 3]) for version in each]
     assert sorted(won) == list(range(1, 41))
 
 
@@ -94,31 +99,31 @@ def test_members_may_hang_or_be_down(tmp_path, authority):
     with Etcd(tmp_path, members=3) as etcd:
         dead = free_endpoint().replace("tcp", "http")
         one = authority({"etcd": f"{dead}/, {etcd.merger_flags['etcd']}"})
-        assert one.swap(0) == {"version": 1}
+        assert one.swap(0) == record(1)
         first, second, _ = etcd.members
         first.pause()
-        assert one.swap(1) == {"version": 2}
+        assert one.swap(1) == record(2)
         second.kill()
         assert "etcd at http://127.0.0.1" in one.ask(impatient=True)["obstacle"]
         first.resume()
-        assert one.swap(2) == {"version": 3}
+        assert one.swap(2) == record(3)
 
 
 def test_nothing_ends_a_service_that_etcd_has_answered(etcd, authority):
     login = etcd.add_user("merger", PASSWORD)
     one = authority(etcd.merger_flags | login)
-    assert one.swap(0) == {"version": 1}
+    assert one.swap(0) == record(1)
     etcd.require_login()
-    assert one.swap(1) == {"version": 2}
+    assert one.swap(1) == record(2)
     etcd.stop()
     assert "obstacle" in one.ask(impatient=True)
     etcd.start()  # it has forgotten its tokens
-    assert one.swap(2) == {"version": 3}
+    assert one.swap(2) == record(3)
 
     etcd.call("auth/user/changepw", name="merger", password="new")
     assert "authentication failed" in one.ask(impatient=True)["obstacle"]
     login["etcd_password_file"].write_bytes(b"\xef\xbb\xbfnew\r\n")
-    assert one.swap(3) == {"version": 4}
+    assert one.swap(3) == record(4)
     etcd.put("a note")
     assert "not a record" in one.ask(impatient=True)["obstacle"]
 

@@ -223,3 +223,13 @@ except gradbus.Timeout as why:
     assert all("can't look up gone" in text for text in complaints())
     alpha.silence_resolver()
     assert all("still looking up gone" in text for text in complaints())
+
+
+def test_a_lookup_that_hangs_holds_up_no_other_endpoint_of_a_list(new_machine):
+    alpha = new_machine("alpha")
+    alpha.silence_resolver()
+    at = "tcp://gone:7700,tcp://127.0.0.1:7700"
+    alpha.start("merger", shards=1, listen="tcp://127.0.0.1:7700")
+    alpha.start("shard", merger=at, id=0)
+    await_ready(alpha, at)
+    assert evaluate(alpha.python(CONSOLE, at), "ps.status()['ready']") == "True"

@@ -130,7 +130,9 @@ def sources(_):
 
 
 def etcd(_):
-    found = {"kvs": [{"value": base64.b64encode(b'{"version": 1, "copies": [2]}').decode()}]}
+    record = dict.fromkeys(["version", "group", "epoch", "token", "floor"], 1)
+    record["in_sync"] = [{"copy": 1, "machine": 1, "endpoint": "tcp://127.0.0.1:7700"}]
+    found = {"kvs": [{"value": base64.b64encode(json.dumps(record).encode()).decode()}]}
     replies = [found, {"responses": [{"response_range": found}]}, {"token": "abc.12"}]
     replies += [{"message": "etcdserver: invalid auth token"}]
     return [json.dumps({"header": {}, **reply}).encode() for reply in replies]
