@@ -1,5 +1,6 @@
 #include "client/changes.h"
 
+#include "client/table.h"
 #include "client/table_private.h"
 #include "common/base/clock.h"
 
@@ -109,14 +110,6 @@ static gb_status read_parts(reading *read, gb_error *err)
     return show_pages(read, err);
 }
 
-static gb_status renew_map(gb_table *table, gb_error *err)
-{
-    GB_AUTO_MSG *reply = NULL;
-    GB_TRY(gb_client_read(table->client, gb_request_about("lookup", table->layout.object), &reply,
-                          err));
-    return gb_layout_read_map(gb_root(reply), &GB_TABLE_SHAPE, &table->layout, err);
-}
-
 /* A cursor's parts must all be of one map, so a new map starts the reading again. */
 static gb_status read_table(reading *read, gb_error *err)
 {
@@ -127,16 +120,13 @@ static gb_status read_table(reading *read, gb_error *err)
         GB_TRY(gb_cursor_check_table(read->since, cluster, table->layout.object, err));
     read->reached.table = gb_cursor_table(cluster, table->layout.object);
     for (const int64_t deadline_ms = gb_now_ms() + MAP_PATIENCE_MS;; poll(NULL, 0, MAP_PAUSE_MS)) {
+        GB_TRY(gb_tables_follow_map(&table, 1, err));
         const gb_status status = read_parts(read, err);
         release_reading(read);
-        if (status != GB_STALE_MAP)
+        if (status != GB_STALE_MAP && status != GB_MOVED)
             return status;
-        gb_error ignored;
-        if (read->shown || gb_now_ms() > deadline_ms) {
-            renew_map(table, &ignored); /* for the next call */
-            return status;
-        }
-        GB_TRY(renew_map(table, err));
+        if (read->shown || gb_now_ms() > deadline_ms)
+            return err->code = GB_STALE_MAP;
     }
 }
 

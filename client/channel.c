@@ -1,44 +1,21 @@
 #include "client/channel.h"
 
+#include "client/channel_private.h"
 #include "common/base/clock.h"
-#include "common/base/list.h"
 #include "protocol/constants.h"
 #include "protocol/reader.h"
+#include "protocol/table.h"
 #include "protocol/wire.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-struct gb_pending {
-    gb_channel *channel;
-    gb_msg *request; /* NULL once it is answered */
-    gb_msg *reply;
-    bool changes;
-    bool reads_values; /* a repeat of it would see later changes */
-    bool unwanted;
-    /* Set when it is handed to the link. */
-    uint64_t tag, session, seq, resends;
-};
-
-struct gb_channel {
-    gb_link *link;
-    int shard;
-    gb_list calls;   /* unanswered, oldest first */
-    size_t launched; /* how many of them the link has */
-    uint64_t last_tag;
-    uint64_t session, last_seq;
-    uint64_t opening;   /* the tag of an open_session in flight, or 0 */
-    uint64_t abandoned; /* a session whose changes may yet arrive, or 0 */
-    uint64_t closing;   /* the tag of its close_session in flight, or 0 */
-    size_t value_reads; /* among the launched calls */
-    uint64_t changes;
-};
-
-gb_channel *gb_channel_new(const gb_dialer *dialer, int shard)
+gb_channel *gb_channel_new(const gb_dialer *dialer, int shard, gb_refused *refused)
 {
     gb_channel *channel = gb_alloc(1, sizeof *channel);
     channel->link = gb_link_new(dialer, false);
     channel->shard = shard;
+    channel->refused = refused;
     return channel;
 }
 
@@ -49,6 +26,7 @@ void gb_channel_destroy(gb_channel **channelp)
         return;
     gb_channel_fail(channel, &(gb_error){GB_INTERRUPTED, "the client was closed"});
     gb_list_clear(&channel->calls, NULL);
+    gb_pending_destroy(&channel->inquiry);
     gb_link_destroy(&channel->link);
     gb_free(channelp);
 }
@@ -74,13 +52,41 @@ void gb_pending_destroy(gb_pending **pendingp)
         free(pending);
 }
 
+gb_node gb_pending_request(const gb_pending *pending)
+{
+    return gb_root(pending->request);
+}
+
+uint64_t gb_pending_order(const gb_pending *pending)
+{
+    return pending->order;
+}
+
+bool gb_pending_changes(const gb_pending *pending)
+{
+    return pending->changes;
+}
+
+void gb_pending_settle(gb_pending *pending, gb_msg *reply)
+{
+    gb_msg_destroy(&pending->request);
+    pending->reply = reply;
+    if (pending->unwanted)
+        gb_pending_destroy(&pending);
+}
+
+const gb_list *gb_channel_calls(const gb_channel *channel)
+{
+    return &channel->calls;
+}
+
 static void withdraw(gb_channel *channel, uint64_t *tag)
 {
     gb_link_withdraw(channel->link, *tag);
     *tag = 0;
 }
 
-static void settle(gb_channel *channel, size_t index, gb_msg *reply)
+static gb_pending *take_out(gb_channel *channel, size_t index)
 {
     gb_pending *call = gb_list_remove_at(&channel->calls, index);
     if (index < channel->launched) {
@@ -90,10 +96,7 @@ static void settle(gb_channel *channel, size_t index, gb_msg *reply)
     /* A service with a full disk answers reads but closes nothing. The next call tries again. */
     if (channel->closing && channel->calls.count == 0)
         withdraw(channel, &channel->closing);
-    gb_msg_destroy(&call->request);
-    call->reply = reply;
-    if (call->unwanted)
-        gb_pending_destroy(&call);
+    return call;
 }
 
 static uint64_t acked(const gb_channel *channel)
@@ -160,7 +163,7 @@ static void launch(gb_channel *channel, int64_t now_ms)
             channel->last_seq - answered >= GB_MAX_UNACKNOWLEDGED)
             return;
         const gb_node request = gb_root(call->request);
-        if (call->session) /* it had a place in one that expired */
+        if (call->session) /* it had a place in another */
             forget_numbering(request);
         if (channel->session) {
             channel->last_seq += call->changes;
@@ -171,6 +174,7 @@ static void launch(gb_channel *channel, int64_t now_ms)
         call->tag = ++channel->last_tag;
         call->session = channel->session;
         call->seq = channel->last_seq;
+        call->launched_ms = now_ms;
         call->resends = gb_link_resends(channel->link);
         channel->value_reads += call->reads_values;
         gb_link_send(channel->link, call->tag, gb_msg_share(call->request), now_ms);
@@ -187,27 +191,46 @@ static gb_status check_size(const gb_msg *request, gb_error *err)
     return gb_extent_check(extent, err);
 }
 
-gb_pending *gb_channel_call(gb_channel *channel, gb_msg *request, bool changes, int64_t now_ms)
+static gb_pending *new_call(gb_channel *channel, gb_msg *request, bool changes)
 {
     gb_pending *call = gb_alloc(1, sizeof *call);
     call->channel = channel;
+    call->request = request;
+    call->order = ++channel->refused->last_order;
     call->changes = changes;
     call->reads_values = gb_field_is_str(gb_root(request), "op", "get") ||
                          gb_field_is_str(gb_root(request), "op", "pull");
-    channel->changes += changes;
-    gb_error err;
-    if (check_size(request, &err) != GB_OK) {
-        call->reply = gb_refusal_new(&err);
-        gb_msg_destroy(&request);
-        return call;
-    }
-    call->request = request;
-    gb_list_append(&channel->calls, call);
-    launch(channel, now_ms);
     return call;
 }
 
-static void recall_all(gb_channel *channel)
+void gb_channel_take_over(gb_channel *channel, gb_pending *call, int64_t now_ms)
+{
+    call->channel = channel;
+    channel->changes += call->changes;
+    gb_error err;
+    if (check_size(call->request, &err) != GB_OK) {
+        gb_pending_settle(call, gb_refusal_new(&err));
+        return;
+    }
+    gb_list_append(&channel->calls, call);
+    launch(channel, now_ms);
+}
+
+gb_pending *gb_channel_call(gb_channel *channel, gb_msg *request, bool changes, int64_t now_ms)
+{
+    gb_pending *call = new_call(channel, request, changes);
+    gb_channel_take_over(channel, call, now_ms);
+    return call;
+}
+
+gb_pending *gb_channel_bypass(gb_channel *channel, gb_msg *request, bool changes)
+{
+    gb_pending *call = new_call(channel, request, changes);
+    gb_list_append(&channel->refused->calls, call);
+    return call;
+}
+
+void gb_channel_recall(gb_channel *channel)
 {
     while (channel->launched)
         gb_link_withdraw(channel->link,
@@ -215,15 +238,16 @@ static void recall_all(gb_channel *channel)
     withdraw(channel, &channel->opening);
     withdraw(channel, &channel->closing);
     channel->session = channel->last_seq = channel->value_reads = 0;
+    channel->disowned.code = GB_OK;
 }
 
 void gb_channel_fail(gb_channel *channel, const gb_error *why)
 {
     if (channel->session)
         channel->abandoned = channel->session;
-    recall_all(channel);
+    gb_channel_recall(channel);
     while (channel->calls.count)
-        settle(channel, channel->calls.count - 1, gb_refusal_new(why));
+        gb_pending_settle(take_out(channel, channel->calls.count - 1), gb_refusal_new(why));
 }
 
 static const char *doubt(const gb_channel *channel)
@@ -234,7 +258,7 @@ static const char *doubt(const gb_channel *channel)
     return "";
 }
 
-static void fail_in_doubt(gb_channel *channel, const gb_error *cause)
+void gb_channel_fail_in_doubt(gb_channel *channel, const gb_error *cause)
 {
     gb_error why;
     gb_error_set(&why, cause->code, "%s%s", cause->text, doubt(channel));
@@ -252,7 +276,7 @@ void gb_channel_time_out(gb_channel *channel, double seconds)
     gb_error_set(&why, GB_TIMEOUT, "gave up on %s at %s after %g s: %s", who,
                  *endpoint ? endpoint : "an unknown address", seconds,
                  refusal ? refusal->text : "no answer");
-    fail_in_doubt(channel, &why);
+    gb_channel_fail_in_doubt(channel, &why);
     if (*endpoint) /* the fault may be the connection's */
         gb_link_redial(channel->link, gb_now_ms());
 }
@@ -274,6 +298,43 @@ static bool ends_session(gb_status status)
 {
     return status == GB_SESSION_EXPIRED || status == GB_DATA_LOST || status == GB_WRONG_CLUSTER ||
            status == GB_UNSUPPORTED_VERSION || status == GB_PERMISSION_DENIED;
+}
+
+void gb_channel_read_again(gb_channel *channel, gb_pending *call)
+{
+    static const char *const changing[] = {"keys", "changes"};
+    const gb_node request = gb_root(call->request);
+    const bool exchanges = gb_field_is_str(request, "op", "exchange");
+    size_t count;
+    gb_error err = {GB_FAILED, "the keys were created, but their shard has moved since, and the "
+                               "reply that told which were there before is lost"};
+    if (!exchanges && !call->reads_values) {
+        gb_pending_settle(call, gb_msg_new());
+        return;
+    }
+    if (gb_has(request, "keep_found") || gb_table_items_count(request, &count, &err) != GB_OK) {
+        gb_pending_settle(call, gb_refusal_new(&err));
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        gb_put_bool(gb_table_item(request, i), exchanges ? "more" : "create", exchanges);
+        for (size_t k = 0; exchanges && k < GB_COUNT(changing); k++)
+            gb_put_nil(gb_table_item(request, i), changing[k]);
+    }
+    call->changes = false;
+    gb_list_append(&channel->refused->calls, call);
+}
+
+static void settle(gb_channel *channel, size_t index, gb_status status, gb_msg **reply)
+{
+    gb_pending *call = take_out(channel, index);
+    const bool direct = channel->shard >= 0;
+    if (direct && status == GB_MOVED)
+        gb_list_append(&channel->refused->calls, call);
+    else if (direct && call->changes && gb_field_is_true(gb_root(*reply), "moved"))
+        gb_channel_read_again(channel, call);
+    else
+        gb_pending_settle(call, GB_MOVE(*reply));
 }
 
 static void take_reply(gb_channel *channel, uint64_t tag, gb_msg **reply)
@@ -299,11 +360,13 @@ static void take_reply(gb_channel *channel, uint64_t tag, gb_msg **reply)
         if (call->tag != tag)
             continue;
         if (!call->session || !ends_session(status))
-            settle(channel, i, GB_MOVE(*reply));
+            settle(channel, i, status, reply);
+        else if (status == GB_DATA_LOST && channel->shard >= 0)
+            channel->disowned = err; /* see removal.h */
         else if (status == GB_SESSION_EXPIRED && can_start_over(channel, i))
-            recall_all(channel);
+            gb_channel_recall(channel);
         else
-            fail_in_doubt(channel, &err);
+            gb_channel_fail_in_doubt(channel, &err);
         return;
     }
 }
@@ -336,12 +399,13 @@ void gb_channel_advance(gb_channel *channel, bool readable, int64_t now_ms)
     gb_link_advance(channel->link, now_ms);
     const gb_error *denial = gb_link_take_denial(channel->link);
     if (denial)
-        fail_in_doubt(channel, denial);
+        gb_channel_fail_in_doubt(channel, denial);
 }
 
 bool gb_channel_only_waits(const gb_channel *channel)
 {
-    return channel->launched == channel->calls.count && gb_link_only_waits(channel->link);
+    return channel->launched == channel->calls.count && gb_link_only_waits(channel->link) &&
+           !channel->inquiry && channel->disowned.code == GB_OK;
 }
 
 void gb_pending_wait(const gb_pending *pending)

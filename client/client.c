@@ -1,5 +1,7 @@
 #include "client/client.h"
 
+#include "client/removal.h"
+#include "client/reroute.h"
 #include "common/base/clock.h"
 #include "common/base/list.h"
 #include "common/net/endpoint.h"
@@ -41,6 +43,7 @@ struct gb_client {
     gb_channel *channels[1 + GB_MAX_SHARDS]; /* the merger's, then the shards' once they are used */
     size_t channel_count;
     shard_record shards[GB_MAX_SHARDS];
+    uint32_t shard_count; /* any after these are spare, or being removed */
     gb_msg *shards_reply; /* has their strings */
     gb_pending *locating;
     int64_t located_ms;
@@ -51,6 +54,7 @@ struct gb_client {
     bool waives_sync;
     bool finishes_writes; /* when it is destroyed */
     gb_credits *credits;
+    gb_rerouter rerouter;
     gb_list in_doubt; /* ids of objects with a relayed change that may be under way, in order */
 };
 
@@ -76,7 +80,8 @@ static gb_status new_client(const char *merger, const char *key_file, double tim
     client->timeout = timeout;
     client->id = gb_random_id();
     client->credits = gb_credits_new();
-    client->channels[client->channel_count++] = gb_channel_new(&client->dialer, GB_TO_MERGER);
+    client->channels[client->channel_count++] =
+        gb_channel_new(&client->dialer, GB_TO_MERGER, &client->rerouter.refused);
     gb_link_connect(gb_channel_link(client->channels[0]), merger, gb_now_ms());
     return GB_OK;
 }
@@ -96,6 +101,14 @@ static gb_status learn_shards(gb_client *client, gb_msg **reply, gb_error *err)
     shard_record shards[GB_MAX_SHARDS] = {0};
     for (size_t i = 0; i < GB_MIN(gb_length(list), GB_MAX_SHARDS); i++)
         GB_TRY(gb_decode(gb_item(list, i), shard_schema, &shards[i], err));
+    const gb_node spares = gb_field(in.map, "spares");
+    for (size_t i = 0; i < gb_length(spares); i++) {
+        gb_reader spare = gb_read(gb_item(spares, i), err);
+        const uint64_t id = gb_need_u64(&spare, "shard", 0, GB_MAX_SHARDS - 1);
+        GB_TRY(spare.status);
+        GB_TRY(gb_decode(spare.map, shard_schema, &shards[id], err));
+    }
+    client->shard_count = (uint32_t)GB_MIN(gb_length(list), GB_MAX_SHARDS);
     client->cluster = cluster;
     memcpy(client->shards, shards, sizeof shards);
     gb_msg_destroy(&client->shards_reply);
@@ -150,6 +163,7 @@ void gb_client_destroy(gb_client **clientp)
             gb_client_await(client, &goodbyes[i], NULL, &ignored);
     gb_pending_destroy(&client->locating);
     gb_credits_destroy(&client->credits);
+    gb_rerouter_release(&client->rerouter);
     gb_list_clear(&client->in_doubt, free);
     for (size_t i = 0; i < client->channel_count; i++)
         gb_channel_destroy(&client->channels[i]);
@@ -200,6 +214,11 @@ uint64_t gb_client_cluster(const gb_client *client)
     return client->cluster;
 }
 
+uint32_t gb_client_shard_count(const gb_client *client)
+{
+    return client->shard_count;
+}
+
 gb_credits *gb_client_credits(gb_client *client)
 {
     return client->credits;
@@ -222,12 +241,30 @@ static void follow_shard(gb_client *client, size_t shard, int64_t now_ms)
         gb_link_connect(gb_channel_link(client->channels[1 + shard]), endpoint, now_ms);
 }
 
+static void follow_shards(gb_client *client, int64_t now_ms)
+{
+    for (size_t shard = 0; shard + 1 < client->channel_count; shard++)
+        if (client->channels[1 + shard])
+            follow_shard(client, shard, now_ms);
+}
+
+gb_status gb_client_locate(gb_client *client, gb_msg **replyp, gb_error *err)
+{
+    GB_AUTO_MSG *reply = NULL;
+    GB_TRY(gb_client_read(client, gb_request_new("shards"), &reply, err));
+    GB_TRY(learn_shards(client, &reply, err));
+    follow_shards(client, gb_now_ms());
+    if (replyp)
+        *replyp = gb_msg_share(client->shards_reply);
+    return GB_OK;
+}
+
 gb_pending *gb_client_send(gb_client *client, int to, gb_msg *request, bool changes)
 {
     const int64_t now_ms = gb_now_ms();
     const size_t index = (size_t)to + 1;
     if (!client->channels[index]) {
-        client->channels[index] = gb_channel_new(&client->dialer, to);
+        client->channels[index] = gb_channel_new(&client->dialer, to, &client->rerouter.refused);
         client->channel_count = GB_MAX(client->channel_count, index + 1);
         follow_shard(client, (size_t)to, now_ms);
     }
@@ -235,6 +272,8 @@ gb_pending *gb_client_send(gb_client *client, int to, gb_msg *request, bool chan
         gb_put_u64(gb_root(request), "cluster", client->cluster);
     if (client->waives_sync && !gb_has(gb_root(request), "sync"))
         gb_put_bool(gb_root(request), "sync", false);
+    if (to != GB_TO_MERGER && gb_rerouter_names_stale(&client->rerouter, gb_root(request)))
+        return gb_channel_bypass(client->channels[index], request, changes);
     return gb_channel_call(client->channels[index], request, changes, now_ms);
 }
 
@@ -248,12 +287,14 @@ static void take_locations(gb_client *client, int64_t now_ms)
     gb_error err;
     if (gb_reply_status(reply, &err) != GB_OK || learn_shards(client, &reply, &err) != GB_OK)
         return;
+    follow_shards(client, now_ms);
     for (size_t shard = 0; shard + 1 < client->channel_count; shard++) {
         if (!client->channels[1 + shard])
             continue;
-        follow_shard(client, shard, now_ms);
         const shard_record *record = &client->shards[shard];
-        if (record->problem && strcmp(record->state, "lost") == 0) {
+        if (shard >= client->shard_count) {
+            gb_removal_inquire(client->channels[1 + shard], client->channels[0], now_ms);
+        } else if (record->problem && strcmp(record->state, "lost") == 0) {
             gb_error_set(&err, GB_DATA_LOST, "%s", record->problem);
             gb_channel_fail(client->channels[1 + shard], &err);
         }
@@ -289,10 +330,32 @@ static void poll_channels(gb_client *client, bool *readable)
 
 static bool needs_tending(const gb_client *client, int64_t now_ms)
 {
-    bool needs = now_ms - client->tended_ms >= GB_LINK_STEP_MS;
+    bool needs =
+        now_ms - client->tended_ms >= GB_LINK_STEP_MS || client->rerouter.refused.calls.count;
     for (size_t i = 0; !needs && i < client->channel_count; i++)
         needs = client->channels[i] && !gb_channel_only_waits(client->channels[i]);
     return needs;
+}
+
+static void tend(gb_client *client, const bool *readable, int64_t since_ms, int64_t now_ms)
+{
+    client->tended_ms = now_ms;
+    for (size_t i = 0; i < client->channel_count; i++) {
+        if (!client->channels[i])
+            continue;
+        gb_channel_advance(client->channels[i], readable[i], now_ms);
+        if (i > 0)
+            gb_removal_advance(client->channels[i], client->channels[0], now_ms);
+        watch_for_silence(client, i, now_ms - since_ms, now_ms);
+    }
+    take_locations(client, now_ms);
+}
+
+static void reroute(gb_client *client)
+{
+    if (client->rerouter.refused.calls.count)
+        gb_rerouter_advance(&client->rerouter, client->channels, client->channel_count,
+                            gb_now_ms());
 }
 
 /* Waits a little, and for the channel of `pending` alone while the others can do without, which
@@ -310,22 +373,16 @@ static void step(gb_client *client, const gb_pending *pending, int64_t *since_ms
     const int64_t now_ms = gb_now_ms();
     if (now_ms - before_ms > SUSPENDED_MS)
         *since_ms = now_ms;
-    if (!tends)
-        return;
-    client->tended_ms = now_ms;
-    for (size_t i = 0; i < client->channel_count; i++) {
-        if (!client->channels[i])
-            continue;
-        gb_channel_advance(client->channels[i], readable[i], now_ms);
-        watch_for_silence(client, i, now_ms - *since_ms, now_ms);
-    }
-    take_locations(client, now_ms);
+    if (tends)
+        tend(client, readable, *since_ms, now_ms);
+    reroute(client);
 }
 
 gb_status gb_client_await(gb_client *client, gb_pending **pendingp, gb_msg **replyp, gb_error *err)
 {
     GB_AUTO(gb_pending_destroy) gb_pending *pending = GB_MOVE(*pendingp);
     GB_AUTO_MSG *reply = NULL;
+    reroute(client);
     for (int64_t since_ms = gb_now_ms(); !(reply = gb_pending_take(pending));) {
         GB_TRY(gb_client_check(client, err));
         step(client, pending, &since_ms);
@@ -333,6 +390,17 @@ gb_status gb_client_await(gb_client *client, gb_pending **pendingp, gb_msg **rep
     GB_TRY(gb_reply_status(reply, err));
     if (replyp)
         *replyp = GB_MOVE(reply);
+    return GB_OK;
+}
+
+static gb_status finish_stale_calls(gb_client *client, gb_error *err)
+{
+    reroute(client);
+    for (int64_t since_ms = gb_now_ms();
+         gb_rerouter_is_busy(&client->rerouter, client->channels, client->channel_count);) {
+        GB_TRY(gb_client_check(client, err));
+        step(client, NULL, &since_ms);
+    }
     return GB_OK;
 }
 
@@ -346,7 +414,7 @@ static gb_status finish_unwanted_writes(gb_client *client, gb_error *err)
             step(client, NULL, &since_ms);
         }
     }
-    return GB_OK;
+    return finish_stale_calls(client, err);
 }
 
 bool gb_client_may_lend(const gb_client *client)
@@ -354,9 +422,9 @@ bool gb_client_may_lend(const gb_client *client)
     return !client->check;
 }
 
-static void redial_shards(gb_client *client)
+static void redial_all(gb_client *client)
 {
-    for (size_t i = 1; i < client->channel_count; i++) {
+    for (size_t i = 0; i < client->channel_count; i++) {
         gb_link *link = client->channels[i] ? gb_channel_link(client->channels[i]) : NULL;
         if (link && *gb_link_endpoint(link))
             gb_link_redial(link, gb_now_ms());
@@ -369,7 +437,7 @@ void gb_client_end_loans(gb_client *client, const atomic_size_t *loans)
     enum { PAUSE_US = 100, PAUSES_BEFORE_REDIAL = 1000 };
     for (uint64_t pauses = 0; atomic_load(loans) > 0; pauses++) {
         if (pauses == PAUSES_BEFORE_REDIAL)
-            redial_shards(client);
+            redial_all(client);
         usleep(PAUSE_US);
     }
 }
@@ -399,6 +467,15 @@ static void list_abandoned(const gb_client *client, gb_node request)
     }
 }
 
+static void doubt(gb_client *client, uint64_t object)
+{
+    if (gb_list_find(&client->in_doubt, &object, gb_compare_id))
+        return;
+    uint64_t *id = gb_alloc(1, sizeof *id);
+    *id = object;
+    gb_list_insert_sorted(&client->in_doubt, id, gb_compare_id, id);
+}
+
 gb_status gb_client_change_relayed(gb_client *client, gb_msg *request, gb_msg **reply,
                                    gb_error *err)
 {
@@ -410,12 +487,8 @@ gb_status gb_client_change_relayed(gb_client *client, gb_msg *request, gb_msg **
     list_abandoned(client, gb_root(request));
     const gb_status status = gb_client_change(client, GB_MOVE(owned), reply, err);
     const gb_channel *merger = client->channels[0];
-    if ((gb_channel_abandoned(merger) || gb_channel_has_unwanted_change(merger)) &&
-        !gb_list_find(&client->in_doubt, &object, gb_compare_id)) {
-        uint64_t *id = gb_alloc(1, sizeof *id);
-        *id = object;
-        gb_list_insert_sorted(&client->in_doubt, id, gb_compare_id, id);
-    }
+    if (gb_channel_abandoned(merger) || gb_channel_has_unwanted_change(merger))
+        doubt(client, object);
     return status;
 }
 
@@ -429,6 +502,34 @@ gb_status gb_client_await_relayed(gb_client *client, uint64_t object, gb_error *
         return gb_explain(err, "nothing was sent, since an earlier change may be under way");
     gb_list_remove(&client->in_doubt, id);
     free(id);
+    return GB_OK;
+}
+
+bool gb_client_is_stale(const gb_client *client, const gb_layout *layout)
+{
+    return gb_rerouter_is_stale(&client->rerouter, layout);
+}
+
+gb_status gb_client_adopt_map(gb_client *client, const gb_layout *layout, gb_error *err)
+{
+    gb_rerouter_learn(&client->rerouter, layout, false);
+    GB_TRY(finish_stale_calls(client, err));
+    /* It may have been given up on, and be under way. */
+    if (gb_rerouter_take_relayed(&client->rerouter, layout->object))
+        doubt(client, layout->object);
+    return GB_OK;
+}
+
+gb_status gb_client_renew_map(gb_client *client, gb_layout *layout, gb_error *err)
+{
+    GB_AUTO_MSG *description = NULL;
+    gb_layout fresh;
+    GB_TRY(gb_client_read(client, gb_request_about("lookup", layout->object), &description, err));
+    GB_TRY(gb_layout_read_map(gb_root(description), &layout->shape, &fresh, err));
+    GB_TRY(gb_client_locate(client, NULL, err));
+    GB_TRY(gb_client_adopt_map(client, &fresh, err));
+    gb_rerouter_learn(&client->rerouter, &fresh, true);
+    *layout = fresh;
     return GB_OK;
 }
 

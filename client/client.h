@@ -15,6 +15,9 @@ gb_status gb_client_new(const char *merger, double timeout, gb_client **client, 
 /* Learns the cluster and its shards from the merger, waiting at most `timeout` for it. */
 gb_status gb_client_greet(gb_client *client, double timeout, gb_error *err);
 
+/* The same again. `reply` is NULL, or gets the reply to `shards`. */
+gb_status gb_client_locate(gb_client *client, gb_msg **reply, gb_error *err);
+
 void gb_client_set_timeout(gb_client *client, double timeout);
 
 /* `check` is called many times a second during a wait. An error from it ends the wait. */
@@ -63,6 +66,17 @@ gb_status gb_client_change_relayed(gb_client *client, gb_msg *request, gb_msg **
                                    gb_error *err);
 gb_status gb_client_await_relayed(gb_client *client, uint64_t object, gb_error *err);
 
+/* A shard refuses a request whose map is out of date. The client passes reads and writes of cells
+ * and keys on to the merger by itself, and any other request fails with GB_MOVED. After that the
+ * layout is stale. */
+bool gb_client_is_stale(const gb_client *client, const gb_layout *layout);
+/* Brings it up to date, once nothing that went by a stale map is under way. */
+gb_status gb_client_renew_map(gb_client *client, gb_layout *layout, gb_error *err);
+/* Call it before the first use of a layout from the merger, which may be newer than others. */
+gb_status gb_client_adopt_map(gb_client *client, const gb_layout *layout, gb_error *err);
+/* As the merger last said. */
+uint32_t gb_client_shard_count(const gb_client *client);
+
 /* The signature of a function in the cluster, until the next call; absent if there is none. */
 gb_status gb_client_signature(gb_client *client, const char *function, gb_node *signature,
                               gb_error *err);
@@ -82,6 +96,8 @@ gb_status gb_check_kind(gb_node description, const char *wanted, gb_error *err);
 gb_status gb_matrix_adopt(gb_client *client, gb_node description, gb_matrix **matrix,
                           gb_error *err);
 const gb_layout *gb_matrix_layout(const gb_matrix *matrix);
+/* Renews the layout if it is stale. */
+gb_status gb_matrix_follow_map(gb_matrix *matrix, gb_error *err);
 gb_client *gb_matrix_client(gb_matrix *matrix);
 
 /* Runs a function from the fields function, args and seed of `call`. The reply has the `result`. */

@@ -44,6 +44,7 @@ gb_status gb_matrix_adopt(gb_client *client, gb_node description, gb_matrix **ma
     GB_AUTO(gb_matrix_destroy) gb_matrix *matrix = gb_alloc(1, sizeof *matrix);
     matrix->client = client;
     GB_TRY(gb_layout_read(description, &matrix->layout, err));
+    GB_TRY(gb_client_adopt_map(client, &matrix->layout, err));
     *matrixp = GB_MOVE(matrix);
     return GB_OK;
 }
@@ -132,6 +133,15 @@ gb_status gb_matrix_wait(gb_matrix *matrix, gb_error *err)
         gb_explain(&matrix->failure, "part of the writing was applied, and part failed");
     matrix->wrote = false;
     return gb_error_take(&matrix->failure, err);
+}
+
+gb_status gb_matrix_follow_map(gb_matrix *matrix, gb_error *err)
+{
+    if (!gb_client_is_stale(matrix->client, &matrix->layout))
+        return GB_OK;
+    while (matrix->pieces.count)
+        finish_oldest(matrix);
+    return gb_client_renew_map(matrix->client, &matrix->layout, err);
 }
 
 static uint64_t *copy_indices(const uint64_t *indices, size_t count)
@@ -269,12 +279,11 @@ static gb_status make_way(gb_matrix *matrix, gb_error *err)
     return matrix->failure.code == GB_OK ? GB_OK : gb_matrix_wait(matrix, err);
 }
 
-static gb_status start(gb_matrix *matrix, const char *op, const gb_cells *cells, void *values,
-                       bool writes, gb_error *err)
+/* Sets `*again` if the map proved stale before anything was sent. */
+static gb_status try_to_start(gb_matrix *matrix, const char *op, const gb_cells *cells,
+                              void *values, bool writes, bool *again, gb_error *err)
 {
-    if (cells->row_count == 0 || cells->col_count == 0)
-        return GB_OK;
-    GB_TRY(gb_cells_check(cells, &matrix->layout.shape, err));
+    GB_TRY(gb_matrix_follow_map(matrix, err));
     const size_t size = gb_dtype_size(matrix->layout.shape.dtype);
     const size_t piece_cells =
         GB_MIN(matrix->layout.part_count * PIECE_BYTES_PER_SHARD, MOST_PIECE_BYTES) / size;
@@ -283,8 +292,9 @@ static gb_status start(gb_matrix *matrix, const char *op, const gb_cells *cells,
     GB_AUTO(end_writing) writing write = {0};
     if (writes)
         GB_TRY(gb_client_await_relayed(matrix->client, matrix->layout.object, err));
-    if (writes && matrix->layout.shape.sparse)
-        GB_TRY(reserve(matrix, &pieces, &write.reservation, err));
+    if (writes && matrix->layout.shape.sparse &&
+        reserve(matrix, &pieces, &write.reservation, err) != GB_OK)
+        return (*again = err->code == GB_MOVED) ? GB_OK : err->code;
     gb_mark_begin(&write.mark, matrix->client);
     for (size_t i = 0; i < pieces.count; i++) {
         GB_TRY(make_way(matrix, err));
@@ -292,6 +302,19 @@ static gb_status start(gb_matrix *matrix, const char *op, const gb_cells *cells,
         const gb_cells some = block_at(&pieces, i, &offset);
         write.more = i + 1 < pieces.count;
         start_piece(matrix, op, some, (char *)values + offset * size, writes ? &write : NULL);
+    }
+    return GB_OK;
+}
+
+static gb_status start(gb_matrix *matrix, const char *op, const gb_cells *cells, void *values,
+                       bool writes, gb_error *err)
+{
+    if (cells->row_count == 0 || cells->col_count == 0)
+        return GB_OK;
+    GB_TRY(gb_cells_check(cells, &matrix->layout.shape, err));
+    for (bool again = true; again;) {
+        again = false;
+        GB_TRY(try_to_start(matrix, op, cells, values, writes, &again, err));
     }
     return GB_OK;
 }

@@ -1,5 +1,5 @@
 client_parts = static_library('client', 'changes.c', 'channel.c', 'client.c', 'credits.c', 'mark.c', 'matrix.c', 'psf.c',
-  'reservation.c', 'table.c', 'table_calls.c',
+  'removal.c', 'reroute.c', 'reservation.c', 'table.c', 'table_calls.c', 'table_scan.c',
   dependencies: common)
 client = declare_dependency(dependencies: common, link_with: client_parts)
 

@@ -10,6 +10,7 @@ gb_status gb_table_adopt(gb_client *client, gb_node description, gb_table **tabl
     GB_AUTO(gb_table_destroy) gb_table *table = gb_alloc(1, sizeof *table);
     *table = (gb_table){client, .wire = GB_FLOAT32};
     GB_TRY(gb_table_description_read(description, &table->settings, &table->layout, err));
+    GB_TRY(gb_client_adopt_map(client, &table->layout, err));
     *tablep = GB_MOVE(table);
     return GB_OK;
 }
@@ -71,6 +72,36 @@ const gb_layout *gb_table_layout(const gb_table *table)
     return &table->layout;
 }
 
+static bool have_same_map(const gb_layout *one, const gb_layout *other)
+{
+    return one->part_count == other->part_count &&
+           memcmp(one->slots, other->slots, sizeof one->slots) == 0;
+}
+
+static bool are_current(gb_table *const *tables, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (gb_client_is_stale(tables[i]->client, &tables[i]->layout) ||
+            (i > 0 && !have_same_map(&tables[0]->layout, &tables[i]->layout)))
+            return false;
+    return true;
+}
+
+/* The cluster may be resharded between two lookups, but hardly again and again. */
+gb_status gb_tables_follow_map(gb_table *const *tables, size_t count, gb_error *err)
+{
+    enum { MOST_ROUNDS = 8 };
+    for (int round = 0; !are_current(tables, count); round++) {
+        if (round == MOST_ROUNDS)
+            return gb_fail(err, GB_FAILED, "the tables of the call have different partition maps");
+        for (size_t i = 0; i < count; i++) {
+            gb_table_finish_calls(tables[i]);
+            GB_TRY(gb_client_renew_map(tables[i]->client, &tables[i]->layout, err));
+        }
+    }
+    return GB_OK;
+}
+
 gb_status gb_table_set_wire(gb_table *table, gb_dtype dtype, gb_error *err)
 {
     GB_TRY(gb_wire_check(dtype, err));
@@ -119,9 +150,9 @@ static gb_status read_part(gb_table *table, uint32_t part, gb_msg *request, gb_m
     return gb_client_await(table->client, &pending, reply, err);
 }
 
-gb_status gb_table_size(gb_table *table, uint64_t *keys, gb_error *err)
+static gb_status count_keys(gb_table *table, uint64_t *keys, gb_error *err)
 {
-    GB_TRY(gb_table_wait(table, err));
+    GB_TRY(gb_tables_follow_map(&table, 1, err));
     *keys = 0;
     for (uint32_t part = 0; part < table->layout.part_count; part++) {
         GB_AUTO_MSG *reply = NULL;
@@ -133,79 +164,22 @@ gb_status gb_table_size(gb_table *table, uint64_t *keys, gb_error *err)
     return GB_OK;
 }
 
+gb_status gb_table_size(gb_table *table, uint64_t *keys, gb_error *err)
+{
+    GB_TRY(gb_table_wait(table, err));
+    gb_status status;
+    do
+        status = count_keys(table, keys, err);
+    while (status == GB_MOVED);
+    return status;
+}
+
 gb_status gb_table_set_lr(gb_table *table, double lr, gb_error *err)
 {
     GB_TRY(gb_table_wait(table, err));
     gb_msg *request = gb_request_about("set_lr", table->layout.object);
     gb_put_f64(gb_root(request), "lr", lr);
     return gb_client_change_relayed(table->client, request, NULL, err);
-}
-
-static gb_pending *ask_for_page(gb_table *table, uint32_t part, bool with_state, uint64_t cursor)
-{
-    gb_msg *request = request_to(table, part, "scan");
-    gb_put_bool(gb_root(request), "state", with_state);
-    if (cursor)
-        gb_put_u64(gb_root(request), "cursor", cursor);
-    return gb_client_send(table->client, (int)table->layout.shards[part], request, false);
-}
-
-typedef struct {
-    gb_pending *by_part[GB_MAX_SHARDS];
-} asked_pages;
-
-static void drop_pages(asked_pages *asked)
-{
-    for (size_t part = 0; part < GB_MAX_SHARDS; part++)
-        gb_pending_destroy(&asked->by_part[part]);
-}
-
-/* The next `ahead` parts send their first pages meanwhile. */
-static gb_status scan(gb_table *table, bool with_state, uint32_t ahead, gb_page_visitor *visit,
-                      void *context, gb_error *err)
-{
-    GB_TRY(gb_table_wait(table, err));
-    GB_AUTO(drop_pages) asked_pages asked = {0};
-    const uint32_t parts = table->layout.part_count;
-    uint64_t cursor = 0;
-    for (uint32_t part = 0; part < parts; part += cursor == 0) {
-        for (uint32_t each = part; each <= part + ahead && each < parts; each++)
-            if (!asked.by_part[each])
-                asked.by_part[each] =
-                    ask_for_page(table, each, with_state, each == part ? cursor : 0);
-        GB_AUTO_MSG *reply = NULL;
-        gb_table_access page;
-        GB_TRY(gb_client_await(table->client, &asked.by_part[part], &reply, err));
-        GB_TRY(gb_table_access_read(gb_root(reply), GB_SET_KEYS, &table->settings, &page, err));
-        if (page.count)
-            GB_TRY(visit(context, &page, err));
-        gb_reader in = gb_read(gb_root(reply), err);
-        cursor = gb_opt_u64(&in, "cursor", 0, UINT64_MAX, 0);
-        GB_TRY(in.status);
-    }
-    return GB_OK;
-}
-
-gb_status gb_table_scan_pages(gb_table *table, gb_page_visitor *visit, void *context, gb_error *err)
-{
-    enum { PARTS_AHEAD = 2 };
-    return scan(table, true, PARTS_AHEAD, visit, context, err);
-}
-
-typedef struct {
-    gb_table_visitor *visit;
-    void *context;
-} plain_visitor;
-
-static gb_status visit_plainly(void *context, const gb_table_access *page, gb_error *err)
-{
-    const plain_visitor *visitor = context;
-    return visitor->visit(visitor->context, page->keys, page->count, page->values, err);
-}
-
-gb_status gb_table_scan(gb_table *table, gb_table_visitor *visit, void *context, gb_error *err)
-{
-    return scan(table, false, 0, visit_plainly, &(plain_visitor){visit, context}, err);
 }
 
 gb_status gb_table_nearest(gb_table *table, const float *vector, const char *metric, size_t *count,

@@ -11,6 +11,9 @@ gb_status gb_table_adopt(gb_client *client, gb_node description, gb_table **tabl
 const gb_table_settings *gb_table_settings_of(const gb_table *table);
 const gb_layout *gb_table_layout(const gb_table *table);
 
+/* Renews the maps of those that are stale, so that all have the same. */
+gb_status gb_tables_follow_map(gb_table *const *tables, size_t count, gb_error *err);
+
 /* Starts an access of any size to one table, such as a set with optimizer state and ages. */
 gb_status gb_table_start(gb_table *table, const gb_table_access *access, gb_error *err);
 

@@ -46,11 +46,8 @@ static table_call *call_new(size_t count)
     return call;
 }
 
-static void call_destroy(table_call **callp)
+static void drop_plan(table_call *call)
 {
-    table_call *call = *callp;
-    if (!call)
-        return;
     for (size_t i = 0; call->legs && i < call->pieces * call->layout->part_count; i++) {
         gb_msg_destroy(&call->legs[i].request);
         gb_pending_destroy(&call->legs[i].pending);
@@ -58,7 +55,14 @@ static void call_destroy(table_call **callp)
     for (size_t i = 0; i < call->count; i++)
         if (!call->items[i].shares_split)
             gb_key_split_destroy(&call->items[i].split);
-    free(call->legs);
+    gb_free(&call->legs);
+    call->bytes = 0;
+}
+
+static void call_destroy(table_call **callp)
+{
+    if (*callp)
+        drop_plan(*callp);
     gb_free(callp);
 }
 
@@ -144,10 +148,15 @@ void gb_table_abandon_calls(gb_table *table)
     gb_list_clear(&table->calls, NULL);
 }
 
-gb_status gb_table_wait(gb_table *table, gb_error *err)
+void gb_table_finish_calls(gb_table *table)
 {
     while (table->calls.count)
         finish_oldest(table);
+}
+
+gb_status gb_table_wait(gb_table *table, gb_error *err)
+{
+    gb_table_finish_calls(table);
     return gb_error_take(&table->failure, err);
 }
 
@@ -339,6 +348,17 @@ static gb_status send_pieces(table_call *call, gb_error *err)
     return failure.code;
 }
 
+static gb_status plan_and_send(table_call *call, gb_error *err)
+{
+    gb_table *tables[GB_MAX_TABLES];
+    for (size_t i = 0; i < call->count; i++)
+        tables[i] = call->items[i].table;
+    drop_plan(call);
+    GB_TRY(gb_tables_follow_map(tables, call->count, err));
+    plan(call);
+    return send_pieces(call, err);
+}
+
 /* Takes the call. */
 static gb_status start(table_call *taken, gb_error *err)
 {
@@ -348,8 +368,11 @@ static gb_status start(table_call *taken, gb_error *err)
     GB_TRY(check_items(call, err));
     for (size_t i = 0; i < call->count; i++)
         GB_TRY(make_room(call->items[i].table, err));
-    plan(call);
-    GB_TRY(send_pieces(call, err));
+    gb_status status;
+    do
+        status = plan_and_send(call, err);
+    while (status == GB_MOVED && call->sent == 0);
+    GB_TRY(status);
     for (size_t i = 0; i < call->count; i++) {
         gb_list_append(&call->items[i].table->calls, call);
         call->items[i].table->bytes_in_flight += call->bytes;

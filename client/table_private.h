@@ -15,5 +15,8 @@ struct gb_table {
     gb_error failure; /* the first since the last wait */
 };
 
+/* Waits for the calls under way, and keeps their failure for gb_table_wait. */
+void gb_table_finish_calls(gb_table *table);
+
 /* Forgets the calls under way, which then fail on their other tables. */
 void gb_table_abandon_calls(gb_table *table);

@@ -15,6 +15,15 @@ static inline bool gb_file_name_is_of(const char *name, const char *stem)
     return !*rest || (*rest == '.' && !rest[1 + strspn(rest + 1, "0123456789")]);
 }
 
+/* The shard that takes over the blocks of one that is removed. Two shrinkings lead where one would.
+ */
+static inline uint32_t gb_heir_of(uint32_t shard, uint32_t shard_count)
+{
+    while (shard && shard >= shard_count)
+        shard &= ~(UINT32_C(0x80000000) >> __builtin_clz(shard));
+    return shard;
+}
+
 /* An item of the `ranges` of `read_blocks`. */
 typedef struct {
     uint64_t block, offset, size;

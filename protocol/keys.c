@@ -184,6 +184,8 @@ gb_status gb_key_run_scatter(gb_key_run run, const gb_table_access *access,
         gb_put_bool(item, "whole_rows", true);
     if (access->more)
         gb_put_bool(item, "more", true);
+    if (access->counted)
+        gb_put_u64(item, "counted", access->counted);
     if (access->has_lr)
         gb_put_f64(item, "lr", access->lr);
     if (access->op == GB_PULL && access->wire != GB_FLOAT32)

@@ -182,6 +182,7 @@ gb_status gb_table_access_read(gb_node item, gb_table_op op, const gb_table_sett
         access->whole_rows = gb_opt_bool(&in, "whole_rows");
     } else if (op == GB_PUSH) {
         access->values = need_rows(&in, "gradients", GB_FLOAT32, keys.count, settings->dim);
+        access->counted = gb_opt_u64(&in, "counted", 0, UINT64_MAX, 0);
         access->has_lr = gb_has(item, "lr");
         access->lr = opt_f64(&in, "lr", 0);
     } else if (op == GB_SET_KEYS) {

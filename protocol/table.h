@@ -62,7 +62,8 @@ typedef struct {
     bool more;            /* of a change whose call goes on, so it evicts nothing */
     bool has_lr;          /* of a push */
     double lr;
-    bool legacy; /* a push from a journal of 1.0.0 */
+    uint64_t counted; /* of the rest of a push: how many steps were counted from its own on */
+    bool legacy;      /* a push from a journal of 1.0.0 */
 } gb_table_access;
 
 /* The items of a request's `tables`, or else the request alone. */

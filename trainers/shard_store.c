@@ -20,14 +20,21 @@ typedef struct {
     job_files files;
     gb_client *client;
     uint64_t id;
-    uint8_t shards[GB_MAX_SHARDS];
+    uint8_t shards[GB_MAX_SHARDS]; /* by place, as the set was made */
+    uint8_t at[GB_MAX_SHARDS];     /* where each place is now, after resharding */
     size_t shard_count;
     char *cache_dir;
     bool caches_writes;
     block_cache cache;
-    gb_list writes;      /* gb_pending, oldest first */
+    gb_list writes;      /* block_write, oldest first */
     gb_error lost_write; /* a writer's commit can't tell whose it was, so all fail from then on */
 } store;
+
+typedef struct {
+    size_t place;
+    gb_msg *request;
+    gb_pending *pending;
+} block_write;
 
 /* A read within one block. */
 typedef struct {
@@ -57,28 +64,64 @@ static size_t place_of(const store *self, const char *name, uint64_t block)
     return (XXH3_64bits(name, strlen(name)) % self->shard_count + block) % self->shard_count;
 }
 
-static gb_msg *request_for(const store *self, size_t place, const char *op)
+static gb_msg *request_for(const store *self, const char *op)
 {
     gb_msg *request = gb_request_new(op);
     gb_put_u64(gb_root(request), "cluster", gb_client_cluster(self->client));
-    gb_put_u64(gb_root(request), "shard", self->shards[place]);
     gb_put_bool(gb_root(request), "sync", false);
     gb_put_u64(gb_root(request), "files", self->id);
     return request;
 }
 
-static gb_pending *send_to(store *self, size_t place, gb_msg *request)
+static gb_pending *send_to(store *self, uint32_t shard, gb_msg *request)
 {
-    return gb_client_send(self->client, self->shards[place], request, false);
+    gb_put_u64(gb_root(request), "shard", shard);
+    return gb_client_send(self->client, (int)shard, request, false);
+}
+
+static void pass_to_heirs(store *self)
+{
+    for (size_t i = 0; i < self->shard_count; i++)
+        self->at[i] = (uint8_t)gb_heir_of(self->at[i], gb_client_shard_count(self->client));
+}
+
+/* After a shard has said GB_MOVED. */
+static gb_status follow_shrinking(store *self, gb_error *err)
+{
+    GB_TRY(gb_client_locate(self->client, NULL, err));
+    pass_to_heirs(self);
+    return GB_OK;
+}
+
+static void start_write(store *self, block_write *write)
+{
+    write->pending = send_to(self, self->at[write->place], gb_msg_from(gb_root(write->request)));
+}
+
+static gb_status finish_write(store *self, block_write *write, gb_error *err)
+{
+    gb_status status;
+    while ((status = gb_client_await(self->client, &write->pending, NULL, err)) == GB_MOVED) {
+        GB_TRY(follow_shrinking(self, err));
+        start_write(self, write);
+    }
+    return status;
+}
+
+static void destroy_write(void *item)
+{
+    gb_pending_destroy(&((block_write *)item)->pending);
+    gb_msg_destroy(&((block_write *)item)->request);
+    free(item);
 }
 
 static gb_status await_writes(store *self, size_t left, gb_error *err)
 {
     while (self->writes.count > left) {
-        gb_pending *oldest = gb_list_remove_at(&self->writes, 0);
-        if (self->lost_write.code == GB_OK)
-            gb_client_await(self->client, &oldest, NULL, &self->lost_write);
-        gb_pending_destroy(&oldest);
+        block_write *oldest = gb_list_remove_at(&self->writes, 0);
+        if (self->lost_write.code == GB_OK && finish_write(self, oldest, err) != GB_OK)
+            self->lost_write = *err;
+        destroy_write(oldest);
     }
     return (*err = self->lost_write).code;
 }
@@ -87,14 +130,16 @@ static gb_status write_block(job_writer *writer, uint64_t block, const void *dat
                              gb_error *err)
 {
     store *self = (store *)writer->files;
-    const size_t place = place_of(self, writer->name.text, block);
-    gb_msg *request = request_for(self, place, "put_block");
+    block_write *write = gb_alloc(1, sizeof *write);
+    write->place = place_of(self, writer->name.text, block);
+    gb_msg *request = write->request = request_for(self, "put_block");
     gb_put_str(gb_root(request), "file", writer->name.text);
     gb_put_u64(gb_root(request), "block", block);
     gb_put_u64(gb_root(request), "generation", self->files.generation);
     gb_put_array(gb_root(request), "data", (gb_array){GB_UINT8, size, data});
     shard_store_lock(&self->files);
-    gb_list_append(&self->writes, send_to(self, place, request));
+    start_write(self, write);
+    gb_list_append(&self->writes, write);
     if (self->caches_writes)
         block_cache_put(&self->cache, writer->name.text, block, data, size);
     const gb_status status = await_writes(self, size < JOB_BLOCK_BYTES ? 0 : WRITES_IN_FLIGHT, err);
@@ -108,9 +153,9 @@ typedef struct {
     gb_pending *pending;
 } share;
 
-static void ask_for(store *self, size_t place, share *own)
+static void ask_for(store *self, uint32_t shard, share *own)
 {
-    gb_msg *request = request_for(self, place, "read_blocks");
+    gb_msg *request = request_for(self, "read_blocks");
     const gb_node names = gb_put_list(gb_root(request), "names");
     gb_block_range *ranges = gb_put_new_array(gb_root(request), "ranges", GB_UINT64,
                                               own->pieces.count * GB_BLOCK_RANGE_NUMBERS);
@@ -119,13 +164,15 @@ static void ask_for(store *self, size_t place, share *own)
         gb_put_str(names, NULL, each->name);
         ranges[i] = each->range;
     }
-    own->pending = send_to(self, place, request);
+    own->pending = send_to(self, shard, request);
 }
 
 static gb_status take_answer(store *self, share *own, gb_error *err)
 {
     GB_AUTO_MSG *reply = NULL;
-    GB_TRY(gb_client_await(self->client, &own->pending, &reply, err));
+    const gb_status status = gb_client_await(self->client, &own->pending, &reply, err);
+    if (status != GB_OK) /* what a removed shard had is then searched for */
+        return status == GB_MOVED ? follow_shrinking(self, err) : status;
     gb_reader in = gb_read(gb_root(reply), err);
     const gb_array sizes = gb_need_array(&in, "sizes", GB_INT64);
     const gb_array data = gb_need_array(&in, "data", GB_UINT8);
@@ -153,7 +200,7 @@ static gb_status fetch(store *self, piece *pieces, size_t count, gb_error *err)
             gb_list_append(&shares[place_of(self, each->name, each->range.block)].pieces, each);
     for (size_t i = 0; i < self->shard_count; i++)
         if (shares[i].pieces.count)
-            ask_for(self, i, &shares[i]);
+            ask_for(self, self->at[i], &shares[i]);
     gb_status status = GB_OK;
     for (share *each = shares; each < shares + self->shard_count; each++) {
         if (status == GB_OK && each->pending)
@@ -162,6 +209,43 @@ static gb_status fetch(store *self, piece *pieces, size_t count, gb_error *err)
         gb_list_clear(&each->pieces, NULL);
     }
     return status;
+}
+
+static gb_status search_shard(store *self, uint32_t shard, bool stays, piece *pieces, size_t count,
+                              gb_error *err)
+{
+    share own = {0};
+    for (piece *each = pieces; each < pieces + count; each++)
+        if (each->got < 0)
+            gb_list_append(&own.pieces, each);
+    if (!own.pieces.count)
+        return GB_OK;
+    ask_for(self, shard, &own);
+    const gb_status status = take_answer(self, &own, err);
+    for (size_t i = 0; stays && i < own.pieces.count; i++) {
+        const piece *each = own.pieces.items[i];
+        if (each->got >= 0)
+            self->at[place_of(self, each->name, each->range.block)] = (uint8_t)shard;
+    }
+    gb_list_clear(&own.pieces, NULL);
+    return status;
+}
+
+/* After resharding, a block may be with an heir, or not yet. Blocks only move to lower ids, so a
+ * search that goes downwards can't miss one. */
+static gb_status search(store *self, piece *pieces, size_t count, gb_error *err)
+{
+    GB_AUTO_MSG *reply = NULL;
+    GB_TRY(gb_client_locate(self->client, &reply, err));
+    gb_reader in = gb_read(gb_root(reply), err);
+    const bool resharded = gb_opt_u64(&in, "reshards", 0, UINT64_MAX, 0) > 0;
+    const uint32_t members = gb_client_shard_count(self->client);
+    in.map = gb_opt_map(&in, "move");
+    const uint32_t before = (uint32_t)gb_opt_u64(&in, "from", 0, GB_MAX_SHARDS, 0);
+    GB_TRY(in.status);
+    for (uint32_t shard = resharded ? GB_MAX(members, before) : 0; shard-- > 0;)
+        GB_TRY(search_shard(self, shard, shard < members, pieces, count, err));
+    return GB_OK;
 }
 
 static void try_cache(const store *self, piece *wanted)
@@ -190,6 +274,8 @@ static gb_status complete(store *self, piece *pieces, size_t count, gb_error *er
 {
     GB_TRY(fetch(self, pieces, count, err));
     for (const piece *each = pieces; each < pieces + count; each++) {
+        if (each->got < 0)
+            GB_TRY(search(self, pieces, count, err));
         if (each->got < 0)
             return missing(each->name, err);
         if ((uint64_t)each->got < each->range.size)
@@ -245,14 +331,17 @@ static gb_status read_blocks(store *self, const char *name, uint64_t first, size
         pieces[i] = (piece){name, {first + i, 0, JOB_BLOCK_BYTES}, data + i * JOB_BLOCK_BYTES};
         try_cache(self, &pieces[i]);
     }
-    const gb_status status = fetch(self, pieces, count, err);
-    shard_store_unlock(&self->files);
-    GB_TRY(status);
+    gb_status status = fetch(self, pieces, count, err);
     *size = 0;
-    for (size_t i = 0; i < count && *size == i * JOB_BLOCK_BYTES; *size += (size_t)pieces[i++].got)
+    for (size_t i = 0; status == GB_OK && i < count && *size == i * JOB_BLOCK_BYTES; i++) {
         if (pieces[i].got < 0)
-            return missing(name, err);
-    return GB_OK;
+            status = search(self, pieces, count, err);
+        if (status == GB_OK && pieces[i].got < 0)
+            status = missing(name, err);
+        *size += (size_t)GB_MAX(pieces[i].got, 0);
+    }
+    shard_store_unlock(&self->files);
+    return status;
 }
 
 /* Most files are small, so it asks for more blocks at a time as it goes. */
@@ -301,23 +390,18 @@ static void remove_files(job_files *files, const char *name)
     store *self = (store *)files;
     shard_store_lock(files);
     for (size_t i = 0; i < self->shard_count; i++) {
-        gb_msg *request = request_for(self, i, "remove_blocks");
+        gb_msg *request = request_for(self, "remove_blocks");
         gb_put_str(gb_root(request), "file", name);
         gb_put_u64(gb_root(request), "generation", files->generation);
-        gb_pending_destroy(&(gb_pending *){send_to(self, i, request)});
+        gb_pending_destroy(&(gb_pending *){send_to(self, self->at[i], request)});
     }
     shard_store_unlock(files);
-}
-
-static void destroy_pending(void *item)
-{
-    gb_pending_destroy(&(gb_pending *){item});
 }
 
 static void destroy(job_files *files)
 {
     store *self = (store *)files;
-    gb_list_clear(&self->writes, destroy_pending);
+    gb_list_clear(&self->writes, destroy_write);
     block_cache_close(&self->cache);
     free(self->cache_dir);
     free(self);
@@ -340,6 +424,9 @@ gb_status shard_store_open(gb_client *client, gb_node place, const char *cache_d
         return gb_fail(err, GB_INVALID_ARGUMENT, "the job's files are on no shard");
     store *self = gb_alloc(1, sizeof *self);
     *self = fresh;
+    memcpy(self->at, self->shards, sizeof self->at);
+    if (gb_client_shard_count(client))
+        pass_to_heirs(self);
     self->cache_dir = cache_dir ? gb_strdup(cache_dir) : NULL;
     self->caches_writes = true;
     self->cache = block_cache_open(cache_dir);
@@ -395,7 +482,8 @@ void shard_store_start_sync(job_files *files)
 {
     store *self = (store *)files;
     for (size_t i = 0; i < self->shard_count; i++)
-        gb_pending_destroy(&(gb_pending *){send_to(self, i, request_for(self, i, "sync_blocks"))});
+        gb_pending_destroy(
+            &(gb_pending *){send_to(self, self->at[i], request_for(self, "sync_blocks"))});
 }
 
 gb_status shard_store_sync(job_files *files, gb_error *err)
@@ -408,11 +496,13 @@ gb_status shard_store_sync(job_files *files, gb_error *err)
         bool all = true;
         for (size_t i = 0; status == GB_OK && i < self->shard_count; i++)
             if (!synced[i])
-                pending[i] = send_to(self, i, request_for(self, i, "sync_blocks"));
+                pending[i] = send_to(self, self->at[i], request_for(self, "sync_blocks"));
         for (size_t i = 0; i < self->shard_count; i++) {
             GB_AUTO_MSG *reply = NULL;
             if (status == GB_OK && pending[i])
                 status = gb_client_await(self->client, &pending[i], &reply, err);
+            if (status == GB_MOVED)
+                status = follow_shrinking(self, err);
             gb_pending_destroy(&pending[i]);
             all &= synced[i] |= gb_field_is_true(gb_root(reply), "synced");
         }

@@ -1,5 +1,5 @@
 /* A job's files on a cluster's shards. Each block of a file lies on one shard, chosen by its name
- * and number. */
+ * and number. If that shard is removed, its heir takes the block. */
 #pragma once
 
 #include "client/client.h"

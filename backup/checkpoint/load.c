@@ -21,6 +21,7 @@ typedef struct {
     handle *handles; /* by index */
     handle writing;  /* the only one with writes in flight */
     gb_list batches; /* gb_pending, oldest first */
+    bool moved;      /* some were refused, since the cluster was resharded */
 } loader;
 
 static void destroy_pending(void *item)
@@ -129,7 +130,10 @@ static gb_status finish_batches(loader *load, size_t left, gb_error *err)
 {
     while (load->batches.count > left) {
         gb_pending *oldest = gb_list_remove_at(&load->batches, 0);
-        GB_TRY(gb_client_await(load->client, &oldest, NULL, err));
+        const gb_status status = gb_client_await(load->client, &oldest, NULL, err);
+        load->moved |= status == GB_MOVED;
+        if (status != GB_MOVED)
+            GB_TRY(status);
     }
     return GB_OK;
 }
@@ -152,6 +156,7 @@ static gb_status load_sparse(void *context, const saved_object *object, const gb
                              gb_error *err)
 {
     loader *load = context;
+    GB_TRY(gb_matrix_follow_map(load->handles[object->index].matrix, err));
     const gb_layout *layout = gb_matrix_layout(load->handles[object->index].matrix);
     const gb_dtype dtype = object->shape.dtype;
     GB_AUTO(gb_free) uint8_t *owners = gb_alloc(batch->entry_count + 1, 1);
@@ -178,5 +183,12 @@ gb_status restore_load(gb_client *client, const saved_checkpoint *saved, uint64_
     const checkpoint_visitor visitor = {&load, create_object, load_dense, load_sparse, load_keys};
     GB_TRY(checkpoint_visit(saved, &visitor, err));
     GB_TRY(turn_to(&load, (handle){0}, err));
-    return finish_batches(&load, 0, err);
+    GB_TRY(finish_batches(&load, 0, err));
+    /* Loading entries again does no harm. */
+    while (load.moved) {
+        load.moved = false;
+        GB_TRY(checkpoint_visit(saved, &(checkpoint_visitor){&load, NULL, NULL, load_sparse}, err));
+        GB_TRY(finish_batches(&load, 0, err));
+    }
+    return GB_OK;
 }

@@ -200,7 +200,12 @@ static gb_status open_view(const export *job, cluster_view *view, gb_error *err)
         view->lost |= err->code == GB_NOT_FOUND; /* the name may be another object's now */
         return err->code;
     }
-    gb_put_fields(job->object, gb_field(gb_root(reply), "description"));
+    const gb_node description = gb_field(gb_root(reply), "description");
+    if (!gb_field_is_u64(gb_field(description, "map"), "version", job->layout.version)) {
+        GB_TRY(view_include(view, description, err));
+        return gb_fail(err, GB_MOVED, "the cluster was resharded just then");
+    }
+    gb_put_fields(job->object, description);
     return GB_OK;
 }
 

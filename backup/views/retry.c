@@ -18,6 +18,7 @@ gb_status view_with_retries(cluster_view blank, const backup_hooks *hooks, view_
                 return backup_end(view.client, hooks, list, GB_OK);
             return GB_OK;
         }
+        view.lost |= err->code == GB_MOVED;
         /* A shard keeps only a few views, so further exports wait for their turn. */
         const bool queues = view.is_export && view.requested && err->code == GB_LIMIT_EXCEEDED;
         if (!queues && (!view.lost || attempts++ == ATTEMPTS))

@@ -122,7 +122,8 @@ static void train(const gb_table_change *change, size_t first, size_t count)
                 gb_copy_floats(kept + row++ * dim, batch.gradients + i * dim, dim);
         batch.gradients = kept;
     }
-    gb_optimizer_step(table->isa, &optimizer, table->step + 1, &batch);
+    const uint64_t before = table->step - GB_MIN(table->step, change->access.counted);
+    gb_optimizer_step(table->isa, &optimizer, before + 1, &batch);
 }
 
 static void overwrite(const gb_table_change *change, size_t first, size_t count)

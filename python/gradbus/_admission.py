@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Callable
 
 from ._batch import Batch, Demand, Peer
-from ._errors import Error
+from ._errors import MOVED, Error
 from ._link import Deliver
 from ._reservations import Reservations, Steps
 from ._wire import Request
@@ -72,15 +72,16 @@ class Admission:
         batch = held.batch
         held.steps = held.steps or self._steps(batch)
         error = (held.asked and held.asked.error) or (batch.demand and batch.demand.error)
-        if error:
+        if error and error.code != MOVED:
             _refuse(batch, error)
-        elif requests := next(held.steps, None):
+        # A change whose claim was for a stale map goes to the merger, which makes sure of the room.
+        elif requests := not error and next(held.steps, None):
             held.asked = Batch(requests)
             self._launch(held.asked)
             return False
         else:
             self._go(batch)
-        if batch.demand and (error or batch.last):
+        if batch.demand and (batch.demand.error or batch.last):
             self._reservations.release(batch.demand)
         return True
 

@@ -35,6 +35,7 @@ class Progress:
     writer: int = 0
     call: int = 0  # 0 until it has begun
     counts: list[int] = field(default_factory=list)  # of messages, by shard
+    stepped: frozenset[int] = frozenset()  # the tables in which its push has counted as a step
 
 
 class Batch:
@@ -48,15 +49,19 @@ class Batch:
         last: bool = True,
     ) -> None:
         self.requests, self.demand = requests, demand
-        self.progress = progress  # None if the call has no other batch
+        self.alone = progress is None  # its call has no other batch
+        self._progress = progress
         self.last = last  # of its call
         self.direct = isinstance(requests[0][0], int)
         self.changes = requests[0][1].changes
-        self.objects: set[int] = set()
+        self.maps: dict[int, int] = {}
         self.traffic = 0
         for _, request in requests:
-            self.objects |= request.objects
+            self.maps.update(request.maps)
             self.traffic += request.traffic
+        self.objects = set(self.maps)
+        self.order = 0  # in which it was sent to the shards
+        self.at_shards = 0  # how many of its requests they have yet to answer
         self.error: Error | None = None
         self.submitted = self.done = False
         self.changed = False  # by one of its requests, whatever became of the others
@@ -64,6 +69,17 @@ class Batch:
         self._unanswered = len(requests)
         self._latch = threading.Lock()
         self._latch.acquire()
+
+    @property
+    def progress(self) -> Progress:
+        self._progress = self._progress or Progress()
+        return self._progress
+
+    def may_overtake(self, earlier: Batch) -> bool:
+        """Whether they take different routes to an object: by the merger, or by another map."""
+        if self.maps == earlier.maps or self.objects.isdisjoint(earlier.objects):
+            return False
+        return any(earlier.maps.get(each, ours) != ours for each, ours in self.maps.items())
 
     def wait(self) -> None:
         if not self.done:

@@ -16,6 +16,9 @@ class Cluster:
     key: KeyFile | None = None
     id: int | None = None
     shards: dict[int, str | None] = field(default_factory=dict)
+    shard_count: int = 0  # any beyond it are spare, or being removed
+    # By object, if its map has changed: any version below this one is stale.
+    maps: dict[int, int] = field(default_factory=dict)
 
     @property
     def identity(self) -> Identity | None:
@@ -25,6 +28,8 @@ class Cluster:
         """Takes in the merger's reply to `shards`."""
         self.id = reply["cluster"]
         preferred = "loopback_endpoint" if are_loopback(self.merger) else "endpoint"
+        self.shard_count = len(reply["shards"])
         self.shards = {
-            shard["shard"]: shard.get(preferred, shard.get("endpoint")) for shard in reply["shards"]
+            shard["shard"]: shard.get(preferred, shard.get("endpoint"))
+            for shard in reply["shards"] + reply.get("spares", [])
         }

@@ -82,7 +82,7 @@ class _Process:
         """Calls on one object keep their order, whether they go to the shards or the merger."""
         own = []
         for batch, earlier in self.unfinished():
-            if batch.direct != coming.direct and not batch.objects.isdisjoint(coming.objects):
+            if coming.may_overtake(batch):
                 batch.wait()
             elif earlier.thread == call.thread:
                 own.append(batch)

@@ -1,5 +1,8 @@
 from __future__ import annotations
 
+# The code of a shard that has not applied a request, and never will, since the map has changed.
+MOVED = "moved"
+
 
 class Error(Exception):
     """Any failure. `code` is the protocol's name for it, such as "out_of_memory"."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
 import queue
 import threading
@@ -20,9 +21,10 @@ from ._admission import Admission
 from ._batch import Batch, Peer
 from ._cluster import Cluster
 from ._dialer import Dialer
-from ._errors import DataLost, Error
+from ._errors import MOVED, DataLost, Error
 from ._link import Deliver, Link, Outcome
 from ._marks import Marks
+from ._reroute import Rerouter
 from ._wire import Request
 
 _IN = int(zmq.POLLIN)
@@ -42,6 +44,9 @@ class IoLoop:
         self._started: set[Batch] = set()
         self._admission = Admission(self._launch, self._send)
         self._marks = Marks()
+        self._rerouter = Rerouter(cluster.maps, self._relay)
+        self._orders = itertools.count(1)
+        self._inquiring: set[int] = set()  # the shards of which the merger is being asked
         self._abandoned_at_merger: set[int] = set()  # sessions, of any of the links to it
         self._located_at = 0.0
         self._leave_at: float | None = None
@@ -92,7 +97,7 @@ class IoLoop:
 
     def _step(self) -> bool:
         busy = self._active = {link for link in self._active if link.busy}
-        holding = self._admission.busy
+        holding = self._admission.busy or bool(self._rerouter.refused)
         if self._leave_at is not None and (not busy or time.monotonic() > self._leave_at):
             return False
         sockets = {source: link for link in busy if (source := link.socket)}
@@ -102,11 +107,15 @@ class IoLoop:
         for source, link in sockets.items():
             if source in ready:
                 link.receive(now)
+                if link.disowned:
+                    self._inquire(link.addressee["shard"])
         if holding and self._leave_at is None:
             self._admission.advance()
         if self._wakeup in ready:
             os.read(self._wakeup, 4096)
             self._empty_inbox(now)
+        if self._rerouter.refused and self._leave_at is None:
+            self._rerouter.advance(self._started)
         self._locate_if_stalled(now)
         for link in tuple(self._active):
             if link.busy:
@@ -127,14 +136,28 @@ class IoLoop:
                 self._admission.offer(batch)
 
     def _launch(self, batch: Batch) -> None:
-        if batch.direct and batch.changes:
-            self._marks.put(batch)
-        relayed = batch.changes and not batch.direct
-        take = functools.partial(self._take_relayed, batch) if relayed else batch.take
+        if batch.direct:
+            self._launch_direct(batch)
+            return
+        take = functools.partial(self._take_relayed, batch) if batch.changes else batch.take
         for peer, request in batch.requests:
-            if relayed and peer == "commands" and request.objects:
+            if batch.changes and peer == "commands" and request.objects:
                 self._list_abandoned(request)
             self._send(peer, request, functools.partial(take, request))
+
+    def _launch_direct(self, batch: Batch) -> None:
+        batch.order, batch.at_shards = next(self._orders), len(batch.requests)
+        if self._rerouter.is_stale(batch):
+            for _, request in batch.requests:
+                self._rerouter.take(batch, request, Error("the data has moved", MOVED))
+            return
+        if batch.changes:
+            self._marks.put(batch)
+        for peer, request in batch.requests:
+            self._send(peer, request, functools.partial(self._rerouter.take, batch, request))
+
+    def _relay(self, batch: Batch, request: Request) -> None:
+        self._send("commands", request, functools.partial(self._take_relayed, batch, request))
 
     def _send(self, peer: Peer, request: Request, deliver: Deliver) -> None:
         link = self._link(peer)
@@ -193,6 +216,28 @@ class IoLoop:
             return
         self._cluster.learn(outcome)
         for shard in self._stalled_shards(time.monotonic()):
-            link, report = self._link(shard), outcome["shards"][shard]
-            if report["state"] == "lost":
-                link.fail(DataLost.code, report["problem"])
+            link = self._link(shard)
+            if shard >= self._cluster.shard_count:
+                self._inquire(shard)
+            elif outcome["shards"][shard]["state"] == "lost":
+                link.fail(DataLost.code, outcome["shards"][shard]["problem"])
+
+    def _inquire(self, shard: int) -> None:
+        """A removed shard may be stopped at once, or another may take its place. The merger then
+        says what became of the changes that it did not answer."""
+        if shard in self._inquiring:
+            return
+        self._inquiring.add(shard)
+        session = self._links[shard].session
+        request = Request("removed_session", {"removed": shard, "of": session or None})
+        self._send("locator", request, functools.partial(self._take_inquiry, shard, session))
+
+    def _take_inquiry(self, shard: int, session: int, outcome: Outcome) -> None:
+        self._inquiring.discard(shard)
+        link = self._links[shard]
+        if link.session != session:
+            return
+        if not isinstance(outcome, Error) and outcome.get("removed"):
+            link.leave(outcome, time.monotonic())
+        elif link.disowned:
+            link.fail(DataLost.code, link.disowned)

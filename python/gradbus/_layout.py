@@ -51,9 +51,11 @@ class Layout:
     def __init__(self, description: Fields) -> None:
         split = description["map"]
         self.shards: list[int] = split["shards"]
+        self.version: int = split["version"]
         self.address = {"object": description["object"], "map_version": split["version"]}
         self._bounds: list[int] = split.get("bounds", [])
         self.slots = np.array(split.get("slots", []), np.uint8)
+        self.spread = self.slots.tobytes()  # equal for all tables of a cluster, at any one time
 
     def shares(self, cols: Columns) -> list[Share]:
         """Of the shards that have any of the columns."""

@@ -20,7 +20,7 @@ from typing import Callable, Union
 import zmq
 
 from ._dialer import Dialer
-from ._errors import Error, PermissionDenied, Timeout, error_for
+from ._errors import MOVED, Error, PermissionDenied, Timeout, error_for
 from ._finder import Finder
 from ._wire import Fields, Request, decode
 
@@ -46,6 +46,8 @@ _ENDS_SESSION = {
 }
 # pyzmq's flags are enums, and combining those costs more than sending a frame.
 _NOW, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
+# A session outlives its last change by longer than this.
+_SURELY_OPEN = 600
 _UNKNOWN = "; the outcome is unknown"
 
 
@@ -61,6 +63,7 @@ class _Entry:
     sends: int = 0
     position: int = 0  # a change's number, or that of the last change before a read
     sent_at: float = 0.0
+    first_sent_at: float = 0.0
     probed: bool = False  # it went out before the probe in flight
 
 
@@ -71,6 +74,7 @@ class Link:
         # Sessions whose changes may yet arrive. All the links to one service share them.
         self.abandoned = abandoned
         self.addressee: Fields = {}  # fields that every request carries
+        self.disowned = ""  # what a shard said that doesn't know the session; see `leave`
         self._socket: zmq.Socket[bytes] | None = None
         self._finder: Finder | None = None
         self._dialer, self._name, self._timeout = dialer, name, timeout
@@ -92,6 +96,10 @@ class Link:
     @property
     def busy(self) -> bool:
         return bool(self._entries)
+
+    @property
+    def session(self) -> int:
+        return self._session
 
     def stalled(self, now: float) -> float:
         """How long the oldest request has been the oldest."""
@@ -138,6 +146,24 @@ class Link:
         for entry in self._reset():
             in_doubt = entry.request.changes and (entry.sends or code != PermissionDenied.code)
             entry.deliver(error_for(code, message + (_UNKNOWN if in_doubt else "")))
+
+    def leave(self, answer: Fields, now: float) -> None:
+        """Ends every request to a shard that was removed, by the merger's `removed_session`."""
+        entries = self._reset()
+        self.abandoned.clear()
+        for entry in entries:
+            in_doubt = entry.request.changes and entry.sends
+            if in_doubt and "last" not in answer and now - entry.first_sent_at > _SURELY_OPEN:
+                message = f"{self._name} was removed after the session had expired{_UNKNOWN}"
+                entry.deliver(Error(message, "session_expired"))
+            elif (
+                in_doubt
+                and entry.position <= answer.get("last", 0)
+                and entry.position not in answer["refused"]
+            ):
+                entry.deliver({"moved": True})
+            else:
+                entry.deliver(Error(f"{self._name} was removed", MOVED))
 
     def finish(self, now: float) -> None:
         """Gives up on every request, and starts to close the session."""
@@ -242,7 +268,7 @@ class Link:
         self._closing.clear()
         self._reads.clear()
         self._leave_session()
-        self._opening = False
+        self._opening, self.disowned = False, ""
         self._disconnect()
         return entries
 
@@ -309,6 +335,7 @@ class Link:
             if changes and not entry.sends:
                 self._last_seq = position
                 self._open_seqs[position] = None
+            entry.first_sent_at = entry.first_sent_at or now
             entry.sends += 1
             entry.position, entry.sent_at, entry.probed = position, now, False
 
@@ -374,6 +401,8 @@ class Link:
         elif error["code"] == "session_expired" and self._nothing_applied(entry):
             for waiting in self._reset():
                 self.submit(waiting.request, waiting.deliver, now)
+        elif error["code"] == "data_lost" and self.addressee.get("shard") is not None:
+            self.disowned = f"{self._describe()}: {error['message']}"
         else:
             self.fail(error["code"], f"{self._describe()}: {error['message']}")
 

@@ -20,8 +20,8 @@ class Marks:
 
     def put(self, batch: Batch) -> None:
         shards = cast("list[int]", [peer for peer, _ in batch.requests])
-        if batch.progress or len(set(shards)) < len(shards):
-            self._put_in_turn(batch, shards, batch.progress or Progress())
+        if not batch.alone or len(set(shards)) < len(shards):
+            self._put_in_turn(batch, shards, batch.progress)
             return
         self._last_call += 1
         mark = [self._idle_writers[-1], self._last_call, 0] + [0] * (max(shards) + 1)

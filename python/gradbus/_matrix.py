@@ -12,6 +12,7 @@ from ._connection import Connection, Future
 from ._convert import KEY, Array, as_keys, as_numbers, as_values, wire_dtype
 from ._errors import InvalidArgument
 from ._layout import PIECE_BYTES, Columns, Layout, Piece, Share
+from ._placement import Placement
 from ._reservations import MOST_CLAIMED, cost_of_cells
 from ._wire import Fields, Request
 
@@ -42,7 +43,7 @@ class Matrix:
 
     def __init__(self, connection: Connection, description: Fields) -> None:
         self._connection = connection
-        self._layout = Layout(description)
+        self._placement = Placement(connection, description)
         self._id: int = description["object"]
         self.name: str = description["name"]
         self.dtype = wire_dtype(description["dtype"])
@@ -112,10 +113,13 @@ class Matrix:
         index = _indices(row, self.rows, "row")
         if not self.sparse or index.ndim:
             raise InvalidArgument("entries reads one row of a sparse matrix")
+        return self._placement.read(functools.partial(self._entries, int(index)))
+
+    def _entries(self, row: int, layout: Layout) -> Entries:
         pages: list[Fields] = []
-        cursors = dict.fromkeys(self._layout.shards, 0)
+        cursors = dict.fromkeys(layout.shards, 0)
         while cursors:
-            latest = self._next_pages(int(index), cursors)
+            latest = self._next_pages(layout, row, cursors)
             pages += latest.values()
             cursors = {shard: page["cursor"] for shard, page in latest.items() if "cursor" in page}
         cols = np.concatenate([page["cols"] for page in pages])
@@ -123,12 +127,12 @@ class Matrix:
         order = np.argsort(cols)
         return Entries(cols[order], values[order], pages[0]["default"])
 
-    def _next_pages(self, row: int, cursors: dict[int, int]) -> dict[int, Fields]:
+    def _next_pages(self, layout: Layout, row: int, cursors: dict[int, int]) -> dict[int, Fields]:
         limit = PIECE_BYTES // (KEY.itemsize + self.dtype.itemsize)
         pages: dict[int, Fields] = {shard: {} for shard in cursors}
 
         def request(shard: int) -> tuple[int, Request]:
-            fields = {**self._layout.address, "row": row, "cursor": cursors[shard], "limit": limit}
+            fields = {**layout.address, "row": row, "cursor": cursors[shard], "limit": limit}
             take = pages[shard].update
             return shard, Request("entries", fields, on_reply=take, reply_bytes=PIECE_BYTES)
 
@@ -166,8 +170,9 @@ class Matrix:
             take = functools.partial(gather, piece)
             return piece.shard, Request("get", piece.fields, on_reply=take, reply_bytes=size)
 
-        shares = self._layout.shares(cells.cols)
-        requests = map(request, self._layout.pieces(cells.rows, shares, block.itemsize))
+        layout = self._placement.layout
+        shares = layout.shares(cells.cols)
+        requests = map(request, layout.pieces(cells.rows, shares, block.itemsize))
         result = block.reshape(cells.shape)
         return self._connection.start(requests, lambda: result, pipelined)
 
@@ -181,21 +186,24 @@ class Matrix:
             share = np.ascontiguousarray(block[piece.place], self.dtype)
             return piece.shard, Request(op, {**piece.fields, "values": share}, changes=True)
 
-        shares = self._layout.shares(cells.cols)
-        pieces = self._layout.pieces(cells.rows, shares, self.dtype.itemsize)
+        layout = self._placement.layout
+        shares = layout.shares(cells.cols)
+        pieces = layout.pieces(cells.rows, shares, self.dtype.itemsize)
         first = list(itertools.islice(pieces, 2))
         # A single message needs no reservation to be applied whole or not at all.
-        demand = self._demand(cells.rows, shares) if self.sparse and len(first) > 1 else None
+        demand = (
+            self._demand(layout, cells.rows, shares) if self.sparse and len(first) > 1 else None
+        )
         requests = map(request, itertools.chain(first, pieces))
         return self._connection.start(requests, lambda: None, pipelined, demand)
 
-    def _demand(self, rows: Array, shares: list[Share]) -> Demand:
+    def _demand(self, layout: Layout, rows: Array, shares: list[Share]) -> Demand:
         # The caller may reuse its arrays before a claim needs them.
-        if len(self._layout.shards) == 1:
+        if len(layout.shards) == 1:
             shares = [shares[0]._replace(cols=np.array(shares[0].cols))]
         cost = {share.shard: cost_of_cells(len(rows), len(share.cols)) for share in shares}
         pieces = functools.partial(_claim_pieces, rows.copy(), shares)
-        return Demand(self._layout.address, cost, pieces)
+        return Demand(layout.address, cost, pieces)
 
     def _psf(
         self, function: str, args: tuple[Any, ...], seed: int | None, pipelined: bool

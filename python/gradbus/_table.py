@@ -3,7 +3,7 @@ from __future__ import annotations
 import copy
 import functools
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Callable, Literal, NamedTuple, TypeVar, overload
 
 import numpy as np
@@ -16,6 +16,8 @@ from ._convert import KEY, Array, as_values
 from ._errors import Error, InvalidArgument
 from ._ids import as_table_keys
 from ._nearest import Neighbours
+from ._placement import Placement
+from ._scan import scan_pages
 from ._table_calls import FLOAT, WIRES, Format, Part, Pull, messages, push_parts, write_parts
 from ._wire import Fields, Request
 
@@ -42,7 +44,11 @@ class Table:
         self.name: str = description["name"]
         self.dim: int = description["dim"]
         self.wire = wire
-        self._format = Format(self.name, _layout.Layout(description), self.dim, wire)
+        self._placement = Placement(connection, description)
+
+    @property
+    def _format(self) -> Format:
+        return Format(self.name, self._placement.layout, self.dim, self.wire)
 
     def __repr__(self) -> str:
         return f"<gradbus.Table {self.name!r}: dim {self.dim}>"
@@ -137,16 +143,18 @@ class Table:
             raise InvalidArgument(f"keep must be 1 to {_changes.MAX_KEEP_SECONDS} whole seconds")
         table = _changes.table_word(self._connection.cluster.id or 0, self._id)
         fields = {"since": None if since is None else _changes.parse(since, table), "keep": keep}
-        layout = self._format.layout
+
+        def read(layout: _layout.Layout) -> Changes:
+            ask = functools.partial(self._ask_for_changes, {**layout.address, **fields})
+            return _changes.read(ask, layout.shards, table, self.dim)
+
         for pause in (0.02 * attempt for attempt in range(50)):
             try:
-                ask = functools.partial(self._ask_for_changes, {**layout.address, **fields})
-                return _changes.read(ask, layout.shards, table, self.dim)
+                return self._placement.read(read)
             except Error as error:  # the parts of a cursor must all be of one map
                 if error.code != "stale_map":
                     raise
             time.sleep(pause)
-            layout = _layout.Layout(self._connection.ask("lookup", object=self._id))
         raise Error(f"the shards of '{self.name}' kept changing while it was read", "stale_map")
 
     def nearest(
@@ -172,12 +180,7 @@ class Table:
     def _pages(self, state: bool) -> Iterator[Fields]:
         """The replies to `scan`, at least one from each shard."""
         limit = max(_layout.PIECE_BYTES // (KEY.itemsize + self.dim * FLOAT.itemsize), 1)
-        for shard in self._format.layout.shards:
-            page: Fields = {"cursor": None}
-            while "cursor" in page:
-                fields = {"cursor": page["cursor"], "limit": limit, "state": state}
-                (page,) = self._ask_shards("scan", fields, [shard])
-                yield page
+        return scan_pages(self._connection, self._placement, {"limit": limit, "state": state})
 
     def _ask_for_changes(self, common: Fields, own: dict[int, Fields]) -> dict[int, Fields]:
         pages: dict[int, Fields] = {shard: {} for shard in own}
@@ -187,16 +190,16 @@ class Table:
         ]
         return self._connection.start(requests, lambda: pages).result()
 
-    def _ask_shards(
-        self, op: str, fields: Fields, shards: Iterable[int] | None = None
-    ) -> list[Fields]:
-        layout = self._format.layout
-        replies: list[Fields] = []
-        requests = [
-            (shard, Request(op, {**layout.address, **fields}, on_reply=replies.append))
-            for shard in shards or layout.shards
-        ]
-        return self._connection.start(requests, lambda: replies).result()
+    def _ask_shards(self, op: str, fields: Fields) -> list[Fields]:
+        def ask(layout: _layout.Layout) -> list[Fields]:
+            replies: list[Fields] = []
+            requests = [
+                (shard, Request(op, {**layout.address, **fields}, on_reply=replies.append))
+                for shard in layout.shards
+            ]
+            return self._connection.start(requests, lambda: replies).result()
+
+        return self._placement.read(ask)
 
     def _rows(self, given: ArrayLike, shape: tuple[int, ...], what: str) -> Array:
         """A row for each key of an array of this shape. It is copied only if it must be."""
@@ -287,7 +290,11 @@ def start_push(connection: Connection, pushes: Sequence[Push], pipelined: bool) 
     return connection.start(requests, lambda: None, pipelined, demand)
 
 
-def _check_tables(connection: Connection, tables: Iterable[Table]) -> None:
+def _check_tables(connection: Connection, tables: Collection[Table]) -> None:
     for table in tables:
         if not isinstance(table, Table) or table._connection.cluster.id != connection.cluster.id:
             raise InvalidArgument(f"{table!r} is not a table of this cluster")
+    # A handle from before a resharding would have the others' messages refused too.
+    if len(tables) > 1 and len({table._placement.layout.spread for table in tables}) > 1:
+        for table in tables:
+            table._placement.renew()

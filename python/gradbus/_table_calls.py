@@ -291,7 +291,7 @@ def _message(
             if part.table.layout.address["object"] not in named
         ]
     fields = items[0] if len(items) == 1 else {"tables": items}
-    return Request(
+    request = Request(
         op,
         {**fields, "keep_found": True} if keep_found else fields,
         changes=changes,
@@ -299,3 +299,6 @@ def _message(
         reply_bytes=sum(part.size for part in parts if part.on_reply),
         adopt=True,
     )
+    if op == "push" and parts[0].shard == 0:
+        request.steps = frozenset(item["object"] for item in items if not item["more"])
+    return request

@@ -80,7 +80,7 @@ def temporary_copy(table: Table) -> Table:
     connection = table._connection
     description = connection.change("commands", "create_table", name=name, **fields)
     copy = Client(connection)._open_table(description, table.wire)
-    connection.drop_with(copy._format.layout, name, copy._id)  # copies of the handle share it
+    connection.drop_with(copy._placement, name, copy._id)  # copies of the handle share it
     for page in pages(table):
         write(copy, page)
     return copy

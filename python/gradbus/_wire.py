@@ -24,6 +24,7 @@ _ENVELOPE_BYTES = 256
 _ENVELOPE_VALUES = 18
 _VALUES_OF_AN_ARRAY = 4
 _FLAT = {int, float, str, bool, type(None), np.ndarray}
+_NONE: frozenset[int] = frozenset()
 _READ_NO_VALUES = {"reserve", "release"}
 _DTYPES = {
     name: wire_dtype(name)
@@ -60,12 +61,17 @@ class Request:
         reply_bytes: int = 0,
         adopt: bool = False,
     ) -> None:
-        self.changes = changes
+        self.op, self.changes = op, changes
         self.on_reply = on_reply
         self.extra: Fields = {}  # fields that are known only when it is sent
-        self.objects: set[int] = {fields["object"]} if "object" in fields else set()
+        # Its objects, each with the version of the map that it goes by, or 0.
+        self.maps: dict[int, int] = {}
         if "tables" in fields:
-            self.objects = {item["object"] for item in fields["tables"]}
+            self.maps = {item["object"]: item.get("map_version", 0) for item in fields["tables"]}
+        elif "object" in fields:
+            self.maps[fields["object"]] = fields.get("map_version", 0)
+        self.objects = set(self.maps)
+        self.steps: frozenset[int] = _NONE  # the tables in which it ends a push on shard 0
         self.reads_values = op == "pull" or not (changes or op in _READ_NO_VALUES)
         self._adopt = adopt
         self._frames: list[bytes | memoryview] = []
@@ -94,6 +100,11 @@ class Request:
         if isinstance(value, int):
             raise OverflowError(f"{value} does not fit in 64 bits")
         raise TypeError(f"{value!r} is not a number, a string or an array")
+
+    def fields(self) -> Fields:
+        """Those that it was made with. Their arrays are flat."""
+        header = b"\xde" + self._field_count.to_bytes(2, "big") + self._pairs
+        return decode([memoryview(frame) for frame in (header, *self._frames)])
 
     def frames(self, envelope: Fields) -> list[bytes | memoryview]:
         envelope.update(self.extra)

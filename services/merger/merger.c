@@ -1,5 +1,6 @@
 #include "services/merger/merger.h"
 
+#include "protocol/exchange.h"
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/dry_run.h"
 #include "services/merger/mechanisms/jobs.h"
@@ -10,6 +11,7 @@
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/checkpoint.h"
 #include "services/merger/ops/create.h"
+#include "services/merger/ops/exchange.h"
 #include "services/merger/ops/files.h"
 #include "services/merger/ops/functions.h"
 #include "services/merger/ops/groups.h"
@@ -158,6 +160,7 @@ static const gb_op ops[] = {
     {"push", op_access_keys, GB_OP_CHANGES, admit_tables},
     {"set_keys", op_access_keys, GB_OP_CHANGES, admit_tables},
     {"delete_keys", op_access_keys, GB_OP_CHANGES, admit_tables},
+    {"exchange", op_exchange, .admit = admit_tables, .changes = gb_exchange_pushes},
     {"count_keys", op_count_keys, GB_OP_READS, .admit = admit_tables},
     {"set_lr", op_set_lr, GB_OP_CHANGES, admit_tables},
     {"set_step", op_set_step, GB_OP_CHANGES, admit_tables},

@@ -21,6 +21,7 @@ merger_sources = merger_psf_sources + files(
   'merger.c',
   'ops/checkpoint.c',
   'ops/create.c',
+  'ops/exchange.c',
   'ops/files.c',
   'ops/functions.c',
   'ops/groups.c',

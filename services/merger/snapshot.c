@@ -9,6 +9,7 @@
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/checkpoint.h"
 #include "services/merger/ops/create.h"
+#include "services/merger/ops/exchange.h"
 #include "services/merger/ops/files.h"
 #include "services/merger/ops/functions.h"
 #include "services/merger/ops/tables.h"
@@ -29,7 +30,8 @@ static const gb_member head_schema[] = {
 
 /* Relayed changes are saved, so that a restart drives them to their end. These are their kinds. */
 static const relay_kind *const kinds[] = {&relay_plain,      &relay_create, &relay_psf,
-                                          &relay_checkpoint, &relay_pull,   &relay_label};
+                                          &relay_checkpoint, &relay_pull,   &relay_label,
+                                          &relay_exchange};
 
 static const gb_member relay_schema[] = {GB_MEMBER(relay, needs_dry_run, "needs_rehearsal", false),
                                          GB_MEMBER(relay, ticket.session, "session", false),

@@ -37,11 +37,17 @@ gb_status unsynced_hear(unsynced *self, gb_error *err)
             continue;
         GB_AUTO_MSG *reply = NULL;
         self->shards[k].position = UINT64_MAX; /* so that it is asked again if this is cut short */
-        GB_TRY(gb_client_await(self->client, &self->shards[k].asked, &reply, err));
+        const gb_status status = gb_client_await(self->client, &self->shards[k].asked, &reply, err);
+        if (status == GB_MOVED) { /* what a removed shard had is on the disks of the others */
+            unsynced_learn(self, k, 0, 0);
+            continue;
+        }
+        GB_TRY(status);
         gb_reader in = gb_read(gb_root(reply), err);
-        self->shards[k].position = gb_need_u64(&in, "position", 0, UINT64_MAX);
-        self->shards[k].synced = gb_need_u64(&in, "synced", 0, UINT64_MAX);
+        const uint64_t position = gb_need_u64(&in, "position", 0, UINT64_MAX);
+        const uint64_t synced = gb_need_u64(&in, "synced", 0, UINT64_MAX);
         GB_TRY(in.status);
+        unsynced_learn(self, k, position, synced);
     }
     return GB_OK;
 }
@@ -56,6 +62,11 @@ void unsynced_learn(unsynced *self, int shard, uint64_t position, uint64_t synce
 {
     self->shards[shard].position = position;
     self->shards[shard].synced = synced;
+    /* A position falls when its shard is removed, or a new one has its id. */
+    for (size_t i = 0; i < self->tasks.count; i++) {
+        uint64_t *needed = &((trained_task *)self->tasks.items[i])->positions[shard];
+        *needed = GB_MIN(*needed, position);
+    }
 }
 
 gb_status unsynced_add(unsynced *self, uint64_t job, uint64_t task, gb_error *err)

@@ -182,7 +182,12 @@ static gb_status train_round(worker *self, const lease *leased, task given, gb_e
         GB_TRY(merges_join(&self->rounds, err));
     if (leased->score_start && self->trainer->validate)
         GB_TRY(validate(self, given, true, err));
-    GB_TRY(self->trainer->run(self->state, given, &error, err));
+    /* The merger can't finish a function that ran on some shards, so the task is trained again. */
+    gb_status status;
+    do
+        status = self->trainer->run(self->state, given, &error, err);
+    while (status == GB_MOVED);
+    GB_TRY(status);
     if (self->unfinished)
         GB_TRY(end_rounds(self, leased, given, &error, err));
     /* A job's end must find its model on the disks. Otherwise they catch up in their own time. */

@@ -20,7 +20,7 @@ KEY_CODES = {"permission_denied"}
 INTERNAL = {
     "every service": "sync read_view close_view",
     "the merger": """
-        submit_job pause_job fail_job lease leave worker_heartbeat claim_copy expire_member
+        submit_job pause_job fail_job lease leave worker_heartbeat claim_copy expire_member exchange
         checkpoint export load_model load_row_names commit_restore abort_restore
         plan_shard_restore begin_shard_restore end_shard_restore
         label_objects begin_rebuild recall_object end_rebuild

@@ -8,7 +8,7 @@ foreach version : ['1', '2']
     c_args: '-DVERSION=' + version, include_directories: includes)
 endforeach
 shared_module('gate_plugin', 'gate_plugin.c', name_prefix: '', include_directories: includes)
-foreach name : ['c_calls', 'c_client', 'c_tables']
+foreach name : ['c_calls', 'c_client', 'c_tables', 'steady_client']
   executable(name, name + '.c', include_directories: '../../include', link_with: libgradbus)
 endforeach
 foreach name : ['read_edges', 'read_examples', 'read_input', 'read_table', 'rounds_driver']

@@ -180,6 +180,7 @@ static gb_status send_adjust(const pipeline *line, slot *batch, gb_loss *total, 
 gb_status embedding_train(embedding_worker *worker, task given, batch_source *next, void *batcher,
                           double *error, gb_error *err)
 {
+    GB_TRY(gb_matrix_follow_map(worker->columns.matrix, err));
     GB_AUTO(release_pipeline)
     pipeline line = {gb_matrix_client(worker->columns.matrix),
                      gb_matrix_layout(worker->columns.matrix), gb_cpu_isa(), &worker->damping};

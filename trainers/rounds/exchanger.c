@@ -45,7 +45,10 @@ typedef struct {
 struct exchanger {
     gb_client *client;
     const rounds_spec *spec;
-    const gb_layout *layout; /* a cluster's tables all have the same map */
+    /* A cluster's tables all have the same map. Rows go back by the one that they came by, whatever
+     * the handles have learned since. */
+    gb_layout layout;
+    uint64_t versions[ROUNDS_MOST_TABLES];
     gb_isa isa;
     route taken, wanted;
     rounds_rows rows[ROUNDS_MOST_TABLES];
@@ -62,7 +65,6 @@ exchanger *exchanger_new(gb_client *client, const rounds_spec *spec)
     exchanger *self = gb_alloc(1, sizeof *self);
     self->client = client;
     self->spec = spec;
-    self->layout = gb_table_layout(spec->tables[0].table);
     self->isa = gb_cpu_isa();
     for (size_t t = 0; t < spec->table_count; t++) {
         const size_t unit = spec->tables[t].padded ? LINE_FLOATS : 1;
@@ -73,7 +75,7 @@ exchanger *exchanger_new(gb_client *client, const rounds_spec *spec)
 
 static void drop_parcels(const exchanger *self, route *way)
 {
-    for (size_t i = 0; i < way->pieces * self->layout->part_count; i++)
+    for (size_t i = 0; i < way->pieces * self->layout.part_count; i++)
         gb_msg_destroy(&way->parcels[i].reply);
     gb_free(&way->parcels);
     way->pieces = 0;
@@ -157,8 +159,8 @@ static void plan_route(exchanger *self, round_keys *const *sets)
     route *way = &self->wanted;
     for (size_t i = 0; i < ROUNDS_MOST_TABLES; i++)
         if (sets[i])
-            sort_keys(&way->sets[i], sets[i], self->layout);
-    for (uint32_t part = 0; part < self->layout->part_count; part++) {
+            sort_keys(&way->sets[i], sets[i], &self->layout);
+    for (uint32_t part = 0; part < self->layout.part_count; part++) {
         size_t bytes = 0;
         for (size_t t = 0; t < self->spec->table_count; t++) {
             const rounds_table *table = &self->spec->tables[t];
@@ -169,7 +171,7 @@ static void plan_route(exchanger *self, round_keys *const *sets)
         }
         way->pieces = GB_MAX(way->pieces, bytes / MESSAGE_BYTES + 1);
     }
-    way->parcels = gb_alloc(way->pieces * self->layout->part_count, sizeof *way->parcels);
+    way->parcels = gb_alloc(way->pieces * self->layout.part_count, sizeof *way->parcels);
 }
 
 /* The keys of one table in one parcel. */
@@ -181,7 +183,7 @@ typedef struct {
 static share share_of(const exchanger *self, const route *way, const parcel *in, size_t table)
 {
     const size_t index = (size_t)(in - way->parcels);
-    const size_t piece = index / self->layout->part_count, part = index % self->layout->part_count;
+    const size_t piece = index / self->layout.part_count, part = index % self->layout.part_count;
     const sorted_keys *sorted = &way->sets[self->spec->tables[table].key_set];
     const size_t all = sorted->starts[part + 1] - sorted->starts[part];
     const size_t pieces = GB_MAX(way->pieces, 1);
@@ -235,12 +237,12 @@ static gb_msg *write_request(exchanger *self, uint32_t part, const parcel *pushe
 {
     gb_msg *request = gb_request_new("exchange");
     gb_put_u64(gb_root(request), "cluster", gb_client_cluster(self->client));
-    gb_put_u64(gb_root(request), "shard", self->layout->shards[part]);
+    gb_put_u64(gb_root(request), "shard", self->layout.shards[part]);
     for (size_t t = 0; t < self->spec->table_count; t++) {
         const rounds_table *table = &self->spec->tables[t];
         const gb_node item = gb_table_item_add(gb_root(request), true);
         gb_put_u64(item, "object", gb_table_layout(table->table)->object);
-        gb_put_u64(item, "map_version", gb_table_layout(table->table)->version);
+        gb_put_u64(item, "map_version", self->versions[t]);
         gb_put_str(item, "wire", gb_dtype_name(table->wire));
         gb_runs_put(&table->runs, item);
         if (pulled)
@@ -263,7 +265,7 @@ static gb_msg *write_request(exchanger *self, uint32_t part, const parcel *pushe
 /* Each worker begins at a shard of its own, or all would queue at the first. */
 static void send_message(exchanger *self, leg *legs, gb_mark *mark, bool more)
 {
-    const gb_layout *layout = self->layout;
+    const gb_layout *layout = &self->layout;
     for (uint32_t part = 0; mark && part < layout->part_count; part++)
         gb_mark_count(mark, layout->shards[part]);
     for (uint32_t i = 0; i < layout->part_count; i++) {
@@ -276,16 +278,17 @@ static void send_message(exchanger *self, leg *legs, gb_mark *mark, bool more)
 }
 
 /* The first piece of the pull goes with the last of the push, so that it sees all of that. */
-gb_status exchanger_start(exchanger *self, round_keys *const *next, bool alone, gb_threads *threads,
+static gb_status send_all(exchanger *self, round_keys *const *next, bool alone, gb_threads *threads,
                           gb_error *err)
 {
     if (next)
         plan_route(self, next);
-    const size_t parts = self->layout->part_count;
+    const size_t parts = self->layout.part_count;
     const size_t pushes = self->taken.pieces;
     const size_t first_pull = pushes ? pushes - 1 : 0;
     const size_t messages = GB_MAX(pushes, first_pull + self->wanted.pieces);
-    self->legs = gb_alloc(self->leg_count = messages * parts, sizeof *self->legs);
+    self->leg_count = messages * parts;
+    self->legs = gb_alloc(self->leg_count + 1, sizeof *self->legs);
     gb_mark mark;
     gb_mark_begin(&mark, self->client);
     for (size_t m = 0; m < messages; m++) {
@@ -302,6 +305,43 @@ gb_status exchanger_start(exchanger *self, round_keys *const *next, bool alone, 
     }
     drop_parcels(self, &self->taken);
     return GB_OK;
+}
+
+static bool has_current_map(const exchanger *self)
+{
+    for (size_t t = 0; t < self->spec->table_count; t++) {
+        const gb_layout *layout = gb_table_layout(self->spec->tables[t].table);
+        if (layout->version != self->versions[t] || gb_client_is_stale(self->client, layout))
+            return false;
+    }
+    return true;
+}
+
+static gb_status follow_map(exchanger *self, gb_error *err)
+{
+    gb_table *tables[ROUNDS_MOST_TABLES] = {0};
+    for (size_t t = 0; t < self->spec->table_count; t++)
+        tables[t] = self->spec->tables[t].table;
+    GB_TRY(gb_tables_follow_map(tables, self->spec->table_count, err));
+    for (size_t t = 0; t < self->spec->table_count; t++)
+        self->versions[t] = gb_table_layout(tables[t])->version;
+    self->layout = *gb_table_layout(tables[0]);
+    /* What a removed shard had is on the disks of the others. */
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++)
+        if (self->journals[shard].known && gb_layout_part_on(&self->layout, shard) < 0)
+            self->journals[shard] = (rounds_journal){.known = true};
+    return GB_OK;
+}
+
+gb_status exchanger_start(exchanger *self, round_keys *const *next, bool alone, gb_threads *threads,
+                          gb_error *err)
+{
+    if (!has_current_map(self)) {
+        GB_TRY(send_all(self, NULL, alone, threads, err));
+        GB_TRY(exchanger_wait(self, err));
+        GB_TRY(follow_map(self, err));
+    }
+    return send_all(self, next, alone, threads, err);
 }
 
 static gb_status open_parcel(const exchanger *self, parcel *in, gb_error *err)
@@ -328,11 +368,12 @@ gb_status exchanger_wait(exchanger *self, gb_error *err)
         GB_AUTO_MSG *reply = NULL;
         GB_TRY(merges_advise(gb_client_await(self->client, &each->pending, &reply, err), err));
         gb_reader in = gb_read(gb_root(reply), err);
-        rounds_journal *journal =
-            &self->journals[self->layout->shards[i % self->layout->part_count]];
-        journal->known = true;
-        journal->position = gb_need_u64(&in, "position", 0, UINT64_MAX);
-        journal->synced = gb_need_u64(&in, "synced", 0, UINT64_MAX);
+        rounds_journal *journal = &self->journals[self->layout.shards[i % self->layout.part_count]];
+        if (gb_has(in.map, "position")) { /* a reply through the merger has waited for the disks */
+            journal->known = true;
+            journal->position = gb_need_u64(&in, "position", 0, UINT64_MAX);
+            journal->synced = gb_need_u64(&in, "synced", 0, UINT64_MAX);
+        }
         GB_TRY(in.status);
         if (!each->brings)
             continue;
@@ -367,7 +408,7 @@ gb_status exchanger_take(exchanger *self, gb_threads *threads, const rounds_rows
     for (size_t t = 0; t < self->spec->table_count; t++)
         GB_TRY(fit_rows(self, t, err));
     for (size_t t = 0; t < self->spec->table_count; t++)
-        for (size_t i = 0; i < self->taken.pieces * self->layout->part_count; i++)
+        for (size_t i = 0; i < self->taken.pieces * self->layout.part_count; i++)
             add_spans(self, &self->taken.parcels[i], t, NULL);
     *rows = self->rows;
     return code_spans(self, threads, err);
