@@ -374,11 +374,13 @@ static void probe(gb_link *link, int64_t now_ms)
     link->probe_ms = now_ms;
 }
 
+/* Never while it waits out a refusal: the answer would change nothing, and the next probe would
+ * follow at once. */
 static bool probe_is_due(const gb_link *link, int64_t now_ms)
 {
     const entry *oldest = link->entries.items[0];
     const backoff wait = gb_finder_has_choice(link->finder) ? before_probe_of_copy : before_probe;
-    return link->sent &&
+    return link->sent && !link->resume_ms &&
            now_ms - oldest->sent_ms > link->expected_wait_ms + wait_ms(wait, link->probes) &&
            (!link->probe_ms || now_ms - link->probe_ms > PROBE_REPEAT_MS);
 }

@@ -356,6 +356,8 @@ class Link:
     def _probe_if_due(self, now: float) -> None:
         if not self._socket or not self._entries or now - self._probe_at < _PROBE_REPEAT:
             return
+        if self._resume_at:  # the answer would change nothing, and the next probe follow at once
+            return
         oldest = self._oldest()
         wait = _backoff(0.1, 0.8 if self._has_choice else 2, self._probes)
         if not oldest.sends or now - oldest.sent_at < wait:
