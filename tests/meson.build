@@ -1,4 +1,5 @@
 subdir('fuzz')
+subdir('simulation')
 subdir('support')
 
 cmocka = dependency('cmocka', required: false)

@@ -26,7 +26,7 @@ static gb_authority *open_etcd(const gb_command *command, const gb_server_option
 
 int main(int argc, char **argv)
 {
-    static merger_state merger;
+    merger_state merger = {0};
     gb_server_options options;
     gb_etcd_options etcd;
     uint64_t shards = 0;

@@ -1,0 +1,3 @@
+#include "tests/simulation/bugs.h"
+
+const char *const bug_names[] = {0};

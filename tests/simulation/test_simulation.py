@@ -1,0 +1,83 @@
+"""A quick set of seeds, and the checks that the simulation tests something."""
+
+import fcntl
+import re
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+from harness import BUILD, SANITIZED
+
+BUGS = tomllib.loads(Path(__file__).with_name("bugs.toml").read_text())
+SEEDS = 100 if SANITIZED else 1000
+
+# Each must happen in the quick set. Those that were logged are the services' own words.
+RARE_PATHS = [
+    "faults: lost its disk",
+    "faults: all machines lost power",
+    "faults: a clock jumped",
+    "changes: given up",
+    "records: a copy left",
+    "records: a new epoch of a shard",
+    "logged: %s has a torn tail",
+    "logged: taking a snapshot",
+]
+
+
+def built(name):
+    target = f"tests/simulation/{name}"
+    with (BUILD / "simulation.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        ninja = subprocess.run(["ninja", "-C", BUILD, target], capture_output=True, text=True)
+    assert ninja.returncode == 0, ninja.stdout + ninja.stderr
+
+    def run(*arguments):
+        command = [BUILD / target, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def simulate():
+    return built("simulate")
+
+
+@pytest.fixture(scope="module")
+def planted():
+    return built("simulate-planted")
+
+
+def test_no_seed_breaks_a_promise_and_rare_paths_are_reached(simulate):
+    run = simulate("--seeds", SEEDS, "--jobs", 2, "--counts")
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert f"{SEEDS} seeds, 0 failed" in run.stdout
+    assert SANITIZED or [path for path in RARE_PATHS if path not in run.stdout] == []
+
+
+def fingerprints(run):
+    assert run.returncode == 0, run.stdout + run.stderr
+    return dict(re.findall(r"^seed (\d+): (\w{16})$", run.stdout, re.M))
+
+
+def test_a_seed_replays_exactly(simulate):
+    first = fingerprints(simulate("--seeds", 40, "--fingerprints"))
+    assert len(set(first.values())) == 40
+    assert fingerprints(simulate("--seeds", 40, "--jobs", 3, "--fingerprints")) == first
+    alone = simulate("--seed", 17, "--messages", "--fingerprints")
+    assert fingerprints(alone) == {"17": first["17"]}
+    assert '"op": "register_shard"' in alone.stdout
+
+
+def test_bugs_that_are_turned_off_change_nothing(simulate, planted):
+    arguments = ("--seeds", 40, "--fingerprints")
+    assert fingerprints(planted(*arguments)) == fingerprints(simulate(*arguments))
+
+
+@pytest.mark.skipif(SANITIZED, reason="takes minutes with sanitizers")
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_caught(planted, name):
+    run = planted("--plant", name, "--seeds", 5000, "--failures", 1)
+    broken = re.findall(r"^seed \d+ at [\d.]+ s: ([\w ]+):", run.stdout, re.M)
+    assert broken and broken[0] in BUGS[name]["breaks"], run.stdout + run.stderr
