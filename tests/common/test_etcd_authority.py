@@ -4,12 +4,14 @@ import json
 import os
 import re
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from etcd_server import Certificates, Etcd
-from harness import BUILD, PATIENCE, free_endpoint
+from harness import BUILD, PATIENCE, free_endpoint, wait_for
 
 PASSWORD = 'sé"cret\\ x'
 
@@ -126,6 +128,46 @@ def test_nothing_ends_a_service_that_etcd_has_answered(etcd, authority):
     assert one.swap(3) == record(4)
     etcd.put("a note")
     assert "not a record" in one.ask(impatient=True)["obstacle"]
+
+
+@pytest.mark.heavy
+def test_a_token_that_expires_is_replaced(tmp_path, authority):
+    (tmp_path / "secret").write_text("of the tokens")
+    tokens = f"--auth-token=jwt,priv-key={tmp_path / 'secret'},sign-method=HS256,ttl=2s"
+    with Etcd(tmp_path, flags=[tokens]) as etcd:
+        flags = etcd.merger_flags | etcd.add_user("merger", PASSWORD)
+        etcd.require_login()
+        one = authority(flags)
+        assert one.swap(0) == record(1)
+        later = etcd.log_in()
+        wait_for(lambda: not etcd.accepts(later), "the tokens to expire")
+        assert one.ask(impatient=True) == {"record": record(1)}
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "expected"),
+    [
+        (200, b"{}", "not one of etcd's"),
+        (200, b" " * 2**21, "over the limit"),
+        (404, b"", "has no /v3/"),
+        (307, b"", "HTTP 307"),
+    ],
+    ids=["empty", "endless", "absent", "redirect"],
+)
+def test_another_server_is_not_taken_for_etcd(authority, status, body, expected):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(status)
+            self.send_header("Location", self.path)
+            self.end_headers()
+            with suppress(OSError):
+                self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        answer = authority({"etcd": f"http://127.0.0.1:{server.server_port}"}).ask()
+    assert expected in answer["error"]["message"]
 
 
 def test_tls_and_a_password_from_the_environment(secured, authority):

@@ -119,11 +119,16 @@ class Etcd:
 
     def call(self, path, **fields):
         """As root, to the first member that runs."""
-        headers = {}
-        if self._root:
-            login = {"name": "root", "password": "root"}
-            headers["Authorization"] = self._post("auth/authenticate", login, {})["token"]
-        return self._post(path, fields, headers)
+        return self._post(path, fields, {"Authorization": self.log_in()} if self._root else {})
+
+    def log_in(self):
+        return self._post("auth/authenticate", {"name": "root", "password": "root"}, {})["token"]
+
+    def accepts(self, token):
+        try:
+            return self._post("kv/range", {"key": encoded(KEY)}, {"Authorization": token})
+        except OSError:
+            return False
 
     def get(self, key=KEY):
         """Its value as JSON, or None."""

@@ -141,6 +141,31 @@ def test_a_healthy_cluster_goes_on_while_etcd_is_away_or_wiped(new_copies, etcd)
     assert etcd.get()["epoch"] == record["epoch"] + 1
 
 
+@heavy
+def test_losses_while_etcd_is_away_are_made_good_when_it_returns(new_copies, etcd):
+    cluster = new_copies().grow()
+    first, second = cluster.wait_until_mergers_in_sync()
+    with counting(cluster) as progress:
+        etcd.stop()
+        first.kill()
+        wait_for(lambda: "no copy can take over" in second.log, "etcd to be missed")
+        assert "is the primary" not in second.log
+        etcd.start()
+        progress()
+        assert "only 1 of 2 copies in sync" in cluster.cli("status", check=False).stderr
+
+        second.kill()
+        etcd.wipe()
+        second.start()
+        progress()
+        first.start()
+        assert cluster.wait_until_mergers_in_sync() == [second, first]
+        assert first.stop() == 0
+        first.start()
+        cluster.wait_until_mergers_in_sync()
+        assert second.stop() == 0
+
+
 def test_a_merger_of_1_0_0_gains_copies_with_tls_a_password_and_keys(tmp_path):
     stored = ROOT / "tests/compat/1.0.0"
     expected = json.loads((stored / "expected.json").read_text())
@@ -248,9 +273,10 @@ def run_through_failover(cluster, op, times, *words):
 
 @heavy
 @pytest.mark.parametrize(("op", "times"), [("post_stage", 2), ("job", 3)])
-def test_a_job_outlasts_a_failover(new_copies, tmp_path, op, times):
+def test_a_job_outlasts_a_failover(new_copies, tmp_path, monkeypatch, op, times):
     from gensim.models import KeyedVectors  # it takes seconds
 
+    monkeypatch.setenv("GRADBUS_PART_BYTES", "200000")  # or the workers get no stage
     cluster = new_copies(workers=2).grow()
     corpus, model = write_topics(tmp_path / "text", 500), tmp_path / "vectors.bin"
     run_through_failover(cluster, op, times, "train", "word2vec", corpus, "-o", model, "--dim=16")
