@@ -25,6 +25,7 @@ static const struct {
     {"keygen", cli_keygen, "make or revoke the keys of a cluster and its clients"},
     {"status", cli_status, "show a cluster's shards, workers, jobs and objects"},
     {"watch", cli_watch, "print a cluster's events as they happen"},
+    {"reshard", cli_reshard, "change the number of shards, while calls go on"},
     {"readmit", cli_readmit, "go on with a shard that has lost data"},
     {"ls", cli_ls, "list matrices, tables and models"},
     {"create", cli_create, "make a matrix or a table"},

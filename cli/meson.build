@@ -16,6 +16,7 @@ cli_sources = files(
   'readmit.c',
   'recommend.c',
   'report.c',
+  'reshard.c',
   'rows.c',
   'scoring.c',
   'similar.c',

@@ -121,6 +121,12 @@ static gb_status print_status(const char *merger, const shard_reports *shards, g
     GB_TRY(in.status);
     print_copies(gb_field(status, "copies"));
     print_shards(shards, gb_field(status, "shards"));
+    print_section("Spare shards", gb_field(status, "spares"));
+    if (gb_has(status, "move")) {
+        printf("\nMove\n ");
+        cli_print_fields(gb_field(status, "move"), (const char *const[]){"move", NULL});
+        putchar('\n');
+    }
     print_section("Workers", gb_field(status, "workers"));
     print_section("Jobs", gb_field(status, "jobs"));
     print_section("Pending commands", gb_field(status, "pending"));

@@ -101,7 +101,7 @@ void gb_table_part_export(const gb_table_part *table, gb_sink *sink)
     const gb_table_settings *settings = gb_table_part_settings(table);
     const size_t key_bytes =
         sizeof(uint64_t) + (settings->dim + gb_table_state_floats(settings)) * sizeof(float);
-    const size_t total = gb_table_part_count(table);
+    const size_t total = gb_table_part_extent(table);
     size_t done = 0;
     do {
         const size_t count = GB_MIN(total - done, GB_EXPORT_BYTES / key_bytes);
@@ -169,14 +169,19 @@ gb_status gb_slice_import_rows(gb_slice *slice, gb_node request, gb_error *err)
     GB_TRY(check_rows_differ(&batch, err));
     GB_TRY(make_room(sparse, &batch, err));
     const size_t size = gb_dtype_size(slice->layout.shape.dtype);
+    const bool new_default = memcmp(&sparse->blank.fallback, batch.fallback, size) != 0;
     memcpy(&sparse->blank.fallback, batch.fallback, size);
-    if (gb_field_is_true(request, "resets_defaults"))
-        for (size_t i = 0; i < sparse->rows.count; i++)
-            ((gb_sparse_row *)gb_index_value(&sparse->rows, i))->fallback = sparse->blank.fallback;
+    const bool resets = gb_field_is_true(request, "resets_defaults");
+    for (size_t i = 0; resets && i < sparse->rows.count; i++)
+        ((gb_sparse_row *)gb_index_value(&sparse->rows, i))->fallback = sparse->blank.fallback;
+    if ((new_default || resets) && gb_slice_is_watched(slice))
+        slice->watcher->rows(slice->watcher->context, NULL, 0);
     for (size_t i = 0, at = 0; i < batch.row_count; at += batch.counts[i++]) {
         memcpy(&gb_sparse_opened(sparse, batch.rows[i])->fallback, batch.defaults + i * size, size);
         const gb_cells cells = {batch.rows + i, 1, batch.cols + at, 0, batch.counts[i]};
         GB_TRY(gb_sparse_write(sparse, GB_MAP_COPY, &cells, batch.values + at * size, err));
+        if (gb_slice_is_watched(slice))
+            slice->watcher->cells(slice->watcher->context, &cells);
     }
     return GB_OK;
 }

@@ -16,6 +16,7 @@ protocol = declare_dependency(
     'optimizer.c',
     'ranking.c',
     'reader.c',
+    'replan.c',
     'schema.c',
     'signature.c',
     'table.c',

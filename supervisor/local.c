@@ -212,7 +212,7 @@ gb_status local_await(local_cluster *local, const local_plan *plan, gb_error *er
     for (const double start = gb_now_seconds(); gb_now_seconds() - start < start_timeout;) {
         SHARD_REPORTS shards = {0};
         GB_TRY(shard_reports_ask(client, "status", &shards, err));
-        if (count_started(&shards) == plan->shards &&
+        if (count_started(&shards) >= GB_MIN(plan->shards, shards.count) &&
             gb_length(gb_field(gb_root(shards.reply), "workers")) >= plan->workers)
             return check_services(local, err);
         GB_TRY(gb_pause(POLL_MS, err));

@@ -31,6 +31,25 @@ void gb_slice_destroy(gb_slice **slicep)
     gb_free(slicep);
 }
 
+bool gb_slice_discard_some(gb_slice *slice, size_t *done)
+{
+    enum { BYTES_AT_ONCE = 128 << 20, ROWS_AT_ONCE = 1 << 16 };
+    if (!gb_slice_is_sparse(slice)) {
+        if (gb_dense_size(&slice->dense).bytes - *done <= BYTES_AT_ONCE)
+            return true;
+        gb_pages_discard(slice->dense.base + *done, BYTES_AT_ONCE);
+        *done += BYTES_AT_ONCE;
+        return false;
+    }
+    const gb_index *rows = &slice->sparse.rows;
+    for (size_t bytes = 0; *done < rows->count && bytes < BYTES_AT_ONCE; ++*done) {
+        gb_index *entries = &((gb_sparse_row *)gb_index_value(rows, *done))->entries;
+        bytes += gb_index_bytes(entries) + BYTES_AT_ONCE / ROWS_AT_ONCE;
+        gb_index_clear(entries);
+    }
+    return *done == rows->count;
+}
+
 size_t gb_slice_footprint(const gb_layout *layout, uint32_t part)
 {
     return layout->shape.sparse ? 0 : gb_dense_footprint(layout, part);
@@ -76,8 +95,11 @@ gb_status gb_slice_write(gb_slice *slice, gb_write how, const gb_cells *cells, c
                                     [GB_WRITE_MAX] = GB_MAP_MAX,
                                     [GB_WRITE_MIN] = GB_MAP_MIN};
     if (gb_slice_is_sparse(slice))
-        return gb_sparse_write(&slice->sparse, ops[how], cells, values, err);
-    gb_dense_write(&slice->dense, ops[how], cells, values);
+        GB_TRY(gb_sparse_write(&slice->sparse, ops[how], cells, values, err));
+    else
+        gb_dense_write(&slice->dense, ops[how], cells, values);
+    if (gb_slice_is_watched(slice))
+        slice->watcher->cells(slice->watcher->context, cells);
     return GB_OK;
 }
 

@@ -10,6 +10,9 @@ typedef struct gb_slice gb_slice;
 /* All zeros. It copies the layout. GB_OUT_OF_MEMORY if the machine has no room for it. */
 gb_status gb_slice_new(const gb_layout *layout, uint32_t part, gb_slice **slice, gb_error *err);
 void gb_slice_destroy(gb_slice **slicep);
+/* Gives back some memory of a slice that will only be destroyed, since all at once can take long.
+ * `*done` starts at 0. Returns whether little is left. */
+bool gb_slice_discard_some(gb_slice *slice, size_t *done);
 
 /* The memory (pages.h) that a new slice takes. */
 size_t gb_slice_footprint(const gb_layout *layout, uint32_t part);

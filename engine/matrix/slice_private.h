@@ -4,11 +4,20 @@
 #include "engine/matrix/dense.h"
 #include "engine/matrix/sparse.h"
 
+/* Hears of each change to a slice, once it is made. */
+typedef struct {
+    void *context;
+    void (*cells)(void *context, const gb_cells *cells);
+    /* Anything may have become of these rows, or with NULL of all. */
+    void (*rows)(void *context, const uint64_t *rows, size_t count);
+} gb_slice_watcher;
+
 struct gb_slice {
     gb_layout layout;
     uint32_t part;
     gb_isa isa;
     const gb_kernels *kernels;
+    const gb_slice_watcher *watcher; /* or NULL */
     union {
         gb_dense dense;
         gb_sparse sparse;
@@ -18,4 +27,9 @@ struct gb_slice {
 static inline bool gb_slice_is_sparse(const struct gb_slice *slice)
 {
     return slice->layout.shape.sparse;
+}
+
+static inline bool gb_slice_is_watched(const struct gb_slice *slice)
+{
+    return slice->watcher && !(gb_slice_is_sparse(slice) && slice->sparse.dry_run_bytes);
 }

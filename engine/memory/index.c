@@ -297,6 +297,15 @@ void gb_index_trim(gb_index *index)
         rebuild(index);
 }
 
+void gb_index_shrink(gb_index *index)
+{
+    enum { QUICKLY_REHASHED = 1 << 22 };
+    if (index->count > QUICKLY_REHASHED)
+        resize_arrays(index, index->count, &(gb_error){0});
+    else if (index->count)
+        rebuild(index);
+}
+
 void gb_index_remove(gb_index *index, size_t position)
 {
     struct gb_lookup *lookup = index->lookup;

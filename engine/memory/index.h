@@ -51,6 +51,8 @@ void gb_index_add(gb_index *index, const uint64_t *keys, size_t count, const voi
 void gb_index_remove(gb_index *index, size_t position);
 /* Gives memory back if most of it is unused. Positions stay. */
 void gb_index_trim(gb_index *index);
+/* Gives back all that it can without a long wait. Positions stay. */
+void gb_index_shrink(gb_index *index);
 
 /* Removes the entries that `keep` refuses. The others keep their order, but not their positions. */
 void gb_index_filter(gb_index *index, bool (*keep)(void *value, uint64_t position, void *context),

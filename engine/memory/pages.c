@@ -227,3 +227,8 @@ void gb_pages_free(void *pages, size_t bytes)
         release(pages, bytes);
     }
 }
+
+void gb_pages_discard(void *pages, size_t bytes)
+{
+    madvise(pages, bytes, MADV_DONTNEED);
+}

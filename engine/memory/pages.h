@@ -21,6 +21,9 @@ void *gb_pages_resize(void *pages, size_t old_bytes, size_t bytes, gb_error *err
 /* `bytes` is the size that it was asked for with. */
 void gb_pages_free(void *pages, size_t bytes);
 
+/* Gives the system back some whole pages of a large block, which still counts until it is freed. */
+void gb_pages_discard(void *pages, size_t bytes);
+
 /* What a block of this size counts as. */
 size_t gb_pages_footprint(size_t bytes);
 /* Fails as allocations with this much footprint would. */

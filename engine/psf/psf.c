@@ -125,6 +125,30 @@ static gb_status find_version(const gb_psf_table *table, const char *name, gb_no
     return GB_OK;
 }
 
+/* A function changes only rows that its arguments name, or any if they name none. The counts among
+ * an embedding function's groups are taken for rows too, which does no harm. */
+static void tell_watcher(const gb_psf_call *call)
+{
+    const gb_slice_watcher *watcher = call->slice->watcher;
+    const gb_param *params = call->psf->signature.params;
+    bool named = params[0].kind == GB_ARG_UINT32S;
+    for (size_t i = 0; named && i < call->args[0].array.count; i++) {
+        const uint64_t row = ((const uint32_t *)call->args[0].array.data)[i];
+        if (row < call->slice->layout.shape.rows)
+            watcher->rows(watcher->context, &row, 1);
+    }
+    for (size_t i = 0; i < gb_signature_arity(&call->psf->signature); i++) {
+        const gb_arg *arg = &call->args[i];
+        if (params[i].kind == GB_ARG_ROW)
+            watcher->rows(watcher->context, &arg->row, 1);
+        if (params[i].kind == GB_ARG_ROWS && arg->array.count)
+            watcher->rows(watcher->context, arg->array.data, arg->array.count);
+        named |= params[i].kind == GB_ARG_ROW || params[i].kind == GB_ARG_ROWS;
+    }
+    if (!named)
+        watcher->rows(watcher->context, NULL, 0);
+}
+
 gb_status gb_psf_run(gb_psf_table *table, gb_slice *slice, gb_node request, bool legacy,
                      gb_node reply, gb_error *err)
 {
@@ -145,5 +169,8 @@ gb_status gb_psf_run(gb_psf_table *table, gb_slice *slice, gb_node request, bool
     if (signature->flags & GB_PSF_RANDOM)
         call.seed = gb_need_u64(&in, "seed", 0, UINT64_MAX);
     GB_TRY(in.status);
-    return call.psf->run(&call, err);
+    GB_TRY(call.psf->run(&call, err));
+    if (signature->flags & GB_PSF_WRITES && gb_slice_is_watched(slice))
+        tell_watcher(&call);
+    return GB_OK;
 }

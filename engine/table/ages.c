@@ -62,10 +62,19 @@ void gb_ages_set(gb_ages *ages, size_t position, uint32_t age)
         drop_queue(ages);
 }
 
-static void remove_at(gb_ages *ages, gb_index *index, gb_history *history, size_t position)
+void gb_ages_set_clock(gb_ages *ages, size_t keys, uint32_t latest, uint32_t clock)
 {
-    if (history)
-        gb_history_remove(history, index, position);
+    for (size_t position = 0; (int32_t)(latest - clock) > 0 && position < keys; position++)
+        if (ages->stamps[position] - clock <= latest - clock)
+            ages->stamps[position] = clock;
+    ages->clock = clock;
+    ages->oldest = clock - GB_MAX_AGE - 1;
+    drop_queue(ages);
+}
+
+static void remove_at(gb_ages *ages, gb_index *index, const gb_row_owner *owner, size_t position)
+{
+    owner->removing(owner->context, position);
     gb_index_remove(index, position);
     if (ages->stamps)
         ages->stamps[position] = ages->stamps[index->count];
@@ -85,7 +94,7 @@ static void warm(const gb_ages *ages, const gb_index *index, const uint64_t *key
     }
 }
 
-void gb_ages_remove(gb_ages *ages, gb_index *index, gb_history *history, const uint64_t *keys,
+void gb_ages_remove(gb_ages *ages, gb_index *index, const gb_row_owner *owner, const uint64_t *keys,
                     size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -94,7 +103,7 @@ void gb_ages_remove(gb_ages *ages, gb_index *index, gb_history *history, const u
         uint64_t position;
         gb_index_find(index, keys + i, 1, &position);
         if (position != GB_ABSENT)
-            remove_at(ages, index, history, position);
+            remove_at(ages, index, owner, position);
     }
 }
 
@@ -115,21 +124,30 @@ static int oldest_first(const void *left, const void *right)
     return (a_order > b_order) - (a_order < b_order);
 }
 
-/* The last key to queue. The sample decides only how long the queue is. */
-static victim estimate_last(const gb_ages *ages, const gb_index *index)
+static bool is_spared(const gb_row_owner *owner, uint64_t key)
 {
-    victim sample[SAMPLES];
+    return owner->spared && owner->spares(owner->context, key);
+}
+
+/* The last key to queue. The sample decides only how long the queue is. */
+static victim estimate_last(const gb_ages *ages, const gb_index *index, const gb_row_owner *owner)
+{
+    victim sample[SAMPLES] = {0};
     const size_t count = GB_MIN(SAMPLES, index->count);
-    for (size_t i = 0; i < count; i++)
-        sample[i] = victim_at(ages, index, i * index->count / count);
+    for (size_t i = 0, position = 0; i < count; i++) {
+        position = GB_MAX(position, i * index->count / count);
+        while (position < index->count && is_spared(owner, index->keys[position]))
+            position++;
+        sample[i] = position < index->count ? victim_at(ages, index, position) : sample[0];
+    }
     qsort(sample, count, sizeof *sample, oldest_first);
     const size_t wanted = index->count / QUEUED_SHARE + SAMPLES;
     return sample[GB_MIN(wanted * count / index->count, count - 1)];
 }
 
-static void refill_queue(gb_ages *ages, const gb_index *index)
+static void refill_queue(gb_ages *ages, const gb_index *index, const gb_row_owner *owner)
 {
-    const victim last = estimate_last(ages, index);
+    const victim last = estimate_last(ages, index, owner);
     drop_queue(ages);
     size_t room = SAMPLES;
     ages->queue = gb_resize(NULL, room, sizeof(victim));
@@ -137,7 +155,7 @@ static void refill_queue(gb_ages *ages, const gb_index *index)
         if (gb_age_at(ages, position) < last.age)
             continue;
         const victim each = victim_at(ages, index, position);
-        if (oldest_first(&each, &last) > 0)
+        if (oldest_first(&each, &last) > 0 || is_spared(owner, each.key))
             continue;
         if (ages->queued == room)
             ages->queue = gb_resize(ages->queue, room *= 2, sizeof(victim));
@@ -155,15 +173,17 @@ static void warm_next(const gb_ages *ages, const gb_index *index)
     warm(ages, index, keys, count);
 }
 
-void gb_ages_evict(gb_ages *ages, gb_index *index, gb_history *history, uint32_t max_age,
+void gb_ages_evict(gb_ages *ages, gb_index *index, const gb_row_owner *owner, uint32_t max_age,
                    size_t max_keys)
 {
-    while (index->count && (index->count > max_keys || ages->clock - ages->oldest > max_age)) {
+    const size_t spared = owner->spared;
+    while (index->count > spared &&
+           (index->count - spared > max_keys || ages->clock - ages->oldest > max_age)) {
         if (ages->taken == ages->queued)
-            refill_queue(ages, index);
+            refill_queue(ages, index, owner);
         const victim next = ages->queue[ages->taken];
         ages->oldest = next.stamp;
-        if (index->count <= max_keys && ages->clock - next.stamp <= max_age)
+        if (index->count - spared <= max_keys && ages->clock - next.stamp <= max_age)
             break;
         if (ages->taken % PREFETCHED == 0)
             warm_next(ages, index);
@@ -171,9 +191,9 @@ void gb_ages_evict(gb_ages *ages, gb_index *index, gb_history *history, uint32_t
         uint64_t position;
         gb_index_find(index, &next.key, 1, &position);
         if (position != GB_ABSENT && ages->stamps[position] == next.stamp)
-            remove_at(ages, index, history, position);
+            remove_at(ages, index, owner, position);
     }
-    if (!index->count)
+    if (index->count == spared)
         ages->oldest = ages->clock;
     /* More keys may yet get the present stamp, and belong before these. */
     while (ages->queued > ages->taken && ages->queue[ages->queued - 1].stamp == ages->clock)

@@ -4,7 +4,7 @@
  * without a list through all keys, one pass over the stamps queues the oldest few. */
 #pragma once
 
-#include "engine/table/history.h"
+#include "engine/memory/index.h"
 
 /* An empty one is all zeros. */
 typedef struct {
@@ -35,10 +35,21 @@ static inline uint32_t gb_age_at(const gb_ages *ages, size_t position)
 
 void gb_ages_set(gb_ages *ages, size_t position, uint32_t age);
 
-/* Removes those of the keys that the index has. `ages` may be empty, and `history` NULL. */
-void gb_ages_remove(gb_ages *ages, gb_index *index, gb_history *history, const uint64_t *keys,
+/* For after a move, when stamps up to `latest` have come from other parts. */
+void gb_ages_set_clock(gb_ages *ages, size_t keys, uint32_t latest, uint32_t clock);
+
+/* Whose index it is. */
+typedef struct {
+    void *context;
+    void (*removing)(void *context, size_t position); /* just before gb_index_remove */
+    bool (*spares)(void *context, uint64_t key);      /* from eviction */
+    size_t spared;                                    /* how many such keys there are */
+} gb_row_owner;
+
+/* Removes those of the keys that the index has. `ages` may be empty. */
+void gb_ages_remove(gb_ages *ages, gb_index *index, const gb_row_owner *owner, const uint64_t *keys,
                     size_t count);
 
 /* Removes the oldest keys until at most `max_keys` are left and none is older than `max_age`. */
-void gb_ages_evict(gb_ages *ages, gb_index *index, gb_history *history, uint32_t max_age,
+void gb_ages_evict(gb_ages *ages, gb_index *index, const gb_row_owner *owner, uint32_t max_age,
                    size_t max_keys);

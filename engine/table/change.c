@@ -175,6 +175,7 @@ static void write_rows(gb_table_change *change)
         else if (change->access.op == GB_SET_KEYS)
             overwrite(change, first, count);
     }
+    gb_table_note_written(table, change->split->keys, change->positions, change->split->count);
 }
 
 static void age_and_evict(gb_table_part *table, const gb_table_access *access)
@@ -184,8 +185,8 @@ static void age_and_evict(gb_table_part *table, const gb_table_access *access)
      * unless it brings ages of its own. */
     table->ages.clock += max_age ? access->op == GB_PUSH : !access->ages;
     const size_t before = table->rows.count;
-    gb_ages_evict(&table->ages, &table->rows, table->history,
-                  max_age ? (uint32_t)max_age : UINT32_MAX,
+    const gb_row_owner owner = gb_table_row_owner(table);
+    gb_ages_evict(&table->ages, &table->rows, &owner, max_age ? (uint32_t)max_age : UINT32_MAX,
                   table->settings.max_keys ? table->key_share : SIZE_MAX);
     table->evicted += before - table->rows.count;
 }
@@ -198,7 +199,8 @@ void gb_table_change_apply(gb_table_change *change)
         return;
     if (access->op == GB_DELETE_KEYS) {
         gb_rounds_close(&table->rounds);
-        gb_ages_remove(&table->ages, &table->rows, table->history, access->keys, access->count);
+        const gb_row_owner owner = gb_table_row_owner(table);
+        gb_ages_remove(&table->ages, &table->rows, &owner, access->keys, access->count);
     } else {
         write_rows(change);
     }

@@ -103,6 +103,7 @@ void gb_table_exchange_push(gb_table_part *table, const gb_exchange *exchange, u
         add_missing(table, (const uint64_t *)keys.data + at, GB_MIN(KEYS_AT_ONCE, keys.count - at),
                     positions + at);
     gb_rounds_apply(&table->rounds, table->isa, exchange, positions, &table->rows);
+    gb_table_note_written(table, keys.data, positions, keys.count);
     table->step += !exchange->more;
     if (table->history) {
         gb_history_touch(table->history, positions, keys.count);

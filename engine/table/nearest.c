@@ -31,6 +31,8 @@ GB_INLINE void rank(const gb_table_part *table, const gb_nearest *query, search 
 {
     const size_t dim = table->settings.dim;
     for (size_t position = 0; position < table->rows.count; position++) {
+        if (table->census.strangers && !gb_table_owns(table, table->rows.keys[position]))
+            continue;
         const float *row = gb_table_row(table, position);
         const double squares = query->cosine ? gb_dot_floats(row, row, dim) : 0;
         for (search *each = searches; each < searches + query->count; each++) {

@@ -82,7 +82,13 @@ static void put_rows(const gb_table_part *table, some_rows rows, bool with_state
 void gb_table_part_put_rows(const gb_table_part *table, size_t first, size_t count, bool with_state,
                             gb_node map)
 {
-    put_rows(table, (some_rows){NULL, first, count}, with_state, map);
+    GB_AUTO(gb_free)
+    uint64_t *own = table->census.strangers ? gb_resize(NULL, count + 1, sizeof *own) : NULL;
+    size_t kept = own ? 0 : count;
+    for (size_t position = first; own && position < first + count; position++)
+        if (gb_table_owns(table, table->rows.keys[position]))
+            own[kept++] = position;
+    put_rows(table, (some_rows){own, first, kept}, with_state, map);
 }
 
 void gb_table_part_put_rows_at(const gb_table_part *table, const uint64_t *positions, size_t count,

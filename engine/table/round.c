@@ -334,6 +334,91 @@ void gb_rounds_apply(gb_rounds *rounds, gb_isa isa, const gb_exchange *push,
     combine_all_by_isa[isa](&job);
 }
 
+/* The number of the row's entry, which is not below the count if it has none. */
+static uint32_t entry_of(const gb_round_sums *sums, size_t position)
+{
+    const bool has_serial = position < sums->serial_bytes / sizeof *sums->serials;
+    return has_serial ? sums->serials[position] - sums->closed - 1 : UINT32_MAX;
+}
+
+static entry_tail *tail_at(const gb_rounds *rounds, const gb_round_sums *sums, uint32_t entry)
+{
+    return (entry_tail *)(sums->entries + entry * stride_of(&rounds->runs) +
+                          gb_runs_columns(&rounds->runs));
+}
+
+static void link_entry(const gb_rounds *rounds, gb_round_sums *sums, uint32_t entry,
+                       size_t position)
+{
+    tail_at(rounds, sums, entry)->position = (uint32_t)position;
+    sums->serials[position] = sums->closed + 1 + entry;
+}
+
+void gb_rounds_remove(gb_rounds *rounds, size_t position, size_t last)
+{
+    for (gb_round_sums *sums = rounds->open; sums < rounds->open + GB_OPEN_ROUNDS; sums++) {
+        const uint32_t gone = entry_of(sums, position);
+        if (gone < sums->count) {
+            const size_t stride = stride_of(&rounds->runs);
+            memmove(sums->entries + gone * stride, sums->entries + --sums->count * stride,
+                    stride * sizeof(float));
+            link_entry(rounds, sums, gone, tail_at(rounds, sums, gone)->position);
+            sums->serials[position] = 0;
+        }
+        const uint32_t moved = entry_of(sums, last);
+        if (moved < sums->count) {
+            link_entry(rounds, sums, moved, position);
+            sums->serials[last] = 0;
+        }
+    }
+}
+
+size_t gb_rounds_entry_floats(const gb_row_runs *runs)
+{
+    return stride_of(runs);
+}
+
+const float *gb_rounds_entry(const gb_rounds *rounds, uint64_t round, size_t position)
+{
+    const gb_round_sums *sums = &rounds->open[round % GB_OPEN_ROUNDS];
+    const uint32_t entry = entry_of(sums, position);
+    return entry < sums->count ? sums->entries + entry * stride_of(&rounds->runs) : NULL;
+}
+
+void gb_rounds_advance(gb_rounds *rounds, uint64_t newest)
+{
+    for (uint64_t back = 0; back < GB_OPEN_ROUNDS && newest > rounds->newest + back; back++)
+        forget(&rounds->open[(newest - back) % GB_OPEN_ROUNDS]);
+    rounds->newest = GB_MAX(rounds->newest, newest);
+}
+
+bool gb_rounds_can_adopt(const gb_rounds *rounds, uint64_t round, const gb_row_runs *runs)
+{
+    return round <= rounds->newest && rounds->newest - round < GB_OPEN_ROUNDS &&
+           (!gb_runs_count(&rounds->runs) || memcmp(&rounds->runs, runs, sizeof *runs) == 0);
+}
+
+gb_status gb_rounds_reserve_entries(gb_rounds *rounds, uint64_t round, const gb_row_runs *runs,
+                                    size_t entries, size_t rows, gb_error *err)
+{
+    gb_round_sums *sums = &rounds->open[round % GB_OPEN_ROUNDS];
+    GB_TRY(reserve(sums, (sums->count + entries) * stride_of(runs) * sizeof(float), rows, err));
+    rounds->runs = *runs;
+    if (sums->closed >= UINT32_MAX - rows)
+        renumber(sums);
+    return GB_OK;
+}
+
+void gb_rounds_adopt(gb_rounds *rounds, uint64_t round, size_t position, const float *entry)
+{
+    gb_round_sums *sums = &rounds->open[round % GB_OPEN_ROUNDS];
+    const uint32_t own = GB_MIN(entry_of(sums, position), sums->count);
+    const size_t stride = stride_of(&rounds->runs);
+    sums->count += own == sums->count;
+    memcpy(sums->entries + own * stride, entry, stride * sizeof *entry);
+    link_entry(rounds, sums, own, position);
+}
+
 void gb_rounds_describe(const gb_rounds *rounds, gb_node head)
 {
     if (!rounds->newest)

@@ -36,7 +36,7 @@ typedef struct {
     gb_round_sums open[GB_OPEN_ROUNDS]; /* by the remainder of a round's number */
 } gb_rounds;
 
-/* Closes them all, and frees their memory. It must follow any move of the rows' positions. */
+/* Closes them all, and frees their memory. */
 void gb_rounds_close(gb_rounds *rounds);
 size_t gb_rounds_bytes(const gb_rounds *rounds);
 
@@ -48,6 +48,20 @@ gb_status gb_rounds_reserve(gb_rounds *rounds, const gb_exchange *push, size_t r
 /* `positions` are those of the push's keys. The result is the same on any CPU. */
 void gb_rounds_apply(gb_rounds *rounds, gb_isa isa, const gb_exchange *push,
                      const uint64_t *positions, const gb_index *rows);
+
+/* Just before the row is removed, and the `last` takes its position. */
+void gb_rounds_remove(gb_rounds *rounds, size_t position, size_t last);
+
+/* A row's sums move to another part as an entry of this many floats, or NULL if it has none. */
+size_t gb_rounds_entry_floats(const gb_row_runs *runs);
+const float *gb_rounds_entry(const gb_rounds *rounds, uint64_t round, size_t position);
+/* Opens rounds up to that one, if it is later than the newest. */
+void gb_rounds_advance(gb_rounds *rounds, uint64_t newest);
+/* Whether that round is open here, for such runs. If so, the others take its entries. */
+bool gb_rounds_can_adopt(const gb_rounds *rounds, uint64_t round, const gb_row_runs *runs);
+gb_status gb_rounds_reserve_entries(gb_rounds *rounds, uint64_t round, const gb_row_runs *runs,
+                                    size_t entries, size_t rows, gb_error *err);
+void gb_rounds_adopt(gb_rounds *rounds, uint64_t round, size_t position, const float *entry);
 
 /* The first adds fields to a table's head, and the second writes what follows its rows. */
 void gb_rounds_describe(const gb_rounds *rounds, gb_node head);

@@ -20,3 +20,17 @@ void gb_sightings_prefetch(const gb_sightings *sightings, uint64_t key);
 
 /* Counts one sighting. At the `needed`th, which is below 256, it forgets the key and is true. */
 bool gb_sightings_count(gb_sightings *sightings, uint64_t key, uint32_t needed);
+
+/* For a key that moves to another part. */
+uint8_t gb_sightings_get(const gb_sightings *sightings, uint64_t key);
+void gb_sightings_set(gb_sightings *sightings, uint64_t key, uint8_t count);
+
+size_t gb_sightings_buckets(const gb_sightings *sightings);
+/* The bucket of the counter with this index. */
+size_t gb_sightings_bucket_at(size_t index);
+/* Takes a counter from a `bucket` of other sightings, which have that many `buckets`. It displaces
+ * none, and of two counts for one key the higher stands. */
+void gb_sightings_adopt(gb_sightings *sightings, uint32_t counter, uint64_t bucket,
+                        uint64_t buckets);
+/* The same for all of a part's own, which come before any that are there. */
+void gb_sightings_adopt_all(gb_sightings *sightings, const gb_sightings *own);

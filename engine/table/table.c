@@ -79,11 +79,6 @@ const gb_layout *gb_table_part_layout(const gb_table_part *table)
     return &table->layout;
 }
 
-size_t gb_table_part_count(const gb_table_part *table)
-{
-    return table->rows.count;
-}
-
 uint64_t gb_table_part_step(const gb_table_part *table)
 {
     return table->step;
@@ -189,13 +184,13 @@ gb_part_size gb_table_part_size(const gb_table_part *table)
     return (gb_part_size){gb_index_bytes(&table->rows) + history + table->sightings.bytes +
                               gb_rounds_bytes(&table->rounds) +
                               gb_ages_bytes(&table->ages, table->rows.count),
-                          table->rows.count};
+                          gb_table_part_count(table)};
 }
 
 void gb_table_part_report(const gb_table_part *table, gb_node map)
 {
     gb_put_u64(map, "bytes", gb_table_part_size(table).bytes);
-    gb_put_u64(map, "entries", table->rows.count);
+    gb_put_u64(map, "entries", gb_table_part_count(table));
     gb_put_u64(map, "step", table->step);
     gb_put_u64(map, "evicted", table->evicted);
     if (table->history)
@@ -250,6 +245,7 @@ static gb_status load_contents(gb_table_part *table, size_t count, gb_source *so
         GB_TRY(gb_unpack(&unpacker, keys, some * sizeof *keys, err));
         gb_index_add(rows, keys, some, table->blank, NULL);
     }
+    gb_table_take_census(table);
     if (rows->count != count)
         return gb_fail(err, GB_MALFORMED, "a saved table has a key twice");
     GB_TRY(gb_unpack(&unpacker, rows->values, count * rows->value_size, err));

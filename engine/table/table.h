@@ -16,6 +16,11 @@ void gb_table_part_destroy(gb_table_part **tablep);
 const gb_table_settings *gb_table_part_settings(const gb_table_part *table);
 const gb_layout *gb_table_part_layout(const gb_table_part *table);
 size_t gb_table_part_count(const gb_table_part *table);
+/* Its positions, of which a move may leave some to keys of other parts; see census.c. */
+size_t gb_table_part_extent(const gb_table_part *table);
+size_t gb_table_part_strangers(const gb_table_part *table);
+/* Drops those among some positions `below`, and returns where to go on. */
+size_t gb_table_part_tidy(gb_table_part *table, uint64_t below);
 /* The pushes that it has had. */
 uint64_t gb_table_part_step(const gb_table_part *table);
 void gb_table_part_set_step(gb_table_part *table, uint64_t step);
@@ -68,8 +73,9 @@ void gb_table_exchange_pull(const gb_table_part *table, const gb_exchange *excha
 bool gb_table_part_has_open_rounds(const gb_table_part *table);
 void gb_table_part_close_rounds(gb_table_part *table);
 
-/* Puts the `count` keys from position `first` on into `map`, as the fields `keys` and `values`, and
- * `with_state` also `state` and, if the table evicts, `ages`. `set_keys` takes the same fields. */
+/* Puts its keys in `count` positions from `first` on into `map`, as the fields `keys` and `values`,
+ * and `with_state` also `state` and, if the table evicts, `ages`. `set_keys` takes the same fields.
+ */
 void gb_table_part_put_rows(const gb_table_part *table, size_t first, size_t count, bool with_state,
                             gb_node map);
 

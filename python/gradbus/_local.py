@@ -45,7 +45,7 @@ def local(
     client = Client(connection, services)
     try:
         services.start()
-        connection.cluster.learn(_wait_until_ready(connection, services))
+        connection.cluster.learn(_wait_until_ready(connection, services, shards))
         _wait_for_workers(connection, services, workers)
     except BaseException:
         client.close()
@@ -53,12 +53,14 @@ def local(
     return client
 
 
-def _wait_until_ready(connection: Connection, services: Services) -> Fields:
+def _wait_until_ready(connection: Connection, services: Services, shards: int) -> Fields:
     deadline = time.monotonic() + connection.cluster.timeout
     while True:
         asked = connection.start_one("queries", Request("shards", {}), dict)
         services.wait_until(asked.done)
         reply = asked.result()
+        if len(reply["shards"]) != shards:
+            raise InvalidArgument(f"this cluster has {len(reply['shards'])} shards, not {shards}")
         if reply["ready"]:
             return reply
         for shard in reply["shards"]:

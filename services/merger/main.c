@@ -31,8 +31,8 @@ int main(int argc, char **argv)
     gb_etcd_options etcd;
     uint64_t shards = 0;
     gb_option flags[] = {
-        {"shards", "N", "how many shards the cluster has", .integer = &shards, .least = 1,
-         .most = GB_MAX_SHARDS, .required = true},
+        {"shards", "N", "how many shards a new cluster has; 'gradbus reshard' changes that",
+         .integer = &shards, .least = 1, .most = GB_MAX_SHARDS, .required = true},
         {"replicas", "N",
          "how many copies of each shard to keep in sync (default: as before, or 1)",
          .integer = &merger.replicas_flag, .least = 1, .most = GB_MAX_COPIES, .no_default = true},
@@ -66,7 +66,7 @@ int main(int argc, char **argv)
 
     GB_AUTO(gb_server_destroy) gb_server *server = gb_server_new("merger", &command, &options);
     merger.cluster = gb_random_id();
-    merger.shard_count = (uint32_t)shards;
+    merger.shard_count = merger.shards_flag = (uint32_t)shards;
     merger.owner_only = !options.keys && !options.insecure;
     merger.watched = options.monitor.address != NULL;
     merger.out = gb_server_outbox(server);

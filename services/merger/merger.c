@@ -1,11 +1,14 @@
 #include "services/merger/merger.h"
 
+#include "common/system/log.h"
 #include "protocol/exchange.h"
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/dry_run.h"
 #include "services/merger/mechanisms/jobs.h"
 #include "services/merger/mechanisms/labels.h"
 #include "services/merger/mechanisms/memory.h"
+#include "services/merger/mechanisms/move.h"
+#include "services/merger/mechanisms/move_watch.h"
 #include "services/merger/mechanisms/relays.h"
 #include "services/merger/mechanisms/rounds.h"
 #include "services/merger/mechanisms/shards.h"
@@ -23,6 +26,7 @@
 #include "services/merger/ops/objects.h"
 #include "services/merger/ops/readmit.h"
 #include "services/merger/ops/rebuild.h"
+#include "services/merger/ops/reshard.h"
 #include "services/merger/ops/restore.h"
 #include "services/merger/ops/shard_restore.h"
 #include "services/merger/ops/stages.h"
@@ -63,6 +67,10 @@ static gb_status start(void *state, const gb_start *facts, gb_error *err)
     merger->publish =
         gb_strdup(merger->advertise_publish ? merger->advertise_publish : facts->publish);
     merger->ticked_ms = facts->now_ms;
+    if (merger->shards_flag && merger->shards_flag != merger->shard_count)
+        gb_log(merger->move.switches ? GB_LOG_INFO : GB_LOG_WARNING,
+               "this cluster has %u shards, not %u; only 'gradbus reshard' changes the number",
+               merger->shard_count, merger->shards_flag);
     memory_warn_if_exceeded(merger);
     groups_start(merger, facts->now_ms);
     shards_connect(merger);
@@ -87,6 +95,7 @@ static void tick(void *state, int64_t now_ms)
     rounds_expire(merger, stalled, now_ms);
     relays_expire_reads(merger, now_ms);
     readmit_tick(merger, now_ms);
+    move_tick(merger, now_ms);
     rebuild_tick(merger, now_ms);
 }
 
@@ -109,6 +118,7 @@ void merger_release(merger_state *merger)
     workers_release(merger);
     stages_release(merger);
     gb_list_clear(&merger->file_sets, free);
+    gb_msg_destroy(&merger->move.failure);
     gb_free(&merger->publish);
 }
 
@@ -222,6 +232,8 @@ static const gb_op ops[] = {
     {"register_shard", op_register_shard, GB_OP_CHANGES | GB_OP_URGENT, admit_register_shard},
     {"group", op_group, GB_OP_URGENT, admit_group, .changes = group_changes},
     {"set_replicas", op_set_replicas, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+    {"reshard", op_reshard, GB_OP_CHANGES, admit_reshard},
+    {"advance_move", op_advance_move, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {"readmit", op_readmit, .admit = admit_readmit, .changes = readmit_changes},
     {"readmitted", op_readmitted, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {0},

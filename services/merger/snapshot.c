@@ -5,6 +5,7 @@
 #include "services/merger/mechanisms/jobs.h"
 #include "services/merger/mechanisms/labels.h"
 #include "services/merger/mechanisms/lineage.h"
+#include "services/merger/mechanisms/move.h"
 #include "services/merger/mechanisms/rounds.h"
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/checkpoint.h"
@@ -31,7 +32,7 @@ static const gb_member head_schema[] = {
 /* Relayed changes are saved, so that a restart drives them to their end. These are their kinds. */
 static const relay_kind *const kinds[] = {&relay_plain,      &relay_create, &relay_psf,
                                           &relay_checkpoint, &relay_pull,   &relay_label,
-                                          &relay_exchange};
+                                          &relay_exchange, &relay_move};
 
 static const gb_member relay_schema[] = {GB_MEMBER(relay, needs_dry_run, "needs_rehearsal", false),
                                          GB_MEMBER(relay, ticket.session, "session", false),
@@ -66,7 +67,9 @@ void snapshot_save(void *state, gb_sink *sink)
     const merger_state *merger = state;
     gb_msg *head = gb_msg_new();
     gb_put_u64(gb_root(head), "shards", merger->shard_count);
+    gb_put_u64(gb_root(head), "records", shards_known(merger));
     gb_encode(gb_root(head), head_schema, merger);
+    move_save(merger, gb_root(head));
     files_report(merger, gb_root(head));
     lineage_save(merger, gb_root(head));
     save_and_destroy(sink, head);
@@ -96,9 +99,6 @@ static gb_status load_leg(merger_state *merger, relay *pending, gb_node saved, b
     const uint32_t part = (uint32_t)gb_need_u64(&in, "part", 0, pending->layout.part_count - 1);
     const bool answered = gb_need_bool(&in, "answered");
     GB_TRY(in.status);
-    if (pending->layout.shards[part] >= merger->shard_count)
-        return gb_fail(err, GB_MALFORMED, "a '%s' command is for no shard of this cluster",
-                       pending->kind->name);
     relay_leg *leg = &pending->legs[pending->leg_count++];
     *leg = (relay_leg){pending, pending->layout.shards[part], part};
     GB_TRY(source->message(source, &leg->request, err));
@@ -134,18 +134,17 @@ static gb_status load_relay(merger_state *merger, gb_node saved, gb_source *sour
     return GB_OK;
 }
 
-static gb_status load_head(merger_state *merger, gb_source *source, gb_error *err)
+static gb_status load_head(merger_state *merger, gb_source *source, uint32_t *records,
+                           gb_error *err)
 {
     GB_AUTO_MSG *head = NULL;
     GB_TRY(source->message(source, &head, err));
     gb_reader in = gb_read(gb_root(head), err);
-    const uint64_t shards = gb_need_u64(&in, "shards", 0, UINT64_MAX);
+    const uint32_t shards = (uint32_t)gb_need_u64(&in, "shards", 1, GB_MAX_SHARDS);
+    *records = (uint32_t)gb_opt_u64(&in, "records", shards, GB_MAX_SHARDS, shards);
     GB_TRY(in.status);
-    if (shards != merger->shard_count)
-        return gb_fail(err, GB_INVALID_ARGUMENT,
-                       "this cluster has %" PRIu64 " shards, not %u; to change the number, take a "
-                       "checkpoint and restore it into a new cluster",
-                       shards, merger->shard_count);
+    merger->shard_count = shards;
+    GB_TRY(move_load(merger, in.map, err));
     GB_TRY(gb_decode(in.map, head_schema, merger, err));
     GB_TRY(files_load(merger, in.map, err));
     return lineage_load(merger, in.map, err);
@@ -166,8 +165,9 @@ static gb_status load_until_end(merger_state *merger, gb_source *source, item_lo
 gb_status snapshot_load(void *state, gb_source *source, gb_error *err)
 {
     merger_state *merger = state;
-    GB_TRY(load_head(merger, source, err));
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++)
+    uint32_t records = 0;
+    GB_TRY(load_head(merger, source, &records, err));
+    for (uint32_t shard = 0; shard < records; shard++)
         if (shards_load_one(&merger->shards[shard], source, err) != GB_OK)
             return gb_explain(err, "shard %u", shard);
     GB_TRY(load_until_end(merger, source, catalog_load_entry, err));

@@ -118,7 +118,7 @@ gb_status shard_exchange(void *state, gb_call *call, gb_error *err)
 
 gb_status shard_exchange_again(void *state, gb_call *call, gb_error *err)
 {
-    return serve(state, call, true, err);
+    return shard_answer_repeat(serve(state, call, true, err), call);
 }
 
 gb_status shard_close_rounds(void *state, gb_call *call, gb_error *err)

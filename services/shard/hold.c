@@ -43,19 +43,21 @@ static gb_status read_mark(gb_node request, gb_array *mark, gb_error *err)
 
 static bool is_direct(const gb_call *call)
 {
-    return call->ticket.session != GB_MERGER_SESSION;
+    return call->ticket.session != GB_MERGER_SESSION && strcmp(call->op, "move_in") != 0;
 }
 
 gb_status shard_admit_change(void *state, gb_call *call, gb_error *err)
 {
-    const shard_state *shard = state;
+    shard_state *shard = state;
     const write_hold *hold = &shard->hold;
     gb_array mark;
     GB_TRY(read_mark(call->request, &mark, err));
     if (shard->closing_eras)
         return gb_fail(err, GB_UNAVAILABLE, "shard %u is starting", shard->id);
-    if (call->now_ms >= hold->ends_ms || !is_direct(call))
+    if (!is_direct(call))
         return GB_OK;
+    if (call->now_ms >= hold->ends_ms)
+        return shard_pace_writer(shard, call, err);
     const uint64_t *words = mark.data;
     const gb_call_part *owed =
         mark.count ? gb_list_find(&hold->owed, &words[GB_MARK_WRITER], gb_compare_id) : NULL;

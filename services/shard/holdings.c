@@ -53,12 +53,24 @@ static gb_status need_holding(shard_state *shard, gb_node request, bool table,
     const uint64_t version = gb_opt_u64(&in, "map_version", 1, UINT64_MAX, 0);
     GB_TRY(in.status);
     const shard_holding *holding = *found = shard_find_holding(shard, object);
+    /* Only the merger knows whether it was dropped. Its commands always go by the right map. */
+    const gb_node root = gb_root(request.msg);
+    const bool is_command = gb_field_is_true(root, "relayed") && gb_has(root, "seq");
+    if (!holding && version && (shard->move.shards || shard->move.spare) && !is_command)
+        return gb_fail(err, GB_MOVED,
+                       "object %" PRIu64 " has left shard %u, or was dropped; look it up again",
+                       object, shard->id);
     if (!holding)
         return gb_fail(err, GB_NOT_FOUND, "shard %u has no object %" PRIu64 "; was it dropped?",
                        shard->id, object);
     if (table != (holding->table != NULL))
         return gb_fail(err, GB_INVALID_ARGUMENT, "object %" PRIu64 " is not a %s", object,
                        table ? "table" : "matrix");
+    if (version && version < layout_of(holding)->version)
+        return gb_fail(err, GB_MOVED,
+                       "the cluster was resharded, and object %" PRIu64 " has map version %" PRIu64
+                       "; look it up again",
+                       object, layout_of(holding)->version);
     if (version && version != layout_of(holding)->version)
         return gb_fail(err, GB_STALE_MAP, "object %" PRIu64 " has map version %" PRIu64, object,
                        layout_of(holding)->version);
@@ -79,6 +91,14 @@ gb_status shard_find_table(shard_state *shard, gb_node request, gb_table_part **
     const shard_holding *holding;
     GB_TRY(need_holding(shard, request, true, &holding, err));
     *table = holding->table;
+    return GB_OK;
+}
+
+gb_status shard_answer_repeat(gb_status status, gb_call *call)
+{
+    if (status != GB_MOVED)
+        return status;
+    gb_put_bool(call->reply, "moved", true);
     return GB_OK;
 }
 
@@ -109,6 +129,7 @@ gb_status shard_drop_slice(void *state, gb_call *call, gb_error *err)
     gb_reader in = gb_read(call->request, err);
     const uint64_t object = gb_need_u64(&in, "object", 0, UINT64_MAX);
     GB_TRY(in.status);
+    shard_forget_move_of(shard, object);
     shard_holding *holding = shard_find_holding(shard, object);
     if (holding) {
         gb_list_remove(&shard->holdings, holding);

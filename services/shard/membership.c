@@ -53,7 +53,7 @@ gb_status shard_check_addressee(void *state, gb_call *call, gb_error *err)
     if (cluster && cluster != shard->cluster)
         return gb_fail(err, GB_WRONG_CLUSTER, "shard %u at %s belongs to another cluster",
                        shard->id, gb_outbox_endpoint(shard->out));
-    return GB_OK;
+    return shard_check_unpaused(shard, call->request, err);
 }
 
 /* The term of the last command that it has applied. */
@@ -161,6 +161,7 @@ gb_status shard_start(void *state, const gb_start *start, gb_error *err)
     shard_state *shard = state;
     GB_TRY(shard_files_start(&shard->files, err));
     shard->resumed_at = start->position;
+    shard->move.out.interrupted = shard->move.id && shard->holdings.count;
     shard_end_eras(shard);
     gb_pages_enforce_limit(true);
     if (shard->max_memory && gb_pages_used() > shard->max_memory)
@@ -178,6 +179,7 @@ void shard_tick(void *state, int64_t now_ms)
     shard_expire_reservations(shard, now_ms);
     shard_expire_rounds(shard, now_ms);
     shard_expire_tracking(shard, now_ms);
+    shard_tick_move(shard, now_ms);
     hold_tick(&shard->hold, now_ms);
     gb_state_views_tick(&shard->exports, now_ms);
     if (!shard->asked && now_ms - shard->asked_ms >= HEARTBEAT_MS)
@@ -205,7 +207,7 @@ static void take_rejection(shard_state *shard, gb_error *why)
 typedef struct {
     uint64_t cluster; /* if it has accepted a registration */
     uint64_t acked_command, term, restoring;
-    bool known, watched;
+    bool known, watched, spare;
 } merger_reply;
 
 static void take_admission(shard_state *shard, const merger_reply *heard)
@@ -225,18 +227,19 @@ static void take_admission(shard_state *shard, const merger_reply *heard)
     }
 }
 
-static const gb_member reply_schema[] = {GB_OPTIONAL(merger_reply, cluster),
-                                         GB_OPTIONAL(merger_reply, acked_command),
-                                         GB_OPTIONAL(merger_reply, term),
-                                         GB_OPTIONAL(merger_reply, restoring),
-                                         GB_OPTIONAL(merger_reply, known),
-                                         GB_OPTIONAL(merger_reply, watched),
-                                         {0}};
+static const gb_member reply_schema[] = {
+    GB_OPTIONAL(merger_reply, cluster), GB_OPTIONAL(merger_reply, acked_command),
+    GB_OPTIONAL(merger_reply, term),    GB_OPTIONAL(merger_reply, restoring),
+    GB_OPTIONAL(merger_reply, known),   GB_OPTIONAL(merger_reply, watched),
+    GB_OPTIONAL(merger_reply, spare),   {0}};
 
 void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, int64_t now_ms)
 {
-    (void)peer, (void)tag;
     shard_state *shard = state;
+    if (peer != MERGER) {
+        shard_hear_shard(shard, peer, tag, reply, now_ms);
+        return;
+    }
     shard->asked = 0;
     shard->warned_of_silence = false;
     merger_reply heard = {0};
@@ -244,6 +247,9 @@ void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, 
     const bool refused = gb_reply_status(reply, &why) != GB_OK ||
                          gb_decode(gb_root(reply), reply_schema, &heard, &why) != GB_OK;
     shard->watched = heard.watched;
+    if (heard.spare && heard.cluster)
+        gb_log(GB_LOG_INFO, "waiting as a spare for 'gradbus reshard %u' or more", shard->id + 1);
+    shard->move.spare = heard.spare;
     shard_files_hear(&shard->files, gb_root(reply));
     if (gb_has(gb_root(reply), "replicas") || (refused && why.code == GB_UNSUPPORTED))
         gb_outbox_replicate(shard->out);

@@ -14,6 +14,7 @@ typedef struct {
     bool gave_up_records;
     uint64_t labels, restoring;
     shard_terms terms;
+    bool move; /* one follows the labels */
 } saved_shard;
 
 static const gb_member shard_schema[] = {
@@ -24,6 +25,7 @@ static const gb_member shard_schema[] = {
     GB_OPTIONAL(saved_shard, gave_up_records),
     GB_OPTIONAL(saved_shard, labels),
     GB_OPTIONAL(saved_shard, restoring),
+    GB_OPTIONAL(saved_shard, move),
     GB_MEMBER(saved_shard, terms.current, "term", true),
     GB_MEMBER(saved_shard, terms.highest, "highest_term", true),
     GB_MEMBER(saved_shard, terms.start, "term_start", true),
@@ -37,14 +39,10 @@ void shard_save(void *state, gb_sink *sink)
     shard_holding *const *holdings = (shard_holding **)shard->holdings.items;
     for (size_t i = 0; i < shard->holdings.count; i++)
         tables += holdings[i]->table != NULL;
-    const saved_shard head = {shard->cluster,
-                              shard->incarnation,
-                              shard->holdings.count - tables,
-                              tables,
-                              shard->gave_up_records,
-                              shard_count_labels(shard),
-                              shard->restoring,
-                              shard->terms};
+    const saved_shard head = {
+        shard->cluster,   shard->incarnation,     shard->holdings.count - tables,
+        tables,           shard->gave_up_records, shard_count_labels(shard),
+        shard->restoring, shard->terms,           shard->move.id || shard->move.shards};
     gb_sink_record(sink, shard_schema, &head);
     for (size_t i = 0; i < shard->holdings.count; i++)
         if (holdings[i]->slice)
@@ -53,6 +51,8 @@ void shard_save(void *state, gb_sink *sink)
         if (holdings[i]->table)
             gb_table_part_save(holdings[i]->table, sink);
     shard_save_labels(shard, sink);
+    if (head.move)
+        shard_save_move(shard, sink);
 }
 
 gb_status shard_load(void *state, gb_source *source, gb_error *err)
@@ -75,7 +75,8 @@ gb_status shard_load(void *state, gb_source *source, gb_error *err)
         GB_TRY(gb_table_part_load(source, &table, err));
         shard_hold(shard, (shard_holding){.table = table});
     }
-    return shard_load_labels(shard, head.labels, source, err);
+    GB_TRY(shard_load_labels(shard, head.labels, source, err));
+    return head.move ? shard_load_move(shard, source, err) : GB_OK;
 }
 
 typedef struct {

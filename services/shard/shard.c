@@ -8,6 +8,7 @@ static void clear(void *state)
 {
     shard_state *shard = state;
     gb_pages_enforce_limit(false); /* as in any replay */
+    shard_release_move(shard);
     gb_list_clear(&shard->holdings, shard_holding_destroy);
     shard_expire_reservations(shard, INT64_MAX);
     gb_list_clear(&shard->reservations, NULL);
@@ -127,6 +128,11 @@ static const gb_op ops[] = {
     {"read_blocks", read_blocks},
     {"remove_blocks", remove_blocks},
     {"sync_blocks", sync_blocks},
+    /* A change of the number of shards: the merger's steps and polls, and other shards' parcels. */
+    {"move", shard_move_step, GB_OP_CHANGES | GB_OP_URGENT},
+    {"move_status", shard_move_status},
+    {"move_in", shard_move_in, GB_OP_CHANGES, shard_admit_move_in},
+    {"move_work", shard_move_work, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     /* The merger has accepted this shard into its `cluster`. */
     {"join", shard_join, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {0},

@@ -9,6 +9,7 @@
 #include "engine/psf/psf.h"
 #include "engine/table/table.h"
 #include "services/shard/job_files.h"
+#include "services/shard/move_state.h"
 
 typedef struct {
     uint64_t object;
@@ -17,6 +18,7 @@ typedef struct {
     gb_msg *label;        /* see labels.c; NULL until the merger has sent one */
 
     /* Not saved. */
+    size_t tidied; /* where dropping a table's strangers goes on; not saved */
     int64_t exchanged_ms;
     int64_t followed_until_ms; /* this and the next two: see changes.c */
     uint64_t counted_seconds;
@@ -46,6 +48,8 @@ typedef struct {
     bool gave_up_records; /* in a recovery, and the merger has not taken it back since */
     shard_terms terms;
     uint64_t restoring; /* the id of the restore that has it to itself, or 0 */
+
+    shard_move move; /* partly saved */
 
     gb_outbox *out;
     gb_psf_table *functions;
@@ -99,6 +103,8 @@ gb_status shard_find_slice(shard_state *shard, gb_node request, gb_slice **slice
 /* The table that a request, or an item of its `tables`, names. */
 gb_status shard_find_table(shard_state *shard, gb_node request, gb_table_part **table,
                            gb_error *err);
+/* A repeat of a change that reads again by an old map must not pass for one that was refused. */
+gb_status shard_answer_repeat(gb_status status, gb_call *call);
 gb_handler shard_create_slice, shard_drop_slice;
 
 /* labels.c */
@@ -158,6 +164,32 @@ gb_handler shard_changes, shard_track_changes, shard_close_eras;
 /* At a start, which may follow a loss of changes that followers have seen. */
 void shard_end_eras(shard_state *shard);
 void shard_expire_tracking(shard_state *shard, int64_t now_ms);
+
+/* move.c */
+gb_handler shard_move_step, shard_move_in, shard_admit_move_in, shard_move_work;
+/* A retryable refusal of a call to an object, while the maps are being switched. */
+gb_status shard_check_unpaused(const shard_state *shard, gb_node request, gb_error *err);
+/* Before the object's holding is destroyed. */
+void shard_forget_move_of(shard_state *shard, uint64_t object);
+/* Whether nothing is left of earlier moves. */
+bool shard_is_tidy(const shard_state *shard);
+void shard_submit_move_work(shard_state *shard);
+void shard_save_move(const shard_state *shard, gb_sink *sink);
+gb_status shard_load_move(shard_state *shard, gb_source *source, gb_error *err);
+/* Before the holdings. */
+void shard_release_move(shard_state *shard);
+
+/* shipping.c */
+gb_handler shard_move_status;
+/* The number of another shard as a peer. The merger's `move_status` connects them. */
+uint32_t shard_peer(const shard_state *shard, uint32_t id);
+void shard_ship(shard_state *shard, int64_t now_ms);
+void shard_stop_shipping(shard_state *shard);
+void shard_hear_shard(shard_state *shard, uint32_t peer, uint64_t tag, gb_msg *reply,
+                      int64_t now_ms);
+void shard_tick_move(shard_state *shard, int64_t now_ms);
+/* A retryable refusal of a direct change, for a short while, if the move is falling behind. */
+gb_status shard_pace_writer(shard_state *shard, const gb_call *call, gb_error *err);
 
 /* hold.c */
 gb_handler shard_hold_writes, shard_release_writes;

@@ -101,7 +101,7 @@ gb_status shard_pull(void *state, gb_call *call, gb_error *err)
 
 gb_status shard_pull_again(void *state, gb_call *call, gb_error *err)
 {
-    return serve(state, call, false, err);
+    return shard_answer_repeat(serve(state, call, false, err), call);
 }
 
 gb_status shard_count_keys(void *state, gb_call *call, gb_error *err)

@@ -12,8 +12,9 @@ from protocol import play
 
 MANUAL = (ROOT / "docs/reference/protocol.md").read_text()
 CLIENT_CODES = {"interrupted", "io_error", "timeout"}
-# No request brings these about: they take a full disk, and a request that keeps crashing a service.
-FAULT_CODES = {"disk_full", "failed"}
+# No request brings these about: they take a full disk, a request that keeps crashing a service, and
+# a reshard.
+FAULT_CODES = {"disk_full", "failed", "moved"}
 # Scripts play without keys. test_keys.py replays them with one.
 KEY_CODES = {"permission_denied"}
 # Only our own programs use these, so the manual leaves them out and any release may change them.
@@ -25,12 +26,14 @@ INTERNAL = {
         plan_shard_restore begin_shard_restore end_shard_restore
         label_objects begin_rebuild recall_object end_rebuild
         open_files close_files post_stage lease_stage end_stage curves notes write_notes
+        advance_move
         group set_replicas register_shard shard_heartbeat shard_synced shard_answered readmitted rehearsed""",
     "a shard": """
         join create_slice drop_slice rehearse psf_read psf_write set_lr set_step load_rows
         open_view open_export read_export close_export hold_writes release_writes
         get_defaults label_slices inventory
         put_block read_blocks remove_blocks sync_blocks exchange close_rounds
+        move move_status move_in move_work
         changes track_changes close_eras""",
 }
 

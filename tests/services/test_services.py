@@ -136,14 +136,6 @@ def test_a_second_shard_with_the_same_id_is_refused(new_cluster):
     assert row(cluster) == [1, 2, 3, 4]
 
 
-def test_a_shard_id_out_of_range_is_refused(new_cluster):
-    cluster = new_cluster().start()
-    line = last_words(twin(cluster.shards[0], listen=free_endpoint(), id=2))
-    assert line.endswith(
-        f"{cluster.endpoint} refuses this shard: there is no shard 2: the ids are 0..1"
-    )
-
-
 def test_req_sockets_get_replies_and_errors(cluster):
     def exchange(frame):
         req.send(frame)

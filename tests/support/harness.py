@@ -217,6 +217,14 @@ class Cluster:
     def services(self):
         return [self.merger, *self.shards, *self.workers]
 
+    def add_shard(self):
+        """The next id, with the flags of shard 0."""
+        k = 1 + max(shard.flags["id"] for shard in self.shards)
+        flags = self.shards[0].flags | {"id": k, "listen": free_endpoint()}
+        flags["data_dir"] = flags["data_dir"] and self.folder / f"shard-{k}"
+        self.shards.append(Service("gradbus-shard", self.folder / f"shard-{k}.log", **flags))
+        return self.shards[-1]
+
     def add_worker(self):
         log_path = self.folder / f"worker-{len(self.workers)}.log"
         self.workers.append(Service("gradbus-worker", log_path, merger=self.endpoint, key=self.key))

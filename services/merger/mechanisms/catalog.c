@@ -3,6 +3,7 @@
 #include "common/base/text.h"
 #include "common/system/log.h"
 #include "services/merger/mechanisms/events.h"
+#include "services/merger/mechanisms/move.h"
 #include "services/merger/mechanisms/relays.h"
 
 #include <inttypes.h>
@@ -134,8 +135,10 @@ void catalog_drop(merger_state *merger, catalog_entry *entry, gb_call *call)
     gb_list_remove(&merger->catalog, entry);
     if (!entry->pending)
         catalog_announce(merger, entry, "dropped");
-    if (entry->layout)
+    if (entry->layout) {
         drop_slices(merger, entry->layout, call);
+        move_note_dropped(merger, entry->layout);
+    }
     barrier_cancel(&entry->barrier, merger->out,
                    &(gb_error){GB_NOT_FOUND, "the model was dropped"});
     destroy_entry(entry);
@@ -161,6 +164,19 @@ void catalog_rename(merger_state *merger, catalog_entry *entry, const char *name
     entry->name = gb_strdup(name);
     gb_list_insert_sorted(&merger->catalog, entry->name, gb_compare_name, entry);
     catalog_announce(merger, entry, "renamed");
+}
+
+void catalog_plan(const merger_state *merger, const gb_shape *shape, uint64_t block,
+                  gb_layout *layout)
+{
+    gb_layout_plan(layout, shape, merger->last_object + 1, merger->shard_count, GB_MAX(block, 1));
+    for (size_t i = 0; shape->sparse && i < merger->catalog.count; i++) {
+        const gb_layout *other = ((catalog_entry *)merger->catalog.items[i])->layout;
+        if (other && other->shape.sparse && other->part_count == layout->part_count) {
+            memcpy(layout->slots, other->slots, sizeof layout->slots);
+            return;
+        }
+    }
 }
 
 bool catalog_is_on(const catalog_entry *entry, uint32_t shard)

@@ -36,6 +36,11 @@ void catalog_rename(merger_state *merger, catalog_entry *entry, const char *name
 /* With a call, its reply waits until the shards have freed the memory. */
 void catalog_drop(merger_state *merger, catalog_entry *entry, gb_call *call);
 
+/* The layout of the next object. All sparse ones have the same slots, since a call to several
+ * tables is split by one map. */
+void catalog_plan(const merger_state *merger, const gb_shape *shape, uint64_t block,
+                  gb_layout *layout);
+
 bool catalog_is_on(const catalog_entry *entry, uint32_t shard);
 bool catalog_uses_shard(const merger_state *merger, uint32_t shard);
 

@@ -242,7 +242,7 @@ static void destroy_relay(void *item)
 
 void relays_release(merger_state *merger)
 {
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++) {
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++) {
         gb_list_clear(&merger->shards[shard].commands, NULL);
         gb_list_clear(&merger->shards[shard].reads, NULL);
     }

@@ -58,6 +58,8 @@ gb_status relays_start_checked(relay *pending, gb_error *err)
 gb_status relays_admit(const merger_state *merger, const gb_layout *layout, int64_t now_ms,
                        gb_error *err)
 {
+    if (merger->move.phase == MOVE_PAUSED)
+        return gb_fail(err, GB_UNAVAILABLE, "the shards are switching to new maps");
     for (uint32_t i = 0; i < (layout ? layout->part_count : merger->shard_count); i++) {
         const uint32_t shard = layout ? layout->shards[i] : i;
         GB_TRY(shards_check_present(merger, shard, now_ms, err));
@@ -85,8 +87,13 @@ void relays_hear_shard(void *state, uint32_t shard, uint64_t tag, gb_msg *reply,
     (void)now_ms;
     merger_state *merger = state;
     if (!relay_is_command(tag)) {
+        /* A read that was sent again may come after a switch of maps, which a change never does. */
+        gb_error why;
+        const bool overtaken = gb_reply_status(reply, &why) == GB_MOVED;
+        why.code = GB_UNAVAILABLE;
+        GB_AUTO_MSG *retryable = overtaken ? gb_refusal_new(&why) : NULL;
         if (!dry_run_hear(merger, shard, tag, reply))
-            relay_take_reply(merger, shard, tag, gb_root(reply));
+            relay_take_reply(merger, shard, tag, gb_root(overtaken ? retryable : reply));
         return;
     }
     gb_msg *request = gb_request_new("shard_answered");
@@ -98,7 +105,7 @@ void relays_hear_shard(void *state, uint32_t shard, uint64_t tag, gb_msg *reply,
 
 void relays_resend(merger_state *merger)
 {
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++)
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++)
         for (size_t i = 0; i < merger->shards[shard].commands.count; i++)
             relay_send_leg(merger, merger->shards[shard].commands.items[i]);
     dry_run_begin(merger);
@@ -106,7 +113,7 @@ void relays_resend(merger_state *merger)
 
 void relays_expire_reads(merger_state *merger, int64_t now_ms)
 {
-    for (uint32_t shard = 0; relays_count(merger) && shard < merger->shard_count; shard++) {
+    for (uint32_t shard = 0; relays_count(merger) && shard < GB_MAX_SHARDS; shard++) {
         gb_error why;
         if (shards_check_present(merger, shard, now_ms, &why) == GB_OK)
             continue;

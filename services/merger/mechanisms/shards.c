@@ -28,7 +28,7 @@ gb_status shards_check_present(const merger_state *merger, uint32_t shard, int64
 
 void shards_discount_stall(merger_state *merger, int64_t stall_ms, int64_t now_ms)
 {
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++) {
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++) {
         shard_record *record = &merger->shards[shard];
         if (record->seen_ms)
             record->seen_ms = GB_MIN(record->seen_ms + stall_ms, now_ms);
@@ -42,10 +42,29 @@ gb_status shards_read_id(const merger_state *merger, gb_node request, uint32_t *
     const uint64_t id = gb_need_u64(&in, "shard", 0, UINT64_MAX);
     GB_TRY(in.status);
     *shard = (uint32_t)id;
-    if (id >= merger->shard_count)
+    if (id >= GB_COUNT(merger->shards))
         return gb_fail(err, GB_OUT_OF_RANGE, "there is no shard %" PRIu64 ": the ids are 0..%u", id,
-                       merger->shard_count - 1);
+                       GB_MAX_SHARDS - 1);
     return GB_OK;
+}
+
+uint32_t shards_known(const merger_state *merger)
+{
+    uint32_t known = GB_MAX_SHARDS;
+    while (known > merger->shard_count && !merger->shards[known - 1].registration.request &&
+           !merger->shards[known - 1].readmitting && !merger->shards[known - 1].copies)
+        known--;
+    return known;
+}
+
+bool shards_is_spare(const merger_state *merger, uint32_t shard, int64_t now_ms)
+{
+    const cluster_move *move = &merger->move;
+    const bool takes_part = move->phase != MOVE_NONE && shard < GB_MAX(move->from, move->to);
+    return shard >= merger->shard_count &&
+           (takes_part || merger->shards[shard].refusal.code != GB_OK ||
+            shards_is_joining(merger, shard) ||
+            shards_check_present(merger, shard, now_ms, &(gb_error){0}) == GB_OK);
 }
 
 bool shards_is_joining(const merger_state *merger, uint32_t shard)
@@ -88,7 +107,7 @@ bool shards_report_one(const merger_state *merger, uint32_t shard, gb_node map, 
 
 void shards_connect(merger_state *merger)
 {
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++)
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++)
         if (merger->shards[shard].registration.request)
             gb_outbox_connect(merger->out, shard, merger->shards[shard].registration.endpoint);
 }
@@ -106,7 +125,7 @@ static const gb_member shard_schema[] = {
 
 void shards_save(const merger_state *merger, gb_sink *sink)
 {
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++) {
+    for (uint32_t shard = 0, known = shards_known(merger); shard < known; shard++) {
         const shard_record *record = &merger->shards[shard];
         gb_msg *saved = gb_msg_new();
         gb_encode(gb_root(saved), shard_schema, record);
@@ -141,7 +160,7 @@ gb_status shards_load_one(shard_record *record, gb_source *source, gb_error *err
 
 void shards_release(merger_state *merger)
 {
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++) {
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++) {
         shard_record *record = &merger->shards[shard];
         registration_release(&record->registration);
         registration_release(&record->refused);

@@ -10,7 +10,12 @@ gb_status shards_check_present(const merger_state *merger, uint32_t shard, int64
 /* The time that the merger itself was held up does not count as the shards' silence. */
 void shards_discount_stall(merger_state *merger, int64_t stall_ms, int64_t now_ms);
 
-/* A request's `shard`, which must be one of the cluster's. */
+/* No shard from this id on has ever registered, or belongs to the cluster. */
+uint32_t shards_known(const merger_state *merger);
+/* Whether it is beyond the cluster's count, and yet running or needed by a move. */
+bool shards_is_spare(const merger_state *merger, uint32_t shard, int64_t now_ms);
+
+/* A request's `shard`, which may be a spare. */
 gb_status shards_read_id(const merger_state *merger, gb_node request, uint32_t *shard,
                          gb_error *err);
 /* From a `readmit` until the shard knows that it has been taken. */

@@ -3,6 +3,7 @@
 #include "common/storage/checkpoint_format.h"
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/lineage.h"
+#include "services/merger/mechanisms/move_watch.h"
 #include "services/merger/mechanisms/relays.h"
 
 typedef struct {
@@ -62,6 +63,7 @@ gb_status admit_checkpoint(void *state, gb_call *call, gb_error *err)
 {
     GB_AUTO(release_selection) selection chosen = {0};
     GB_TRY(select_entries(state, call->request, &chosen, err));
+    GB_TRY(move_admit_view(state, call->now_ms, err));
     return relays_admit(state, &chosen.spread, call->now_ms, err);
 }
 
@@ -142,6 +144,7 @@ gb_status op_export(void *state, gb_call *call, gb_error *err)
     GB_TRY(in.status);
     GB_TRY(catalog_need(merger, call->request, &entry, err));
     GB_TRY(catalog_check_complete(entry, err));
+    GB_TRY(move_admit_view(merger, call->now_ms, err));
     if (!entry->layout)
         return gb_fail(err, GB_UNSUPPORTED, "'%s' is a model, which 'lookup' gives whole",
                        entry->name);

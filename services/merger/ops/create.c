@@ -3,6 +3,7 @@
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/labels.h"
 #include "services/merger/mechanisms/memory.h"
+#include "services/merger/mechanisms/move.h"
 #include "services/merger/mechanisms/relays.h"
 #include "services/merger/ops/notes.h"
 #include "services/merger/ops/restore.h"
@@ -79,7 +80,7 @@ static gb_status plan_matrix(const merger_state *merger, gb_node request, gb_lay
     *block = gb_opt_u64(&in, "block", 1, UINT64_MAX, 0);
     GB_TRY(in.status);
     GB_TRY(gb_shape_read(request, &shape, err));
-    gb_layout_plan(layout, &shape, merger->last_object + 1, merger->shard_count, GB_MAX(*block, 1));
+    catalog_plan(merger, &shape, *block, layout);
     return GB_OK;
 }
 
@@ -149,6 +150,7 @@ static void create_slices(merger_state *merger, gb_call *call, const catalog_ent
         }
     }
     relays_start(pending);
+    move_note_created(merger, entry);
 }
 
 gb_status op_create_matrix(void *state, gb_call *call, gb_error *err)
@@ -225,7 +227,7 @@ gb_status op_create_table(void *state, gb_call *call, gb_error *err)
     if (entry)
         return answer_existing(entry, entry->table != NULL, call, err);
     gb_layout layout;
-    gb_layout_plan(&layout, &GB_TABLE_SHAPE, merger->last_object + 1, merger->shard_count, 1);
+    catalog_plan(merger, &GB_TABLE_SHAPE, 1, &layout);
     entry = add_pending(merger, call, wanted.name, &layout);
     entry->table = memcpy(gb_alloc(1, sizeof settings), &settings, sizeof settings);
     uint64_t shares[GB_MAX_SHARDS];

@@ -53,6 +53,8 @@ static gb_status finish_page(const relay *done, gb_node reply, gb_error *err)
     if (part < done->layout.part_count) {
         const gb_node cursor = gb_put_map(reply, "cursor");
         gb_put_u64(cursor, "part", part);
+        if (done->layout.version > 1)
+            gb_put_u64(cursor, "version", done->layout.version);
         gb_put_copy(cursor, "at", gb_field(page, "cursor"));
     }
     return GB_OK;
@@ -68,6 +70,13 @@ gb_status op_page(void *state, gb_call *call, gb_error *err)
     const gb_layout *layout = entry->layout;
     gb_reader in = gb_read(call->request, err);
     in.map = gb_opt_map(&in, "cursor");
+    if (in.map.value && gb_opt_u64(&in, "version", 1, UINT64_MAX, 1) != layout->version) {
+        /* A scan may give a key again, so it can start over. An entry must come only once. */
+        if (!entry->table)
+            return gb_fail(err, GB_OUT_OF_RANGE,
+                           "the cluster was resharded since that cursor; read the row again");
+        in.map = (gb_node){0};
+    }
     const uint32_t part = (uint32_t)gb_opt_u64(&in, "part", 0, layout->part_count - 1, 0);
     GB_TRY(in.status);
     relay *pending = relay_new(state, &relay_page, layout, call, false);

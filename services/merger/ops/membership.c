@@ -4,6 +4,7 @@
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/events.h"
 #include "services/merger/mechanisms/labels.h"
+#include "services/merger/mechanisms/move.h"
 #include "services/merger/mechanisms/relays.h"
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/files.h"
@@ -121,12 +122,15 @@ static void start_anew(merger_state *merger, uint32_t shard, const shard_registr
     relays_fail_shard(merger, shard, &why);
     merger->shards[shard].last_command = sent->last_command;
     merger->shards[shard].durable = 0;
+    if (shard < move_span(merger))
+        move_undo(merger, NULL);
     catalog_reconcile(merger, shard, sent);
 }
 
 static void instruct(const merger_state *merger, uint32_t shard, gb_node reply)
 {
     gb_put_u64(reply, "acked_command", relays_acked(merger, shard));
+    gb_put_bool(reply, "spare", shard >= merger->shard_count);
     if (shards_replicas(merger) > 1)
         gb_put_u64(reply, "replicas", shards_replicas(merger));
 }

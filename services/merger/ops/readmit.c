@@ -109,7 +109,7 @@ gb_status op_readmitted(void *state, gb_call *call, gb_error *err)
 
 void readmit_tick(merger_state *merger, int64_t now_ms)
 {
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++) {
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++) {
         shard_record *record = &merger->shards[shard];
         if (!record->readmitter.number)
             continue;

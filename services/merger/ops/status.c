@@ -3,6 +3,7 @@
 #include "services/merger/mechanisms/events.h"
 #include "services/merger/mechanisms/jobs.h"
 #include "services/merger/mechanisms/memory.h"
+#include "services/merger/mechanisms/move_watch.h"
 #include "services/merger/mechanisms/relay.h"
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/files.h"
@@ -22,11 +23,15 @@ gb_status op_shards(void *state, gb_call *call, gb_error *err)
     const merger_state *merger = state;
     gb_put_u64(call->reply, "cluster", merger->cluster);
     bool ready = true;
-    const gb_node list = gb_put_list(call->reply, "shards");
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++) {
+    gb_put_list(call->reply, "shards");
+    gb_put_list(call->reply, "spares");
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++) {
+        const bool spare = shard >= merger->shard_count;
+        if (spare && !shards_is_spare(merger, shard, call->now_ms))
+            continue;
         const shard_record *record = &merger->shards[shard];
-        const gb_node item = gb_put_map(list, NULL);
-        ready &= shards_report_one(merger, shard, item, call->now_ms);
+        const gb_node item = gb_put_map(gb_field(call->reply, spare ? "spares" : "shards"), NULL);
+        ready &= shards_report_one(merger, shard, item, call->now_ms) || spare;
         if (record->registration.loopback_endpoint)
             gb_put_str(item, "loopback_endpoint", record->registration.loopback_endpoint);
         if (shards_is_joining(merger, shard))
@@ -34,6 +39,7 @@ gb_status op_shards(void *state, gb_call *call, gb_error *err)
         gb_put_copy(item, "readmitted", gb_root(record->readmission));
     }
     gb_put_bool(call->reply, "ready", ready);
+    move_report_with_problem(merger, call->reply, call->now_ms);
     return GB_OK;
 }
 

@@ -66,6 +66,7 @@ static gb_status scatter(relay *pending, const catalog_entry *entry, const gb_ca
     for (uint32_t part = 0; part < pending->leg_count; part++) {
         const gb_node share = gb_table_item_add(gb_root(pending->legs[part].request), listed);
         gb_put_u64(share, "object", entry->id);
+        gb_put_u64(share, "map_version", entry->layout->version);
         GB_TRY(gb_key_run_scatter(gb_key_run_of(split, part, 0, 1), &access, entry->table, share,
                                   err));
     }

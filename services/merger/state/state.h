@@ -8,6 +8,7 @@
 #include "services/merger/state/barrier.h"
 #include "services/merger/state/copies.h"
 #include "services/merger/state/load.h"
+#include "services/merger/state/move.h"
 #include "services/merger/state/registration.h"
 
 typedef struct {
@@ -63,8 +64,9 @@ typedef struct {
 typedef struct {
     uint64_t cluster;
     uint32_t shard_count;
-    uint64_t replicas; /* 0 if that was never given */
-    shard_record shards[GB_MAX_SHARDS];
+    uint64_t replicas;                  /* 0 if that was never given */
+    shard_record shards[GB_MAX_SHARDS]; /* those beyond the count are spares */
+    cluster_move move;
     uint64_t last_object, last_job, last_event, last_seed, last_dry_run;
     gb_list catalog;   /* catalog_entry, by name */
     gb_list relays;    /* as they were issued; only changes are saved */
@@ -84,7 +86,8 @@ typedef struct {
     char *publish;
     uint64_t replicas_flag; /* likewise */
     int64_t started_ms;
-    bool owner_only; /* it admits no other user of the machine */
+    uint32_t shards_flag; /* --shards, which counts only for a new cluster */
+    bool owner_only;      /* it admits no other user of the machine */
     uint64_t last_read;
     size_t relayed_bytes;
     gb_list workers; /* worker_record, by name */

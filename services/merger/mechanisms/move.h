@@ -1,0 +1,43 @@
+/* Changing the number of shards while they serve. All objects move together, in these phases:
+ *
+ * PREPARING  Every shard, old and new, must be there, and have cleared up after earlier moves.
+ * COPYING    They are told each object's next map. If all have room, they send each other what
+ *            changes hands, and then the changes to it, until little is left.
+ * PAUSED     They refuse calls for the time being, and send the rest. If that takes too long, they
+ *            go back to copying. Otherwise one journal record here switches all the maps.
+ * CLEARING   They drop what they no longer hold, or what had arrived if the move was undone.
+ *
+ * The steps go to the shards as commands, so each relay is before the pause on all shards or after
+ * the switch on all. A shard that restarts forgets what it has sent, so the move then goes back to
+ * PREPARING for another attempt. move_watch.h decides when to take each step. */
+#pragma once
+
+#include "services/merger/mechanisms/relay.h"
+
+/* Of the commands that carry the steps. */
+extern const relay_kind relay_move;
+
+/* The shards that take part are those below this. */
+uint32_t move_span(const merger_state *merger);
+/* Of no matrix. It has a part on each of the first `count` shards. */
+gb_layout move_spread(const merger_state *merger, uint32_t count);
+
+void move_start(merger_state *merger, uint32_t to);
+/* Undoes a move that has not switched. With `why` it ends, and without it is tried again. */
+void move_undo(merger_state *merger, const gb_error *why);
+
+/* Each of these comes right after the commands that make or drop the object's slices. */
+void move_note_created(merger_state *merger, const catalog_entry *entry);
+void move_note_dropped(merger_state *merger, const gb_layout *layout);
+
+/* A new request that takes the `step` "begin", "pause", "resume", "switch", "retry", "fail" or
+ * "end", unless the move has gone on by then. The merger submits it to itself. */
+gb_msg *move_request(const merger_state *merger, const char *step);
+gb_handler op_advance_move;
+
+/* Puts the `move` that is under way, or else the `last_move` if there was one, and `reshards`. */
+void move_report(const merger_state *merger, gb_node map);
+const char *move_phase_name(const merger_state *merger);
+
+void move_save(const merger_state *merger, gb_node head);
+gb_status move_load(merger_state *merger, gb_node head, gb_error *err);

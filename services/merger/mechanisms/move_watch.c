@@ -1,0 +1,250 @@
+#include "services/merger/mechanisms/move_watch.h"
+
+#include "services/merger/mechanisms/move.h"
+#include "services/merger/mechanisms/relays.h"
+#include "services/merger/mechanisms/shards.h"
+
+#include <inttypes.h>
+
+enum {
+    /* Clients try again at doubling intervals, so they wait up to 635 ms for a pause this long. */
+    LONGEST_PAUSE_MS = 450,
+    /* It pauses once the shards expect to need less than this. */
+    DRAIN_MS = 150,
+    BETWEEN_PAUSES_MS = 1000,
+    /* If this many pauses in a row were too short, the disks or the network can't keep to it. */
+    PATIENT_FROM = 5,
+    MOST_PATIENCE = 16,
+    SETTLING_MS = 1000,
+};
+
+/* New shards that an undone move leaves behind may never come back. */
+static uint32_t shards_needed(const merger_state *merger)
+{
+    return merger->move.failure ? merger->move.from : move_span(merger);
+}
+
+static gb_status check_all_present(const merger_state *merger, int64_t now_ms, gb_error *err)
+{
+    for (uint32_t shard = 0; shard < shards_needed(merger); shard++)
+        GB_TRY(shards_check_present(merger, shard, now_ms, err));
+    return GB_OK;
+}
+
+void move_report_with_problem(const merger_state *merger, gb_node map, int64_t now_ms)
+{
+    move_report(merger, map);
+    gb_error problem;
+    if (merger->move.phase != MOVE_NONE && check_all_present(merger, now_ms, &problem) != GB_OK)
+        gb_put_str(gb_field(map, "move"), "problem", problem.text);
+}
+
+gb_status move_admit_view(const merger_state *merger, int64_t now_ms, gb_error *err)
+{
+    const int64_t switched_ms = merger->move.watch.switched_ms;
+    if (switched_ms && now_ms - switched_ms < SETTLING_MS)
+        return gb_fail(err, GB_UNAVAILABLE, "the cluster has just switched to new maps");
+    return GB_OK;
+}
+
+/* Takes the request. */
+static void decide(merger_state *merger, gb_msg *request)
+{
+    merger->move.watch.deciding = true;
+    gb_outbox_submit(merger->out, request);
+}
+
+static void give_up(merger_state *merger, const gb_error *why)
+{
+    gb_msg *request = move_request(merger, "fail");
+    gb_put_str(gb_root(request), "code", gb_status_name(why->code));
+    gb_put_str(gb_root(request), "reason", why->text);
+    decide(merger, request);
+}
+
+static gb_node answer_of(const relay *poll, size_t shard)
+{
+    return gb_root(poll->legs[shard].reply);
+}
+
+static uint64_t number_in(gb_node map, const char *field)
+{
+    gb_reader in = gb_read(map, &(gb_error){0});
+    return gb_opt_u64(&in, field, 0, UINT64_MAX, 0);
+}
+
+static uint64_t total_of(const relay *poll, const char *field)
+{
+    uint64_t total = 0;
+    for (size_t shard = 0; shard < poll->leg_count; shard++)
+        total += number_in(answer_of(poll, shard), field);
+    return total;
+}
+
+static bool all_say(const relay *poll, const char *field, uint64_t value)
+{
+    for (size_t shard = 0; shard < poll->leg_count; shard++)
+        if (number_in(answer_of(poll, shard), field) != value)
+            return false;
+    return true;
+}
+
+static bool are_tidy(const relay *poll)
+{
+    for (size_t shard = 0; shard < poll->leg_count; shard++)
+        if (!gb_field_is_true(answer_of(poll, shard), "tidy"))
+            return false;
+    return true;
+}
+
+/* A shard that is removed can be stopped afterwards, so nobody must be reading from it. */
+static bool may_end(const merger_state *merger, const relay *poll)
+{
+    for (size_t shard = merger->shard_count; shard < poll->leg_count; shard++)
+        if (gb_field_is_true(answer_of(poll, shard), "has_views"))
+            return false;
+    return are_tidy(poll);
+}
+
+static gb_status check_room(const relay *poll, gb_error *err)
+{
+    uint64_t needed[GB_MAX_SHARDS] = {0};
+    for (size_t from = 0; from < poll->leg_count; from++) {
+        gb_reader in = gb_read(answer_of(poll, from), err);
+        const gb_array memory = gb_need_array(&in, "memory", GB_UINT64);
+        GB_TRY(in.status);
+        for (size_t to = 0; to < GB_MIN(memory.count, GB_MAX_SHARDS); to++)
+            needed[to] += ((const uint64_t *)memory.data)[to];
+    }
+    for (size_t shard = 0; shard < poll->leg_count; shard++) {
+        const uint64_t room = number_in(answer_of(poll, shard), "room");
+        if (needed[shard] > room)
+            return gb_fail(err, GB_OUT_OF_MEMORY,
+                           "shard %zu: %" PRIu64 " more bytes are needed, and it has room for "
+                           "%" PRIu64,
+                           shard, needed[shard], room);
+    }
+    return GB_OK;
+}
+
+static bool is_nearly_drained(const relay *poll)
+{
+    for (size_t shard = 0; shard < poll->leg_count; shard++)
+        if (gb_field_is_true(answer_of(poll, shard), "sweeping") ||
+            number_in(answer_of(poll, shard), "drain_ms") > DRAIN_MS)
+            return false;
+    return true;
+}
+
+static void decide_to_switch(merger_state *merger, const relay *poll)
+{
+    gb_msg *request = move_request(merger, "switch");
+    gb_put_u64(gb_root(request), "moved_bytes", merger->move.watch.sent);
+    const gb_node tables = gb_put_list(gb_root(request), "tables");
+    for (uint32_t shard = 0; shard < merger->move.from; shard++)
+        gb_put_copy(tables, NULL, gb_field(answer_of(poll, shard), "tables"));
+    merger->move.watch.switched_ms = merger->ticked_ms;
+    decide(merger, request);
+}
+
+static int64_t patience(const move_watch *watch)
+{
+    return watch->failed_pauses < PATIENT_FROM
+               ? 1
+               : GB_MIN(watch->failed_pauses - PATIENT_FROM + 2, MOST_PATIENCE);
+}
+
+static void hear_of_copying(merger_state *merger, const relay *poll)
+{
+    move_watch *watch = &merger->move.watch;
+    const int64_t now_ms = merger->ticked_ms;
+    gb_error why;
+    watch->sent = total_of(poll, "sent");
+    watch->backlog = total_of(poll, "backlog");
+    if (!all_say(poll, "move", merger->move.attempt)) {
+        decide(merger, move_request(merger, "retry"));
+    } else if (!watch->has_room) {
+        watch->planned = total_of(poll, "planned");
+        /* After a restart of the merger, some of that memory may have been taken already. */
+        watch->has_room = watch->sent || check_room(poll, &why) == GB_OK;
+        if (!watch->has_room)
+            give_up(merger, &why);
+    } else if (merger->move.phase == MOVE_PAUSED) {
+        if (all_say(poll, "drained", merger->move.pause))
+            decide_to_switch(merger, poll);
+    } else if (is_nearly_drained(poll) &&
+               (!watch->resumed_ms ||
+                now_ms - watch->resumed_ms >= BETWEEN_PAUSES_MS * patience(watch))) {
+        watch->paused_ms = now_ms;
+        decide(merger, move_request(merger, "pause"));
+    }
+}
+
+/* The relay's context is a request from when it began, so a poll that is out of date differs. */
+static gb_status finish_poll(const relay *poll, gb_node reply, gb_error *err)
+{
+    (void)reply;
+    merger_state *merger = poll->merger;
+    merger->move.watch.polling = false;
+    GB_AUTO_MSG *now = move_request(merger, "poll");
+    if (merger->move.watch.deciding || !gb_node_equal(gb_root(now), gb_root(poll->context)))
+        return GB_OK;
+    const gb_status status = relay_status(poll, err);
+    const move_phase phase = merger->move.phase;
+    if (phase == MOVE_PREPARING || phase == MOVE_CLEARING) {
+        if (status == GB_OK && (phase == MOVE_PREPARING ? are_tidy(poll) : may_end(merger, poll)))
+            decide(merger, move_request(merger, phase == MOVE_PREPARING ? "begin" : "end"));
+    } else if (status == GB_OK) {
+        hear_of_copying(merger, poll);
+    } else if (status == GB_DATA_LOST) {
+        decide(merger, move_request(merger, "retry"));
+    } else if (!gb_status_is_retryable(status)) {
+        give_up(merger, err);
+    }
+    return GB_OK;
+}
+
+static void poll_shards(merger_state *merger, int64_t now_ms)
+{
+    static const relay_kind kind = {"move_status", finish_poll};
+    const gb_layout spread = move_spread(merger, shards_needed(merger));
+    relay *poll = relay_to_all(merger, &kind, &spread, NULL, false, "move_status");
+    poll->started_ms = now_ms;
+    gb_msg_destroy(&poll->context);
+    poll->context = move_request(merger, "poll");
+    for (size_t i = 0; i < poll->leg_count; i++) {
+        const gb_node request = gb_root(poll->legs[i].request);
+        gb_put_u64(request, "move", merger->move.attempt);
+        gb_put_bool(request, "send", merger->move.watch.has_room);
+        const gb_node endpoints = gb_put_list(request, "endpoints");
+        for (uint32_t shard = 0; shard < spread.part_count; shard++)
+            gb_put_str(endpoints, NULL, merger->shards[shard].registration.endpoint);
+    }
+    merger->move.watch.polling = true;
+    relays_start(poll);
+}
+
+/* Calls must not wait for a shard that is away, nor after a restart of the merger. */
+static void end_long_pause(merger_state *merger, int64_t now_ms)
+{
+    move_watch *watch = &merger->move.watch;
+    if (watch->paused_ms && now_ms - watch->paused_ms < LONGEST_PAUSE_MS * patience(watch))
+        return;
+    watch->failed_pauses++;
+    watch->resumed_ms = now_ms;
+    decide(merger, move_request(merger, "resume"));
+}
+
+void move_tick(merger_state *merger, int64_t now_ms)
+{
+    move_watch *watch = &merger->move.watch;
+    if (merger->move.phase == MOVE_PAUSED && !watch->deciding)
+        end_long_pause(merger, now_ms);
+    if (merger->move.phase == MOVE_NONE || watch->deciding)
+        return;
+    gb_error away;
+    if (check_all_present(merger, now_ms, &away) != GB_OK)
+        watch->failed_pauses = 0;
+    else if (!watch->polling)
+        poll_shards(merger, now_ms);
+}

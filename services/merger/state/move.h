@@ -1,0 +1,30 @@
+/* A change of the number of shards; see mechanisms/move.h. */
+#pragma once
+
+#include "protocol/message.h"
+
+typedef enum { MOVE_NONE, MOVE_PREPARING, MOVE_COPYING, MOVE_PAUSED, MOVE_CLEARING } move_phase;
+
+/* What the merger has heard of the latest attempt. */
+typedef struct {
+    bool polling;                    /* the shards have yet to answer */
+    bool deciding;                   /* an `advance_move` has been submitted, and has not run yet */
+    bool has_room;                   /* so the shards may send */
+    uint64_t planned, sent, backlog; /* bytes */
+    int64_t paused_ms, resumed_ms, switched_ms;
+    unsigned failed_pauses;
+} move_watch;
+
+typedef struct {
+    /* Saved. */
+    uint32_t phase;
+    uint32_t from, to; /* numbers of shards */
+    uint64_t number;   /* of the latest `reshard` that began a move */
+    uint64_t attempt;  /* the shards know a move by this */
+    uint64_t pause;    /* the number of the latest */
+    uint64_t switches;
+    uint64_t moved_bytes; /* once it has switched */
+    gb_msg *failure;      /* a refusal that says why it was undone, or NULL */
+
+    move_watch watch; /* not saved */
+} cluster_move;
