@@ -51,15 +51,8 @@ static bool is_due(progress *display, bool stays)
     return true;
 }
 
-static void show(void *listener, const char *line, bool stays)
+static void print_line(progress *display, const char *line, bool stays)
 {
-    progress *display = listener;
-    if (!is_due(display, stays))
-        return;
-    if (cli_messages_are_json()) {
-        cli_message_send(cli_message_new(stays ? "note" : "status", line));
-        return;
-    }
     const int columns = terminal_columns();
     GB_AUTO(gb_free) char *text = gb_strdup(line);
     gb_text_make_printable(text);
@@ -70,6 +63,17 @@ static void show(void *listener, const char *line, bool stays)
         progress_end(display);
         fprintf(stderr, "%s\n", text);
     }
+}
+
+static void show(void *listener, const char *line, bool stays)
+{
+    progress *display = listener;
+    if (!is_due(display, stays))
+        return;
+    if (cli_messages_are_json())
+        cli_message_send(cli_message_new(stays ? "note" : "status", line));
+    else
+        print_line(display, line, stays);
 }
 
 static char *format_duration(double seconds)
@@ -133,6 +137,49 @@ static void show_training(void *listener, job_progress now)
     show(display, text, now.last);
 }
 
+static double figure(gb_node figures, const char *name)
+{
+    gb_number number;
+    return gb_has(figures, name) &&
+                   gb_node_number(gb_field(figures, name), &number, &(gb_error){0}) == GB_OK
+               ? number.real
+               : NAN;
+}
+
+/* Such as "  logloss 0.4120 (recent 0.4075)", or nothing. */
+static char *format_score(gb_node figures, const char *name)
+{
+    GB_AUTO(gb_free) char *recent_name = gb_format("recent_%s", name);
+    const double all = figure(figures, name), recent = figure(figures, recent_name);
+    return isnan(all) ? gb_strdup("")
+           : isnan(recent) || recent == all
+               ? gb_format("  %s %.4f", name, all)
+               : gb_format("  %s %.4f (recent %.4f)", name, all, recent);
+}
+
+static bool show_stream(void *listener, gb_node figures, bool is_last)
+{
+    progress *display = listener;
+    if (!is_due(display, is_last || !display->has_streamed))
+        return false;
+    display->has_streamed = true;
+    GB_AUTO(gb_free)
+    char *loss = format_score(figures, gb_has(figures, "rmse") ? "rmse" : "logloss");
+    GB_AUTO(gb_free) char *auc = format_score(figures, "auc");
+    const double rows = figure(figures, "rows"), bad = figure(figures, "bad_rows");
+    GB_AUTO(gb_free) char *skipped = bad > 0 ? gb_format("  %.0f bad", bad) : gb_strdup("");
+    GB_AUTO(gb_free)
+    char *text = gb_format("%.0f row%s%s%s%s", rows, rows == 1 ? "" : "s", skipped, loss, auc);
+    if (cli_messages_are_json()) {
+        gb_msg *message = cli_message_new("stream", text);
+        gb_put_fields(gb_root(message), figures);
+        cli_message_send(message);
+    } else {
+        print_line(display, text, is_last);
+    }
+    return true;
+}
+
 void job_command_begin(training_job *job, progress *display)
 {
     gb_catch_stop_signals();
@@ -143,6 +190,7 @@ void job_command_begin(training_job *job, progress *display)
     job->run.say = show;
     job->run.listener = display;
     job->on_progress = show_training;
+    job->stream.show = show_stream;
     job->on_curves = cli_messages_are_json() ? send_curves : NULL;
     job->warn = cli_warn;
 }
@@ -157,7 +205,7 @@ int job_command_end(training_job *job, bool json, gb_status status, const gb_err
         cli_print_json(result);
     else if (status == GB_OK && job->detach)
         printf("%" PRIu64 "\n", job->id);
-    else if (status == GB_OK)
+    else if (status == GB_OK && job->run.output_path)
         printf("Wrote %s\n", job->run.output_path);
     return exit_code;
 }

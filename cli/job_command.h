@@ -6,7 +6,7 @@
 
 typedef struct {
     double shown_at; /* 0 before the first time */
-    bool line_open;
+    bool line_open, has_streamed;
     /* The first report of training, from which its rate is measured. */
     double first_at, first_share;
 } progress;

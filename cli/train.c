@@ -63,6 +63,24 @@ static void check_saving(const gb_command *command, const training_job *job)
                                 "that was detached");
 }
 
+static void check_stream(const gb_command *command, const training_job *job)
+{
+    static const char *const of_streams[] = {"max-keys", "admit-after"};
+    static const char *const of_jobs[] = {
+        "epochs",   "valid",   "valid-patience", "mode",        "staleness",
+        "patience", "detach",  "remember",       "merge-limit", "converge-window",
+        "resume",   "workers", "threads",        "max-workers"};
+    for (size_t i = 0; !job->streams && i < GB_COUNT(of_streams); i++)
+        if (gb_option_source_of(command, of_streams[i]) == GB_FROM_FLAG)
+            gb_usage_error(command, "--%s needs --stream", of_streams[i]);
+    for (size_t i = 0; job->streams && i < GB_COUNT(of_jobs); i++)
+        if (gb_option_source_of(command, of_jobs[i]) == GB_FROM_FLAG)
+            gb_usage_error(command,
+                           "--%s is not for --stream, which learns each row once, in this command, "
+                           "and carries on by itself",
+                           of_jobs[i]);
+}
+
 static training_job the_job; /* where the signal handler finds it */
 
 /* The services are out of the terminal's reach, so that Ctrl-C leaves them to be saved. Ctrl-Z must
@@ -104,12 +122,23 @@ static int train_kind(const trainer *kind, int argc, char **argv)
          .on = &job->detach},
         {0},
     };
+    gb_option stream_flags[] = {
+        {"stream", NULL, "learn from a pipe, or from files as they arrive, until stopped",
+         .on = &job->streams},
+        {"max-keys", "N", "the most features that a stream keeps (default 4194304)",
+         .integer = &job->stream.max_keys, .least = 1000, .most = 1e15},
+        {"admit-after", "N", "uses before a stream keeps a feature (default 2, but 1 at first)",
+         .integer = &job->stream.admit_after, .least = 1, .most = UINT8_MAX},
+        {0},
+    };
     cli_cluster cluster;
     GB_AUTO(gb_free) char *title = gb_format("gradbus train %s", kind->name);
     const gb_command command = {title,
                                 "INPUT... -o MODEL [OPTION]...",
                                 kind->summary,
-                                .options = {job->run.flags, flags, cli_cluster_flags(&cluster)},
+                                .options = {job->run.flags,
+                                            kind->stream ? stream_flags : &(gb_option){0}, flags,
+                                            cli_cluster_flags(&cluster)},
                                 .least_arguments = 1,
                                 .most_arguments = SIZE_MAX};
     gb_option *merger = cli_cluster_flag(&cluster, "merger");
@@ -117,14 +146,20 @@ static int train_kind(const trainer *kind, int argc, char **argv)
     merger->no_default = true;
     job->run.inputs = gb_options_parse(&command, argc, argv);
     job->timeout = cluster.timeout;
+    check_stream(&command, job);
+    job->has_chosen_shards = gb_option_source_of(&command, "shards") != GB_FROM_DEFAULT;
     choose_place(&command, cluster.merger, job);
     job->plan.threads = job->run.threads;
     job->one_worker_chosen =
         job->max_workers == 1 || (!job->merger && job->plan.workers == 1 &&
                                   gb_option_source_of(&command, "workers") != GB_FROM_DEFAULT);
     check_http(&command, job);
-    choose_detach_or_output(&command, job);
-    check_saving(&command, job);
+    if (job->streams) {
+        job->detach = false;
+    } else {
+        choose_detach_or_output(&command, job);
+        check_saving(&command, job);
+    }
     gb_error err;
     if (job_check(job, &err) != GB_OK)
         gb_usage_error(&command, "%s", err.text);

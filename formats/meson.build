@@ -16,6 +16,7 @@ formats = declare_dependency(
     'graphs/node_names.c',
     'tabular/categories.c',
     'tabular/cell.c',
+    'tabular/chunks.c',
     'tabular/classes.c',
     'tabular/columns.c',
     'tabular/csv.c',

@@ -12,6 +12,7 @@
 #include "jobs/origin.h"
 #include "jobs/spread.h"
 #include "jobs/steps.h"
+#include "jobs/stream_job.h"
 #include "supervisor/connect.h"
 #include "trainers/registry.h"
 
@@ -111,7 +112,10 @@ static gb_status check_output_name(const training *run, gb_error *err)
 gb_status job_check(training_job *job, gb_error *err)
 {
     training *run = &job->run;
-    if (!job->detach)
+    const bool writes = !job->detach && run->output_path;
+    if (job->streams)
+        GB_TRY(stream_job_check(job, err));
+    if (writes && !job->streams)
         GB_TRY(check_overwrites(run, err));
     GB_TRY(merge_rules_check(&job->rules, run, err));
     if (run->kind->check)
@@ -120,17 +124,19 @@ gb_status job_check(training_job *job, gb_error *err)
         return gb_fail(err, GB_INVALID_ARGUMENT, "--name: --keep needs it");
     if (run->name && gb_name_check(run->name, err) != GB_OK)
         return gb_explain(err, "--name");
-    return job->detach ? GB_OK : check_output_name(run, err);
+    return writes ? check_output_name(run, err) : GB_OK;
 }
 
 gb_status job_run(training_job *job, gb_error *err)
 {
     training *run = &job->run;
-    job->origin = origin_new(run);
+    job->origin = job->streams ? NULL : origin_new(run);
     if (!run->name)
         run->name = job->own_name = gb_format("%s-%08x", run->kind->name, (uint32_t)gb_entropy());
-    if (!job->detach)
+    if (!job->detach && run->output_path)
         GB_TRY(step_open_output(run, err));
+    if (job->streams)
+        return stream_job_run(job, err);
     return job->merger ? cluster_job_run(job, err) : local_job_run(job, err);
 }
 

@@ -4,6 +4,7 @@
 #include "jobs/merge_rules.h"
 #include "supervisor/cleanup.h"
 #include "supervisor/local.h"
+#include "trainers/stream/options.h"
 #include "trainers/trainer.h"
 
 typedef struct {
@@ -26,6 +27,8 @@ typedef struct {
     const char *work_dir;   /* or NULL */
     bool detach;            /* only submit the job, to `merger` */
     bool resume;
+    bool streams, has_chosen_shards;
+    stream_options stream;                             /* the caller sets its bounds and `show` */
     double save_every;                                 /* seconds; 0 to choose */
     void (*on_progress)(void *listener, job_progress); /* optional */
     void (*on_curves)(gb_node series); /* optional: the merger's `curves`, when the job is done */

@@ -17,4 +17,5 @@ jobs = declare_dependency(
     'scratch.c',
     'spread.c',
     'steps.c',
+    'stream_job.c',
     dependencies: jobs_uses))

@@ -5,7 +5,7 @@ trainer_sources = files('block_cache.c', 'input_notes.c', 'input_part.c', 'input
   'job_input.c', 'shard_store.c', 'job_buckets.c', 'stage.c', 'stage_runner.c')
 trainer_sources += files('folder_store.c', 'histogram.c', 'job_files.c', 'job_folder.c', 'job_series.c',
   'job_tables.c', 'merges.c', 'metrics.c', 'predictor.c', 'registry.c', 'scaler.c', 'show_input.c', 'trainer.c')
-foreach folder : kinds + ['click', 'embedding', 'rounds']
+foreach folder : kinds + ['click', 'embedding', 'rounds', 'stream']
   subdir(folder)
 endforeach
 configure_file(output: 'kinds.h',

@@ -18,6 +18,7 @@
 
 typedef struct trainer trainer;
 typedef struct training training;
+struct stream_options;
 
 /* The command's side of one job. It must not move once it has flags, which point into it. */
 struct training {
@@ -120,6 +121,10 @@ struct trainer {
     gb_status (*create)(training *run, gb_node settings, uint64_t *model, gb_error *err);
     /* Writes the model. `gradbus attach` calls it too, in a run that has no options. */
     gb_status (*save)(training *run, const trained_job *job, gb_error *err);
+
+    /* Optional, and gives the kind --stream. It takes the place of all after `check`, and runs in
+     * the command until the input ends or a signal stops it. */
+    gb_status (*stream)(training *run, const struct stream_options *options, gb_error *err);
 
     /* Sets up for a job's tasks, and opens its files. `files` and `settings` outlive the
      * state. A state that is set is closed, also after an error. */

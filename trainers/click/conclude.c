@@ -29,7 +29,7 @@ static gb_status order_classes(const training *run, gb_click_schema *schema, boo
     return GB_OK;
 }
 
-static void learn_spellings(const training *run, gb_columns *columns, gb_click_tally *tally)
+void click_learn_spellings(const training *run, gb_columns *columns, gb_click_tally *tally)
 {
     for (size_t i = 0; i < columns->count; i++) {
         if (tally->words[i].in_order.count > GB_CLICK_MOST_WORDS) /* free text, or ids */
@@ -134,6 +134,6 @@ gb_status click_conclude(training *run, gb_click_model *model, gb_click_tally *t
     own->mean_weight = gb_click_tally_mean_weight(tally);
     own->recipe.l1 /= own->mean_weight;
     own->recipe.l2 /= own->mean_weight;
-    learn_spellings(run, &model->schema.columns, tally);
+    click_learn_spellings(run, &model->schema.columns, tally);
     return gb_value_tally_set_scales(&tally->values, &model->keys, &model->scaling, err);
 }

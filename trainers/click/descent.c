@@ -329,12 +329,12 @@ enum { KEYS_AT_ONCE = 256 };
 typedef float columns[1 + GB_MAX_STATES][KEYS_AT_ONCE];
 
 /* The changes of workers that began from different rounds can take a mean of squares below 0. */
-static void mend_states(gb_optimizer_rule rule, columns values)
+static void mend_states(gb_optimizer_rule rule, columns values, size_t count)
 {
     const size_t first = rule == GB_ADAM ? 2 : 1;
     const size_t end = rule == GB_ADAM || rule == GB_ADADELTA ? 3 : rule == GB_RMSPROP ? 2 : 0;
     for (size_t state = first; state < end; state++)
-        for (size_t i = 0; i < KEYS_AT_ONCE; i++)
+        for (size_t i = 0; i < count; i++)
             values[state][i] = fabsf(values[state][i]);
 }
 
@@ -345,7 +345,7 @@ GB_INLINE void step_weights(const stepping *s, size_t floats)
     const gb_optimizer *optimizer = &s->step->optimizers[GB_WEIGHTS];
     float *const rows = s->model->rows[GB_WEIGHTS];
     const size_t stride = s->model->strides[GB_WEIGHTS];
-    columns values = {0};
+    columns values;
     float before[KEYS_AT_ONCE];
     for (size_t first = 1; first <= s->keys; first += KEYS_AT_ONCE) {
         const uint32_t *slots = s->slots + first;
@@ -355,8 +355,8 @@ GB_INLINE void step_weights(const stepping *s, size_t floats)
         for (size_t i = 0; i < count; i++)
             for (size_t f = 0; f < floats; f++)
                 values[f][i] = rows[slots[i] * stride + f];
-        memcpy(before, values[0], sizeof before);
-        mend_states(optimizer->rule, values);
+        memcpy(before, values[0], count * sizeof *before);
+        mend_states(optimizer->rule, values, count);
         if (optimizer->rule == GB_ROWWISE_ADAGRAD)
             gb_optimizer_accumulate_columns(optimizer, 1, &some);
         gb_optimizer_step_columns(gb_cpu_isa(), optimizer, s->step->number, &some);
@@ -418,4 +418,57 @@ double gb_click_learn(gb_click_learner *learner, gb_click_batch *batch, size_t f
     if (dim > 0)
         step_factors(&s, (float **)fit(room + POINTERS, s.keys, sizeof(float *)));
     return loss;
+}
+
+/* FTRL without l1, for one weight with its z and n. */
+GB_INLINE void step_ftrl(float *row, float gradient, float least_curvature, float per_rate)
+{
+    const float weight = row[0], squares = row[2] + gradient * gradient;
+    const float curvature = least_curvature + sqrtf(squares) * per_rate;
+    row[0] = weight - gradient / curvature;
+    row[1] = gradient - curvature * weight;
+    row[2] = squares;
+}
+
+/* The usual stream, without the work of summing a step's gradients by key. */
+GB_INLINE void learn_each_by_ftrl(row_span span, bool valued, const gb_click_weights *model,
+                                  const gb_optimizer *ftrl)
+{
+    enum { FLOATS = 3, ENTRIES_AHEAD = 48 };
+    const float per_rate = (float)(1 / ftrl->lr), least = (float)(ftrl->l2 + ftrl->beta / ftrl->lr);
+    const float clip = 1e16F;
+    float *const rows = model->rows[GB_WEIGHTS], *const bias = rows + span.bias_slot * FLOATS;
+    for (size_t r = 0, start = span.start; r < span.count; start = span.rows[r++].end) {
+        gb_batch_row *row = &span.rows[r];
+        float logit = model->bias + *bias;
+        for (size_t i = start; i < row->end; i++) {
+            __builtin_prefetch(rows + span.slots[GB_MIN(i + ENTRIES_AHEAD, span.end - 1)] * FLOATS);
+            logit += rows[span.slots[i] * FLOATS] * VALUE(i);
+        }
+        row->logit = logit;
+        const float slope = row->weight * (1 / (1 + expf(-logit)) - row->target);
+        step_ftrl(bias, slope, least, per_rate);
+        for (size_t i = start; i < row->end; i++) {
+            const float gradient = slope * VALUE(i);
+            step_ftrl(rows + span.slots[i] * FLOATS,
+                      valued ? GB_MAX(GB_MIN(gradient, clip), -clip) : gradient, least, per_rate);
+        }
+    }
+}
+GB_FOR_EACH_ISA(void, learn_each_by_ftrl,
+                (row_span span, const gb_click_weights *model, const gb_optimizer *ftrl),
+                WITH_OR_WITHOUT_VALUES(learn_each_by_ftrl, span, model, ftrl));
+
+void gb_click_learn_each(gb_click_learner *learner, gb_click_batch *batch,
+                         const gb_click_weights *weights, gb_click_step step)
+{
+    const gb_optimizer *optimizer = &step.optimizers[GB_WEIGHTS];
+    const row_span span = span_of(batch, 0, batch->row_count);
+    if (weights->dim == 0 && !span.regresses && optimizer->rule == GB_FTRL && optimizer->l1 == 0 &&
+        optimizer->beta > 0) {
+        learn_each_by_ftrl_by_isa[gb_cpu_isa()](span, weights, optimizer);
+        return;
+    }
+    for (size_t row = 0; row < batch->row_count; row++, step.number++)
+        gb_click_learn(learner, batch, row, row + 1, weights, &step);
 }

@@ -48,3 +48,7 @@ size_t gb_click_step_end(const gb_click_batch *batch, size_t first, size_t rows,
 /* Takes one step, by the sum of those rows' gradients. Returns their loss before it. */
 double gb_click_learn(gb_click_learner *learner, gb_click_batch *batch, size_t first, size_t end,
                       const gb_click_weights *weights, const gb_click_step *step);
+/* Takes a step for each of the batch's rows in turn, so each is predicted with all that came before
+ * it. That matters where rows come in bursts, as one user's do. */
+void gb_click_learn_each(gb_click_learner *learner, gb_click_batch *batch,
+                         const gb_click_weights *weights, gb_click_step step);

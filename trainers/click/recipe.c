@@ -307,3 +307,28 @@ gb_status click_recipe_revise(gb_click_recipe *recipe, click_options options, cl
     *recipe = with_effort(*recipe, effort);
     return GB_OK;
 }
+
+gb_click_recipe click_recipe_for_stream(size_t dim, click_options options, double row_features)
+{
+    options.epochs = 1;
+    const size_t choice = options.regresses ? USUAL_PRIOR_CHOICE : PLAIN_FACTOR_CHOICE;
+    gb_click_recipe recipe = recipe_at(dim, options, FIRST_LEVEL, choice);
+    gb_optimizer *weights = &recipe.optimizers[GB_WEIGHTS];
+    /* All of a row's features correct the same error, so each takes a smaller part of it. */
+    const double share = 1 / sqrt(row_features + 1);
+    if (!gb_click_needs_decay(weights))
+        weights->lr = 0.65 * share;
+    if (weights->rule == GB_FTRL) {
+        weights->l2 = 0;
+        weights->beta = 0.4;
+    }
+    recipe.optimizers[GB_FACTORS].lr = 0.2 * share;
+    apply_options(&recipe, options);
+    return recipe;
+}
+
+void click_recipe_carry_on(gb_click_recipe *recipe, click_options options)
+{
+    recipe->restraint = 1;
+    apply_options(recipe, options);
+}

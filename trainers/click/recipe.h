@@ -21,3 +21,8 @@ gb_status click_recipe_choose(gb_click_recipe *recipe, click_options options, cl
  */
 gb_status click_recipe_revise(gb_click_recipe *recipe, click_options options, click_trials trials,
                               gb_error *err);
+
+/* A stream has no rows to spare for trials, and sees each once. */
+gb_click_recipe click_recipe_for_stream(size_t dim, click_options options, double row_features);
+/* For a model that a stream carries on: applies the options, but for the optimizer. */
+void click_recipe_carry_on(gb_click_recipe *recipe, click_options options);

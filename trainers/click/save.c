@@ -16,15 +16,15 @@ enum { SORTING_BYTES = 12 << 20, BLOCK_BYTES = 256 << 10 };
 
 /* Each sorted row is a key's values, and then its state. */
 typedef struct {
-    gb_click_model model;
-    int part; /* that is being fetched */
+    gb_click_model *model;
+    const char *stream; /* for the metadata, or NULL */
+    int part;           /* that is being fetched */
     gb_key_sorter *features[GB_CLICK_PARTS], *idle;
     bool *is_left_out; /* by the numbers of the scaled keys */
 } saving;
 
 static void end_saving(saving *save)
 {
-    gb_click_model_clear(&save->model);
     for (int part = 0; part < GB_CLICK_PARTS; part++)
         gb_key_sorter_destroy(&save->features[part]);
     gb_key_sorter_destroy(&save->idle);
@@ -42,7 +42,7 @@ static bool is_idle(const gb_click_recipe *recipe, const float *state)
 
 static void leave_out(saving *save, uint64_t key)
 {
-    const uint32_t number = gb_key_set_find(&save->model.scaling.keys, key);
+    const uint32_t number = gb_key_set_find(&save->model->scaling.keys, key);
     if (number != GB_NO_KEY)
         save->is_left_out[number] = true;
 }
@@ -50,7 +50,7 @@ static void leave_out(saving *save, uint64_t key)
 static gb_status sort_page(void *context, const gb_table_access *page, gb_error *err)
 {
     saving *save = context;
-    const gb_click_recipe *recipe = &save->model.recipe;
+    const gb_click_recipe *recipe = &save->model->recipe;
     const size_t width = gb_click_width(recipe, save->part);
     const size_t floats = gb_click_state_width(recipe, save->part);
     const float *states = floats ? page->state : page->values;
@@ -62,7 +62,7 @@ static gb_status sort_page(void *context, const gb_table_access *page, gb_error 
         const float *values = page->values + i * width, *state = states + i * floats;
         const bool is_zero = recipe->dim == 0 && *values == 0;
         if (page->keys[i] == GB_BIAS_KEY) {
-            save->model.bias += save->part == GB_WEIGHTS ? *values : 0;
+            save->model->bias += save->part == GB_WEIGHTS ? *values : 0;
         } else if (is_zero && !is_idle(recipe, state)) {
             leave_out(save, page->keys[i]);
         } else {
@@ -76,22 +76,11 @@ static gb_status sort_page(void *context, const gb_table_access *page, gb_error 
     return GB_OK;
 }
 
-static gb_status fetch_table(const training *run, const trained_job *job, saving *save,
-                             gb_error *err)
+static gb_status fetch_table(const training *run, gb_table *table, saving *save, gb_error *err)
 {
-    GB_AUTO_MSG *counts = NULL;
-    GB_AUTO(gb_table_destroy) gb_table *table = NULL;
-    gb_click_recipe *recipe = &save->model.recipe;
+    const gb_click_recipe *recipe = &save->model->recipe;
     const int part = save->part;
-    GB_TRY(job_tables_open_result(run->client, job, (size_t)part, &table, err));
     GB_TRY(click_check_table(table, recipe, part, err));
-    if (part == GB_WEIGHTS) {
-        const uint64_t object = ((const uint64_t *)job->objects.data)[part];
-        GB_TRY(gb_client_read(run->client, gb_request_about("count_keys", object), &counts, err));
-        gb_reader in = gb_read(gb_root(counts), err);
-        recipe->steps = job->best_step ? job->best_step : gb_need_u64(&in, "step", 0, UINT64_MAX);
-        GB_TRY(in.status);
-    }
     const size_t floats = gb_click_width(recipe, part) + gb_click_state_width(recipe, part);
     const char *folder = run->scratch;
     save->features[part] = gb_key_sorter_new(folder, floats, SORTING_BYTES);
@@ -153,7 +142,8 @@ static gb_status begin_file(job_files *files, const gb_tensor *own, size_t count
                             gb_output *output, gb_error *err)
 {
     gb_tensor history[GB_HISTORY_TENSORS] = {0}, all[MOST_TENSORS + GB_HISTORY_TENSORS];
-    GB_TRY(click_history_header(files, metadata, history, err));
+    if (files)
+        GB_TRY(click_history_header(files, metadata, history, err));
     const size_t remembered = history[0].name ? GB_HISTORY_TENSORS : 0;
     const size_t before = GB_MIN(remembered, GB_SEEN_ROWS);
     memcpy(all, history, before * sizeof *all);
@@ -175,17 +165,18 @@ static gb_status begin_file(job_files *files, const gb_tensor *own, size_t count
 static gb_status write_header(const saving *save, job_files *files, size_t count, writing *out,
                               gb_error *err)
 {
-    const gb_click_recipe *recipe = &save->model.recipe;
+    const gb_click_recipe *recipe = &save->model->recipe;
     GB_AUTO_MSG *settings = gb_msg_new();
-    gb_click_settings_write(&save->model, gb_root(settings));
+    gb_click_settings_write(save->model, gb_root(settings));
     GB_AUTO(gb_free) char *text = gb_json_text(gb_root(settings));
     GB_AUTO_MSG *metadata = gb_msg_new();
     gb_put_str(gb_root(metadata), "format", GB_CLICK_FORMAT);
     gb_put_str(gb_root(metadata), "format_version", GB_CLICK_VERSION);
     gb_put_str(gb_root(metadata), "settings", text);
+    gb_put_opt_str(gb_root(metadata), "stream", save->stream);
 
     size_t scaled = 0;
-    for (size_t i = 0; i < save->model.scaling.keys.count; i++)
+    for (size_t i = 0; i < save->model->scaling.keys.count; i++)
         scaled += !save->is_left_out[i];
     const size_t idle = gb_key_sorter_count(save->idle);
     const size_t weight_floats = gb_click_state_width(recipe, GB_WEIGHTS);
@@ -225,7 +216,7 @@ static void write_part(writing *out, const gb_click_recipe *recipe, int part, co
 /* The best model of --valid was copied while it trained, so its last keys have only factors. */
 static gb_status write_features(const saving *save, writing *out, gb_error *err)
 {
-    const gb_click_recipe *recipe = &save->model.recipe;
+    const gb_click_recipe *recipe = &save->model->recipe;
     const int last = gb_click_parts(recipe) - 1;
     float fresh[1 + GB_MAX_STATES] = {0};
     gb_optimizer_init_state(&recipe->optimizers[GB_WEIGHTS], 1, fresh + 1);
@@ -248,14 +239,14 @@ static gb_status write_features(const saving *save, writing *out, gb_error *err)
 
 static gb_status write_others(const saving *save, writing *out, gb_error *err)
 {
-    const gb_scaling *scaling = &save->model.scaling;
+    const gb_scaling *scaling = &save->model->scaling;
     for (size_t i = 0; i < scaling->keys.count; i++) {
         if (save->is_left_out[i])
             continue;
         write_row(out, SCALED_KEYS, &scaling->keys.keys[i]);
         write_row(out, SCALES, &scaling->scales[i]);
     }
-    write_row(out, BIAS, &save->model.bias);
+    write_row(out, BIAS, &save->model->bias);
     for (const gb_keyed_row *row;;) {
         GB_TRY(gb_key_sorter_next(save->idle, &row, err));
         if (!row)
@@ -265,24 +256,58 @@ static gb_status write_others(const saving *save, writing *out, gb_error *err)
     }
 }
 
-static gb_status write_trained(training *run, const trained_job *job, uint64_t *features,
-                               gb_error *err)
+static gb_status write_tables(training *run, saving *save, gb_table *const *tables,
+                              uint64_t *features, gb_error *err)
 {
-    GB_AUTO(end_saving) saving save = {0};
-    GB_TRY(gb_click_draft_get(run->files, &save.model, err));
-    GB_TRY(gb_click_recipe_get(run->files, &save.model.recipe, err));
-    save.is_left_out = gb_alloc(save.model.scaling.keys.count + 1, sizeof(bool));
-    const int parts = gb_click_parts(&save.model.recipe);
-    for (; save.part < parts; save.part++)
-        GB_TRY(fetch_table(run, job, &save, err));
-    *features = gb_key_sorter_count(save.features[parts - 1]);
+    save->is_left_out = gb_alloc(save->model->scaling.keys.count + 1, sizeof(bool));
+    const int parts = gb_click_parts(&save->model->recipe);
+    for (; save->part < parts; save->part++)
+        GB_TRY(fetch_table(run, tables[save->part], save, err));
+    *features = gb_key_sorter_count(save->features[parts - 1]);
     GB_AUTO(end_writing) writing out = {run->output};
-    GB_TRY(write_header(&save, run->files, *features, &out, err));
-    GB_TRY(write_features(&save, &out, err));
-    GB_TRY(write_others(&save, &out, err));
+    GB_TRY(write_header(save, run->files, *features, &out, err));
+    GB_TRY(write_features(save, &out, err));
+    GB_TRY(write_others(save, &out, err));
     for (size_t i = 0; i < MOST_TENSORS; i++)
         flush(&out, i);
     return GB_OK;
+}
+
+gb_status click_save_tables(training *run, gb_click_model *head, gb_table *const *tables,
+                            const char *stream, gb_error *err)
+{
+    GB_AUTO(end_saving) saving save = {head, stream};
+    uint64_t features = 0;
+    GB_TRY(write_tables(run, &save, tables, &features, err));
+    gb_put_u64(run->result, "features", features);
+    return gb_output_commit(run->output, err);
+}
+
+static gb_status count_steps(const training *run, const trained_job *job, uint64_t *steps,
+                             gb_error *err)
+{
+    GB_AUTO_MSG *counts = NULL;
+    const uint64_t object = ((const uint64_t *)job->objects.data)[GB_WEIGHTS];
+    GB_TRY(gb_client_read(run->client, gb_request_about("count_keys", object), &counts, err));
+    gb_reader in = gb_read(gb_root(counts), err);
+    *steps = job->best_step ? job->best_step : gb_need_u64(&in, "step", 0, UINT64_MAX);
+    return in.status;
+}
+
+static gb_status write_trained(training *run, const trained_job *job, uint64_t *features,
+                               gb_error *err)
+{
+    GB_AUTO(gb_click_model_clear) gb_click_model model = {0};
+    GB_TRY(gb_click_draft_get(run->files, &model, err));
+    GB_TRY(gb_click_recipe_get(run->files, &model.recipe, err));
+    GB_AUTO(gb_table_destroy) gb_table *weights = NULL;
+    GB_AUTO(gb_table_destroy) gb_table *factors = NULL;
+    GB_TRY(job_tables_open_result(run->client, job, GB_WEIGHTS, &weights, err));
+    if (model.recipe.dim > 0)
+        GB_TRY(job_tables_open_result(run->client, job, GB_FACTORS, &factors, err));
+    GB_TRY(count_steps(run, job, &model.recipe.steps, err));
+    GB_AUTO(end_saving) saving save = {&model};
+    return write_tables(run, &save, (gb_table *[]){weights, factors}, features, err);
 }
 
 static gb_status write_earlier(training *run, uint64_t *features, gb_error *err)

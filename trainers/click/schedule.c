@@ -167,3 +167,11 @@ gb_click_step gb_click_step_at(const gb_click_recipe *recipe, gb_click_moment no
         suit_to_rounds(&step.optimizers[GB_WEIGHTS], now);
     return step;
 }
+
+gb_click_step gb_click_stream_step(const gb_click_recipe *recipe, double row_features)
+{
+    const gb_click_moment halfway = {GB_MAX(recipe->rows, 1), row_features, 1, 0.5};
+    gb_click_step step = gb_click_step_at(recipe, halfway);
+    step.damping = INFINITY; /* one row has no mean error to leave to the bias */
+    return step;
+}

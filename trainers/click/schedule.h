@@ -48,3 +48,6 @@ typedef struct {
 } gb_click_moment;
 
 gb_click_step gb_click_step_at(const gb_click_recipe *recipe, gb_click_moment now);
+
+/* For gb_click_learn_each. A stream's rates never fall to 0. */
+gb_click_step gb_click_stream_step(const gb_click_recipe *recipe, double row_features);

@@ -53,26 +53,33 @@ gb_status click_check(training *run, gb_error *err)
     return GB_OK;
 }
 
-static gb_status read_old_model(training *run, gb_click_model *model, gb_error *err)
+gb_status click_check_earlier(const training *run, const gb_click_model *model, const char *origin,
+                              gb_error *err)
 {
     const click_run_options *own = run->options;
+    const size_t old_dim = model->recipe.dim;
+    if ((old_dim > 0) != (own->default_dim > 0))
+        return gb_fail(err, GB_INVALID_ARGUMENT, "%s is a model of 'train %s'", origin,
+                       old_dim ? "fm" : "logistic");
+    if (own->task_name && own->task != model->schema.task)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "the task of %s is to %s, not to %s", origin,
+                       gb_click_task_names[model->schema.task], own->task_name);
+    if (own->dim && own->dim != old_dim)
+        return gb_fail(err, GB_INVALID_ARGUMENT, "%s has --dim %zu", origin, old_dim);
+    return GB_OK;
+}
+
+static gb_status read_old_model(training *run, gb_click_model *model, gb_error *err)
+{
     GB_TRY(gb_click_model_read_head(run->init_from, model, err));
-    const gb_column_choices *choices = &own->choices;
+    const gb_column_choices *choices = &((const click_run_options *)run->options)->choices;
     if (choices->numeric.count || choices->categorical.count || choices->ignored.count ||
         choices->case_sensitive.count || choices->any_case.count)
         training_note(run, "--init-from keeps the model's columns as they are, whatever "
                            "flags such as --numeric and --ignore say of them");
-    const size_t old_dim = model->recipe.dim;
-    if ((old_dim > 0) != (own->default_dim > 0))
-        return gb_fail(err, GB_INVALID_ARGUMENT, "--init-from: %s is a model of 'train %s'",
-                       run->init_from, old_dim ? "fm" : "logistic");
-    if (own->task_name && own->task != model->schema.task)
-        return gb_fail(err, GB_INVALID_ARGUMENT, "the task of %s is to %s, not to %s",
-                       run->init_from, gb_click_task_names[model->schema.task], own->task_name);
-    if (own->dim && own->dim != old_dim)
-        return gb_fail(err, GB_INVALID_ARGUMENT, "--init-from: %s has --dim %zu", run->init_from,
-                       old_dim);
-    return GB_OK;
+    return click_check_earlier(run, model, run->init_from, err) == GB_OK
+               ? GB_OK
+               : gb_explain(err, "--init-from");
 }
 
 gb_status click_copy_file(const char *path, job_writer *writer, gb_output *output, gb_error *err)
@@ -166,9 +173,9 @@ gb_status click_check_table(const gb_table *table, const gb_click_recipe *recipe
     return GB_OK;
 }
 
-static gb_msg *table_fields(const training *run, const gb_click_model *model, int part)
+gb_msg *click_table_fields(const gb_click_model *model, int part, double row_features,
+                           uint64_t seed)
 {
-    const click_run_options *own = run->options;
     const gb_click_recipe *recipe = &model->recipe;
     gb_msg *request = gb_msg_new();
     const gb_node fields = gb_root(request);
@@ -176,10 +183,10 @@ static gb_msg *table_fields(const training *run, const gb_click_model *model, in
     gb_optimizer_write(&recipe->optimizers[part], fields);
     gb_put_str(fields, "init", part == GB_FACTORS ? "normal" : "zeros");
     if (part == GB_FACTORS)
-        gb_put_f64(fields, "init_scale", gb_click_factor_scale(recipe->dim, own->row_features));
+        gb_put_f64(fields, "init_scale", gb_click_factor_scale(recipe->dim, row_features));
     else
         gb_put_f64(gb_put_map(fields, "settings"), "bias", model->bias);
-    gb_put_u64(fields, "seed", run->seed);
+    gb_put_u64(fields, "seed", seed);
     gb_put_u64(fields, "step", recipe->steps);
     return request;
 }
@@ -195,10 +202,15 @@ static void add_head(const training *run, const gb_click_model *model, gb_node f
                       MOST_SCALES);
 }
 
+typedef struct {
+    gb_table *const *items;
+    int count;
+} part_tables;
+
 static gb_status set_page(void *context, const gb_click_page *page, gb_error *err)
 {
-    const job_tables *tables = context;
-    for (size_t part = 0; part < tables->count; part++) {
+    const part_tables *tables = context;
+    for (int part = 0; part < tables->count; part++) {
         gb_table *table = tables->items[part];
         const bool has_state = gb_table_state_floats(gb_table_settings_of(table)) > 0;
         const gb_table_access set = {GB_SET_KEYS, page->keys, page->count, page->values[part],
@@ -206,6 +218,23 @@ static gb_status set_page(void *context, const gb_click_page *page, gb_error *er
         GB_TRY(gb_table_wait(table, err)); /* so that one page travels while the next is read */
         GB_TRY(gb_table_start(table, &set, err));
     }
+    return GB_OK;
+}
+
+gb_status click_fill_tables(gb_table *const *tables, const gb_click_model *model, const char *path,
+                            uint64_t rows, gb_error *err)
+{
+    const gb_click_recipe *recipe = &model->recipe;
+    part_tables parts = {tables, gb_click_parts(recipe)};
+    GB_TRY(gb_click_model_scan(path, recipe, set_page, &parts, err));
+    float state[GB_MAX_STATES] = {0};
+    gb_optimizer_init_state(&recipe->optimizers[GB_WEIGHTS], 1, state);
+    gb_click_settle_bias(model, rows, state);
+    const gb_table_access bias = {GB_SET_KEYS, &(uint64_t){GB_BIAS_KEY}, 1, &(float){0}, state};
+    if (gb_click_state_width(recipe, GB_WEIGHTS) > 0)
+        GB_TRY(gb_table_start(tables[GB_WEIGHTS], &bias, err));
+    for (int part = 0; part < parts.count; part++)
+        GB_TRY(gb_table_wait(tables[part], err));
     return GB_OK;
 }
 
@@ -218,16 +247,7 @@ static gb_status fill_tables(const training *run, const gb_click_model *model, g
     GB_AUTO(job_file_unpin) char *path = NULL;
     GB_TRY(job_tables_open(run->client, settings, (size_t)gb_click_parts(recipe), &tables, err));
     GB_TRY(job_file_pin(run->files, GB_CLICK_EARLIER, &path, err));
-    GB_TRY(gb_click_model_scan(path, recipe, set_page, &tables, err));
-    float state[GB_MAX_STATES] = {0};
-    gb_optimizer_init_state(&recipe->optimizers[GB_WEIGHTS], 1, state);
-    gb_click_settle_bias(model, recipe->rows - own->rows, state);
-    const gb_table_access bias = {GB_SET_KEYS, &(uint64_t){GB_BIAS_KEY}, 1, &(float){0}, state};
-    if (gb_click_state_width(recipe, GB_WEIGHTS) > 0)
-        GB_TRY(gb_table_start(tables.items[GB_WEIGHTS], &bias, err));
-    for (size_t part = 0; part < tables.count; part++)
-        GB_TRY(gb_table_wait(tables.items[part], err));
-    return GB_OK;
+    return click_fill_tables(tables.items, model, path, recipe->rows - own->rows, err);
 }
 
 gb_status click_create(training *run, gb_node settings, uint64_t *errors, gb_error *err)
@@ -238,10 +258,12 @@ gb_status click_create(training *run, gb_node settings, uint64_t *errors, gb_err
     GB_TRY(gb_click_recipe_get(run->files, &draft.recipe, err));
     const size_t parts = (size_t)gb_click_parts(&model->recipe);
     GB_AUTO(gb_free) char *factors_name = gb_click_table_name(run->name, GB_FACTORS);
-    GB_AUTO_MSG *weights = table_fields(run, model, GB_WEIGHTS);
+    const double row_features = ((const click_run_options *)run->options)->row_features;
+    GB_AUTO_MSG *weights = click_table_fields(model, GB_WEIGHTS, row_features, run->seed);
     if (run->keep)
         add_head(run, model, gb_root(weights));
-    GB_AUTO_MSG *factors = parts > 1 ? table_fields(run, model, GB_FACTORS) : gb_msg_new();
+    GB_AUTO_MSG *factors =
+        parts > 1 ? click_table_fields(model, GB_FACTORS, row_features, run->seed) : gb_msg_new();
     const job_table_spec specs[] = {{run->name, gb_root(weights)},
                                     {factors_name, gb_root(factors)}};
     GB_TRY(job_tables_create(run, specs, parts, settings, err));

@@ -33,6 +33,19 @@ gb_status click_prepare(training *run, gb_node settings, uint64_t *tasks, gb_err
 gb_status click_create(training *run, gb_node settings, uint64_t *errors, gb_error *err);
 gb_status click_save(training *run, const trained_job *job, gb_error *err);
 
+/* Writes the model of these tables to the run's output, with `stream` in its metadata. It changes
+ * the bias of `head`. */
+gb_status click_save_tables(training *run, gb_click_model *head, gb_table *const *tables,
+                            const char *stream, gb_error *err);
+/* Refuses a model that the run's flags contradict. `origin` names it. */
+gb_status click_check_earlier(const training *run, const gb_click_model *model, const char *origin,
+                              gb_error *err);
+/* Those of `create_table` for one part. */
+gb_msg *click_table_fields(const gb_click_model *model, int part, double row_features,
+                           uint64_t seed);
+/* With the features of a model's file, which has seen so many `rows`. */
+gb_status click_fill_tables(gb_table *const *tables, const gb_click_model *model, const char *path,
+                            uint64_t rows, gb_error *err);
 /* Refuses a table that does not fit the part. */
 gb_status click_check_table(const gb_table *table, const gb_click_recipe *recipe, int part,
                             gb_error *err);
@@ -52,6 +65,8 @@ gb_status click_read_inputs(training *run, gb_click_model *model, gb_error *err)
  */
 bool click_find_quantities(const training *run, gb_columns *columns, const gb_click_tally *tally);
 
+/* Has the columns remember how their commonest words are spelled. */
+void click_learn_spellings(const training *run, gb_columns *columns, gb_click_tally *tally);
 /* Once all rows are tallied, does that to the model, and orders its classes. `swap` says that the
  * labels which they had so far, 0 and 1, have changed places. */
 gb_status click_conclude(training *run, gb_click_model *model, gb_click_tally *tally, bool *swap,

@@ -1,4 +1,5 @@
 #include "trainers/click/trainer.h"
+#include "trainers/stream/stream.h"
 
 static void describe(training *run)
 {
@@ -24,5 +25,6 @@ const trainer fm_trainer = {
     .summary = "A factorization machine, for clicks or ratings: it learns from pairs of "
                "features." CLICK_INPUTS,
     .describe = describe,
+    .stream = stream_run,
     CLICK_TRAINER,
 };

@@ -1,0 +1,454 @@
+#include "trainers/stream/feed.h"
+
+#include "common/base/clock.h"
+#include "common/system/file.h"
+#include "formats/sources/disk.h"
+#include "formats/sources/remote.h"
+#include "formats/sources/s3.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+enum {
+    DISK_POLL_MS = 200,
+    SERVER_POLL_MS = 1000,
+    NAP_MS = 50,
+    DRAIN_MS = 200,    /* after a stop, for the rows that a pipe already holds */
+    SETTLED_MS = 3000, /* a file that has not changed for so long may be complete */
+    FIRST_RETRY_MS = 1000,
+    LAST_RETRY_MS = 600000,
+    FLOOD_FILES = 10,
+    FORMAT_BYTES = 4096,
+};
+
+typedef struct {
+    stream_intake *intake;
+    const char *input;
+    bool is_pipe;
+    int64_t stopped_ms;
+    gb_chunk_watcher watcher;
+    gb_input_options options;
+
+    /* Of a folder. */
+    char *folder;
+    const char *pattern;
+    gb_list found; /* found_file */
+    gb_key_set listed;
+    int64_t retry_ms, retry_pause_ms; /* for the files that have failed */
+    unsigned failures_in_a_row;
+} feed;
+
+typedef struct {
+    gb_source source;
+    file_place place;
+    uint64_t stamp;
+} found_file;
+
+static void destroy_found(void *item)
+{
+    gb_source_release(&((found_file *)item)->source);
+    free(item);
+}
+
+static void end_feed(feed *self)
+{
+    gb_free(&self->folder);
+    gb_list_clear(&self->found, destroy_found);
+    gb_key_set_clear(&self->listed);
+}
+
+static bool carry_on(void *context)
+{
+    feed *self = context;
+    if (!self->intake->is_stopping)
+        return true;
+    self->stopped_ms = self->stopped_ms ? self->stopped_ms : gb_now_ms();
+    return self->is_pipe && gb_now_ms() - self->stopped_ms < DRAIN_MS;
+}
+
+static uint64_t hash_of(const char *text, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(text, strlen(text), seed) | 1;
+}
+
+/* Linux grants a lease only on a file that nobody is writing. It says nothing of other machines, or
+ * of other users' files. */
+static bool is_open_for_writing(const char *path)
+{
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    const bool is_open = fcntl(fd, F_SETSIG, SIGURG) == 0 && /* SIGIO would end the process */
+                         fcntl(fd, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+    close(fd);
+    return is_open;
+}
+
+static bool may_grow(const feed *self, const gb_source *source)
+{
+    struct stat info;
+    struct timespec now;
+    if (!self->folder || gb_is_url(source->path) || stat(source->path, &info) != 0)
+        return false;
+    clock_gettime(CLOCK_REALTIME, &now);
+    const int64_t age_ms =
+        (now.tv_sec - info.st_mtim.tv_sec) * 1000 + (now.tv_nsec - info.st_mtim.tv_nsec) / 1000000;
+    return llabs(age_ms) < SETTLED_MS || is_open_for_writing(source->path);
+}
+
+/* One member of a file. A file that is no archive has just the one. */
+typedef struct {
+    feed *feed;
+    gb_source source;
+    uint64_t member;
+    gb_inputs *inputs;
+} opening;
+
+static void end_opening(opening *file)
+{
+    gb_inputs_destroy(&file->inputs);
+}
+
+/* Gives NULL after the last member. */
+static gb_status open_member(opening *file, gb_input **input, gb_error *err)
+{
+    end_opening(file);
+    file->inputs = gb_inputs_of((gb_sources){&file->source, 1}, file->feed->options);
+    for (uint64_t member = 0; member <= file->member; member++) {
+        gb_input_destroy(input);
+        GB_TRY(gb_inputs_next(file->inputs, input, err));
+        if (!*input)
+            break;
+    }
+    return GB_OK;
+}
+
+static gb_status open_again(const void *context, gb_row_source *source, gb_error *err)
+{
+    opening *file = (opening *)context;
+    source->opened = NULL;
+    source->watcher = file->feed->options.watcher;
+    GB_TRY(open_member(file, &source->opened, err));
+    return source->opened
+               ? GB_OK
+               : gb_fail(err, GB_IO_ERROR, "%s changed while it was being read", file->source.name);
+}
+
+static gb_status find_binary_format(const feed *self, gb_input *input, const gb_row_format **format,
+                                    uint64_t *check, gb_error *err)
+{
+    static const char *const names[] = {"parquet", "arrow"};
+    const char *given = ((const click_run_options *)self->intake->run.options)->reading.format;
+    gb_view head;
+    GB_TRY(gb_input_sample(input, 0, self->is_pipe ? strlen("ARROW1") : FORMAT_BYTES, &head, err));
+    *check = XXH3_64bits(head.data, GB_MIN(head.size, FORMAT_BYTES));
+    *format = given && gb_row_format_named(given)->binary ? gb_row_format_named(given) : NULL;
+    for (size_t i = 0; !given && i < GB_COUNT(names); i++)
+        if (gb_row_format_named(names[i])->recognise(head) == GB_FIT_SURE)
+            *format = gb_row_format_named(names[i]);
+    if (*format && self->is_pipe)
+        return gb_fail(err, GB_UNSUPPORTED,
+                       "%s is %s, which can't be streamed through a pipe; put the files in a "
+                       "folder and name that, or pipe CSV or JSON Lines",
+                       gb_input_name(input), (*format)->title);
+    return GB_OK;
+}
+
+typedef enum { MEMBER_READ, MEMBER_UNFINISHED, MEMBER_REPLACED } member_outcome;
+
+/* Takes the input. */
+static gb_status read_member(opening *file, gb_input *taken, file_place *place,
+                             member_outcome *outcome, bool *is_fatal, gb_error *err)
+{
+    feed *self = file->feed;
+    GB_AUTO(gb_input_destroy) gb_input *input = taken;
+    const gb_row_format *binary = NULL;
+    uint64_t check = 0;
+    GB_TRY(find_binary_format(self, input, &binary, &check, err));
+    *outcome = MEMBER_REPLACED;
+    if (binary) {
+        check += file->source.size;
+        if (place->at.bytes > 0 && place->at.check != check)
+            return GB_OK;
+        place->at.check = check;
+        *outcome = MEMBER_READ;
+        GB_AUTO(end_opening) opening again = {self, file->source, file->member};
+        return intake_binary(self->intake, (stream_sample){open_again, &again}, place, is_fatal,
+                             err);
+    }
+    const bool grows = may_grow(self, &file->source);
+    GB_AUTO(gb_chunks_destroy)
+    gb_chunks *chunks = gb_chunks_new(GB_MOVE(input), &self->watcher, grows);
+    bool found = true;
+    if (place->at.bytes > 0)
+        GB_TRY(gb_chunks_seek(chunks, place->at, &found, err));
+    if (!found)
+        return GB_OK;
+    GB_TRY(intake_text(self->intake, chunks, place, is_fatal, err));
+    *outcome = grows && gb_chunks_have_rest(chunks) ? MEMBER_UNFINISHED : MEMBER_READ;
+    return GB_OK;
+}
+
+static gb_status read_members(opening *file, file_place *place, member_outcome *outcome,
+                              bool *is_fatal, gb_error *err)
+{
+    gb_input *input = NULL;
+    file->member = place->member;
+    if (open_member(file, &input, err) != GB_OK) {
+        if (err->code != GB_IO_ERROR || gb_is_url(file->source.path) || !file->source.version)
+            return err->code;
+        file->source.version = NULL; /* it has grown since it was listed */
+        GB_TRY(open_member(file, &input, err));
+    }
+    *outcome = input || place->member == 0 ? MEMBER_READ : MEMBER_REPLACED;
+    while (input) {
+        GB_TRY(read_member(file, GB_MOVE(input), place, outcome, is_fatal, err));
+        if (*outcome != MEMBER_READ)
+            return GB_OK;
+        GB_TRY(gb_inputs_next(file->inputs, &input, err));
+        if (input)
+            *place = (file_place){place->key, place->inode, .member = ++file->member};
+    }
+    return GB_OK;
+}
+
+static gb_status store(feed *self, file_place place, gb_error *err)
+{
+    intake_lock(self->intake);
+    const gb_status status = places_set(&self->intake->places, place, err);
+    intake_unlock(self->intake, true);
+    return status;
+}
+
+/* From its place on, or from the start if it is no longer the file that had that place. */
+static gb_status read_file(feed *self, found_file *found, bool *is_fatal, gb_error *err)
+{
+    file_place *place = &found->place;
+    GB_AUTO(end_opening) opening file = {self, found->source};
+    member_outcome outcome = MEMBER_READ;
+    place->done = 0;
+    GB_TRY(read_members(&file, place, &outcome, is_fatal, err));
+    if (outcome == MEMBER_REPLACED) {
+        *place = (file_place){place->key, place->inode};
+        GB_TRY(read_members(&file, place, &outcome, is_fatal, err));
+    }
+    place->done = found->stamp;
+    return place->key && outcome == MEMBER_READ ? store(self, *place, err) : GB_OK;
+}
+
+/* Only this thread changes the places, so it reads them without the lock. */
+static found_file describe(const feed *self, gb_source source, const char *name)
+{
+    const file_places *places = &self->intake->places;
+    found_file file = {source, {hash_of(name, 0)}, hash_of(source.version, source.size)};
+    const file_place *known = places_find(places, file.place.key);
+    if (known)
+        file.place = *known;
+    struct stat info;
+    if (file.place.done == file.stamp || gb_is_url(source.path) || stat(source.path, &info) != 0 ||
+        info.st_ino == file.place.inode)
+        return file;
+    /* The check of its text tells a renamed file from a new one that has an old inode. */
+    const file_place *renamed = places_find_inode(places, info.st_ino);
+    if (renamed)
+        file.place = (file_place){file.place.key, .member = renamed->member, .at = renamed->at};
+    file.place.inode = info.st_ino;
+    return file;
+}
+
+/* Programs write under such names, and rename the file when it is complete. */
+static bool is_draft(const char *path)
+{
+    static const char *const endings[] = {".tmp", ".temp",       ".part",       ".partial",
+                                          ".swp", ".crdownload", ".inprogress", "._COPYING_"};
+    for (size_t i = 0; i < GB_COUNT(endings); i++)
+        if (gb_has_extension(path, endings[i]))
+            return true;
+    return false;
+}
+
+static void note_file(void *context, const char *path, const char *version, uint64_t size)
+{
+    feed *self = context;
+    if (!version || size == 0 || is_draft(path) || gb_has_extension(path, ".safetensors"))
+        return;
+    const gb_source source = {(char *)path,      NULL, (char *)version, size, .is_part = true,
+                              .has_others = true};
+    found_file file = describe(self, source, path + strlen(self->folder));
+    if (gb_key_set_reserve(&self->listed, 1, &(gb_error){0}) == GB_OK)
+        gb_key_set_add(&self->listed, file.place.key);
+    if (file.place.done == file.stamp)
+        return;
+    file.source = gb_source_copy(&source);
+    gb_source_add_partitions(&file.source, file.source.name, strlen(self->folder));
+    gb_list_append(&self->found, memcpy(gb_alloc(1, sizeof file), &file, sizeof file));
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strverscmp((*(found_file *const *)a)->source.name,
+                      (*(found_file *const *)b)->source.name);
+}
+
+static gb_status list_files(feed *self, gb_error *err)
+{
+    gb_list_clear(&self->found, destroy_found);
+    gb_key_set_empty(&self->listed);
+    const gb_status status = (gb_is_url(self->folder) ? gb_remote_list : gb_disk_list)(
+        self->folder, self->pattern, self->options.watcher, (gb_finder){note_file, self}, err);
+    if (self->found.count > 1)
+        qsort((void *)self->found.items, self->found.count, sizeof(void *), compare_names);
+    GB_TRY(status);
+    intake_lock(self->intake);
+    const gb_status pruned = places_prune(&self->intake->places, &self->listed, err);
+    intake_unlock(self->intake, false);
+    return pruned;
+}
+
+/* A file that can't be read is no reason to end the stream, but many in a row are. */
+static gb_status note_failure(feed *self, found_file *file, gb_error *err)
+{
+    const bool is_gone = !gb_is_url(file->source.path) && access(file->source.path, F_OK) != 0;
+    if (is_gone || may_grow(self, &file->source))
+        return GB_OK;
+    stream_intake *intake = self->intake;
+    const bool is_new = file->place.failed != file->stamp;
+    file->place.failed = file->stamp;
+    intake_lock(intake);
+    intake->bad_files += is_new;
+    intake_warn(intake, "left a file for later: %s", err->text);
+    intake_unlock(intake, false);
+    GB_TRY(is_new ? store(self, file->place, err) : GB_OK);
+    self->failures_in_a_row += is_new && err->code != GB_IO_ERROR;
+    return self->failures_in_a_row < FLOOD_FILES
+               ? GB_OK
+               : gb_explain(err, "%d files in a row can't be read; the last", FLOOD_FILES);
+}
+
+static gb_status read_found(feed *self, gb_error *err)
+{
+    const bool retries = gb_now_ms() >= self->retry_ms;
+    bool has_failed = false;
+    for (size_t i = 0; i < self->found.count; i++) {
+        found_file *file = self->found.items[i];
+        bool is_fatal = false;
+        if (file->place.failed == file->stamp && !retries)
+            continue;
+        if (read_file(self, file, &is_fatal, err) == GB_OK) {
+            self->failures_in_a_row = 0;
+            continue;
+        }
+        if (is_fatal || err->code == GB_INTERRUPTED)
+            return err->code;
+        if (file->place.failed != file->stamp)
+            self->retry_pause_ms = FIRST_RETRY_MS / 2;
+        has_failed = true;
+        GB_TRY(note_failure(self, file, err));
+    }
+    if (has_failed) {
+        self->retry_pause_ms =
+            GB_MIN(GB_MAX(2 * self->retry_pause_ms, FIRST_RETRY_MS), LAST_RETRY_MS);
+        self->retry_ms = gb_now_ms() + self->retry_pause_ms;
+    }
+    return GB_OK;
+}
+
+static gb_status follow_folder(feed *self, gb_error *err)
+{
+    const char *path = self->input;
+    const bool is_pattern = gb_is_url(path) ? gb_is_pattern(path + gb_s3_key_offset(path))
+                                            : gb_is_pattern(path) && access(path, F_OK) != 0;
+    const size_t base = is_pattern ? gb_pattern_base(path) : strlen(path);
+    self->folder = gb_format("%.*s%s", (int)base, path, base && path[base - 1] != '/' ? "/" : "");
+    self->pattern = path + base;
+    for (bool is_first = true;; is_first = false) {
+        const int64_t began_ms = gb_now_ms();
+        if (list_files(self, err) != GB_OK) {
+            if ((is_first && !self->found.count) || err->code == GB_INTERRUPTED ||
+                err->code == GB_UNSUPPORTED)
+                return err->code;
+            intake_lock(self->intake);
+            intake_warn(self->intake, "%s; trying again", err->text);
+            intake_unlock(self->intake, false);
+        }
+        /* A long list gets a fifth of the time. */
+        const int64_t pause_ms = gb_is_url(path) ? SERVER_POLL_MS : DISK_POLL_MS;
+        const int64_t next_ms = began_ms + GB_MAX(pause_ms, 5 * (gb_now_ms() - began_ms));
+        GB_TRY(read_found(self, err));
+        for (; gb_now_ms() < next_ms; usleep(NAP_MS * 1000))
+            GB_TRY(gb_input_watch(self->options.watcher, path, err));
+    }
+}
+
+static void note_single(void *context, const char *path, const char *version, uint64_t size)
+{
+    *(gb_source *)context = gb_source_copy(&(gb_source){(char *)path, NULL, (char *)version, size,
+                                                        .is_part = true, .has_others = true});
+}
+
+/* Leaves `source` as zeros for a folder. */
+static gb_status find_single(const char *path, gb_input_watcher watcher, gb_source *source,
+                             gb_error *err)
+{
+    const gb_finder finder = {note_single, source};
+    if (gb_is_stdin(path))
+        note_single(source, path, NULL, 0);
+    else if (gb_is_url(path))
+        return gb_remote_find(path, watcher, finder, &(gb_error){0}, err);
+    else if (!gb_is_pattern(path) || access(path, F_OK) == 0)
+        return gb_disk_find(path, finder, err);
+    return GB_OK;
+}
+
+gb_status feed_check(const char *path, gb_error *err)
+{
+    GB_AUTO(gb_source_release) gb_source source = {0};
+    return gb_is_url(path) ? GB_OK : find_single(path, (gb_input_watcher){0}, &source, err);
+}
+
+static gb_status read_input(feed *self, gb_error *err)
+{
+    enum { PIPE_BYTES = 1 << 20 };
+    GB_AUTO(gb_source_release) gb_source source = {0};
+    GB_TRY(find_single(self->input, self->options.watcher, &source, err));
+    if (!source.path)
+        return follow_folder(self, err);
+    self->is_pipe = !source.version;
+    if (gb_is_stdin(source.path)) /* so that the writer goes on while a chunk is parsed */
+        fcntl(STDIN_FILENO, F_SETPIPE_SZ, PIPE_BYTES);
+    const char *slash = strrchr(source.name, '/');
+    found_file file = {source};
+    if (!self->is_pipe)
+        file = describe(self, source, slash ? slash + 1 : source.name);
+    return !self->is_pipe && file.place.done == file.stamp
+               ? GB_OK
+               : read_file(self, &file, &(bool){false}, err);
+}
+
+void feed_wake(const stream_intake *intake)
+{
+    const char *path = intake->run.inputs.items[0];
+    struct stat info;
+    const bool is_named_pipe = stat(path, &info) == 0 && S_ISFIFO(info.st_mode);
+    const int fd = is_named_pipe ? open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+    if (fd >= 0)
+        close(fd);
+}
+
+void *feed_run(void *intake)
+{
+    GB_AUTO(end_feed) feed self = {intake};
+    const training *run = &self.intake->run;
+    self.input = run->inputs.items[0];
+    self.watcher.outer = (gb_input_watcher){carry_on, &self};
+    self.options = (gb_input_options){gb_chunk_watcher_of(&self.watcher),
+                                      ((const click_run_options *)run->options)->reading.encoding};
+    gb_error err;
+    intake_end(intake, read_input(&self, &err), &err);
+    return NULL;
+}

@@ -1,0 +1,204 @@
+#include "trainers/stream/learner.h"
+
+#include "engine/optimizer/optimizer.h"
+#include "engine/table/initial.h"
+#include "formats/tensors/safetensors.h"
+#include "trainers/click/schedule.h"
+
+#include <stdlib.h>
+
+/* By default a model this small takes every key, since that costs little and learns sooner. */
+enum { FREE_KEYS = 100000, CANDIDATES = 1 << 22 };
+
+void learner_clear(stream_learner *learner)
+{
+    gb_click_learner_destroy(&learner->descent);
+    gb_sightings_release(&learner->sightings);
+    for (int part = 0; part < GB_CLICK_PARTS; part++)
+        free(learner->pulled[part]);
+    free(learner->values);
+    free(learner->states);
+    free(learner->found);
+    free(learner->uses);
+    free(learner->keys);
+}
+
+static size_t row_width(const gb_click_recipe *recipe, int part)
+{
+    return gb_click_width(recipe, part) + gb_click_state_width(recipe, part);
+}
+
+static gb_status make_room(stream_learner *learner, const stream_round *round, gb_error *err)
+{
+    if (!learner->descent) {
+        learner->descent = gb_click_learner_new();
+        GB_TRY(gb_sightings_init(&learner->sightings, CANDIDATES, err));
+    }
+    if (round->keys.count <= learner->capacity)
+        return GB_OK;
+    const size_t slots = round->keys.count + round->keys.count / 4;
+    const size_t widest = GB_MAX(round->recipe.dim, 1) * sizeof(float);
+    for (int part = 0; part < gb_click_parts(&round->recipe); part++)
+        GB_TRY(gb_features_resize((void *)&learner->pulled[part], slots + GB_CLICK_LANES,
+                                  row_width(&round->recipe, part) * sizeof(float), err));
+    GB_TRY(gb_features_resize((void *)&learner->values, slots, widest, err));
+    GB_TRY(gb_features_resize((void *)&learner->states, slots, GB_MAX_STATES * widest, err));
+    GB_TRY(gb_features_resize((void *)&learner->found, slots, sizeof(bool), err));
+    GB_TRY(gb_features_resize((void *)&learner->uses, slots, 1, err));
+    GB_TRY(gb_features_resize((void *)&learner->keys, slots, sizeof(uint64_t), err));
+    learner->capacity = slots;
+    return GB_OK;
+}
+
+static gb_status pull(stream_learner *learner, const stream_tables *tables,
+                      const stream_round *round, gb_error *err)
+{
+    const int parts = gb_click_parts(&round->recipe);
+    for (int part = 0; part < parts; part++)
+        GB_TRY(gb_table_start_pull_rows(tables->items[part], round->keys.keys, round->keys.count,
+                                        learner->pulled[part],
+                                        part == GB_WEIGHTS ? learner->found : NULL, err));
+    /* Meanwhile. A count that stops at 255 is enough for admission. */
+    uint8_t *uses = memset(learner->uses, 0, round->keys.count);
+    for (size_t i = 0; i < round->batch.entry_count; i++)
+        uses[round->batch.slots[i]] += uses[round->batch.slots[i]] < UINT8_MAX;
+    gb_error failure = {GB_OK};
+    for (int part = 0; part < parts; part++)
+        if (gb_table_wait(tables->items[part], err) != GB_OK)
+            failure = *err;
+    return gb_error_take(&failure, err);
+}
+
+/* As a new model would have them. */
+static void blank_rows(stream_learner *learner, const stream_tables *tables,
+                       const stream_round *round)
+{
+    for (int part = 0; part < gb_click_parts(&round->recipe); part++) {
+        const gb_table_settings *settings = gb_table_settings_of(tables->items[part]);
+        for (size_t slot = 0; slot < round->keys.count; slot++) {
+            float *row = learner->pulled[part] + slot * row_width(&round->recipe, part);
+            gb_initial_values(gb_cpu_isa(), settings, round->keys.keys[slot], row);
+            gb_optimizer_init_state(&settings->optimizer, settings->dim, row + settings->dim);
+        }
+    }
+    memset(learner->found, 0, round->keys.count);
+    learner->rows = learner->steps = learner->admitted = 0;
+}
+
+static gb_status take_steps(stream_learner *learner, stream_round *round, gb_error *err)
+{
+    const gb_click_recipe *recipe = &round->recipe;
+    gb_click_batch *batch = &round->batch;
+    gb_click_weights weights = {.slots = round->keys.count, recipe->dim, learner->bias};
+    for (int part = 0; part < gb_click_parts(recipe); part++) {
+        weights.rows[part] = learner->pulled[part];
+        weights.strides[part] = row_width(recipe, part);
+    }
+    gb_click_step step = gb_click_stream_step(recipe, gb_click_batch_row_features(batch));
+    step.number = learner->steps + 1;
+    gb_click_learn_each(learner->descent, batch, &weights, step);
+    learner->steps += batch->row_count;
+    learner->rows += batch->row_count;
+    bool is_finite = true;
+    for (size_t row = 0; row < batch->row_count; row++)
+        is_finite &= !isnan(batch->rows[row].logit);
+    for (int part = 0; part < gb_click_parts(recipe); part++)
+        is_finite &= gb_all_finite(weights.rows[part], weights.slots * weights.strides[part]);
+    return is_finite ? GB_OK
+                     : gb_fail(err, GB_FAILED,
+                               "training diverged, so the model is left as it was before the "
+                               "latest rows; lower --lr");
+}
+
+/* Marks the keys that are to be written back as `found`. */
+static void admit(stream_learner *learner, const stream_round *round)
+{
+    enum { AHEAD = 16 };
+    const uint64_t *keys = round->keys.keys;
+    for (size_t slot = 1; slot < round->keys.count; slot++) {
+        if (slot + AHEAD < round->keys.count && !learner->found[slot + AHEAD])
+            gb_sightings_prefetch(&learner->sightings, keys[slot + AHEAD]);
+        if (learner->found[slot])
+            continue;
+        const uint32_t needed = learner->admit_after            ? (uint32_t)learner->admit_after
+                                : learner->admitted < FREE_KEYS ? 1
+                                                                : STREAM_ADMIT_AFTER;
+        bool is_admitted = learner->uses[slot] >= needed;
+        for (size_t use = 0; !is_admitted && use < learner->uses[slot]; use++)
+            is_admitted = gb_sightings_count(&learner->sightings, keys[slot], needed);
+        learner->found[slot] = is_admitted;
+        learner->admitted += is_admitted;
+    }
+}
+
+static gb_status write_part(stream_learner *learner, gb_table *table, const stream_round *round,
+                            int part, gb_error *err)
+{
+    const size_t width = gb_click_width(&round->recipe, part);
+    const size_t floats = gb_click_state_width(&round->recipe, part);
+    size_t count = 0;
+    for (size_t slot = 1; slot < round->keys.count; slot++) {
+        const float *row = learner->pulled[part] + slot * (width + floats);
+        learner->keys[count] = round->keys.keys[slot];
+        for (size_t i = 0; i < width; i++)
+            learner->values[count * width + i] = row[i];
+        for (size_t i = 0; i < floats; i++)
+            learner->states[count * floats + i] = row[width + i];
+        count += learner->found[slot];
+    }
+    const gb_table_access set = {GB_SET_KEYS, learner->keys, count, learner->values,
+                                 floats ? learner->states : NULL};
+    GB_TRY(gb_table_start(table, &set, err));
+    /* The bias comes last, so that it is never the key that has gone unused the longest. */
+    const float *row = learner->pulled[part];
+    const gb_table_access bias = {GB_SET_KEYS, round->keys.keys, 1, row,
+                                  floats ? row + width : NULL};
+    return gb_table_start(table, &bias, err);
+}
+
+typedef struct {
+    const gb_key_set *kept;
+    gb_key_set stale;
+} sweeping;
+
+static gb_status find_stale(void *context, const uint64_t *keys, size_t count, const float *values,
+                            gb_error *err)
+{
+    (void)values;
+    sweeping *sweep = context;
+    GB_TRY(gb_key_set_reserve(&sweep->stale, count, err));
+    for (size_t i = 0; i < count; i++)
+        if (gb_key_set_find(sweep->kept, keys[i]) == GB_NO_KEY)
+            gb_key_set_add(&sweep->stale, keys[i]);
+    return GB_OK;
+}
+
+/* Removes what an earlier design has left. */
+static gb_status sweep_table(gb_table *table, const gb_key_set *kept, gb_error *err)
+{
+    sweeping sweep = {kept};
+    gb_status status = gb_table_scan(table, find_stale, &sweep, err);
+    if (status == GB_OK && sweep.stale.count)
+        status = gb_table_delete(table, sweep.stale.keys, sweep.stale.count, err);
+    gb_key_set_clear(&sweep.stale);
+    return status;
+}
+
+gb_status learner_learn(stream_learner *learner, const stream_tables *tables, stream_round *round,
+                        gb_error *err)
+{
+    const int parts = gb_click_parts(&round->recipe);
+    GB_TRY(make_room(learner, round, err));
+    GB_TRY(pull(learner, tables, round, err));
+    if (round->starts_over)
+        blank_rows(learner, tables, round);
+    GB_TRY(take_steps(learner, round, err));
+    admit(learner, round);
+    for (int part = 0; part < parts; part++)
+        GB_TRY(write_part(learner, tables->items[part], round, part, err));
+    for (int part = 0; part < parts; part++)
+        GB_TRY(gb_table_wait(tables->items[part], err));
+    for (int part = 0; round->starts_over && part < parts; part++)
+        GB_TRY(sweep_table(tables->items[part], &round->keys, err));
+    return GB_OK;
+}
