@@ -39,6 +39,7 @@ SECTIONS = [
     "reservations",
     "durability",
     "restart",
+    "replicas",
     "saving",
     "from_python",
 ]

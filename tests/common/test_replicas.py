@@ -3,11 +3,13 @@
 import shutil
 import signal
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
-from harness import Refused, Script, run_gradbus, wait_for
+from harness import Refused, Script, free_endpoint, run_gradbus, wait_for
 from replicated import ReplicatedCluster
 
 import gradbus
@@ -231,3 +233,35 @@ def test_a_copy_needs_a_directory_and_a_follower_says_who_leads(replicated):
     bare = cluster.add_copy(0).start(data_dir=None)
     assert bare.wait() == 1
     assert "needs --data-dir" in bare.log
+
+
+def test_status_and_metrics_show_each_copy(replicated):
+    cluster = replicated()
+    sites = {each: free_endpoint().removeprefix("tcp://") for each in cluster.services}
+    for service, address in sites.items():
+        service.flags["http"] = address
+    primary, follower = cluster.start().wait_until_in_sync(0)
+    shown = cluster.cli("status").stdout
+    assert f"primary   {primary.endpoint}" in shown and f"follower  {follower.endpoint}" in shown
+
+    def shows(service, path, *lines):
+        def has_lines():
+            with suppress(HTTPError), urlopen(f"http://{sites[service]}/{path}") as page:
+                return set(lines) <= set(page.read().decode().splitlines())
+
+        wait_for(has_lines, f"{lines} at /{path}")
+
+    shows(primary, "metrics", "gradbus_copy_primary 1", "gradbus_copies_in_sync 2")
+    shows(
+        follower, "metrics", "gradbus_copy_primary 0", "gradbus_copy_in_sync 1", "gradbus_ready 1"
+    )
+    labels = f'{{shard="0",endpoint="{follower.endpoint}"}}'
+    figures = {"primary": 0, "in_sync": 1, "lag_records": 0}
+    shows(
+        cluster.merger,
+        "metrics",
+        *(f"gradbus_shard_copy_{name}{labels} {value}" for name, value in figures.items()),
+    )
+    cluster.merger.kill()
+    primary.kill()
+    shows(follower, "metrics", "gradbus_ready 0", "gradbus_copy_authority_up 0")

@@ -75,6 +75,38 @@ static void expose_models(const merger_state *merger, const overview *shown, con
     }
 }
 
+typedef enum { COPY_PRIMARY, COPY_IN_SYNC, COPY_LAG } copy_figure;
+
+static void expose_copies(const merger_state *merger, copy_figure figure, gb_exposition *text,
+                          int64_t now_ms)
+{
+    for (uint32_t shard = 0; shard < merger->shard_count; shard++) {
+        const shard_copies *copies = merger->shards[shard].copies;
+        const decimal id = decimal_of(shard);
+        for (size_t i = 0; copies && i < GB_COUNT(copies->seen); i++) {
+            const copy_sighting *copy = &copies->seen[i];
+            const double values[] = {copies_is_primary(copies, copy),
+                                     gb_group_member(&copies->record, copy->standing.id) != NULL,
+                                     (double)copy->lag};
+            if (copies_is_present(copy, now_ms))
+                gb_expose_sample(text, GB_LABELS("shard", id.text, "endpoint", copy->endpoint.text),
+                                 values[figure]);
+        }
+    }
+}
+
+static void expose_replication(const merger_state *merger, gb_exposition *text, int64_t now_ms)
+{
+    gb_expose(text, GB_GAUGE, "replicas", "How many copies each shard should have in sync.",
+              (double)shards_replicas(merger));
+    gb_expose_family(text, GB_GAUGE, "shard_copy_primary", "Whether a copy of a shard leads.");
+    expose_copies(merger, COPY_PRIMARY, text, now_ms);
+    gb_expose_family(text, GB_GAUGE, "shard_copy_in_sync", "Whether it could take over.");
+    expose_copies(merger, COPY_IN_SYNC, text, now_ms);
+    gb_expose_family(text, GB_GAUGE, "shard_copy_lag_records", "How many records it lacks.");
+    expose_copies(merger, COPY_LAG, text, now_ms);
+}
+
 void metrics_expose(void *state, gb_exposition *text, int64_t now_ms)
 {
     const merger_state *merger = state;
@@ -87,6 +119,7 @@ void metrics_expose(void *state, gb_exposition *text, int64_t now_ms)
         gb_expose_sample(text, GB_LABELS("shard", id.text),
                          shards_check_present(merger, shard, now_ms, &problem) == GB_OK);
     }
+    expose_replication(merger, text, now_ms);
     gb_expose(text, GB_GAUGE, "workers", "Workers that are alive.", (double)merger->workers.count);
     gb_expose(text, GB_GAUGE, "pending_relays", "Requests that wait for shards.",
               (double)relays_count(merger));

@@ -4,6 +4,7 @@
 const PERIOD_MS = 1000;
 const TONES = {
   ready: "good", up: "good", done: "good", running: "busy", working: "busy",
+  "in sync": "good", behind: "busy", missing: "bad",
   idle: "quiet", cancelled: "quiet", dropped: "quiet",
   failed: "bad", lost: "bad", foreign: "bad", away: "bad", unreachable: "bad",
 };
@@ -163,6 +164,18 @@ const SHARDS = [
   ...LOAD,
 ];
 
+const COPIES = [
+  words("Copy", copy => [`${copy.of} `, html("span", { class: "faint" }, copy.endpoint)]),
+  words("Role", copy => copy.role),
+  words("State", copy => state(!copy.role ? "missing" : copy.in_sync ? "in sync" : "behind")),
+  figure("Lag in records", copy => whole(copy.lag)),
+];
+
+// With a row for each copy that a shard should have and that is not running.
+function copiesOf(of, { copies = [], replicas = 0 }) {
+  return Array.from({ length: Math.max(copies.length, replicas) }, (_, i) => ({ of, ...copies[i] }));
+}
+
 const WORKERS = [
   words("Worker", worker => worker.worker),
   words("State", worker => state(worker.job ? "working" : "idle")),
@@ -215,6 +228,11 @@ function draw(overview) {
   ].join(" · ");
   drawTraining(overview);
   drawTable("shards", SHARDS, shards, shards.length);
+  const copies = [
+    ...copiesOf("merger", overview), ...shards.flatMap(shard => copiesOf(`shard ${shard.shard}`, shard)),
+  ];
+  byId("replicated").hidden = !copies.length;
+  drawTable("copies", COPIES, copies, copies.length);
   drawTable("workers", WORKERS, workers, counts.workers);
   drawTable("objects", OBJECTS, objects, counts.objects);
 }
