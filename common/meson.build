@@ -75,6 +75,7 @@ common = declare_dependency(
     'storage/history.c',
     'storage/intake.c',
     'storage/journal.c',
+    'storage/recent.c',
     'storage/replay.c',
     'storage/saver.c',
     'storage/shipping.c',

@@ -241,7 +241,7 @@ gb_node gb_put_list(gb_node parent, const char *key)
     return put(parent, key, (msgpack_object){.type = MSGPACK_OBJECT_ARRAY, .via.array = {0}});
 }
 
-static void refer_to_last_frame(gb_node parent, const char *key, gb_dtype dtype)
+void gb_refer_to_last_frame(gb_node parent, const char *key, gb_dtype dtype)
 {
     const gb_node reference = gb_put_map(parent, key);
     gb_put_str(reference, "dtype", gb_dtype_name(dtype));
@@ -252,7 +252,7 @@ void *gb_put_new_array(gb_node parent, const char *key, gb_dtype dtype, size_t c
 {
     zmq_msg_t *frame = gb_msg_add_frame(parent.msg);
     gb_allocated(zmq_msg_init_size(frame, count * gb_dtype_size(dtype)) == 0 ? frame : NULL);
-    refer_to_last_frame(parent, key, dtype);
+    gb_refer_to_last_frame(parent, key, dtype);
     return zmq_msg_data(frame);
 }
 
@@ -269,7 +269,7 @@ void gb_put_lent_array(gb_node parent, const char *key, gb_array array, atomic_s
     const int failure = zmq_msg_init_data(frame, (void *)array.data, bytes, end_loan, loans);
     gb_allocated(failure ? NULL : frame);
     atomic_fetch_add(loans, 1);
-    refer_to_last_frame(parent, key, array.dtype);
+    gb_refer_to_last_frame(parent, key, array.dtype);
 }
 
 void gb_put_array(gb_node parent, const char *key, gb_array array)

@@ -19,6 +19,9 @@ struct gb_msg {
 /* A new, empty frame at the end of the message. */
 zmq_msg_t *gb_msg_add_frame(gb_msg *msg);
 
+/* Puts an array whose elements are in that frame. */
+void gb_refer_to_last_frame(gb_node parent, const char *key, gb_dtype dtype);
+
 /* Makes the tree from `header`, once the other frames are there. */
 gb_status gb_msg_parse_header(gb_msg *msg, gb_error *err);
 

@@ -2,6 +2,7 @@
 
 #include "protocol/constants.h"
 #include "protocol/message_private.h"
+#include "protocol/reader.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -232,6 +233,33 @@ size_t gb_msg_encode(gb_msg *msg, const gb_bytes **frames)
         all[i + 1] = (gb_bytes){zmq_msg_data(msg->frames[i]), zmq_msg_size(msg->frames[i])};
     *frames = all;
     return msg->frame_count + 1;
+}
+
+void gb_put_enclosed(gb_node parent, const char *key, gb_msg *msg)
+{
+    const gb_node list = gb_put_list(parent, key);
+    msgpack_sbuffer header;
+    pack_header(msg, &header);
+    gb_put_array(list, NULL, (gb_array){GB_UINT8, header.size, header.data});
+    msgpack_sbuffer_destroy(&header);
+    for (size_t i = 0; i < msg->frame_count; i++) {
+        zmq_msg_copy(gb_msg_add_frame(parent.msg), msg->frames[i]);
+        gb_refer_to_last_frame(list, NULL, GB_UINT8);
+    }
+}
+
+gb_status gb_node_enclosed(gb_node node, gb_msg **msg, gb_error *err)
+{
+    GB_AUTO_MSG *enclosed = msg_with_header();
+    for (size_t i = 0; i < gb_length(node); i++) {
+        zmq_msg_t *frame = gb_node_frame(gb_item(node, i));
+        if (!frame)
+            return gb_fail(err, GB_MALFORMED, "an enclosed message lacks its frame %zu", i);
+        zmq_msg_copy(i == 0 ? enclosed->header : gb_msg_add_frame(enclosed), frame);
+    }
+    GB_TRY(gb_msg_parse_header(enclosed, err));
+    *msg = GB_MOVE(enclosed);
+    return GB_OK;
 }
 
 gb_status gb_msg_decode(const gb_bytes *frames, size_t count, gb_msg **msg, gb_error *err)

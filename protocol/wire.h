@@ -65,5 +65,9 @@ gb_wire_totals gb_wire_totals_so_far(void);
 /* The frames of `msg`, header first. They live as long as the message, and until the next put. */
 size_t gb_msg_encode(gb_msg *msg, const gb_bytes **frames);
 
+/* A whole message inside another, as a list of its frames, which are shared and not copied. */
+void gb_put_enclosed(gb_node parent, const char *key, gb_msg *msg);
+gb_status gb_node_enclosed(gb_node node, gb_msg **msg, gb_error *err);
+
 /* The opposite of gb_msg_encode; it copies the frames. `*msg` is NULL after an error. */
 gb_status gb_msg_decode(const gb_bytes *frames, size_t count, gb_msg **msg, gb_error *err);

@@ -23,18 +23,16 @@ struct gb_follower {
 
 typedef struct {
     uint64_t stamp, end, sync_to, place;
-    gb_node journal, base, piece;
+    gb_node journal, large, base, piece;
     bool more, in_sync, resigned, again, anew, twin;
 } pulled;
 
 static const gb_member reply_schema[] = {
-    GB_OPTIONAL(pulled, stamp),   GB_OPTIONAL(pulled, end),
-    GB_OPTIONAL(pulled, sync_to), GB_OPTIONAL(pulled, place),
-    GB_OPTIONAL(pulled, journal), GB_OPTIONAL(pulled, base),
-    GB_OPTIONAL(pulled, piece),   GB_OPTIONAL(pulled, more),
-    GB_OPTIONAL(pulled, in_sync), GB_OPTIONAL(pulled, resigned),
-    GB_OPTIONAL(pulled, again),   GB_OPTIONAL(pulled, anew),
-    GB_OPTIONAL(pulled, twin),    {0}};
+    GB_OPTIONAL(pulled, stamp),    GB_OPTIONAL(pulled, end),     GB_OPTIONAL(pulled, sync_to),
+    GB_OPTIONAL(pulled, place),    GB_OPTIONAL(pulled, journal), GB_OPTIONAL(pulled, base),
+    GB_OPTIONAL(pulled, piece),    GB_OPTIONAL(pulled, more),    GB_OPTIONAL(pulled, in_sync),
+    GB_OPTIONAL(pulled, resigned), GB_OPTIONAL(pulled, again),   GB_OPTIONAL(pulled, anew),
+    GB_OPTIONAL(pulled, twin),     GB_OPTIONAL(pulled, large),   {0}};
 
 gb_follower *gb_follower_new(gb_store *store, const gb_dialer *dialer, const gb_copy *self,
                              const gb_group *group, gb_following *news)
@@ -102,13 +100,15 @@ static gb_status take_bytes(gb_follower *follower, const pulled *reply, gb_time 
         GB_TRY(gb_node_array(reply->piece, GB_UINT8, &bytes, err));
         return gb_intake_take_piece(follower->intake, bytes, &follower->news->has_base, err);
     }
-    if (!reply->journal.value)
+    if (!reply->place)
         return GB_OK;
-    GB_TRY(gb_node_array(reply->journal, GB_UINT8, &bytes, err));
     follower->pull.place = reply->place;
     /* So that the next bytes travel while these are replayed. */
     if (reply->more)
         follower->open_tag = send_pull(follower, false, time);
+    if (reply->large.value)
+        return gb_intake_take_large(follower->intake, reply->large, err);
+    GB_TRY(gb_node_array(reply->journal, GB_UINT8, &bytes, err));
     return gb_intake_take_journal(follower->intake, bytes, err);
 }
 

@@ -65,18 +65,35 @@ void gb_intake_destroy(gb_intake **intakep)
     gb_free(intakep);
 }
 
+static gb_status append_and_replay(gb_store *store, gb_framed framed, gb_msg *record, gb_error *err)
+{
+    GB_TRY(gb_store_append_framed(store, framed, err));
+    const double began = gb_now_seconds();
+    const gb_status status = gb_store_replay(store, framed.header.kind, record, false, err);
+    gb_store_applied(store, gb_now_seconds() - began);
+    return status == GB_OK ? GB_OK : (err->code = GB_FAILED);
+}
+
 static gb_status take_record(gb_intake *intake, const char *payload, gb_error *err)
 {
-    gb_store *store = intake->store;
     GB_AUTO_MSG *record = NULL;
     if (gb_frame_decode(&intake->header, payload, &record, err) != GB_OK)
         return err->code = GB_MALFORMED;
     gb_bytes pieces[] = {{0}, {payload, intake->header.size}};
-    GB_TRY(gb_store_append_framed(store, (gb_framed){intake->header, pieces, 2}, err));
-    const double began = gb_now_seconds();
-    const gb_status status = gb_store_replay(store, intake->header.kind, record, false, err);
-    gb_store_applied(store, gb_now_seconds() - began);
-    return status == GB_OK ? GB_OK : (err->code = GB_FAILED);
+    return append_and_replay(intake->store, (gb_framed){intake->header, pieces, 2}, record, err);
+}
+
+gb_status gb_intake_take_large(gb_intake *intake, gb_node large, gb_error *err)
+{
+    GB_AUTO_MSG *record = NULL;
+    GB_TRY(gb_node_enclosed(gb_field(large, "record"), &record, err));
+    gb_framed framed = gb_frame_message(record);
+    gb_reader in = gb_read(large, err);
+    framed.header.kind = (uint8_t)gb_need_u64(&in, "kind", 0, UINT8_MAX);
+    GB_TRY(in.status);
+    if (intake->filled || !gb_field_is_u64(large, "check", framed.header.payload_check))
+        return gb_fail(err, GB_MALFORMED, GB_WRONG_PAYLOAD);
+    return append_and_replay(intake->store, framed, record, err);
 }
 
 /* Moves as many bytes as there are and as fit. */

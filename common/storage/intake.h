@@ -15,6 +15,7 @@ void gb_intake_destroy(gb_intake **intakep);
  * far, and the intake is of no more use. The code is GB_MALFORMED for damage, and GB_FAILED for a
  * record that is journaled but can't be replayed, with which the service can't go on. */
 gb_status gb_intake_take_journal(gb_intake *intake, gb_array bytes, gb_error *err);
+gb_status gb_intake_take_large(gb_intake *intake, gb_node large, gb_error *err);
 
 gb_status gb_intake_open_base(gb_intake *intake, gb_node base, gb_error *err);
 

@@ -96,7 +96,14 @@ gb_status gb_shipment_read_journal(gb_shipment *shipment, uint64_t *place, gb_no
         GB_TRY(open_file(store, GB_JOURNAL, base, &shipment->segment, err));
     }
     const uint64_t start = GB_MAX(*place, base + GB_EMPTY_SEGMENT_BYTES);
-    const size_t size = GB_MIN(end - start, PIECE_BYTES);
+    const gb_recent_record *large = gb_recent_next(&store->recent, start);
+    if (large && large->frame.position == start) {
+        gb_put_u64(map, "place", *place = start + sizeof large->frame + large->frame.size);
+        gb_put_copy(map, "large", gb_root(large->shipped));
+        return GB_OK;
+    }
+    const size_t size =
+        GB_MIN(GB_MIN(end, large ? large->frame.position : end) - start, PIECE_BYTES);
     gb_put_u64(map, "place", *place = start + size);
     return put_bytes(shipment->segment, start - base, size, map, "journal", err);
 }
@@ -160,6 +167,7 @@ gb_status gb_shipment_read_base(gb_shipment *shipment, gb_node wanted, gb_node m
 void gb_store_pin(gb_store *store, uint64_t place)
 {
     store->pinned = place;
+    gb_recent_keep(&store->recent, place ? place : UINT64_MAX, UINT64_MAX);
 }
 
 void gb_store_ship_anew(gb_store *store)

@@ -17,8 +17,8 @@ uint64_t gb_shipment_locate(const gb_shipment *shipment, uint64_t records);
 /* Whether there are no bytes after the place. */
 bool gb_shipment_is_at_end(const gb_shipment *shipment, uint64_t place);
 
-/* Puts some `journal` bytes from a place on, which may end inside a record, and the `place` after
- * them, to which it also moves. */
+/* Puts some `journal` bytes from a place on, which may end inside a record, or else one `large`
+ * record. It also puts the `place` after them, to which it also moves. */
 gb_status gb_shipment_read_journal(gb_shipment *shipment, uint64_t *place, gb_node map,
                                    gb_error *err);
 

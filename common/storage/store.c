@@ -51,6 +51,7 @@ static void close_files(gb_store *store)
     gb_crash_notes_destroy(&store->crashes);
     gb_journal_close(&store->journal);
     gb_bookmarks_release(&store->bookmarks);
+    gb_recent_release(&store->recent);
 }
 
 gb_status gb_store_reload(gb_store *store, gb_error *err)
@@ -138,7 +139,10 @@ gb_status gb_store_append(gb_store *store, uint8_t kind, gb_msg *record, gb_erro
 {
     gb_framed framed = gb_frame_message(record);
     framed.header.kind = kind;
-    return gb_store_append_framed(store, framed, err);
+    GB_TRY(gb_store_append_framed(store, framed, err));
+    if (store->pinned)
+        gb_recent_offer(&store->recent, &store->appended, record);
+    return GB_OK;
 }
 
 gb_status gb_store_replay(gb_store *store, uint8_t kind, gb_msg *record, bool set_aside,
@@ -167,6 +171,7 @@ const gb_history *gb_store_history(const gb_store *store)
 void gb_store_retract(gb_store *store)
 {
     gb_crash_notes_disarm();
+    gb_recent_keep(&store->recent, 0, store->appended.position);
     gb_journal_retract(&store->journal, store->appended.position);
     store->backlog.records--;
     store->backlog.bytes -= sizeof store->appended + store->appended.size;

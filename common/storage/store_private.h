@@ -4,6 +4,7 @@
 #include "common/storage/bookmarks.h"
 #include "common/storage/crash_notes.h"
 #include "common/storage/journal.h"
+#include "common/storage/recent.h"
 #include "common/storage/saver.h"
 
 /* What a start would have to replay. */
@@ -23,6 +24,7 @@ struct gb_store {
 
     gb_history history;
     gb_bookmarks bookmarks;
+    gb_recent recent;
     uint64_t pinned;       /* a follower has yet to read from this position on; 0 if none has */
     uint64_t shipped_from; /* no file before this position is fit to be shipped */
 

@@ -198,14 +198,21 @@ def test_other_data_is_never_overwritten(replicated, new_cluster):
     assert other.call("get", name="kept", rows=[0])["values"] == [7]
 
 
-def test_a_record_larger_than_a_piece_reaches_the_follower(replicated):
+def test_large_records_reach_a_follower_from_memory_and_from_the_journal(replicated):
     cluster = replicated().start()
-    values = np.random.default_rng(0).random((1, 1_500_000), np.float32)
+    primary, follower = cluster.wait_until_in_sync(0)
+    values = np.random.default_rng(0).random((2, 1_500_000), np.float32)
     with gradbus.connect(cluster.endpoint) as client:
         matrix = client.create_matrix("m", *values.shape)
-        matrix.set([0], values)
+        matrix.set([0], values[:1])
+        follower.stop()
+        primary.stop()  # so that it keeps nothing in memory
+        primary.start()
+        matrix.set([1], values[1:])
+        follower.start()
         lose(cluster.wait_until_in_sync(0)[0])
-        assert (matrix.get([0]) == values).all()
+        assert (matrix.get([0, 1]) == values).all()
+    assert "error" not in follower.log
 
 
 def test_a_damaged_snapshot_is_written_again_for_a_new_copy(replicated):
