@@ -91,7 +91,7 @@ gb_status gb_crash_notes_open(const char *directory, uint64_t oldest, gb_crash_n
     for (size_t i = 0; i < fresh->count; i++)
         needed |= fresh->notes[i].position >= oldest;
     if (status == GB_MALFORMED || (fresh->count > 0 && !needed)) {
-        const gb_preamble preamble = gb_preamble_of(MAGIC);
+        const gb_preamble preamble = gb_preamble_of(MAGIC, GB_FIRST_FORMAT);
         fresh->count = 0;
         GB_TRY(gb_write_at(fresh->fd, path, &preamble, sizeof preamble, 0, err));
         if (ftruncate(fresh->fd, sizeof preamble) != 0)

@@ -22,9 +22,9 @@ static uint32_t preamble_checksum(const gb_preamble *preamble)
     return (uint32_t)gb_checksum(preamble, offsetof(gb_preamble, check), 0);
 }
 
-gb_preamble gb_preamble_of(const char magic[8])
+gb_preamble gb_preamble_of(const char magic[8], uint32_t version)
 {
-    gb_preamble preamble = {.version = GB_FORMAT_VERSION};
+    gb_preamble preamble = {.version = version};
     memcpy(preamble.magic, magic, sizeof preamble.magic);
     preamble.check = preamble_checksum(&preamble);
     return preamble;
@@ -41,11 +41,11 @@ gb_status gb_preamble_check(int fd, const char *path, const char magic[8], gb_er
         return gb_fail(err, GB_MALFORMED,
                        "%s is damaged at byte 8: format version %u doesn't match its checksum",
                        path, found.version);
-    if (found.version != GB_FORMAT_VERSION)
+    if (found.version < GB_FIRST_FORMAT || found.version > GB_LATEST_FORMAT)
         return gb_fail(err, GB_UNSUPPORTED_VERSION,
                        "%s has format version %u, and gradbus " GB_VERSION
-                       " reads version %d: use the release that wrote it, or a later one",
-                       path, found.version, GB_FORMAT_VERSION);
+                       " reads up to version %d: use the release that wrote it, or a later one",
+                       path, found.version, GB_LATEST_FORMAT);
     return GB_OK;
 }
 

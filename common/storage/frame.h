@@ -4,7 +4,10 @@
 
 #include "protocol/wire.h"
 
-#define GB_FORMAT_VERSION 1
+/* Snapshots and journals are written in the latest version, since they hold what 1.0.0 would
+ * misread. Their frames are as in the first, which the other files keep. The next
+ * change to any of them needs a new number. */
+enum { GB_FIRST_FORMAT = 1, GB_LATEST_FORMAT = 2 };
 
 typedef struct {
     char magic[8];
@@ -12,9 +15,9 @@ typedef struct {
     uint32_t check;
 } gb_preamble;
 
-gb_preamble gb_preamble_of(const char magic[8]);
+gb_preamble gb_preamble_of(const char magic[8], uint32_t version);
 
-/* GB_UNSUPPORTED_VERSION for a sound file of another version, GB_MALFORMED for any other misfit. */
+/* GB_UNSUPPORTED_VERSION for a sound file of a later version, GB_MALFORMED for any other misfit. */
 gb_status gb_preamble_check(int fd, const char *path, const char magic[8], gb_error *err);
 
 typedef enum {

@@ -168,7 +168,7 @@ void gb_journal_close(gb_journal *journal)
 static gb_status write_opening(const gb_journal *journal, int fd, const char *path, uint64_t base,
                                gb_error *err)
 {
-    const gb_preamble preamble = gb_preamble_of(GB_JOURNAL_MAGIC);
+    const gb_preamble preamble = gb_preamble_of(GB_JOURNAL_MAGIC, GB_LATEST_FORMAT);
     const gb_frame start =
         stamped(journal, (gb_frame){.type = GB_FRAME_START}, base + sizeof preamble);
     const gb_bytes pieces[] = {{&preamble, sizeof preamble}, {&start, sizeof start}};

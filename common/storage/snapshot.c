@@ -1,6 +1,7 @@
 #include "common/storage/snapshot.h"
 
 #include "common/storage/data_dir.h"
+#include "common/storage/frame.h"
 #include "common/storage/stream_file.h"
 #include "common/system/file.h"
 
@@ -45,7 +46,8 @@ gb_status gb_snapshot_load(gb_snapshot *snapshot, gb_error *err)
 
 gb_status gb_snapshot_write(const gb_snapshot *snapshot, int fd, const char *draft, gb_error *err)
 {
-    GB_AUTO(gb_file_sink_destroy) gb_file_sink *file = gb_file_sink_over(fd, draft);
+    GB_AUTO(gb_file_sink_destroy)
+    gb_file_sink *file = gb_file_sink_in_version(fd, draft, GB_LATEST_FORMAT);
     gb_sink *sink = gb_file_sink_stream(file);
     const snapshot_label label = {snapshot->service->owner, snapshot->position, snapshot->salt,
                                   snapshot->records};

@@ -78,11 +78,16 @@ static void put_block(gb_sink *sink, const void *data, size_t size)
 
 gb_file_sink *gb_file_sink_over(int fd, const char *path)
 {
+    return gb_file_sink_in_version(fd, path, GB_FIRST_FORMAT);
+}
+
+gb_file_sink *gb_file_sink_in_version(int fd, const char *path, uint32_t version)
+{
     gb_file_sink *file = gb_alloc(1, sizeof *file);
     file->stream = (gb_sink){put_message, put_block};
     file->fd = fd;
     file->path = gb_strdup(path);
-    const gb_preamble preamble = gb_preamble_of(MAGIC);
+    const gb_preamble preamble = gb_preamble_of(MAGIC, version);
     put(file, (gb_bytes){&preamble, sizeof preamble});
     return file;
 }

@@ -8,6 +8,8 @@ typedef struct gb_file_source gb_file_source;
 
 /* Writes to a pipe or an empty file that the caller has opened, and will sync and close. */
 gb_file_sink *gb_file_sink_over(int fd, const char *path);
+/* The same in another format version than the first. */
+gb_file_sink *gb_file_sink_in_version(int fd, const char *path, uint32_t version);
 void gb_file_sink_destroy(gb_file_sink **filep);
 
 gb_sink *gb_file_sink_stream(gb_file_sink *file);

@@ -188,9 +188,7 @@ STORE_TEST(refuses_a_newer_format_even_when_asked_to_recover)
     const char *const kinds[][2] = {{GB_JOURNAL, GB_JOURNAL_MAGIC}, {GB_SNAPSHOT, "GBSTREAM"}};
     ask_for_recovery();
     for (size_t i = 0; i < GB_COUNT(kinds); i++) {
-        gb_preamble newer = gb_preamble_of(kinds[i][1]);
-        newer.version++;
-        newer.check = (uint32_t)gb_checksum(&newer, offsetof(gb_preamble, check), 0);
+        const gb_preamble newer = gb_preamble_of(kinds[i][1], GB_LATEST_FORMAT + 1);
         GB_AUTO(gb_free) char *path = file_of(kinds[i][0], 0);
         overwrite(path, 0, &newer, sizeof newer);
         assert_refused(tally_open(&service, &err), GB_UNSUPPORTED_VERSION, path);
