@@ -19,6 +19,7 @@ static const struct {
     {"predict", cli_predict, "print a model's prediction for each row"},
     {"recommend", cli_recommend, "list the values of a column that a model scores highest"},
     {"similar", cli_similar, "list the words nearest to one, in a model"},
+    {"serve", cli_serve, "answer for a model over HTTP, and follow its changes"},
     {"convert", cli_convert, "write a file of vectors in another format"},
     {"up", cli_up, "start a cluster on this machine"},
     {"down", cli_down, "stop the cluster that 'up' started"},

@@ -19,6 +19,7 @@ cli_sources = files(
   'reshard.c',
   'rows.c',
   'scoring.c',
+  'serve.c',
   'similar.c',
   'status.c',
   'train.c',

@@ -1,6 +1,21 @@
-serve_uses = [supervisor, trainers, microhttpd]
+serve_uses = [trainers, microhttpd]
 serve = declare_dependency(
   dependencies: serve_uses,
   link_with: static_library('serve',
+    'access.c',
+    'client_pool.c',
+    'cluster_follower.c',
+    'cluster_vectors.c',
+    'file_follower.c',
+    'health.c',
+    'http.c',
     'json_answer.c',
+    'live_tables.c',
+    'model.c',
+    'openapi.c',
+    'queries.c',
+    'routes.c',
+    'serve.c',
+    'slot.c',
+    'table_copy.c',
     dependencies: serve_uses))

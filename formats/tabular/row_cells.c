@@ -79,6 +79,8 @@ static gb_status read_unusual_number(gb_row_reader *reader, size_t column, doubl
     *value = NAN;
     if (!err)
         return GB_MALFORMED;
+    if (gb_row_datum(reader, column).type == GB_DATUM_LIST)
+        return gb_row_fail(reader, column, err, "a list is not a number");
     const bool is_feature = reader->columns != &reader->own_columns &&
                             gb_row_reader_trains(reader) && item->role & GB_COLUMN_BOTH;
     const char *fault = kind == GB_CELL_AMBIGUOUS

@@ -13,6 +13,7 @@ fuzz_targets = {
   'keys': [],
   'messages': 'cluster.c',
   'models': [],
+  'requests': [],
   'sources': [],
   'storage': ['cluster.c', no_checksums],
   'text': [],

@@ -9,6 +9,7 @@ import shutil
 import struct
 import tarfile
 import zipfile
+from functools import partial
 
 import msgpack
 import numpy as np
@@ -150,13 +151,31 @@ def keys(folder):
     return [path.read_bytes() for path in sorted((folder / "keys").iterdir())]
 
 
-def models(folder):
-    def trained(kind, content, suffix, *flags):
-        (data := folder / "data").write_text(content)
-        model = folder / f"model{suffix}"
-        run_gradbus("train", kind, data, "-o", model, "--epochs", 1, "--workers", 1, *flags)
-        return model.read_bytes() + NEXT_PART
+def trained_in(folder, kind, content, suffix, *flags):
+    (data := folder / "data").write_text(content)
+    model = folder / f"model{suffix}"
+    run_gradbus("train", kind, data, "-o", model, "--epochs", 1, "--workers", 1, *flags)
+    return model.read_bytes() + NEXT_PART
 
+
+def requests(folder):
+    trained = partial(trained_in, folder)
+    rows = [{"u": f"u{k % 3}", "i": k % 4, "v": [k / 7, 1], "y": k % 2} for k in range(12)]
+    table = "".join(json.dumps(row) + "\n" for row in rows)
+    odd = [{"U": "\u00e9", "i": [1, 2**70], "v[0]": "1e3", "x": {"a": [{"b": True}]}}, {"u": None}]
+    query = {"column": "i", "rows": [{"u": "u1"}], "top": 2}
+    bodies = [{"rows": rows[:3]}, {"rows": odd}, {"rows": [{"u": "a", "i": -1.5e3}] * 3}, query]
+    bodies += [query | {"candidates": [{"i": 9}], "seen": rows[:2], "seen_by": "u"}]
+    bodies += [{"rows": [{"2": 0.5, "c": "red", "n": {"a": 1, "b": None}, "l": ["a", 2]}]}]
+    parts = NEXT_PART.join(json.dumps(body).encode() for body in bodies)
+    yield trained("fm", table, ".safetensors", "--dim=2", "--label=y", "--remember=u,i") + parts
+    yield trained("mlp", table, ".safetensors", "--hidden=2", "--label=y") + parts
+    yield trained("logistic", LIBSVM, ".safetensors") + parts
+    yield b"cat 1 2\ndog 0 3\n7 0 0\n" + NEXT_PART + b'{"word": "cat", "top": 2}'
+
+
+def models(folder):
+    trained = partial(trained_in, folder)
     tasks = [b"cat\tdog\t7.5\nmat log 3\nthe on 1\n", b": animals\ncat mat dog log\n"] * 2
     for suffix, task in zip([".bin", ".txt", ".safetensors"], tasks, strict=False):
         yield trained("word2vec", TEXT, suffix, "--dim", 2, "--min-count", 1) + task

@@ -89,6 +89,19 @@ static void encode_bytes(const gb_encoding *encoding, const uint8_t *restrict by
         inputs[i] = ((float)bytes[i] - offsets[i]) * gains[i];
 }
 
+void gb_encode_inputs_as_bytes(const gb_encoding *encoding, const gb_sample *sample, float *inputs)
+{
+    if (!encoding->is_linear || encoding->columns.count)
+        return;
+    GB_AUTO(gb_free) uint8_t *bytes = gb_alloc(encoding->feature_count, 1);
+    for (size_t i = 0; i < encoding->feature_count; i++) {
+        const double number = sample->cells[i].number;
+        if (!(number >= 0 && number <= UINT8_MAX) || (bytes[i] = (uint8_t)number) != number)
+            return;
+    }
+    encode_bytes(encoding, bytes, inputs);
+}
+
 void gb_encode_inputs(const gb_encoding *encoding, gb_sample_layout layout, const gb_sample *sample,
                       float *inputs)
 {

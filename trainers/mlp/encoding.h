@@ -56,6 +56,9 @@ size_t gb_feature_width(const gb_feature *feature);
 
 void gb_encode_inputs(const gb_encoding *encoding, gb_sample_layout layout, const gb_sample *sample,
                       float *inputs);
+/* Follows that for an IDX item that came as numbers. If they could be bytes, it rounds the inputs
+ * just as it would for those. */
+void gb_encode_inputs_as_bytes(const gb_encoding *encoding, const gb_sample *sample, float *inputs);
 /* Two classes may share one output, which is then 1 for the second. */
 void gb_encode_targets(const gb_encoding *encoding, const gb_sample *sample, const float *inputs,
                        float *targets, size_t outputs);

@@ -30,6 +30,8 @@ void gb_runner_forward(gb_runner *runner, gb_sample_layout layout, gb_sample *sa
         const gb_sample *sample = gb_sample_at(samples, layout, row);
         float *inputs = batch->values[0] + row * encoding->inputs;
         gb_encode_inputs(encoding, layout, sample, inputs);
+        if (batch->is_rowwise && !layout.has_bytes)
+            gb_encode_inputs_as_bytes(encoding, sample, inputs);
         gb_encode_targets(encoding, sample, inputs, batch->targets + row * outputs, outputs);
         batch->row_weights[row] = (float)sample->weight;
     }
