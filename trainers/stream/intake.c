@@ -12,9 +12,12 @@
 enum {
     /* The longer a round, the fewer keys it moves for each row, and the later a row counts. */
     ROUND_MS = 100,
-    ROUND_ENTRIES = 2 << 20,
+    BUSY_ROUND_MS = 300,
+    BUSY_ROWS = 20000,
+    ROUND_ENTRIES = 6 << 20,
+    ROUND_KEYS = 400000,
     ROUND_FLOATS = 8 << 20,
-    ROWS_AT_ONCE = 64, /* whose keys are still in the cache when they are numbered */
+    ROWS_AT_ONCE = 32, /* whose keys are still in the cache when they are numbered */
     BINARY_ROWS = 2048,
     /* A pipe's first lines may be too few to read, but this many are not. */
     PATIENT_BYTES = 512 << 10,
@@ -88,8 +91,8 @@ void intake_clear(stream_intake *intake)
 static bool is_full(const stream_intake *intake)
 {
     const stream_round *round = &intake->round;
-    return round->batch.entry_count >= ROUND_ENTRIES ||
-           round->keys.count * (3 + 2 * intake->design.model.recipe.dim) >= ROUND_FLOATS;
+    return round->batch.entry_count >= ROUND_ENTRIES || round->key_count >= ROUND_KEYS ||
+           round->key_count * (3 + 2 * intake->design.model.recipe.dim) >= ROUND_FLOATS;
 }
 
 static bool is_open(const stream_intake *intake)
@@ -97,11 +100,17 @@ static bool is_open(const stream_intake *intake)
     return intake->opened_ms && intake->design.exists && !intake->is_relearning;
 }
 
+static int64_t due_ms(const stream_intake *intake)
+{
+    return intake->opened_ms +
+           (intake->round.batch.row_count >= BUSY_ROWS ? BUSY_ROUND_MS : ROUND_MS);
+}
+
 static bool is_due(const stream_intake *intake)
 {
     if (intake->has_ended || is_full(intake))
         return intake->opened_ms && intake->design.exists;
-    return is_open(intake) && gb_now_ms() - intake->opened_ms >= ROUND_MS;
+    return is_open(intake) && gb_now_ms() >= due_ms(intake);
 }
 
 void intake_lock(stream_intake *intake)
@@ -121,13 +130,22 @@ void intake_unlock(stream_intake *intake, bool news)
     pthread_mutex_unlock(&intake->lock);
 }
 
+static void number_keys(stream_round *round)
+{
+    const gb_new_keys fresh = gb_click_batch_take_keys(&round->batch);
+    round_keys_add(round->set, fresh.keys, fresh.count, fresh.slots);
+    round->keys = round_keys_all(round->set, &round->key_count);
+}
+
 static gb_status begin_round(stream_intake *intake, gb_error *err)
 {
     stream_round *round = &intake->round;
     round->batch.scaling = &intake->design.model.scaling;
-    gb_key_set_empty(&round->keys);
+    round->set = round->set ? round->set : round_keys_new(0);
+    round_keys_clear(round->set);
     GB_TRY(gb_click_batch_begin(&round->batch, err));
-    return gb_click_batch_number(&round->batch, &round->keys, err);
+    number_keys(round);
+    return GB_OK;
 }
 
 static gb_row_source source_of(stream_intake *intake)
@@ -200,7 +218,7 @@ static gb_status add_rows(stream_intake *intake, reading *rows, uint64_t until, 
         GB_TRY(design_observe(&intake->design, &example, err));
         GB_TRY(gb_click_batch_add(&round->batch, &example, err));
         if (round->batch.row_count % ROWS_AT_ONCE == 0)
-            GB_TRY(gb_click_batch_number(&round->batch, &round->keys, err));
+            number_keys(round);
     }
     return GB_OK;
 }
@@ -209,14 +227,11 @@ static gb_status read_rows(stream_intake *intake, reading *rows, uint64_t until,
                            gb_error *err)
 {
     stream_round *round = &intake->round;
-    if (round->keys.count == 0)
+    if (round->key_count == 0)
         GB_TRY(begin_round(intake, err));
     const gb_status status = add_rows(intake, rows, until, is_fatal, err);
-    gb_error failure;
-    if (gb_click_batch_number(&round->batch, &round->keys, &failure) == GB_OK)
-        return status;
-    *is_fatal = intake->is_abandoned = true;
-    return (*err = failure).code;
+    number_keys(round);
+    return status;
 }
 
 static gb_status start_over(stream_intake *intake, stream_sample sample, gb_error *err)
@@ -427,8 +442,7 @@ static void swap_rounds(stream_intake *intake, stream_round *taken)
     stream_design *design = &intake->design;
     const stream_round spare = *taken;
     *taken = intake->round;
-    intake->round = (stream_round){spare.batch, spare.keys};
-    gb_key_set_empty(&intake->round.keys);
+    intake->round = (stream_round){spare.batch, spare.set};
     intake->round.batch.row_count = intake->round.batch.entry_count = 0;
     intake->opened_ms = 0;
     taken->notes = spare.notes;
@@ -448,7 +462,7 @@ intake_outcome intake_take(stream_intake *intake, const training *run, stream_ro
     intake->is_wanted = true;
     intake_lock(intake);
     if (!is_due(intake) && !intake->has_ended) {
-        const int64_t until = (is_open(intake) ? intake->opened_ms : gb_now_ms()) + ROUND_MS;
+        const int64_t until = is_open(intake) ? due_ms(intake) : gb_now_ms() + ROUND_MS;
         pthread_cond_timedwait(&intake->changed, &intake->lock,
                                &(struct timespec){until / 1000, until % 1000 * 1000000});
     }

@@ -34,9 +34,9 @@ static gb_status make_room(stream_learner *learner, const stream_round *round, g
         learner->descent = gb_click_learner_new();
         GB_TRY(gb_sightings_init(&learner->sightings, CANDIDATES, err));
     }
-    if (round->keys.count <= learner->capacity)
+    if (round->key_count <= learner->capacity)
         return GB_OK;
-    const size_t slots = round->keys.count + round->keys.count / 4;
+    const size_t slots = round->key_count + round->key_count / 4;
     const size_t widest = GB_MAX(round->recipe.dim, 1) * sizeof(float);
     for (int part = 0; part < gb_click_parts(&round->recipe); part++)
         GB_TRY(gb_features_resize((void *)&learner->pulled[part], slots + GB_CLICK_LANES,
@@ -55,11 +55,11 @@ static gb_status pull(stream_learner *learner, const stream_tables *tables,
 {
     const int parts = gb_click_parts(&round->recipe);
     for (int part = 0; part < parts; part++)
-        GB_TRY(gb_table_start_pull_rows(tables->items[part], round->keys.keys, round->keys.count,
+        GB_TRY(gb_table_start_pull_rows(tables->items[part], round->keys, round->key_count,
                                         learner->pulled[part],
                                         part == GB_WEIGHTS ? learner->found : NULL, err));
     /* Meanwhile. A count that stops at 255 is enough for admission. */
-    uint8_t *uses = memset(learner->uses, 0, round->keys.count);
+    uint8_t *uses = memset(learner->uses, 0, round->key_count);
     for (size_t i = 0; i < round->batch.entry_count; i++)
         uses[round->batch.slots[i]] += uses[round->batch.slots[i]] < UINT8_MAX;
     gb_error failure = {GB_OK};
@@ -75,13 +75,13 @@ static void blank_rows(stream_learner *learner, const stream_tables *tables,
 {
     for (int part = 0; part < gb_click_parts(&round->recipe); part++) {
         const gb_table_settings *settings = gb_table_settings_of(tables->items[part]);
-        for (size_t slot = 0; slot < round->keys.count; slot++) {
+        for (size_t slot = 0; slot < round->key_count; slot++) {
             float *row = learner->pulled[part] + slot * row_width(&round->recipe, part);
-            gb_initial_values(gb_cpu_isa(), settings, round->keys.keys[slot], row);
+            gb_initial_values(gb_cpu_isa(), settings, round->keys[slot], row);
             gb_optimizer_init_state(&settings->optimizer, settings->dim, row + settings->dim);
         }
     }
-    memset(learner->found, 0, round->keys.count);
+    memset(learner->found, 0, round->key_count);
     learner->rows = learner->steps = learner->admitted = 0;
 }
 
@@ -89,7 +89,7 @@ static gb_status take_steps(stream_learner *learner, stream_round *round, gb_err
 {
     const gb_click_recipe *recipe = &round->recipe;
     gb_click_batch *batch = &round->batch;
-    gb_click_weights weights = {.slots = round->keys.count, recipe->dim, learner->bias};
+    gb_click_weights weights = {.slots = round->key_count, recipe->dim, learner->bias};
     for (int part = 0; part < gb_click_parts(recipe); part++) {
         weights.rows[part] = learner->pulled[part];
         weights.strides[part] = row_width(recipe, part);
@@ -114,9 +114,9 @@ static gb_status take_steps(stream_learner *learner, stream_round *round, gb_err
 static void admit(stream_learner *learner, const stream_round *round)
 {
     enum { AHEAD = 16 };
-    const uint64_t *keys = round->keys.keys;
-    for (size_t slot = 1; slot < round->keys.count; slot++) {
-        if (slot + AHEAD < round->keys.count && !learner->found[slot + AHEAD])
+    const uint64_t *keys = round->keys;
+    for (size_t slot = 1; slot < round->key_count; slot++) {
+        if (slot + AHEAD < round->key_count && !learner->found[slot + AHEAD])
             gb_sightings_prefetch(&learner->sightings, keys[slot + AHEAD]);
         if (learner->found[slot])
             continue;
@@ -137,9 +137,9 @@ static gb_status write_part(stream_learner *learner, gb_table *table, const stre
     const size_t width = gb_click_width(&round->recipe, part);
     const size_t floats = gb_click_state_width(&round->recipe, part);
     size_t count = 0;
-    for (size_t slot = 1; slot < round->keys.count; slot++) {
+    for (size_t slot = 1; slot < round->key_count; slot++) {
         const float *row = learner->pulled[part] + slot * (width + floats);
-        learner->keys[count] = round->keys.keys[slot];
+        learner->keys[count] = round->keys[slot];
         for (size_t i = 0; i < width; i++)
             learner->values[count * width + i] = row[i];
         for (size_t i = 0; i < floats; i++)
@@ -151,37 +151,30 @@ static gb_status write_part(stream_learner *learner, gb_table *table, const stre
     GB_TRY(gb_table_start(table, &set, err));
     /* The bias comes last, so that it is never the key that has gone unused the longest. */
     const float *row = learner->pulled[part];
-    const gb_table_access bias = {GB_SET_KEYS, round->keys.keys, 1, row,
+    const gb_table_access bias = {GB_SET_KEYS, round->keys, 1, row,
                                   floats ? row + width : NULL};
     return gb_table_start(table, &bias, err);
 }
 
-typedef struct {
-    const gb_key_set *kept;
-    gb_key_set stale;
-} sweeping;
-
-static gb_status find_stale(void *context, const uint64_t *keys, size_t count, const float *values,
-                            gb_error *err)
+/* The round's keys are numbered first, so the stale ones follow them. */
+static gb_status add_keys(void *set, const uint64_t *keys, size_t count, const float *values,
+                          gb_error *err)
 {
     (void)values;
-    sweeping *sweep = context;
-    GB_TRY(gb_key_set_reserve(&sweep->stale, count, err));
+    GB_TRY(gb_key_set_reserve(set, count, err));
     for (size_t i = 0; i < count; i++)
-        if (gb_key_set_find(sweep->kept, keys[i]) == GB_NO_KEY)
-            gb_key_set_add(&sweep->stale, keys[i]);
+        gb_key_set_add(set, keys[i]);
     return GB_OK;
 }
 
 /* Removes what an earlier design has left. */
-static gb_status sweep_table(gb_table *table, const gb_key_set *kept, gb_error *err)
+static gb_status sweep_table(gb_table *table, const stream_round *round, gb_error *err)
 {
-    sweeping sweep = {kept};
-    gb_status status = gb_table_scan(table, find_stale, &sweep, err);
-    if (status == GB_OK && sweep.stale.count)
-        status = gb_table_delete(table, sweep.stale.keys, sweep.stale.count, err);
-    gb_key_set_clear(&sweep.stale);
-    return status;
+    GB_AUTO(gb_key_set_clear) gb_key_set all = {0};
+    const size_t kept = round->key_count;
+    GB_TRY(add_keys(&all, round->keys, kept, NULL, err));
+    GB_TRY(gb_table_scan(table, add_keys, &all, err));
+    return all.count > kept ? gb_table_delete(table, all.keys + kept, all.count - kept, err) : GB_OK;
 }
 
 gb_status learner_learn(stream_learner *learner, const stream_tables *tables, stream_round *round,
@@ -199,6 +192,6 @@ gb_status learner_learn(stream_learner *learner, const stream_tables *tables, st
     for (int part = 0; part < parts; part++)
         GB_TRY(gb_table_wait(tables->items[part], err));
     for (int part = 0; round->starts_over && part < parts; part++)
-        GB_TRY(sweep_table(tables->items[part], &round->keys, err));
+        GB_TRY(sweep_table(tables->items[part], round, err));
     return GB_OK;
 }

@@ -2,10 +2,13 @@
 #pragma once
 
 #include "trainers/click/model.h"
+#include "trainers/rounds/round_keys.h"
 
 typedef struct {
     gb_click_batch batch;
-    gb_key_set keys; /* by slot; the first is the bias */
+    round_keys *set;
+    const uint64_t *keys; /* of the set, by slot; the first is the bias */
+    size_t key_count;
     gb_click_recipe recipe;
     gb_scaling scaling; /* only its `target`, for the batch */
     bool starts_over;   /* the model forgets all earlier rows, which come again */
@@ -16,6 +19,6 @@ typedef struct {
 static inline void round_clear(stream_round *round)
 {
     gb_click_batch_clear(&round->batch);
-    gb_key_set_clear(&round->keys);
+    round_keys_destroy(&round->set);
     gb_msg_destroy(&round->notes);
 }
