@@ -79,9 +79,17 @@ void gb_chunks_destroy(gb_chunks **chunksp)
 /* Lines end in LF, CRLF or CR. */
 static uint64_t count_lines(const char *text, size_t size)
 {
-    uint32_t lines = 0;
-    for (size_t i = 0; i < size; i++)
-        lines += text[i] == '\n';
+    enum { BLOCK = 224 }; /* whose count fits a byte, which vectorises best */
+    uint64_t lines = 0;
+    size_t done = 0;
+    for (; done + BLOCK <= size; done += BLOCK) {
+        uint8_t some = 0;
+        for (size_t i = 0; i < BLOCK; i++)
+            some = (uint8_t)(some + (text[done + i] == '\n'));
+        lines += some;
+    }
+    for (; done < size; done++)
+        lines += text[done] == '\n';
     for (const char *at = text; (at = memchr(at, '\r', size - (size_t)(at - text))); at++)
         lines += at[1] != '\n';
     return lines;
@@ -208,6 +216,11 @@ static void drop_line(gb_chunks *chunks, size_t end, const char *why)
     gb_error_set(&chunks->fault, GB_MALFORMED, "%s, line %" PRIu64 ": %s",
                  gb_input_name(chunks->input), chunks->place.lines + 1, why);
     advance(chunks, after_line(chunks->view.data, chunks->start, end));
+}
+
+bool gb_chunks_have_fault(const gb_chunks *chunks)
+{
+    return chunks->fault.code != GB_OK;
 }
 
 bool gb_chunks_take_fault(gb_chunks *chunks, gb_error *fault)
@@ -396,13 +409,18 @@ gb_status gb_chunks_recover(gb_chunks *chunks, const gb_row_reader *reader, gb_e
 {
     gb_reader layout = gb_read(gb_root(chunks->layout), err);
     const char *separator = gb_opt_str(&layout, "separator", NULL);
-    if (err->code != GB_UNSUPPORTED || !separator)
+    if (err->code != (separator ? GB_UNSUPPORTED : GB_MALFORMED))
         return err->code;
     size_t at = chunks->start;
     for (uint64_t line = 1; line < gb_row_reader_file(reader)->line; line++)
         at = after_line(chunks->view.data, at, chunks->end);
     const size_t left = chunks->end - at;
     advance(chunks, at);
+    if (!separator) { /* a line that would make a reader give up a file */
+        chunks->fault = *err;
+        advance(chunks, after_line(chunks->view.data, chunks->start, chunks->start + left));
+        return GB_OK;
+    }
     GB_AUTO(gb_record_clear) gb_record record = {0};
     GB_AUTO(gb_free) char *rest = gb_alloc(left + GB_INPUT_PADDING, 1);
     memcpy(rest, chunks->view.data + chunks->start, left);

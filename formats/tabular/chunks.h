@@ -64,5 +64,7 @@ void gb_chunks_pass(gb_chunks *chunks);
 /* Instead, after the chunk's reader has failed for more than a bad row. It passes the rows that
  * were read, and fails unless the next chunk can go on from there. */
 gb_status gb_chunks_recover(gb_chunks *chunks, const gb_row_reader *reader, gb_error *err);
-/* Whether it has dropped a line that no reader could take since the last call, and why. */
+/* Whether gb_chunks_next or gb_chunks_recover has dropped a line that no reader could take. The
+ * chunk is then empty. Taking the fault clears it. */
+bool gb_chunks_have_fault(const gb_chunks *chunks);
 bool gb_chunks_take_fault(gb_chunks *chunks, gb_error *fault);

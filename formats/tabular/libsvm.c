@@ -248,10 +248,7 @@ static inline __attribute__((always_inline)) char *read_index(char *at, uint64_t
     const unsigned count = others ? (unsigned)__builtin_ctzll(others) / 8 : 8;
     if (count == 0)
         return NULL;
-    digits <<= 64 - 8 * count; /* all eight at once, in pairs and then fours */
-    digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF;
-    digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF0000FFFF;
-    *index = (digits * 10000 + (digits >> 32)) & 0xFFFFFFFF;
+    *index = gb_eight_digits(digits << (64 - 8 * count));
     for (at += count; count == 8 && (unsigned char)(*at - '0') < 10; at++) {
         if (__builtin_mul_overflow(*index, 10, index) ||
             __builtin_add_overflow(*index, (uint64_t)(*at - '0'), index))

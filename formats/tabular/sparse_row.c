@@ -46,14 +46,46 @@ static void sort_features(feature *features, size_t count)
     }
 }
 
+/* Puts hashes nearly in order without a branch, by counting the lower ones. */
+static void place_by_rank(const gb_sparse_row *row, size_t count, feature *features)
+{
+    enum { LANES = 4, PLACE_BITS = 7 };
+    int32_t tops[FEW + LANES];
+    for (size_t i = 0; i < count + LANES; i++)
+        tops[i] =
+            i < count ? (int32_t)(row->keys[i] >> (33 + PLACE_BITS) << PLACE_BITS | i) : INT32_MAX;
+    typedef int32_t lanes
+        __attribute__((vector_size(LANES * sizeof(int32_t)), aligned(4), may_alias));
+    for (size_t i = 0; i < count; i++) {
+        lanes lower = {0};
+        for (size_t k = 0; k < count; k += LANES)
+            lower -= *(const lanes *)(tops + k) < tops[i];
+        features[lower[0] + lower[1] + lower[2] + lower[3]] =
+            (feature){row->keys[i], row->values[i]};
+    }
+}
+
+static bool are_ascending_ones(const gb_sparse_row *row, size_t count)
+{
+    size_t i = 0;
+    while (i < count && row->values[i] == 1 && (i == 0 || row->keys[i - 1] < row->keys[i]))
+        i++;
+    return i == count;
+}
+
 gb_status gb_sparse_row_merge(gb_sparse_row *row, size_t count, gb_row_file *file,
                               gb_example *example, gb_error *err)
 {
+    *example = (gb_example){row->keys, count, row->values, .weight = 1};
+    if (are_ascending_ones(row, count))
+        return GB_OK;
     feature few[FEW];
     GB_AUTO(gb_free) feature *many = count > FEW ? gb_resize(NULL, count, sizeof *many) : NULL;
     feature *features = many ? many : few;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; many && i < count; i++)
         features[i] = (feature){row->keys[i], row->values[i]};
+    if (!many)
+        place_by_rank(row, count, features);
     sort_features(features, count);
     size_t kept = 0, valued = 0;
     for (size_t i = 0; i < count; i++) {

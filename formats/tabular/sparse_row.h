@@ -17,3 +17,12 @@ void gb_sparse_row_reserve(gb_sparse_row *row, size_t count);
  */
 gb_status gb_sparse_row_merge(gb_sparse_row *row, size_t count, gb_row_file *file,
                               gb_example *example, gb_error *err);
+
+/* The number whose digits are these bytes, the first one lowest. They are joined in pairs, and
+ * then in fours. */
+static inline uint64_t gb_eight_digits(uint64_t digits)
+{
+    digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF;
+    digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF0000FFFF;
+    return (digits * 10000 + (digits >> 32)) & 0xFFFFFFFF;
+}

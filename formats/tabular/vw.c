@@ -197,6 +197,10 @@ static gb_status refuse(const vw_file *vw, gb_view word, const char *use, gb_err
 
 static gb_status read_label(const vw_file *vw, gb_view text, gb_row *row, gb_error *err)
 {
+    if (gb_view_equals(text, "1 ") || gb_view_equals(text, "-1 ")) {
+        row->label = text.size == 2 ? 1 : -1;
+        return GB_OK;
+    }
     const vw_label label = split_label(text);
     const char *other = label.count ? other_kind_of_label(label.words[0]) : NULL;
     if (other)
@@ -263,6 +267,51 @@ static gb_status read_feature(vw_file *vw, vw_namespace *space, gb_view word, gb
     return GB_OK;
 }
 
+/* The bytes before the first blank, colon or end of the line, which is padded. */
+static inline size_t plain_size(const char *start)
+{
+    const uint64_t ones = UINT64_C(0x0101010101010101), tops = 0x80 * ones;
+    for (const char *at = start;; at += sizeof(uint64_t)) {
+        uint64_t word;
+        memcpy(&word, at, sizeof word);
+        const uint64_t colons = word ^ ':' * ones;
+        const uint64_t stops = (((word - '!' * ones) & ~word) | ((colons - ones) & ~colons)) & tops;
+        if (stops)
+            return (size_t)(at - start) + (size_t)__builtin_ctzll(stops) / 8;
+    }
+}
+
+/* The same as gb_vw_feature_key, with no loop for a short index. */
+static inline uint64_t plain_key(uint64_t seed, gb_view name)
+{
+    const uint64_t ones = UINT64_C(0x0101010101010101);
+    if ((unsigned char)(*name.data - '0') > 9)
+        return XXH3_64bits_withSeed(name.data, name.size, seed);
+    uint64_t digits;
+    memcpy(&digits, name.data, sizeof digits);
+    digits = (digits ^ '0' * ones) << 8 * (sizeof digits - GB_MIN(name.size, sizeof digits));
+    if (seed || name.size > sizeof digits || ((digits + 6 * ones) | digits) & 0xF0 * ones)
+        return gb_vw_feature_key(seed, name);
+    return gb_eight_digits(digits);
+}
+
+/* Takes the features that have no value, as most have none, off the start of the text. */
+static void read_plain_features(vw_file *vw, const vw_namespace *space, gb_view *text)
+{
+    char *at = text->data, *const end = at + text->size;
+    size_t count = vw->count;
+    while (at < end && *at == ' ') {
+        const gb_view name = {at + 1, GB_MIN(plain_size(at + 1), (size_t)(end - at - 1))};
+        if (name.size == 0 || (name.data + name.size < end && name.data[name.size] != ' '))
+            break;
+        vw->features.keys[count] = plain_key(space->seed, name);
+        vw->features.values[count++] = space->scale;
+        at = name.data + name.size;
+    }
+    vw->count = count;
+    *text = (gb_view){at, (size_t)(end - at)};
+}
+
 static gb_status read_namespace(vw_file *vw, gb_view text, gb_error *err)
 {
     vw_namespace space = {.scale = 1};
@@ -274,9 +323,14 @@ static gb_status read_namespace(vw_file *vw, gb_view text, gb_error *err)
             return fail_at(vw, word, "is not NAMESPACE or NAMESPACE:SCALE", err);
         space.seed = name.size ? XXH3_64bits(name.data, name.size) : 0;
     }
-    for (gb_view word; (word = take_word(&text)).size > 0;)
+    for (;;) {
+        if (space.scale == 1)
+            read_plain_features(vw, &space, &text);
+        const gb_view word = take_word(&text);
+        if (word.size == 0)
+            return GB_OK;
         GB_TRY(read_feature(vw, &space, word, err));
-    return GB_OK;
+    }
 }
 
 static gb_status vw_next(gb_row_file *file, gb_row *row, gb_error *err)
@@ -292,7 +346,8 @@ static gb_status vw_next(gb_row_file *file, gb_row *row, gb_error *err)
         return refuse(vw, part, "command to save a model", err);
     if (!rest.data)
         return fail_at(vw, part, "has no bar before its features", err);
-    if (memmem(rest.data, rest.size, GB_BYTE_ORDER_MARK, GB_BYTE_ORDER_MARK_BYTES))
+    if (memchr(rest.data, *GB_BYTE_ORDER_MARK, rest.size) &&
+        memmem(rest.data, rest.size, GB_BYTE_ORDER_MARK, GB_BYTE_ORDER_MARK_BYTES))
         return gb_row_file_fail(file, GB_NO_COLUMN, err,
                                 "a byte-order mark; were files joined without a line end?");
     GB_TRY(read_label(vw, part, row, err));

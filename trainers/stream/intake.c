@@ -320,8 +320,6 @@ static gb_status take_chunk(stream_intake *intake, gb_chunks *chunks, file_place
                             bool *is_over, bool *is_fatal, gb_error *err)
 {
     const uint64_t text = place->key + place->member + 1;
-    if (gb_chunks_take_fault(chunks, err))
-        return count_bad_row(intake, is_fatal, err);
     GB_AUTO(end_reading) reading rows = {0};
     bool has_rewound = false;
     if (revise(intake, chunks, text, &has_rewound, err) != GB_OK ||
@@ -350,9 +348,11 @@ gb_status intake_text(stream_intake *intake, gb_chunks *chunks, file_place *plac
         if (!found)
             break;
         intake_lock(intake);
-        gb_status status = intake->is_abandoned
-                               ? gb_input_interrupted("the input", err)
-                               : take_chunk(intake, chunks, place, &is_over, is_fatal, err);
+        gb_status status = intake->is_abandoned ? gb_input_interrupted("the input", err) : GB_OK;
+        if (status == GB_OK && !gb_chunks_have_fault(chunks))
+            status = take_chunk(intake, chunks, place, &is_over, is_fatal, err);
+        if (status == GB_OK && gb_chunks_take_fault(chunks, err))
+            status = count_bad_row(intake, is_fatal, err);
         place->at = gb_chunks_place(chunks);
         intake->is_relearning = status == GB_OK && gb_chunks_are_behind(chunks);
         if (status == GB_OK)

@@ -151,8 +151,7 @@ static gb_status write_part(stream_learner *learner, gb_table *table, const stre
     GB_TRY(gb_table_start(table, &set, err));
     /* The bias comes last, so that it is never the key that has gone unused the longest. */
     const float *row = learner->pulled[part];
-    const gb_table_access bias = {GB_SET_KEYS, round->keys, 1, row,
-                                  floats ? row + width : NULL};
+    const gb_table_access bias = {GB_SET_KEYS, round->keys, 1, row, floats ? row + width : NULL};
     return gb_table_start(table, &bias, err);
 }
 
@@ -174,7 +173,8 @@ static gb_status sweep_table(gb_table *table, const stream_round *round, gb_erro
     const size_t kept = round->key_count;
     GB_TRY(add_keys(&all, round->keys, kept, NULL, err));
     GB_TRY(gb_table_scan(table, add_keys, &all, err));
-    return all.count > kept ? gb_table_delete(table, all.keys + kept, all.count - kept, err) : GB_OK;
+    return all.count > kept ? gb_table_delete(table, all.keys + kept, all.count - kept, err)
+                            : GB_OK;
 }
 
 gb_status learner_learn(stream_learner *learner, const stream_tables *tables, stream_round *round,
