@@ -25,6 +25,7 @@ SECTIONS = [
     "word2vec",
     "mlp",
     "clicks",
+    "streams",
     "tables",
     "dlrm",
     "wire",

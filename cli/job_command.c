@@ -157,19 +157,36 @@ static char *format_score(gb_node figures, const char *name)
                : gb_format("  %s %.4f (recent %.4f)", name, all, recent);
 }
 
+/* Over the last few seconds, or at the end over all. */
+static char *format_speed(progress *display, gb_node figures, bool is_last)
+{
+    const double rows = figure(figures, "rows"), seconds = figure(figures, "seconds");
+    if (is_last)
+        display->stream_rows = display->stream_seconds = 0;
+    if (seconds - display->stream_seconds >= 2) {
+        display->stream_speed = (rows - display->stream_rows) / (seconds - display->stream_seconds);
+        display->stream_rows = rows;
+        display->stream_seconds = seconds;
+    }
+    return display->stream_speed >= 1 ? gb_format("  %.0f/s", display->stream_speed)
+                                      : gb_strdup("");
+}
+
 static bool show_stream(void *listener, gb_node figures, bool is_last)
 {
     progress *display = listener;
     if (!is_due(display, is_last || !display->has_streamed))
         return false;
     display->has_streamed = true;
+    GB_AUTO(gb_free) char *speed = format_speed(display, figures, is_last);
     GB_AUTO(gb_free)
     char *loss = format_score(figures, gb_has(figures, "rmse") ? "rmse" : "logloss");
     GB_AUTO(gb_free) char *auc = format_score(figures, "auc");
     const double rows = figure(figures, "rows"), bad = figure(figures, "bad_rows");
     GB_AUTO(gb_free) char *skipped = bad > 0 ? gb_format("  %.0f bad", bad) : gb_strdup("");
     GB_AUTO(gb_free)
-    char *text = gb_format("%.0f row%s%s%s%s", rows, rows == 1 ? "" : "s", skipped, loss, auc);
+    char *text =
+        gb_format("%.0f row%s%s%s%s%s", rows, rows == 1 ? "" : "s", skipped, loss, auc, speed);
     if (cli_messages_are_json()) {
         gb_msg *message = cli_message_new("stream", text);
         gb_put_fields(gb_root(message), figures);

@@ -9,6 +9,8 @@ typedef struct {
     bool line_open, has_streamed;
     /* The first report of training, from which its rate is measured. */
     double first_at, first_share;
+    /* A stream's rows a second, and where they were last measured. */
+    double stream_speed, stream_rows, stream_seconds;
 } progress;
 
 /* Call before the work, with a `display` of zeros. */

@@ -41,7 +41,7 @@ class Display:
         kind = message["type"]
         if kind == "warning" or (kind == "note" and self._verbose):
             self._line(message["text"], stays=True)
-        elif kind == "status" and self._verbose:
+        elif kind in ("status", "stream") and self._verbose:
             self._line(message["text"], stays=False)
         elif kind == "progress" and self._verbose:
             self._line(f"Training {self._bar(message['share'])}{message['text']}", message["last"])

@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 import shutil
+import signal
 import subprocess
 from contextlib import closing
 from http.client import HTTPConnection
@@ -14,6 +15,7 @@ from urllib.parse import quote
 import pytest
 from harness import ROOT, free_endpoint, run_gradbus, wait_for
 from sources import joined, read, refusal
+from streams import Stream
 from web import environment
 
 pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("s3")]
@@ -137,3 +139,22 @@ def test_training_gives_the_local_model_and_stores_no_credentials(s3, tmp_path):
     assert "hush" not in done.stdout + done.stderr and b"hush" not in remote.read_bytes()
     expected = run_gradbus("predict", local, tmp_path / "1.csv").stdout
     assert run_gradbus("predict", remote, "s3://logs/more.csv", env=s3.env).stdout == expected
+
+
+def test_a_stream_follows_a_prefix(s3, cluster):
+    def rows(first):
+        return "".join(f"{k % 2} {k}:1\n" for k in range(first, first + 10)).encode()
+
+    flags = "s3://logs/live/", "--name", "m", "--merger", cluster.endpoint
+    with Stream(*flags, env=s3.env) as stream:
+        stream.wait_to_say("Waiting for the first rows")
+        put(s3, {"live/b": rows(1), "live/_SUCCESS": b"", "lively": b"other"})
+        stream.wait_for(rows=10)
+        put(s3, {"live/a.gz": gzip.compress(rows(11))})
+        stream.wait_for(rows=20)
+        stream.end(signal.SIGTERM)
+    put(s3, {"live/b": rows(1) + rows(21), "live/c": rows(31)})
+    with Stream(*flags, env=s3.env) as stream:
+        stream.wait_for(rows=20)
+        assert stream.end(signal.SIGTERM)["model_rows"] == 40
+    assert cluster.call("count_keys", name="m")["count"] == 1 + 40

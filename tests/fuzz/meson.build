@@ -4,6 +4,7 @@ shared_module('no_checksums', no_checksums)
 # NAME.c is a target, with these other sources.
 fuzz_targets = {
   'checkpoint': no_checksums,
+  'chunks': [],
   'clicks': [],
   'csv': [],
   'cursor': [],

@@ -89,6 +89,11 @@ def csv(_):
     return [*spellings(TABLE), european.encode(), b"sep=|\n1|2\n3|4\n", two_files, from_r]
 
 
+def chunks(_):
+    again = b'y,c\n1,"a\nb"\n0,"c\n1,\0\nc,y\nd,0\r\ne,1'
+    return [*spellings(TABLE), LIBSVM.encode(), b"1 |a b\n1,2 |c\n-1 |d e:2\n", again]
+
+
 def idx(_):
     images = bytes([0, 0, 8, 3]) + struct.pack(">3I", 2, 2, 2) + bytes(range(8))
     floats = bytes([0, 0, 13, 1]) + struct.pack(">I2f", 2, 0.5, -1)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import threading
+from contextlib import suppress
 
 from harness import BIN, PATIENCE, wait_for
 
@@ -69,7 +70,5 @@ class Stream:
     def __exit__(self, *_):
         self.process.kill()
         self.listener.join()
-        try:
+        with suppress(BrokenPipeError):
             self.process.__exit__(None, None, None)
-        except BrokenPipeError:
-            pass

@@ -390,13 +390,13 @@ def test_no_row_is_skipped_whatever_is_killed(new_cluster, tmp_path):
 
 
 def test_it_goes_on_through_a_failover(tmp_path):
-    with ReplicatedCluster(tmp_path, shards=1) as cluster:
-        with Stream("-", *on(cluster.start(), "m")) as stream:
-            stream.send(HEADER + as_csv((rows := clicks(400))[:300]))
-            stream.wait_for(rows=300)
-            cluster.wait_until_in_sync(0)[0].kill()
-            stream.send(as_csv(rows[300:]))
-            assert_scores(stream.end(), rows)
+    cluster = ReplicatedCluster(tmp_path, shards=1)
+    with cluster, Stream("-", *on(cluster.start(), "m")) as stream:
+        stream.send(HEADER + as_csv((rows := clicks(400))[:300]))
+        stream.wait_for(rows=300)
+        cluster.wait_until_in_sync(0)[0].kill()
+        stream.send(as_csv(rows[300:]))
+        assert_scores(stream.end(), rows)
 
 
 def test_it_goes_on_through_resharding(new_cluster):
@@ -431,7 +431,7 @@ def test_a_cluster_that_stalls_holds_the_source_back(shared, name):
         try:
             (writer := threading.Thread(target=flood)).start()
             wait_for(is_still, "the pipe to fill")
-            assert sent[0] < 30
+            assert sent[0] < 12
         finally:
             has_stalled.set()
             for shard in shared.shards:
@@ -463,6 +463,16 @@ def test_a_named_pipe_without_a_writer_can_be_stopped(shared, name, tmp_path):
     with Stream(tmp_path / "pipe", *on(shared, name)) as stream:
         stream.wait_to_say("Waiting for the first rows")
         assert stream.end(signal.SIGINT)["rows"] == 0
+
+
+def test_python_adds_a_table_to_a_live_model(shared, name):
+    rows = clicks(400)
+    with gradbus.connect(shared.endpoint) as ps:
+        for some in rows[:200], rows[200:]:
+            table = pa.table([*map(list, zip(*some, strict=True))], names=["click", "site", "user"])
+            model = gradbus.train("logistic", table, stream=True, name=name, cluster=ps)
+    expected = list(map(learn_plainly(rows)[1], rows[200:]))
+    assert model.predict_proba(table)[:, 1] == pytest.approx(expected, abs=1e-5)
 
 
 def test_wrong_usage_is_named(shared, name, tmp_path):

@@ -140,13 +140,12 @@ static gb_status open_again(const void *context, gb_row_source *source, gb_error
 }
 
 static gb_status find_binary_format(const feed *self, gb_input *input, const gb_row_format **format,
-                                    uint64_t *check, gb_error *err)
+                                    gb_error *err)
 {
     static const char *const names[] = {"parquet", "arrow"};
     const char *given = ((const click_run_options *)self->intake->run.options)->reading.format;
     gb_view head;
     GB_TRY(gb_input_sample(input, 0, self->is_pipe ? strlen("ARROW1") : FORMAT_BYTES, &head, err));
-    *check = XXH3_64bits(head.data, GB_MIN(head.size, FORMAT_BYTES));
     *format = given && gb_row_format_named(given)->binary ? gb_row_format_named(given) : NULL;
     for (size_t i = 0; !given && i < GB_COUNT(names); i++)
         if (gb_row_format_named(names[i])->recognise(head) == GB_FIT_SURE)
@@ -168,11 +167,12 @@ static gb_status read_member(opening *file, gb_input *taken, file_place *place,
     feed *self = file->feed;
     GB_AUTO(gb_input_destroy) gb_input *input = taken;
     const gb_row_format *binary = NULL;
-    uint64_t check = 0;
-    GB_TRY(find_binary_format(self, input, &binary, &check, err));
+    GB_TRY(find_binary_format(self, input, &binary, err));
     *outcome = MEMBER_REPLACED;
     if (binary) {
-        check += file->source.size;
+        /* Such a file is never added to, so another version is another file. */
+        const uint64_t check =
+            hash_of(file->source.version ? file->source.version : "", file->source.size);
         if (place->at.bytes > 0 && place->at.check != check)
             return GB_OK;
         place->at.check = check;
@@ -241,6 +241,19 @@ static gb_status read_file(feed *self, found_file *found, bool *is_fatal, gb_err
     return place->key && outcome == MEMBER_READ ? store(self, *place, err) : GB_OK;
 }
 
+/* With the time of its birth, since a new file often gets the number of one that was removed. It is
+ * 0 where that is not known. */
+static uint64_t inode_of(const char *path)
+{
+    struct statx info;
+    if (gb_is_url(path) || statx(AT_FDCWD, path, 0, STATX_INO | STATX_BTIME, &info) != 0 ||
+        !(info.stx_mask & STATX_BTIME))
+        return 0;
+    const uint64_t numbers[] = {info.stx_ino, (uint64_t)info.stx_btime.tv_sec,
+                                info.stx_btime.tv_nsec};
+    return XXH3_64bits(numbers, sizeof numbers);
+}
+
 /* Only this thread changes the places, so it reads them without the lock. */
 static found_file describe(const feed *self, gb_source source, const char *name)
 {
@@ -249,15 +262,13 @@ static found_file describe(const feed *self, gb_source source, const char *name)
     const file_place *known = places_find(places, file.place.key);
     if (known)
         file.place = *known;
-    struct stat info;
-    if (file.place.done == file.stamp || gb_is_url(source.path) || stat(source.path, &info) != 0 ||
-        info.st_ino == file.place.inode)
+    if (file.place.done == file.stamp)
         return file;
-    /* The check of its text tells a renamed file from a new one that has an old inode. */
-    const file_place *renamed = places_find_inode(places, info.st_ino);
+    const uint64_t inode = inode_of(source.path);
+    const file_place *renamed = inode == file.place.inode ? NULL : places_find_inode(places, inode);
     if (renamed)
         file.place = (file_place){file.place.key, .member = renamed->member, .at = renamed->at};
-    file.place.inode = info.st_ino;
+    file.place.inode = inode;
     return file;
 }
 

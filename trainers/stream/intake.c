@@ -15,6 +15,7 @@ enum {
     BUSY_ROUND_MS = 300,
     BUSY_ROWS = 20000,
     ROUND_ENTRIES = 6 << 20,
+    ROUND_ROWS = 500000,
     ROUND_KEYS = 400000,
     ROUND_FLOATS = 8 << 20,
     ROWS_AT_ONCE = 32, /* whose keys are still in the cache when they are numbered */
@@ -91,7 +92,8 @@ void intake_clear(stream_intake *intake)
 static bool is_full(const stream_intake *intake)
 {
     const stream_round *round = &intake->round;
-    return round->batch.entry_count >= ROUND_ENTRIES || round->key_count >= ROUND_KEYS ||
+    return round->batch.row_count >= ROUND_ROWS || round->batch.entry_count >= ROUND_ENTRIES ||
+           round->key_count >= ROUND_KEYS ||
            round->key_count * (3 + 2 * intake->design.model.recipe.dim) >= ROUND_FLOATS;
 }
 

@@ -7,7 +7,7 @@
 
 typedef struct {
     uint64_t key;    /* a hash of its name below the input's folder */
-    uint64_t inode;  /* by which it is known after a rename; 0 on a server */
+    uint64_t inode;  /* by which it is known after a rename; or 0 */
     uint64_t done;   /* a hash of the size and the version at which it was read to its end, or 0 */
     uint64_t failed; /* the same for the last that could not be read */
     uint64_t member; /* of an archive */

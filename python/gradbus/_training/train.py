@@ -102,7 +102,7 @@ def _check_cluster(cluster: Client, flags: dict[str, Any]) -> None:
             hint = "; max_workers= limits a job on it" if keyword == "workers" else ""
             raise InvalidArgument(f"{keyword}= can't be used with cluster={hint}")
     deadline = time.monotonic() + (0 if cluster._services else _WORKER_SECONDS)
-    while not cluster.status()["workers"]:
+    while not flags.get("stream") and not cluster.status()["workers"]:
         if time.monotonic() >= deadline:
             raise NotFound(
                 "the cluster has no workers to train on; use gradbus.local(workers=1), or start "

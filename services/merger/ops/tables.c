@@ -11,12 +11,13 @@ gb_status admit_tables(void *state, gb_call *call, gb_error *err)
     return relays_admit(state, NULL, call->now_ms, err);
 }
 
-/* `pull` is an item of the request, with the table's `dim`. */
+/* `pull` is an item of the request, with the floats of each key as `dim`. */
 static gb_status gather_pull(const relay *done, size_t index, gb_node pull, gb_node reply,
                              gb_error *err)
 {
     gb_reader in = gb_read(pull, err);
-    const gb_table_settings settings = {.dim = gb_need_u64(&in, "dim", 1, GB_MAX_DIM)};
+    const gb_table_settings settings = {
+        .dim = gb_need_u64(&in, "dim", 1, (1 + GB_MAX_STATES) * GB_MAX_DIM)};
     GB_TRY(in.status);
     gb_table_access access;
     GB_TRY(gb_table_access_read(pull, GB_PULL, &settings, &access, err));
@@ -58,9 +59,8 @@ static gb_status scatter(relay *pending, const catalog_entry *entry, const gb_ca
     const bool listed = gb_has(call->request, "tables");
     gb_table_access access;
     GB_TRY(gb_table_access_read(item, gb_table_op_from_name(call->op), entry->table, &access, err));
-    if (access.whole_rows)
-        return gb_fail(err, GB_UNSUPPORTED, "only a shard gives whole rows");
-    GB_TRY(gb_table_access_tally(&access, entry->table->dim, bytes, err));
+    const size_t width = gb_pulled_width(&access, entry->table);
+    GB_TRY(gb_table_access_tally(&access, width, bytes, err));
     GB_AUTO(gb_key_split_destroy)
     gb_key_split *split = gb_key_split_new(access.keys, access.count, entry->layout);
     for (uint32_t part = 0; part < pending->leg_count; part++) {
@@ -73,7 +73,7 @@ static gb_status scatter(relay *pending, const catalog_entry *entry, const gb_ca
     if (access.op == GB_PULL) {
         const gb_node pull = gb_table_item_add(gb_root(pending->context), listed);
         relay_copy_fields(pull, item, FIELDS("keys", "wire", "found"));
-        gb_put_u64(pull, "dim", entry->table->dim);
+        gb_put_u64(pull, "dim", width);
         pending->bytes = *bytes;
     }
     return GB_OK;

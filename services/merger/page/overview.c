@@ -125,6 +125,7 @@ static void write_curve(const merger_state *merger, const curve *model, gb_node 
     gb_put_u64(map, "object", model->object);
     gb_put_str(map, "name", entry ? entry->name : model->name);
     gb_put_bool(map, "dropped", !entry);
+    gb_put_bool(map, "stream", entry && entry->table);
     gb_put_u64(map, "merges", model->merges);
     const gb_node all = gb_put_list(map, "series");
     for (size_t i = 0; i < model->series.count; i++)

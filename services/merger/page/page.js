@@ -63,7 +63,7 @@ function ticks(low, high, steps, leastStep) {
   return Array.from({ length: count + 1 }, (_, i) => (first + i) * step);
 }
 
-function plot(frame, { x, y }, merges) {
+function plot(frame, { x, y }, merges, unit) {
   const { width, height } = frame.getBoundingClientRect();
   const [low, high] = [Math.min(...y), Math.max(...y)];
   const levels = ticks(low, high, 4, (Math.abs(high) || 1) * 1e-4);
@@ -80,17 +80,17 @@ function plot(frame, { x, y }, merges) {
       svg("text", { x: left - 6, y: up(level) + 4, "text-anchor": "end" }, labels[i])),
     marks.map(mark =>
       svg("text", { x: across(mark), y: height - 4, "text-anchor": "middle" },
-        mark ? compact.format(mark) : "merge 0")),
+        mark ? compact.format(mark) : `${unit} 0`)),
     svg("polyline", { points: x.map((at, i) => `${across(at)},${up(y[i])}`).join(" ") }),
     svg("circle", { cx: across(x.at(-1)), cy: up(y.at(-1)), r: 3 }),
   ]);
 }
 
 // A chart's width is known only once it is on the page, so the drawing is left in `plots`.
-function chart(series, merges, plots) {
+function chart(series, merges, plots, unit = "merge") {
   const title = series.source === "validation" ? `validation ${series.name}` : series.name;
-  const frame = svg("svg", { role: "img", "aria-label": `${title} over merges` });
-  plots.push(() => plot(frame, series, merges));
+  const frame = svg("svg", { role: "img", "aria-label": `${title} over ${unit}s` });
+  plots.push(() => plot(frame, series, merges, unit));
   return html("figure", { class: series.source },
     html("figcaption", {}, title, " ", html("b", {}, real(series.last))), frame);
 }
@@ -114,7 +114,23 @@ function jobFacts(job) {
   ];
 }
 
+// A stream reports its counts among its metrics, and its error is one of the others.
+function streamCard({ name, merges, series }, plots) {
+  const counts = { rows: "row", bad_rows: "bad row", bad_files: "bad file" };
+  const isCount = each => Object.hasOwn(counts, each.name);
+  const facts = series.filter(each => isCount(each) && each.last)
+    .map(each => plural(each.last, counts[each.name]));
+  return html("article", { class: "card" },
+    html("div", { class: "heading" },
+      html("h3", {}, name), html("span", { class: "faint" }, ["stream", ...facts].join(" · ")),
+      html("span", {})),
+    html("div", { class: "charts" },
+      series.filter(each => each.source === "metrics" && !isCount(each))
+        .map(each => chart(each, merges, plots, "report"))));
+}
+
 function trainingCard(job, curve, plots) {
+  if (curve?.stream) return streamCard(curve, plots);
   const facts = [...(job ? jobFacts(job) : ["model"]), curve && plural(curve.merges, "merge")];
   const word = job?.state ?? (curve.dropped && "dropped");
   return html("article", { class: "card" },
