@@ -106,7 +106,7 @@ void cli_check_http(const gb_command *command, const local_plan *plan, const cha
         return;
     const gb_address first =
         gb_address_of_flag(command, plan->http, plan->keys || plan->insecure, remedy);
-    const uint64_t last_allowed = UINT16_MAX - plan->shards - plan->workers;
+    const uint64_t last_allowed = UINT16_MAX + 1 - local_service_count(plan, 0);
     if (first.port == 0 || first.port > last_allowed)
         gb_usage_error(command, "--http: each service takes the next port, so give 1 to %" PRIu64,
                        last_allowed);

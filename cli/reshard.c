@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 #include "cli/commands.h"
 #include "protocol/schema.h"
+#include "supervisor/supervisor.h"
 
 #include <inttypes.h>
 
@@ -75,7 +76,7 @@ static gb_status conclude(gb_node shards, uint64_t move, uint64_t count, gb_node
     return GB_OK;
 }
 
-static gb_status print_result(gb_node result, gb_error *err)
+static gb_status print_result(gb_node result, bool is_local, gb_error *err)
 {
     gb_reader in = gb_read(result, err);
     const uint64_t count = gb_need_u64(&in, "shards", 1, GB_MAX_SHARDS);
@@ -83,9 +84,9 @@ static gb_status print_result(gb_node result, gb_error *err)
     printf("The cluster has %" PRIu64 " shard%s", count, cli_plural(count));
     if (from != count)
         printf("; %.1f MiB moved", mebibytes(gb_need_u64(&in, "moved_bytes", 0, UINT64_MAX)));
-    if (from == count + 1)
+    if (from == count + 1 && !is_local)
         printf(". Shard %" PRIu64 " can be stopped", count);
-    else if (from > count)
+    else if (from > count && !is_local)
         printf(". Shards %" PRIu64 " to %" PRIu64 " can be stopped", count, from - 1);
     puts(".");
     return in.status;
@@ -94,6 +95,7 @@ static gb_status print_result(gb_node result, gb_error *err)
 static gb_status reshard(cli_cluster *cluster, uint64_t count, gb_node result, gb_error *err)
 {
     GB_TRY(cli_connect(cluster, err));
+    const bool is_local = supervisor_run_shards(cluster->merger, count, true);
     gb_msg *request = gb_request_new("reshard");
     gb_put_u64(gb_root(request), "shards", count);
     GB_AUTO_MSG *reply = NULL;
@@ -103,8 +105,11 @@ static gb_status reshard(cli_cluster *cluster, uint64_t count, gb_node result, g
     if (follow(cluster, move, &reply, err) != GB_OK)
         return gb_explain(
             err, "the move goes on, and 'gradbus reshard %" PRIu64 "' follows it again", count);
+    if (is_local && !gb_has(gb_root(reply), "move"))
+        supervisor_run_shards(cluster->merger, gb_length(gb_field(gb_root(reply), "shards")),
+                              false);
     GB_TRY(conclude(gb_root(reply), move, count, result, err));
-    return cluster->json ? GB_OK : print_result(result, err);
+    return cluster->json ? GB_OK : print_result(result, is_local, err);
 }
 
 int cli_reshard(int argc, char **argv)
@@ -114,8 +119,8 @@ int cli_reshard(int argc, char **argv)
         "gradbus reshard",
         "N [OPTION]...",
         "Moves a running cluster's data to shards 0 to N - 1, and returns when it has moved.\n"
-        "Start new shards first, and stop removed ones afterwards. Run it again to follow a move\n"
-        "that is under way, or with the old number to cancel that move.",
+        "Start new shards first, and stop removed ones afterwards, unless 'gradbus up' runs them.\n"
+        "Run it again to follow a move that is under way, or with the old number to cancel it.",
         .options = {cli_cluster_flags(&cluster)},
         .least_arguments = 1,
         .most_arguments = 1};

@@ -3,6 +3,8 @@
 #include "common/net/endpoint_list.h"
 #include "supervisor/shards.h"
 
+#include <inttypes.h>
+
 static const double shard_timeout = 2;
 
 static void print_copies(gb_node copies)
@@ -16,18 +18,14 @@ static void print_copies(gb_node copies)
     }
 }
 
-static gb_status check_copies(gb_node shards, gb_error *err)
+static gb_status check_copies(const shard_reports *shards, gb_error *err)
 {
-    for (size_t i = 0; i < gb_length(shards); i++) {
-        gb_reader in = gb_read(gb_item(shards, i), err);
-        const unsigned wanted = gb_opt_u64(&in, "replicas", 0, UINT32_MAX, 0);
-        const unsigned in_sync = gb_opt_u64(&in, "in_sync", 0, UINT32_MAX, 0);
-        GB_TRY(in.status);
-        if (in_sync < wanted)
+    for (size_t i = 0; i < shards->count; i++)
+        if (shards->items[i].in_sync < shards->items[i].replicas)
             return gb_fail(err, GB_UNAVAILABLE,
-                           "the cluster is serving, but shard %zu has only %u of %u copies in sync",
-                           i, in_sync, wanted);
-    }
+                           "the cluster is serving, but shard %zu has only %" PRIu64 " of %" PRIu64
+                           " copies in sync",
+                           i, shards->items[i].in_sync, shards->items[i].replicas);
     return GB_OK;
 }
 
@@ -150,7 +148,7 @@ static gb_status show_status(cli_cluster *cluster, gb_error *err)
             return gb_fail(err, GB_UNAVAILABLE, "the cluster is not ready: %s",
                            shards.items[i].problem);
     GB_TRY(check_merger_copies(cluster->merger, gb_root(shards.reply), err));
-    return check_copies(gb_field(gb_root(shards.reply), "shards"), err);
+    return check_copies(&shards, err);
 }
 
 int cli_status(int argc, char **argv)

@@ -20,6 +20,8 @@ static void report(const local_plan *plan, const supervised *cluster, bool json)
     if (!json) {
         printf("%s is up, with %" PRIu64 " shard%s and %" PRIu64 " worker%s\n", plan->listen,
                plan->shards, cli_plural(plan->shards), plan->workers, cli_plural(plan->workers));
+        if (plan->replicas > 1)
+            printf("Each shard has %" PRIu64 " copies\n", plan->replicas);
         printf("Its data is in %s%s\n", cluster->data_dir,
                plan->data_dir ? "" : ", until 'gradbus down' removes it");
         printf("Its log is %s\n", cluster->paths.log);
@@ -48,9 +50,8 @@ static gb_status bring_up(const gb_command *command, local_plan plan, bool tempo
         plan.data_dir = default_dir;
     }
     if (plan.data_dir)
-        GB_TRY(state_dir_adopt_shards(plan.data_dir,
-                                      gb_option_source_of(command, "shards") != GB_FROM_DEFAULT,
-                                      &plan.shards, err));
+        GB_TRY(state_dir_adopt(&plan, gb_option_source_of(command, "shards") != GB_FROM_DEFAULT,
+                               gb_option_source_of(command, "replicas") != GB_FROM_DEFAULT, err));
     cli_check_http(command, &plan, "--keys or --insecure");
     gb_catch_stop_signals();
     supervised cluster;
@@ -61,12 +62,14 @@ static gb_status bring_up(const gb_command *command, local_plan plan, bool tempo
 
 int cli_up(int argc, char **argv)
 {
-    local_plan plan = {GB_DEFAULT_MERGER, .shards = 2, .workers = 2};
+    local_plan plan = {GB_DEFAULT_MERGER, .shards = 2, .workers = 2, .replicas = 1};
     bool json = false, temporary = false;
     gb_strings work_dirs = {0}, read_from = {0};
     gb_option flags[] = {
         {"shards", "N", "how many shards, if the data is new", .integer = &plan.shards, .least = 1,
          .most = GB_MAX_SHARDS},
+        {"replicas", "N", "how many copies of each shard, unless the data has more",
+         .integer = &plan.replicas, .least = 1, .most = LOCAL_MOST_REPLICAS},
         {"workers", "N", "how many workers", .integer = &plan.workers, .most = LOCAL_MOST_WORKERS},
         {"data-dir", "DIR", "keep the data here (default: under ~/.local/state/gradbus)",
          .text = &plan.data_dir},

@@ -119,10 +119,40 @@ static void add_http(command_line *line, const local_plan *plan, size_t index)
         add_word(line, gb_format("--http=%s:%zu", first.host, first.port + index));
 }
 
+static uint64_t replicas_of(const local_plan *plan)
+{
+    return GB_MAX(plan->replicas, 1);
+}
+
+size_t local_service_count(const local_plan *plan, uint64_t shards)
+{
+    return 1 + GB_MAX(shards, plan->shards) * replicas_of(plan) + plan->workers;
+}
+
+static int find_copy(const local_plan *plan, size_t index, uint64_t *copy)
+{
+    const size_t first_added = local_service_count(plan, 0);
+    if (index >= first_added) {
+        *copy = (index - first_added) % replicas_of(plan);
+        return (int)(plan->shards + (index - first_added) / replicas_of(plan));
+    }
+    if (index == 0 || index >= first_added - plan->workers)
+        return -1;
+    *copy = (index - 1) / plan->shards;
+    return (int)((index - 1) % plan->shards);
+}
+
+int local_shard_at(const local_plan *plan, size_t index)
+{
+    return find_copy(plan, index, &(uint64_t){0});
+}
+
 gb_status local_respawn(local_cluster *local, const local_plan *plan, size_t index, gb_error *err)
 {
     GB_AUTO(free_command_line) command_line line = {0};
-    if (index > plan->shards) {
+    uint64_t copy = 0;
+    const int shard = find_copy(plan, index, &copy);
+    if (index && shard < 0) {
         GB_TRY(find_program("gradbus-worker", &line, err));
         add_word(&line, gb_format("--merger=%s", plan->listen));
         const uint64_t share = (gb_cpu_count() + plan->workers - 1) / plan->workers;
@@ -132,13 +162,17 @@ gb_status local_respawn(local_cluster *local, const local_plan *plan, size_t ind
         add_http(&line, plan, index);
         return spawn(&local->pids[index], plan, &line, err);
     }
-    GB_AUTO(gb_free) char *name = index ? gb_format("shard-%zu", index - 1) : gb_strdup("merger");
+    GB_AUTO(gb_free)
+    char *name = !index ? gb_strdup("merger")
+                 : copy ? gb_format("shard-%d-copy-%" PRIu64, shard, copy + 1)
+                        : gb_format("shard-%d", shard);
     GB_TRY(find_program(index ? "gradbus-shard" : "gradbus-merger", &line, err));
     if (index) {
         add_word(&line, gb_format("--merger=%s", plan->listen));
-        add_word(&line, gb_format("--id=%zu", index - 1));
+        add_word(&line, gb_format("--id=%d", shard));
     } else {
         add_word(&line, gb_format("--shards=%" PRIu64, plan->shards));
+        add_word(&line, gb_format("--replicas=%" PRIu64, replicas_of(plan)));
     }
     add_word(&line, gb_format("--listen=%s",
                               index ? gb_endpoint_beside(plan->listen, name).text : plan->listen));
@@ -161,9 +195,8 @@ static void hand_out_keys(const char *directory)
 
 static char *name_of(const local_cluster *local, size_t index)
 {
-    if (index >= local->first_worker)
-        return gb_strdup("a worker");
-    return index ? gb_format("shard %zu", index - 1) : gb_strdup("the merger");
+    const int shard = local_shard_at(&local->plan, index);
+    return shard >= 0 ? gb_format("shard %d", shard) : gb_strdup(index ? "a worker" : "the merger");
 }
 
 bool local_reap(local_cluster *local, size_t index, gb_error *why)
@@ -199,8 +232,11 @@ static gb_status check_services(void *cluster, gb_error *err)
 static size_t count_started(const shard_reports *shards)
 {
     size_t started = 0;
-    for (size_t i = 0; i < shards->count; i++)
-        started += shards->items[i].up || strcmp(shards->items[i].state, "lost") == 0;
+    for (size_t i = 0; i < shards->count; i++) {
+        const shard_report *shard = &shards->items[i];
+        started +=
+            (shard->up && shard->in_sync >= shard->replicas) || strcmp(shard->state, "lost") == 0;
+    }
     return started;
 }
 
@@ -212,7 +248,10 @@ gb_status local_await(local_cluster *local, const local_plan *plan, gb_error *er
     for (const double start = gb_now_seconds(); gb_now_seconds() - start < start_timeout;) {
         SHARD_REPORTS shards = {0};
         GB_TRY(shard_reports_ask(client, "status", &shards, err));
-        if (count_started(&shards) >= GB_MIN(plan->shards, shards.count) &&
+        if (shards.count > plan->shards)
+            return gb_fail(err, GB_INVALID_ARGUMENT, "this cluster has %zu shards, not %" PRIu64,
+                           shards.count, plan->shards);
+        if (count_started(&shards) == shards.count &&
             gb_length(gb_field(gb_root(shards.reply), "workers")) >= plan->workers)
             return check_services(local, err);
         GB_TRY(gb_pause(POLL_MS, err));
@@ -223,8 +262,9 @@ gb_status local_await(local_cluster *local, const local_plan *plan, gb_error *er
 gb_status local_spawn(local_cluster *local, const local_plan *plan, gb_error *err)
 {
     hand_out_keys(plan->keys);
-    local->first_worker = 1 + plan->shards;
-    for (; local->count < 1 + plan->shards + plan->workers; local->count++)
+    local->plan = *plan;
+    local->first_worker = local_service_count(plan, 0) - plan->workers;
+    for (; local->count < local_service_count(plan, 0); local->count++)
         GB_TRY(local_respawn(local, plan, local->count, err));
     return GB_OK;
 }

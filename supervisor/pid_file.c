@@ -48,6 +48,7 @@ gb_status run_paths_of(const char *endpoint, run_paths *paths, gb_error *err)
         if (!isalnum((unsigned char)*letter) && *letter != '.')
             *letter = '_';
     snprintf(paths->pids, sizeof paths->pids, "%s.pids", stem);
+    snprintf(paths->wish, sizeof paths->wish, "%s.shards", stem);
     snprintf(paths->log, sizeof paths->log, "%s.log", stem);
     return GB_OK;
 }

@@ -26,6 +26,7 @@ typedef struct {
 
 typedef struct {
     char directory[32], pids[256], log[256];
+    char wish[256]; /* a note of how many shards the supervisor is to run */
 } run_paths;
 
 /* Makes the directory if it is missing. */

@@ -11,7 +11,8 @@ enum { POLL_MS = 50 };
 static const gb_member report_schema[] = {
     GB_REQUIRED(shard_report, state),      GB_OPTIONAL(shard_report, endpoint),
     GB_OPTIONAL(shard_report, problem),    GB_OPTIONAL(shard_report, joining),
-    GB_OPTIONAL(shard_report, readmitted), {0}};
+    GB_OPTIONAL(shard_report, readmitted), GB_OPTIONAL(shard_report, replicas),
+    GB_OPTIONAL(shard_report, in_sync),    {0}};
 
 gb_status shard_reports_ask(gb_client *client, const char *op, shard_reports *shards, gb_error *err)
 {

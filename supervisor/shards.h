@@ -6,7 +6,8 @@
 typedef struct {
     const char *state, *endpoint, *problem; /* the last two may be empty */
     bool up, joining;
-    gb_node readmitted; /* what its latest readmit cost, or absent */
+    gb_node readmitted;         /* what its latest readmit cost, or absent */
+    uint64_t replicas, in_sync; /* 0 without copies */
 } shard_report;
 
 typedef struct {

@@ -60,38 +60,54 @@ gb_status state_dir_make(const char *path, gb_error *err)
     return status;
 }
 
-uint64_t state_dir_shards(const char *path)
+uint64_t state_dir_read_note(const char *path)
 {
-    GB_AUTO(gb_free) char *note = gb_format("%s/shards", path);
-    FILE *file = fopen(note, "re");
+    FILE *file = fopen(path, "re");
     if (!file)
         return 0;
     char line[32];
-    const uint64_t shards = fgets(line, sizeof line, file) ? strtoull(line, NULL, 10) : 0;
+    const uint64_t number = fgets(line, sizeof line, file) ? strtoull(line, NULL, 10) : 0;
     fclose(file);
-    return shards <= GB_MAX_SHARDS ? shards : 0;
+    return number <= GB_MAX_SHARDS ? number : 0;
 }
 
-gb_status state_dir_adopt_shards(const char *path, bool asked_for, uint64_t *shards, gb_error *err)
+gb_status state_dir_write_note(const char *path, uint64_t number, gb_error *err)
 {
-    const uint64_t stored = state_dir_shards(path);
-    if (stored && asked_for && stored != *shards)
-        return gb_fail(
-            err, GB_INVALID_ARGUMENT,
-            "the cluster in %s has %" PRIu64 " shard%s, not %" PRIu64
-            "; leave out --shards, or restore a checkpoint of it into another --data-dir",
-            path, stored, stored == 1 ? "" : "s", *shards);
-    if (stored)
-        *shards = stored;
+    if (state_dir_read_note(path) == number)
+        return GB_OK;
+    GB_AUTO(gb_free) char *line = gb_format("%" PRIu64 "\n", number);
+    GB_AUTO(gb_output_destroy) gb_output *output = NULL;
+    GB_TRY(gb_output_open_private(path, &output, err));
+    gb_output_write(output, line, strlen(line));
+    return gb_output_commit(output, err);
+}
+
+gb_status state_dir_adopt(local_plan *plan, bool shards_given, bool replicas_given, gb_error *err)
+{
+    GB_AUTO(gb_free) char *of_shards = gb_format("%s/shards", plan->data_dir);
+    GB_AUTO(gb_free) char *of_replicas = gb_format("%s/replicas", plan->data_dir);
+    const uint64_t shards = state_dir_read_note(of_shards);
+    const uint64_t replicas = GB_MIN(state_dir_read_note(of_replicas), LOCAL_MOST_REPLICAS);
+    if (shards && shards_given && shards != plan->shards)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "the cluster in %s has %" PRIu64 " shard%s, not %" PRIu64
+                       "; leave out --shards, and then run 'gradbus reshard %" PRIu64 "'",
+                       plan->data_dir, shards, shards == 1 ? "" : "s", plan->shards, plan->shards);
+    if (replicas_given && plan->replicas < replicas)
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "the cluster in %s has %" PRIu64 " copies of each shard, any of which may "
+                       "have the newest data; leave out --replicas",
+                       plan->data_dir, replicas);
+    plan->shards = shards ? shards : plan->shards;
+    plan->replicas = GB_MAX(plan->replicas, replicas);
     return GB_OK;
 }
 
-gb_status state_dir_note_shards(const char *path, uint64_t shards, gb_error *err)
+gb_status state_dir_note(const local_plan *plan, uint64_t shards, gb_error *err)
 {
-    GB_AUTO(gb_free) char *note = gb_format("%s/shards", path);
-    GB_AUTO(gb_free) char *line = gb_format("%" PRIu64 "\n", shards);
-    GB_AUTO(gb_output_destroy) gb_output *output = NULL;
-    GB_TRY(gb_output_open_private(note, &output, err));
-    gb_output_write(output, line, strlen(line));
-    return gb_output_commit(output, err);
+    GB_AUTO(gb_free) char *of_shards = gb_format("%s/shards", plan->data_dir);
+    GB_AUTO(gb_free) char *of_replicas = gb_format("%s/replicas", plan->data_dir);
+    if (plan->replicas > 1)
+        GB_TRY(state_dir_write_note(of_replicas, plan->replicas, err));
+    return state_dir_write_note(of_shards, shards, err);
 }

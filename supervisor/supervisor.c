@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <math.h>
 #include <poll.h>
 #include <signal.h>
@@ -38,6 +39,7 @@ typedef struct {
     local_plan plan;
     supervised *cluster;
     local_cluster local;
+    uint64_t shards; /* that are to run */
     back_off back_offs[LOCAL_MOST_SERVICES];
 } supervisor;
 
@@ -68,6 +70,7 @@ static void remove_files(const run_paths *paths, const pid_file *file)
 {
     if (*file->temporary)
         gb_remove_tree(file->temporary);
+    unlink(paths->wish);
     unlink(paths->pids);
 }
 
@@ -151,15 +154,48 @@ static void watch_service(supervisor *self, size_t index)
 {
     back_off *service = &self->back_offs[index];
     gb_error err;
-    if (local_reap(&self->local, index, &err))
+    const bool wanted = local_shard_at(&self->plan, index) < (int)self->shards;
+    if (local_reap(&self->local, index, &err) && wanted)
         restart_later(service, &err);
-    if (self->local.pids[index] || gb_now_ms() < service->due_ms)
+    if (!wanted || self->local.pids[index] || gb_now_ms() < service->due_ms)
         return;
     service->started_ms = gb_now_ms();
     if (local_respawn(&self->local, &self->plan, index, &err) != GB_OK)
         restart_later(service, &err);
     else if (write_pids(self, &err) != GB_OK)
         gb_log(GB_LOG_ERROR, "%s", err.text);
+}
+
+/* The note comes first, since the next start must have every shard that may hold data. */
+static void follow_wish(supervisor *self)
+{
+    const uint64_t shards = state_dir_read_note(self->cluster->paths.wish);
+    gb_error err;
+    if (!shards || shards == self->shards)
+        return;
+    if (state_dir_note(&self->plan, shards, &err) != GB_OK) {
+        gb_log(GB_LOG_ERROR, "%s", err.text);
+        unlink(self->cluster->paths.wish);
+        return;
+    }
+    gb_log(GB_LOG_INFO, "the number of shards to run is now %" PRIu64, shards);
+    self->shards = shards;
+    self->local.count = GB_MAX(self->local.count, local_service_count(&self->plan, shards));
+    for (size_t i = 0; i < self->local.count; i++)
+        if (self->local.pids[i] && local_shard_at(&self->plan, i) >= (int)shards)
+            kill(self->local.pids[i], SIGTERM);
+}
+
+bool supervisor_run_shards(const char *endpoint, uint64_t shards, bool at_least)
+{
+    run_paths paths;
+    pid_file file;
+    gb_error ignored; /* the shards are then for the user to start and stop */
+    if (run_paths_of(endpoint, &paths, &ignored) != GB_OK || !pid_file_read(paths.pids, &file) ||
+        !process_is_running(file.supervisor))
+        return false;
+    const uint64_t running = at_least ? state_dir_read_note(paths.wish) : 0;
+    return state_dir_write_note(paths.wish, GB_MAX(shards, running), &ignored) == GB_OK;
 }
 
 static gb_status start_services(supervisor *self, gb_error *err)
@@ -170,9 +206,8 @@ static gb_status start_services(supervisor *self, gb_error *err)
     GB_TRY(write_pids(self, spawned == GB_OK ? err : &unreported));
     GB_TRY(spawned);
     GB_TRY(local_await(&self->local, &self->plan, err));
-    if (state_dir_shards(self->plan.data_dir) == self->plan.shards)
-        return GB_OK;
-    return state_dir_note_shards(self->plan.data_dir, self->plan.shards, err);
+    GB_TRY(state_dir_note(&self->plan, self->shards, err));
+    return state_dir_write_note(self->cluster->paths.wish, self->shards, err);
 }
 
 /* systemd's cleaning of /tmp spares a directory that is locked. The lock ends with the process. */
@@ -209,9 +244,11 @@ _Noreturn static void supervise(supervisor *self, int log, int report)
     start.code = start_services(self, &start);
     send(report, &start, sizeof start, MSG_NOSIGNAL);
     close(report);
-    while (start.code == GB_OK && poll(NULL, 0, WATCH_MS) <= 0 && !gb_stop_signal())
+    while (start.code == GB_OK && poll(NULL, 0, WATCH_MS) <= 0 && !gb_stop_signal()) {
+        follow_wish(self);
         for (size_t i = 0; i < self->local.count; i++)
             watch_service(self, i);
+    }
     if (start.code == GB_OK)
         stop_services(file, INFINITY, NULL, &unused);
     local_stop(&self->local);
@@ -306,7 +343,7 @@ static gb_status start_with_log(const local_plan *plan, supervised *cluster, int
     if (ftruncate(log, 0) != 0 || fchmod(log, 0600) != 0)
         return gb_fail_errno(err, "can't write %s", cluster->paths.log);
     GB_TRY(make_data_dir(plan->data_dir, cluster, err));
-    supervisor self = {*plan, cluster};
+    supervisor self = {*plan, cluster, .shards = plan->shards};
     self.plan.data_dir = cluster->data_dir;
     self.plan.detached = true;
     self.plan.temporary = !plan->data_dir;

@@ -22,3 +22,7 @@ gb_status supervisor_start(const local_plan *plan, supervisor_log_line *on_error
  * `*stopped` counts the services. The log stays only if they fail. */
 gb_status supervisor_stop(const char *endpoint, double timeout, supervisor_log_line *on_error,
                           size_t *stopped, gb_error *err);
+
+/* Has the supervisor of that endpoint run `shards` shards, or with `at_least` no fewer. Returns
+ * whether there is one. It acts a moment later. */
+bool supervisor_run_shards(const char *endpoint, uint64_t shards, bool at_least);

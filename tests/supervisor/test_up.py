@@ -4,6 +4,7 @@ import json
 import os
 import re
 import resource
+import shutil
 import socket
 import stat
 import subprocess
@@ -206,14 +207,40 @@ def test_of_several_starts_at_once_one_succeeds(up):
     first.down()
 
 
-def test_without_the_note_of_its_shards_the_merger_refuses_another_number(up, tmp_path):
+def test_replicas_outlast_a_lost_directory_and_are_remembered(up):
+    cluster = up("--shards=2", "--replicas=2", "--workers=0")
+    assert len(cluster.services) == 5 and cluster.count() == 1
+    cluster.services[1].suspend()
+    shutil.rmtree(cluster.data / "shard-0")
+    cluster.kill(1)
+    assert cluster.count() == 2
+    cluster.down()
+    assert "2 copies of each shard" in refusal("up", "--listen", cluster.endpoint, "--replicas=1")
+    again = up("--workers=0", at=cluster.endpoint)
+    assert len(again.services) == 5 and again.count() == 3
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_reshard_has_the_supervisor_start_and_stop_shards(up, replicas):
+    cluster = up("--shards=2", f"--replicas={replicas}", "--workers=1")
+    assert cluster.count() == 1
+    for reached, shards in enumerate([3, 1], start=2):
+        run_gradbus("reshard", shards, "--merger", cluster.endpoint)
+        running = 2 + shards * replicas
+        wait_for(lambda n=running: len(cluster.supervisor.children()) == n, f"{shards} shards")
+        assert cluster.count() == reached
+    cluster.down()
+    again = up("--workers=0", at=cluster.endpoint)
+    assert len(again.services) == 1 + replicas and again.count() == 4
+
+
+def test_without_the_note_of_its_shards_it_refuses_to_run_too_few(up, tmp_path):
     cluster = up("--data-dir", tmp_path, "--shards=3")
     cluster.down()
     (tmp_path / "shards").unlink()
     flags = "--listen", cluster.endpoint, "--data-dir", tmp_path, "--shards=2"
     refused = run_gradbus("up", *flags, check=False)
     assert refused.returncode == 1 and "has 3 shards" in refused.stderr
-    assert refused.stderr.splitlines()[-1].startswith(("gradbus: the merger", "gradbus: shard"))
 
 
 def test_down_reports_a_save_that_failed(up):
