@@ -175,7 +175,7 @@ gb_status gb_slice_import_rows(gb_slice *slice, gb_node request, gb_error *err)
     for (size_t i = 0; resets && i < sparse->rows.count; i++)
         ((gb_sparse_row *)gb_index_value(&sparse->rows, i))->fallback = sparse->blank.fallback;
     if ((new_default || resets) && gb_slice_is_watched(slice))
-        slice->watcher->rows(slice->watcher->context, NULL, 0);
+        slice->watcher->rows(slice->watcher->context, NULL, 0, (gb_node){0});
     for (size_t i = 0, at = 0; i < batch.row_count; at += batch.counts[i++]) {
         memcpy(&gb_sparse_opened(sparse, batch.rows[i])->fallback, batch.defaults + i * size, size);
         const gb_cells cells = {batch.rows + i, 1, batch.cols + at, 0, batch.counts[i]};

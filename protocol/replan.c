@@ -25,7 +25,7 @@ static void replan_slots(const gb_layout *old, gb_layout *next)
         if (held[shard] > quotas[shard]) {
             held[shard]--;
             do
-                taker = (taker + 1) % GB_MAX_SHARDS;
+                taker = (taker + 1) % next->part_count;
             while (held[taker] >= quotas[taker]);
             held[shard = taker]++;
         }

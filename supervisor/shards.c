@@ -14,18 +14,33 @@ static const gb_member report_schema[] = {
     GB_OPTIONAL(shard_report, readmitted), GB_OPTIONAL(shard_report, replicas),
     GB_OPTIONAL(shard_report, in_sync),    {0}};
 
+static gb_status read_report(gb_node item, shard_report *shard, gb_error *err)
+{
+    *shard = (shard_report){"", "", ""};
+    GB_TRY(gb_decode(item, report_schema, shard, err));
+    shard->up = strcmp(shard->state, "up") == 0;
+    return GB_OK;
+}
+
+static gb_status find_report(const shard_reports *shards, uint64_t shard, shard_report *report,
+                             gb_error *err)
+{
+    const gb_node list =
+        gb_field(gb_root(shards->reply), shard < shards->count ? "shards" : "spares");
+    for (size_t i = 0; i < gb_length(list); i++)
+        if (gb_field_is_u64(gb_item(list, i), "shard", shard))
+            return read_report(gb_item(list, i), report, err);
+    return gb_fail(err, GB_OUT_OF_RANGE, "there is no shard %" PRIu64, shard);
+}
+
 gb_status shard_reports_ask(gb_client *client, const char *op, shard_reports *shards, gb_error *err)
 {
     GB_TRY(gb_client_read(client, gb_request_new(op), &shards->reply, err));
     gb_reader in = gb_read(gb_root(shards->reply), err);
     const gb_node list = gb_need_list(&in, "shards");
     shards->count = GB_MIN(gb_length(list), GB_MAX_SHARDS);
-    for (size_t i = 0; i < shards->count; i++) {
-        shard_report *shard = &shards->items[i];
-        *shard = (shard_report){"", "", ""};
-        GB_TRY(gb_decode(gb_item(list, i), report_schema, shard, err));
-        shard->up = strcmp(shard->state, "up") == 0;
-    }
+    for (size_t i = 0; i < shards->count; i++)
+        GB_TRY(read_report(gb_item(list, i), &shards->items[i], err));
     return in.status;
 }
 
@@ -80,15 +95,14 @@ gb_status shard_readmit(gb_client *client, uint64_t shard, double timeout, gb_ms
     for (const double deadline = gb_now_seconds() + timeout;;) {
         SHARD_REPORTS shards = {0};
         GB_TRY(shard_reports_ask(client, "shards", &shards, err));
-        if (shard >= shards.count)
-            return gb_fail(err, GB_OUT_OF_RANGE, "there is no shard %" PRIu64, shard);
-        const shard_report *report = &shards.items[shard];
-        if (report->up && !report->joining) {
-            *cost = gb_msg_from(report->readmitted);
+        shard_report report;
+        GB_TRY(find_report(&shards, shard, &report, err));
+        if (report.up && !report.joining) {
+            *cost = gb_msg_from(report.readmitted);
             return GB_OK;
         }
-        if (!report->joining && !report->readmitted.value)
-            return gb_fail(err, GB_FAILED, "%s", report->problem);
+        if (!report.joining && !report.readmitted.value)
+            return gb_fail(err, GB_FAILED, "%s", report.problem);
         if (gb_now_seconds() > deadline)
             return gb_fail(
                 err, GB_TIMEOUT,

@@ -8,8 +8,9 @@
 typedef struct {
     void *context;
     void (*cells)(void *context, const gb_cells *cells);
-    /* Anything may have become of these rows, or with NULL of all. */
-    void (*rows)(void *context, const uint64_t *rows, size_t count);
+    /* Anything may have become of these rows, or with NULL of all. Unless it is absent, `call` is
+     * the request of the function that did it, which would do the same to any of the columns. */
+    void (*rows)(void *context, const uint64_t *rows, size_t count, gb_node call);
 } gb_slice_watcher;
 
 struct gb_slice {

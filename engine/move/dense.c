@@ -1,25 +1,41 @@
 /* Moving a dense matrix by ranges of columns. A slice is one block, so the next is built beside it.
  *
- * The columns that come to one part are a **strip**, and each row of a strip is cut into **tiles**.
- * A bit says whether a tile has changed since it was copied. The strip that stays is copied without
- * messages. That is not saved either: the finish copies the rest, and so always has one result. */
+ * The columns that come to one part are a **strip**, which is cut into **tiles**: up to 256 columns
+ * of one row, numbered down the rows first. A bit says whether a tile's copy is up to date. A
+ * function can change long rows faster than they could be sent again, so its call is sent instead,
+ * and a tile stays up to date if all that the call read in those columns was.
+ *
+ * The strip that stays is copied without messages. That is not saved either: the finish copies the
+ * rest, and so always has one result. */
+#include "common/base/list.h"
 #include "engine/matrix/slice_private.h"
 #include "engine/move/kind.h"
 #include "protocol/reader.h"
 #include "protocol/replan.h"
+#include "protocol/wire.h"
 
 #include <stdlib.h>
 
-enum { TILE_COLS = 256, RUN_BYTES = 2 * sizeof(uint64_t) };
+enum {
+    TILE_COLS = 256,
+    RUN_BYTES = 2 * sizeof(uint64_t),
+    /* Rows that are shorter are sent again. A call also counts as this much of a shipment. */
+    CALL_BYTES = 8 << 10,
+    /* A function gets through about this many bytes in the time of sending one. */
+    CALL_SPEEDUP = 64,
+    MOST_CALLS = 1024,
+};
 
 typedef struct {
     uint32_t shard;
-    uint64_t first, width;
-    size_t per_row, tiles;
+    uint64_t first, width, rows;
+    size_t tiles;
     uint64_t *copied; /* a bit for each tile */
     size_t waiting;   /* tiles without it */
     size_t next;      /* where the search for one goes on */
     bool swept;
+    gb_list calls; /* that must go before any more tiles, each with its `weight` in bytes */
+    uint64_t call_bytes;
 } strip;
 
 typedef struct {
@@ -27,14 +43,15 @@ typedef struct {
     gb_slice_watcher watcher;
     strip *strips;
     size_t strip_count;
+    size_t turn; /* so that one which keeps changing doesn't hold up the others */
 } dense_move;
 
 static strip strip_of(const gb_part_move *move, uint32_t from_part, uint32_t to_part)
 {
     strip made = {move->to.shards[to_part]};
     made.width = gb_layout_overlap(&move->from, from_part, &move->to, to_part, &made.first);
-    made.per_row = (made.width + TILE_COLS - 1) / TILE_COLS;
-    made.waiting = made.tiles = made.per_row * move->from.shape.rows;
+    made.rows = move->from.shape.rows;
+    made.waiting = made.tiles = (made.width + TILE_COLS - 1) / TILE_COLS * made.rows;
     return made;
 }
 
@@ -45,14 +62,13 @@ static size_t bitmap_bytes(const strip *columns)
 
 static size_t tile_bytes(const gb_dense *dense, const strip *columns, size_t tile)
 {
-    return GB_MIN(TILE_COLS, columns->width - tile % columns->per_row * TILE_COLS) * dense->size;
+    return GB_MIN(TILE_COLS, columns->width - tile / columns->rows * TILE_COLS) * dense->size;
 }
 
 static char *tile_at(const gb_dense *dense, const strip *columns, size_t tile)
 {
-    const uint64_t col = columns->first + tile % columns->per_row * TILE_COLS;
-    return (char *)gb_dense_row(dense, tile / columns->per_row) +
-           (col - dense->first) * dense->size;
+    const uint64_t col = columns->first + tile / columns->rows * TILE_COLS;
+    return (char *)gb_dense_row(dense, tile % columns->rows) + (col - dense->first) * dense->size;
 }
 
 /* Pages that would only get zeros stay untouched, as they may be in the old slice. */
@@ -62,18 +78,28 @@ static void store(void *to, const void *from, size_t bytes)
         memcpy(to, from, bytes);
 }
 
+static bool is_copied(const strip *columns, size_t tile)
+{
+    return columns->copied[tile / 64] >> tile % 64 & 1;
+}
+
+/* `top` is the tile of row 0 in those columns. */
+static void outdate(strip *columns, size_t top, const uint64_t *rows, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const size_t tile = top + rows[i];
+        columns->waiting += is_copied(columns, tile);
+        columns->copied[tile / 64] &= ~(UINT64_C(1) << tile % 64);
+    }
+}
+
 static void note_range(strip *columns, const gb_cells *cells, uint64_t start, uint64_t count)
 {
-    const uint64_t from = GB_MAX(start, columns->first);
-    const uint64_t to = GB_MIN(start + count, columns->first + columns->width);
-    for (size_t i = 0; from < to && i < cells->row_count; i++) {
-        const size_t base = cells->rows[i] * columns->per_row;
-        const size_t last = base + (to - 1 - columns->first) / TILE_COLS;
-        for (size_t tile = base + (from - columns->first) / TILE_COLS; tile <= last; tile++) {
-            columns->waiting += columns->copied[tile / 64] >> tile % 64 & 1;
-            columns->copied[tile / 64] &= ~(UINT64_C(1) << tile % 64);
-        }
-    }
+    const uint64_t from = GB_MAX(start, columns->first) - columns->first;
+    const uint64_t to =
+        GB_MIN(GB_MAX(start + count, columns->first) - columns->first, columns->width);
+    for (size_t at = from / TILE_COLS; from < to && at * TILE_COLS < to; at++)
+        outdate(columns, at * columns->rows, cells->rows, cells->row_count);
 }
 
 static void note_cells(void *context, const gb_cells *cells)
@@ -87,14 +113,57 @@ static void note_cells(void *context, const gb_cells *cells)
     }
 }
 
-static void note_rows(void *context, const uint64_t *rows, size_t count)
+static gb_status run_on_strip(const gb_part_move *move, const strip *columns, gb_node call,
+                              gb_error *err)
+{
+    gb_slice view = *move->spare.slice;
+    view.dense.base = tile_at(&view.dense, columns, 0);
+    view.dense.first = columns->first;
+    view.dense.width = columns->width;
+    GB_AUTO_MSG *unused = gb_msg_new();
+    return gb_psf_run(move->functions, &view, call, false, gb_root(unused), err);
+}
+
+/* Returns whether the strip's copy gets the call too. `bytes` are those of its rows there. */
+static bool pass_on(const gb_part_move *move, strip *columns, gb_node call, uint64_t bytes)
+{
+    if (!call.value || bytes < CALL_BYTES || columns->waiting == columns->tiles)
+        return false;
+    if (columns->shard == move->shard)
+        return run_on_strip(move, columns, call, &(gb_error){0}) == GB_OK;
+    const gb_extent extent = gb_msg_extent(call.msg);
+    if (columns->calls.count == MOST_CALLS || extent.bytes > bytes / 4 ||
+        extent.values > CALL_BYTES)
+        return false;
+    gb_msg *copy = gb_msg_new();
+    static const char *const fields[] = {"function", "args", "seed", "versions"};
+    for (size_t i = 0; i < GB_COUNT(fields); i++)
+        gb_put_copy(gb_root(copy), fields[i], gb_field(call, fields[i]));
+    const uint64_t weight = CALL_BYTES + extent.bytes + bytes / CALL_SPEEDUP;
+    gb_put_u64(gb_root(copy), "weight", weight);
+    gb_list_append(&columns->calls, copy);
+    columns->call_bytes += weight;
+    return true;
+}
+
+static void note_rows(void *context, const uint64_t *rows, size_t count, gb_node call)
 {
     dense_move *move = context;
-    if (rows)
-        note_cells(move, &(gb_cells){rows, count, NULL, 0, move->base.from.shape.cols});
-    for (strip *each = move->strips; !rows && each < move->strips + move->strip_count; each++) {
-        memset(each->copied, 0, bitmap_bytes(each));
-        each->waiting = each->tiles;
+    const size_t size = gb_dtype_size(move->base.from.shape.dtype);
+    for (strip *each = move->strips; each < move->strips + move->strip_count; each++) {
+        const bool passed =
+            pass_on(&move->base, each, call, (rows ? count : each->rows) * each->width * size);
+        if (!rows && !passed) {
+            memset(each->copied, 0, bitmap_bytes(each));
+            each->waiting = each->tiles;
+        }
+        for (size_t top = 0; rows && top < each->tiles; top += each->rows) {
+            bool stays = passed;
+            for (size_t i = 0; stays && i < count; i++)
+                stays = is_copied(each, top + rows[i]);
+            if (!stays)
+                outdate(each, top, rows, count);
+        }
     }
 }
 
@@ -135,15 +204,18 @@ static void release(gb_part_move *base)
     dense_move *move = (dense_move *)base;
     if (base->held.slice)
         base->held.slice->watcher = NULL;
-    for (size_t i = 0; i < move->strip_count; i++)
-        gb_pages_free(move->strips[i].copied, bitmap_bytes(&move->strips[i]));
+    for (strip *each = move->strips; each < move->strips + move->strip_count; each++) {
+        gb_pages_free(each->copied, bitmap_bytes(each));
+        gb_list_clear(&each->calls, gb_msg_destroy_item);
+    }
     free(move->strips);
 }
 
 static uint64_t waiting_bytes(const gb_part_move *move, const strip *columns)
 {
-    return (uint64_t)((gb_wide)columns->waiting * columns->width / columns->per_row) *
-           gb_dtype_size(move->from.shape.dtype);
+    const gb_wide cells =
+        (gb_wide)columns->waiting * columns->width * columns->rows / columns->tiles;
+    return (uint64_t)cells * gb_dtype_size(move->from.shape.dtype) + columns->call_bytes;
 }
 
 /* The next slices have their memory already. */
@@ -185,12 +257,26 @@ static size_t take_tile(strip *columns)
     }
 }
 
-/* A parcel has `runs`, each a first tile and a count, and the `values` of those tiles. */
+static void pack_calls(strip *columns, gb_node list, size_t *room)
+{
+    while (columns->calls.count && *room) {
+        GB_AUTO_MSG *call = gb_list_remove_at(&columns->calls, 0);
+        gb_reader in = gb_read(gb_root(call), &(gb_error){0});
+        const uint64_t weight = gb_need_u64(&in, "weight", 0, UINT64_MAX);
+        columns->call_bytes -= weight;
+        gb_move_spend(room, weight);
+        gb_put_copy(list, NULL, in.map);
+    }
+}
+
+/* A parcel has `calls`, and then `runs`, each a first tile and a count, with their `values`. */
 static void pack_strip(const gb_part_move *move, strip *columns, gb_shipment *shipment)
 {
     const gb_dense *dense = &move->held.slice->dense;
     GB_AUTO(gb_free) uint64_t *runs = gb_resize(NULL, shipment->room / RUN_BYTES + 1, RUN_BYTES);
     size_t words = 0, bytes = 0;
+    const gb_node parcel = gb_move_parcel(move, shipment, columns->shard, 0);
+    pack_calls(columns, gb_put_list(parcel, "calls"), &shipment->room);
     while (columns->waiting && shipment->room) {
         const size_t tile = take_tile(columns);
         if (!words || runs[words - 2] + runs[words - 1] != tile) {
@@ -202,7 +288,6 @@ static void pack_strip(const gb_part_move *move, strip *columns, gb_shipment *sh
         bytes += tile_bytes(dense, columns, tile);
         gb_move_spend(&shipment->room, tile_bytes(dense, columns, tile));
     }
-    const gb_node parcel = gb_move_parcel(move, shipment, columns->shard, 0);
     gb_put_array(parcel, "runs", (gb_array){GB_UINT64, words, runs});
     char *values = gb_put_new_array(parcel, "values", dense->dtype, bytes / dense->size);
     for (const uint64_t *run = runs; run < runs + words; run += 2) {
@@ -216,15 +301,18 @@ static void pack_strip(const gb_part_move *move, strip *columns, gb_shipment *sh
 static void pack(gb_part_move *base, gb_shipment *shipment)
 {
     dense_move *move = (dense_move *)base;
-    for (strip *each = move->strips; each < move->strips + move->strip_count; each++)
-        if (each->shard != base->shard && each->waiting && shipment->room)
+    for (size_t i = 0; i < move->strip_count && shipment->room; i++) {
+        strip *each = &move->strips[move->turn++ % move->strip_count];
+        if (each->shard != base->shard && (each->waiting || each->calls.count))
             pack_strip(base, each, shipment);
+    }
 }
 
-/* The columns in the tiles before this one. */
+/* The cells in the tiles before this one. */
 static uint64_t cells_before(const strip *columns, uint64_t tile)
 {
-    return tile / columns->per_row * columns->width + tile % columns->per_row * TILE_COLS;
+    const uint64_t cols = GB_MIN(tile / columns->rows * TILE_COLS, columns->width);
+    return cols * columns->rows + tile % columns->rows * GB_MIN(TILE_COLS, columns->width - cols);
 }
 
 static bool runs_fit(const strip *columns, gb_array runs, size_t values)
@@ -239,16 +327,31 @@ static bool runs_fit(const strip *columns, gb_array runs, size_t values)
     return runs.count % 2 == 0 && cells == values;
 }
 
+static gb_status take_call(const gb_part_move *move, const strip *columns, gb_node call,
+                           gb_error *err)
+{
+    gb_reader in = gb_read(call, err);
+    const gb_signature *signature =
+        gb_psf_table_find(move->functions, gb_need_str(&in, "function"));
+    GB_TRY(in.status);
+    if (signature && signature->flags & GB_PSF_DIRECT)
+        return gb_fail(err, GB_UNSUPPORTED, "'%s' can't be run on some columns", signature->name);
+    return run_on_strip(move, columns, call, err);
+}
+
 static gb_status take(gb_part_move *move, uint32_t source, gb_node parcel, gb_error *err)
 {
     gb_reader in = gb_read(parcel, err);
+    const gb_node calls = gb_need_list(&in, "calls");
     const gb_array runs = gb_need_array(&in, "runs", GB_UINT64);
     const gb_array values = gb_need_array(&in, "values", move->to.shape.dtype);
     GB_TRY(in.status);
     const strip columns =
         strip_of(move, (uint32_t)gb_layout_part_on(&move->from, source), (uint32_t)move->to_part);
-    if (!move->spare.slice || !runs_fit(&columns, runs, values.count))
+    if (!move->spare.slice || !columns.width || !runs_fit(&columns, runs, values.count))
         return gb_fail(err, GB_SHAPE_MISMATCH, "a parcel does not fit the columns that move");
+    for (size_t i = 0; i < gb_length(calls); i++)
+        GB_TRY(take_call(move, &columns, gb_item(calls, i), err));
     const gb_dense *dense = &move->spare.slice->dense;
     const char *from = values.data;
     for (size_t i = 0; i < runs.count; i += 2) {

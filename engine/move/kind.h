@@ -30,6 +30,7 @@ struct gb_move_state {
     uint32_t shard;
     int from_part, to_part; /* this shard's, or -1 */
     gb_part held;
+    gb_psf_table *functions;
     gb_part spare; /* its own: the next part until the finish, and then the old one */
     size_t discarded;
     bool sending;

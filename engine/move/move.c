@@ -41,10 +41,10 @@ static bool holds_old_part(const gb_part_move *move)
     return held.slice && is_same_map(gb_slice_layout(held.slice), &move->from);
 }
 
-gb_status gb_part_move_new(gb_node order, uint32_t shard, gb_part held, gb_part_move **movep,
-                           gb_error *err)
+gb_status gb_part_move_new(gb_node order, uint32_t shard, gb_part held, gb_psf_table *functions,
+                           gb_part_move **movep, gb_error *err)
 {
-    gb_part_move common = {.shard = shard, .held = held};
+    gb_part_move common = {.shard = shard, .held = held, .functions = functions};
     GB_TRY(read_maps(order, &common, err));
     if (!holds_old_part(&common))
         return gb_fail(err, GB_NOT_FOUND, "shard %u lacks its part of object %" PRIu64, shard,
@@ -78,6 +78,11 @@ void gb_part_move_estimate(const gb_part_move *move, uint64_t *memory, uint64_t 
 {
     if (move->from_part >= 0)
         move->kind->estimate(move, memory, bytes);
+}
+
+uint64_t gb_part_move_promised(const gb_part_move *move)
+{
+    return move->spare.slice ? gb_slice_footprint(&move->to, (uint32_t)move->to_part) : 0;
 }
 
 void gb_part_move_start(gb_part_move *move)

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "engine/matrix/slice.h"
+#include "engine/psf/psf.h"
 #include "engine/table/table.h"
 
 typedef struct gb_move_state gb_part_move;
@@ -18,16 +18,18 @@ typedef struct {
     gb_table_part *table;
 } gb_part;
 
-/* `order` has the object's description, and its next `object` and `map` in the map `to`. `held` is
- * borrowed, and must outlive the move. It takes the memory of a dense matrix's next slice. */
-gb_status gb_part_move_new(gb_node order, uint32_t shard, gb_part held, gb_part_move **move,
-                           gb_error *err);
+/* `order` has the object's description, and its next `object` and `map` in the map `to`. `held`
+ * and `functions` must outlive the move. It takes the memory of a dense matrix's next slice. */
+gb_status gb_part_move_new(gb_node order, uint32_t shard, gb_part held, gb_psf_table *functions,
+                           gb_part_move **move, gb_error *err);
 /* Undoes it, unless it was finished. */
 void gb_part_move_destroy(gb_part_move **movep);
 
 /* Adds, by shard, about how much memory its parcels will take there, and how many bytes they have.
  */
 void gb_part_move_estimate(const gb_part_move *move, uint64_t *memory, uint64_t *bytes);
+/* The memory that it was granted for a next slice, and has yet to use. */
+uint64_t gb_part_move_promised(const gb_part_move *move);
 /* From now on it notes changes, and has parcels to send. */
 void gb_part_move_start(gb_part_move *move);
 /* The part takes no more changes for now, so what goes last is due. */

@@ -98,8 +98,9 @@ static void note_cells(void *context, const gb_cells *cells)
     }
 }
 
-static void note_rows(void *context, const uint64_t *rows, size_t count)
+static void note_rows(void *context, const uint64_t *rows, size_t count, gb_node call)
 {
+    (void)call;
     sparse_move *move = context;
     if (!rows) {
         begin_sweep(move);

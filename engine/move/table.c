@@ -17,6 +17,7 @@ enum { NOTED_AT_ONCE = 256, COUNTER_WORDS = 2 };
 typedef struct {
     uint32_t offsets[GB_MAX_SHARDS]; /* by source: from its stamps to those here */
     uint8_t known[GB_MAX_SHARDS];
+    uint32_t any;    /* parcel has arrived */
     uint32_t latest; /* no stamp that has arrived is after it */
 } clocks;
 
@@ -24,7 +25,7 @@ typedef struct {
     gb_part_move base;
     uint32_t slots[GB_MAX_SHARDS]; /* by next part: how many go there from this shard */
 
-    /* Saved. The sightings are those of a part that stays, at the size for the next map. */
+    /* Saved. The sightings are the next of a part that needs larger ones, as others go. */
     clocks heard;
     gb_sightings sightings;
 
@@ -64,6 +65,17 @@ static size_t key_bytes(const gb_table_part *table)
     return sizeof(uint64_t) + table->rows.value_size;
 }
 
+static gb_status make_sightings(gb_sightings *sightings, size_t buckets, bool by_slot,
+                                gb_error *err)
+{
+    gb_sightings made;
+    GB_TRY(gb_sightings_init(&made, gb_sightings_share(buckets), err));
+    gb_sightings_release(sightings);
+    *sightings = made;
+    sightings->by_slot = by_slot;
+    return GB_OK;
+}
+
 static gb_status init(gb_part_move *base, gb_node order, gb_error *err)
 {
     table_move *move = (table_move *)base;
@@ -78,10 +90,15 @@ static gb_status init(gb_part_move *base, gb_node order, gb_error *err)
     }
     const gb_table_part *table = base->held.table;
     move->heard.latest = table->ages.clock;
-    if (!table->sightings.counters)
+    if (!table->sightings.counters || base->to.part_count >= base->from.part_count)
         return GB_OK;
-    return gb_sightings_init(&move->sightings, table->settings.max_candidates / base->to.part_count,
-                             err);
+    /* Each bucket must split into whole ones, or a key's counter could meet old copies of itself.
+     */
+    const size_t buckets = gb_sightings_buckets(&table->sightings);
+    const size_t factor = table->settings.max_candidates / base->to.part_count /
+                              (gb_sightings_share(buckets + 1) + 1) +
+                          1;
+    return make_sightings(&move->sightings, factor * buckets, table->sightings.by_slot, err);
 }
 
 static void release(gb_part_move *base)
@@ -157,7 +174,7 @@ static void start(gb_part_move *base)
 
 static void pause_sending(gb_part_move *base)
 {
-    ((table_move *)base)->last_is_due = sends_any((table_move *)base);
+    ((table_move *)base)->last_is_due = base->held.table->history && sends_any((table_move *)base);
 }
 
 static size_t counters_left(const table_move *move)
@@ -187,33 +204,44 @@ static gb_node new_parcel(const gb_part_move *move, gb_shipment *shipment, uint3
     const gb_table_part *table = move->held.table;
     const gb_node parcel =
         gb_move_parcel(move, shipment, move->to.shards[part], keys * (key_bytes(table) + 16));
+    gb_put_u64(parcel, "buckets", gb_sightings_buckets(&table->sightings));
+    gb_put_bool(parcel, "by_slot", table->sightings.by_slot);
     gb_put_u64(parcel, "step", table->step);
     gb_put_u64(parcel, "clock", table->ages.clock);
     gb_put_u64(parcel, "round", table->rounds.newest);
     return parcel;
 }
 
-/* A counter doesn't tell its key's slot, so every part that gets keys gets them all. */
+/* One of 1.0.0 doesn't tell its key's slot, so every part that gets keys gets it. */
+static bool counter_goes_to(const gb_part_move *move, uint32_t counter, uint32_t part)
+{
+    const uint32_t slot = gb_sightings_slot_of(counter);
+    return counter && (!move->held.table->sightings.by_slot ||
+                       (move->from.slots[slot] == move->from_part && move->to.slots[slot] == part));
+}
+
 static void pack_counters(table_move *move, gb_shipment *shipment)
 {
     const gb_sightings *sightings = &move->base.held.table->sightings;
     const size_t count = GB_MIN(counters_left(move), shipment->room / sizeof(uint32_t) + 1);
-    GB_AUTO(gb_free) uint32_t *used = gb_resize(NULL, count, COUNTER_WORDS * sizeof *used);
-    size_t words = 0;
-    for (size_t at = move->next_counter; at < move->next_counter + count; at++) {
-        used[words] = (uint32_t)gb_sightings_bucket_at(at);
-        used[words + 1] = sightings->counters[at];
-        words += sightings->counters[at] ? COUNTER_WORDS : 0;
-    }
-    move->next_counter += count;
-    gb_move_spend(&shipment->room, count / 4 + words * sizeof *used + 1);
-    for (uint32_t part = 0; words && part < move->base.to.part_count; part++) {
+    GB_AUTO(gb_free) uint32_t *going = gb_resize(NULL, count, COUNTER_WORDS * sizeof *going);
+    for (uint32_t part = 0; part < move->base.to.part_count; part++) {
         if (!sends_to(move, part))
             continue;
+        size_t words = 0;
+        for (size_t at = move->next_counter; at < move->next_counter + count; at++) {
+            if (!counter_goes_to(&move->base, sightings->counters[at], part))
+                continue;
+            going[words++] = (uint32_t)gb_sightings_bucket_at(at);
+            going[words++] = sightings->counters[at];
+        }
+        gb_move_spend(&shipment->room, count / 4 + words * sizeof *going + 1);
+        if (!words)
+            continue;
         const gb_node parcel = new_parcel(&move->base, shipment, part, 0);
-        gb_put_u64(parcel, "buckets", gb_sightings_buckets(sightings));
-        gb_put_array(parcel, "counters", (gb_array){GB_UINT32, words, used});
+        gb_put_array(parcel, "counters", (gb_array){GB_UINT32, words, going});
     }
+    move->next_counter += count;
 }
 
 /* A key that is to go, and its position or GB_ABSENT. */
@@ -348,7 +376,17 @@ static void pack(gb_part_move *base, gb_shipment *shipment)
 
 static gb_sightings *next_sightings(table_move *move)
 {
-    return move->base.held.table ? &move->sightings : &move->base.spare.table->sightings;
+    return move->sightings.counters ? &move->sightings : &receiver_of(&move->base)->sightings;
+}
+
+/* A new part's are like those of the others. */
+static gb_status inherit_sightings(gb_table_part *table, gb_node parcel, gb_error *err)
+{
+    gb_reader in = gb_read(parcel, err);
+    const uint64_t buckets = gb_need_u64(&in, "buckets", 1, table->settings.max_candidates + 2);
+    const bool by_slot = gb_opt_bool(&in, "by_slot");
+    GB_TRY(in.status);
+    return make_sightings(&table->sightings, buckets, by_slot, err);
 }
 
 static gb_status take_counters(table_move *move, gb_node parcel, gb_error *err)
@@ -358,7 +396,9 @@ static gb_status take_counters(table_move *move, gb_node parcel, gb_error *err)
     const gb_array counters = gb_need_array(&in, "counters", GB_UINT32);
     GB_TRY(in.status);
     const uint32_t *words = counters.data;
-    for (size_t i = 0; next_sightings(move)->counters && i + 1 < counters.count; i += COUNTER_WORDS)
+    const bool alike = next_sightings(move)->counters &&
+                       next_sightings(move)->by_slot == gb_field_is_true(parcel, "by_slot");
+    for (size_t i = 0; alike && i + 1 < counters.count; i += COUNTER_WORDS)
         if (words[i] < buckets)
             gb_sightings_adopt(next_sightings(move), words[i + 1], words[i], buckets);
     return GB_OK;
@@ -463,6 +503,9 @@ static gb_status take_round(gb_table_part *table, gb_node map, const uint64_t *p
 static gb_status take(gb_part_move *base, uint32_t source, gb_node parcel, gb_error *err)
 {
     table_move *move = (table_move *)base;
+    if (!base->held.table && !move->heard.any && base->spare.table->sightings.counters)
+        GB_TRY(inherit_sightings(base->spare.table, parcel, err));
+    move->heard.any = true;
     if (gb_has(parcel, "counters"))
         return take_counters(move, parcel, err);
     gb_table_part *table = receiver_of(base);
@@ -525,7 +568,8 @@ static bool finish(gb_part_move *base, gb_node terms)
     gb_table_part *table = receiver_of(base);
     gb_table_set_map(table, &base->to, (uint32_t)base->to_part);
     if (move->sightings.counters) {
-        gb_sightings_adopt_all(&move->sightings, &table->sightings);
+        gb_sightings_adopt_all(&move->sightings, &table->sightings, &base->from,
+                               (uint32_t)base->from_part);
         const gb_sightings old = table->sightings;
         table->sightings = move->sightings;
         move->sightings = old;

@@ -125,28 +125,30 @@ static gb_status find_version(const gb_psf_table *table, const char *name, gb_no
     return GB_OK;
 }
 
-/* A function changes only rows that its arguments name, or any if they name none. The counts among
- * an embedding function's groups are taken for rows too, which does no harm. */
-static void tell_watcher(const gb_psf_call *call)
+/* A function uses only the rows that its arguments name, and if they name none it only fills. The
+ * counts among an embedding function's groups are taken for rows too, which does no harm. */
+static void tell_watcher(const gb_psf_call *call, gb_node request)
 {
+    const gb_signature *signature = &call->psf->signature;
+    GB_AUTO(gb_free) uint64_t *rows = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < gb_signature_arity(signature); i++) {
+        const gb_arg_kind kind = signature->params[i].kind;
+        if (kind != GB_ARG_ROW && kind != GB_ARG_ROWS && (kind != GB_ARG_UINT32S || i > 0))
+            continue;
+        const gb_array ids =
+            kind == GB_ARG_ROW ? (gb_array){GB_UINT64, 1, &call->args[i].row} : call->args[i].array;
+        rows = gb_resize(rows, count + ids.count + 1, sizeof *rows);
+        for (size_t k = 0; k < ids.count; k++) {
+            rows[count] = kind == GB_ARG_UINT32S ? ((const uint32_t *)ids.data)[k]
+                                                 : ((const uint64_t *)ids.data)[k];
+            count += rows[count] < call->slice->layout.shape.rows;
+        }
+    }
+    /* The embedding kernels also write to the padding after a row. */
     const gb_slice_watcher *watcher = call->slice->watcher;
-    const gb_param *params = call->psf->signature.params;
-    bool named = params[0].kind == GB_ARG_UINT32S;
-    for (size_t i = 0; named && i < call->args[0].array.count; i++) {
-        const uint64_t row = ((const uint32_t *)call->args[0].array.data)[i];
-        if (row < call->slice->layout.shape.rows)
-            watcher->rows(watcher->context, &row, 1);
-    }
-    for (size_t i = 0; i < gb_signature_arity(&call->psf->signature); i++) {
-        const gb_arg *arg = &call->args[i];
-        if (params[i].kind == GB_ARG_ROW)
-            watcher->rows(watcher->context, &arg->row, 1);
-        if (params[i].kind == GB_ARG_ROWS && arg->array.count)
-            watcher->rows(watcher->context, arg->array.data, arg->array.count);
-        named |= params[i].kind == GB_ARG_ROW || params[i].kind == GB_ARG_ROWS;
-    }
-    if (!named)
-        watcher->rows(watcher->context, NULL, 0);
+    watcher->rows(watcher->context, rows, count,
+                  signature->flags & GB_PSF_DIRECT ? (gb_node){0} : request);
 }
 
 gb_status gb_psf_run(gb_psf_table *table, gb_slice *slice, gb_node request, bool legacy,
@@ -171,6 +173,6 @@ gb_status gb_psf_run(gb_psf_table *table, gb_slice *slice, gb_node request, bool
     GB_TRY(in.status);
     GB_TRY(call.psf->run(&call, err));
     if (signature->flags & GB_PSF_WRITES && gb_slice_is_watched(slice))
-        tell_watcher(&call);
+        tell_watcher(&call, request);
     return GB_OK;
 }

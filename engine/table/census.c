@@ -79,9 +79,10 @@ size_t gb_table_part_tidy(gb_table_part *table, uint64_t below)
             keys[count++] = table->rows.keys[position];
     const gb_row_owner owner = gb_table_row_owner(table);
     gb_ages_remove(&table->ages, &table->rows, &owner, keys, count);
-    if (table->census.strangers)
-        return end - some;
-    gb_index_shrink(&table->rows);
-    gb_table_part_trim(table);
-    return 0;
+    /* In steps, so that no call finds most of the memory unused and rebuilds the whole index. */
+    if (!table->census.strangers || table->rows.count < table->rows.key_capacity / 2) {
+        gb_index_shrink(&table->rows);
+        gb_table_part_trim(table);
+    }
+    return table->census.strangers ? end - some : 0;
 }

@@ -2,11 +2,10 @@
 
 #include "common/base/memory.h"
 #include "engine/memory/pages.h"
-#include "protocol/layout.h"
 
 /* A bucket is a cache line of counters, the latest first. A counter has its key's fingerprint above
  * its count, and is 0 if free. */
-enum { WAYS = GB_CACHE_LINE / sizeof(uint32_t), COUNT_MASK = 0xFF };
+enum { WAYS = GB_CACHE_LINE / sizeof(uint32_t), COUNT_MASK = 0xFF, SLOT_SHIFT = 22 };
 
 gb_status gb_sightings_init(gb_sightings *sightings, size_t keys, gb_error *err)
 {
@@ -14,8 +13,13 @@ gb_status gb_sightings_init(gb_sightings *sightings, size_t keys, gb_error *err)
     uint32_t *counters = gb_pages_alloc(bytes, err);
     if (!counters)
         return GB_OUT_OF_MEMORY;
-    *sightings = (gb_sightings){counters, bytes};
+    *sightings = (gb_sightings){counters, bytes, true};
     return GB_OK;
+}
+
+size_t gb_sightings_share(size_t buckets)
+{
+    return (buckets - 1) * WAYS;
 }
 
 void gb_sightings_release(gb_sightings *sightings)
@@ -34,9 +38,15 @@ void gb_sightings_prefetch(const gb_sightings *sightings, uint64_t key)
     __builtin_prefetch(bucket_of(sightings, gb_mix(key)));
 }
 
-static uint32_t fingerprint_of(uint64_t hash)
+static uint32_t fingerprint_of(const gb_sightings *sightings, uint64_t key, uint64_t hash)
 {
-    return (uint32_t)hash & ~(uint32_t)COUNT_MASK;
+    const uint32_t bits = (uint32_t)hash & ~(uint32_t)COUNT_MASK;
+    return sightings->by_slot ? gb_slot_of(key) << SLOT_SHIFT | bits % (1U << SLOT_SHIFT) : bits;
+}
+
+uint32_t gb_sightings_slot_of(uint32_t counter)
+{
+    return counter >> SLOT_SHIFT;
 }
 
 /* The way that has the fingerprint, or else the last. */
@@ -68,31 +78,34 @@ static void put_first(uint32_t *bucket, size_t way, uint32_t counter)
 bool gb_sightings_count(gb_sightings *sightings, uint64_t key, uint32_t needed)
 {
     const uint64_t hash = gb_mix(key);
+    const uint32_t fingerprint = fingerprint_of(sightings, key, hash);
     uint32_t *bucket = bucket_of(sightings, hash);
-    const size_t way = way_of(bucket, fingerprint_of(hash));
-    const uint32_t count = count_in(bucket[way], fingerprint_of(hash)) + 1;
+    const size_t way = way_of(bucket, fingerprint);
+    const uint32_t count = count_in(bucket[way], fingerprint) + 1;
     if (count >= needed)
         forget(bucket, way);
     else
-        put_first(bucket, way, fingerprint_of(hash) | count);
+        put_first(bucket, way, fingerprint | count);
     return count >= needed;
 }
 
 uint8_t gb_sightings_get(const gb_sightings *sightings, uint64_t key)
 {
     const uint64_t hash = gb_mix(key);
+    const uint32_t fingerprint = fingerprint_of(sightings, key, hash);
     const uint32_t *bucket = bucket_of(sightings, hash);
-    return (uint8_t)count_in(bucket[way_of(bucket, fingerprint_of(hash))], fingerprint_of(hash));
+    return (uint8_t)count_in(bucket[way_of(bucket, fingerprint)], fingerprint);
 }
 
 void gb_sightings_set(gb_sightings *sightings, uint64_t key, uint8_t count)
 {
     const uint64_t hash = gb_mix(key);
+    const uint32_t fingerprint = fingerprint_of(sightings, key, hash);
     uint32_t *bucket = bucket_of(sightings, hash);
-    const size_t way = way_of(bucket, fingerprint_of(hash));
+    const size_t way = way_of(bucket, fingerprint);
     if (count)
-        put_first(bucket, way, fingerprint_of(hash) | count);
-    else if (count_in(bucket[way], fingerprint_of(hash)))
+        put_first(bucket, way, fingerprint | count);
+    else if (count_in(bucket[way], fingerprint))
         forget(bucket, way);
 }
 
@@ -108,7 +121,7 @@ size_t gb_sightings_bucket_at(size_t index)
 
 static void adopt_into(uint32_t *bucket, uint32_t counter, bool displaces)
 {
-    const uint32_t fingerprint = fingerprint_of(counter);
+    const uint32_t fingerprint = counter & ~(uint32_t)COUNT_MASK;
     size_t way = 0;
     while (way < WAYS - 1 && bucket[way] && (bucket[way] ^ fingerprint) > COUNT_MASK)
         way++;
@@ -136,9 +149,12 @@ void gb_sightings_adopt(gb_sightings *sightings, uint32_t counter, uint64_t buck
     adopt(sightings, counter, bucket, buckets, false);
 }
 
-void gb_sightings_adopt_all(gb_sightings *sightings, const gb_sightings *own)
+void gb_sightings_adopt_all(gb_sightings *sightings, const gb_sightings *own,
+                            const gb_layout *layout, uint32_t part)
 {
-    for (size_t at = own->bytes / sizeof *own->counters; at-- > 0;)
-        if (own->counters[at])
-            adopt(sightings, own->counters[at], at / WAYS, gb_sightings_buckets(own), true);
+    for (size_t at = own->bytes / sizeof *own->counters; at-- > 0;) {
+        const uint32_t counter = own->counters[at];
+        if (counter && (!own->by_slot || layout->slots[gb_sightings_slot_of(counter)] == part))
+            adopt(sightings, counter, at / WAYS, gb_sightings_buckets(own), true);
+    }
 }

@@ -14,17 +14,15 @@ typedef struct {
     uint32_t shard, clock, oldest;
     uint64_t step, evicted, count;
     uint64_t imported_table, imported_digest;
+    bool counts_by_slot;
 } saved_table;
 
-static const gb_member table_schema[] = {GB_REQUIRED(saved_table, shard),
-                                         GB_REQUIRED(saved_table, clock),
-                                         GB_REQUIRED(saved_table, oldest),
-                                         GB_REQUIRED(saved_table, step),
-                                         GB_REQUIRED(saved_table, evicted),
-                                         GB_REQUIRED(saved_table, count),
-                                         GB_OPTIONAL(saved_table, imported_table),
-                                         GB_OPTIONAL(saved_table, imported_digest),
-                                         {0}};
+static const gb_member table_schema[] = {
+    GB_REQUIRED(saved_table, shard),          GB_REQUIRED(saved_table, clock),
+    GB_REQUIRED(saved_table, oldest),         GB_REQUIRED(saved_table, step),
+    GB_REQUIRED(saved_table, evicted),        GB_REQUIRED(saved_table, count),
+    GB_OPTIONAL(saved_table, imported_table), GB_OPTIONAL(saved_table, imported_digest),
+    GB_OPTIONAL(saved_table, counts_by_slot), {0}};
 
 gb_status gb_table_part_new(gb_node description, uint32_t shard, gb_table_part **tablep,
                             gb_error *err)
@@ -44,15 +42,22 @@ gb_status gb_table_part_new(gb_node description, uint32_t shard, gb_table_part *
     gb_reader in = gb_read(description, err);
     table->step = gb_opt_u64(&in, "step", 0, UINT64_MAX, 0);
     table->key_share = gb_opt_u64(&in, "key_share", 0, UINT64_MAX, even_share);
+    const uint64_t candidates =
+        gb_opt_u64(&in, "candidate_share", 0, UINT64_MAX / 8, settings->max_candidates / parts);
     GB_TRY(in.status);
     const size_t width = settings->dim + gb_table_state_floats(settings);
     table->rows.value_size = (uint32_t)(width * sizeof(float));
     table->blank = gb_alloc(width, sizeof(float));
     gb_optimizer_init_state(&settings->optimizer, settings->dim, table->blank + settings->dim);
     if (settings->admit_after > 1)
-        GB_TRY(gb_sightings_init(&table->sightings, settings->max_candidates / parts, err));
+        GB_TRY(gb_sightings_init(&table->sightings, candidates, err));
     *tablep = GB_MOVE(table);
     return GB_OK;
+}
+
+void gb_table_part_make_legacy(gb_table_part *table)
+{
+    table->sightings.by_slot = false;
 }
 
 void gb_table_part_destroy(gb_table_part **tablep)
@@ -208,6 +213,10 @@ void gb_table_part_save(const gb_table_part *table, gb_sink *sink)
     GB_AUTO_MSG *head = gb_msg_new();
     gb_table_description_write(&table->settings, &table->layout, gb_root(head));
     gb_put_u64(gb_root(head), "key_share", table->key_share);
+    /* A reshard may have left it more than an even share. */
+    if (table->sightings.counters)
+        gb_put_u64(gb_root(head), "candidate_share",
+                   gb_sightings_share(gb_sightings_buckets(&table->sightings)));
     const saved_table saved = {table->layout.shards[table->part],
                                table->ages.clock,
                                table->ages.oldest,
@@ -215,7 +224,8 @@ void gb_table_part_save(const gb_table_part *table, gb_sink *sink)
                                table->evicted,
                                rows->count,
                                table->imported.table,
-                               table->imported.digest};
+                               table->imported.digest,
+                               table->sightings.by_slot};
     gb_encode(gb_root(head), table_schema, &saved);
     gb_rounds_describe(&table->rounds, gb_root(head));
     if (table->history)
@@ -261,6 +271,7 @@ gb_status gb_table_part_load(gb_source *source, gb_table_part **tablep, gb_error
     saved_table saved = {0};
     GB_TRY(gb_decode(gb_root(head), table_schema, &saved, err));
     GB_TRY(gb_table_part_new(gb_root(head), saved.shard, &table, err));
+    table->sightings.by_slot = saved.counts_by_slot;
     table->evicted = saved.evicted;
     table->imported = (gb_imported){saved.imported_table, saved.imported_digest};
     table->ages.clock = saved.clock;

@@ -11,6 +11,8 @@ typedef struct gb_table_part gb_table_part;
 /* An empty part of the table with this description, which may give the `step` to start at. */
 gb_status gb_table_part_new(gb_node description, uint32_t shard, gb_table_part **table,
                             gb_error *err);
+/* For a new one that 1.0.0 made, so that a replay admits the keys that it did. */
+void gb_table_part_make_legacy(gb_table_part *table);
 void gb_table_part_destroy(gb_table_part **tablep);
 
 const gb_table_settings *gb_table_part_settings(const gb_table_part *table);

@@ -118,6 +118,8 @@ gb_status shard_create_slice(void *state, gb_call *call, gb_error *err)
     GB_TRY(table ? gb_table_part_new(call->request, shard->id, &made.table, err)
                  : gb_slice_new(&layout, (uint32_t)part, &made.slice, err));
     shard_label(&made, gb_field(call->request, "label"));
+    if (table && call->legacy)
+        gb_table_part_make_legacy(made.table);
     shard_hold(shard, made);
     return GB_OK;
 }

@@ -69,7 +69,7 @@ static gb_status add_part(shard_state *shard, gb_node order, gb_error *err)
     gb_part_move *move;
     GB_TRY(gb_part_move_new(order, shard->id,
                             holding ? (gb_part){holding->slice, holding->table} : (gb_part){0},
-                            &move, err));
+                            shard->functions, &move, err));
     moving_part *part = gb_alloc(1, sizeof *part);
     *part = (moving_part){object, gb_msg_from(order), move};
     gb_list_insert_sorted(&shard->move.parts, part, gb_compare_id, part);
@@ -222,12 +222,27 @@ gb_status shard_move_in(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
+/* A journal at its budget would keep clients' changes out until a snapshot has ended. */
+static bool is_journal_filling(const shard_state *shard)
+{
+    GB_AUTO_MSG *report = gb_msg_new();
+    gb_outbox_report(shard->out, gb_root(report));
+    gb_reader in = gb_read(gb_field(gb_root(report), "storage"), &(gb_error){0});
+    const double used =
+        GB_MAX(gb_need_f64(&in, "journal_bytes") / GB_MAX(gb_need_f64(&in, "journal_budget"), 1),
+               gb_need_f64(&in, "replay_seconds") / GB_MAX(gb_need_f64(&in, "replay_budget"), 1));
+    return gb_opt_bool(&in, "snapshot_running") && used > 0.6;
+}
+
 gb_status shard_admit_move_in(void *state, gb_call *call, gb_error *err)
 {
     gb_reader in = gb_read(call->request, err);
     const uint64_t memory = gb_opt_u64(&in, "memory", 0, GB_MAX_FRAME_BYTES, 0);
     GB_TRY(in.status);
-    return shard_check_room(state, memory, call->now_ms, err);
+    shard_state *shard = state;
+    if (shard->holdings.count && !shard->move.pause && is_journal_filling(shard))
+        return gb_fail(err, GB_UNAVAILABLE, "shard %u is writing a snapshot", shard->id);
+    return shard_check_room(shard, memory, call->now_ms, err);
 }
 
 gb_status shard_check_unpaused(const shard_state *shard, gb_node request, gb_error *err)

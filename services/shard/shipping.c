@@ -3,6 +3,7 @@
 #include "services/shard/shard.h"
 
 #include "common/net/endpoint.h"
+#include "common/system/cpu.h"
 #include "protocol/reader.h"
 
 #include <stdlib.h>
@@ -211,14 +212,21 @@ static gb_status connect_all(shard_state *shard, gb_node endpoints, gb_error *er
 static void report_plans(const shard_state *shard, gb_node reply)
 {
     uint64_t memory[GB_MAX_SHARDS] = {0}, bytes[GB_MAX_SHARDS] = {0}, total = 0;
-    for (size_t i = 0; i < shard->move.parts.count; i++)
+    uint64_t promised = 0;
+    for (size_t i = 0; i < shard->move.parts.count; i++) {
         gb_part_move_estimate(move_at(shard, i), memory, bytes);
+        promised += gb_part_move_promised(move_at(shard, i));
+    }
     for (uint32_t to = 0; to < GB_MAX_SHARDS; to++)
         total += to == shard->id ? 0 : bytes[to];
     gb_put_array(reply, "memory", (gb_array){GB_UINT64, GB_MAX_SHARDS, memory});
     gb_put_u64(reply, "planned", total);
     gb_pages_measure();
     gb_put_u64(reply, "room", gb_pages_spare() + gb_pages_reserved());
+    gb_put_u64(reply, "promised", promised);
+    const gb_memory machine = gb_memory_now();
+    if (!machine.of_cgroup)
+        gb_put_u64(reply, "machine_room", machine.available);
 }
 
 static void report_progress(shard_state *shard, gb_node reply)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from compat import freeze, models, surface
 from harness import ROOT, Refused, Script, persist, run_gradbus
+from resharding import add_spares
 from safetensors.numpy import load_file
 from xxhash import xxh3_64_intdigest
 
@@ -110,6 +111,18 @@ def test_data_directories_open(stored, expected, new_cluster):
     events = [[each["number"], each["event"]] for each in cluster.call("events", since=0)["events"]]
     assert events[: len(expected["events"])] == expected["events"]
     play(cluster, expected["portable"] | expected["local"])
+    assert_neighbours(cluster.cli, "words", expected["models"]["word2vec"])
+
+
+def test_data_directories_gain_and_lose_shards(stored, expected, new_cluster):
+    cluster = on_data_of(stored, new_cluster).start()
+    add_spares(cluster, 1)
+    cluster.cli("reshard", 3)
+    cluster.cli("reshard", 1)
+    cluster.stop()
+    cluster.start()
+    assert len(cluster.call("shards")["shards"]) == 1
+    play(cluster, expected["portable"])
     assert_neighbours(cluster.cli, "words", expected["models"]["word2vec"])
 
 

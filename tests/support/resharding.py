@@ -13,7 +13,7 @@ TABLES = {
     "aging": {"max_age": 25},
     "choosy": {"admit_after": 3, "max_candidates": 50_000},
 }
-DENSE = {"wide": (3, 700), "tall": (90, 5), "narrow": (4, 1)}
+DENSE = {"wide": (3, 9000), "tall": (90, 5), "narrow": (4, 1)}
 SPARSE_ROWS, SPARSE_COLS, KEYS, DIM = 3, 3000, 400, 3
 
 
@@ -67,7 +67,7 @@ class Workload:
         for name, shape in DENSE.items():
             self.create_matrix(name, *shape)
         self.create_matrix("sparse", SPARSE_ROWS, SPARSE_COLS, sparse=True)
-        for _ in range(150):
+        for _ in range(100):
             self.change()
 
     def create_table(self, name, **settings):
@@ -116,6 +116,9 @@ class Workload:
             case 3 | 4 | 5:
                 send("psf", name=name, function="copy", args=[x, y])
                 model[y] = model[x]
+            case 6 | 7 | 8 | 9:
+                send("psf", name=name, function="add_s", args=[x, y, 3])
+                model[y] = model[x] + 3
             case _:
                 cols = self.random.integers(model.shape[1], size=40)
                 values = self.random.integers(1, 9, size=len(cols))

@@ -28,7 +28,7 @@ static bool is_copying(const merger_state *merger)
     return merger->move.phase == MOVE_COPYING || merger->move.phase == MOVE_PAUSED;
 }
 
-const char *move_phase_name(const merger_state *merger)
+static const char *phase_name(const merger_state *merger)
 {
     static const char *const names[] = {"done", "preparing", "copying", "switching", "clearing"};
     if (merger->move.failure)
@@ -42,7 +42,7 @@ static void describe(const merger_state *merger, gb_node map)
     gb_put_u64(map, "move", move->number);
     gb_put_u64(map, "from", move->from);
     gb_put_u64(map, "to", move->to);
-    gb_put_str(map, "phase", move_phase_name(merger));
+    gb_put_str(map, "phase", phase_name(merger));
     gb_error why;
     if (move->failure && gb_reply_status(move->failure, &why) != GB_OK) {
         gb_put_str(map, "code", gb_status_name(why.code));
@@ -57,7 +57,14 @@ static void announce(merger_state *merger)
     events_publish(merger, event);
     if (gb_outbox_is_live(merger->out))
         gb_log(GB_LOG_INFO, "resharding from %u to %u shards: %s", merger->move.from,
-               merger->move.to, move_phase_name(merger));
+               merger->move.to, phase_name(merger));
+}
+
+void move_measure(const merger_state *merger, uint64_t *moved, uint64_t *total)
+{
+    const move_watch *watch = &merger->move.watch;
+    *moved = is_copying(merger) ? watch->sent : merger->move.moved_bytes;
+    *total = is_copying(merger) ? GB_MAX(watch->planned, *moved + watch->backlog) : *moved;
 }
 
 void move_report(const merger_state *merger, gb_node map)
@@ -68,11 +75,10 @@ void move_report(const merger_state *merger, gb_node map)
         return;
     const gb_node shown = gb_put_map(map, move->phase == MOVE_NONE ? "last_move" : "move");
     describe(merger, shown);
-    const move_watch *watch = &move->watch;
-    const uint64_t sent = is_copying(merger) ? watch->sent : move->moved_bytes;
-    gb_put_u64(shown, "moved_bytes", sent);
-    gb_put_u64(shown, "total_bytes",
-               is_copying(merger) ? GB_MAX(watch->planned, sent + watch->backlog) : sent);
+    uint64_t moved, total;
+    move_measure(merger, &moved, &total);
+    gb_put_u64(shown, "moved_bytes", moved);
+    gb_put_u64(shown, "total_bytes", total);
 }
 
 /* A step that some shard has refused ends the attempt. */
@@ -106,6 +112,13 @@ static bool plan_next(const merger_state *merger, const catalog_entry *entry, gb
            gb_layout_replan(entry->layout, merger->move.from, merger->move.to, entry->block, next);
 }
 
+/* Orders are kept until the move ends, and a plain list would take 24 bytes for each slot. */
+static void pack_slots(const gb_layout *layout, gb_node description)
+{
+    gb_put_array(gb_field(description, "map"), "slots",
+                 (gb_array){GB_UINT8, GB_SLOTS, layout->slots});
+}
+
 static void send_orders(merger_state *merger, catalog_entry *const *entries, size_t count)
 {
     GB_AUTO_MSG *all = gb_msg_new();
@@ -121,6 +134,10 @@ static void send_orders(merger_state *merger, catalog_entry *const *entries, siz
         else
             gb_layout_write(entries[i]->layout, order);
         gb_layout_write_map(&next, gb_put_map(order, "to"));
+        if (next.shape.sparse) {
+            pack_slots(entries[i]->layout, order);
+            pack_slots(&next, gb_field(order, "to"));
+        }
     }
     if (!gb_length(orders))
         return;

@@ -37,7 +37,8 @@ gb_handler op_advance_move;
 
 /* Puts the `move` that is under way, or else the `last_move` if there was one, and `reshards`. */
 void move_report(const merger_state *merger, gb_node map);
-const char *move_phase_name(const merger_state *merger);
+/* In bytes: what it has sent, and about what it will have sent in all. */
+void move_measure(const merger_state *merger, uint64_t *moved, uint64_t *total);
 
 void move_save(const merger_state *merger, gb_node head);
 gb_status move_load(merger_state *merger, gb_node head, gb_error *err);

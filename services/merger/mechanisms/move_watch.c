@@ -11,6 +11,8 @@ enum {
     LONGEST_PAUSE_MS = 450,
     /* It pauses once the shards expect to need less than this. */
     DRAIN_MS = 150,
+    /* If they come no nearer to that for so long, it tries whenever a pause might be enough. */
+    STUCK_MS = 3000,
     BETWEEN_PAUSES_MS = 1000,
     /* If this many pauses in a row were too short, the disks or the network can't keep to it. */
     PATIENT_FROM = 5,
@@ -37,6 +39,9 @@ void move_report_with_problem(const merger_state *merger, gb_node map, int64_t n
     gb_error problem;
     if (merger->move.phase != MOVE_NONE && check_all_present(merger, now_ms, &problem) != GB_OK)
         gb_put_str(gb_field(map, "move"), "problem", problem.text);
+    else if (merger->move.phase == MOVE_COPYING && merger->move.watch.gained_ms &&
+             now_ms - merger->move.watch.gained_ms > 2 * (int64_t)STUCK_MS)
+        gb_put_str(gb_field(map, "move"), "problem", "the data changes faster than it can be sent");
 }
 
 gb_status move_admit_view(const merger_state *merger, int64_t now_ms, gb_error *err)
@@ -106,6 +111,25 @@ static bool may_end(const merger_state *merger, const relay *poll)
     return are_tidy(poll);
 }
 
+/* Shards on one machine would all count on the same memory. */
+static gb_status check_machine(const relay *poll, size_t shard, const uint64_t *needed,
+                               gb_error *err)
+{
+    const shard_record *records = poll->merger->shards;
+    const uint64_t machine = records[shard].registration.machine;
+    const uint64_t room = number_in(answer_of(poll, shard), "machine_room");
+    uint64_t total = 0;
+    for (size_t other = 0; other < poll->leg_count; other++)
+        if (records[other].registration.machine == machine)
+            total += needed[other] + number_in(answer_of(poll, other), "promised");
+    if (machine && room && total > room)
+        return gb_fail(err, GB_OUT_OF_MEMORY,
+                       "the machine of shard %zu: %" PRIu64 " more bytes are needed, and it has "
+                       "room for %" PRIu64,
+                       shard, total, room);
+    return GB_OK;
+}
+
 static gb_status check_room(const relay *poll, gb_error *err)
 {
     uint64_t needed[GB_MAX_SHARDS] = {0};
@@ -123,17 +147,21 @@ static gb_status check_room(const relay *poll, gb_error *err)
                            "shard %zu: %" PRIu64 " more bytes are needed, and it has room for "
                            "%" PRIu64,
                            shard, needed[shard], room);
+        GB_TRY(check_machine(poll, shard, needed, err));
     }
     return GB_OK;
 }
 
-static bool is_nearly_drained(const relay *poll)
+/* How long the slowest shard expects to need for the rest, or UINT64_MAX during a first sweep. */
+static uint64_t longest_drain_ms(const relay *poll)
 {
-    for (size_t shard = 0; shard < poll->leg_count; shard++)
-        if (gb_field_is_true(answer_of(poll, shard), "sweeping") ||
-            number_in(answer_of(poll, shard), "drain_ms") > DRAIN_MS)
-            return false;
-    return true;
+    uint64_t longest = 0;
+    for (size_t shard = 0; shard < poll->leg_count; shard++) {
+        if (gb_field_is_true(answer_of(poll, shard), "sweeping"))
+            return UINT64_MAX;
+        longest = GB_MAX(longest, number_in(answer_of(poll, shard), "drain_ms"));
+    }
+    return longest;
 }
 
 static void decide_to_switch(merger_state *merger, const relay *poll)
@@ -154,10 +182,27 @@ static int64_t patience(const move_watch *watch)
                : GB_MIN(watch->failed_pauses - PATIENT_FROM + 2, MOST_PATIENCE);
 }
 
+static void consider_pausing(merger_state *merger, uint64_t drain_ms, int64_t now_ms)
+{
+    move_watch *watch = &merger->move.watch;
+    if (drain_ms == UINT64_MAX || drain_ms < watch->least_drain_ms || !watch->gained_ms) {
+        watch->least_drain_ms = drain_ms;
+        watch->gained_ms = now_ms;
+    }
+    const bool is_stuck = now_ms - watch->gained_ms > STUCK_MS;
+    if (drain_ms > (is_stuck ? LONGEST_PAUSE_MS : DRAIN_MS) ||
+        (watch->resumed_ms && now_ms - watch->resumed_ms < BETWEEN_PAUSES_MS * patience(watch)))
+        return;
+    /* A pause that was a long shot tells nothing about the disks. */
+    if (drain_ms > DRAIN_MS)
+        watch->failed_pauses = 0;
+    watch->paused_ms = now_ms;
+    decide(merger, move_request(merger, "pause"));
+}
+
 static void hear_of_copying(merger_state *merger, const relay *poll)
 {
     move_watch *watch = &merger->move.watch;
-    const int64_t now_ms = merger->ticked_ms;
     gb_error why;
     watch->sent = total_of(poll, "sent");
     watch->backlog = total_of(poll, "backlog");
@@ -172,11 +217,8 @@ static void hear_of_copying(merger_state *merger, const relay *poll)
     } else if (merger->move.phase == MOVE_PAUSED) {
         if (all_say(poll, "drained", merger->move.pause))
             decide_to_switch(merger, poll);
-    } else if (is_nearly_drained(poll) &&
-               (!watch->resumed_ms ||
-                now_ms - watch->resumed_ms >= BETWEEN_PAUSES_MS * patience(watch))) {
-        watch->paused_ms = now_ms;
-        decide(merger, move_request(merger, "pause"));
+    } else {
+        consider_pausing(merger, longest_drain_ms(poll), merger->ticked_ms);
     }
 }
 

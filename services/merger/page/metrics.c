@@ -3,6 +3,7 @@
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/jobs.h"
 #include "services/merger/mechanisms/memory.h"
+#include "services/merger/mechanisms/move.h"
 #include "services/merger/mechanisms/relay.h"
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/page/overview.h"
@@ -107,6 +108,26 @@ static void expose_replication(const merger_state *merger, gb_exposition *text, 
     expose_copies(merger, COPY_LAG, text, now_ms);
 }
 
+static void expose_move(const merger_state *merger, gb_exposition *text, int64_t now_ms)
+{
+    const cluster_move *move = &merger->move;
+    uint32_t spares = 0;
+    for (uint32_t shard = merger->shard_count; shard < GB_MAX_SHARDS; shard++)
+        spares += shards_is_spare(merger, shard, now_ms);
+    gb_expose(text, GB_GAUGE, "spare_shards", "Shards beyond the cluster's number.", spares);
+    gb_expose(text, GB_COUNTER, "reshards_total", "Changes of the number of shards.",
+              (double)move->switches);
+    const bool moving = move->phase != MOVE_NONE;
+    uint64_t moved, total;
+    move_measure(merger, &moved, &total);
+    gb_expose(text, GB_GAUGE, "move_target_shards", "The number that a move goes to, or 0.",
+              moving ? move->to : 0);
+    gb_expose(text, GB_GAUGE, "move_sent_bytes", "What that move has sent.",
+              moving ? (double)moved : 0);
+    gb_expose(text, GB_GAUGE, "move_planned_bytes", "About what it will have sent in all.",
+              moving ? (double)total : 0);
+}
+
 void metrics_expose(void *state, gb_exposition *text, int64_t now_ms)
 {
     const merger_state *merger = state;
@@ -120,6 +141,7 @@ void metrics_expose(void *state, gb_exposition *text, int64_t now_ms)
                          shards_check_present(merger, shard, now_ms, &problem) == GB_OK);
     }
     expose_replication(merger, text, now_ms);
+    expose_move(merger, text, now_ms);
     gb_expose(text, GB_GAUGE, "workers", "Workers that are alive.", (double)merger->workers.count);
     gb_expose(text, GB_GAUGE, "pending_relays", "Requests that wait for shards.",
               (double)relays_count(merger));

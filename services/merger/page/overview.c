@@ -2,6 +2,7 @@
 
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/jobs.h"
+#include "services/merger/mechanisms/move_watch.h"
 #include "services/merger/mechanisms/relay.h"
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/status.h"
@@ -144,6 +145,11 @@ void overview_write(void *state, gb_node map, int64_t now_ms)
     const gb_node shards = gb_put_list(map, "shards");
     for (uint32_t shard = 0; shard < merger->shard_count; shard++)
         write_shard(merger, shard, gb_put_map(shards, NULL), now_ms);
+    const gb_node spares = gb_put_list(map, "spares");
+    for (uint32_t shard = merger->shard_count; shard < GB_MAX_SHARDS; shard++)
+        if (shards_is_spare(merger, shard, now_ms))
+            write_shard(merger, shard, gb_put_map(spares, NULL), now_ms);
+    move_report_with_problem(merger, map, now_ms);
     const gb_node workers = gb_put_list(map, "workers");
     for (size_t i = 0; i < GB_MIN(merger->workers.count, MOST_LISTED); i++) {
         const worker_record *worker = merger->workers.items[i];

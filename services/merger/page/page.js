@@ -225,6 +225,13 @@ function drawTable(id, columns, rows, count) {
   byId(id).replaceChildren(count ? table : note("None."), ...more);
 }
 
+function moveLine({ from, to, phase, moved_bytes, total_bytes, problem, reason }) {
+  const sent = total_bytes ? `, ${bytes(moved_bytes)} of ${bytes(total_bytes)}` : "";
+  const why = problem ?? reason;
+  return html("p", { id: "move" }, `Resharding from ${from} to ${plural(to, "shard")}: ${phase}${sent}`,
+    why ? ` (${why})` : "");
+}
+
 // The whole
 
 function drawHealth(word, problem) {
@@ -243,7 +250,10 @@ function draw(overview) {
     plural(counts.workers, "worker"), `${plural(counts.running_jobs, "job")} running`,
   ].join(" · ");
   drawTraining(overview);
-  drawTable("shards", SHARDS, shards, shards.length);
+  const all = [...shards, ...overview.spares.map(spare =>
+    ({ ...spare, state: spare.state === "up" ? "spare" : spare.state }))];
+  drawTable("shards", SHARDS, all, all.length);
+  if (overview.move) byId("shards").prepend(moveLine(overview.move));
   const copies = [
     ...copiesOf("merger", overview), ...shards.flatMap(shard => copiesOf(`shard ${shard.shard}`, shard)),
   ];

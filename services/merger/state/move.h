@@ -12,6 +12,8 @@ typedef struct {
     bool has_room;                   /* so the shards may send */
     uint64_t planned, sent, backlog; /* bytes */
     int64_t paused_ms, resumed_ms, switched_ms;
+    uint64_t least_drain_ms; /* that the shards have expected to need for the rest */
+    int64_t gained_ms;       /* when that last fell */
     unsigned failed_pauses;
 } move_watch;
 
