@@ -209,7 +209,11 @@ static gb_status log_in(gb_gateway *gateway, gb_error *err)
         status = gb_etcd_token_of(gb_root(reply), &gateway->token, err);
     /* With authentication off it goes on, so that it can be turned on under a running cluster. */
     gateway->logged_in = status == GB_OK || status == GB_UNSUPPORTED;
-    return gateway->logged_in ? GB_OK : gb_explain(err, "logging in as %s", user);
+    if (gateway->logged_in)
+        return GB_OK;
+    const bool is_padded = *password && strchr(" \t", password[strlen(password) - 1]);
+    return gb_explain(err, "logging in as %s%s", user,
+                      is_padded ? ", with a password that ends in a space" : "");
 }
 
 gb_status gb_gateway_call(gb_gateway *gateway, const char *path, const char *request,

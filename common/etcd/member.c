@@ -19,7 +19,7 @@ struct gb_etcd_member {
     pthread_cond_t changed;
     member_state state;
     gb_etcd_question question;
-    char *proposed; /* the question's */
+    char *proposed; /* a copy of the question's, which was only lent */
     gb_msg *record;
     gb_error outcome;
 };
@@ -80,8 +80,9 @@ static gb_status consult(gb_etcd_member *member, const gb_etcd_question *questio
 /* It has the lock before and after. */
 static void answer(gb_etcd_member *member)
 {
-    const gb_etcd_question question = member->question;
     GB_AUTO(gb_free) char *proposed = GB_MOVE(member->proposed);
+    gb_etcd_question question = member->question;
+    question.proposed = proposed;
     member->state = WORKING;
     gb_gateway_interrupt(member->gateway, false);
     pthread_mutex_unlock(&member->lock);
@@ -138,7 +139,6 @@ static void redirect(gb_etcd_member *member, member_state state, const gb_etcd_q
     if (question) {
         member->proposed = question->proposed ? gb_strdup(question->proposed) : NULL;
         member->question = *question;
-        member->question.proposed = member->proposed;
     }
     member->state = state;
     if (state != IDLE)

@@ -61,7 +61,7 @@ static gb_status read_first_line(const char *path, char **line, gb_error *err)
     const char *start = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
     const size_t length = strcspn(start, "\r\n");
     if (strlen(text) < size || !gb_text_is_utf8(text, size) || length == 0 ||
-        start[length + strspn(start + length, "\r\n")])
+        start[length + strspn(start + length, " \t\r\n")])
         return gb_fail(err, GB_INVALID_ARGUMENT, "%s must hold a password as one line of UTF-8",
                        path);
     *line = gb_allocated(strndup(start, length));

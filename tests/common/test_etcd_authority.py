@@ -178,6 +178,7 @@ def test_tls_and_a_password_from_the_environment(secured, authority):
 def test_wrong_settings_are_refused_at_the_start(secured, authority, tmp_path):
     stranger = Certificates(tmp_path / "other")
     (tmp_path / "wrong").write_text("wrong-password")
+    (tmp_path / "padded").write_text(f"{PASSWORD} \n \n")
 
     def pair(files):
         return dict(zip(["etcd_cert", "etcd_key"], files, strict=True))
@@ -193,6 +194,7 @@ def test_wrong_settings_are_refused_at_the_start(secured, authority, tmp_path):
         ({"etcd_key": stranger.issue("client")[1]}, "must be a pair"),
         (pair(secured.certificates.issue("named", "/CN=merger")), "certificate without one"),
         ({"etcd_password_file": tmp_path / "wrong"}, "logging in as merger: .*invalid user ID"),
+        ({"etcd_password_file": tmp_path / "padded"}, "a password that ends in a space"),
         ({"etcd_user": None, "etcd_password_file": None}, "give --etcd-user"),
         ({"cluster_name": "other"}, "/gradbus/other/merger: .*permission denied"),
         (secured.add_user("reader", "x", "READ"), "must read and write"),
