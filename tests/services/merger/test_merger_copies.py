@@ -298,3 +298,17 @@ def test_a_checkpoint_and_a_restore_outlast_failovers(new_copies, tmp_path):
     assert cluster.names() == ["m", "net"]
     with gradbus.connect(cluster.endpoint) as ps:
         assert ps.matrix("m").get(0).tolist() == [3, 4]
+
+
+@heavy
+def test_a_reshard_outlasts_a_failover(new_copies):
+    cluster = new_copies().grow()
+    with gradbus.connect(cluster.endpoint) as ps:
+        ps.create_matrix("m", rows=1, cols=3000).set(0, range(3000))
+    cluster.add_shard().start()
+    wait_for(lambda: cluster.call("shards").get("spares"), "the new shard")
+    run_through_failover(cluster, "shards", 2, "reshard", 3)  # its first look at the progress
+    assert cluster.wait_until_mergers_in_sync()[0].stop() == 0
+    with gradbus.connect(cluster.endpoint) as ps:
+        assert len(ps.status()["shards"]) == 3
+        assert ps.matrix("m").get(0).tolist() == list(range(3000))
