@@ -94,7 +94,7 @@ static void ask(candidate *copy, int64_t now_ms)
 }
 
 /* A refusal that is final counts as well, so that the caller's own request meets with it. */
-static bool answers_as_primary(candidate *copy)
+static bool answers_as_primary(candidate *copy, bool needs_lease)
 {
     GB_AUTO_MSG *reply = NULL;
     gb_error err;
@@ -107,10 +107,11 @@ static bool answers_as_primary(candidate *copy)
     copy->asked = false;
     copy->is_standby = status == GB_OK && gb_field_is_true(gb_root(reply), "standby");
     return status == GB_OK && !copy->is_standby &&
+           !(needs_lease && gb_field_is_true(gb_root(reply), "lease_lapsed")) &&
            !gb_status_is_retryable(gb_reply_status(reply, &err));
 }
 
-static bool proves_primary(gb_finder *finder, candidate *copy, int64_t now_ms)
+static bool proves_primary(gb_finder *finder, candidate *copy, bool needs_lease, int64_t now_ms)
 {
     if (!copy->socket) {
         gb_error why;
@@ -123,7 +124,7 @@ static bool proves_primary(gb_finder *finder, candidate *copy, int64_t now_ms)
         }
         return false;
     }
-    if (answers_as_primary(copy))
+    if (answers_as_primary(copy, needs_lease))
         return true;
     if (copy->socket && !copy->asked && now_ms - copy->asked_ms >= ASK_AGAIN_MS)
         ask(copy, now_ms);
@@ -136,7 +137,8 @@ static void *search(gb_finder *finder, size_t skipped, int64_t now_ms)
         finder->began_ms = now_ms;
     finder->searching = true;
     for (size_t i = 0; i < finder->count; i++) {
-        if (i == skipped || !proves_primary(finder, &finder->candidates[i], now_ms))
+        if (i == skipped ||
+            !proves_primary(finder, &finder->candidates[i], skipped != SIZE_MAX, now_ms))
             continue;
         void *socket = GB_MOVE(finder->candidates[i].socket);
         finder->chosen = i;

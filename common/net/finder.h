@@ -19,8 +19,8 @@ void gb_finder_destroy(gb_finder **finderp);
  * known to let it in. */
 gb_status gb_finder_advance(gb_finder *finder, int64_t now_ms, void **socket, gb_error *err);
 
-/* For a caller whose peer has fallen silent: a connection to another copy, if that has become the
- * primary, and else NULL. */
+/* For a caller that doubts its peer: a connection to another copy, if that is the primary and has
+ * its lease, and else NULL. */
 void *gb_finder_find_successor(gb_finder *finder, int64_t now_ms);
 
 /* Drops the connections that it has made or is making. */

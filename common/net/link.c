@@ -48,7 +48,8 @@ struct gb_link {
     void *socket;      /* NULL while it has no connection */
     char *endpoint;
     bool patient;
-    bool doubts; /* the peer is silent, and the finder is asking the other copies */
+    bool doubts; /* the finder is asking the other copies */
+    bool lapsed; /* its last message said that it may have been replaced */
     int64_t expected_wait_ms;
     gb_list entries; /* unanswered, oldest first */
     size_t sent;     /* how many of them are in flight */
@@ -123,7 +124,7 @@ static void hang_up(gb_link *link)
     if (link->socket)
         zmq_close(GB_MOVE(link->socket));
     link->probe_ms = 0;
-    link->doubts = false;
+    link->doubts = link->lapsed = false;
     for (size_t i = 0; i < link->entries.count; i++)
         ((entry *)link->entries.items[i])->held = false;
     start_over(link);
@@ -315,9 +316,12 @@ static gb_msg *take_reply(gb_link *link, gb_msg *message, const gb_error *fault,
         reply = gb_refusal_new(fault);
     }
     link->heard_ms = now_ms;
-    if (link->doubts)
+    link->lapsed =
+        gb_finder_has_choice(link->finder) && gb_field_is_true(gb_root(reply), "lease_lapsed");
+    if (link->doubts && !link->lapsed) {
         gb_finder_restart(link->finder);
-    link->doubts = false;
+        link->doubts = false;
+    }
     *tag = id / ATTEMPTS;
     size_t index;
     const entry *asked = find(link, *tag, &index);
@@ -388,8 +392,10 @@ static bool probe_is_due(const gb_link *link, int64_t now_ms)
 /* Silence can't tell a lost primary from a busy one, but the other copies can. */
 static void look_for_successor(gb_link *link, int64_t now_ms)
 {
-    if (!link->probe_ms || !gb_finder_has_choice(link->finder) ||
-        now_ms - GB_MAX(link->probing_since_ms, link->heard_ms) < BEFORE_SEARCH_MS)
+    const bool is_silent =
+        link->probe_ms &&
+        now_ms - GB_MAX(link->probing_since_ms, link->heard_ms) >= BEFORE_SEARCH_MS;
+    if (!gb_finder_has_choice(link->finder) || !(is_silent || link->lapsed))
         return;
     link->doubts = true;
     void *socket = gb_finder_find_successor(link->finder, now_ms);

@@ -7,7 +7,7 @@
  * deadlines and sequence numbers.
  *
  * The peer may be a list of copies. The link leaves one that says `standby` at once, and one that
- * is silent as soon as another says that it is the primary. */
+ * is silent or says `lease_lapsed` as soon as another says that it is the primary. */
 #pragma once
 
 #include "common/net/endpoint.h"

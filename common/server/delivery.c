@@ -22,6 +22,11 @@ static void publish(gb_delivery *delivery, gb_msg *event)
 void gb_delivery_send(void *context, const gb_route *route, gb_msg *reply)
 {
     gb_delivery *delivery = context;
+    /* Probes and some refusals get out without a lease. A client that still reaches a primary which
+     * is cut off from its followers must learn from them to look for a successor. */
+    if (delivery->lease_lapsed &&
+        (gb_has(gb_root(reply), "waiting") || gb_has(gb_root(reply), "error")))
+        gb_put_bool(gb_root(reply), "lease_lapsed", true);
     gb_serving_reply(delivery->serving, reply, route);
     gb_traffic_answered(gb_gate_traffic(delivery->gate), route->fd,
                         gb_replies_send(&delivery->replies, reply, delivery->router, route));
@@ -76,6 +81,7 @@ static void deliver(gb_delivery *delivery)
     const int64_t now_ms = gb_now_ms();
     const gb_progress all = gb_outbox_progress(out);
     const bool has_lease = !out->replica || now_ms < all.lease_ends_ms;
+    delivery->lease_lapsed = !has_lease;
     const uint64_t end = out->replica ? gb_store_end(out->store) : 0;
     for (gb_effect *effect; (effect = gb_held_effects_next(&delivery->for_disks, all.synced));)
         carry_out(delivery, effect, now_ms);

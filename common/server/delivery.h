@@ -21,6 +21,7 @@ typedef struct {
     gb_held_effects for_copies, for_disks;
     gb_link *peers[GB_MAX_SHARDS];
     uint32_t peer_count;
+    bool lease_lapsed; /* at the last delivery */
 } gb_delivery;
 
 /* Takes the outbox's effects, and carries out those, old or new, that may leave. */

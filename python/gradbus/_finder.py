@@ -48,7 +48,7 @@ class _Candidate:
             return attempt.socket
         return None
 
-    def proves_primary(self, now: float) -> bool:
+    def proves_primary(self, needs_lease: bool, now: float) -> bool:
         try:
             self.socket = self.socket or self.dial(now)
         except Error as denial:
@@ -60,6 +60,8 @@ class _Candidate:
         if events & zmq.POLLIN:
             reply = decode([memoryview(frame) for frame in self.socket.recv_multipart()])
             self.asked, self._is_standby = False, bool(reply.get("standby"))
+            if needs_lease and reply.get("lease_lapsed"):
+                return False
             # A refusal that is final counts, so that the caller's own request meets with it.
             return not self._is_standby and not reply.get("error", {}).get("retry")
         if not events:
@@ -118,12 +120,12 @@ class Finder:
         return found
 
     def find_successor(self, now: float) -> zmq.Socket[bytes] | None:
-        """For a caller whose peer has fallen silent: another copy, if that is the primary now."""
+        """For a caller that doubts its peer: another copy, if that is the primary with a lease."""
         return self._search(self._chosen, now)
 
     def _search(self, skipped: _Candidate | None, now: float) -> zmq.Socket[bytes] | None:
         for candidate in self._candidates:
-            if candidate is not skipped and candidate.proves_primary(now):
+            if candidate is not skipped and candidate.proves_primary(skipped is not None, now):
                 found, candidate.socket, self._chosen = candidate.socket, None, candidate
                 self.restart()
                 return found

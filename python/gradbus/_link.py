@@ -6,7 +6,7 @@ the hello comes back was lost, or is waiting for something. The hello lists the 
 waiting. Changes are numbered in a session, which makes it safe to repeat them.
 
 The service may be a list of copies. The link leaves one that says `standby` at once, and one that
-is silent as soon as another says that it is the primary.
+is silent or says `lease_lapsed` as soon as another says that it is the primary.
 """
 
 from __future__ import annotations
@@ -90,7 +90,8 @@ class Link:
         self._resume_at = self._probe_at = 0.0  # 0 when there is no refusal, or probe, to wait out
         self._probe_round = 0
         self._probing_since = 0.0
-        self._doubts = False  # the service is silent, and the finder is asking the other copies
+        self._doubts = False  # the finder is asking the other copies
+        self._lapsed = False  # the service's last message said that it may have been replaced
         self._note_progress(0.0)
 
     @property
@@ -128,7 +129,7 @@ class Link:
         self._socket = None
         if self._finder:
             self._finder.restart()
-        self._probe_at, self._doubts = 0.0, False
+        self._probe_at, self._doubts, self._lapsed = 0.0, False, False
         self._start_over()
 
     def submit(self, request: Request, deliver: Deliver, now: float) -> None:
@@ -182,10 +183,12 @@ class Link:
             while frames[-1].more:
                 frames.append(self._socket.recv(copy=False))
             self._heard_at = now
-            if self._doubts and self._finder:
+            reply = decode([frame.buffer for frame in frames])
+            self._lapsed = "lease_lapsed" in reply and self._has_choice
+            if self._doubts and not self._lapsed and self._finder:
                 self._doubts = False
                 self._finder.restart()
-            self._take(decode([frame.buffer for frame in frames]), now)
+            self._take(reply, now)
 
     def advance(self, now: float) -> None:
         """Sends what is due. Needed after `submit`, and often while the link is busy."""
@@ -219,8 +222,8 @@ class Link:
 
     def _may_be_replaced(self, now: float) -> bool:
         """Silence can't tell a lost primary from a busy one, but the other copies can."""
-        if not self._probe_at or not self._has_choice:
-            return False
+        if self._lapsed or not self._probe_at or not self._has_choice:
+            return self._lapsed
         return now - max(self._probing_since, self._heard_at) > _BEFORE_SEARCH
 
     def _leave_if_standby(self, reply: Fields) -> None:

@@ -18,7 +18,7 @@ both_clients = pytest.mark.parametrize("kind", [clients.C, clients.Python])
 
 class Copy:
     """As "primary" it forwards to `target`, as "standby" it refuses, and as "busy" it reads
-    nothing."""
+    nothing. When "cut off" from its followers, it answers only `hello`."""
 
     def __init__(self, target, role):
         self.endpoint, self.role, self.seen = free_endpoint(), role, []
@@ -40,7 +40,7 @@ class Copy:
             for caller, back in self._backs.items():
                 if back in ready:
                     self._front.send_multipart([caller, *back.recv_multipart()])
-            if self._front in ready and self.role in ("primary", "standby"):
+            if self._front in ready and self.role in ("primary", "standby", "cut off"):
                 self._serve(*self._front.recv_multipart())
         for each in self._front, *self._backs.values():
             each.close(0)
@@ -48,6 +48,11 @@ class Copy:
     def _serve(self, caller, *frames):
         request = msgpack.unpackb(frames[0])
         self.seen.append(request["op"])
+        if self.role == "cut off":
+            reply = {"id": request.get("id", 0), "lease_lapsed": True}
+            if request["op"] == "hello":
+                self._front.send_multipart([caller, msgpack.packb(reply)])
+            return
         if self.role == "standby":
             reply = {"id": request.get("id", 0), "standby": True}
             if request["op"] != "hello":
@@ -72,7 +77,7 @@ def copies(cluster):
 
 
 @both_clients
-@pytest.mark.parametrize("fate", ["standby", "busy", None])
+@pytest.mark.parametrize("fate", ["standby", "busy", "cut off", None])
 def test_a_client_follows_the_primary(cluster, copies, kind, fate):
     successor, first, endpoints = copies
     with closing(kind(endpoints, 30)) as client:

@@ -25,10 +25,10 @@ class EtcdCluster(ReplicatedCluster):
         return [*self.mergers, *self.shards, *self.workers]
 
     def _ask(self, copy, op, **fields):
-        """None from a copy that is silent or is not the primary."""
+        """None from a copy that is silent, or may not be the primary."""
         with Script(copy.endpoint, self.key) as script:
             script.send("hello")
-            if not script.socket.poll(300) or script.receive().get("standby"):
+            if not script.socket.poll(300) or script.receive().keys() & {"standby", "lease_lapsed"}:
                 return None
             try:
                 return copy, script(op, **fields)

@@ -13,7 +13,7 @@ import pytest
 import zmq
 from compat.test_compatibility import play
 from etcd_server import Certificates, Etcd
-from harness import BIN, PATIENCE, ROOT, Service, free_endpoint, run_gradbus, wait_for
+from harness import BIN, PATIENCE, ROOT, Script, Service, free_endpoint, run_gradbus, wait_for
 from merger_copies import EtcdCluster
 from proxy import Proxy
 from texts import topic_purity, write_topics
@@ -80,7 +80,9 @@ def test_calls_and_events_go_on_whatever_happens_to_the_primary(new_copies, etcd
         gradbus.connect(cluster.endpoint) as ps,
         subprocess.Popen([*command, "--count=6"], stdout=subprocess.PIPE) as watcher,
         zmq.Context.instance().socket(zmq.SUB) as subscriber,
+        ExitStack() as cleanup,
     ):
+        cleanup.callback(watcher.kill)
         events = ps.events(since=0, timeout=PATIENCE)
         subscriber.subscribe(b"catalog")
         subscriber.rcvtimeo = PATIENCE * 1000
@@ -147,7 +149,11 @@ def test_losses_while_etcd_is_away_are_made_good_when_it_returns(new_copies, etc
     first, second = cluster.wait_until_mergers_in_sync()
     with counting(cluster) as progress:
         etcd.stop()
+        second.process.send_signal(signal.SIGSTOP)
+        with Script(first.endpoint) as script:
+            wait_for(lambda: script("hello").get("lease_lapsed"), "the lease to run out")
         first.kill()
+        second.process.send_signal(signal.SIGCONT)
         wait_for(lambda: "no copy can take over" in second.log, "etcd to be missed")
         assert "is the primary" not in second.log
         etcd.start()
