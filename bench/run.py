@@ -36,6 +36,7 @@ SECTIONS = [
     "continued",
     "line",
     "psf",
+    "long_calls",
     "reservations",
     "durability",
     "replicas",

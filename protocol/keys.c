@@ -1,6 +1,7 @@
 #include "protocol/keys.h"
 
 #include "common/base/floats.h"
+#include "common/base/pace.h"
 
 #include <stdlib.h>
 
@@ -9,7 +10,14 @@ enum {
     /* Rows pass through a buffer of about this many floats on their way to or from 16 bits. */
     BUFFER_FLOATS = 4096,
     KEYS_AHEAD = 16,
+    PACED_KEYS = 1024,
 };
+
+static inline void pace_at(size_t index, size_t work_each)
+{
+    if (index % PACED_KEYS == PACED_KEYS - 1)
+        gb_pace(PACED_KEYS * work_each);
+}
 
 /* Links each place to the next with its key, and gives each key's first place its part. */
 static void link_repeats(const uint64_t *keys, size_t count, const gb_layout *layout,
@@ -20,10 +28,12 @@ static void link_repeats(const uint64_t *keys, size_t count, const gb_layout *la
     GB_AUTO(gb_free) uint32_t *places = gb_alloc(size, sizeof *places); /* each plus 1 */
     uint32_t *homes = repeats; /* each is read just before it is overwritten */
     for (size_t i = 0; i < count; i++) {
+        pace_at(i, 4);
         homes[i] = (uint32_t)((gb_mix(keys[i]) >> 32) * size >> 32);
         parts[i] = layout ? layout->slots[gb_slot_of(keys[i])] : 0;
     }
     for (size_t i = count; i-- > 0;) {
+        pace_at(i, GB_PACE_LOOKUP);
         __builtin_prefetch(places + homes[i - GB_MIN(i, KEYS_AHEAD)]);
         size_t at = homes[i];
         while (places[at] && keys[places[at] - 1] != keys[i])
@@ -55,6 +65,7 @@ gb_key_split *gb_key_split_new(const uint64_t *keys, size_t count, const gb_layo
     split->keys = gb_resize(NULL, count + 1, sizeof *split->keys);
     split->firsts = gb_resize(NULL, count + 1, sizeof *split->firsts);
     for (size_t i = 0; i < count; i++) {
+        pace_at(i, 4);
         const size_t at = ends[parts[i]]++;
         split->keys[at] = keys[i];
         split->firsts[at] = (uint32_t)i;
@@ -123,6 +134,7 @@ void gb_key_run_sum(gb_key_run run, const float *rows, size_t dim, float *sums)
     const uint32_t *repeats = run.split->repeats;
     scout ahead = scout_ahead(run, rows, dim);
     for (size_t i = 0; i < run.count; i++) {
+        pace_at(i, dim + GB_PACE_LOOKUP);
         float *sum = sums + i * dim;
         scout_advance(&ahead);
         gb_copy_floats(sum, rows + firsts[i] * dim, dim);

@@ -1,5 +1,7 @@
 #include "protocol/ranking.h"
 
+#include "common/base/pace.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -83,6 +85,7 @@ bool gb_top_wants(const gb_top *top, gb_number value)
 
 static void replace_worst(gb_top *top, entry item)
 {
+    gb_pace(GB_PACE_LOOKUP);
     size_t at = 0;
     for (size_t child = 1; child < top->count; at = child, child = 2 * at + 1) {
         child += child + 1 < top->count && is_worse(top->heap[child + 1], top->heap[child]);

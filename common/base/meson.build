@@ -7,6 +7,7 @@ base = declare_dependency(
     'error.c',
     'list.c',
     'memory.c',
+    'pace.c',
     'text.c',
     include_directories: includes,
     dependencies: math))

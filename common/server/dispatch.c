@@ -1,6 +1,7 @@
 #include "common/server/dispatch.h"
 
 #include "common/base/clock.h"
+#include "common/server/dispatch_private.h"
 #include "common/system/log.h"
 #include "protocol/constants.h"
 #include "protocol/reader.h"
@@ -105,30 +106,20 @@ static const gb_op own_ops[] = {
     {0},
 };
 
-/* One request on its way. */
-typedef struct {
-    gb_dispatcher *dispatcher;
-    gb_msg *request, *reply;
-    gb_sequencing sequencing;
-    const gb_op *op;
-    void *state; /* for the op's handlers */
-    gb_call call;
-} job;
-
-static job job_for(gb_dispatcher *dispatcher, gb_msg *request, int64_t now_ms)
+static gb_job job_for(gb_dispatcher *dispatcher, gb_msg *request, int64_t now_ms)
 {
     gb_msg *reply = gb_msg_new();
     const gb_call call = {gb_root(request), gb_root(reply), {0, dispatcher->next_ticket++}, now_ms};
-    return (job){dispatcher, request, reply, .call = call};
+    return (gb_job){dispatcher, request, reply, .call = call};
 }
 
-static void end_job(job *work)
+void gb_job_end(gb_job *work)
 {
     gb_msg_destroy(&work->reply);
     gb_outbox_settle(work->dispatcher->out);
 }
 
-static gb_status read_sequencing(job *work, gb_error *err)
+static gb_status read_sequencing(gb_job *work, gb_error *err)
 {
     GB_TRY(gb_sequencing_read(work->call.request, &work->sequencing, err));
     if (work->sequencing.seq)
@@ -148,9 +139,11 @@ bool gb_dispatch_knows(const gb_dispatcher *dispatcher, const char *op)
     return op_named(dispatcher->service->ops, op) || op_named(own_ops, op);
 }
 
-static gb_status find_op(job *work, bool trusted, gb_error *err)
+static gb_status find_op(gb_job *work, bool trusted, gb_error *err)
 {
     gb_dispatcher *dispatcher = work->dispatcher;
+    if (work->op)
+        return GB_OK;
     gb_reader in = gb_read(work->call.request, err);
     const char *name = gb_need_str(&in, "op");
     GB_TRY(in.status);
@@ -165,10 +158,8 @@ static gb_status find_op(job *work, bool trusted, gb_error *err)
     return GB_OK;
 }
 
-/* Runs a change, and if it succeeds uses up its number. */
-static gb_status apply(job *work, gb_error *err)
+static gb_outcome outcome_of_success(gb_job *work)
 {
-    GB_TRY(work->op->run(work->state, &work->call, err));
     gb_outcome outcome = {.waiting = work->call.deferred};
     if (work->sequencing.seq && !outcome.waiting && !work->op->repeat &&
         gb_length(work->call.reply))
@@ -177,19 +168,68 @@ static gb_status apply(job *work, gb_error *err)
         gb_put_bool(gb_root(work->call.memo), "memo", true);
         outcome.reply = GB_MOVE(work->call.memo);
     }
-    gb_sessions_record(work->dispatcher->out->sessions, work->sequencing, outcome);
-    return GB_OK;
+    return outcome;
 }
 
-static gb_status append(gb_store *store, uint8_t kind, gb_msg *record, gb_error *err)
+/* Its record can't be taken back, and a replay would not be refused for lack of memory. So it goes
+ * past the limit, and waits if even the machine has none. */
+static gb_status insist(gb_job *work, gb_status status, gb_error *err)
 {
-    const gb_status status = gb_store_append(store, kind, record, err);
+    gb_long_call *call = work->long_call;
+    for (size_t tries = 0;
+         status == GB_OUT_OF_MEMORY || (gb_status_is_retryable(status) && !call->replayed);
+         tries++) {
+        if (tries == 1)
+            gb_log(GB_LOG_ERROR, "a '%s' that is in the journal waits: %s", work->op->name,
+                   err->text);
+        if (!call->fiber || (tries && work->dispatcher->closed)) {
+            gb_outbox_abandon(work->dispatcher->out, err);
+            return err->code = GB_UNAVAILABLE;
+        }
+        call->pacer.pause(&call->pacer);
+        work->dispatcher->service->limit_memory(false);
+        status = work->op->run(work->state, &work->call, err);
+    }
+    return status;
+}
+
+/* Runs a change, and if it succeeds uses up its number. One that was accepted has used it up. */
+gb_status gb_job_apply(gb_job *work, gb_error *err)
+{
+    gb_outbox *out = work->dispatcher->out;
+    work->journaled = true;
+    gb_pace_whole(false);
+    gb_status status = work->op->run(work->state, &work->call, err);
+    if (!gb_job_is_accepted(work)) {
+        if (status == GB_OK)
+            gb_sessions_record(out->sessions, work->sequencing, outcome_of_success(work));
+        return status;
+    }
+    status = insist(work, status, err);
+    gb_outcome outcome =
+        status == GB_OK ? outcome_of_success(work) : (gb_outcome){.reply = gb_refusal_new(err)};
+    gb_outcome *kept =
+        gb_sessions_outcome(out->sessions, work->sequencing.session, work->sequencing.seq);
+    if (kept && work->sequencing.seq)
+        *kept = outcome;
+    else
+        gb_msg_destroy(&outcome.reply);
+    if (out->store)
+        gb_store_applied(out->store, gb_long_call_seconds(work->long_call));
+    return status;
+}
+
+static gb_status append(gb_job *work, uint8_t kind, gb_msg *record, gb_error *err)
+{
+    if (work->dispatcher->closed)
+        return gb_fail(err, GB_UNAVAILABLE, "this %s is stopping", work->dispatcher->service->role);
+    const gb_status status = gb_store_append(work->dispatcher->out->store, kind, record, err);
     if (status != GB_OK && status != GB_DISK_FULL)
         return err->code = GB_UNAVAILABLE;
     return status;
 }
 
-static void note_applied(job *work, double seconds)
+static void note_applied(gb_job *work, double seconds)
 {
     gb_outbox *out = work->dispatcher->out;
     gb_store_applied(out->store, seconds);
@@ -197,7 +237,34 @@ static void note_applied(job *work, double seconds)
         gb_outbox_require_sync(out);
 }
 
-static gb_status journal_and_apply(job *work, gb_error *err)
+static bool is_services(const gb_job *work)
+{
+    return work->state == work->dispatcher->state;
+}
+
+void gb_job_accept(gb_job *work)
+{
+    const gb_service *service = work->dispatcher->service;
+    gb_outbox *out = work->dispatcher->out;
+    gb_long_call_accept(work->long_call);
+    gb_sessions_record(out->sessions, work->sequencing, (gb_outcome){.waiting = true});
+    if (work->long_call->replayed)
+        return;
+    if (out->store)
+        note_applied(work, 0);
+    if (is_services(work) && service->after_change)
+        service->after_change(work->state, &work->call);
+}
+
+static gb_status apply_or_queue(gb_job *work, gb_error *err)
+{
+    if (!work->only_queues)
+        return gb_job_apply(work, err);
+    gb_job_accept(work);
+    return GB_OK;
+}
+
+static gb_status journal_and_apply(gb_job *work, gb_error *err)
 {
     gb_store *store = work->dispatcher->out->store;
     if (!store) {
@@ -205,13 +272,15 @@ static gb_status journal_and_apply(job *work, gb_error *err)
             gb_log(GB_LOG_WARNING, "there is no --data-dir, so all data ends with this process");
             work->dispatcher->warns_of_loss = false;
         }
-        return apply(work, err);
+        return apply_or_queue(work, err);
     }
     if (!(work->op->flags & GB_OP_URGENT) && gb_store_is_behind(store))
         return gb_fail(err, GB_UNAVAILABLE, "changes are waiting for a snapshot to finish");
-    GB_TRY(append(store, RECORD_REQUEST, work->request, err));
+    GB_TRY(append(work, RECORD_REQUEST, work->request, err));
     const double start = gb_now_seconds();
-    const gb_status status = apply(work, err);
+    const gb_status status = apply_or_queue(work, err);
+    if (gb_job_is_accepted(work))
+        return status;
     if (status == GB_OK)
         note_applied(work, gb_now_seconds() - start);
     else
@@ -219,30 +288,29 @@ static gb_status journal_and_apply(job *work, gb_error *err)
     return status;
 }
 
-static void record_refusal(job *work, const gb_error *refusal)
+static void record_refusal(gb_job *work, const gb_error *refusal)
 {
     gb_sessions_record(work->dispatcher->out->sessions, work->sequencing,
                        (gb_outcome){.reply = gb_refusal_new(refusal)});
 }
 
 /* Journals that the request has used up its number, in place of the request itself. */
-static gb_status append_sequencing(job *work, uint8_t kind, gb_msg *record, gb_error *err)
+static gb_status append_sequencing(gb_job *work, uint8_t kind, gb_msg *record, gb_error *err)
 {
-    gb_store *store = work->dispatcher->out->store;
-    if (!store)
+    if (!work->dispatcher->out->store)
         return GB_OK;
     gb_put_u64(gb_root(record), "session", work->sequencing.session);
     gb_put_u64(gb_root(record), "seq", work->sequencing.seq);
     gb_put_u64(gb_root(record), "acked", work->sequencing.acked);
-    GB_TRY(append(store, kind, record, err));
+    GB_TRY(append(work, kind, record, err));
     note_applied(work, 0);
     return GB_OK;
 }
 
 /* A final refusal uses up its number. It is journaled itself, as a replay might not refuse. */
-static gb_status refuse(job *work, gb_error *err)
+static gb_status refuse(gb_job *work, gb_error *err)
 {
-    if (!work->sequencing.seq || gb_status_is_retryable(err->code))
+    if (!work->sequencing.seq || gb_status_is_retryable(err->code) || gb_job_is_accepted(work))
         return err->code;
     GB_AUTO_MSG *record = gb_refusal_new(err);
     GB_TRY(append_sequencing(work, RECORD_REFUSAL, record, err));
@@ -250,31 +318,31 @@ static gb_status refuse(job *work, gb_error *err)
     return err->code;
 }
 
-static gb_status admit(job *work, gb_error *err)
+static gb_status admit(gb_job *work, gb_error *err)
 {
     return work->op->admit ? work->op->admit(work->state, &work->call, err) : GB_OK;
 }
 
-static bool is_change(const job *work)
+bool gb_job_is_change(const gb_job *work)
 {
     return work->op->changes ? work->op->changes(work->state, work->call.request)
                              : work->op->flags & GB_OP_CHANGES;
 }
 
-static void record_read(job *work)
+static void record_read(gb_job *work)
 {
     gb_sessions_record(work->dispatcher->out->sessions, work->sequencing,
                        (gb_outcome){.read = true});
 }
 
 /* No outcome of a read is kept, so once its number is used up it goes on as if it had none. */
-static void forget_number(job *work)
+static void forget_number(gb_job *work)
 {
     work->sequencing.seq = 0;
     work->call.ticket = (gb_ticket){0, work->dispatcher->next_ticket++};
 }
 
-static gb_status number_read(job *work, gb_error *err)
+static gb_status number_read(gb_job *work, gb_error *err)
 {
     GB_AUTO_MSG *record = gb_msg_new();
     GB_TRY(append_sequencing(work, RECORD_READ, record, err));
@@ -283,33 +351,49 @@ static gb_status number_read(job *work, gb_error *err)
     return GB_OK;
 }
 
-static gb_status read_again(job *work, gb_error *err)
+static gb_status read_again(gb_job *work, gb_error *err)
 {
     const uint64_t seq = work->sequencing.seq;
     forget_number(work);
     GB_TRY(admit(work, err));
-    if (is_change(work))
+    if (gb_job_is_change(work))
         return gb_fail(err, GB_INVALID_ARGUMENT, "'seq' %" PRIu64 " was used by a read before",
                        seq);
     return work->op->run(work->state, &work->call, err);
 }
 
-static gb_status run_change(job *work, gb_error *err)
+/* While its admission paused, its session may have been closed, or its writes held back. */
+static gb_status admit_again(gb_job *work, gb_error *err)
 {
     const gb_service *service = work->dispatcher->service;
-    const bool is_services = work->state == work->dispatcher->state;
-    if (is_services && service->admit_change)
+    if (!work->long_call || work->long_call->seconds == 0)
+        return GB_OK;
+    const gb_outcome *outcome;
+    work->call.now_ms = gb_now_ms();
+    GB_TRY(gb_sessions_check(work->dispatcher->out->sessions, work->sequencing, &outcome, err));
+    if (outcome)
+        return gb_fail(err, GB_UNAVAILABLE, "another request has taken its number");
+    return service->admit_change ? service->admit_change(work->state, &work->call, err) : GB_OK;
+}
+
+static gb_status run_change(gb_job *work, gb_error *err)
+{
+    const gb_service *service = work->dispatcher->service;
+    if (is_services(work) && service->admit_change)
         GB_TRY(service->admit_change(work->state, &work->call, err));
-    const gb_status status = admit(work, err) == GB_OK ? journal_and_apply(work, err) : err->code;
-    if (is_services && service->after_change && !gb_status_is_retryable(status))
+    const gb_status status = admit(work, err) == GB_OK && admit_again(work, err) == GB_OK
+                                 ? journal_and_apply(work, err)
+                                 : err->code;
+    if (is_services(work) && service->after_change && !gb_job_is_accepted(work) &&
+        !gb_status_is_retryable(status))
         service->after_change(work->state, &work->call);
     return status;
 }
 
-static gb_status run_fresh(job *work, gb_error *err)
+static gb_status run_fresh(gb_job *work, gb_error *err)
 {
     GB_TRY(find_op(work, false, err));
-    if (is_change(work))
+    if (gb_job_is_change(work))
         return run_change(work, err);
     if (work->sequencing.seq)
         GB_TRY(number_read(work, err));
@@ -317,7 +401,7 @@ static gb_status run_fresh(job *work, gb_error *err)
     return work->op->run(work->state, &work->call, err);
 }
 
-static gb_status run_repeat(job *work, const gb_outcome *outcome, gb_error *err)
+static gb_status run_repeat(gb_job *work, const gb_outcome *outcome, gb_error *err)
 {
     work->dispatcher->repeats += !outcome->read;
     if (gb_field_is_true(gb_root(outcome->reply), "memo")) {
@@ -339,7 +423,7 @@ static gb_status run_repeat(job *work, const gb_outcome *outcome, gb_error *err)
     return GB_OK;
 }
 
-static gb_status check_envelope(job *work, gb_error *err)
+static gb_status check_envelope(gb_job *work, gb_error *err)
 {
     const gb_node request = work->call.request;
     if (!gb_field_is_u64(request, "v", GB_PROTOCOL_VERSION) &&
@@ -360,14 +444,14 @@ static gb_status check_envelope(job *work, gb_error *err)
 }
 
 /* Naming a session is enough to keep it open, use up its numbers or read its outcomes. */
-static gb_status authorize(job *work, gb_access access, gb_error *err)
+static gb_status authorize(gb_job *work, gb_access access, gb_error *err)
 {
     if (access == GB_ACCESS_WRITE)
         return GB_OK;
     if (access != GB_ACCESS_READ)
         return gb_fail(err, GB_PERMISSION_DENIED, "this key was revoked");
     GB_TRY(find_op(work, false, err));
-    if (!(work->op->flags & GB_OP_READS) || is_change(work) ||
+    if (!(work->op->flags & GB_OP_READS) || gb_job_is_change(work) ||
         gb_has(work->call.request, "session"))
         return gb_fail(err, GB_PERMISSION_DENIED,
                        "this key is read-only, and can't change anything (here by '%s')",
@@ -375,7 +459,7 @@ static gb_status authorize(job *work, gb_access access, gb_error *err)
     return GB_OK;
 }
 
-static gb_status serve(job *work, gb_access access, gb_error *err)
+gb_status gb_job_serve(gb_job *work, gb_access access, gb_error *err)
 {
     const gb_outcome *outcome;
     GB_TRY(authorize(work, access, err));
@@ -386,29 +470,41 @@ static gb_status serve(job *work, gb_access access, gb_error *err)
     return run_fresh(work, err) == GB_OK ? GB_OK : refuse(work, err);
 }
 
+void gb_job_answer(gb_job *work, const gb_route *route, gb_status status, const gb_error *err)
+{
+    gb_outbox *out = work->dispatcher->out;
+    if (status == GB_OK && work->op && work->op->run == hello) {
+        const gb_node waiting = gb_put_list(work->call.reply, "waiting");
+        gb_outbox_list_waiting(out, route, waiting);
+        gb_dispatch_list_long_calls(work->dispatcher, route, waiting);
+    }
+    if (status != GB_OK)
+        gb_outbox_answer(out, route, work->call.request, gb_refusal_new(err));
+    else if (work->call.deferred)
+        gb_outbox_await(out, work->call.ticket, route, work->call.request);
+    else
+        gb_outbox_answer(out, route, work->call.request, GB_MOVE(work->reply));
+}
+
 void gb_dispatch_request(gb_dispatcher *dispatcher, gb_msg *request, const gb_route *route,
                          gb_access access, int64_t now_ms)
 {
-    GB_AUTO(end_job) job work = job_for(dispatcher, request, now_ms);
+    GB_AUTO(gb_job_end) gb_job work = job_for(dispatcher, request, now_ms);
     gb_error err;
-    const gb_status status = serve(&work, access, &err);
-    if (status == GB_OK && work.op && work.op->run == hello)
-        gb_outbox_list_waiting(dispatcher->out, route, gb_put_list(work.call.reply, "waiting"));
-    if (status != GB_OK)
-        gb_outbox_answer(dispatcher->out, route, work.call.request, gb_refusal_new(&err));
-    else if (work.call.deferred)
-        gb_outbox_await(dispatcher->out, work.call.ticket, route, work.call.request);
-    else
-        gb_outbox_answer(dispatcher->out, route, work.call.request, GB_MOVE(work.reply));
+    find_op(&work, false, &err); /* its error comes in its turn */
+    if (!gb_job_schedule(&work, route, access))
+        gb_job_answer(&work, route, gb_job_serve(&work, access, &err), &err);
 }
 
 void gb_dispatch_submitted(gb_dispatcher *dispatcher, int64_t now_ms)
 {
     gb_list *queue = &dispatcher->out->submitted;
     while (queue->count) {
-        GB_AUTO(end_job) job work = job_for(dispatcher, queue->items[0], now_ms);
+        GB_AUTO(gb_job_end) gb_job work = job_for(dispatcher, queue->items[0], now_ms);
         gb_error err;
-        if (find_op(&work, true, &err) != GB_OK || journal_and_apply(&work, &err) != GB_OK) {
+        if (find_op(&work, true, &err) == GB_OK && !gb_job_has_way(&work))
+            return;
+        if (!work.op || journal_and_apply(&work, &err) != GB_OK) {
             if (gb_status_is_retryable(err.code))
                 return;
             gb_log(GB_LOG_WARNING, "%s: %s", work.op ? work.op->name : "?", err.text);
@@ -444,9 +540,22 @@ void gb_dispatch_tick(gb_dispatcher *dispatcher, int64_t now_ms)
         submit_closing(out, hoarders[i - 1]);
 }
 
+gb_status gb_job_replay(gb_job *work, gb_error *err)
+{
+    const gb_status status = gb_job_apply(work, err);
+    /* These two may have succeeded before, with more memory or another plugin. Any other refusal is
+     * the one that the request got the first time, after a pause or just before a kill. */
+    if (status == GB_OUT_OF_MEMORY ||
+        (status == GB_UNKNOWN_FUNCTION && work->op->flags & GB_OP_USES_PLUGINS))
+        return status;
+    if (status != GB_OK && !gb_status_is_retryable(status) && !gb_job_is_accepted(work))
+        record_refusal(work, err);
+    return GB_OK;
+}
+
 static gb_status replay(void *context, uint8_t kind, gb_msg *record, bool set_aside, gb_error *err)
 {
-    GB_AUTO(end_job) job work = job_for(context, record, gb_now_ms());
+    GB_AUTO(gb_job_end) gb_job work = job_for(context, record, gb_now_ms());
     GB_TRY(read_sequencing(&work, err));
     if (kind == RECORD_REFUSAL && gb_reply_status(record, err) != GB_OK) {
         record_refusal(&work, err);
@@ -458,17 +567,12 @@ static gb_status replay(void *context, uint8_t kind, gb_msg *record, bool set_as
     }
     GB_TRY(find_op(&work, true, err));
     work.call.legacy = kind == RECORD_LEGACY_REQUEST;
-    const gb_status status =
-        set_aside ? gb_fail(err, GB_FAILED, "this '%s' kept crashing the %s, and was set aside",
-                            work.op->name, work.dispatcher->service->role)
-                  : apply(&work, err);
-    /* These two may have succeeded before, with more memory or another plugin. Any other refusal is
-     * the one that the request got the first time, just before a kill kept it in the journal. */
-    if (status == GB_OUT_OF_MEMORY ||
-        (status == GB_UNKNOWN_FUNCTION && work.op->flags & GB_OP_USES_PLUGINS))
-        return status;
-    if (status != GB_OK && !gb_status_is_retryable(status))
-        record_refusal(&work, err);
+    work.journaled = true;
+    if (!set_aside)
+        return gb_job_schedule_replay(&work) ? GB_OK : gb_job_replay(&work, err);
+    gb_error_set(err, GB_FAILED, "this '%s' kept crashing the %s, and was set aside", work.op->name,
+                 work.dispatcher->service->role);
+    record_refusal(&work, err);
     return GB_OK;
 }
 

@@ -2,16 +2,27 @@
 #pragma once
 
 #include "common/net/keys.h"
+#include "common/server/long_calls.h"
 #include "common/server/outbox.h"
 
-typedef struct {
+typedef struct gb_dispatcher {
     const gb_service *service;
     void *state;
     gb_outbox *out;
     uint64_t next_ticket; /* starts at random, so that no saved ticket names a later request */
     uint64_t repeats;     /* changes that came again */
     bool warns_of_loss;   /* once, at the first change that it can't store */
+    bool closed;          /* nothing more may be journaled */
+    gb_long_calls long_calls;
 } gb_dispatcher;
+
+/* From now on long calls pause, and others wait for them. So while it is busy, the loop must not
+ * sleep, and must call gb_dispatch_advance at each turn. */
+void gb_dispatch_allow_pauses(gb_dispatcher *dispatcher);
+bool gb_dispatch_is_busy(const gb_dispatcher *dispatcher);
+void gb_dispatch_advance(gb_dispatcher *dispatcher);
+/* Before the state is saved or cleared. It forgets the requests that have not begun. */
+void gb_dispatch_finish(gb_dispatcher *dispatcher);
 
 bool gb_dispatch_knows(const gb_dispatcher *dispatcher, const char *op);
 

@@ -47,6 +47,7 @@ struct gb_outbox {
     gb_list finished;  /* deferred replies, until the call that gave them has its own outcome */
     gb_list waiters;   /* clients to which a deferred reply is to go */
     gb_error abandoned;
+    size_t unfinished_changes; /* accepted ones; see long_calls.h */
 };
 
 gb_outbox *gb_outbox_new(uint64_t entropy);

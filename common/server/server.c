@@ -139,6 +139,7 @@ static gb_status release(gb_server *server, gb_error *err)
         gb_dispatch_submitted(&server->dispatcher, gb_now_ms());
     if (out->store) {
         GB_TRY(gb_store_collect_sync(out->store, err));
+        gb_store_defer_snapshots(out->store, gb_outbox_is_changing(out));
         gb_store_maintain(out->store);
     }
     GB_TRY(gb_delivery_advance(&server->delivery, err));
@@ -246,13 +247,14 @@ static bool await_news(gb_server *server, arrival *first)
         out->replica || gb_delivery_holds_any(delivery) ? gb_store_sync_fd(out->store) : -1;
     if (disk >= 0)
         items[count++] = (zmq_pollitem_t){NULL, disk, ZMQ_POLLIN, 0};
-    if (count == 1 && serves(server)) {
+    const bool busy = gb_dispatch_is_busy(&server->dispatcher);
+    if (count == 1 && serves(server) && !busy) {
         first->status =
             gb_msg_await(delivery->router, &first->route, &first->request, &first->fault);
         return false;
     }
     items[0] = (zmq_pollitem_t){delivery->router, 0, ZMQ_POLLIN, 0};
-    zmq_poll(items, count, GB_LINK_STEP_MS);
+    zmq_poll(items, count, busy ? 0 : GB_LINK_STEP_MS);
     for (int i = 1; i < peers_end; i++)
         if (items[i].revents & ZMQ_POLLIN)
             hear_peer(server, polled[i], gb_now_ms());
@@ -284,6 +286,7 @@ static gb_status start_service(gb_server *server, gb_error *err)
 static gb_status reload(gb_server *server, gb_error *err)
 {
     gb_dispatcher *dispatcher = &server->dispatcher;
+    gb_dispatch_finish(dispatcher);
     gb_delivery_clear(&server->delivery);
     dispatcher->service->clear(dispatcher->state);
     memcpy(dispatcher->state, server->first_state, dispatcher->service->state_bytes);
@@ -365,6 +368,11 @@ static gb_status step(gb_server *server, gb_error *err)
     if (burst || (first.request && gb_delivery_holds_any(&server->delivery)))
         GB_TRY(serve_burst(server, err));
     pass_on(server);
+    if (!gb_dispatch_is_busy(&server->dispatcher))
+        return GB_OK;
+    gb_dispatch_advance(&server->dispatcher);
+    GB_TRY(release(server, err));
+    pass_on(server);
     return GB_OK;
 }
 
@@ -397,6 +405,7 @@ static gb_status start(gb_server *server, gb_error *err)
         .replay_budget = options->replay_budget, .journal_budget = options->journal_budget};
     if (options->data_dir)
         GB_TRY(gb_dispatch_recover(dispatcher, storage, err));
+    gb_dispatch_allow_pauses(dispatcher);
     const bool is_copy = server->authority || gb_outbox_is_replicated(dispatcher->out);
     GB_TRY(is_copy ? become_copy(server, err) : start_service(server, err));
     gb_log(GB_LOG_INFO, "listening on %s", server->listening.text);
@@ -410,6 +419,7 @@ static gb_status retire(gb_server *server, gb_error *err)
 {
     gb_replica *replica = server->dispatcher.out->replica;
     const int64_t began_ms = gb_now_ms();
+    server->dispatcher.closed = true;
     while (replica && gb_replica_retire(replica) && gb_now_ms() - began_ms < RETIRE_MS)
         GB_TRY(step(server, err));
     return GB_OK;
@@ -444,6 +454,11 @@ int gb_server_run(gb_server *server, const gb_service *service, void *state)
     gb_monitor_retire(server->serving.monitor);
     if (status == GB_OK)
         status = retire(server, &err);
+    gb_dispatch_finish(&server->dispatcher);
+    if (status == GB_OK)
+        status = gb_error_take(&server->dispatcher.out->abandoned, &err);
+    if (status == GB_OK)
+        status = gb_delivery_advance(&server->delivery, &err);
     gb_store *store = server->dispatcher.out->store;
     if (status == GB_OK && gb_delivery_holds_any(&server->delivery))
         status = gb_delivery_await_disk(&server->delivery, &err);

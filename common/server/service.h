@@ -12,6 +12,7 @@
 #include "common/monitor/monitor.h"
 #include "common/net/endpoint.h"
 #include "common/replication/authority.h"
+#include "common/server/uses.h"
 #include "common/storage/stream.h"
 
 /* Names a request whose reply comes later. It can be saved: the client's retry claims the reply. */
@@ -42,6 +43,8 @@ typedef enum {
     GB_OP_URGENT = 1 << 2,   /* so cheap to replay that it never waits for a snapshot */
     /* A replay that no longer finds its function stops start-up. */
     GB_OP_USES_PLUGINS = 1 << 3,
+    /* If the service's `is_long` agrees, it pauses in gb_pace; see long_calls.h. */
+    GB_OP_MAY_BE_LONG = 1 << 7,
     /* A read-only key may use it. So it alters nothing that is saved or that others can read,
      * unless `changes` says that the request does. */
     GB_OP_READS = 1 << 8,
@@ -97,6 +100,9 @@ uint64_t gb_outbox_last_command(gb_outbox *out);
 uint64_t gb_outbox_durable_position(const gb_outbox *out);
 /* Only in a change. Nothing more of that session is applied. */
 void gb_outbox_close_session(gb_outbox *out, uint64_t id);
+/* Whether a long change has paused halfway. No handler meets one, but a `tick` or an `answer` can,
+ * and must then leave the contents of objects alone. */
+bool gb_outbox_is_changing(const gb_outbox *out);
 /* False during a replay, when a handler should not log what it logged the first time. */
 bool gb_outbox_is_live(const gb_outbox *out);
 /* Adds the open sessions and views, the data directory's figures and any `copies` to a status
@@ -145,6 +151,12 @@ typedef struct {
     /* Optional. A last request for peer 0, or NULL, once a clean stop has saved the state. */
     gb_msg *(*goodbye)(void *state);
     gb_subject shown; /* with --http */
+
+    /* For a service with long calls. The first two get requests that have not been checked. */
+    bool (*is_long)(void *state, const gb_call *call);
+    void (*describe_uses)(void *state, const gb_call *call, bool changes, gb_uses *uses);
+    /* Turns its limit on memory on or off, and returns what it was. Each call has its own. */
+    bool (*limit_memory)(bool enforced);
 
     /* Frees all that the state has gained since gb_server_run, which then puts back its first
      * `state_bytes`. A copy that stops leading, or takes a snapshot, is cleared before it loads. */

@@ -341,6 +341,11 @@ static bool snapshot_is_due(gb_store *store)
     return gb_now_ms() >= store->retry_ms + (can_wait ? extra_ms : 0);
 }
 
+void gb_store_defer_snapshots(gb_store *store, bool defers)
+{
+    store->defers_snapshots = defers;
+}
+
 void gb_store_maintain(gb_store *store)
 {
     gb_error err;
@@ -351,7 +356,8 @@ void gb_store_maintain(gb_store *store)
         else
             note_failure(store, &err);
     }
-    if (!store->saver && snapshot_is_due(store) && begin_snapshot(store, &err) != GB_OK)
+    if (!store->saver && !store->defers_snapshots && snapshot_is_due(store) &&
+        begin_snapshot(store, &err) != GB_OK)
         note_failure(store, &err);
 }
 

@@ -58,6 +58,9 @@ int gb_store_sync_fd(const gb_store *store);
  * when one is due, and finishes one that is done. A failed snapshot is logged and tried again. */
 void gb_store_maintain(gb_store *store);
 
+/* While a record is only half applied, no snapshot may begin. */
+void gb_store_defer_snapshots(gb_store *store, bool defers);
+
 /* Writes a snapshot now, unless the journal is empty, so that the next start replays nothing. */
 gb_status gb_store_save(gb_store *store, gb_error *err);
 

@@ -30,6 +30,7 @@ struct gb_store {
 
     uint64_t snapshot_position, snapshot_records, snapshot_bytes; /* of the newest snapshot */
     uint64_t snapshots_taken;
+    bool defers_snapshots;
     gb_saver *saver;
     gb_backlog being_saved;
     int64_t began_ms, retry_ms;

@@ -1,5 +1,6 @@
 #include "engine/matrix/dense.h"
 
+#include "common/base/pace.h"
 #include "engine/memory/packer.h"
 #include "protocol/reader.h"
 
@@ -78,26 +79,34 @@ void gb_dense_get(const gb_dense *dense, const gb_cells *cells, void *values)
     const size_t bytes = cells->col_count * dense->size;
     for (size_t i = 0; bytes && i < cells->row_count; i++) {
         void *to = (char *)values + i * bytes;
-        if (cells->cols)
-            dense->kernels->gather(to, gb_dense_row(dense, cells->rows[i]), cells->cols,
-                                   dense->first, cells->col_count, (gb_element){0});
-        else
-            memcpy(to, range_start(dense, cells, i), bytes);
+        if (!cells->cols)
+            gb_copy_paced(to, range_start(dense, cells, i), bytes);
+        for (size_t at = 0; cells->cols && at < cells->col_count; at += GB_PACE_WORK) {
+            const size_t count = GB_MIN(GB_PACE_WORK, cells->col_count - at);
+            gb_pace(count + GB_PACE_LOOKUP);
+            dense->kernels->gather((char *)to + at * dense->size,
+                                   gb_dense_row(dense, cells->rows[i]), cells->cols + at,
+                                   dense->first, count, (gb_element){0});
+        }
     }
 }
 
 void gb_dense_write(gb_dense *dense, gb_map_op op, const gb_cells *cells, const void *values)
 {
-    const size_t bytes = cells->col_count * dense->size;
-    gb_block block = {.count = cells->col_count};
-    for (size_t i = 0; bytes && i < cells->row_count; i++) {
-        block.in[0] = (const char *)values + i * bytes;
-        if (cells->cols) {
-            dense->kernels->scatter(op, gb_dense_row(dense, cells->rows[i]), block.in[0],
-                                    cells->cols, dense->first, cells->col_count);
-        } else {
-            block.in[1] = block.out[0] = range_start(dense, cells, i);
-            dense->kernels->map[op](&block);
+    gb_block block = {0};
+    for (size_t i = 0; i < cells->row_count; i++) {
+        for (size_t at = 0; at < cells->col_count; at += block.count) {
+            block.count = GB_MIN(GB_PACE_WORK, cells->col_count - at);
+            block.in[0] = (const char *)values + (i * cells->col_count + at) * dense->size;
+            gb_pace(block.count + GB_PACE_LOOKUP);
+            if (cells->cols) {
+                dense->kernels->scatter(op, gb_dense_row(dense, cells->rows[i]), block.in[0],
+                                        cells->cols + at, dense->first, block.count);
+            } else {
+                block.in[1] = block.out[0] =
+                    (char *)range_start(dense, cells, i) + at * dense->size;
+                dense->kernels->map[op](&block);
+            }
         }
     }
 }

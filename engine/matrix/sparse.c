@@ -1,5 +1,6 @@
 #include "engine/matrix/sparse.h"
 
+#include "common/base/pace.h"
 #include "engine/memory/packer.h"
 #include "protocol/reader.h"
 
@@ -36,10 +37,14 @@ static gb_sparse_row *row_at(const gb_sparse *sparse, uint64_t position)
 
 void gb_sparse_release(gb_sparse *sparse)
 {
-    const size_t rows = sparse->rows.count;
-    for (size_t i = 0; i < rows; i++)
-        gb_index_clear(&row_at(sparse, i)->entries);
-    gb_index_clear(&sparse->rows);
+    gb_index old = sparse->rows; /* freeing them may pause */
+    sparse->rows = (gb_index){.value_size = old.value_size};
+    const size_t rows = old.count;
+    for (size_t i = 0; i < rows; i++) {
+        gb_pace(GB_PACE_WORK / GB_BATCH);
+        gb_index_clear(&((gb_sparse_row *)gb_index_value(&old, i))->entries);
+    }
+    gb_index_clear(&old);
     /* Small rows come from the heap, which would keep their pages. */
     if (rows > GB_BATCH)
         malloc_trim(0);
@@ -113,8 +118,9 @@ void gb_sparse_fill_all(gb_sparse *sparse, gb_element value)
 {
     if (sparse->dry_run_bytes)
         return;
-    gb_sparse_release(sparse);
     sparse->blank.fallback = value;
+    gb_pace_whole(true);
+    gb_sparse_release(sparse);
 }
 
 void gb_sparse_row_get(const gb_sparse *sparse, const gb_sparse_row *row, const uint64_t *cols,
@@ -151,8 +157,11 @@ static gb_status reserve_cells(gb_sparse *sparse, const gb_cells *cells, gb_erro
     for (size_t i = 0; status == GB_OK && i < cells->row_count; i++)
         status = gb_index_reserve_keys(&find_row(sparse, cells->rows[i])->entries, cells->cols,
                                        cells->col_count, err);
-    if (status != GB_OK && sparse->rows.count > older)
+    if (status != GB_OK && sparse->rows.count > older) {
+        gb_pacer *pacer = gb_pace_with(NULL); /* no row can be found meanwhile */
         gb_index_filter(&sparse->rows, keep_older, &older);
+        gb_pace_with(pacer);
+    }
     return status;
 }
 
@@ -218,8 +227,10 @@ gb_status gb_sparse_entries(const gb_sparse *sparse, gb_node request, gb_node re
     const size_t count = GB_MIN(entries->count - start, GB_MIN(limit, most));
     const void *cols = count ? entries->keys + start : (const void *)"";
     const void *values = count ? gb_index_value(entries, start) : "";
-    gb_put_array(reply, "cols", (gb_array){GB_UINT64, count, cols});
-    gb_put_array(reply, "values", (gb_array){dtype, count, values});
+    gb_copy_paced(gb_put_new_array(reply, "cols", GB_UINT64, count), cols,
+                  count * sizeof(uint64_t));
+    gb_copy_paced(gb_put_new_array(reply, "values", dtype, count), values,
+                  count * entries->value_size);
     gb_put_number(reply, "default", gb_element_number(row->fallback, dtype));
     if (start + count < entries->count)
         gb_put_u64(reply, "cursor", cursor_at(entries, start + count));

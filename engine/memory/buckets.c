@@ -3,6 +3,7 @@
  * spare nearly all looks at the wrong key, and whether the key is away from its own bucket. */
 #include "engine/memory/buckets.h"
 
+#include "common/base/pace.h"
 #include "engine/memory/pages.h"
 #include "protocol/layout.h"
 
@@ -171,8 +172,11 @@ void gb_buckets_find(const gb_buckets *buckets, const uint64_t *held, const uint
                      size_t count, uint64_t *positions)
 {
     const gb_buckets copy = *buckets; /* which no store to `positions` can change */
-    for (size_t at = 0; at < count; at += FOUND_AT_ONCE)
-        find_batch(&copy, held, keys + at, GB_MIN(FOUND_AT_ONCE, count - at), positions + at);
+    for (size_t at = 0; at < count; at += FOUND_AT_ONCE) {
+        const size_t some = GB_MIN(FOUND_AT_ONCE, count - at);
+        gb_pace(some * GB_PACE_LOOKUP);
+        find_batch(&copy, held, keys + at, some, positions + at);
+    }
 }
 
 void gb_buckets_prefetch(const gb_buckets *buckets, uint64_t key)
@@ -192,6 +196,8 @@ size_t gb_buckets_enter(const gb_buckets *buckets, const uint64_t *held, uint64_
 void gb_buckets_fill(const gb_buckets *buckets, const uint64_t *held, size_t from, size_t to)
 {
     for (size_t position = from; position < to; position++) {
+        if (position % FILLED_AHEAD == 0)
+            gb_pace((size_t)FILLED_AHEAD * GB_PACE_LOOKUP);
         gb_buckets_prefetch(buckets, held[GB_MIN(position + FILLED_AHEAD, to - 1)]);
         probe p = probe_for(buckets, held[position]);
         while (!free_ways(p.bucket))

@@ -1,6 +1,7 @@
 #include "engine/memory/index.h"
 
 #include "common/base/memory.h"
+#include "common/base/pace.h"
 #include "engine/memory/pages.h"
 
 #include <string.h>
@@ -45,9 +46,19 @@ static size_t slots_for(size_t keys)
 static void finish_growth(gb_index *index)
 {
     struct gb_lookup *lookup = index->lookup;
-    gb_buckets_release(&lookup->current);
+    /* Others can read by the old table while this pauses, unless there is no room for both. */
+    const bool keeps_old = index->count - lookup->placed >= GRADUAL_FROM &&
+                           gb_pages_can_spare(lookup->current.size * sizeof(uint32_t));
+    gb_pacer *pacer = gb_pace_with(NULL);
+    if (keeps_old)
+        gb_pace_with(pacer);
+    else
+        gb_buckets_release(&lookup->current);
     gb_buckets_fill(&lookup->next, index->keys, lookup->placed, index->count);
+    gb_pace_with(pacer);
+    gb_buckets old = lookup->current;
     *lookup = (struct gb_lookup){.current = lookup->next};
+    gb_buckets_release(&old);
 }
 
 static void continue_growth(gb_index *index)
@@ -105,6 +116,25 @@ static size_t lookup_growth(const gb_index *index, size_t keys)
     return needed - GB_MIN(needed, freed);
 }
 
+static void drop_lookup(struct gb_lookup **lookupp)
+{
+    GB_AUTO(gb_free) struct gb_lookup *lookup = GB_MOVE(*lookupp);
+    if (lookup) {
+        gb_buckets_release(&lookup->current);
+        gb_buckets_release(&lookup->next);
+    }
+}
+
+/* Fills an empty hash table, which only then takes the place of any other. */
+static void set_lookup(gb_index *index, gb_buckets empty)
+{
+    gb_buckets_fill(&empty, index->keys, 0, index->count);
+    struct gb_lookup *old = index->lookup;
+    index->lookup = gb_alloc(1, sizeof *index->lookup);
+    index->lookup->current = empty;
+    drop_lookup(&old);
+}
+
 static gb_status reserve_lookup(gb_index *index, size_t keys, gb_error *err)
 {
     if (keys <= lookup_room(index->lookup))
@@ -114,23 +144,16 @@ static gb_status reserve_lookup(gb_index *index, size_t keys, gb_error *err)
             return GB_OK; /* no room for both */
         gb_buckets next;
         GB_TRY(gb_buckets_init(&next, slots_for(keys), err));
-        if (!index->lookup)
-            index->lookup = gb_alloc(1, sizeof *index->lookup);
+        if (!index->lookup) {
+            set_lookup(index, next);
+            return GB_OK;
+        }
         gb_buckets_release(&index->lookup->next);
         *index->lookup = (struct gb_lookup){index->lookup->current, next};
     }
     if (grows_at_once(index, keys))
         finish_growth(index);
     return GB_OK;
-}
-
-static void drop_lookup(struct gb_lookup **lookup)
-{
-    if (*lookup) {
-        gb_buckets_release(&(*lookup)->current);
-        gb_buckets_release(&(*lookup)->next);
-    }
-    gb_free(lookup);
 }
 
 static gb_status resize_arrays(gb_index *index, size_t capacity, gb_error *err)
@@ -202,10 +225,11 @@ gb_status gb_index_reserve_keys(gb_index *index, const uint64_t *keys, size_t co
 
 void gb_index_clear(gb_index *index)
 {
-    drop_lookup(&index->lookup);
-    gb_pages_free(index->keys, index->key_capacity * sizeof *index->keys);
-    gb_pages_free(index->values, (size_t)index->value_capacity * index->value_size);
-    *index = (gb_index){.value_size = index->value_size};
+    gb_index old = *index; /* freeing it may pause */
+    *index = (gb_index){.value_size = old.value_size};
+    drop_lookup(&old.lookup);
+    gb_pages_free(old.keys, old.key_capacity * sizeof *old.keys);
+    gb_pages_free(old.values, (size_t)old.value_capacity * old.value_size);
 }
 
 size_t gb_index_bytes(const gb_index *index)
@@ -226,6 +250,8 @@ void gb_index_find(const gb_index *index, const uint64_t *keys, size_t count, ui
 {
     if (index->lookup)
         gb_buckets_find(&index->lookup->current, index->keys, keys, count, positions);
+    else
+        gb_pace(count * GB_PACE_LOOKUP);
     for (size_t i = 0; !index->lookup && i < count; i++)
         positions[i] = scan(index, keys[i]);
 }
@@ -277,16 +303,22 @@ static void rebuild(gb_index *index)
 {
     gb_error ignored;
     resize_arrays(index, index->count, &ignored);
-    struct gb_lookup *old = GB_MOVE(index->lookup);
-    if (reserve_lookup(index, index->count, &ignored) == GB_OK || !old) {
-        drop_lookup(&old);
+    gb_buckets fitting;
+    if (index->count <= SCANNED_KEYS) {
+        drop_lookup(&index->lookup);
         return;
     }
+    if (gb_buckets_init(&fitting, slots_for(index->count), &ignored) == GB_OK) {
+        set_lookup(index, fitting);
+        return;
+    }
+    struct gb_lookup *old = index->lookup;
+    gb_pacer *pacer = gb_pace_with(NULL);
     memset(old->current.slots, 0, old->current.size * sizeof *old->current.slots);
     gb_buckets_fill(&old->current, index->keys, 0, index->count);
     gb_buckets_release(&old->next);
     *old = (struct gb_lookup){.current = old->current};
-    index->lookup = old;
+    gb_pace_with(pacer);
 }
 
 void gb_index_trim(gb_index *index)

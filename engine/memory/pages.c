@@ -1,6 +1,7 @@
 #include "engine/memory/pages.h"
 
 #include "common/base/memory.h"
+#include "common/base/pace.h"
 #include "common/system/cpu.h"
 
 #include <inttypes.h>
@@ -20,6 +21,7 @@ enum {
     LEAST_KEPT_FREE = 32 << 20,
     MOST_KEPT_FREE = 512 << 20,
     HEAP_GRAIN = 32,
+    UNMAPPED_AT_ONCE = 16 << 20,
 };
 
 static _Atomic uint64_t granted;
@@ -223,8 +225,15 @@ void *gb_pages_resize(void *pages, size_t old_bytes, size_t bytes, gb_error *err
 void gb_pages_free(void *pages, size_t bytes)
 {
     if (pages) {
-        granted -= gb_pages_footprint(bytes);
-        release(pages, bytes);
+        /* The kernel takes its time over each page. */
+        size_t freed = 0;
+        for (; bytes - freed > 2 * (size_t)UNMAPPED_AT_ONCE; freed += UNMAPPED_AT_ONCE) {
+            munmap((char *)pages + freed, UNMAPPED_AT_ONCE);
+            granted -= UNMAPPED_AT_ONCE;
+            gb_pace(GB_PACE_WORK);
+        }
+        granted -= gb_pages_footprint(bytes) - freed;
+        release((char *)pages + freed, bytes - freed);
     }
 }
 

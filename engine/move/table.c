@@ -3,7 +3,8 @@
  *
  * First go the counters of keys that wait for admission, then the rows from the last position to
  * the first, which misses none, and then the keys that have changed. A parcel has `keys` with their
- * whole `rows`, `stamps` and sums of open `rounds`, and `absent` keys with their `sightings`. */
+ * whole `rows`, `stamps` and sums of open `rounds`, and `absent` keys with their `sightings`.
+ * Of a followed table it has the rows' `versions`, and the last one has the slots' `history`. */
 #include "engine/memory/packer.h"
 #include "engine/move/kind.h"
 #include "engine/table/table_private.h"
@@ -300,6 +301,32 @@ static void put_present(const gb_table_part *table, const departure *rows, size_
         put_round(table, table->rounds.newest - back, rows, count, rounds);
 }
 
+static gb_slot_bits slots_between(const gb_part_move *move, int from_part, int to_part)
+{
+    gb_slot_bits slots = {0};
+    for (size_t slot = 0; slot < GB_SLOTS; slot++)
+        gb_slot_bit_set(&slots, slot,
+                        move->from.slots[slot] == from_part && move->to.slots[slot] == to_part);
+    return slots;
+}
+
+static void put_versions(const gb_history *history, const departure *rows, size_t count,
+                         gb_node parcel)
+{
+    gb_put_u64(parcel, "keep", history->keep_seconds);
+    uint64_t *versions = gb_put_new_array(parcel, "versions", GB_UINT64, count);
+    for (size_t i = 0; i < count; i++)
+        versions[i] = gb_version_at(&history->rows, rows[i].position);
+}
+
+static void put_history(const gb_part_move *move, uint32_t part, gb_node parcel, size_t *room)
+{
+    const gb_slot_bits slots = slots_between(move, move->from_part, (int)part);
+    const size_t before = gb_msg_payload_bytes(parcel.msg);
+    gb_history_hand_over(move->held.table->history, &slots, gb_put_map(parcel, "history"));
+    gb_move_spend(room, gb_msg_payload_bytes(parcel.msg) - before);
+}
+
 static void put_absent(const gb_table_part *table, const departure *gone, size_t count,
                        gb_node parcel)
 {
@@ -362,6 +389,10 @@ static void pack_rows(table_move *move, gb_shipment *shipment)
         put_present(table, leaving + first, present, parcel);
         put_absent(table, leaving + first + present, end - first - present, parcel);
         gb_put_bool(parcel, "last", last);
+        if (table->history)
+            put_versions(table->history, leaving + first, present, parcel);
+        if (table->history && last)
+            put_history(base, (uint32_t)part, parcel, &shipment->room);
     }
 }
 
@@ -409,6 +440,8 @@ typedef struct {
     uint32_t clock;
     gb_array keys, rows, stamps, absent, sightings;
     gb_node rounds;
+    uint64_t keep_seconds; /* 0 unless it has `versions` */
+    gb_array versions;
 } arrival;
 
 static bool all_come_from(const gb_part_move *move, uint32_t source, gb_array keys)
@@ -436,9 +469,12 @@ static gb_status read_arrival(const gb_part_move *move, uint32_t source, gb_node
     got->absent = gb_need_array(&in, "absent", GB_UINT64);
     got->sightings = gb_need_array(&in, "sightings", GB_UINT8);
     got->rounds = gb_need_list(&in, "rounds");
+    got->keep_seconds = gb_opt_u64(&in, "keep", 0, GB_MAX_KEEP_SECONDS, 0);
+    got->versions = got->keep_seconds ? gb_need_array(&in, "versions", GB_UINT64) : got->keys;
     GB_TRY(in.status);
     if (got->rows.count * sizeof(float) != got->keys.count * table->rows.value_size ||
-        got->stamps.count != got->keys.count || got->sightings.count != got->absent.count)
+        got->stamps.count != got->keys.count || got->versions.count != got->keys.count ||
+        got->sightings.count != got->absent.count)
         return gb_fail(err, GB_SHAPE_MISMATCH, "the arrays of a parcel disagree in size");
     if (!all_come_from(move, source, got->keys) || !all_come_from(move, source, got->absent))
         return gb_fail(err, GB_OUT_OF_RANGE, "a parcel has keys that don't move here");
@@ -500,6 +536,28 @@ static gb_status take_round(gb_table_part *table, gb_node map, const uint64_t *p
     return GB_OK;
 }
 
+/* Rows from a part that is not tracked are older than any cursor. */
+static gb_status take_history(const gb_part_move *move, uint32_t source, gb_node parcel,
+                              const arrival *got, const uint64_t *positions, gb_error *err)
+{
+    gb_history *history = receiver_of(move)->history;
+    history->keep_seconds = GB_MAX(history->keep_seconds, got->keep_seconds);
+    const uint64_t *versions = got->versions.data;
+    for (size_t i = 0; i < got->keys.count; i++) {
+        const uint64_t version = got->keep_seconds ? GB_MIN(versions[i], INT64_MAX - 1) : 0;
+        gb_versions_set(&history->rows, positions[i], version);
+        history->version = GB_MAX(history->version, version + 1);
+    }
+    if (!gb_field_is_true(parcel, "last"))
+        return GB_OK;
+    const gb_slot_bits slots =
+        slots_between(move, gb_layout_part_on(&move->from, source), move->to_part);
+    gb_history_forget_slots(history, &slots);
+    return gb_has(parcel, "history")
+               ? gb_history_take_over(history, gb_field(parcel, "history"), err)
+               : GB_OK;
+}
+
 static gb_status take(gb_part_move *base, uint32_t source, gb_node parcel, gb_error *err)
 {
     table_move *move = (table_move *)base;
@@ -513,6 +571,8 @@ static gb_status take(gb_part_move *base, uint32_t source, gb_node parcel, gb_er
     GB_TRY(read_arrival(base, source, parcel, &got, err));
     const uint64_t *keys = got.keys.data, *absent = got.absent.data;
     GB_TRY(gb_table_part_reserve(table, gb_table_part_missing(table, keys, got.keys.count), err));
+    if (got.keep_seconds)
+        GB_TRY(gb_table_part_begin_history(table, err));
     const uint32_t offset = align_clocks(move, source, &got);
     const gb_row_owner owner = gb_table_row_owner(table);
     gb_ages_remove(&table->ages, &table->rows, &owner, absent, got.absent.count);
@@ -531,7 +591,7 @@ static gb_status take(gb_part_move *base, uint32_t source, gb_node parcel, gb_er
     for (size_t i = 0; sightings->counters && i < got.absent.count; i++)
         gb_sightings_set(sightings, absent[i], ((const uint8_t *)got.sightings.data)[i]);
     if (table->history)
-        gb_history_touch(table->history, positions, got.keys.count);
+        GB_TRY(take_history(base, source, parcel, &got, positions, err));
     for (size_t i = 0; i < gb_length(got.rounds); i++)
         GB_TRY(take_round(table, gb_item(got.rounds, i), positions, got.keys.count, err));
     return GB_OK;

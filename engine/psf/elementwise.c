@@ -1,5 +1,6 @@
 #include "engine/psf/elementwise.h"
 
+#include "common/base/pace.h"
 #include "engine/memory/pages.h"
 #include "engine/psf/rows.h"
 
@@ -46,7 +47,14 @@ static gb_status axpy_stored(gb_slice *slice, const gb_index *x, const gb_update
     gb_block block = {x->count, {x->values}, {gb_pages_borrow(bytes, err)}, .a = update->block.a};
     if (!block.out[0])
         return GB_OUT_OF_MEMORY;
-    slice->kernels->map[GB_MAP_MUL_S](&block);
+    for (size_t at = 0; at < x->count; at += GB_PACE_WORK) {
+        gb_block piece = block;
+        piece.count = GB_MIN(GB_PACE_WORK, x->count - at);
+        piece.in[0] = gb_index_value(x, at);
+        piece.out[0] = (char *)block.out[0] + at * x->value_size;
+        gb_pace(piece.count);
+        slice->kernels->map[GB_MAP_MUL_S](&piece);
+    }
     const gb_cells cells = {update->targets.ids, 1, x->keys, .col_count = x->count};
     const gb_status status = gb_sparse_write(&slice->sparse, GB_MAP_ADD, &cells, block.out[0], err);
     gb_pages_free(block.out[0], bytes);
@@ -74,6 +82,7 @@ typedef struct {
 static bool stands_out(void *element, GB_UNUSED uint64_t position, void *context)
 {
     const compression *c = context;
+    gb_pace(1);
     const gb_number value = gb_array_at((gb_array){c->dtype, 1, element}, 0);
     if (value.is_integer)
         return value.integer != c->fallback.integer;

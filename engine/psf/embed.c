@@ -1,6 +1,7 @@
 /* The functions that train embeddings where they lie. A worker sends groups of row numbers to
  * embed_dot, adds up the shards' results, and sends the groups again with a coefficient for each
  * pair to embed_adjust. A shard keeps nothing in between, so either can be retried or replayed. */
+#include "common/base/pace.h"
 #include "common/base/random.h"
 #include "engine/psf/embed_groups.h"
 
@@ -61,6 +62,7 @@ static gb_status embed_dot(const gb_psf_call *call, gb_error *err)
     GB_AUTO(gb_free)
     float *dots = gb_resize(NULL, checked.slab_floats + GB_EMBED_SLACK, sizeof *dots);
     for (gb_embed_slab part = {0}; gb_embed_next_slab(&checked, &part);) {
+        gb_pace(part.pairs * call->slice->dense.width);
         checked.kernels->dot(&part.batch, dots);
         if (bits == 16)
             narrow_by_isa[call->slice->isa](dots, (uint16_t *)result + part.first_pair, part.pairs);
@@ -111,12 +113,14 @@ static gb_status embed_adjust(const gb_psf_call *call, gb_error *err)
     GB_TRY(check_factors(call, scales, checked.row_count, err));
     GB_TRY(gb_dense_use_marks(dense, err));
     GB_AUTO(gb_free) float *room = gb_resize(NULL, 2 * checked.slab_floats, sizeof *room);
-    for (gb_embed_slab part = {0}; gb_embed_next_slab(&checked, &part);)
+    for (gb_embed_slab part = {0}; gb_embed_next_slab(&checked, &part);) {
+        gb_pace(part.pairs * dense->width);
         checked.kernels->adjust(
             &part.batch,
             as_floats(isa, call->args[coefficients].array, part.first_pair, part.pairs, room),
             as_floats(isa, call->args[scales].array, part.first_row, part.rows,
                       room + checked.slab_floats));
+    }
     const uint32_t *words = call->args[0].array.data;
     for (size_t g = 0; g < checked.batch.group_count; g++) {
         words = mark_rows(dense->marks[GB_INPUT_ROWS], words + 2, checked.groups[g].inputs);
@@ -134,6 +138,7 @@ static gb_status embed_init(const gb_psf_call *call, gb_error *err)
     for (uint64_t row = 0; row < rows; row++) {
         const gb_random random = gb_random_stream(call->seed, row);
         float *values = gb_dense_row(dense, row);
+        gb_pace(dense->width);
         for (size_t i = 0; i < dense->width; i++)
             values[i] =
                 bound * ((float)(gb_random_at(random, dense->first + i) >> 40) * 0x1p-23F - 1);

@@ -1,6 +1,8 @@
 /* The functions that overwrite rows without reading them: constants, random values, diagonals. */
 #include "engine/psf/function.h"
 
+#include "common/base/pace.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -25,15 +27,17 @@ static gb_status generate(const gb_psf_call *call, gb_map_op op, gb_number a, gb
 {
     const gb_dense *dense = &call->slice->dense;
     const targets rows = targets_of(call);
-    gb_block block = {.count = dense->width,
-                      .first = dense->first,
-                      .a = gb_element_of(a, dense->dtype),
-                      .b = gb_element_of(b, dense->dtype)};
+    gb_block block = {.a = gb_element_of(a, dense->dtype), .b = gb_element_of(b, dense->dtype)};
     for (size_t i = 0; i < rows.count; i++) {
         const uint64_t row = rows.ids ? rows.ids[i] : i;
-        block.out[0] = gb_dense_row(dense, row);
         block.random = gb_random_stream(call->seed, row);
-        dense->kernels->map[op](&block);
+        for (size_t at = 0; at < dense->width; at += block.count) {
+            block.count = GB_MIN(GB_PACE_WORK, dense->width - at);
+            block.first = dense->first + at;
+            block.out[0] = (char *)gb_dense_row(dense, row) + at * dense->size;
+            gb_pace(block.count);
+            dense->kernels->map[op](&block);
+        }
     }
     return GB_OK;
 }
@@ -127,9 +131,11 @@ static void set_diagonal(gb_slice *slice, const void *values, size_t step)
 {
     const gb_dense *dense = &slice->dense;
     const uint64_t end = GB_MIN(diagonal_length(slice), dense->first + dense->width);
-    for (uint64_t i = dense->first; i < end; i++)
+    for (uint64_t i = dense->first; i < end; i++) {
+        gb_pace(GB_PACE_WORK); /* each may be the first touch of a huge page */
         memcpy((char *)gb_dense_row(dense, i) + (i - dense->first) * dense->size,
                (const char *)values + i * step, dense->size);
+    }
 }
 
 static gb_status diag(const gb_psf_call *call, gb_error *err)

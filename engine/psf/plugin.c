@@ -1,5 +1,6 @@
 #include "engine/psf/plugin.h"
 
+#include "common/base/pace.h"
 #include "engine/psf/aggregates.h"
 #include "engine/psf/elementwise.h"
 
@@ -81,6 +82,7 @@ static void compute(const gb_psf_call *call, const gb_block *block, size_t at, r
     const bool integers = gb_dtype_is_integer(dtype);
     double scalars[GB_PLUGIN_MAX_SCALARS];
     uint64_t cols[RUN];
+    gb_pace(GB_PACE_WORK); /* nothing is known of what its loop costs */
     run->count = GB_MIN(RUN, block->count - at);
     memset(&run->out, 0, sizeof run->out);
     gb_plugin_block given = {run->count, .out = values_in(&run->out, integers), .scalars = scalars};

@@ -1,5 +1,6 @@
 #include "engine/psf/psf.h"
 
+#include "engine/psf/elementwise.h"
 #include "engine/psf/function.h"
 #include "engine/psf/plugin.h"
 #include "protocol/reader.h"
@@ -175,4 +176,28 @@ gb_status gb_psf_run(gb_psf_table *table, gb_slice *slice, gb_node request, bool
     if (signature->flags & GB_PSF_WRITES && gb_slice_is_watched(slice))
         tell_watcher(&call, request);
     return GB_OK;
+}
+
+size_t gb_psf_operands(const gb_psf_table *table, const gb_slice *slice, gb_node request,
+                       gb_psf_operand operands[GB_MAX_ARGS])
+{
+    gb_error ignored;
+    gb_reader in = gb_read(request, &ignored);
+    const gb_psf *psf = find(table, gb_need_str(&in, "function"));
+    gb_arg args[GB_MAX_ARGS];
+    if (!psf || psf->signature.merge == GB_MERGE_ROWS_COSINE ||
+        psf->signature.merge == GB_MERGE_ROWS_DOT ||
+        gb_args_read(&psf->signature, request, &slice->layout.shape, args, &ignored) != GB_OK)
+        return 0;
+    const bool writes_last = psf->run == gb_elementwise_run;
+    size_t count = 0;
+    for (size_t i = 0; i < gb_signature_arity(&psf->signature); i++) {
+        if (psf->signature.params[i].kind == GB_ARG_ROW)
+            operands[count++] = (gb_psf_operand){.row = args[i].row, .written = !writes_last};
+        else if (psf->signature.params[i].kind == GB_ARG_ROWS)
+            operands[count++] = (gb_psf_operand){args[i].array, .written = true};
+    }
+    if (count)
+        operands[count - 1].written = true;
+    return count;
 }

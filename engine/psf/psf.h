@@ -27,5 +27,15 @@ const gb_signature *gb_psf_table_find(const gb_psf_table *table, const char *nam
 gb_status gb_psf_run(gb_psf_table *table, gb_slice *slice, gb_node request, bool legacy,
                      gb_node reply, gb_error *err);
 
+typedef struct {
+    gb_array rows; /* with no data for the single `row` */
+    uint64_t row;
+    bool written; /* or it may be, if the function writes */
+} gb_psf_operand;
+
+/* The only rows that the request would use. Returns how many there are, or 0 if it may use any. */
+size_t gb_psf_operands(const gb_psf_table *table, const gb_slice *slice, gb_node request,
+                       gb_psf_operand operands[GB_MAX_ARGS]);
+
 /* Prints the reference of a list of signatures, as plain text of 80 columns. */
 void gb_signatures_print(gb_node functions, FILE *out);

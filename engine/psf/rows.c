@@ -1,5 +1,6 @@
 #include "engine/psf/rows.h"
 
+#include "common/base/pace.h"
 #include "engine/memory/pages.h"
 
 gb_rows gb_call_rows(const gb_psf_call *call)
@@ -16,9 +17,15 @@ gb_rows gb_call_rows(const gb_psf_call *call)
  * that are always written together are such. */
 static bool is_prefix(const gb_index *row, const gb_index *of)
 {
-    return row->count <= of->count &&
-           (row->keys == of->keys || row->count == 0 ||
-            memcmp(row->keys, of->keys, row->count * sizeof *row->keys) == 0);
+    if (row->count > of->count)
+        return false;
+    for (size_t at = 0; row->keys != of->keys && at < row->count; at += GB_PACE_WORK) {
+        const size_t count = GB_MIN(GB_PACE_WORK, row->count - at);
+        gb_pace(count);
+        if (memcmp(row->keys + at, of->keys + at, count * sizeof *row->keys) != 0)
+            return false;
+    }
+    return true;
 }
 
 /* Some sparse rows, read at the keys of a leader. */
@@ -57,6 +64,7 @@ static void read_batch(reading *r, size_t at, gb_block *block)
 {
     block->count = GB_MIN(GB_BATCH, r->leader->count - at);
     block->cols = r->leader->keys + at;
+    gb_pace(block->count * r->count);
     for (size_t i = 0; i < r->count; i++) {
         if (r->aligned[i] && at + block->count <= r->rows[i]->entries.count)
             block->in[i] = gb_index_value(&r->rows[i]->entries, at);
@@ -145,6 +153,7 @@ void gb_rows_visit(const gb_slice *slice, const gb_rows *rows, gb_visitor *visit
     for (size_t at = 0; at < dense->width; at += GB_MAX_SUMMED) {
         block.count = GB_MIN(GB_MAX_SUMMED, dense->width - at);
         block.first = dense->first + at;
+        gb_pace(block.count);
         for (size_t i = 0; i < rows->count; i++)
             block.in[i] = (char *)gb_dense_row(dense, rows->ids[i]) + at * dense->size;
         visit(&block, 0, context);
@@ -305,14 +314,18 @@ gb_status gb_rows_update(gb_slice *slice, const gb_update *update, gb_error *err
 {
     if (gb_slice_is_sparse(slice))
         return update_sparse(&slice->sparse, update, err);
+    const gb_dense *dense = &slice->dense;
     gb_block block = update->block;
-    block.count = slice->dense.width;
-    block.first = slice->dense.first;
-    for (size_t i = 0; i < update->sources.count; i++)
-        block.in[i] = gb_dense_row(&slice->dense, update->sources.ids[i]);
-    for (size_t i = 0; i < update->targets.count; i++)
-        block.out[i] = gb_dense_row(&slice->dense, update->targets.ids[i]);
-    update->kernel(&block);
+    for (size_t at = 0; at < dense->width; at += block.count) {
+        block.count = GB_MIN(GB_PACE_WORK, dense->width - at);
+        block.first = dense->first + at;
+        for (size_t i = 0; i < update->sources.count; i++)
+            block.in[i] = (char *)gb_dense_row(dense, update->sources.ids[i]) + at * dense->size;
+        for (size_t i = 0; i < update->targets.count; i++)
+            block.out[i] = (char *)gb_dense_row(dense, update->targets.ids[i]) + at * dense->size;
+        gb_pace(block.count);
+        update->kernel(&block);
+    }
     return GB_OK;
 }
 

@@ -1,4 +1,5 @@
 /* The functions that pick the best k columns of a row, or the best k rows. */
+#include "common/base/pace.h"
 #include "engine/psf/aggregates.h"
 #include "protocol/ranking.h"
 
@@ -45,6 +46,7 @@ static double sum_over(const gb_slice *slice, const gb_rows *rows, gb_sum_op sum
         return gb_total_real(gb_rows_sum(slice, *rows, sum));
     /* Vectors are short and many, so setting up a visit to each would cost more than its sum. */
     block->count = dense->width;
+    gb_pace(block->count);
     for (size_t i = 0; i < rows->count; i++)
         block->in[i] = gb_dense_row(dense, rows->ids[i]);
     return gb_total_real(slice->kernels->sum[sum](block));

@@ -1,5 +1,6 @@
 #include "engine/table/ages.h"
 
+#include "common/base/pace.h"
 #include "engine/memory/pages.h"
 #include "protocol/table.h"
 
@@ -115,6 +116,7 @@ static victim victim_at(const gb_ages *ages, const gb_index *index, size_t posit
 /* Keys of one age go in an order that favours none. */
 static int oldest_first(const void *left, const void *right)
 {
+    gb_pace(1);
     const victim *a = left;
     const victim *b = right;
     if (a->age != b->age)
@@ -152,6 +154,8 @@ static void refill_queue(gb_ages *ages, const gb_index *index, const gb_row_owne
     size_t room = SAMPLES;
     ages->queue = gb_resize(NULL, room, sizeof(victim));
     for (size_t position = 0; position < index->count; position++) {
+        if (position % GB_PACE_WORK == 0)
+            gb_pace(GB_PACE_WORK);
         if (gb_age_at(ages, position) < last.age)
             continue;
         const victim each = victim_at(ages, index, position);
@@ -171,6 +175,24 @@ static void warm_next(const gb_ages *ages, const gb_index *index)
     for (size_t i = 0; i < count; i++)
         keys[i] = ages->queue[ages->taken + i].key;
     warm(ages, index, keys, count);
+}
+
+/* More keys may yet get the present stamp, and belong before these. */
+static void unqueue_newest(gb_ages *ages)
+{
+    while (ages->queued > ages->taken && ages->queue[ages->queued - 1].stamp == ages->clock)
+        ages->queued--;
+}
+
+void gb_ages_look_ahead(gb_ages *ages, const gb_index *index, const gb_row_owner *owner,
+                        size_t keys)
+{
+    enum { LARGE_INDEX = 1 << 18 };
+    if (index->count - owner->spared < LARGE_INDEX || ages->taken == 0 ||
+        ages->queued - ages->taken >= GB_MIN(4 * keys, index->count / QUEUED_SHARE / 4))
+        return;
+    refill_queue(ages, index, owner);
+    unqueue_newest(ages);
 }
 
 void gb_ages_evict(gb_ages *ages, gb_index *index, const gb_row_owner *owner, uint32_t max_age,
@@ -195,7 +217,5 @@ void gb_ages_evict(gb_ages *ages, gb_index *index, const gb_row_owner *owner, ui
     }
     if (index->count == spared)
         ages->oldest = ages->clock;
-    /* More keys may yet get the present stamp, and belong before these. */
-    while (ages->queued > ages->taken && ages->queue[ages->queued - 1].stamp == ages->clock)
-        ages->queued--;
+    unqueue_newest(ages);
 }

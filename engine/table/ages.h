@@ -50,6 +50,11 @@ typedef struct {
 void gb_ages_remove(gb_ages *ages, gb_index *index, const gb_row_owner *owner, const uint64_t *keys,
                     size_t count);
 
+/* Before a change of so many keys: if its eviction is likely to need a long pass, makes that now,
+ * while others can still read. */
+void gb_ages_look_ahead(gb_ages *ages, const gb_index *index, const gb_row_owner *owner,
+                        size_t keys);
+
 /* Removes the oldest keys until at most `max_keys` are left and none is older than `max_age`. */
 void gb_ages_evict(gb_ages *ages, gb_index *index, const gb_row_owner *owner, uint32_t max_age,
                    size_t max_keys);

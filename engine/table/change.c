@@ -1,5 +1,6 @@
 /* What changes a table's part: pushes, sets, deletes and pulls that create. */
 #include "common/base/floats.h"
+#include "common/base/pace.h"
 #include "engine/optimizer/optimizer.h"
 #include "engine/table/initial.h"
 #include "engine/table/table.h"
@@ -46,6 +47,7 @@ gb_status gb_table_change_prepare(gb_table_part *table, const gb_table_access *a
 {
     GB_AUTO(gb_table_change_destroy) gb_table_change *change = gb_alloc(1, sizeof *change);
     *change = (gb_table_change){table, *access};
+    gb_pace_whole(true);
     if (access->op != GB_DELETE_KEYS && !changes_nothing(access)) {
         const gb_key_split *split = change->split =
             gb_key_split_new(access->keys, access->count, NULL);
@@ -56,6 +58,9 @@ gb_status gb_table_change_prepare(gb_table_part *table, const gb_table_access *a
         for (size_t i = 0; i < split->count; i++)
             change->missing += change->positions[i] == GB_ABSENT;
         GB_TRY(gb_table_part_reserve(table, change->missing, err));
+        const gb_row_owner owner = gb_table_row_owner(table);
+        if (!access->more)
+            gb_ages_look_ahead(&table->ages, &table->rows, &owner, split->count);
     }
     *changep = GB_MOVE(change);
     return GB_OK;
@@ -162,6 +167,7 @@ static void write_rows(gb_table_change *change)
     gb_table_part *table = change->table;
     for (size_t first = 0; first < change->split->count; first += ROWS_AT_ONCE) {
         const size_t count = GB_MIN(ROWS_AT_ONCE, change->split->count - first);
+        gb_pace(count * (table->settings.dim + GB_PACE_LOOKUP));
         const size_t old_rows = table->rows.count;
         if (change->missing)
             add_missing(change, first, count);
@@ -197,6 +203,7 @@ void gb_table_change_apply(gb_table_change *change)
     const gb_table_access *access = &change->access;
     if (changes_nothing(access))
         return;
+    gb_pace_whole(false);
     if (access->op == GB_DELETE_KEYS) {
         gb_rounds_close(&table->rounds);
         const gb_row_owner owner = gb_table_row_owner(table);
@@ -208,8 +215,10 @@ void gb_table_change_apply(gb_table_change *change)
         table->step += access->op == GB_PUSH;
         if (gb_table_evicts(table))
             age_and_evict(table, access);
-        gb_table_part_trim(table);
     }
     if (table->history)
         table->history->version++;
+    gb_pace_whole(true);
+    if (!access->more)
+        gb_table_part_trim(table);
 }

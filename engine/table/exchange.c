@@ -1,4 +1,5 @@
 /* A table's side of an `exchange`: whole stored rows go out, and changes to them come in. */
+#include "common/base/pace.h"
 #include "engine/table/initial.h"
 #include "engine/table/table.h"
 #include "engine/table/table_private.h"
@@ -65,6 +66,7 @@ gb_status gb_table_exchange_prepare(gb_table_part *table, const gb_exchange *exc
 {
     if (!has_finite_changes(table, exchange))
         return gb_fail(err, GB_INVALID_ARGUMENT, "field 'changes' is not finite");
+    gb_pace_whole(true);
     gb_index_find(&table->rows, exchange->keys.data, exchange->keys.count, positions);
     size_t missing = 0;
     for (size_t i = 0; i < exchange->keys.count; i++)
@@ -87,6 +89,7 @@ static void add_missing(gb_table_part *table, const uint64_t *keys, size_t count
     }
     if (!missing)
         return;
+    gb_pace(missing * table->settings.dim);
     size_t fresh = table->rows.count;
     gb_index_add(&table->rows, absent, missing, table->blank, added);
     for (size_t i = 0; i < missing; i++)
@@ -99,6 +102,7 @@ static void add_missing(gb_table_part *table, const uint64_t *keys, size_t count
 void gb_table_exchange_push(gb_table_part *table, const gb_exchange *exchange, uint64_t *positions)
 {
     const gb_array keys = exchange->keys;
+    gb_pace_whole(false);
     for (size_t at = 0; at < keys.count; at += KEYS_AT_ONCE)
         add_missing(table, (const uint64_t *)keys.data + at, GB_MIN(KEYS_AT_ONCE, keys.count - at),
                     positions + at);
@@ -109,6 +113,7 @@ void gb_table_exchange_push(gb_table_part *table, const gb_exchange *exchange, u
         gb_history_touch(table->history, positions, keys.count);
         table->history->version++;
     }
+    gb_pace_whole(true);
 }
 
 /* `fresh` is a blank row, which gets the initial values of each absent key in turn. */
@@ -126,6 +131,7 @@ GB_INLINE void copy_rows(const gb_table_part *table, const gb_exchange *exchange
         uint64_t positions[KEYS_AT_ONCE];
         const float *rows[KEYS_AT_ONCE];
         gb_index_find(&table->rows, keys, count, positions);
+        gb_pace(count * columns);
         for (size_t i = 0; i < count; i++)
             rows[i] = positions[i] == GB_ABSENT ? fresh : gb_table_row(table, positions[i]);
         for (size_t i = 0; i < count; i++) {

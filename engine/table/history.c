@@ -206,18 +206,21 @@ gb_status gb_history_resolve(const gb_history *history, const gb_cursor *cursor,
     return GB_OK;
 }
 
+void gb_history_forget_slots(gb_history *history, const gb_slot_bits *slots)
+{
+    gb_slot_bits kept;
+    for (size_t i = 0; i < GB_COUNT(kept.bits); i++)
+        kept.bits[i] = ~slots->bits[i];
+    for (size_t i = history->eras.count; i-- > 0;)
+        if (!intersect(&((era *)history->eras.items[i])->slots, &kept))
+            free(gb_list_remove_at(&history->eras, i));
+}
+
 void gb_history_set_slots(gb_history *history, const gb_slot_bits *slots)
 {
     if (memcmp(&history->slots, slots, sizeof *slots) == 0)
         return;
     gb_history_close_era(history);
-    /* If they come back, then with what their eras have become meanwhile. */
-    gb_slot_bits kept;
-    for (size_t i = 0; i < GB_COUNT(kept.bits); i++)
-        kept.bits[i] = slots->bits[i] | ~history->slots.bits[i];
-    for (size_t i = history->eras.count; i-- > 0;)
-        if (!intersect(&((era *)history->eras.items[i])->slots, &kept))
-            free(gb_list_remove_at(&history->eras, i));
     history->slots = *slots;
 }
 

@@ -28,6 +28,11 @@ static inline bool gb_slot_bit(const gb_slot_bits *slots, size_t slot)
     return slots->bits[slot / 64] >> slot % 64 & 1;
 }
 
+static inline void gb_slot_bit_set(gb_slot_bits *slots, size_t slot, bool on)
+{
+    slots->bits[slot / 64] |= (uint64_t)on << slot % 64;
+}
+
 typedef struct {
     uint64_t key, version;
 } gb_removal;
@@ -74,6 +79,8 @@ gb_status gb_history_resolve(const gb_history *history, const gb_cursor *cursor,
 
 /* It must follow any change of the part's slots. */
 void gb_history_set_slots(gb_history *history, const gb_slot_bits *slots);
+/* No cursor is good for these slots until their history is taken over. */
+void gb_history_forget_slots(gb_history *history, const gb_slot_bits *slots);
 /* What goes with some slots beside their rows' versions, once they take no more changes here. */
 void gb_history_hand_over(const gb_history *history, const gb_slot_bits *slots, gb_node map);
 gb_status gb_history_take_over(gb_history *history, gb_node map, gb_error *err);

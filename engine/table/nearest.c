@@ -3,11 +3,14 @@
 
 #include "common/base/floats.h"
 #include "common/base/list.h"
+#include "common/base/pace.h"
 #include "engine/table/table.h"
 #include "engine/table/table_private.h"
 
 #include <math.h>
 #include <stdlib.h>
+
+enum { PACED_ROWS = 32 };
 
 /* The search for one vector. */
 typedef struct {
@@ -31,6 +34,8 @@ GB_INLINE void rank(const gb_table_part *table, const gb_nearest *query, search 
 {
     const size_t dim = table->settings.dim;
     for (size_t position = 0; position < table->rows.count; position++) {
+        if (position % PACED_ROWS == 0)
+            gb_pace(PACED_ROWS * dim * query->count);
         if (table->census.strangers && !gb_table_owns(table, table->rows.keys[position]))
             continue;
         const float *row = gb_table_row(table, position);

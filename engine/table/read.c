@@ -1,5 +1,6 @@
 /* What reads a table's part: pulls and scans. */
 #include "common/base/floats.h"
+#include "common/base/pace.h"
 #include "engine/table/initial.h"
 #include "engine/table/table.h"
 #include "engine/table/table_private.h"
@@ -36,6 +37,7 @@ void gb_table_part_pull(const gb_table_part *table, const gb_table_access *acces
         const size_t count = GB_MIN(step, access->count - at);
         void *target = values + at * dim * gb_dtype_size(access->wire);
         gb_index_find(&table->rows, access->keys + at, count, positions);
+        gb_pace(count * dim);
         copy_rows(table, access->keys + at, positions, count, dim, wide ? wide : target);
         if (wide)
             gb_floats_narrow(wide, count * dim, access->wire, target);

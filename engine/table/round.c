@@ -1,11 +1,12 @@
 #include "engine/table/round.h"
 
+#include "common/base/pace.h"
 #include "engine/memory/packer.h"
 #include "engine/memory/pages.h"
 #include "engine/table/wire_row.h"
 #include "protocol/reader.h"
 
-enum { LINE_FLOATS = GB_CACHE_LINE / sizeof(float), ALIGNED_FROM = 64 };
+enum { LINE_FLOATS = GB_CACHE_LINE / sizeof(float), ALIGNED_FROM = 64, PACED_ROWS = 256 };
 
 /* An entry is Σd, and then this. */
 typedef struct {
@@ -145,6 +146,8 @@ GB_INLINE void add_all(const application *given)
     const size_t count = job.push->keys.count;
     const size_t ahead = gb_rows_ahead(job.columns);
     for (size_t i = 0; i < count; i++) {
+        if (i % PACED_ROWS == 0)
+            gb_pace(PACED_ROWS * (job.columns + GB_PACE_LOOKUP));
         if (i + ahead < count)
             gb_prefetch_floats(gb_index_value(job.rows, job.positions[i + ahead]), job.columns);
         float *row = gb_index_value(job.rows, job.positions[i]);
@@ -276,6 +279,7 @@ GB_INLINE void combine_all(const application *given)
         uint32_t entries[MOST_AT_ONCE];
         const size_t some = GB_MIN(step, count - first);
         const uint64_t *positions = job.positions + first;
+        gb_pace(some * (job.stride + GB_PACE_LOOKUP));
         enter(&job, positions, some, entries);
         for (size_t i = 0; i < some; i++) {
             if (first + i + ahead < count)

@@ -115,7 +115,7 @@ gb_slot_bits gb_table_part_slots(const gb_table_part *table)
 {
     gb_slot_bits slots = {0};
     for (size_t slot = 0; slot < GB_SLOTS; slot++)
-        slots.bits[slot / 64] |= (uint64_t)(table->layout.slots[slot] == table->part) << slot % 64;
+        gb_slot_bit_set(&slots, slot, table->layout.slots[slot] == table->part);
     return slots;
 }
 

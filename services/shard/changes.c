@@ -31,6 +31,8 @@ gb_status shard_track_changes(void *state, gb_call *call, gb_error *err)
     if (!holding || !holding->table)
         return GB_OK;
     holding->tracking_submitted = false;
+    if (!tracking.keep_seconds && ((shard_state *)state)->move.id)
+        return GB_OK; /* the versions of the rows that have arrived must stay */
     return gb_table_part_track(holding->table, tracking, err);
 }
 
@@ -71,7 +73,8 @@ void shard_expire_tracking(shard_state *shard, int64_t now_ms)
         const int64_t left_ms = followed_until_ms(holding, now_ms) - now_ms;
         const uint64_t left = (uint64_t)GB_MAX(left_ms + 999, 0) / 1000;
         const uint64_t saved = holding->counted_seconds;
-        if (saved && (!left || left + GB_MAX(saved / 8, LEAST_SAVED_SECONDS) < saved))
+        if (saved && !shard->move.id &&
+            (!left || left + GB_MAX(saved / 8, LEAST_SAVED_SECONDS) < saved))
             submit_tracking(shard, holding, left, now_ms);
     }
 }

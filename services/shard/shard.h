@@ -116,6 +116,10 @@ size_t shard_count_labels(const shard_state *shard);
 void shard_save_labels(const shard_state *shard, gb_sink *sink);
 gb_status shard_load_labels(shard_state *shard, uint64_t count, gb_source *source, gb_error *err);
 
+/* uses.c */
+bool shard_is_long(void *state, const gb_call *call);
+void shard_describe_uses(void *state, const gb_call *call, bool changes, gb_uses *uses);
+
 /* growth.c */
 /* The memory that some keys or cells would add. */
 typedef struct {

@@ -123,7 +123,7 @@ static bool ship_once(shard_state *shard)
 void shard_ship(shard_state *shard, int64_t now_ms)
 {
     shipping *out = &shard->move.out;
-    if (!out->started)
+    if (!out->started || gb_outbox_is_changing(shard->out))
         return;
     for (size_t i = 0; i < shard->move.parts.count; i++)
         gb_part_move_start(move_at(shard, i));

@@ -3,10 +3,13 @@
 import json
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from harness import Script, persist, run_gradbus, wait_for
+from replicated import ReplicatedCluster
+from resharding import add_spares
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from table_model import EDGE_KEYS
@@ -121,6 +124,58 @@ def test_a_table_and_its_deltas_equal_the_later_table_through_restarts(durable, 
                 del copy[0]["ages"], original[0]["ages"]
             assert copy == original
         assert len(table.changes(cursor).keys) == 0
+
+
+def test_cursors_outlast_resharding_and_bring_only_the_changes(durable, tmp_path):
+    rng = np.random.default_rng(1)
+    add_spares(durable, 2)
+    with gradbus.connect(durable.endpoint) as ps, ThreadPoolExecutor(1) as pool:
+        table = ps.create_table("t", dim=3, optimizer="adam")
+        table.set(np.arange(5000), 1)
+        eager, each_time, at_the_end = followers = [Follower(table) for _ in range(3)]
+        for follower in followers:
+            follower.catch_up()
+        cursor = export(durable, "t", tmp_path / "0.safetensors", "start")
+        durable.cli("import", "copy", tmp_path / "0.safetensors")
+        for count in (4, 3, 1):
+            named = set().union(*(change_at_random(table, rng) for _ in range(8)))
+            moving = pool.submit(durable.cli, "reshard", count)
+            while not moving.done():
+                named |= change_at_random(table, rng)
+                eager.catch_up()
+            moving.result()
+            named |= change_at_random(table, rng)
+            assert set(each_time.catch_up().keys.tolist()) <= named
+            eager.catch_up()
+            assert eager.rows == each_time.rows == contents(table)
+            restart(durable.shards[0], kill=count == 3)
+            durable.wait_until_ready()
+            cursor = export(durable, "t", path := tmp_path / f"{count}.safetensors", cursor)
+            durable.cli("import", "copy", path, "--update")
+        assert set(at_the_end.catch_up().keys.tolist()) <= set(KEYS.tolist())
+        assert at_the_end.rows == contents(table)
+    assert exported(durable, "copy", tmp_path) == exported(durable, "t", tmp_path)
+
+
+def test_a_cursor_outlasts_failovers(tmp_path):
+    rng = np.random.default_rng(2)
+    with (
+        ReplicatedCluster(tmp_path, 1).start() as cluster,
+        gradbus.connect(cluster.endpoint) as ps,
+    ):
+        table = ps.create_table("t", dim=3, max_keys=100)
+        follower = Follower(table)
+        follower.catch_up()
+        for kill in True, False:
+            primary, _ = cluster.wait_until_in_sync(0)
+            for _ in range(8):
+                change_at_random(table, rng)
+            primary.kill() if kill else primary.stop()
+            change_at_random(table, rng)
+            follower.catch_up()
+            assert follower.rows == contents(table)
+            primary.start()
+        cluster.wait_until_in_sync(0)
 
 
 def test_a_delta_has_just_the_changes_and_a_file_or_either_client_gives_the_cursor(

@@ -7,12 +7,18 @@ static relay *in_dry_run(const merger_state *merger)
     return merger->held.count ? merger->held.items[0] : NULL;
 }
 
+static bool names_several(const relay *pending)
+{
+    return gb_has(gb_root(pending->legs[0].request), "tables");
+}
+
 /* Nothing waits for a read, which a replay would not find there. */
 static bool must_follow(const relay *later, const relay *earlier)
 {
+    const bool may_meet = later->changes || names_several(later) || names_several(earlier);
     return earlier->changes &&
-           (later->layout.shape.sparse || later->kind->follows_all || earlier->kind->precedes_all ||
-            earlier->layout.object == later->layout.object);
+           ((later->layout.shape.sparse && may_meet) || later->kind->follows_all ||
+            earlier->kind->precedes_all || earlier->layout.object == later->layout.object);
 }
 
 /* `ahead` is how many of the held relays came before it. */

@@ -2,8 +2,9 @@
  *
  * It is held, without numbers, while each shard says whether it has the memory. The verdict is
  * journaled. The change is then refused, or issued to be applied, past a limit if need be. Later
- * relays are held behind it, except those about a dense matrix, which can neither see nor alter
- * what it does. So a shard that dies meanwhile holds up only what needs that shard.
+ * relays are held behind it, except those about a dense matrix and reads of another object, which
+ * can neither see nor alter what it does. So a shard that dies meanwhile holds up only what needs
+ * that shard.
  *
  * The first relay that is held is the one in its dry run. */
 #pragma once

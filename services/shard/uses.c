@@ -1,0 +1,196 @@
+/* Which requests may take long, and which objects and rows each uses; see long_calls.h. */
+#include "services/shard/shard.h"
+
+#include "protocol/reader.h"
+
+/* Below this, a call takes a millisecond or so at most. */
+enum { MANY_BYTES = 256 << 10, MANY_KEYS = 1 << 14 };
+
+static uint64_t number_in(gb_node map, const char *field)
+{
+    gb_error ignored;
+    gb_reader in = gb_read(map, &ignored);
+    return gb_opt_u64(&in, field, 0, UINT64_MAX, 0);
+}
+
+static size_t length_of(gb_node map, const char *field)
+{
+    const gb_node node = gb_field(map, field);
+    gb_array array;
+    gb_error ignored;
+    if (!node.value || gb_is_list(node))
+        return gb_length(node);
+    return gb_node_raw_array(node, &array, &ignored) == GB_OK ? array.count : 0;
+}
+
+static size_t count_items(gb_node request)
+{
+    const gb_node tables = gb_field(request, "tables");
+    return tables.value ? GB_MIN(gb_length(tables), GB_MAX_TABLES) : 1;
+}
+
+/* Even a small change can make a large table evict many keys, or shrink. */
+static bool is_long_on_table(const gb_table_part *table, const char *op, gb_node item)
+{
+    const gb_table_settings *settings = gb_table_part_settings(table);
+    const size_t keys = length_of(item, "keys") + length_of(item, "wanted");
+    if (keys >= MANY_KEYS || keys * settings->dim >= MANY_BYTES)
+        return true;
+    if (gb_table_part_count(table) < MANY_KEYS)
+        return false;
+    if (settings->max_age || settings->max_keys)
+        return strcmp(op, "pull") != 0 || gb_has(item, "create");
+    return strcmp(op, "delete_keys") == 0;
+}
+
+static bool is_long_on_matrix(const gb_slice *slice, const char *op, gb_node request)
+{
+    if (strcmp(op, "entries") == 0)
+        return number_in(request, "limit") - 1 >= MANY_KEYS;
+    const gb_layout *layout = gb_slice_layout(slice);
+    const uint64_t cols = gb_has(request, "cols")    ? length_of(request, "cols")
+                          : gb_has(request, "count") ? number_in(request, "count")
+                                                     : layout->shape.cols;
+    return (gb_wide)length_of(request, "rows") * cols >=
+           (layout->shape.sparse ? MANY_KEYS : MANY_BYTES);
+}
+
+bool shard_is_long(void *state, const gb_call *call)
+{
+    static const char *const always[] = {"psf_read",   "psf_write", "nearest",
+                                         "drop_slice", "rehearse",  "load_rows"};
+    for (size_t i = 0; i < GB_COUNT(always); i++)
+        if (call->op[0] == always[i][0] && strcmp(call->op, always[i]) == 0)
+            return true;
+    /* Nothing is shipped during a long change, so a stream of them could keep a move from ending.
+     */
+    if (((shard_state *)state)->move.id)
+        return false;
+    if (gb_msg_payload_bytes(call->request.msg) >= 2 * (size_t)MANY_BYTES)
+        return true;
+    for (size_t i = 0, count = count_items(call->request); i < count; i++) {
+        const gb_node item = gb_table_item(call->request, i);
+        const shard_holding *holding = shard_find_holding(state, number_in(item, "object"));
+        if (holding && (holding->table ? is_long_on_table(holding->table, call->op, item)
+                                       : is_long_on_matrix(holding->slice, call->op, item)))
+            return true;
+    }
+    return false;
+}
+
+static uint64_t bits_of(const uint64_t *rows, size_t count)
+{
+    uint64_t bits = 0;
+    for (size_t i = 0; i < count && bits != GB_ALL_ROWS; i++)
+        bits |= gb_row_bit(rows[i]);
+    return bits;
+}
+
+static void narrow_to_function(const shard_state *shard, const gb_slice *slice, gb_node request,
+                               gb_use *use)
+{
+    gb_psf_operand operands[GB_MAX_ARGS];
+    const size_t count = gb_psf_operands(shard->functions, slice, request, operands);
+    if (!count)
+        return;
+    const uint64_t writable = use->written;
+    use->read = use->written = 0;
+    for (size_t i = 0; i < count; i++) {
+        const gb_array rows = operands[i].rows;
+        const uint64_t bits =
+            rows.data ? bits_of(rows.data, rows.count) : gb_row_bit(operands[i].row);
+        use->read |= bits;
+        use->written |= operands[i].written ? bits & writable : 0;
+    }
+}
+
+static void narrow_to_rows(shard_state *shard, const gb_slice *slice, const gb_call *call,
+                           gb_use *use)
+{
+    gb_array rows;
+    gb_error ignored;
+    if (strncmp(call->op, "psf_", strlen("psf_")) == 0)
+        narrow_to_function(shard, slice, call->request, use);
+    else if (strcmp(call->op, "entries") == 0)
+        use->read = gb_row_bit(number_in(call->request, "row"));
+    else if (strcmp(call->op, "load_rows") != 0 && strcmp(call->op, "rehearse") != 0 &&
+             gb_has(call->request, "rows") &&
+             gb_node_array(gb_field(call->request, "rows"), GB_UINT64, &rows, &ignored) == GB_OK) {
+        use->read = bits_of(rows.data, rows.count);
+        use->written &= use->read;
+    }
+    /* Any change can move a sparse matrix's rows, which only a short read keeps no hold of. */
+    if (gb_slice_layout(slice)->shape.sparse && (use->written || shard_is_long(shard, call)))
+        use->read = GB_ALL_ROWS;
+}
+
+/* Whether admitting it looks at the object; see growth.c. */
+static bool is_measured(const shard_holding *holding, const gb_call *call)
+{
+    static const char *const never[] = {"drop_slice", "set_lr", "set_step"};
+    for (size_t i = 0; i < GB_COUNT(never); i++)
+        if (strcmp(call->op, never[i]) == 0)
+            return false;
+    return holding && (holding->table || gb_slice_layout(holding->slice)->shape.sparse) &&
+           !gb_field_is_true(call->request, "rehearsed");
+}
+
+static void add_listed(gb_node request, gb_uses *uses)
+{
+    gb_array objects;
+    gb_error ignored;
+    if (gb_node_array(gb_field(request, "objects"), GB_UINT64, &objects, &ignored) != GB_OK)
+        return;
+    for (size_t i = 0; i < GB_MIN(objects.count, GB_MAX_OBJECTS); i++)
+        gb_uses_add(uses, (gb_use){((const uint64_t *)objects.data)[i], GB_ALL_ROWS});
+}
+
+/* No object has this id. It only keeps the order with changes that use all objects. */
+static void add_no_object(gb_uses *uses)
+{
+    gb_uses_add(uses, (gb_use){UINT64_MAX, GB_ALL_ROWS});
+}
+
+static void add_tables(const shard_state *shard, gb_uses *uses)
+{
+    add_no_object(uses);
+    for (size_t i = 0; i < shard->holdings.count; i++) {
+        const shard_holding *holding = shard->holdings.items[i];
+        if (holding->table)
+            gb_uses_add(uses, (gb_use){holding->object, GB_ALL_ROWS, GB_ALL_ROWS});
+    }
+}
+
+static void add_named(shard_state *shard, const gb_call *call, bool writes, gb_uses *uses)
+{
+    for (size_t i = 0, count = count_items(call->request); i < count; i++) {
+        gb_use use = {number_in(gb_table_item(call->request, i), "object"), GB_ALL_ROWS,
+                      writes ? GB_ALL_ROWS : 0};
+        if (use.object == GB_ALL_OBJECTS && !writes)
+            continue;
+        const shard_holding *holding = shard_find_holding(shard, use.object);
+        if (holding && holding->slice && strcmp(call->op, "rehearse") == 0)
+            use.written = GB_ALL_ROWS; /* a dry run marks its slice */
+        if (holding && holding->slice && !gb_has(call->request, "tables") &&
+            strcmp(call->op, "create_slice") != 0 && strcmp(call->op, "drop_slice") != 0)
+            narrow_to_rows(shard, holding->slice, call, &use);
+        uses->may_queue &= use.object != GB_ALL_OBJECTS && !is_measured(holding, call);
+        gb_uses_add(uses, use);
+    }
+}
+
+/* A change that names no object is taken to use them all. */
+void shard_describe_uses(void *state, const gb_call *call, bool changes, gb_uses *uses)
+{
+    uses->may_queue = changes && gb_field_is_u64(call->request, "session", GB_MERGER_SESSION);
+    if (strcmp(call->op, "join") == 0 || strcmp(call->op, "label_slices") == 0)
+        add_no_object(uses);
+    else if (strcmp(call->op, "hold_writes") == 0) /* it would not outlast a long change */
+        gb_uses_add(uses, (gb_use){GB_ALL_OBJECTS, GB_ALL_ROWS});
+    else if (strcmp(call->op, "close_eras") == 0)
+        add_tables(state, uses);
+    else if (strcmp(call->op, "open_view") == 0 || strcmp(call->op, "open_export") == 0)
+        add_listed(call->request, uses);
+    else
+        add_named(state, call, changes, uses);
+}
