@@ -175,9 +175,8 @@ static char *format_speed(progress *display, gb_node figures, bool is_last)
 static bool show_stream(void *listener, gb_node figures, bool is_last)
 {
     progress *display = listener;
-    if (!is_due(display, is_last || !display->has_streamed))
+    if (!is_due(display, is_last || !*display->stream_line))
         return false;
-    display->has_streamed = true;
     GB_AUTO(gb_free) char *speed = format_speed(display, figures, is_last);
     GB_AUTO(gb_free)
     char *loss = format_score(figures, gb_has(figures, "rmse") ? "rmse" : "logloss");
@@ -191,9 +190,10 @@ static bool show_stream(void *listener, gb_node figures, bool is_last)
         gb_msg *message = cli_message_new("stream", text);
         gb_put_fields(gb_root(message), figures);
         cli_message_send(message);
-    } else {
+    } else if (display->line_open || strcmp(text, display->stream_line) != 0) {
         print_line(display, text, is_last);
     }
+    snprintf(display->stream_line, sizeof display->stream_line, "%s", text);
     return true;
 }
 

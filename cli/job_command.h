@@ -6,11 +6,12 @@
 
 typedef struct {
     double shown_at; /* 0 before the first time */
-    bool line_open, has_streamed;
+    bool line_open;
     /* The first report of training, from which its rate is measured. */
     double first_at, first_share;
     /* A stream's rows a second, and where they were last measured. */
     double stream_speed, stream_rows, stream_seconds;
+    char stream_line[160]; /* the last that was shown */
 } progress;
 
 /* Call before the work, with a `display` of zeros. */

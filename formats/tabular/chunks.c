@@ -25,7 +25,7 @@ struct gb_chunks {
 
     /* The view starts at the top while the head is short, and after that at the place. */
     gb_view view;
-    bool holds_head;
+    bool holds_head, ends_at_nul;
     size_t start, end;   /* of the chunk in the view */
     size_t searched;     /* the view has no end of a line between the chunk's end and here */
     size_t rewound_from; /* the head's end, while the chunks catch up with it */
@@ -35,9 +35,9 @@ struct gb_chunks {
     char tail[CHECKED_BYTES]; /* the last bytes before the place, likewise */
 
     gb_msg *layout;
-    size_t surveyed;     /* the size of the head that it was told from */
-    uint64_t quote_at;   /* where the record with the last open quote starts, plus 1 */
-    int64_t quote_since; /* when it was first seen */
+    size_t surveyed;         /* the size of the head that it was told from */
+    uint64_t quote_at;       /* where the record with the last open quote starts, plus 1 */
+    int64_t quote_waited_ms; /* for the text, and not for whoever reads it */
     gb_error fault;
 };
 
@@ -236,11 +236,14 @@ static bool awaits_quote(const gb_chunks *chunks)
 /* `is_late` says that an open quote has had its time. */
 static gb_status read_more(gb_chunks *chunks, bool *is_late, gb_error *err)
 {
-    const int64_t deadline = awaits_quote(chunks) ? chunks->quote_since + QUOTE_MS : 0;
+    const int64_t began_ms = gb_now_ms();
+    const int64_t left_ms = GB_MAX(QUOTE_MS - chunks->quote_waited_ms, QUOTE_MS / 10);
+    const int64_t deadline = awaits_quote(chunks) ? began_ms + left_ms : 0;
     chunks->watcher->deadline_ms = deadline;
     const gb_status status = gb_input_sample(chunks->input, chunks->searched,
                                              chunks->searched + CHUNK_BYTES, &chunks->view, err);
     chunks->watcher->deadline_ms = 0;
+    chunks->quote_waited_ms += gb_now_ms() - began_ms;
     chunks->has_ended = gb_input_has_ended(chunks->input);
     *is_late = status == GB_INTERRUPTED && deadline && gb_now_ms() >= deadline;
     return *is_late ? gb_input_peek(chunks->input, 0, &chunks->view, err) : status;
@@ -273,22 +276,11 @@ gb_status gb_chunks_next(gb_chunks *chunks, bool *found, gb_error *err)
     const size_t before = chunks->end;
     bool is_late = false;
     GB_TRY(find_end(chunks, &is_late, err));
-    const char *text = chunks->view.data;
     *found = chunks->end > chunks->start;
     if (awaits && chunks->end == before && chunks->may_grow && !is_late) {
         *found = false;
     } else if (awaits && (chunks->end == before || before - chunks->start > QUOTE_BYTES)) {
         drop_line(chunks, chunks->end, gb_record_fault(GB_RECORD_OPEN_QUOTE));
-    } else if (*found &&
-               !memchr(text, 0, chunks->place.bytes ? 0 : after_line(text, 0, chunks->end))) {
-        /* To a reader, a NUL means that the whole file is binary. */
-        const char *nul = memchr(text + chunks->start, 0, chunks->end - chunks->start);
-        const size_t clean =
-            nul ? last_line_end(chunks->view, chunks->start, (size_t)(nul - text)) : chunks->end;
-        if (!clean || (nul && awaits && clean == before))
-            drop_line(chunks, chunks->end, "the line has a NUL byte");
-        else
-            chunks->searched = chunks->end = clean;
     }
     return GB_OK;
 }
@@ -317,7 +309,8 @@ gb_chunk_head gb_chunks_head(const gb_chunks *chunks)
     const gb_view head = head_of(chunks);
     return (gb_chunk_head){head.size,
                            chunks->holds_head ? count_lines(head.data, head.size) : SIZE_MAX,
-                           chunks->holds_head && !chunks->place.top_bytes};
+                           chunks->holds_head && !chunks->place.top_bytes,
+                           !chunks->may_grow && gb_chunks_are_ending(chunks)};
 }
 
 void gb_chunks_rewind(gb_chunks *chunks)
@@ -388,6 +381,20 @@ static gb_status survey(gb_chunks *chunks, gb_row_source like, gb_error *err)
     return GB_OK;
 }
 
+/* To a reader, a NUL means that the whole file is binary. So the chunk ends before its line, and
+ * the next chunk drops that. */
+static void avoid_nul(gb_chunks *chunks)
+{
+    const char *text = chunks->view.data;
+    const char *nul = memchr(text + chunks->start, 0, chunks->end - chunks->start);
+    const size_t end = nul ? last_line_end(chunks->view, chunks->start, (size_t)(nul - text)) : 0;
+    chunks->ends_at_nul = nul;
+    if (end)
+        chunks->searched = chunks->end = end;
+    else if (nul)
+        drop_line(chunks, chunks->end, "the line has a NUL byte");
+}
+
 gb_status gb_chunks_open(gb_chunks *chunks, gb_row_source *source, gb_error *err)
 {
     /* Later lines can only improve on a layout, so their faults are left for their readers. */
@@ -395,7 +402,9 @@ gb_status gb_chunks_open(gb_chunks *chunks, gb_row_source *source, gb_error *err
         GB_TRY(survey(chunks, *source, err));
     else if (head_of(chunks).size >= 2 * chunks->surveyed && survey(chunks, *source, err) != GB_OK)
         chunks->surveyed = head_of(chunks).size;
-    if (!chunks->layout)
+    if (chunks->layout)
+        avoid_nul(chunks);
+    if (!chunks->layout || gb_chunks_have_fault(chunks))
         return GB_OK;
     const gb_view text = {chunks->view.data + chunks->start, chunks->end - chunks->start};
     /* Only a part at the top has lines to leave out. */
@@ -426,9 +435,11 @@ gb_status gb_chunks_recover(gb_chunks *chunks, const gb_row_reader *reader, gb_e
     memcpy(rest, chunks->view.data + chunks->start, left);
     if (gb_record_split(&record, (gb_view){rest, left}, true, separator) != GB_RECORD_WHOLE) {
         if (chunks->quote_at != chunks->place.bytes + 1)
-            chunks->quote_since = gb_now_ms() - (gb_chunks_are_behind(chunks) ? QUOTE_MS : 0);
+            chunks->quote_waited_ms = gb_chunks_are_behind(chunks) ? QUOTE_MS : 0;
         chunks->quote_at = chunks->place.bytes + 1;
         chunks->searched = chunks->end = chunks->start + left;
+        if (chunks->ends_at_nul || chunks->quote_waited_ms > 4 * QUOTE_MS)
+            drop_line(chunks, chunks->end, gb_record_fault(GB_RECORD_OPEN_QUOTE));
         return GB_OK;
     }
     /* It is the header in another order, and so the top of another text. */

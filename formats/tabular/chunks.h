@@ -44,6 +44,7 @@ bool gb_chunks_have_rest(const gb_chunks *chunks);
 typedef struct {
     size_t bytes, lines;
     bool is_all; /* it is the whole text so far, and gb_chunks_rewind can go back to its start */
+    bool is_complete; /* the text has ended for good */
 } gb_chunk_head;
 
 gb_chunk_head gb_chunks_head(const gb_chunks *chunks);
@@ -56,7 +57,7 @@ bool gb_chunks_are_behind(const gb_chunks *chunks);
 bool gb_chunks_head_is_empty(const gb_chunks *chunks, gb_row_source like);
 
 /* Sets the `opened` and the `part` of a source, which has all else, to the chunk. It leaves the
- * first NULL while the head has no row. */
+ * first NULL while the head has no row, and if it has dropped a line. */
 gb_status gb_chunks_open(gb_chunks *chunks, gb_row_source *source, gb_error *err);
 /* Once the chunk's rows have been read. */
 void gb_chunks_pass(gb_chunks *chunks);
@@ -64,7 +65,7 @@ void gb_chunks_pass(gb_chunks *chunks);
 /* Instead, after the chunk's reader has failed for more than a bad row. It passes the rows that
  * were read, and fails unless the next chunk can go on from there. */
 gb_status gb_chunks_recover(gb_chunks *chunks, const gb_row_reader *reader, gb_error *err);
-/* Whether gb_chunks_next or gb_chunks_recover has dropped a line that no reader could take. The
+/* Whether one of the calls above has dropped a line that no reader could take. The
  * chunk is then empty. Taking the fault clears it. */
 bool gb_chunks_have_fault(const gb_chunks *chunks);
 bool gb_chunks_take_fault(gb_chunks *chunks, gb_error *fault);

@@ -216,7 +216,10 @@ static gb_status guess(const search *s, const gb_head_row *top, const gb_head_ro
         const bool fits = !(found && (row->numbers > 0 || gb_head_rows_equal(found, row))) &&
                           !(whole && row[row + 1 < s->end].numbers == 0) &&
                           looks_like_header(s, row);
-        if (fits && whole && !s->is_list && row->start.bytes == found->end.bytes)
+        const bool is_second = fits && whole && !s->is_list && row->start.bytes == found->end.bytes;
+        if (is_second && s->file->options->max_bad_rows == UINT64_MAX)
+            break; /* a reader that skips all bad rows takes it for one */
+        if (is_second)
             return gb_fail(err, GB_MALFORMED,
                            "%s: lines %zu and %zu both look like the header; remove the one that "
                            "is not, such as a row of units",

@@ -27,7 +27,7 @@ static gb_status read_chunks(gb_chunks *chunks, bool rewinds, gb_error *err)
         gb_row_source source = {0};
         GB_AUTO(gb_row_reader_destroy) gb_row_reader *reader = NULL;
         GB_TRY(gb_chunks_open(chunks, &source, err));
-        if (!source.opened && gb_chunks_are_ending(chunks))
+        if (!source.opened && !gb_chunks_have_fault(chunks) && gb_chunks_are_ending(chunks))
             return GB_OK;
         if (!source.opened)
             continue;

@@ -1,14 +1,18 @@
 """`train --stream` from pipes and folders, against a plain implementation of what it learns."""
 
+import fcntl
 import gzip
 import json
 import math
 import os
 import random
 import signal
+import termios
 import threading
 import zipfile
 from collections import defaultdict
+from functools import partial
+from itertools import pairwise
 from urllib.request import urlopen
 
 import numpy as np
@@ -20,6 +24,7 @@ from harness import Cluster, free_endpoint, refusal, run_gradbus, shared_data, w
 from replicated import ReplicatedCluster
 from resharding import add_spares
 from safetensors.numpy import load_file
+from serving import Server
 from streams import Stream
 
 import gradbus
@@ -110,6 +115,10 @@ def once(cluster, name, text, *flags, kind="logistic", **options):
 
 def predictions(model, path):
     return [float(line) for line in run_gradbus("predict", model, path).stdout.split()]
+
+
+def unread_bytes(pipe):
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), "little")
 
 
 SPELLINGS = {
@@ -208,6 +217,26 @@ def test_bad_rows_are_counted_and_shown(shared, name):
         assert_scores(stream.end(), rows)
     for k in range(len(bad)):
         assert f"skipped standard input, line {3 + 51 * k}" in stream.said
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_text_gives_the_same_however_it_is_cut(shared, name, seed):
+    """Its faults begin in the first row."""
+    rng, rows = random.Random(seed), clicks(80, seed)
+    faults = [b"1,s\0,u1\n", b"1,s1\n", b"x,s1,u1\n", b"1,\xff,u1\n"]
+    lines = [as_csv([row]).encode() for row in rows]
+    for place in *rng.sample(range(80), 5), 0:
+        lines.insert(place, faults[(seed + place) % len(faults)])
+    text = HEADER.encode() + b"".join(lines)
+    cuts = [0, *sorted(rng.sample(range(150), 3)), len(text)]
+    with Stream("-", *on(shared, name)) as stream:
+        stream.wait_to_say("Waiting for the first rows")
+        for start, end in pairwise(cuts):
+            stream.send(text[start:end])
+            wait_for(lambda: unread_bytes(stream.process.stdin) == 0, "the pipe to be read")
+        result = stream.end()
+    assert result["bad_rows"] == 6
+    assert_scores(result, rows)
 
 
 def test_a_flood_of_bad_rows_ends_it_and_keeps_the_model(shared, name):
@@ -463,6 +492,24 @@ def test_a_named_pipe_without_a_writer_can_be_stopped(shared, name, tmp_path):
     with Stream(tmp_path / "pipe", *on(shared, name)) as stream:
         stream.wait_to_say("Waiting for the first rows")
         assert stream.end(signal.SIGINT)["rows"] == 0
+
+
+def test_a_row_changes_what_is_served(shared, name, tmp_path):
+    rows = clicks(30)
+
+    def serves(count):
+        expected = learn_plainly(rows[:count])[1](rows[0])
+        reply = server.send("/predict", {"rows": [{"site": rows[0][1], "user": rows[0][2]}]})
+        found = reply.status == 200 and json.loads(reply.text)["predictions"][0]["values"]
+        return found == pytest.approx([expected], abs=1e-5)
+
+    with Stream("-", *on(shared, name)) as stream:
+        stream.send(HEADER + as_csv(rows[:1]))
+        stream.wait_for(rows=1)
+        with Server(tmp_path, name, merger=shared.endpoint) as server:
+            for count in 1, 2, 3:
+                wait_for(partial(serves, count), f"row {count} to count")
+                stream.send(as_csv(rows[count : count + 1]))
 
 
 def test_python_adds_a_table_to_a_live_model(shared, name):

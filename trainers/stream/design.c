@@ -121,6 +121,13 @@ gb_status design_choose(stream_design *design, stream_sample sample, gb_error *e
     return show(design, sample, NULL, err);
 }
 
+gb_status design_find_class(stream_design *design, gb_row_source source, gb_error *err)
+{
+    GB_TRY(sample_find_class(source, &design->model.schema, &design->unseen_class, err));
+    design->has_changed |= !design->unseen_class;
+    return GB_OK;
+}
+
 /* The weights stay, since they are young enough to follow. */
 static gb_status rescale(stream_design *design, gb_error *err)
 {

@@ -28,6 +28,9 @@ gb_status design_adopt(stream_design *design, stream_sample sample, gb_error *er
 /* Replaces it, unless it fails. */
 gb_status design_choose(stream_design *design, stream_sample sample, gb_error *err);
 
+/* While it has an `unseen_class`: looks for that among the rows of a source, which it takes. */
+gb_status design_find_class(stream_design *design, gb_row_source source, gb_error *err);
+
 /* Each example goes through this before it is scaled. */
 gb_status design_observe(stream_design *design, gb_example *example, gb_error *err);
 

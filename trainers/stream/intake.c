@@ -275,9 +275,10 @@ static gb_status revise(stream_intake *intake, gb_chunks *chunks, uint64_t text,
     const bool exists = intake->design.exists;
     if (exists && (intake->origin != text || !head.is_all))
         return adopt(intake, sample, err);
-    const bool is_doubted = intake->is_doubted && intake->design.sampled < DOUBTFUL_ROWS &&
-                            head.bytes > intake->origin_bytes;
-    if (exists && head.bytes < 2 * intake->origin_bytes && !is_doubted)
+    const bool is_doubted = intake->is_doubted && intake->design.sampled < DOUBTFUL_ROWS;
+    const size_t enough =
+        is_doubted || head.is_complete ? intake->origin_bytes + 1 : 2 * intake->origin_bytes;
+    if (exists && head.bytes < enough)
         return GB_OK;
     intake->origin_bytes = head.bytes;
     if (start_over(intake, sample, err) != GB_OK)
@@ -295,8 +296,7 @@ static gb_status open_chunk(stream_intake *intake, gb_chunks *chunks, reading *r
     gb_row_source source = source_of(intake);
     GB_TRY(gb_chunks_open(chunks, &source, err));
     if (source.opened && design->unseen_class) {
-        GB_TRY(sample_find_class(source, &design->model.schema, &design->unseen_class, err));
-        design->has_changed |= !design->unseen_class;
+        GB_TRY(design_find_class(design, source, err));
         source = source_of(intake);
         GB_TRY(gb_chunks_open(chunks, &source, err));
     }
@@ -331,7 +331,8 @@ static gb_status take_chunk(stream_intake *intake, gb_chunks *chunks, file_place
         *is_fatal = !*is_over && !intake->design.exists && err->code == GB_INVALID_ARGUMENT;
         return *is_over ? GB_OK : wait_or_fail(intake, chunks, err);
     }
-    *is_over = !has_rewound && !rows.log && gb_chunks_are_ending(chunks);
+    *is_over =
+        !has_rewound && !rows.log && !gb_chunks_have_fault(chunks) && gb_chunks_are_ending(chunks);
     if (!rows.log)
         return GB_OK;
     intake->origin = intake->origin == text ? text : 0;
@@ -379,8 +380,7 @@ static gb_status open_binary(stream_intake *intake, stream_sample file, reading 
     source.may_be_empty = true;
     if (design->unseen_class) {
         GB_TRY(file.open(file.context, &source, err));
-        GB_TRY(sample_find_class(source, &design->model.schema, &design->unseen_class, err));
-        design->has_changed |= !design->unseen_class;
+        GB_TRY(design_find_class(design, source, err));
     }
     GB_TRY(file.open(file.context, &source, err));
     return gb_click_log_open(source, NULL, &design->model.schema, &rows->log, err);
