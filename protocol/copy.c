@@ -37,9 +37,10 @@ static void copy_value(gb_node target, gb_node source)
             copy_fields(target, source, gb_map_append);
         }
     } else if (value.type == MSGPACK_OBJECT_ARRAY) {
-        *target.value = (msgpack_object){.type = value.type, .via.array = {0}};
+        msgpack_object *items = gb_node_make_list(target, value.via.array.size);
         for (size_t i = 0; i < value.via.array.size; i++)
-            gb_put_copy(target, NULL, gb_item(source, i));
+            copy_value((gb_node){target.msg, &items[i]},
+                       (gb_node){source.msg, &value.via.array.ptr[i]});
     } else if (value.type == MSGPACK_OBJECT_STR || value.type == MSGPACK_OBJECT_BIN) {
         *target.value = gb_msg_text(target.msg, value.via.str.ptr, value.via.str.size);
         target.value->type = value.type;
@@ -69,9 +70,9 @@ gb_msg *gb_msg_from(gb_node map)
 
 static void write_plain(gb_node list, gb_array array)
 {
-    *list.value = (msgpack_object){.type = MSGPACK_OBJECT_ARRAY, .via.array = {0}};
+    msgpack_object *items = gb_node_make_list(list, array.count);
     for (size_t i = 0; i < array.count; i++)
-        gb_put_number(list, NULL, gb_array_at(array, i));
+        items[i] = gb_number_object(gb_array_at(array, i));
 }
 
 void gb_put_plain_array(gb_node parent, const char *key, gb_array array)

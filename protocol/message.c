@@ -176,6 +176,14 @@ msgpack_object *gb_node_slot(gb_node parent, const char *key)
     return &list->ptr[list->size++];
 }
 
+msgpack_object *gb_node_make_list(gb_node node, size_t count)
+{
+    msgpack_object *items =
+        count ? gb_msg_scratch(node.msg, capacity_for(count) * sizeof *items) : NULL;
+    *node.value = (msgpack_object){MSGPACK_OBJECT_ARRAY, .via.array = {(uint32_t)count, items}};
+    return items;
+}
+
 static gb_node put(gb_node parent, const char *key, msgpack_object value)
 {
     msgpack_object *slot = gb_node_slot(parent, key);
@@ -203,16 +211,19 @@ void gb_put_f64(gb_node parent, const char *key, double value)
     put(parent, key, (msgpack_object){.type = MSGPACK_OBJECT_FLOAT64, .via.f64 = value});
 }
 
-void gb_put_number(gb_node parent, const char *key, gb_number value)
+msgpack_object gb_number_object(gb_number value)
 {
     if (!value.is_integer)
-        gb_put_f64(parent, key, value.real);
-    else if (value.integer >= 0)
-        gb_put_u64(parent, key, (uint64_t)value.integer);
-    else
-        put(parent, key,
-            (msgpack_object){.type = MSGPACK_OBJECT_NEGATIVE_INTEGER,
-                             .via.i64 = (int64_t)value.integer});
+        return (msgpack_object){MSGPACK_OBJECT_FLOAT64, .via.f64 = value.real};
+    if (value.integer >= 0)
+        return (msgpack_object){MSGPACK_OBJECT_POSITIVE_INTEGER,
+                                .via.u64 = (uint64_t)value.integer};
+    return (msgpack_object){MSGPACK_OBJECT_NEGATIVE_INTEGER, .via.i64 = (int64_t)value.integer};
+}
+
+void gb_put_number(gb_node parent, const char *key, gb_number value)
+{
+    put(parent, key, gb_number_object(value));
 }
 
 void gb_put_str(gb_node parent, const char *key, const char *value)

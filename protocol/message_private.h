@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/error.h"
+#include "protocol/array.h"
 #include "protocol/node.h"
 
 #include <zmq.h>
@@ -39,6 +40,10 @@ msgpack_object *gb_map_find(const msgpack_object *map, const char *key, size_t s
 msgpack_object *gb_map_append(gb_node parent, const char *key, size_t size);
 msgpack_object *gb_map_slot(gb_node parent, const char *key, size_t size);
 msgpack_object *gb_node_slot(gb_node parent, const char *key);
+
+/* Makes the node a list of so many items, which the caller must fill in. */
+msgpack_object *gb_node_make_list(gb_node node, size_t count);
+msgpack_object gb_number_object(gb_number value);
 
 /* A string that the message owns. */
 msgpack_object gb_msg_text(gb_msg *msg, const char *bytes, size_t size);

@@ -113,7 +113,8 @@ void relays_resend(merger_state *merger)
 
 void relays_expire_reads(merger_state *merger, int64_t now_ms)
 {
-    for (uint32_t shard = 0; relays_count(merger) && shard < GB_MAX_SHARDS; shard++) {
+    for (uint32_t shard = 0, known = relays_count(merger) ? shards_known(merger) : 0; shard < known;
+         shard++) {
         gb_error why;
         if (shards_check_present(merger, shard, now_ms, &why) == GB_OK)
             continue;

@@ -25,7 +25,7 @@ gb_status op_shards(void *state, gb_call *call, gb_error *err)
     bool ready = true;
     gb_put_list(call->reply, "shards");
     gb_put_list(call->reply, "spares");
-    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++) {
+    for (uint32_t shard = 0, known = shards_known(merger); shard < known; shard++) {
         const bool spare = shard >= merger->shard_count;
         if (spare && !shards_is_spare(merger, shard, call->now_ms))
             continue;
