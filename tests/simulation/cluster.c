@@ -1,10 +1,7 @@
 #include "tests/simulation/cluster.h"
 
-#include "engine/psf/psf.h"
-#include "protocol/reader.h"
 #include "tests/simulation/mains.h"
 #include "tests/simulation/system/disk.h"
-#include "tests/simulation/system/fake.h"
 #include "tests/simulation/system/files.h"
 #include "tests/simulation/system/network.h"
 
@@ -19,6 +16,7 @@ static cluster_options options;
 static node nodes[MOST_COPIES * (1 + MOST_SHARDS)];
 static int node_count;
 static char *endpoints;
+static bool flags_for_copies;
 static machine *tester;
 
 const cluster_options *cluster_settings(void)
@@ -44,23 +42,6 @@ node *cluster_node_on(const machine *host)
     return NULL;
 }
 
-REAL(gb_psf_table_signatures);
-
-/* Shards offer only the function that clients call. Passing all their descriptions around would
- * take a third of a run. */
-FAKE(gb_node, gb_psf_table_signatures, const gb_psf_table *table)
-{
-    static gb_node offered;
-    if (offered.value)
-        return offered;
-    offered = gb_put_list(gb_root(gb_msg_new()), "functions");
-    const gb_node all = real_gb_psf_table_signatures(table);
-    for (size_t i = 0; i < gb_length(all); i++)
-        if (gb_field_is_str(gb_item(all, i), "name", "add_s"))
-            gb_put_copy(offered, NULL, gb_item(all, i));
-    return offered;
-}
-
 static char *endpoint_of(const node *service)
 {
     const bool fixed = service->shard == MERGER || options.fixed_ports;
@@ -83,9 +64,9 @@ static int list_arguments(const node *service, char **argv)
         return argc;
     }
     argv[argc++] = gb_format("--shards=%d", options.shards);
-    if (options.replicas > 1)
+    if (flags_for_copies && options.replicas > 1)
         argv[argc++] = gb_format("--replicas=%d", options.replicas);
-    if (options.mergers > 1)
+    if (flags_for_copies && options.mergers > 1)
         argv[argc++] = "--etcd=http://127.0.0.1:2379";
     return argc;
 }
@@ -157,7 +138,7 @@ static void add_node(int shard, int copy)
     char *name = shard == MERGER ? gb_format("merger%c", 'a' + copy)
                                  : gb_format("shard%d%c", shard, 'a' + copy);
     node *fresh = &nodes[node_count++];
-    *fresh = (node){machine_new(name), shard};
+    *fresh = (node){machine_new(name), shard, copy};
     fresh->host->sync_time = random_scale(50, 8 * MS);
     fresh->host->clock_drift = (int)random_in(-20, 20);
     node_replace_disk(fresh);
@@ -186,25 +167,42 @@ void cluster_add_shards(int shards)
         for (int copy = 0; copy < options.replicas; copy++)
             add_node(shard, copy);
     for (int i = 0; i < node_count; i++)
-        if (nodes[i].shard < shards)
+        if (nodes[i].shard < shards && !(options.single && nodes[i].copy > 0))
             want(&nodes[i]);
 }
 
 void cluster_remove_shards(int shards)
 {
+    const bool wipes = chance(50);
     for (node *each = nodes; each < nodes + node_count; each++) {
         each->wanted &= each->shard < shards;
         if (!each->wanted && !each->busy && each->host->running) {
             trace(each->host->name, "*** is no longer needed");
             node_kill(each);
+            if (wipes)
+                node_replace_disk(each);
         }
     }
+}
+
+void cluster_set_flags_for_copies(void)
+{
+    flags_for_copies = true;
+}
+
+void cluster_add_copies(void)
+{
+    options.single = false;
+    for (int i = 0; i < node_count; i++)
+        if (nodes[i].copy > 0 && nodes[i - 1].wanted)
+            want(&nodes[i]);
 }
 
 void cluster_start(cluster_options wanted)
 {
     options = wanted;
     tester = here;
+    flags_for_copies = !options.single;
     trace(here->name, "%d shards, %d replicas, %d mergers, --sync %s, --journal-budget %d",
           options.shards, options.replicas, options.mergers, options.sync, options.journal_budget);
     for (int copy = 0; copy < options.mergers; copy++) {

@@ -10,11 +10,13 @@ typedef struct {
     const char *sync;
     int journal_budget; /* 0 for the default */
     bool fixed_ports;
+    bool single; /* so far it has one copy of everything */
 } cluster_options;
 
 typedef struct {
     machine *host;
-    int shard;   /* or MERGER */
+    int shard; /* or MERGER */
+    int copy;
     bool wanted; /* it is started again after a fault */
     bool busy;   /* a fault has hold of its process */
 } node;
@@ -33,6 +35,11 @@ node *cluster_node_on(const machine *host);
 void cluster_add_shards(int shards);
 /* Stops those from that number on, and may throw their disks away. */
 void cluster_remove_shards(int shards);
+
+/* For a single cluster: mergers that start from now on get --replicas and --etcd. */
+void cluster_set_flags_for_copies(void);
+/* Starts the other copies, after which it is no longer single. */
+void cluster_add_copies(void);
 
 /* Also gives it power. Nothing if it runs or is not wanted. */
 void node_start(node *target);

@@ -181,19 +181,26 @@ static void isolate(mishap it)
 static void jump(machine *host)
 {
     announce(host, "a clock jumped");
-    host->clock_offset += random_scale(100 * MS, 60 * SECONDS);
+    host->clock_offset += random_scale(500 * MS, 60 * SECONDS);
     host->calendar_offset += random_in(-86400 * SECONDS, 86400 * SECONDS);
 }
 
-/* The clients that are left with it go on asking a primary that has been replaced. */
+static node *primary_beside(node *copy)
+{
+    node *primary = groups_primary(copy->shard);
+    return primary ? primary : copy;
+}
+
+/* The clients that are left with a primary go on asking it after it has been replaced. It can only
+ * answer while none of them has sent it a change. */
 static void isolate_with_clients(mishap it)
 {
-    uint32_t clients = 0, others = 0;
+    const machine *host = primary_beside(it.target)->host;
+    uint32_t clients = bit_of(workload_machine(READER));
     for (int i = 0; workload_machine(i); i++)
-        clients |= chance(70) ? bit_of(workload_machine(i)) : 0;
-    others = ~(clients | bit_of(it.target->host));
-    announce(it.target->host, "cut off from all but some clients");
-    cut(bit_of(it.target->host), others, true, it.duration);
+        clients |= chance(15) ? bit_of(workload_machine(i)) : 0;
+    announce(host, "cut off from all but some clients");
+    cut(bit_of(host), ~(clients | bit_of(host)), true, it.duration + 800 * MS);
 }
 
 static void split(mishap it)
@@ -251,7 +258,7 @@ static void isolate_and_jump_clocks(mishap it)
 {
     node *each;
     for (int i = 0; (each = cluster_node(i)); i++)
-        if (each != it.target && each->shard == it.target->shard)
+        if (each != primary_beside(each) && each->shard == it.target->shard)
             jump(each->host);
     isolate_with_clients(it);
 }
@@ -289,7 +296,7 @@ static const fault faults[] = {
     {lose_all_power, 3, true},
     {strike_every_copy, 10},
     {isolate_with_clients, 8},
-    {isolate_and_jump_clocks, 4},
+    {isolate_and_jump_clocks, 6},
     {split, 4},
     {cut_copies_apart, 6},
     {cut_one_way, 3},
@@ -405,10 +412,32 @@ void faults_storm(sim_time duration)
             begin(&faults[random_in(0, LOSSES - 1)], changed);
         last = changed ? changed : target;
     }
+}
+
+static void strike_in_a_moment(void *unused)
+{
+    (void)unused;
+    sleep_for(random_in(0, 400 * MS));
+    begin(&faults[chance(50) ? 0 : random_in(0, LOSSES - 1)], choose_target(NULL));
+    under_way--;
+}
+
+void faults_strike_soon(void)
+{
+    for (int64_t times = random_in(0, 2); times > 0; times--, under_way++)
+        thread_start(strike_in_a_moment, NULL);
+}
+
+void faults_await_mending(void)
+{
     wait_until(all_are_mended, NULL, FOREVER);
 }
 
 void faults_lose(node *target, sim_time duration)
 {
-    inflict(&faults[random_in(0, LOSSES - 1)], (mishap){target, duration});
+    const mishap it = {target, duration};
+    if (chance(40))
+        (chance(50) ? isolate_with_clients : isolate_and_jump_clocks)(it);
+    else
+        inflict(&faults[random_in(0, LOSSES - 1)], it);
 }

@@ -8,7 +8,7 @@
 
 #include "tests/simulation/run.h"
 
-enum { ITEMS = 12, LANES = 6, DIGITS = 12 /* as many as a float32 holds */ };
+enum { ITEMS = 12, LANES = 8, DIGITS = 12 /* as many as a float32 holds */ };
 enum { EVERY_ITEM = (1 << ITEMS) - 1 };
 
 /* Orders all that clients do. 0 is never. */

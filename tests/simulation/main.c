@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -28,8 +29,20 @@ typedef struct {
     uint64_t seed;
 } job;
 
+/* Faulting the heap in page by page would take a tenth of a run. */
+static void prepare_heap(void)
+{
+    enum { BYTES = 30 << 20, HUGE_PAGE = 2 << 20 };
+    mallopt(M_MMAP_THRESHOLD, BYTES + HUGE_PAGE);
+    mallopt(M_TRIM_THRESHOLD, 2 * BYTES);
+    char *block = gb_resize(NULL, BYTES, 1);
+    madvise(block + -(uintptr_t)block % HUGE_PAGE, BYTES - HUGE_PAGE, MADV_HUGEPAGE);
+    free(block);
+}
+
 static void run_seed(const settings *wanted, uint64_t seed)
 {
+    prepare_heap();
     alarm(LONGEST_RUN_SECONDS);
     run_begin(seed);
     kernel_run(scenario_run, NULL);
@@ -104,7 +117,7 @@ int main(int argc, char **argv)
     gb_options_parse(&command, argc, argv);
     setvbuf(stdout, NULL, _IOLBF, 0);
     clearenv(); /* the services would take settings from it */
-    mallopt(M_TOP_PAD, 32 << 20);
+
     run_set_up(wanted.messages ? TRACE_MESSAGES : wanted.trace ? TRACE_EVENTS : TRACE_NOTHING);
     if (wanted.seeds > 1 || wanted.counts)
         return run_seeds(&wanted);

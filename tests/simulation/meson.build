@@ -3,7 +3,7 @@
 faked = '''
   clock_gettime time usleep getrandom getentropy gb_machine_id gb_log gb_stop_signal sigaction
   pthread_create pthread_join pthread_tryjoin_np pthread_detach sem_wait sem_post
-  gb_fork_writer _exit kill waitpid
+  gb_tune_allocator gb_fork_writer _exit kill waitpid
   open64 fopen64 close mkdir unlink rename gb_remove_tree scandir64 stat64 lstat64 fstat64 access
   statvfs64 flock posix_fadvise64 pread64 pwrite64 pwritev64 ftruncate64 fsync fdatasync
   eventfd eventfd_read eventfd_write
@@ -12,7 +12,8 @@ faked = '''
   gb_attempt_new gb_attempt_destroy gb_attempt_advance gb_attempt_poll_item gb_attempt_take
   gb_gate_new gb_gate_destroy gb_gate_listen gb_gate_start gb_gate_dialer gb_gate_traffic
   gb_gate_access
-  gb_etcd_open gb_copy_id_get gb_registry_advance gb_registry_propose gb_psf_table_signatures
+  gb_etcd_open gb_copy_id_get gb_registry_advance gb_registry_propose
+  gb_psf_table_new gb_psf_table_destroy gb_psf_table_signatures
 '''.split()
 
 simulator = static_library('simulator',
@@ -20,6 +21,7 @@ simulator = static_library('simulator',
   'cluster.c',
   'etcd.c',
   'faults.c',
+  'functions.c',
   'groups.c',
   'ledger.c',
   'main.c',

@@ -8,7 +8,7 @@
 enum { DENSE_COLUMNS = 8 * ITEMS, CELLS = ITEMS * LANES };
 
 static const char *const names[KINDS] = {"dense", "sparse", "table", "adagrad", "model"};
-static const uint64_t every_row[LANES] = {0, 1, 2, 3, 4, 5};
+static const uint64_t every_row[LANES] = {0, 1, 2, 3, 4, 5, 6, 7};
 
 void object_init(object *fresh, object_kind kind)
 {

@@ -7,8 +7,9 @@ their names. A bug whose place is gone is an error, so that none is lost when th
 
 import re
 import sys
-import tomllib
 from pathlib import Path
+
+import tomllib
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]

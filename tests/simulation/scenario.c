@@ -22,11 +22,13 @@ static int pick(const int *choices, size_t choice_count)
 static cluster_options choose_cluster(void)
 {
     static const char *const syncs[] = {"auto", "always", "never"};
-    cluster_options options = {.shards = PICK(1, 1, 1, 2, 2, 3)};
-    options.replicas = PICK(1, 2, 2, 2, 3);
-    options.mergers = PICK(1, 1, 1, 1, 2, 2, 3);
+    cluster_options options = {.shards = PICK(1, 1, 1, 1, 1, 2, 2, 2, 3)};
+    options.replicas = PICK(1, 2, 2, 2, 2, 3);
+    options.mergers = PICK(1, 1, 1, 1, 1, 1, 2, 2, 3);
     options.sync = syncs[PICK(0, 0, 0, 1, 2)];
     options.journal_budget = chance(50) ? (int)random_scale(4096, 40000) : 0;
+    if (options.mergers > 1 && chance(40))
+        options.replicas = 1;
     options.fixed_ports = chance(50);
     return options;
 }
@@ -34,6 +36,7 @@ static cluster_options choose_cluster(void)
 static void start(cluster_options options)
 {
     network_set_delays(random_scale(20, 2 * MS), 0);
+    set_timer_slack(chance(20) ? 0 : 40 * MS);
     if (options.mergers > 1)
         etcd_start();
     cluster_start(options);
@@ -48,20 +51,33 @@ static void start_calmly(cluster_options options, workload_options load)
     sleep_for(random_in(0, 500 * MS));
 }
 
-static void reshard_at_random(void *unused)
+static void reshard_at_random(void (*meanwhile)(void))
 {
-    (void)unused;
     for (int times = PICK(1, 1, 2); times > 0; times--) {
         sleep_for(random_in(0, 2 * SECONDS));
         int shards;
-        while ((shards = PICK(1, 1, 2, 2, 3, MOST_SHARDS)) == operator_shards())
+        while ((shards = PICK(1, 1, 1, 2, 2, 2, 3, 3, MOST_SHARDS)) == operator_shards())
             continue;
-        operator_reshard(shards);
+        operator_reshard(shards, meanwhile);
     }
+}
+
+static void reshard_in_storm(void *unused)
+{
+    (void)unused;
+    reshard_at_random(faults_strike_soon);
+}
+
+static void add_copies_in_storm(void *unused)
+{
+    (void)unused;
+    sleep_for(random_in(0, 2 * SECONDS));
+    operator_add_copies();
 }
 
 static void storm(cluster_options options)
 {
+    options.single = options.replicas + options.mergers > 2 && chance(15);
     count("scenarios", "many faults at once");
     start(options);
     if (chance(85))
@@ -71,11 +87,15 @@ static void storm(cluster_options options)
         sleep_for(random_in(100 * MS, 700 * MS));
     if (chance(30))
         network_set_delays(random_scale(20, 20 * MS), (int)random_in(0, 8));
-    thread *mover = chance(0) ? thread_start(reshard_at_random, NULL) : NULL;
+    thread *mover = chance(30) ? thread_start(reshard_in_storm, NULL) : NULL;
+    thread *upgrader = options.single ? thread_start(add_copies_in_storm, NULL) : NULL;
     faults_storm(random_in(SECONDS, 6 * SECONDS));
     network_set_delays(100, 0);
     if (mover)
         wait_until(thread_has_ended, mover, FOREVER);
+    if (upgrader)
+        wait_until(thread_has_ended, upgrader, FOREVER);
+    faults_await_mending();
 }
 
 static void failover(cluster_options options)
@@ -142,11 +162,11 @@ void scenario_run(void *unused)
 {
     (void)unused;
     const cluster_options options = choose_cluster();
-    const int64_t drawn = random_in(0, 93);
+    const int64_t drawn = random_in(0, 99);
     ;
-    (drawn < 78   ? storm
-     : drawn < 90 ? failover
-     : drawn < 94 ? authority_away
+    (drawn < 72   ? storm
+     : drawn < 87 ? failover
+     : drawn < 91 ? authority_away
                   : calm_reshard)(options);
     operator_await_health();
     workload_stop();

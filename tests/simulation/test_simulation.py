@@ -3,10 +3,10 @@
 import fcntl
 import re
 import subprocess
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomllib
 from harness import BUILD, SANITIZED
 
 BUGS = tomllib.loads(Path(__file__).with_name("bugs.toml").read_text())

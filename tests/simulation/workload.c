@@ -28,7 +28,7 @@ static user users[MOST_CLIENTS];
 static int user_count;
 static machine *tester;
 static bool stopping, uses_names, waived_were_lost;
-static sim_time longest_call = FOREVER, limited_since;
+static sim_time hurry_until, longest_call = FOREVER, limited_since;
 static const char *limit_promise;
 
 /* Whether the call succeeded. A failure must be one that the client was told to expect. */
@@ -140,6 +140,20 @@ static void make_call(user *self)
         read_some(self, hold, &(sample){some_items()});
 }
 
+static bool is_hurried(void *unused)
+{
+    (void)unused;
+    return sim_now < hurry_until;
+}
+
+static void think(const user *self)
+{
+    if (chance(30))
+        sleep_for(random_in(0, MS));
+    else if (wait_until(is_hurried, NULL, random_in(0, 2 * self->pause)))
+        sleep_for(random_in(0, self->pause / 3));
+}
+
 static void use_cluster(void *argument)
 {
     user *self = argument;
@@ -153,7 +167,7 @@ static void use_cluster(void *argument)
     wake(tester);
     while (!stopping) {
         make_call(self);
-        sleep_for(chance(30) ? random_in(0, MS) : random_in(0, 2 * self->pause));
+        think(self);
     }
     disconnect(self);
     self->ended = true;
@@ -179,15 +193,14 @@ void workload_start(workload_options wanted)
     for (int i = 0; i < user_count; i++) {
         char name[sizeof here->name];
         snprintf(name, sizeof name, "client%c", 'A' + i);
-        /* One that only reads stays with a deposed primary for as long as that answers. */
-        const bool only_reads = i == 1 && chance(70);
+        const bool only_reads = i == READER && chance(80);
         users[i] = (user){
             machine_new(name),
             .timeout =
                 options.patient || chance(60) ? PATIENCE : random_scale(200 * MS, 4 * SECONDS),
             .pause = random_in(100 * MS, 150 * MS * user_count),
             .percent_changes = only_reads ? 0 : 65,
-            .percent_relayed = options.direct_only || chance(50) ? 0 : 40,
+            .percent_relayed = options.direct_only || chance(60) ? 0 : 40,
             .waives = options.may_waive && chance(25),
         };
         process_start(users[i].host, use_cluster, &users[i]);
@@ -219,6 +232,13 @@ void workload_await_start(void)
 machine *workload_machine(int index)
 {
     return index < user_count ? users[index].host : NULL;
+}
+
+void workload_hurry(sim_time duration)
+{
+    hurry_until = sim_now + duration;
+    for (int i = 0; i < user_count; i++)
+        wake(users[i].host);
 }
 
 void workload_limit_calls(sim_time longest, const char *promise)

@@ -3,7 +3,8 @@
 
 #include "tests/simulation/system/kernel.h"
 
-enum { MOST_CLIENTS = 4 };
+/* The client with the index READER seldom changes anything. */
+enum { MOST_CLIENTS = 4, READER = 1 };
 
 typedef struct {
     bool patient;     /* no client gives up */
@@ -17,6 +18,8 @@ void workload_await_start(void);
 /* NULL after the last. */
 machine *workload_machine(int index);
 
+/* For so long, calls come much more often. */
+void workload_hurry(sim_time duration);
 /* From now on no call may take longer. */
 void workload_limit_calls(sim_time longest, const char *promise);
 /* Changes that did not wait for the disk may be gone. */

@@ -36,6 +36,7 @@ machine *here;
 static machine machines[MOST_MACHINES];
 static int machine_count;
 static thread *current;
+static sim_time timer_slack;
 
 static event *events; /* a binary heap */
 static size_t event_count, event_room;
@@ -254,6 +255,16 @@ bool wait_until(condition *holds, void *context, sim_time timeout)
         block(holds, context, until);
     }
     return true;
+}
+
+void set_timer_slack(sim_time most)
+{
+    timer_slack = most;
+}
+
+sim_time with_slack(sim_time timeout)
+{
+    return timeout ? timeout + random_in(0, timer_slack) : 0;
 }
 
 void wake(machine *host)

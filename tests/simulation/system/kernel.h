@@ -60,6 +60,10 @@ bool wait_until(condition *holds, void *context, sim_time timeout);
 void wake(machine *host);
 void sleep_for(sim_time duration);
 
+/* Waits for sockets run over by up to this much, as on a busy machine. That also saves work. */
+void set_timer_slack(sim_time most);
+sim_time with_slack(sim_time timeout);
+
 /* Calls the function at that time, on no machine. */
 void schedule(sim_time when, void (*happen)(void *context), void *context);
 

@@ -163,6 +163,10 @@ FAKE(int, sigaction, int number, const struct sigaction *action, struct sigactio
     return 0;
 }
 
+FAKE(void, gb_tune_allocator, void)
+{
+}
+
 FAKE(int, gb_stop_signal, void)
 {
     return here->stop_signal;

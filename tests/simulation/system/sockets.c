@@ -138,7 +138,7 @@ FAKE(int, zmq_msg_recv, zmq_msg_t *frame, void *handle, int flags)
 {
     zsocket *socket = handle;
     if (flags & ZMQ_DONTWAIT ? !is_readable(socket)
-                             : !wait_until(is_readable, socket, socket->patience))
+                             : !wait_until(is_readable, socket, with_slack(socket->patience)))
         return fail(EAGAIN);
     if (!socket->incoming) {
         socket->incoming = network_receive(socket->end);
@@ -189,7 +189,7 @@ static bool any_is_ready(void *context)
 FAKE(int, zmq_poll, zmq_pollitem_t *items, int item_count, long timeout_ms)
 {
     poll_set set = {here, items, item_count};
-    wait_until(any_is_ready, &set, timeout_ms < 0 ? FOREVER : timeout_ms * MS);
+    wait_until(any_is_ready, &set, timeout_ms < 0 ? FOREVER : with_slack(timeout_ms * MS));
     return set.ready;
 }
 
