@@ -1,6 +1,7 @@
 # Meson builds a target in the folder that declares it, and the executables belong in build/bin.
 programs = {
   'gradbus-merger': executable('gradbus-merger', merger_sources, dependencies: [common, service_libraries],
+    c_args: '-ffp-contract=off', # so that copies on unlike CPUs merge alike
     include_directories: merger_page, install: true),
   'gradbus-shard': executable('gradbus-shard', shard_sources, dependencies: [engine, service_libraries],
     install: true),

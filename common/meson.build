@@ -53,6 +53,7 @@ common = declare_dependency(
     'replication/replica.c',
     'replication/succession.c',
     'server/delivery.c',
+    'server/digests.c',
     'server/dispatch.c',
     'server/dispatch_long.c',
     'server/gate.c',

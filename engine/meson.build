@@ -2,6 +2,7 @@ engine_uses = [common, cc.find_library('dl', required: false)]
 engine = declare_dependency(
   dependencies: engine_uses,
   link_with: static_library('engine',
+    'digest.c',
     'embed/kernels.c',
     'embed/reference.c',
     'export.c',

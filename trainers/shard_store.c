@@ -478,6 +478,14 @@ bool shard_store_is_at(const job_files *files, gb_node place)
            gb_field_is_u64(place, "generation", files->generation);
 }
 
+/* Its reply waits for the journals of the shard's copies. */
+static gb_pending *ask_to_sync(store *self, size_t place)
+{
+    gb_msg *request = request_for(self, "sync_blocks");
+    gb_put_bool(gb_root(request), "sync", true);
+    return send_to(self, self->at[place], request);
+}
+
 void shard_store_start_sync(job_files *files)
 {
     store *self = (store *)files;
@@ -496,7 +504,7 @@ gb_status shard_store_sync(job_files *files, gb_error *err)
         bool all = true;
         for (size_t i = 0; status == GB_OK && i < self->shard_count; i++)
             if (!synced[i])
-                pending[i] = send_to(self, self->at[i], request_for(self, "sync_blocks"));
+                pending[i] = ask_to_sync(self, i);
         for (size_t i = 0; i < self->shard_count; i++) {
             GB_AUTO_MSG *reply = NULL;
             if (status == GB_OK && pending[i])

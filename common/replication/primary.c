@@ -201,6 +201,9 @@ bool gb_primary_hear(gb_primary *primary, const gb_pull *pull, const gb_route *r
     if (pull->run != one->said.run)
         one->rival_ms = 0;
     if (pull->run != one->said.run || pull->number > one->said.number) {
+        /* From an older snapshot it would replay what made it differ. */
+        if (pull->unfit && !one->said.unfit)
+            gb_store_ship_anew(primary->store);
         note_progress(primary, one, pull);
         one->said = *pull;
         one->said.base = (gb_node){0};

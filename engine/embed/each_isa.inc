@@ -14,8 +14,17 @@ typedef float vector_portable __attribute__((vector_size(16), may_alias));
 #ifdef __aarch64__
 #include <arm_neon.h>
 #define multiply_add(a, b, c) vfmaq_f32(c, a, b)
+#define fused_multiply_add multiply_add
 #else
 #define multiply_add(a, b, c) ((a) * (b) + (c))
+#define fused_multiply_add fused_portable
+
+/* It rounds once on every CPU, as what a shard stores must. That is slow on those without FMA. */
+GB_INLINE vector_portable fused_portable(vector_portable a, vector_portable b, vector_portable c)
+{
+    return (vector_portable){__builtin_fmaf(a[0], b[0], c[0]), __builtin_fmaf(a[1], b[1], c[1]),
+                             __builtin_fmaf(a[2], b[2], c[2]), __builtin_fmaf(a[3], b[3], c[3])};
+}
 #endif
 
 GB_INLINE vector_portable fold_pairs(vector_portable a, vector_portable b)
@@ -39,9 +48,12 @@ GB_INLINE void fold_portable(const vector_portable *v, float *sums)
 #undef TARGET
 #undef splat
 #undef multiply_add
+#undef fused_multiply_add
 
 #ifdef __x86_64__
 #include <immintrin.h>
+
+#define fused_multiply_add multiply_add
 
 typedef __m256 vector_avx2;
 

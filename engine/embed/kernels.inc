@@ -71,8 +71,8 @@ TARGET GB_INLINE void NAME(combine)(vector (*steps)[STRIP], size_t targets, cons
     for (size_t k = 0; k < count; k++)
         for (size_t t = 0; t < targets; t++)
             for (size_t s = 0; s < strip; s++)
-                sums[t][s] = multiply_add(splat(weights[t * across + k * down]),
-                                          AT(rows[k], col + s * LANES), sums[t][s]);
+                sums[t][s] = fused_multiply_add(splat(weights[t * across + k * down]),
+                                                AT(rows[k], col + s * LANES), sums[t][s]);
     for (size_t t = 0; t < targets; t++)
         for (size_t s = 0; s < strip; s++)
             steps[t][s] = sums[t][s];
@@ -97,7 +97,8 @@ TARGET GB_INLINE void NAME(move)(float *row, float scale, const vector *step, si
                                  size_t strip)
 {
     for (size_t s = 0; s < strip; s++)
-        AT(row, col + s * LANES) = multiply_add(splat(scale), step[s], AT(row, col + s * LANES));
+        AT(row, col + s * LANES) =
+            fused_multiply_add(splat(scale), step[s], AT(row, col + s * LANES));
 }
 
 TARGET GB_INLINE void NAME(adjust_strip)(float *const *inputs, gb_embed_group group,

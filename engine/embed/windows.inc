@@ -74,8 +74,8 @@ TARGET GB_INLINE void NAME(exchange)(float *output, float coefficient, float sca
     const float scaled = scale * coefficient;
     for (size_t s = 0; s < strip; s++) {
         const vector value = AT(output, col + s * LANES);
-        step[s] = multiply_add(splat(coefficient), value, step[s]);
-        AT(output, col + s * LANES) = multiply_add(splat(scaled), mean[s], value);
+        step[s] = fused_multiply_add(splat(coefficient), value, step[s]);
+        AT(output, col + s * LANES) = fused_multiply_add(splat(scaled), mean[s], value);
     }
 }
 

@@ -12,11 +12,22 @@
 
 enum { LANES = 16 };
 
+/* By squaring, since the last bit of libm's depends on the machine. 1.0.0 used that one. */
+static double power(const gb_optimizer *o, double base, uint64_t exponent)
+{
+    if (o->legacy)
+        return pow(base, (double)exponent);
+    double result = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        result *= exponent & 1 ? base : 1;
+    return result;
+}
+
 /* The rate with AdaGrad's decay and Adam's bias correction, which are 1 for the other rules. */
 static double rate_at(const gb_optimizer *o, uint64_t step)
 {
     const double t = (double)step;
-    const double correction = sqrt(1 - pow(o->beta2, t)) / (1 - pow(o->beta1, t));
+    const double correction = sqrt(1 - power(o, o->beta2, step)) / (1 - power(o, o->beta1, step));
     return o->lr * correction / (1 + (t - 1) * o->lr_decay);
 }
 

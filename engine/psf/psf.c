@@ -1,5 +1,6 @@
 #include "engine/psf/psf.h"
 
+#include "engine/digest.h"
 #include "engine/psf/elementwise.h"
 #include "engine/psf/function.h"
 #include "engine/psf/plugin.h"
@@ -200,4 +201,61 @@ size_t gb_psf_operands(const gb_psf_table *table, const gb_slice *slice, gb_node
     if (count)
         operands[count - 1].written = true;
     return count;
+}
+
+static bool is_plugin(const gb_psf_table *table, const gb_psf *psf)
+{
+    const gb_psf *each;
+    for (size_t k = 0; k < table->library_count; k++)
+        for (size_t i = 0; (each = gb_library_function(table->libraries[k], i)); i++)
+            if (each == psf)
+                return true;
+    return false;
+}
+
+static bool is_inexact(const gb_psf_table *table, const gb_psf *psf)
+{
+    static const char *const use_libm[] = {"exp",           "expm1",         "log",
+                                           "log10",         "log1p",         "pow",
+                                           "random_normal", "xavier_normal", "kaiming_normal"};
+    for (size_t i = 0; i < GB_COUNT(use_libm); i++)
+        if (strcmp(psf->signature.name, use_libm[i]) == 0)
+            return true;
+    return is_plugin(table, psf);
+}
+
+const char *gb_psf_digest_if_inexact(const gb_psf_table *table, const gb_slice *slice,
+                                     gb_node request, uint64_t *digest)
+{
+    gb_error checked; /* by gb_psf_run */
+    gb_reader in = gb_read(request, &checked);
+    const gb_psf *psf = find(table, gb_need_str(&in, "function"));
+    gb_arg args[GB_MAX_ARGS];
+    if (!psf || gb_args_read(&psf->signature, request, &slice->layout.shape, args, &checked))
+        return NULL;
+    const gb_psf *inexact = is_inexact(table, psf) ? psf : NULL;
+    const gb_param *params = psf->signature.params;
+    const size_t arity = gb_signature_arity(&psf->signature);
+    for (size_t i = 0; i < arity; i++)
+        if (params[i].kind == GB_ARG_FUNCTION && is_inexact(table, find(table, args[i].function)))
+            inexact = find(table, args[i].function);
+    *digest = 0;
+    for (size_t i = 0; inexact && i < arity; i++)
+        if (params[i].kind == GB_ARG_ROW)
+            *digest = gb_slice_digest_row(slice, args[i].row, *digest);
+    return inexact ? inexact->signature.name : NULL;
+}
+
+char *gb_psf_table_list_plugins(const gb_psf_table *table)
+{
+    char *text = gb_strdup("");
+    for (size_t i = 0; i < table->count; i++) {
+        const gb_signature *signature = &table->functions[i]->signature;
+        if (!is_plugin(table, table->functions[i]))
+            continue;
+        GB_AUTO(gb_free) char *before = text;
+        text = gb_format("%s%s%s version %u", before, *before ? ", " : "", signature->name,
+                         signature->version);
+    }
+    return text;
 }

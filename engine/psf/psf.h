@@ -37,5 +37,12 @@ typedef struct {
 size_t gb_psf_operands(const gb_psf_table *table, const gb_slice *slice, gb_node request,
                        gb_psf_operand operands[GB_MAX_ARGS]);
 
+/* After a call that has written: if it ran a plugin or the C library's mathematics, whose results
+ * may depend on the machine, returns that function's name and a digest of the call's rows. */
+const char *gb_psf_digest_if_inexact(const gb_psf_table *table, const gb_slice *slice,
+                                     gb_node request, uint64_t *digest);
+/* The names and versions of the plugins' functions, as text. The caller frees it. */
+char *gb_psf_table_list_plugins(const gb_psf_table *table);
+
 /* Prints the reference of a list of signatures, as plain text of 80 columns. */
 void gb_signatures_print(gb_node functions, FILE *out);

@@ -14,6 +14,7 @@
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/checkpoint.h"
 #include "services/merger/ops/create.h"
+#include "services/merger/ops/drift.h"
 #include "services/merger/ops/exchange.h"
 #include "services/merger/ops/files.h"
 #include "services/merger/ops/functions.h"
@@ -97,6 +98,7 @@ static void tick(void *state, int64_t now_ms)
     readmit_tick(merger, now_ms);
     move_tick(merger, now_ms);
     rebuild_tick(merger, now_ms);
+    drift_tick(merger, now_ms);
 }
 
 static void hear_shard(void *state, uint32_t shard, uint64_t tag, gb_msg *reply, int64_t now_ms)
@@ -232,6 +234,8 @@ static const gb_op ops[] = {
     {"register_shard", op_register_shard, GB_OP_CHANGES | GB_OP_URGENT, admit_register_shard},
     {"group", op_group, GB_OP_URGENT, admit_group, .changes = group_changes},
     {"set_replicas", op_set_replicas, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+    {"take_digest", op_take_digest, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+    {"compare_digest", op_compare_digest, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {"reshard", op_reshard, GB_OP_CHANGES, admit_reshard},
     {"advance_move", op_advance_move, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {"readmit", op_readmit, .admit = admit_readmit, .changes = readmit_changes},

@@ -24,6 +24,7 @@ merger_sources = merger_psf_sources + files(
   'merger.c',
   'ops/checkpoint.c',
   'ops/create.c',
+  'ops/drift.c',
   'ops/exchange.c',
   'ops/files.c',
   'ops/functions.c',

@@ -8,6 +8,7 @@
 #include "protocol/constants.h"
 #include "protocol/job_files.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -158,6 +159,42 @@ static gb_status check_room(const block_log *log, gb_error *err)
     return GB_OK;
 }
 
+static gb_status append(block_log *log, block_key key, uint64_t generation, const void *data,
+                        size_t size, gb_error *err)
+{
+    header head = {"", key.block, generation, 0, (uint32_t)size, MAGIC};
+    snprintf(head.name, sizeof head.name, "%s", key.name);
+    head.checksum = checksum_of(&head, data);
+    GB_TRY(gb_write_at(log->fd, log->path, data, size, log->end + sizeof head, err));
+    GB_TRY(gb_write_at(log->fd, log->path, &head, sizeof head, log->end, err));
+    note(log, &head, true);
+    return GB_OK;
+}
+
+static gb_status verify(const block_log *log, entry *found, gb_error *err)
+{
+    if (found->trusted)
+        return GB_OK;
+    GB_AUTO(gb_free) void *whole = gb_resize(NULL, found->head.size + 1, 1);
+    GB_TRY(
+        gb_read_at(log->fd, log->path, whole, found->head.size, found->at + sizeof(header), err));
+    if (checksum_of(&found->head, whole) != found->head.checksum)
+        return gb_fail(err, GB_MALFORMED, "the job's file '%s' is damaged in %s", found->head.name,
+                       log->path);
+    found->trusted = true;
+    return GB_OK;
+}
+
+gb_status block_log_put_again(block_log *log, block_key key, uint64_t generation, const void *data,
+                              size_t size, gb_error *err)
+{
+    entry *old = gb_list_find(&log->entries, &key, compare);
+    if (old && (old->head.generation > generation ||
+                (old->head.generation == generation && verify(log, old, err) == GB_OK)))
+        return GB_OK;
+    return append(log, key, generation, data, size, err);
+}
+
 gb_status block_log_put(block_log *log, block_key key, uint64_t generation, const void *data,
                         size_t size, gb_error *err)
 {
@@ -166,14 +203,8 @@ gb_status block_log_put(block_log *log, block_key key, uint64_t generation, cons
     const entry *old = gb_list_find(&log->entries, &key, compare);
     if (old && old->trusted && old->head.generation == generation)
         return GB_OK;
-    header head = {"", key.block, generation, 0, (uint32_t)size, MAGIC};
-    snprintf(head.name, sizeof head.name, "%s", key.name);
-    head.checksum = checksum_of(&head, data);
     GB_TRY(check_room(log, err));
-    GB_TRY(gb_write_at(log->fd, log->path, data, size, log->end + sizeof head, err));
-    GB_TRY(gb_write_at(log->fd, log->path, &head, sizeof head, log->end, err));
-    note(log, &head, true);
-    return GB_OK;
+    return append(log, key, generation, data, size, err);
 }
 
 int64_t block_log_size(const block_log *log, block_key key)
@@ -186,16 +217,8 @@ gb_status block_log_read(block_log *log, block_key key, size_t offset, void *dat
                          gb_error *err)
 {
     entry *found = gb_list_find(&log->entries, &key, compare);
-    const uint64_t start = found->at + sizeof(header);
-    if (!found->trusted) {
-        GB_AUTO(gb_free) void *whole = gb_resize(NULL, found->head.size + 1, 1);
-        GB_TRY(gb_read_at(log->fd, log->path, whole, found->head.size, start, err));
-        if (checksum_of(&found->head, whole) != found->head.checksum)
-            return gb_fail(err, GB_MALFORMED, "the job's file '%s' is damaged in %s", key.name,
-                           log->path);
-        found->trusted = true;
-    }
-    return gb_read_at(log->fd, log->path, data, size, start + offset, err);
+    GB_TRY(verify(log, found, err));
+    return gb_read_at(log->fd, log->path, data, size, found->at + sizeof(header) + offset, err);
 }
 
 void block_log_remove(block_log *log, const char *stem, uint64_t generation)
@@ -232,4 +255,15 @@ gb_status block_log_sync(block_log *log, bool *synced, gb_error *err)
     log->syncing = true;
     log->syncing_to = log->end;
     return GB_OK;
+}
+
+gb_status block_log_flush(const block_log *log, gb_error *err)
+{
+    const int fd = open(log->path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0) /* the parent may have erased it since */
+        return errno == ENOENT ? GB_OK : gb_fail_errno(err, "can't write %s", log->path);
+    const gb_status status = fdatasync(fd) == 0 ? gb_sync_parent(log->path, err)
+                                                : gb_fail_errno(err, "can't write %s", log->path);
+    close(fd);
+    return status;
 }

@@ -1,5 +1,5 @@
-/* The blocks that a shard holds of one job's files, appended to one file on its disk. They are not
- * in the journal: a block is written once, and whoever writes it again writes the same bytes. */
+/* The blocks that a shard holds of one job's files, appended to one file on its disk. A block is
+ * written once, and whoever writes it again writes the same bytes. */
 #pragma once
 
 #include "common/base/error.h"
@@ -24,6 +24,9 @@ void block_log_erase(block_log **logp);
 /* Refuses a block from before the latest generation that it has seen. */
 gb_status block_log_put(block_log *log, block_key key, uint64_t generation, const void *data,
                         size_t size, gb_error *err);
+/* For a replay. The log may have the block already, whole or torn, or a later generation of it. */
+gb_status block_log_put_again(block_log *log, block_key key, uint64_t generation, const void *data,
+                              size_t size, gb_error *err);
 /* -1 if it lacks the block. */
 int64_t block_log_size(const block_log *log, block_key key);
 /* Within the block's size. */
@@ -34,3 +37,5 @@ void block_log_remove(block_log *log, const char *stem, uint64_t generation);
 
 /* Whether all is on the disk. If not, a thread puts it there. */
 gb_status block_log_sync(block_log *log, bool *synced, gb_error *err);
+/* Waits until it is. A forked child may call it, though it has closed the parent's files. */
+gb_status block_log_flush(const block_log *log, gb_error *err);

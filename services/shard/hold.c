@@ -103,6 +103,7 @@ void shard_note_change(void *state, const gb_call *call)
 {
     shard_state *shard = state;
     write_hold *hold = &shard->hold;
+    shard->drift.changed = true;
     if (is_direct(call) && call->now_ms >= hold->ends_ms)
         hold->view = 0;
     gb_array mark;

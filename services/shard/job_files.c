@@ -16,15 +16,17 @@ static gb_status add_log(shard_files *files, uint64_t id, block_log **log, gb_er
     return GB_OK;
 }
 
-gb_status shard_files_start(shard_files *files, gb_error *err)
+gb_status shard_files_open(shard_files *files, gb_error *err)
 {
-    if (!files->folder)
+    if (!files->folder || files->opened)
         return GB_OK;
     gb_positions found;
     GB_TRY(gb_dir_list(files->folder, GB_JOB_FILES, &found, err));
     GB_AUTO(gb_free) uint64_t *ids = found.at;
     for (size_t i = 0; i < found.count; i++)
-        GB_TRY(add_log(files, ids[i], &(block_log *){0}, err));
+        if (!gb_list_find(&files->logs, &ids[i], gb_compare_id))
+            GB_TRY(add_log(files, ids[i], &(block_log *){0}, err));
+    files->opened = true;
     return GB_OK;
 }
 
@@ -36,6 +38,14 @@ static void close_log(void *log)
 void shard_files_release(shard_files *files)
 {
     gb_list_clear(&files->logs, close_log);
+    files->opened = false;
+}
+
+gb_status shard_files_flush(const shard_files *files, gb_error *err)
+{
+    for (size_t i = 0; i < files->logs.count && gb_outbox_is_replicated(files->out); i++)
+        GB_TRY(block_log_flush(files->logs.items[i], err));
+    return GB_OK;
 }
 
 void shard_files_ask(const shard_files *files, gb_node heartbeat)
@@ -45,9 +55,9 @@ void shard_files_ask(const shard_files *files, gb_node heartbeat)
         gb_put_u64(ids, NULL, *(const uint64_t *)files->logs.items[i]);
 }
 
-void shard_files_hear(shard_files *files, gb_node reply)
+static void erase_closed(shard_files *files, gb_node map)
 {
-    gb_reader in = gb_read(reply, &(gb_error){0});
+    gb_reader in = gb_read(map, &(gb_error){0});
     const gb_array closed = gb_need_array(&in, "closed_files", GB_UINT64);
     for (size_t i = 0; i < closed.count; i++) {
         block_log *log =
@@ -58,9 +68,30 @@ void shard_files_hear(shard_files *files, gb_node reply)
     }
 }
 
+void shard_files_hear(shard_files *files, gb_node reply)
+{
+    if (!gb_outbox_is_replicated(files->out)) {
+        erase_closed(files, reply);
+    } else if (gb_length(gb_field(reply, "closed_files"))) {
+        gb_msg *request = gb_request_new("erase_files");
+        gb_put_copy(gb_root(request), "closed_files", gb_field(reply, "closed_files"));
+        gb_put_bool(gb_root(request), "sync", false);
+        gb_outbox_submit(files->out, request);
+    }
+}
+
+gb_status shard_files_erase(shard_files *files, gb_call *call, gb_error *err)
+{
+    GB_TRY(shard_files_open(files, err));
+    erase_closed(files, call->request);
+    return GB_OK;
+}
+
 /* NULL if it holds nothing of them. */
 static block_log *find_log(shard_files *files, gb_reader *in, uint64_t *id)
 {
+    if (in->status == GB_OK)
+        in->status = shard_files_open(files, in->err);
     *id = gb_need_u64(in, "files", 1, INT64_MAX);
     return gb_list_find(&files->logs, id, gb_compare_id);
 }
@@ -73,7 +104,7 @@ static gb_status check_name(const char *name, gb_error *err)
                          GB_MAX_FILE_NAME_BYTES);
 }
 
-gb_status shard_files_put(shard_files *files, gb_call *call, gb_error *err)
+static gb_status put(shard_files *files, gb_call *call, gb_error *err)
 {
     gb_reader in = gb_read(call->request, err);
     uint64_t id;
@@ -87,12 +118,23 @@ gb_status shard_files_put(shard_files *files, gb_call *call, gb_error *err)
         return gb_fail(err, GB_LIMIT_EXCEEDED, "the limit is %d bytes in a block",
                        GB_FILE_BLOCK_BYTES);
     if ((log || add_log(files, id, &log, err) == GB_OK) &&
-        block_log_put(log, key, generation, data.data, data.count, err) == GB_OK)
+        (gb_outbox_is_live(files->out) ? block_log_put : block_log_put_again)(
+            log, key, generation, data.data, data.count, err) == GB_OK)
         return GB_OK;
     /* Nothing that frees the disk is under way, so the writer should not wait. */
     if (err->code == GB_DISK_FULL)
         err->code = GB_IO_ERROR;
     return gb_explain(err, "a shard can't store the job's data");
+}
+
+gb_status shard_files_put(shard_files *files, gb_call *call, gb_error *err)
+{
+    const gb_status status = put(files, call, err);
+    if (status != GB_IO_ERROR || gb_outbox_is_live(files->out))
+        return status;
+    /* The block was acknowledged, so this copy must not pass for whole without it. */
+    gb_outbox_abandon(files->out, err);
+    return status;
 }
 
 gb_status shard_files_read(shard_files *files, gb_call *call, gb_error *err)
@@ -147,6 +189,9 @@ gb_status shard_files_sync(shard_files *files, gb_call *call, gb_error *err)
     block_log *log = find_log(files, &in, &(uint64_t){0});
     GB_TRY(in.status);
     bool synced = true;
+    /* The journal has every block, and each copy syncs that before the reply. */
+    if (gb_outbox_is_replicated(files->out))
+        gb_outbox_require_sync(files->out);
     if (log && block_log_sync(log, &synced, err) != GB_OK)
         return err->code = GB_IO_ERROR;
     gb_put_bool(call->reply, "synced", synced);

@@ -41,6 +41,7 @@ int main(int argc, char **argv)
     GB_AUTO(gb_free) char *name = gb_format("shard %u", shard.id);
     GB_AUTO(gb_server_destroy) gb_server *server = gb_server_new(name, &command, &options);
     shard.out = gb_server_outbox(server);
+    shard.files.out = shard.out;
     shard.functions = gb_psf_table_new();
     for (size_t i = 0; i < plugins.count; i++) {
         gb_error err;

@@ -68,7 +68,10 @@ static gb_status run_psf(shard_state *shard, gb_call *call, bool may_write, gb_e
                        name, may_write ? "psf_read" : "psf_write");
     if (signature && may_write && !(signature->flags & GB_PSF_DIRECT))
         GB_TRY(shard_check_from_merger(call, name, err));
-    return gb_psf_run(shard->functions, slice, call->request, call->legacy, call->reply, err);
+    GB_TRY(gb_psf_run(shard->functions, slice, call->request, call->legacy, call->reply, err));
+    if (may_write)
+        shard_check_function(shard, call, slice);
+    return GB_OK;
 }
 
 gb_status shard_psf_read(void *state, gb_call *call, gb_error *err)

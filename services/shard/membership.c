@@ -159,7 +159,7 @@ static void ask_to_register(shard_state *shard, int64_t now_ms)
 gb_status shard_start(void *state, const gb_start *start, gb_error *err)
 {
     shard_state *shard = state;
-    GB_TRY(shard_files_start(&shard->files, err));
+    GB_TRY(shard_files_open(&shard->files, err));
     shard->resumed_at = start->position;
     shard->move.out.interrupted = shard->move.id && shard->holdings.count;
     shard_end_eras(shard);
@@ -179,6 +179,7 @@ void shard_tick(void *state, int64_t now_ms)
     shard_expire_reservations(shard, now_ms);
     shard_expire_rounds(shard, now_ms);
     shard_expire_tracking(shard, now_ms);
+    shard_check_drift(shard, now_ms);
     shard_tick_move(shard, now_ms);
     hold_tick(&shard->hold, now_ms);
     gb_state_views_tick(&shard->exports, now_ms);

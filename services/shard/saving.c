@@ -3,10 +3,13 @@
 #include "services/shard/shard.h"
 
 #include "common/storage/checkpoint_format.h"
+#include "common/system/log.h"
 #include "engine/export.h"
 #include "protocol/reader.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 /* The slices follow it, then the tables, and then their labels. */
 typedef struct {
@@ -35,6 +38,12 @@ static const gb_member shard_schema[] = {
 void shard_save(void *state, gb_sink *sink)
 {
     const shard_state *shard = state;
+    gb_error why;
+    if (shard_files_flush(&shard->files, &why) != GB_OK) {
+        /* This fails the snapshot, whether in its child or at a stop, and so keeps the journal. */
+        gb_log(GB_LOG_ERROR, "%s", why.text);
+        _exit(EXIT_FAILURE);
+    }
     size_t tables = 0;
     shard_holding *const *holdings = (shard_holding **)shard->holdings.items;
     for (size_t i = 0; i < shard->holdings.count; i++)

@@ -76,6 +76,17 @@ static gb_status sync_blocks(void *state, gb_call *call, gb_error *err)
     return shard_files_sync(&((shard_state *)state)->files, call, err);
 }
 
+static gb_status erase_files(void *state, gb_call *call, gb_error *err)
+{
+    return shard_files_erase(&((shard_state *)state)->files, call, err);
+}
+
+static bool has_copies(void *state, gb_node request)
+{
+    (void)request;
+    return gb_outbox_is_replicated(((shard_state *)state)->out);
+}
+
 static const gb_op ops[] = {
     /* This part's `result` of a function. Only the merger may write, unless it is `direct`. */
     {"psf_read", shard_psf_read, GB_OP_MAY_BE_LONG | GB_OP_READS},
@@ -126,10 +137,14 @@ static const gb_op ops[] = {
     {"label_slices", shard_label_slices, GB_OP_CHANGES | GB_OP_URGENT},
     {"inventory", shard_inventory},
     /* The files of jobs. They are beside the saved state, and hold users' data. */
-    {"put_block", put_block},
+    {"put_block", put_block, .changes = has_copies},
     {"read_blocks", read_blocks},
-    {"remove_blocks", remove_blocks},
+    {"remove_blocks", remove_blocks, .changes = has_copies},
     {"sync_blocks", sync_blocks},
+    {"erase_files", erase_files, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+    /* See drift.c. */
+    {"take_digest", shard_take_digest, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+    {"compare_digest", shard_compare_digest, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     /* A change of the number of shards: the merger's steps and polls, and other shards' parcels. */
     {"move", shard_move_step, GB_OP_CHANGES | GB_OP_URGENT},
     {"move_status", shard_move_status},

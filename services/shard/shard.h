@@ -4,8 +4,10 @@
 
 #include "common/base/list.h"
 #include "common/monitor/load.h"
+#include "common/server/digests.h"
 #include "common/server/service.h"
 #include "common/server/views.h"
+#include "engine/digest.h"
 #include "engine/psf/psf.h"
 #include "engine/table/table.h"
 #include "services/shard/job_files.h"
@@ -32,6 +34,16 @@ typedef struct {
     int64_t began_ms, ends_ms;
     gb_list owed; /* gb_call_part, by writer */
 } write_hold;
+
+/* See drift.c. */
+typedef struct {
+    gb_digests digests;
+    uint64_t object; /* the next piece is of this one, or of the first after it */
+    gb_digest_cursor cursor;
+    bool changed, in_pass; /* since the pass began, and whether a change came before it */
+    bool asked, plugins_differ;
+    int64_t asked_ms;
+} drift_check;
 
 /* Which merger it obeys. services/merger/ops/rebuild.h explains terms. */
 typedef struct {
@@ -69,6 +81,7 @@ typedef struct {
 
     shard_files files;
     write_hold hold;
+    drift_check drift;
     /* Apart from those of checkpoints, which a read-only key may neither read nor crowd out. */
     gb_state_views exports;
 
@@ -119,6 +132,12 @@ gb_status shard_load_labels(shard_state *shard, uint64_t count, gb_source *sourc
 /* uses.c */
 bool shard_is_long(void *state, const gb_call *call);
 void shard_describe_uses(void *state, const gb_call *call, bool changes, gb_uses *uses);
+
+/* drift.c */
+void shard_check_drift(shard_state *shard, int64_t now_ms);
+/* After a function has written to the slice. */
+void shard_check_function(shard_state *shard, const gb_call *call, const gb_slice *slice);
+gb_handler shard_take_digest, shard_compare_digest;
 
 /* growth.c */
 /* The memory that some keys or cells would add. */

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from harness import BIN, ROOT, Refused, Script, refusal, wait_for
 from losses import await_states, despite_loss, lose_disk, states
+from replicated import ReplicatedCluster
 
 import gradbus
 
@@ -196,3 +197,20 @@ def test_a_machine_with_the_merger_and_a_shard_is_lost(new_cluster, backup):
 )
 def test_flags_that_do_not_go_together(flags):
     assert flags[-1].split("=")[0] in refusal("restore", ROOT, *flags, code=2)
+
+
+def test_every_copy_of_a_shard_is_lost(tmp_path, backup):
+    with ReplicatedCluster(tmp_path / "cluster", shards=2) as cluster:
+        put(cluster.start(), "a", 1)
+        cluster.cli("checkpoint", backup)
+        put(cluster, "a", 2)
+        for copy in cluster.copies[1]:
+            copy.kill()
+        for copy in cluster.copies[1]:
+            shutil.rmtree(copy.flags["data_dir"])
+            copy.start()
+        await_states(cluster, "up", "lost")
+        restore(cluster, backup)
+        assert cluster.wait_until_in_sync(1)[0].stop() == 0
+        cluster.wait_until_ready()
+        assert row(cluster, "a") == [2, 2, 1, 1]

@@ -7,6 +7,7 @@ foreach version : ['1', '2']
   shared_module('fragile_plugin_' + version, 'fragile_plugin.c', name_prefix: '',
     c_args: '-DVERSION=' + version, include_directories: includes)
 endforeach
+shared_module('fickle_plugin', 'fickle_plugin.c', name_prefix: '', include_directories: includes)
 shared_module('gate_plugin', 'gate_plugin.c', name_prefix: '', include_directories: includes)
 foreach name : ['c_calls', 'c_client', 'c_tables', 'steady_client']
   executable(name, name + '.c', include_directories: '../../include', link_with: libgradbus)

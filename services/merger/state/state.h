@@ -2,6 +2,7 @@
  * marked "not saved" are free of it. */
 #pragma once
 
+#include "common/server/digests.h"
 #include "protocol/layout.h"
 #include "protocol/schema.h"
 #include "protocol/table.h"
@@ -94,6 +95,8 @@ typedef struct {
     gb_list stages;  /* oldest first */
     int64_t ticked_ms;
     struct rebuild *rebuild;
+    gb_digests digests;
+    int64_t digested_ms;
     bool watched;   /* it has --http; otherwise it asks for no loads */
     gb_list curves; /* by object */
 } merger_state;

@@ -6,6 +6,7 @@ import msgpack
 import pytest
 from harness import ROOT, Refused, Script, persist, wait_for
 from losses import await_states, despite_loss, lose_disk
+from replicated import ReplicatedCluster
 
 import gradbus
 
@@ -197,3 +198,15 @@ def test_a_cluster_of_the_first_release(new_cluster, has_run):
     assert before and descriptions(cluster) == before
     with Script(cluster.endpoint) as call:
         persist(call, "drop", name=before[0]["name"])
+
+
+def test_the_merger_of_replicated_shards_is_lost(tmp_path):
+    with ReplicatedCluster(tmp_path, shards=2) as cluster:
+        put(cluster.start(), "a", 1)
+        lose_disk(cluster.merger)
+        cluster.wait_until_ready()
+        put(cluster, "b", 2)
+        assert cluster.wait_until_in_sync(0)[0].stop() == 0
+        cluster.wait_until_ready()
+        cluster.call("psf", name="a", function="scale", args=[0, 10])
+        assert (row(cluster, "a"), row(cluster, "b")) == ([10] * 4, [2] * 4)
