@@ -44,8 +44,9 @@ typedef struct {
 } shard_restore_options;
 
 /* Refills the slices of a shard that has lost its data. Objects keep their ids, and the other
- * shards their data. `summary` gets `directory`, `shard`, and the names of the objects that are
- * `restored`, `kept`, `dropped` or, in a dry run that has no rule for them, `missing`. */
+ * shards their data. `path` may be NULL. `summary` gets `directory`, `shard`, and the names of the
+ * objects that are `restored`, `kept`, `dropped` or, in a dry run that has no rule for them,
+ * `missing`. */
 gb_status checkpoint_restore_shard(gb_client *client, const char *path,
                                    const shard_restore_options *options, gb_msg **summary,
                                    gb_error *err);

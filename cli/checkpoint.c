@@ -93,7 +93,8 @@ static gb_status restore_shard(cli_cluster *cluster, const char *path,
 {
     enum { USUAL_TIMEOUT = 60 };
     GB_AUTO(checkpoint_release) saved_checkpoint saved = {0};
-    GB_TRY(checkpoint_open(&saved, path, err));
+    if (path)
+        GB_TRY(checkpoint_open(&saved, path, err));
     GB_TRY(cli_connect(cluster, err));
     options->timeout = cluster->timeout ? cluster->timeout : USUAL_TIMEOUT;
     GB_AUTO_MSG *summary = NULL;
@@ -132,14 +133,15 @@ int cli_restore(int argc, char **argv)
         {0},
     };
     const gb_command command = {
-        "gradbus restore",
-        "DIR [OPTION]...",
+        "gradbus restore", "DIR [OPTION]...",
         "Loads a checkpoint into a cluster of any size: all of its objects at once, or none.\n"
-        "With --shard, it refills the slices of one shard, and objects keep their ids.",
-        .options = {flags, cli_cluster_flags(&cluster)},
-        .least_arguments = 1,
-        .most_arguments = 1};
-    const char *path = gb_options_parse(&command, argc, argv).items[0];
+        "With --shard, it refills the slices of one shard, and objects keep their ids. DIR may\n"
+        "then be left out, to go on without what the shard has lost.",
+        .options = {flags, cli_cluster_flags(&cluster)}, .most_arguments = 1};
+    const gb_strings arguments = gb_options_parse(&command, argc, argv);
+    const char *path = arguments.count ? arguments.items[0] : NULL;
+    if (!path && (shard == GB_MAX_SHARDS || !missing))
+        gb_usage_error(&command, "DIR is needed, unless both --shard and --missing are given");
     gb_error err;
     if (shard == GB_MAX_SHARDS && (missing || dry_run))
         gb_usage_error(&command, "--missing and --dry-run need --shard");

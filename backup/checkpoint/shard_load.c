@@ -73,7 +73,7 @@ static gb_status probe(const loader *load, const shard_target *target, bool *hel
     gb_put_list(gb_root(request), "cols");
     const gb_status status = read_from(load, load->order->shard, request, NULL, err);
     *held = status == GB_OK;
-    return status == GB_NOT_FOUND || status == GB_STALE_MAP ? GB_OK : status;
+    return status == GB_NOT_FOUND || status == GB_STALE_MAP || status == GB_MOVED ? GB_OK : status;
 }
 
 static gb_status make_slice(loader *load, const shard_target *target, gb_error *err)
@@ -213,7 +213,8 @@ gb_status shard_load(const shard_load_order *order, const saved_checkpoint *save
             GB_TRY(make_slice(&load, targets[i], err));
     GB_TRY(await_writes(&load, 0, err));
     const checkpoint_visitor visitor = {&load, NULL, load_dense, load_sparse, load_keys};
-    GB_TRY(checkpoint_visit(saved, &visitor, err));
+    if (saved->directory)
+        GB_TRY(checkpoint_visit(saved, &visitor, err));
     for (size_t i = 0; i < order->targets->count; i++) {
         if (!stays(order, targets[i]))
             continue;

@@ -20,7 +20,7 @@ static gb_msg *summarize(const char *path, const gb_list *targets,
 {
     static const char *const fates[] = {"restored", "kept", "dropped", "missing"};
     gb_msg *summary = gb_msg_new();
-    gb_put_str(gb_root(summary), "directory", path);
+    gb_put_opt_str(gb_root(summary), "directory", path);
     gb_put_u64(gb_root(summary), "shard", options->shard);
     for (size_t k = 0; k < GB_COUNT(fates); k++) {
         const gb_node names = gb_put_list(gb_root(summary), fates[k]);
@@ -114,12 +114,14 @@ gb_status checkpoint_restore_shard(gb_client *client, const char *path,
 {
     GB_AUTO(checkpoint_release) saved_checkpoint saved = {0};
     GB_AUTO(shard_plan_release) gb_list targets = {0};
-    GB_TRY(checkpoint_open(&saved, path, err));
+    if (path)
+        GB_TRY(checkpoint_open(&saved, path, err));
     GB_TRY(shard_plan_make(client, &saved, options->shard, &targets, err));
     GB_AUTO_MSG *result = summarize(path, &targets, options);
     if (!options->dry_run)
         GB_TRY(check_none_missing(gb_field(gb_root(result), "missing"), err));
-    GB_TRY(checkpoint_visit(&saved, &(checkpoint_visitor){0}, err));
+    if (path)
+        GB_TRY(checkpoint_visit(&saved, &(checkpoint_visitor){0}, err));
     shard_load_order order = {client, options->shard, gb_random_id(), &targets,
                               options->missing == MISSING_KEEP};
     if (!options->dry_run)

@@ -51,6 +51,7 @@ merger_sources = merger_psf_sources + files(
   'state/copies.c',
   'state/curves.c',
   'state/job.c',
+  'state/label.c',
   'state/load.c',
   'state/metadata.c',
   'state/model.c',

@@ -46,36 +46,62 @@ void shard_ask_for_labels(const shard_state *shard, gb_node heartbeat)
     }
 }
 
-static void describe(const shard_holding *holding, gb_node item)
+static void describe(const shard_holding *holding, gb_node slice)
 {
-    const gb_node slice = gb_put_map(item, "slice");
     gb_put_str(slice, "kind", holding->table ? "table" : "matrix");
-    if (holding->table)
-        gb_table_description_write(gb_table_part_settings(holding->table),
-                                   gb_table_part_layout(holding->table), slice);
-    else
+    if (!holding->table) {
         gb_layout_write(gb_slice_layout(holding->slice), slice);
-    gb_put_copy(item, "label", gb_root(holding->label));
+        return;
+    }
+    gb_table_description_write(gb_table_part_settings(holding->table),
+                               gb_table_part_layout(holding->table), slice);
+    gb_put_u64(slice, "step", gb_table_part_step(holding->table));
 }
 
+/* With a `part`, as it will be after the switch. Either may be NULL. */
+static gb_msg *item_for(const shard_holding *holding, const moving_part *part)
+{
+    gb_msg *item = gb_msg_new();
+    const gb_node order = gb_root(part ? part->order : NULL);
+    const gb_node slice = gb_put_map(gb_root(item), "slice");
+    if (holding)
+        describe(holding, slice);
+    else
+        gb_put_fields(slice, order);
+    gb_put_fields(slice, gb_field(order, "to"));
+    gb_put_copy(gb_root(item), "label",
+                holding && holding->label ? gb_root(holding->label) : gb_field(order, "label"));
+    return item;
+}
+
+/* The first id from this one on, in a list by id, or UINT64_MAX. */
+static uint64_t next_id(const gb_list *list, uint64_t from)
+{
+    const size_t index = gb_list_position(list, &from, gb_compare_id);
+    return index < list->count ? *(const uint64_t *)list->items[index] : UINT64_MAX;
+}
+
+/* `switched` names a move that other shards have finished, and that this one will have to. */
 gb_status shard_inventory(void *state, gb_call *call, gb_error *err)
 {
     shard_state *shard = state;
     gb_reader in = gb_read(call->request, err);
-    const uint64_t from = gb_opt_u64(&in, "from", 0, UINT64_MAX, 0);
+    uint64_t id = gb_opt_u64(&in, "from", 0, UINT64_MAX, 0);
+    const uint64_t switched = gb_opt_u64(&in, "switched", 0, UINT64_MAX, 0);
     GB_TRY(in.status);
+    const gb_list none = {0}, *parts = switched == shard->move.id ? &shard->move.parts : &none;
     shard_introduce(shard, gb_put_map(call->reply, "registration"));
     const gb_node items = gb_put_list(call->reply, "objects");
-    size_t bytes = 0;
-    for (size_t i = gb_list_position(&shard->holdings, &from, gb_compare_id);
-         i < shard->holdings.count; i++) {
-        const shard_holding *holding = shard->holdings.items[i];
-        bytes += holding->label ? gb_msg_extent(holding->label).bytes : 0;
+    for (size_t bytes = 0;
+         (id = GB_MIN(next_id(&shard->holdings, id), next_id(parts, id))) < UINT64_MAX; id++) {
+        GB_AUTO_MSG *item =
+            item_for(shard_find_holding(shard, id), gb_list_find(parts, &id, gb_compare_id));
+        bytes += gb_msg_extent(item).bytes;
         if (gb_length(items) && (gb_length(items) == PAGE_OBJECTS || bytes > PAGE_BYTES)) {
-            gb_put_u64(call->reply, "next", holding->object);
+            gb_put_u64(call->reply, "next", id);
             break;
         }
-        describe(holding, gb_put_map(items, NULL));
+        gb_put_copy(items, NULL, gb_root(item));
     }
     return GB_OK;
 }

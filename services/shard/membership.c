@@ -70,7 +70,11 @@ gb_status shard_join(void *state, gb_call *call, gb_error *err)
     const uint64_t cluster = gb_need_u64(&in, "cluster", 1, UINT64_MAX);
     const uint64_t term = gb_opt_u64(&in, "term", 0, UINT64_MAX, 0);
     const uint64_t restoring = gb_opt_u64(&in, "restoring", 0, UINT64_MAX, 0);
+    const uint64_t shards = gb_opt_u64(&in, "shards", 0, GB_MAX_SHARDS, 0);
     GB_TRY(in.status);
+    if (cluster != shard->cluster)
+        shard->move.switched = 0;
+    shard->first_shards = shards;
     shard->cluster = cluster;
     shard->terms = (shard_terms){term, GB_MAX(term, shard->terms.highest),
                                  gb_outbox_last_command(shard->out), commander(shard)};
@@ -132,6 +136,11 @@ void shard_introduce(shard_state *shard, gb_node root)
     identify(shard, root);
     gb_put_u64(root, "commander", commander(shard));
     gb_put_u64(root, "highest_term", shard->terms.highest);
+    gb_put_u64(root, "switched", shard->move.switched);
+    gb_put_u64(root, "cluster_shards",
+               shard->move.switched ? shard->move.shards : shard->first_shards);
+    gb_put_u64(root, "move", shard->move.id);
+    gb_put_u64(root, "span", shard->move.id ? shard->move.span : 0);
     shard_files_ask(&shard->files, root);
     gb_put_str(root, "endpoint", gb_outbox_endpoint(shard->out));
     if (shard->advertise_loopback)
@@ -207,7 +216,7 @@ static void take_rejection(shard_state *shard, gb_error *why)
 /* To a heartbeat or a registration. */
 typedef struct {
     uint64_t cluster; /* if it has accepted a registration */
-    uint64_t acked_command, term, restoring;
+    uint64_t acked_command, term, restoring, shards;
     bool known, watched, spare;
 } merger_reply;
 
@@ -219,20 +228,26 @@ static void take_admission(shard_state *shard, const merger_reply *heard)
     shard->behind = false;
     shard->rejection = (gb_error){0};
     if (heard->cluster != shard->cluster || shard->gave_up_records ||
-        heard->term != shard->terms.current || heard->restoring != shard->restoring) {
+        heard->term != shard->terms.current || heard->restoring != shard->restoring ||
+        (heard->shards && !shard->first_shards)) {
         gb_msg *join = gb_request_new("join");
         gb_put_u64(gb_root(join), "cluster", heard->cluster);
         gb_put_u64(gb_root(join), "term", heard->term);
         gb_put_u64(gb_root(join), "restoring", heard->restoring);
+        gb_put_u64(gb_root(join), "shards", heard->shards);
         gb_outbox_submit(shard->out, join);
     }
 }
 
-static const gb_member reply_schema[] = {
-    GB_OPTIONAL(merger_reply, cluster), GB_OPTIONAL(merger_reply, acked_command),
-    GB_OPTIONAL(merger_reply, term),    GB_OPTIONAL(merger_reply, restoring),
-    GB_OPTIONAL(merger_reply, known),   GB_OPTIONAL(merger_reply, watched),
-    GB_OPTIONAL(merger_reply, spare),   {0}};
+static const gb_member reply_schema[] = {GB_OPTIONAL(merger_reply, cluster),
+                                         GB_OPTIONAL(merger_reply, acked_command),
+                                         GB_OPTIONAL(merger_reply, term),
+                                         GB_OPTIONAL(merger_reply, restoring),
+                                         GB_OPTIONAL(merger_reply, known),
+                                         GB_OPTIONAL(merger_reply, watched),
+                                         GB_OPTIONAL(merger_reply, spare),
+                                         GB_OPTIONAL(merger_reply, shards),
+                                         {0}};
 
 void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, int64_t now_ms)
 {

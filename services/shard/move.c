@@ -130,8 +130,12 @@ static gb_status switch_maps(shard_state *shard, gb_node request, gb_error *err)
             at < gb_length(tables) && object_in(gb_item(tables, at)) == part->object;
         hold_next(shard, part->object,
                   gb_part_move_finish(part->move, has_terms ? gb_item(tables, at) : (gb_node){0}));
+        shard_holding *holding = shard_find_holding(shard, part->object);
+        if (holding && !holding->label)
+            shard_label(holding, gb_field(gb_root(part->order), "label"));
     }
     shard->move.shards = shards;
+    shard->move.switched = shard->move.id;
     end_move(shard);
     return GB_OK;
 }
@@ -162,10 +166,12 @@ gb_status shard_move_step(void *state, gb_call *call, gb_error *err)
     gb_reader in = gb_read(call->request, err);
     const uint64_t id = gb_need_u64(&in, "move", 1, UINT64_MAX);
     const char *step = gb_need_str(&in, "step");
+    const uint32_t span = (uint32_t)gb_opt_u64(&in, "span", 1, GB_MAX_SHARDS, 0);
     GB_TRY(in.status);
     if (strcmp(step, "begin") == 0 || strcmp(step, "undo") == 0) {
         end_move(shard);
         shard->move.id = strcmp(step, "begin") == 0 ? id : 0;
+        shard->move.span = span;
         return GB_OK;
     }
     GB_TRY(check_move(shard, id, err));
@@ -321,6 +327,8 @@ void shard_submit_move_work(shard_state *shard)
 }
 
 static const gb_member move_schema[] = {GB_REQUIRED(shard_move, shards),
+                                        GB_OPTIONAL(shard_move, switched),
+                                        GB_OPTIONAL(shard_move, span),
                                         GB_REQUIRED(shard_move, id),
                                         GB_REQUIRED(shard_move, pause),
                                         GB_REQUIRED(shard_move, last_object),

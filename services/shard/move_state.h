@@ -30,6 +30,8 @@ typedef struct {
 typedef struct {
     /* Saved. */
     uint32_t shards;      /* of the cluster since the latest switch; 0 before the first */
+    uint64_t switched;    /* the id of that move */
+    uint32_t span;        /* how many shards take part in the move under way */
     uint64_t id;          /* of the move under way, or 0 */
     uint64_t pause;       /* the number of the pause that it is in, or 0 */
     uint64_t last_object; /* that the merger has named */

@@ -17,6 +17,7 @@ typedef struct {
     bool gave_up_records;
     uint64_t labels, restoring;
     shard_terms terms;
+    uint64_t first_shards;
     bool move; /* one follows the labels */
 } saved_shard;
 
@@ -28,6 +29,7 @@ static const gb_member shard_schema[] = {
     GB_OPTIONAL(saved_shard, gave_up_records),
     GB_OPTIONAL(saved_shard, labels),
     GB_OPTIONAL(saved_shard, restoring),
+    GB_OPTIONAL(saved_shard, first_shards),
     GB_OPTIONAL(saved_shard, move),
     GB_MEMBER(saved_shard, terms.current, "term", true),
     GB_MEMBER(saved_shard, terms.highest, "highest_term", true),
@@ -48,10 +50,16 @@ void shard_save(void *state, gb_sink *sink)
     shard_holding *const *holdings = (shard_holding **)shard->holdings.items;
     for (size_t i = 0; i < shard->holdings.count; i++)
         tables += holdings[i]->table != NULL;
-    const saved_shard head = {
-        shard->cluster,   shard->incarnation,     shard->holdings.count - tables,
-        tables,           shard->gave_up_records, shard_count_labels(shard),
-        shard->restoring, shard->terms,           shard->move.id || shard->move.shards};
+    const saved_shard head = {shard->cluster,
+                              shard->incarnation,
+                              shard->holdings.count - tables,
+                              tables,
+                              shard->gave_up_records,
+                              shard_count_labels(shard),
+                              shard->restoring,
+                              shard->terms,
+                              shard->first_shards,
+                              shard->move.id || shard->move.shards};
     gb_sink_record(sink, shard_schema, &head);
     for (size_t i = 0; i < shard->holdings.count; i++)
         if (holdings[i]->slice)
@@ -74,6 +82,7 @@ gb_status shard_load(void *state, gb_source *source, gb_error *err)
     shard->gave_up_records = head.gave_up_records;
     shard->restoring = head.restoring;
     shard->terms = head.terms;
+    shard->first_shards = head.first_shards;
     for (uint64_t i = 0; i < head.slices; i++) {
         gb_slice *slice;
         GB_TRY(gb_slice_load(source, &slice, err));

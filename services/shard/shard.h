@@ -59,7 +59,8 @@ typedef struct {
     gb_list holdings;     /* by object */
     bool gave_up_records; /* in a recovery, and the merger has not taken it back since */
     shard_terms terms;
-    uint64_t restoring; /* the id of the restore that has it to itself, or 0 */
+    uint64_t first_shards; /* the size of the cluster when it joined */
+    uint64_t restoring;    /* the id of the restore that has it to itself, or 0 */
 
     shard_move move; /* partly saved */
 

@@ -9,6 +9,7 @@ import pytest
 from harness import BIN, ROOT, Refused, Script, refusal, wait_for
 from losses import await_states, despite_loss, lose_disk, states
 from replicated import ReplicatedCluster
+from resharding import add_spares
 
 import gradbus
 
@@ -199,6 +200,7 @@ def test_flags_that_do_not_go_together(flags):
     assert flags[-1].split("=")[0] in refusal("restore", ROOT, *flags, code=2)
 
 
+@pytest.mark.heavy
 def test_every_copy_of_a_shard_is_lost(tmp_path, backup):
     with ReplicatedCluster(tmp_path / "cluster", shards=2) as cluster:
         put(cluster.start(), "a", 1)
@@ -214,3 +216,34 @@ def test_every_copy_of_a_shard_is_lost(tmp_path, backup):
         assert cluster.wait_until_in_sync(1)[0].stop() == 0
         cluster.wait_until_ready()
         assert row(cluster, "a") == [2, 2, 1, 1]
+
+
+@pytest.mark.heavy
+def test_a_checkpoint_from_before_resharding(new_cluster, backup):
+    cluster = new_cluster(durable=True).start()
+    with gradbus.connect(cluster.endpoint) as client:
+        fill(client)
+    cluster.cli("checkpoint", backup)
+    put(cluster, "later", 1)
+    add_spares(cluster, 1)
+    cluster.cli("reshard", 3)
+    saved = rows_on(cluster, 1, "t")
+    lose_disk(cluster.shards[1])
+    await_states(cluster, "up", "lost", "up")
+    assert restore(cluster, backup, "--missing=keep")["kept"] == ["later"]
+    assert rows_on(cluster, 1, "t") == saved
+    assert cluster.call("get", name="d", rows=[0, 1])["values"] == list(range(1, 13))
+
+
+def test_without_a_checkpoint_the_other_shards_parts_can_be_kept(new_cluster):
+    cluster = new_cluster(durable=True).start()
+    with gradbus.connect(cluster.endpoint) as client:
+        fill(client)
+    kept = rows_on(cluster, 0, "t")
+    lose_disk(cluster.shards[1])
+    await_states(cluster, "up", "lost")
+    assert "kept 't'" in cluster.cli("restore", "--shard=1", "--missing=keep").stdout
+    assert rows_on(cluster, 0, "t") == kept
+    counted = cluster.call("count_keys", name="t")
+    assert (counted["count"], counted["step"]) == (len(kept[0]), 1)
+    assert cluster.call("get", name="s", rows=[1], cols=COLS.tolist())["values"] == [5] * 200

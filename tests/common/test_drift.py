@@ -6,11 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from etcd_server import Etcd
 from harness import BUILD, wait_for
+from merger_copies import EtcdCluster
 from replicated import ReplicatedCluster
+from resharding import Workload
 
 import gradbus
 
+heavy = pytest.mark.heavy
 PLUGINS = BUILD / "tests/support"
 DIFFERS = "differs from the primary"
 OPTIMIZERS = ["sgd", "adagrad", "rowwise_adagrad", "rmsprop", "adadelta", "adam", "ftrl"]
@@ -82,7 +86,7 @@ def test_copies_with_other_kernels_agree_bit_for_bit(pair):
     assert not any(DIFFERS in copy.log for copy in pair.shards)
 
 
-@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("sparse", [False, pytest.param(True, marks=heavy)])
 def test_a_plugin_that_is_not_deterministic(pair, sparse):
     for copy in pair.shards:
         copy.flags["plugin"] = PLUGINS / "fickle_plugin.so"
@@ -111,7 +115,9 @@ def damage_memory(process, old, new):
                 memory.write(new)
 
 
-@pytest.mark.parametrize("kind", ["dense", "sparse", "table"])
+@pytest.mark.parametrize(
+    "kind", [pytest.param("dense", marks=heavy), pytest.param("sparse", marks=heavy), "table"]
+)
 def test_damage_anywhere_is_found_and_mended(pair, kind):
     _, follower = pair.start().wait_until_in_sync(0)
     places = np.arange(300_000 if kind == "dense" else 100_000)  # more than one piece
@@ -138,6 +144,7 @@ def test_damage_anywhere_is_found_and_mended(pair, kind):
         assert read.ravel().tolist() == values[-2:].tolist()
 
 
+@heavy
 def test_copies_with_other_plugins_say_so(pair):
     for copy in pair.shards:
         copy.flags["plugin"] = PLUGINS / "fragile_plugin_1.so"
@@ -153,3 +160,37 @@ def test_copies_with_other_plugins_say_so(pair):
         assert follower.wait() == 1
         assert "version 1 of 'bump', and this shard has version 2" in follower.log
         assert matrix.get().tolist() == [[1]]
+
+
+@heavy
+def test_copies_stay_alike_through_resharding(tmp_path):
+    with ReplicatedCluster(tmp_path, shards=2) as cluster:
+        work = Workload(cluster.start())
+        for count in 1, 2:
+            with work.running():
+                cluster.cli("reshard", count)
+        work.check()
+        follower = cluster.wait_until_in_sync(0)[1]
+        # The last object is compared after all the others, so only it must be found to differ.
+        work.session.change("create_matrix", name="last", rows=1, cols=4)
+        work.session.change("set", name="last", rows=[0], values=[1234.5678, 8765.4321] * 2)
+        damage_memory(follower.process, np.float32([1234.5678, 8765.4321]).tobytes(), bytes(8))
+        wait_for(lambda: DIFFERS in follower.log, "the damage to be found")
+        work.session.close()
+        said = [
+            line for copy in cluster.shards for line in copy.log.splitlines() if DIFFERS in line
+        ]
+        assert len(said) == 1 and "'last'" in said[0]
+
+
+@heavy
+def test_a_merger_whose_model_differs_is_mended(tmp_path):
+    weights = np.float32([1234.5678, 8765.4321])
+    with Etcd(tmp_path / "etcd") as etcd, EtcdCluster(tmp_path, etcd.merger_flags) as cluster:
+        cluster.start().call("create_model", name="model", weights=[weights.tolist()])
+        primary, follower = cluster.wait_until_mergers_in_sync()
+        damage_memory(follower.process, weights.tobytes(), bytes(8))
+        wait_for(lambda: re.search(f"(?s){DIFFERS}.*'model'.*has arrived", follower.log), "mending")
+        cluster.wait_until_mergers_in_sync()
+        assert primary.stop() == 0
+        assert cluster.call("lookup", name="model", contents=True)["weights"] == [weights.tolist()]

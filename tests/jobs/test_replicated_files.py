@@ -28,6 +28,7 @@ def lose_primary(cluster):
     cluster.wait_until_in_sync(0)
 
 
+@pytest.mark.heavy
 def test_a_job_goes_on_through_the_loss_of_each_copy(pair, tmp_path):
     def train(name, meanwhile):
         arguments = [*arguments_for("fm", tmp_path), "--merger", pair.endpoint]
@@ -50,7 +51,9 @@ def blocks(copy, *names):
     return reply["sizes"], reply["data"]
 
 
-@pytest.mark.parametrize("files", ["whole", "torn", "gone"])
+@pytest.mark.parametrize(
+    "files", ["torn", *(pytest.param(each, marks=pytest.mark.heavy) for each in ("whole", "gone"))]
+)
 def test_a_replay_ends_with_the_same_blocks_whatever_reached_the_disk(pair, files):
     primary, follower = pair.wait_until_in_sync(0)
     pair.call("open_files", files=7)

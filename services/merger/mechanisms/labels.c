@@ -6,32 +6,11 @@
 
 #include <inttypes.h>
 
-enum { LABELED_AT_ONCE = 256, ROOM_BESIDE_ROW_NAMES = 1 << 20 };
+enum { LABELED_AT_ONCE = 256 };
 
 char *labels_fallback_name(uint64_t object)
 {
     return gb_format("unnamed-%" PRIu64, object);
-}
-
-/* Every change of a name is an event, so the number of the last one orders them. */
-static void put_name(const merger_state *merger, const catalog_entry *entry, gb_node map)
-{
-    gb_put_u64(map, "object", entry->id);
-    gb_put_str(map, "name", entry->name);
-    gb_put_u64(map, "revision", merger->last_event);
-}
-
-void labels_put(const merger_state *merger, const catalog_entry *entry, gb_node map)
-{
-    const gb_node metadata = gb_root(entry->metadata);
-    put_name(merger, entry, map);
-    gb_put_bool(map, "whole", true);
-    gb_put_copy(map, "settings", gb_field(metadata, "settings"));
-    if (entry->block)
-        gb_put_u64(map, "block", entry->block);
-    /* A command that a shard can't read would hold up all later ones. */
-    if (gb_msg_payload_bytes(entry->metadata) < GB_MAX_MESSAGE_BYTES - ROOM_BESIDE_ROW_NAMES)
-        gb_put_copy(map, "row_names", gb_field(metadata, "row_names"));
 }
 
 static gb_status finish_label(const relay *done, gb_node reply, gb_error *err)
@@ -83,7 +62,7 @@ void labels_rename(merger_state *merger, const gb_list *entries, gb_call *call)
                 continue;
             if (!pending)
                 pending = new_command(merger, shard, entry->id, call, &labels);
-            put_name(merger, entry, gb_put_map(labels, NULL));
+            labels_put_name(merger, entry, gb_put_map(labels, NULL));
         }
         if (pending)
             relays_start(pending);

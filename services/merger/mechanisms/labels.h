@@ -3,11 +3,9 @@
 #pragma once
 
 #include "services/merger/mechanisms/relay.h"
+#include "services/merger/state/label.h"
 
 extern const relay_kind relay_label;
-
-/* The whole label. Of two labels of an object or with one name, the higher `revision` is newer. */
-void labels_put(const merger_state *merger, const catalog_entry *entry, gb_node map);
 
 /* Sends the whole label to each shard of the entry. */
 void labels_send(merger_state *merger, const catalog_entry *entry);

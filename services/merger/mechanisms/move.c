@@ -5,6 +5,7 @@
 #include "services/merger/mechanisms/events.h"
 #include "services/merger/mechanisms/key_shares.h"
 #include "services/merger/mechanisms/relays.h"
+#include "services/merger/state/label.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -102,6 +103,7 @@ static relay *new_step(merger_state *merger, const char *step)
     for (size_t i = 0; i < pending->leg_count; i++) {
         gb_put_u64(gb_root(pending->legs[i].request), "move", merger->move.attempt);
         gb_put_str(gb_root(pending->legs[i].request), "step", step);
+        gb_put_u64(gb_root(pending->legs[i].request), "span", spread.part_count);
     }
     return pending;
 }
@@ -134,6 +136,7 @@ static void send_orders(merger_state *merger, catalog_entry *const *entries, siz
         else
             gb_layout_write(entries[i]->layout, order);
         gb_layout_write_map(&next, gb_put_map(order, "to"));
+        labels_put_brief(merger, entries[i], gb_put_map(order, "label"));
         if (next.shape.sparse) {
             pack_slots(entries[i]->layout, order);
             pack_slots(&next, gb_field(order, "to"));
@@ -289,6 +292,34 @@ static void switch_maps(merger_state *merger, gb_node reports, uint64_t moved_by
     relays_start(pending);
 }
 
+void move_forget(merger_state *merger, const gb_error *why)
+{
+    cluster_move *move = &merger->move;
+    if (move->phase != MOVE_NONE && !move->failure)
+        move->failure = gb_refusal_new(why);
+    move->phase = MOVE_NONE;
+}
+
+void move_settle(merger_state *merger, uint32_t shard, uint64_t attempt, gb_node steps)
+{
+    const gb_layout spread = move_spread(merger, shard + 1);
+    relay *pending = relay_new(merger, &relay_move, &spread, NULL, true);
+    const gb_node request = relay_add_leg(pending, shard, "move");
+    gb_put_u64(request, "move", attempt);
+    gb_put_str(request, "step", steps.value ? "switch" : "undo");
+    gb_put_u64(request, "shards", merger->shard_count);
+    const gb_node tables = gb_put_list(request, "tables");
+    for (size_t i = 0; i < gb_length(steps); i++) {
+        gb_reader in = gb_read(gb_item(steps, i), &(gb_error){0});
+        const uint64_t most = gb_opt_u64(&in, "max_keys", 0, UINT64_MAX, 0);
+        const uint64_t parts = merger->shard_count;
+        const gb_node terms = gb_put_map(tables, NULL);
+        gb_put_fields(terms, in.map);
+        gb_put_u64(terms, "key_share", most / parts + (shard < most % parts));
+    }
+    relays_start(pending);
+}
+
 gb_msg *move_request(const merger_state *merger, const char *step)
 {
     gb_msg *request = gb_request_new("advance_move");
@@ -345,7 +376,7 @@ static const gb_member move_schema[] = {GB_REQUIRED(cluster_move, phase),
 
 void move_save(const merger_state *merger, gb_node head)
 {
-    if (!merger->move.number)
+    if (!merger->move.number && !merger->move.attempt)
         return;
     const gb_node map = gb_put_map(head, "move");
     gb_encode(map, move_schema, &merger->move);
@@ -363,7 +394,7 @@ gb_status move_load(merger_state *merger, gb_node head, gb_error *err)
     const gb_node failure = gb_opt_map(&in, "failure");
     GB_TRY(in.status);
     move->failure = failure.value ? gb_msg_from(failure) : NULL;
-    if (move->phase > MOVE_CLEARING || !move->from || !move->to ||
+    if (move->phase > MOVE_CLEARING || (move->number && (!move->from || !move->to)) ||
         move_span(merger) > GB_MAX_SHARDS)
         return gb_fail(err, GB_MALFORMED, "the saved move from %u to %u shards is damaged",
                        move->from, move->to);

@@ -26,6 +26,13 @@ void move_start(merger_state *merger, uint32_t to);
 /* Undoes a move that has not switched. With `why` it ends, and without it is tried again. */
 void move_undo(merger_state *merger, const gb_error *why);
 
+/* For a rebuild of the catalog. The first gives up this merger's own move, and tells no shard. The
+ * second ends another merger's on one shard. It switches to the catalog's maps if there is a list
+ * of `steps`, with each table's `object`, `step`, `lr` and `max_keys` by id, and otherwise undoes
+ * the move. */
+void move_forget(merger_state *merger, const gb_error *why);
+void move_settle(merger_state *merger, uint32_t shard, uint64_t attempt, gb_node steps);
+
 /* Each of these comes right after the commands that make or drop the object's slices. */
 void move_note_created(merger_state *merger, const catalog_entry *entry);
 void move_note_dropped(merger_state *merger, const gb_layout *layout);

@@ -46,7 +46,8 @@ static gb_status add_item(gb_list *found, uint32_t shard, gb_node item, gb_error
         *object = (found_object){layout.object, .label = gb_msg_new()};
         gb_list_insert_sorted(found, object, gb_compare_id, object);
     }
-    if (layout.version > object->layout.version) {
+    /* As in a move, shard 0 has the say where the parts of a table differ. */
+    if (layout.version + (shard == 0) > object->layout.version) {
         gb_msg_destroy(&object->slice);
         object->slice = gb_msg_from(gb_field(item, "slice"));
         object->layout = layout;

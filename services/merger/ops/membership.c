@@ -167,6 +167,7 @@ gb_status op_register_shard(void *state, gb_call *call, gb_error *err)
     events_publish(merger, event);
     gb_put_u64(call->reply, "cluster", merger->cluster);
     gb_put_u64(call->reply, "term", merger->term);
+    gb_put_u64(call->reply, "shards", merger->shard_count);
     gb_put_u64(call->reply, "restoring", record->restoring);
     instruct(merger, shard, call->reply);
     return GB_OK;

@@ -3,6 +3,7 @@
 #include "common/system/log.h"
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/events.h"
+#include "services/merger/mechanisms/move.h"
 #include "services/merger/mechanisms/relays.h"
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/mechanisms/survey.h"
@@ -17,11 +18,19 @@
 
 enum { SILENCE_MS = 10000, RETRY_MS = 1000 };
 
+/* What the shards say of their number. */
+typedef struct {
+    uint64_t switched; /* the latest move that any of them has finished */
+    uint32_t count;    /* since then; 0 if none knows */
+    uint32_t span;     /* of a move that any is still in */
+} cluster_size;
+
 struct rebuild {
     gb_error obstacle;
     int64_t due_ms; /* when it is given up if it is under way, and else when it may begin */
     size_t awaited;
     uint64_t cluster;
+    cluster_size size;
     uint64_t tags[GB_MAX_SHARDS]; /* of the pages that are asked for */
     shard_registration shards[GB_MAX_SHARDS];
     gb_list found;
@@ -39,7 +48,7 @@ static bool is_waiting(const shard_record *record)
 
 static bool is_due(const merger_state *merger)
 {
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++)
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++)
         if (is_waiting(&merger->shards[shard]))
             return true;
     return false;
@@ -48,6 +57,10 @@ static bool is_due(const merger_state *merger)
 static bool has_missed_commands(const merger_state *merger, const shard_registration *known,
                                 const shard_registration *sent)
 {
+    /* Another merger may have begun to undo the move, so this one must finish it on no shard. */
+    if (merger->move.phase != MOVE_NONE && sent->highest_term > merger->term &&
+        sent->highest_term > known->highest_term)
+        return true;
     if (sent->commander == merger->term && known->request)
         return false;
     if (!known->request) /* the shard was away or empty during the rebuild */
@@ -125,21 +138,36 @@ static void ask(merger_state *merger, uint32_t shard, gb_node from)
     gb_msg *request = gb_request_new("inventory");
     gb_put_u64(gb_root(request), "shard", shard);
     gb_put_copy(gb_root(request), "from", from);
+    gb_put_u64(gb_root(request), "switched", merger->rebuild->size.switched);
     merger->rebuild->tags[shard] = relay_read_tag(merger);
     merger->rebuild->due_ms = merger->ticked_ms + SILENCE_MS;
     gb_outbox_ask(merger->out, shard, merger->rebuild->tags[shard], request);
 }
 
-/* All shards must be there, and those with data must agree on the cluster. */
-static gb_status find_cluster(const merger_state *merger, int64_t now_ms, uint64_t *cluster,
-                              gb_error *err)
+/* Returns whether the shard has told anything new. */
+static bool learn_size(cluster_size *size, const shard_registration *from)
+{
+    const cluster_size before = *size;
+    if (from->switched > size->switched || !size->count)
+        size->count = from->cluster_shards;
+    size->switched = GB_MAX(size->switched, from->switched);
+    size->span = GB_MAX(size->span, from->span);
+    return before.switched != size->switched || before.count != size->count ||
+           before.span != size->span;
+}
+
+static uint32_t count_of(const merger_state *merger)
+{
+    return merger->rebuild->size.count ? merger->rebuild->size.count : merger->shard_count;
+}
+
+/* Those with data must agree on the cluster. */
+static gb_status find_cluster(const merger_state *merger, uint64_t *cluster, gb_error *err)
 {
     *cluster = is_blank(merger) ? 0 : merger->cluster;
     uint64_t any = merger->cluster;
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++) {
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++) {
         const shard_record *record = &merger->shards[shard];
-        if (record->refusal.code == GB_OK)
-            GB_TRY(shards_check_present(merger, shard, now_ms, err));
         if (is_waiting(record) && record->refused.member_of)
             any = record->refused.member_of;
         if (!is_waiting(record) || !record->refused.object_count)
@@ -150,6 +178,22 @@ static gb_status find_cluster(const merger_state *merger, int64_t now_ms, uint64
         *cluster = record->refused.member_of;
     }
     *cluster = *cluster ? *cluster : any;
+    return GB_OK;
+}
+
+/* Every shard must be there, even a new one of a move, which alone may know that it has ended. */
+static gb_status prepare(merger_state *merger, int64_t now_ms, gb_error *err)
+{
+    struct rebuild *rebuild = merger->rebuild;
+    GB_TRY(find_cluster(merger, &rebuild->cluster, err));
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++) {
+        const shard_record *record = &merger->shards[shard];
+        if (is_waiting(record) && record->refused.member_of == rebuild->cluster)
+            learn_size(&rebuild->size, &record->refused);
+    }
+    for (uint32_t shard = 0; shard < GB_MAX(count_of(merger), rebuild->size.span); shard++)
+        if (merger->shards[shard].refusal.code == GB_OK && !merger->shards[shard].restoring)
+            GB_TRY(shards_check_present(merger, shard, now_ms, err));
     return GB_OK;
 }
 
@@ -171,32 +215,45 @@ void rebuild_tick(merger_state *merger, int64_t now_ms)
         stop(merger);
         return;
     }
-    if (find_cluster(merger, now_ms, &rebuild->cluster, &rebuild->obstacle) != GB_OK)
+    if (prepare(merger, now_ms, &rebuild->obstacle) != GB_OK)
         return;
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++) {
+    const uint32_t needed = GB_MAX(count_of(merger), rebuild->size.span);
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++) {
         const shard_record *record = &merger->shards[shard];
         if (is_waiting(record))
             gb_outbox_connect(merger->out, shard, record->refused.endpoint);
-        else if (record->refusal.code != GB_OK)
+        else if (record->refusal.code != GB_OK || shard >= needed)
             continue;
         rebuild->awaited++;
         ask(merger, shard, (gb_node){0});
     }
 }
 
+/* Only shards that come straight from release 1.0.0 don't know their number. */
 static gb_status check_shard_count(const merger_state *merger, gb_error *err)
 {
-    uint32_t count = merger->shard_count;
+    uint32_t count = count_of(merger);
     for (size_t i = 0; i < merger->rebuild->found.count; i++) {
         const gb_layout *layout = &((found_object *)merger->rebuild->found.items[i])->layout;
         for (uint32_t part = 0; part < layout->part_count; part++)
             count = GB_MAX(count, layout->shards[part] + 1);
     }
-    if (count == merger->shard_count)
+    if (count == count_of(merger))
         return GB_OK;
     return gb_fail(err, GB_INVALID_ARGUMENT,
                    "the cluster has %u shards: start the merger empty, with --shards %u", count,
                    count);
+}
+
+/* For the shards that have yet to switch to new maps. */
+static void put_steps(const struct rebuild *rebuild, gb_node list)
+{
+    for (size_t i = 0; rebuild->size.span && i < rebuild->found.count; i++) {
+        const gb_node slice = gb_root(((found_object *)rebuild->found.items[i])->slice);
+        if (gb_field_is_str(slice, "kind", "table"))
+            relay_copy_fields(gb_put_map(list, NULL), slice,
+                              FIELDS("object", "step", "lr", "max_keys"));
+    }
 }
 
 static gb_msg *ending(const merger_state *merger, bool *trusted)
@@ -205,7 +262,7 @@ static gb_msg *ending(const merger_state *merger, bool *trusted)
     gb_msg *request = gb_request_new("end_rebuild");
     const gb_node shards = gb_put_list(gb_root(request), "shards");
     uint64_t term = merger->term, revision = 0;
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++) {
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++) {
         const shard_registration *now = &rebuild->shards[shard];
         if (!now->request)
             continue;
@@ -221,6 +278,9 @@ static gb_msg *ending(const merger_state *merger, bool *trusted)
         revision = GB_MAX(revision, ((found_object *)rebuild->found.items[i])->revision);
     gb_put_u64(gb_root(request), "term", term + 1);
     gb_put_u64(gb_root(request), "revision", revision);
+    gb_put_u64(gb_root(request), "count", count_of(merger));
+    gb_put_u64(gb_root(request), "switched", rebuild->size.switched);
+    put_steps(rebuild, gb_put_list(gb_root(request), "steps"));
     return request;
 }
 
@@ -254,6 +314,8 @@ static gb_status take_page(merger_state *merger, uint32_t shard, gb_msg *reply, 
     GB_TRY(registration_check(now, err));
     if (now->object_count && now->member_of != rebuild->cluster)
         return gb_fail(err, GB_WRONG_CLUSTER, "it is of another cluster than the rest");
+    if (now->member_of == rebuild->cluster && learn_size(&rebuild->size, now))
+        return gb_fail(err, GB_UNAVAILABLE, "it has news of a move");
     return survey_add(&rebuild->found, shard, in.map, err);
 }
 
@@ -286,7 +348,8 @@ gb_status op_begin_rebuild(void *state, gb_call *call, gb_error *err)
     merger->rebuilding = true;
     catalog_forget_slices(merger);
     const gb_error why = {GB_DATA_LOST, "another merger has led the cluster since this was begun"};
-    for (uint32_t shard = 0; shard < merger->shard_count; shard++)
+    move_forget(merger, &why);
+    for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++)
         relays_fail_shard(merger, shard, &why);
     return GB_OK;
 }
@@ -331,6 +394,17 @@ static gb_status recall_shard(merger_state *merger, gb_node item, gb_error *err)
     return GB_OK;
 }
 
+/* A move is finished if any shard has switched in it, and otherwise undone. */
+static void settle_move(merger_state *merger, gb_node item, uint64_t switched, gb_node steps)
+{
+    uint32_t shard;
+    if (shards_read_id(merger, item, &shard, &(gb_error){0}) != GB_OK)
+        return;
+    const uint64_t move = merger->shards[shard].registration.move;
+    if (move)
+        move_settle(merger, shard, move, move == switched ? steps : (gb_node){0});
+}
+
 gb_status op_end_rebuild(void *state, gb_call *call, gb_error *err)
 {
     merger_state *merger = state;
@@ -338,17 +412,25 @@ gb_status op_end_rebuild(void *state, gb_call *call, gb_error *err)
     const uint64_t term = gb_need_u64(&in, "term", 1, MOST_TERMS + 1);
     const uint64_t revision = gb_need_u64(&in, "revision", 0, INT64_MAX);
     const gb_node shards = gb_need_list(&in, "shards");
+    const uint32_t count = (uint32_t)gb_need_u64(&in, "count", 1, GB_MAX_SHARDS);
+    const uint64_t switched = gb_need_u64(&in, "switched", 0, UINT64_MAX);
+    const gb_node steps = gb_need_list(&in, "steps");
     GB_TRY(in.status);
     for (size_t i = 0; i < gb_length(shards); i++)
         GB_TRY(recall_shard(merger, gb_item(shards, i), err));
     const uint64_t first = term * TERM_NUMBERS;
     merger->term = term;
     merger->rebuilding = false;
+    merger->shard_count = count;
+    merger->move.attempt = GB_MAX(merger->move.attempt, first);
+    merger->move.switches = GB_MAX(merger->move.switches, switched != 0);
     merger->last_object = GB_MAX(merger->last_object, first);
     merger->last_job = GB_MAX(merger->last_job, first);
     merger->last_seed = GB_MAX(merger->last_seed, first);
     merger->last_event = GB_MAX(GB_MAX(merger->last_event, revision), first);
     gb_list_clear(&merger->events, gb_msg_destroy_item); /* their numbers must have no gap */
+    for (size_t i = 0; i < gb_length(shards); i++)
+        settle_move(merger, gb_item(shards, i), switched, steps);
     if (gb_outbox_is_live(merger->out))
         gb_log(GB_LOG_WARNING,
                "rebuilt the catalog's matrices and tables from the shards, which keep no models or "

@@ -1,9 +1,10 @@
 /* A merger that has lost its catalog, or missed changes to it, takes it from the shards.
  *
- * A rebuild sends no command, so it changes no data, and the merger that had the catalog can still
- * come back. It begins a new *term*, which the merger's commands name and a shard insists on. A
- * shard also says whose commands it had last. If those were another term's, the merger that comes
- * back has missed them, and rebuilds in its turn. It keeps its models and jobs. */
+ * A rebuild sends no command, except to end a move, so it changes no data, and the merger that had
+ * the catalog can still come back. It begins a new *term*, which the merger's commands name and a
+ * shard insists on. A shard also says whose commands it had last. If those were another term's, the
+ * merger that comes back has missed them, and rebuilds in its turn. It keeps its models and jobs.
+ */
 #pragma once
 
 #include "services/merger/state/state.h"

@@ -29,6 +29,10 @@ gb_status registration_read(gb_node request, shard_registration *registration, g
         gb_has(request, "files") && gb_need_array(&in, "files", GB_UINT64).count;
     registration->commander = gb_opt_u64(&in, "commander", 0, MOST_TERMS, 0);
     registration->highest_term = gb_opt_u64(&in, "highest_term", 0, MOST_TERMS, 0);
+    registration->switched = gb_opt_u64(&in, "switched", 0, UINT64_MAX, 0);
+    registration->move = gb_opt_u64(&in, "move", 0, UINT64_MAX, 0);
+    registration->cluster_shards = (uint32_t)gb_opt_u64(&in, "cluster_shards", 0, GB_MAX_SHARDS, 0);
+    registration->span = (uint32_t)gb_opt_u64(&in, "span", 0, GB_MAX_SHARDS, 0);
     registration->restoring = gb_opt_u64(&in, "restoring", 0, UINT64_MAX, 0);
     return in.status;
 }

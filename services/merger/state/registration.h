@@ -20,6 +20,9 @@ typedef struct {
     bool has_inventory, has_files;    /* the first unless it runs release 1.0.0 */
     uint64_t commander, highest_term; /* the term of its last command; see ops/rebuild.h */
     uint64_t restoring;
+    /* The move that it last switched in, and the one that it is in, or 0; see mechanisms/move.h. */
+    uint64_t switched, move;
+    uint32_t cluster_shards, span; /* as far as it knows, and in that move; or 0 */
 } shard_registration;
 
 /* Copies a `register_shard` request. Release the registration even if this fails. */

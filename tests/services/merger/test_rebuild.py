@@ -1,14 +1,19 @@
 """A merger without its catalog takes it from the shards, and harms nothing if that was a slip."""
 
 import shutil
+from contextlib import ExitStack, closing
 
 import msgpack
 import pytest
 from harness import ROOT, Refused, Script, persist, wait_for
 from losses import await_states, despite_loss, lose_disk
+from proxy import Proxy
 from replicated import ReplicatedCluster
+from resharding import Session, Workload, wait_for_spares
 
 import gradbus
+
+heavy = pytest.mark.heavy
 
 
 def put(cluster, name, value):
@@ -22,7 +27,8 @@ def row(cluster, name):
 
 
 def restart_with(cluster, data_dir):
-    cluster.merger.kill()
+    if cluster.merger.process:
+        cluster.merger.kill()
     cluster.merger.start(data_dir=cluster.folder / data_dir)
     cluster.wait_until_ready()
 
@@ -164,6 +170,7 @@ def test_a_rename_does_not_wait_for_a_shard_that_is_away(new_cluster):
     wait_for(lambda: inventory(cluster.shards[0])[0]["label"]["name"] == "b", "it to catch up")
 
 
+@heavy
 def test_a_catalog_of_many_pages(new_cluster):
     cluster = new_cluster(shards=1).start()
     with Script(cluster.endpoint) as call:
@@ -200,6 +207,7 @@ def test_a_cluster_of_the_first_release(new_cluster, has_run):
         persist(call, "drop", name=before[0]["name"])
 
 
+@heavy
 def test_the_merger_of_replicated_shards_is_lost(tmp_path):
     with ReplicatedCluster(tmp_path, shards=2) as cluster:
         put(cluster.start(), "a", 1)
@@ -210,3 +218,70 @@ def test_the_merger_of_replicated_shards_is_lost(tmp_path):
         cluster.wait_until_ready()
         cluster.call("psf", name="a", function="scale", args=[0, 10])
         assert (row(cluster, "a"), row(cluster, "b")) == ([10] * 4, [2] * 4)
+
+
+@pytest.mark.parametrize(
+    ("to", "step", "stalled", "afterwards"),
+    [
+        pytest.param(3, "pause", {1}, 2, marks=heavy),
+        pytest.param(3, "switch", {0, 1, 2}, 2, marks=heavy),
+        pytest.param(3, "switch", {0, 1}, 3, marks=heavy),
+        pytest.param(3, "switch", {2}, 3, marks=heavy),
+        (1, "switch", {0}, 1),  # the shard that has switched holds nothing any more
+    ],
+)
+def test_a_merger_is_lost_in_the_middle_of_a_move(new_cluster, to, step, stalled, afterwards):
+    cluster = new_cluster(durable=True)
+    cluster.add_shard()
+    stalling, reached = True, set()
+
+    def stall(request):
+        if not stalling or request.get("step") != step:
+            return request
+        reached.add(request["shard"])
+        return request | {"term": 99} if request["shard"] in stalled else request
+
+    with ExitStack() as stack:
+        for shard in cluster.shards:
+            proxy = stack.enter_context(closing(Proxy(shard.endpoint, 0, stall)))
+            shard.flags["advertise"] = proxy.endpoint
+        cluster.start()
+        wait_for_spares(cluster, {2})
+        work = Workload(cluster)
+        cluster.call("reshard", shards=to)
+        taking_part = set(range(max(2, to)))
+
+        def has_taken_step(k):
+            with Script(cluster.shards[k].endpoint) as call:
+                return step != "switch" or call("inventory")["registration"]["switched"]
+
+        wait_for(lambda: reached == taking_part, "the step")
+        wait_for(lambda: all(map(has_taken_step, taking_part - stalled)), "the others to take it")
+        cluster.merger.kill()
+        stalling = False
+        for data_dir in "empty", "merger":  # the right one finds the move settled for it
+            restart_with(cluster, data_dir)
+            names = sorted(work.tables | work.matrices)
+            assert (len(cluster.call("shards")["shards"]), cluster.names()) == (afterwards, names)
+            work.session.close()
+            work.session = Session(cluster.endpoint)
+            work.check()
+            for _ in range(30):
+                work.change()
+        wait_for_spares(cluster, {0, 1, 2} - set(range(afterwards)))
+        cluster.cli("reshard", 3 if afterwards < 3 else 2)
+        work.check()
+        work.session.close()
+
+
+def test_the_shards_know_their_number_better_than_the_flag(new_cluster):
+    cluster = new_cluster(shards=2, durable=True).start()
+    put(cluster, "a", 1)
+    cluster.merger.flags["shards"] = 1
+    restart_with(cluster, "first")
+    assert row(cluster, "a") == [1] * 4
+    cluster.cli("reshard", 1)
+    assert cluster.shards[1].stop() == 0
+    cluster.merger.flags["shards"] = 2
+    restart_with(cluster, "second")
+    assert row(cluster, "a") == [1] * 4
