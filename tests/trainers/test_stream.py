@@ -346,6 +346,15 @@ def test_a_folder_gives_each_row_once(shared, name, tmp_path):
     assert keys_of(shared, name) == {*range(1, 91), 5000}
 
 
+def test_a_young_model_keeps_the_rows_of_a_file_that_is_replaced(shared, name, tmp_path):
+    with Stream(tmp_path, *on(shared, name)) as stream:
+        for ids in range(1, 4), range(4, 40):
+            (tmp_path / "log.tmp").write_text(numbered(ids))
+            (tmp_path / "log.tmp").replace(tmp_path / "log")
+            stream.wait_for(rows=ids[-1])
+    assert keys_of(shared, name) == set(range(1, 40))
+
+
 def test_a_long_file_goes_on_below_its_last_header(shared, name, tmp_path):
     log, model = tmp_path / "log.csv", tmp_path / "m.safetensors"
     filler = "x" * 1000

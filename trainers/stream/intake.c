@@ -346,6 +346,11 @@ static gb_status take_chunk(stream_intake *intake, gb_chunks *chunks, file_place
 gb_status intake_text(stream_intake *intake, gb_chunks *chunks, file_place *place, bool *is_fatal,
                       gb_error *err)
 {
+    if (place->at.bytes == 0) { /* it may have taken the name of the model's first file */
+        intake_lock(intake);
+        intake->origin = 0;
+        intake_unlock(intake, false);
+    }
     for (bool found = false, is_over = false; !is_over;) {
         GB_TRY(gb_chunks_next(chunks, &found, err));
         if (!found)
