@@ -40,6 +40,7 @@ SECTIONS = [
     "reservations",
     "durability",
     "replicas",
+    "resharding",
     "restart",
     "deltas",
     "serving",

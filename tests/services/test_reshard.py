@@ -165,7 +165,7 @@ def test_a_full_table_keeps_its_keys_and_evicts_the_oldest_next(new_cluster):
 
 
 def test_open_rounds_move_with_their_rows(new_cluster):
-    """Two equal changes in one round are averaged, and would be added if the first were forgotten."""
+    """Equal changes in one round are averaged, and would be added if the sums were lost."""
     cluster = new_cluster(shards=1).start()
     add_spares(cluster, 1)
     keys = list(range(100))
