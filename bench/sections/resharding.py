@@ -63,11 +63,20 @@ def repeating(call: Call) -> Iterator[list[float]]:
 
 
 def measure(bench: Bench) -> None:
-    size = bench.size(400_000_000, quick=8_000_000)
+    large = bench.size(400_000_000, quick=8_000_000)
     rows = bench.table(
-        "Object and load", "Shards", "Seconds", "Median call, ms", "Longest call, ms", "Sent / least"
+        "Object and load",
+        "Shards",
+        "Seconds",
+        "Median call, ms",
+        "Longest call, ms",
+        "Sent / least",
     )
-    for name, fill in ("table", table), ("dense matrix", dense), ("sparse matrix", sparse):
+    for name, fill, size in (
+        ("table", table, large),
+        ("dense matrix", dense, large),
+        ("sparse matrix", sparse, large // 4),
+    ):
         with ExitStack() as stack:
             data = bench.folder / fill.__name__
             merger = stack.enter_context(cluster_on_tcp(2, 0, data))

@@ -37,6 +37,9 @@ struct gb_move_state {
     gb_error failure;
 };
 
+/* Finding a key's place takes about as long as sending this many bytes. */
+enum { GB_MOVE_KEY_WORK = 128 };
+
 /* A new parcel of this object, which will take about that much memory on the shard. */
 gb_node gb_move_parcel(const gb_part_move *move, gb_shipment *shipment, uint32_t shard,
                        uint64_t memory);

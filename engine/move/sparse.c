@@ -258,7 +258,7 @@ static void pack(gb_part_move *base, gb_shipment *shipment)
     sparse_move *move = (sparse_move *)base;
     if (!move->sweeping && !move->changed.count)
         return;
-    const size_t room = GB_MIN(shipment->room / ENTRY_BYTES + 2, GB_ROW_BATCH_MOST);
+    const size_t room = GB_MIN(shipment->room / GB_MOVE_KEY_WORK + 2, GB_ROW_BATCH_MOST);
     packing work = {move, .room = room};
     for (uint32_t part = 0; part < base->to.part_count; part++)
         if (move->slots[part])
@@ -268,7 +268,7 @@ static void pack(gb_part_move *base, gb_shipment *shipment)
         sweep(&work);
     else
         add_changes(&work);
-    gb_move_spend(&shipment->room, (room - work.room) * ENTRY_BYTES);
+    gb_move_spend(&shipment->room, (room - work.room) * GB_MOVE_KEY_WORK);
     for (uint32_t part = 0; part < base->to.part_count; part++) {
         if (!work.batchers[part])
             continue;

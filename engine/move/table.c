@@ -342,7 +342,7 @@ static size_t take_unswept(table_move *move, departure *leaving, size_t most, si
 {
     const uint64_t *keys = move->base.held.table->rows.keys;
     size_t count = 0;
-    for (; move->unswept && count < most && *room; gb_move_spend(room, 1))
+    for (; move->unswept && count < most && *room; gb_move_spend(room, 2))
         if (leaves(&move->base, keys[--move->unswept]))
             leaving[count++] = (departure){keys[move->unswept], move->unswept};
     return count;
@@ -368,11 +368,12 @@ static void pack_rows(table_move *move, gb_shipment *shipment)
 {
     const gb_part_move *base = &move->base;
     const gb_table_part *table = base->held.table;
-    const size_t most = shipment->room / key_bytes(table) + 1;
+    const size_t key_work = GB_MAX(key_bytes(table), GB_MOVE_KEY_WORK);
+    const size_t most = shipment->room / key_work + 1;
     GB_AUTO(gb_free) departure *leaving = gb_resize(NULL, most, sizeof *leaving);
     const size_t count = move->unswept ? take_unswept(move, leaving, most, &shipment->room)
                                        : take_changed(move, leaving, most);
-    gb_move_spend(&shipment->room, count * key_bytes(table));
+    gb_move_spend(&shipment->room, count * key_work);
     const bool last = move->last_is_due && !move->unswept && !move->changed.count;
     move->last_is_due &= !last;
     for (size_t i = 0; i < count; i++)

@@ -228,9 +228,10 @@ gb_status shard_move_in(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
-/* A journal at its budget would keep clients' changes out until a snapshot has ended. */
-static bool is_journal_filling(const shard_state *shard)
+bool shard_needs_journal_room(const shard_state *shard)
 {
+    if (!shard->holdings.count || shard->move.pause)
+        return false;
     GB_AUTO_MSG *report = gb_msg_new();
     gb_outbox_report(shard->out, gb_root(report));
     gb_reader in = gb_read(gb_field(gb_root(report), "storage"), &(gb_error){0});
@@ -246,7 +247,7 @@ gb_status shard_admit_move_in(void *state, gb_call *call, gb_error *err)
     const uint64_t memory = gb_opt_u64(&in, "memory", 0, GB_MAX_FRAME_BYTES, 0);
     GB_TRY(in.status);
     shard_state *shard = state;
-    if (shard->holdings.count && !shard->move.pause && is_journal_filling(shard))
+    if (shard_needs_journal_room(shard))
         return gb_fail(err, GB_UNAVAILABLE, "shard %u is writing a snapshot", shard->id);
     return shard_check_room(shard, memory, call->now_ms, err);
 }

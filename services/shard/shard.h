@@ -195,6 +195,8 @@ gb_handler shard_move_step, shard_move_in, shard_admit_move_in, shard_move_work;
 gb_status shard_check_unpaused(const shard_state *shard, gb_node request, gb_error *err);
 /* Before the object's holding is destroyed. */
 void shard_forget_move_of(shard_state *shard, uint64_t object);
+/* Whether parcels must wait: a full journal keeps clients' changes out until a snapshot ends. */
+bool shard_needs_journal_room(const shard_state *shard);
 /* Whether nothing is left of earlier moves. */
 bool shard_is_tidy(const shard_state *shard);
 void shard_submit_move_work(shard_state *shard);

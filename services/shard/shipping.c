@@ -11,6 +11,7 @@
 enum {
     SHIPMENT_BYTES = 1 << 20,
     MOST_IN_FLIGHT = 4, /* messages to one shard */
+    MOST_AT_ONCE = 10,  /* shipments; those to the shard itself go only with the ticks */
     LEAST_ALLOWANCE = 1 << 20,
     /* A client's next try comes within twice this. */
     LONGEST_WAIT_MS = 140,
@@ -37,12 +38,12 @@ static uint64_t in_flight(const shard_state *shard, uint32_t to)
     return out->sent[to] - (to == shard->id ? shard->move.received[to] : out->acked[to]);
 }
 
-static uint64_t most_in_flight(const shard_state *shard)
+static bool has_in_flight(const shard_state *shard, uint64_t to_others, uint64_t to_itself)
 {
-    uint64_t most = 0;
     for (uint32_t to = 0; to < GB_MAX_SHARDS; to++)
-        most = GB_MAX(most, in_flight(shard, to));
-    return most;
+        if (in_flight(shard, to) >= (to == shard->id ? to_itself : to_others))
+            return true;
+    return false;
 }
 
 static void withdraw_until(shard_state *shard, uint32_t to, uint64_t number)
@@ -131,10 +132,11 @@ void shard_ship(shard_state *shard, int64_t now_ms)
         out->busy_ms += now_ms - out->busy_since_ms;
     else
         out->acked_ms = now_ms;
-    for (int i = 0; i < MOST_IN_FLIGHT && out->failure.code == GB_OK; i++)
-        if (most_in_flight(shard) >= MOST_IN_FLIGHT || !ship_once(shard))
+    const bool waits = out->sent[shard->id] && shard_needs_journal_room(shard);
+    for (int i = 0; i < MOST_AT_ONCE && !waits && out->failure.code == GB_OK; i++)
+        if (has_in_flight(shard, MOST_IN_FLIGHT, MOST_AT_ONCE) || !ship_once(shard))
             break;
-    out->busy_since_ms = most_in_flight(shard) ? now_ms : 0;
+    out->busy_since_ms = has_in_flight(shard, 1, 1) ? now_ms : 0;
     const gb_backlog backlog = measure_backlog(shard);
     if (backlog.sweeping)
         out->allowance = 0;
@@ -239,7 +241,7 @@ static void report_progress(shard_state *shard, gb_node reply)
     const double bytes_a_ms = GB_MAX((double)out->bytes / (double)(out->busy_ms + 1), 10e3);
     gb_put_bool(reply, "sweeping", backlog.sweeping || !out->started);
     gb_put_u64(reply, "drain_ms", (uint64_t)((double)out->backlog / bytes_a_ms));
-    if (!shard->move.pause || !out->started || backlog.bytes || most_in_flight(shard))
+    if (!shard->move.pause || !out->started || backlog.bytes || has_in_flight(shard, 1, 1))
         return;
     gb_put_u64(reply, "drained", shard->move.pause);
     const gb_node tables = gb_put_list(reply, "tables");
