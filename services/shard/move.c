@@ -303,6 +303,7 @@ gb_status shard_move_work(void *state, gb_call *call, gb_error *err)
         if (holding && holding->table)
             holding->tidied = gb_table_part_tidy(holding->table, below);
     }
+    shard_ship(shard, call->now_ms);
     return GB_OK;
 }
 

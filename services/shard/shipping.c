@@ -124,8 +124,13 @@ static bool ship_once(shard_state *shard)
 void shard_ship(shard_state *shard, int64_t now_ms)
 {
     shipping *out = &shard->move.out;
-    if (!out->started || gb_outbox_is_changing(shard->out))
+    if (!out->started)
         return;
+    /* Rows may be half changed. The work gets a turn between long calls, however many come. */
+    if (gb_outbox_is_changing(shard->out)) {
+        shard_submit_move_work(shard);
+        return;
+    }
     for (size_t i = 0; i < shard->move.parts.count; i++)
         gb_part_move_start(move_at(shard, i));
     if (out->busy_since_ms)

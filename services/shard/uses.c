@@ -182,11 +182,16 @@ static void add_named(shard_state *shard, const gb_call *call, bool writes, gb_u
 /* A change that names no object is taken to use them all. */
 void shard_describe_uses(void *state, const gb_call *call, bool changes, gb_uses *uses)
 {
-    uses->may_queue = changes && gb_field_is_u64(call->request, "session", GB_MERGER_SESSION);
+    uses->may_queue = changes && strcmp(call->op, "move") != 0 &&
+                      gb_field_is_u64(call->request, "session", GB_MERGER_SESSION);
     if (strcmp(call->op, "join") == 0 || strcmp(call->op, "label_slices") == 0)
         add_no_object(uses);
     else if (strcmp(call->op, "hold_writes") == 0) /* it would not outlast a long change */
         gb_uses_add(uses, (gb_use){GB_ALL_OBJECTS, GB_ALL_ROWS});
+    else if (strcmp(call->op, "move") == 0) /* its `object` stands for none */
+        gb_uses_add(uses, (gb_use){GB_ALL_OBJECTS, GB_ALL_ROWS, GB_ALL_ROWS});
+    else if (strcmp(call->op, "move_status") == 0)
+        add_no_object(uses);
     else if (strcmp(call->op, "close_eras") == 0)
         add_tables(state, uses);
     else if (strcmp(call->op, "open_view") == 0 || strcmp(call->op, "open_export") == 0)

@@ -293,3 +293,28 @@ def test_checkpoints_and_restores_go_on_during_moves(new_cluster, tmp_path):
         cluster.cli("restore", folder, "--replace")
         reshard(cluster, 5 - count)
         work.check()
+
+
+@pytest.mark.heavy
+def test_long_rows_move_while_functions_keep_rewriting_them(new_cluster):
+    """Each call changes all that a shard holds, so only the calls themselves can keep up."""
+    cluster = new_cluster(shards=2).start()
+    add_spares(cluster, 1)
+    cols = 8_000_000
+    with gradbus.connect(cluster.endpoint) as ps:
+        matrix = ps.create_matrix("w", 2, cols, dtype="int32")
+        expected = np.array([np.zeros(cols), np.arange(cols) % 7], np.int32)
+        matrix.set([0, 1], expected)
+        random = np.random.default_rng(0)
+        for count in (3, 2):
+            cluster.call("reshard", shards=count)
+            while "move" in cluster.call("shards"):
+                some = random.choice(cols, 20, replace=False)
+                matrix.increment(1, np.ones(20, np.int32), some)
+                expected[1, some] += 1
+                for call in [matrix.psf_async("add", 0, 1, 0) for _ in range(4)]:
+                    call.result()
+                expected[0] += 4 * expected[1]
+            assert np.array_equal(matrix.get(), expected)
+            moved = cluster.call("shards")["last_move"]["moved_bytes"]
+            assert moved < 1.5 * expected.nbytes / 3
