@@ -91,5 +91,10 @@ int cli_serve(int argc, char **argv)
                        http.address);
     if (status == GB_OK)
         status = serve_run(&settings, &access, &err);
+    if (status == GB_IO_ERROR && !settings.merger &&
+        cli_model_is_in_cluster(&command, settings.model)) {
+        const gb_error absence = err;
+        gb_error_set(&err, status, "%s; for a model in a cluster, give --merger", absence.text);
+    }
     return cli_exit_code(status, &err);
 }

@@ -135,6 +135,15 @@ gb_status served_model_read(const serve_settings *settings, served_model **model
     return GB_OK;
 }
 
+bool served_model_recommends(const served_model *model)
+{
+    for (size_t i = 0; (model->recommender || model->tables) && i < model->shape.columns->count;
+         i++)
+        if (model->shape.columns->items[i].role & GB_COLUMN_CATEGORICAL)
+            return true;
+    return false;
+}
+
 static gb_status predict(session *own, gb_view document, answer_note *note, gb_error *err)
 {
     GB_TRY(gb_json_rows_start(own->run.rows, document, err));

@@ -41,6 +41,8 @@ gb_status served_model_take_predictor(served_model *model, const predictor *kind
 /* Reads the file that the settings name, and keeps nothing of it open. */
 gb_status served_model_read(const serve_settings *settings, served_model **model, gb_error *err);
 
+bool served_model_recommends(const served_model *model);
+
 /* What a command would say on stderr beside its answer. */
 typedef struct {
     char text[256];

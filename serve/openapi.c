@@ -220,13 +220,16 @@ static void put_categories(gb_node schema, const served_model *model)
     for (int remembered = 1; remembered >= 0; remembered--)
         for (size_t i = 0; i < columns->count; i++)
             if (columns->items[i].role & GB_COLUMN_CATEGORICAL &&
-                gb_recommender_remembers(model->recommender, i) == remembered)
+                (model->recommender && gb_recommender_remembers(model->recommender, i)) ==
+                    remembered)
                 gb_put_str(names, NULL, columns->items[i].name);
 }
 
 static void put_recommend_schemas(gb_node schemas, const served_model *model)
 {
-    const gb_node request = put_object(schemas, "RecommendRequest", "'column', 'rows'");
+    const gb_node request =
+        put_object(schemas, "RecommendRequest",
+                   model->tables ? "'column', 'rows', 'candidates'" : "'column', 'rows'");
     put_categories(gb_put_map(request, "column"), model);
     put_rows(request, "rows", model, 0);
     put_top(request);
@@ -254,19 +257,11 @@ static void put_similar_schemas(gb_node schemas, const served_model *model)
              "{'word': {'type': 'string'}, 'neighbours': " LIST_OF(REF("Neighbour")) "}");
 }
 
-static bool recommends(const served_model *model)
-{
-    for (size_t i = 0; model->recommender && i < model->shape.columns->count; i++)
-        if (model->shape.columns->items[i].role & GB_COLUMN_CATEGORICAL)
-            return true;
-    return false;
-}
-
 static void put_paths(gb_node paths, const served_model *model, bool needs_token)
 {
     if (model->predictor)
         put_query(paths, "/predict", "Predict", "A prediction for each row.", needs_token);
-    if (recommends(model))
+    if (served_model_recommends(model))
         put_query(paths, "/recommend", "Recommend",
                   "For each row, the values of a column that score highest.", needs_token);
     if (model->find_similar)
@@ -296,7 +291,7 @@ void openapi_print(const served_model *model, bool needs_token, FILE *out)
     put_common_schemas(schemas);
     if (model->predictor)
         put_predict_schemas(schemas, model);
-    if (recommends(model))
+    if (served_model_recommends(model))
         put_recommend_schemas(schemas, model);
     if (model->find_similar)
         put_similar_schemas(schemas, model);

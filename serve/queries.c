@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { USUAL_TOP = 10 };
+enum { USUAL_TOP = 10, LONGEST_WORD = 4096 };
 
 gb_status query_predict(served_model *model, gb_view body, FILE *out, answer_note *note,
                         gb_error *err)
@@ -51,6 +51,9 @@ gb_status query_similar(served_model *model, gb_view body, FILE *out, answer_not
     const bool is_id = gb_node_number(given, &number, &(gb_error){0}) == GB_OK && number.is_integer;
     GB_AUTO(gb_free) char *word = is_id ? gb_json_text(given) : gb_strdup(gb_need_str(&in, "word"));
     GB_TRY(in.status);
+    if (strlen(word) > LONGEST_WORD)
+        return gb_fail(err, GB_LIMIT_EXCEEDED, "'word' is over the limit of %d bytes",
+                       LONGEST_WORD);
     GB_AUTO(gb_neighbours_clear) gb_neighbours found = {0};
     GB_TRY(model->find_similar(model, word, top, &found, err));
     json_answer_neighbours(out, word, found);
@@ -130,7 +133,14 @@ static gb_status recommend(served_model *model, gb_node request, recommending_li
     GB_TRY(take_table(request, "seen", most, &seen, &run.seen, err));
     if (gb_has(request, "candidates") && !run.candidates.lines)
         return gb_fail(err, GB_INVALID_ARGUMENT, "'candidates' is empty");
-    if (!run.queries.lines || gb_recommend(model->recommender, &run, err) == GB_OK)
+    if (model->tables && !(run.candidates.lines && (gb_has(request, "seen") || run.include_seen)))
+        return gb_fail(err, GB_INVALID_ARGUMENT,
+                       "a model in the cluster doesn't remember its rows, so the request needs "
+                       "'candidates', and either 'seen' or \"include_seen\": true");
+    run.include_seen |= model->tables && !run.seen.lines;
+    if (!run.queries.lines ||
+        (model->tables ? gb_recommend_fetched(model->loaded_model, &run, err)
+                       : gb_recommend(model->recommender, &run, err)) == GB_OK)
         return GB_OK;
     /* It is the request that lacks something, such as candidates. */
     return err->code = err->code == GB_NOT_FOUND ? GB_INVALID_ARGUMENT : err->code;
@@ -139,13 +149,9 @@ static gb_status recommend(served_model *model, gb_node request, recommending_li
 gb_status query_recommend(served_model *model, gb_view body, FILE *out, answer_note *note,
                           gb_error *err)
 {
-    if (model->tables)
+    if (!served_model_recommends(model))
         return gb_fail(err, GB_UNKNOWN_OP,
-                       "a model in the cluster doesn't remember values to recommend; send each "
-                       "candidate to /predict as a row, or serve the model's file");
-    if (!model->recommender)
-        return gb_fail(err, GB_UNKNOWN_OP,
-                       "only a click model that was trained on a table recommends; see 'gradbus "
+                       "only a click model with a column of categories recommends; see 'gradbus "
                        "train fm'");
     GB_AUTO_MSG *request = NULL;
     GB_TRY(

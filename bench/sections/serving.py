@@ -170,7 +170,7 @@ def compare_servers(bench: Bench, servers: dict[str, Server], rows: list[Row]) -
 
 def measure_delay(bench: Bench, merger: str, log: Path, rows: list[Row]) -> None:
     """From writing one row into an idle stream until the served prediction has moved."""
-    command = ["gradbus", "train", "logistic", "-", "--stream", "--name=stream", "--quiet", merger]
+    command = ["gradbus", "train", "logistic", "-", "--stream", "--name=stream", merger]
     lines, delays = log.read_bytes().splitlines(keepends=True), []
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as stream:
         assert stream.stdin

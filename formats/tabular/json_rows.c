@@ -8,6 +8,8 @@
 #include <stdlib.h>
 
 enum { CLUTTERING_KEYS = 256, MOST_OTHER_KEYS = 2048 };
+/* The items of a list take 40 times their bytes. */
+enum { CLUTTERING_ROW_BYTES = 64 << 10, LONGEST_ROW_BYTES = 1 << 20 };
 
 /* The columns that a key fills, although it is not the name of any. */
 typedef struct {
@@ -22,7 +24,7 @@ struct gb_json_rows {
     gb_row_file *file;
 
     char *at, *end; /* what is left of the document */
-    bool names_feature;
+    bool names_feature, has_had_long_row;
     const char *stray_key;
 
     gb_json_features *features;
@@ -111,6 +113,15 @@ static gb_status advance(gb_json_rows *rows, bool *ended, gb_error *err)
                                   "a row must be a JSON object, but this is '%.24s'", rows->at);
 }
 
+static gb_status check_row_size(gb_json_rows *rows, size_t size, gb_error *err)
+{
+    rows->has_had_long_row |= size > CLUTTERING_ROW_BYTES;
+    if (size <= LONGEST_ROW_BYTES)
+        return GB_OK;
+    gb_row_file_fail(rows->file, GB_NO_COLUMN, err, "it is over the limit of 1 MiB for a row");
+    return err->code = GB_LIMIT_EXCEEDED;
+}
+
 /* Only finds where the object ends. Its parser finds any fault in it. */
 static gb_status take_object(gb_json_rows *rows, gb_view *object, gb_error *err)
 {
@@ -125,7 +136,7 @@ static gb_status take_object(gb_json_rows *rows, gb_view *object, gb_error *err)
         } else if (*at == '}' && --depth == 0) {
             *object = (gb_view){rows->at, (size_t)(at + 1 - rows->at)};
             rows->at = at + 1;
-            return GB_OK;
+            return check_row_size(rows, object->size, err);
         }
     }
     return gb_row_file_fail(rows->file, GB_NO_COLUMN, err, "the JSON ends inside this row");
@@ -247,8 +258,9 @@ static gb_status next_of_table(gb_row_file *file, gb_row *row, gb_error *err)
         return check_keys_fit(rows, err);
     const size_t size = gb_json_row_parse_flat(rows->parser, rows->at, &row->data);
     rows->at += size;
+    GB_TRY(check_row_size(rows, size, err));
     if (size == 0) {
-        gb_view object;
+        gb_view object = {0};
         GB_TRY(take_object(rows, &object, err));
         if (gb_json_row_parse(rows->parser, object, &row->data, err) != GB_OK)
             return gb_row_file_fail(file, GB_NO_COLUMN, err, "%s", err->text);
@@ -273,7 +285,7 @@ static gb_status open_sparse(gb_row_file *file, gb_error *err)
 static gb_status next_sparse(gb_row_file *file, gb_row *row, gb_error *err)
 {
     gb_json_rows *rows = file->state;
-    gb_view object;
+    gb_view object = {0};
     GB_TRY(advance(rows, &row->ended, err));
     if (row->ended)
         return GB_OK;
@@ -304,5 +316,5 @@ const char *gb_json_rows_stray_key(const gb_json_rows *rows)
 
 bool gb_json_rows_is_cluttered(const gb_json_rows *rows)
 {
-    return rows->keys.count - rows->keys.published > CLUTTERING_KEYS;
+    return rows->has_had_long_row || rows->keys.count - rows->keys.published > CLUTTERING_KEYS;
 }

@@ -22,5 +22,6 @@ gb_status gb_json_rows_start(gb_json_rows *rows, gb_view document, gb_error *err
  * misspelled. NULL if there was none. */
 const char *gb_json_rows_stray_key(const gb_json_rows *rows);
 
-/* Whether it remembers so many keys that are no columns that it should be replaced. */
+/* Whether long rows, or keys that are no columns, have left it so large that it is best replaced.
+ */
 bool gb_json_rows_is_cluttered(const gb_json_rows *rows);

@@ -2,14 +2,15 @@
 
 import json
 import signal
+import subprocess
 from math import exp, log
 
 import numpy as np
 import pytest
 import xxhash
-from harness import run_gradbus, wait_for
+from harness import BIN, run_gradbus, wait_for
 from replicated import ReplicatedCluster
-from serving import OLD_MODELS, Server, predicted
+from serving import OLD_MODELS, Server, as_lines, predicted
 
 import gradbus
 
@@ -38,6 +39,21 @@ def follows(server, table, start, weight):
     wait_for(lambda: teal_probability(server.predict(ROWS)) == wanted, f"the weight {weight}")
 
 
+def check_recommendations(server, folder):
+    """They are those of the model's file."""
+    request = {"column": "colour", "rows": [{"price": 2}, {"price": None}]}
+    assert "'candidates'" in server.refusal(400, "/recommend", request)
+    request |= {
+        "candidates": [{"colour": c} for c in ("red", "teal", "blue")],
+        "include_seen": True,
+    }
+    for field in ("rows", "candidates"):
+        (folder / field).write_text(as_lines(request[field]))
+    flags = ["--queries=rows", "--candidates=candidates", "--include-seen", "--json"]
+    wanted = run_gradbus("recommend", "m.safetensors", "colour", *flags, cwd=folder).stdout
+    assert server.text("/recommend", request) == wanted
+
+
 @pytest.mark.parametrize("source", ["copy", "shards"])
 def test_changes_and_successors_are_followed_with_a_read_only_key(new_cluster, tmp_path, source):
     run_gradbus("keygen", keys := tmp_path / "keys")
@@ -53,7 +69,7 @@ def test_changes_and_successors_are_followed_with_a_read_only_key(new_cluster, t
         first = train(cluster)
         wait_for(lambda: server.send("/predict", BODY).text == first, "the model")
         assert server.health()["source"] == source
-        assert "/predict" in server.refusal(404, "/recommend", BODY)
+        check_recommendations(server, cluster.folder)
         second = train(cluster, "logistic", name="next")
         with server.under_load("/predict", BODY):
             follows(server, client.table("m"), first, 1.5)
@@ -151,6 +167,43 @@ def test_a_failover_fails_no_request(tmp_path, max_memory):
             cluster.wait_until_in_sync(0)[0].kill()
             follows(server, client.table("m"), start, 2)
         assert "copying the whole model again" not in server.log
+
+
+@pytest.mark.parametrize("max_memory", [None, 0])
+def test_resharding_fails_no_request(new_cluster, tmp_path, max_memory):
+    cluster = new_cluster(shards=1, workers=1).start()
+    start = train(cluster)
+    cluster.add_shard().start()
+    with (
+        Server(tmp_path, "m", merger=cluster.endpoint, max_memory=max_memory) as server,
+        gradbus.connect(cluster.endpoint) as client,
+        server.under_load("/predict", BODY),
+    ):
+        wait_for(lambda: cluster.call("status").get("spares"), "the spare")
+        for shards in (2, 1):
+            cluster.cli("reshard", shards)
+            follows(server, client.table("m"), start, shards)
+        client.table("m").delete(np.array([TEAL], np.uint64))
+        wait_for(lambda: server.predict(ROWS) == start, "the deletion")
+    assert "copying the whole model again" not in server.log
+
+
+def test_a_stream_is_served_while_it_learns(new_cluster, tmp_path):
+    cluster, model = new_cluster().start(), tmp_path / "m.safetensors"
+    command = [BIN / "gradbus", "train", "fm", "-", "--stream", "--name=m", "-o", model]
+    with (
+        subprocess.Popen([*command, "--merger", cluster.endpoint], stdin=-1, bufsize=0) as stream,
+        Server(tmp_path, "m", merger=cluster.endpoint) as server,
+    ):
+        stream.stdin.write((OLD_MODELS / "rows.csv").read_bytes())
+        wait_for(lambda: server.send("/predict", BODY).status == 200, "the first rows")
+        with server.under_load("/predict", BODY):
+            stream.stdin.write(b"3,teal,yes\n3,red,no\n" * 2000)
+            wait_for(lambda: teal_probability(server.predict(ROWS)) > 0.8, "teal to sell")
+            stream.stdin.close()
+            assert stream.wait() == 0
+            wanted = predicted(model, ROWS)
+            wait_for(lambda: server.predict(ROWS) == wanted, "the stream's last state")
 
 
 def test_vectors_are_served_from_the_shards_and_networks_are_refused(new_cluster, tmp_path):

@@ -89,6 +89,17 @@ def test_bodies_and_rows_have_limits(tmp_path):
             assert response_on(early)[0] == 413
 
 
+def test_one_row_has_a_limit(tmp_path):
+    with Server(tmp_path, FM) as server:
+        assert server.predict([{"colour": ["blue"] * 100_000}]) == server.predict(
+            [{"colour": "blue"}]
+        )
+        for colour in (["blue"] * 200_000, "b" * 2**20):
+            assert "row 1: it is over" in server.refusal(
+                413, "/predict", {"rows": [{"colour": colour}]}
+            )
+
+
 def test_a_connection_over_the_limit_is_told_so(tmp_path):
     with Server(tmp_path, FM, max_connections=2) as server:
         with server.connect() as first, server.connect() as second:

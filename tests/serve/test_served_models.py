@@ -261,7 +261,7 @@ def test_what_cannot_be_served_is_refused_at_the_start(tmp_path):
         (OLD_MODELS / "fm.safetensors").read_bytes()[:-9]
     )
     assert "m.safetensors" in refusal("serve", cut)
-    assert "No such file" in refusal("serve", "absent")
+    assert "give --merger" in refusal("serve", "absent")
     assert "not a regular file" in refusal("serve", tmp_path)
     assert "'maybe'" in refusal("serve", OLD_MODELS / "fm.safetensors", "--positive=maybe")
 

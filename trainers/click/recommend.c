@@ -2,6 +2,7 @@
 
 #include "common/system/cpu.h"
 #include "formats/tabular/row_cells.h"
+#include "trainers/click/excerpt.h"
 #include "trainers/click/half_rows.h"
 #include "trainers/click/history.h"
 #include "trainers/click/model_file.h"
@@ -60,9 +61,8 @@ static const char *name_of_table(gb_recommend_table table)
     return table.lines ? table.lines->name : gb_input_name_of(table.path);
 }
 
-static gb_row_source table_at(const session *s, const gb_recommend_table *table)
+static gb_row_source table_at(const gb_recommending *run, const gb_recommend_table *table)
 {
-    const gb_recommending *run = s->run;
     gb_row_source source = {&table->path, 1, .options = run->format, .note = run->note,
                             run->listener};
     if (table->lines) {
@@ -176,9 +176,10 @@ static size_t fill_columns(session *s, const gb_half_rows *rows)
 static gb_status open_queries(session *s, gb_error *err)
 {
     const gb_recommending *run = s->run;
-    GB_TRY(is_given(run->queries) ? gb_half_rows_open(&s->queries, s->model,
-                                                      table_at(s, &run->queries), s->is_open, err)
-                                  : open_given(s, err));
+    GB_TRY(is_given(run->queries)
+               ? gb_half_rows_open(&s->queries, s->model, table_at(s->run, &run->queries),
+                                   s->is_open, err)
+               : open_given(s, err));
     if (fill_columns(s, &s->queries) > 0 || !is_given(run->queries))
         return GB_OK;
     GB_AUTO(gb_free) char *list = list_columns(s, GB_COLUMN_BOTH);
@@ -266,7 +267,8 @@ static gb_status open_candidates(session *s, gb_half_rows *rows, gb_error *err)
     s->is_open[s->target] = true;
     if (!is_given(s->run->candidates))
         return open_remembered(s, rows, err);
-    GB_TRY(gb_half_rows_open(rows, s->model, table_at(s, &s->run->candidates), s->is_open, err));
+    GB_TRY(
+        gb_half_rows_open(rows, s->model, table_at(s->run, &s->run->candidates), s->is_open, err));
     return need_column(s, rows, s->run->candidates, s->target, err);
 }
 
@@ -353,7 +355,7 @@ static gb_status read_seen_table(session *s, gb_error *err)
     GB_AUTO(gb_free) bool *wanted = gb_alloc(s->columns->count, sizeof *wanted);
     wanted[s->user] = wanted[s->target] = true;
     GB_AUTO(gb_half_rows_close) gb_half_rows rows = {0};
-    GB_TRY(gb_half_rows_open(&rows, s->model, table_at(s, &s->run->seen), wanted, err));
+    GB_TRY(gb_half_rows_open(&rows, s->model, table_at(s->run, &s->run->seen), wanted, err));
     GB_TRY(need_column(s, &rows, s->run->seen, s->user, err));
     GB_TRY(need_column(s, &rows, s->run->seen, s->target, err));
     for (gb_half_outcome outcome = GB_HALF_READ; outcome != GB_HALF_ENDED;) {
@@ -599,6 +601,15 @@ gb_status gb_recommend_from_file(const gb_recommending *run, gb_error *err)
     GB_TRY(gb_click_model_read(run->model_path, &model, err));
     GB_TRY(read_history(run->model_path, &model, &recommender, err));
     return gb_recommend(recommender, run, err);
+}
+
+gb_status gb_recommend_fetched(const click_scorer *scorer, const gb_recommending *run,
+                               gb_error *err)
+{
+    const gb_row_source tables[] = {table_at(run, &run->queries), table_at(run, &run->candidates)};
+    GB_AUTO(gb_click_excerpt_clear) gb_click_model excerpt = {0};
+    GB_TRY(gb_click_excerpt_make(scorer, tables, GB_COUNT(tables), &excerpt, err));
+    return gb_recommend(&(gb_recommender){&excerpt}, run, err);
 }
 
 gb_status gb_recommender_open(const char *path, const gb_click_model *model,

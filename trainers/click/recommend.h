@@ -3,7 +3,7 @@
 #pragma once
 
 #include "formats/tabular/read_options.h"
-#include "trainers/click/model.h"
+#include "trainers/click/scorer.h"
 #include "trainers/click/value_list.h"
 
 /* For one query. It lasts as long as the call that takes it. */
@@ -38,6 +38,11 @@ typedef struct {
 } gb_recommending;
 
 gb_status gb_recommend_from_file(const gb_recommending *run, gb_error *err);
+
+/* With a model of a table whose features are fetched. It remembers nothing, so the run must have
+ * `queries` and `candidates`, as lines. */
+gb_status gb_recommend_fetched(const click_scorer *scorer, const gb_recommending *run,
+                               gb_error *err);
 
 /* For many runs, on any threads. It keeps the candidates of the last few kinds of query. */
 typedef struct gb_recommender gb_recommender;

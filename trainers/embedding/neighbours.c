@@ -2,6 +2,7 @@
 #include "client/table.h"
 #include "common/base/floats.h"
 #include "common/system/cpu.h"
+#include "formats/tabular/record.h"
 #include "formats/text/unicode.h"
 #include "trainers/embedding/job.h"
 
@@ -247,9 +248,15 @@ GB_FOR_EACH_ISA(size_t, next_near,
 static gb_status find_word(const gb_lexicon *words, const char *name, const char *wanted,
                            uint32_t *row, gb_error *err)
 {
-    for (*row = 0; *row < words->count; ++*row)
-        if (gb_unicode_same(gb_lexicon_word(words, *row), wanted))
+    GB_AUTO(gb_unicode_buffer_release) gb_unicode_buffer own = {0};
+    GB_AUTO(gb_unicode_buffer_release) gb_unicode_buffer others = {0};
+    const gb_view normal = gb_unicode_normalize((gb_view){(char *)wanted, strlen(wanted)}, &own);
+    for (*row = 0; *row < words->count; ++*row) {
+        const char *word = gb_lexicon_word(words, *row);
+        if (gb_views_equal(gb_unicode_normalize((gb_view){(char *)word, strlen(word)}, &others),
+                           normal))
             return GB_OK;
+    }
     GB_AUTO(ranking_clear) ranking spellings = {.top = SUGGESTIONS, .bar = -INFINITY};
     for (uint32_t other = 0; other < words->count; other++)
         offer_spelling(&spellings, gb_lexicon_word(words, other), wanted);
