@@ -169,11 +169,13 @@ static void put_sparse_row(gb_node row)
             "Category")) ", {'type': 'object', 'additionalProperties': " REF("Category") "}]}}");
 }
 
-static void put_rows(gb_node properties, const char *name, const served_model *model, int least)
+static void put_rows(gb_node properties, const char *name, const served_model *model, int least,
+                     bool is_optional)
 {
     put_json(properties,
-             "{'%s': {'type': 'array', 'minItems': %d, 'maxItems': %zu, 'items': " REF("Row") "}}",
-             name, least, (size_t)model->settings->max_rows);
+             "{'%s': {'type': %s, 'minItems': %d, 'maxItems': %zu, 'items': " REF("Row") "}}", name,
+             is_optional ? "['array', 'null']" : "'array'", least,
+             (size_t)model->settings->max_rows);
 }
 
 /* Returns its properties. */
@@ -199,7 +201,7 @@ static void put_predict_schemas(gb_node schemas, const served_model *model)
         put_table_row(gb_put_map(schemas, "Row"), model->shape.columns);
     else
         put_sparse_row(gb_put_map(schemas, "Row"));
-    put_rows(put_object(schemas, "PredictRequest", "'rows'"), "rows", model, 0);
+    put_rows(put_object(schemas, "PredictRequest", "'rows'"), "rows", model, 0, false);
     const bool has_labels = model->shape.gives_labels;
     put_json(put_object(schemas, "Prediction", has_labels ? "'label', 'values'" : "'values'"),
              "{%s 'values': " LIST_OF(REF("Number")) "}",
@@ -213,7 +215,7 @@ static void put_predict_schemas(gb_node schemas, const served_model *model)
 }
 
 /* Those with remembered values come first, since they need no candidates. */
-static void put_categories(gb_node schema, const served_model *model)
+static gb_node put_categories(gb_node schema, const served_model *model)
 {
     const gb_columns *columns = model->shape.columns;
     const gb_node names = gb_put_list(schema, "enum");
@@ -223,6 +225,21 @@ static void put_categories(gb_node schema, const served_model *model)
                 (model->recommender && gb_recommender_remembers(model->recommender, i)) ==
                     remembered)
                 gb_put_str(names, NULL, columns->items[i].name);
+    return names;
+}
+
+/* The example of a row, as a query and a candidate. */
+static void put_recommend_example(gb_node schemas, gb_node column)
+{
+    const char *name = "";
+    gb_node_str(column, &name, &(gb_error){0});
+    GB_AUTO_MSG *example = gb_msg_new();
+    gb_put_str(gb_root(example), "column", name);
+    gb_put_copy(gb_root(example), "rows", gb_field(gb_field(schemas, "Row"), "examples"));
+    gb_put_str(gb_put_map(gb_put_list(gb_root(example), "candidates"), NULL), name, "a");
+    gb_put_bool(gb_root(example), "include_seen", true);
+    gb_put_copy(gb_put_list(gb_field(schemas, "RecommendRequest"), "examples"), NULL,
+                gb_root(example));
 }
 
 static void put_recommend_schemas(gb_node schemas, const served_model *model)
@@ -230,13 +247,14 @@ static void put_recommend_schemas(gb_node schemas, const served_model *model)
     const gb_node request =
         put_object(schemas, "RecommendRequest",
                    model->tables ? "'column', 'rows', 'candidates'" : "'column', 'rows'");
-    put_categories(gb_put_map(request, "column"), model);
-    put_rows(request, "rows", model, 0);
+    const gb_node columns = put_categories(gb_put_map(request, "column"), model);
+    put_rows(request, "rows", model, 0, false);
     put_top(request);
-    put_rows(request, "candidates", model, 1);
-    put_rows(request, "seen", model, 0);
-    put_categories(gb_put_map(request, "seen_by"), model);
+    put_rows(request, "candidates", model, 1, !model->tables);
+    put_rows(request, "seen", model, 0, true);
+    gb_put_nil(put_categories(gb_put_map(request, "seen_by"), model), NULL);
     put_json(request, "{'include_seen': {'type': ['boolean', 'null'], 'default': false}}");
+    put_recommend_example(schemas, gb_item(columns, 0));
     put_json(put_object(schemas, "Recommendation", "'values', 'scores'"),
              "{'values': " LIST_OF(REF("Category")) ", 'scores': " LIST_OF(REF("Number")) "}");
     put_json(put_object(schemas, "RecommendAnswer", "'recommendations'"),

@@ -16,6 +16,7 @@ typedef struct {
     size_t *columns; /* one that is spelled otherwise, or one for each entry of a vector */
     size_t count;
     bool is_vector;
+    bool is_inside; /* the key lies in an object that stands where that column's value belongs */
 } binding;
 
 struct gb_json_rows {
@@ -178,6 +179,15 @@ static binding bind_key(const gb_json_rows *rows, const char *name)
             found.columns[0] = i;
         }
     }
+    for (size_t i = 0; i < width && found.count == 0; i++) {
+        const gb_typed_field *column = &rows->keys.fields[i];
+        const size_t size = strlen(column->profile.name);
+        if (column->role & GB_COLUMN_BOTH && strncmp(name, column->profile.name, size) == 0 &&
+            name[size] == '.') {
+            found = (binding){gb_alloc(1, sizeof(size_t)), 1, .is_inside = true};
+            found.columns[0] = i;
+        }
+    }
     return found;
 }
 
@@ -199,6 +209,11 @@ static gb_status bind_new_keys(gb_json_rows *rows, gb_error *err)
 static gb_status place_cell(gb_json_rows *rows, const char *key, binding to, gb_datum cell,
                             gb_error *err)
 {
+    if (to.is_inside)
+        return rows->cells[*to.columns].type != GB_DATUM_MISSING
+                   ? GB_OK
+                   : gb_row_file_fail(rows->file, *to.columns, err,
+                                      "it takes a value, and not an object with '%.60s'", key);
     const bool spreads = to.is_vector && cell.type == GB_DATUM_LIST;
     const size_t count = spreads ? cell.list.count : 1;
     if (count > 0 && count != to.count)

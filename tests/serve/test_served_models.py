@@ -142,6 +142,7 @@ def test_a_key_that_may_be_misspelled_is_pointed_out(fm):
         ({"rows": [ROW, {"price": "cheap"}]}, "row 2, column 4 (price): 'cheap' is not a number"),
         ({"rows": [{"price": 1e39}]}, "(price): '1e+39' is too large"),
         ({"rows": [{"price": [1, 2]}]}, "row 1, column 4 (price): a list is not a number"),
+        ({"rows": [{"price": {"usd": 2}}]}, "row 1, column 4 (price): it takes a value"),
         ({"rows": [{}, {}, {"v": [1.5]}]}, "row 3: 'v' holds vectors of 2 numbers"),
         ({"rows": [{"name": "x"}]}, "the key 'name', but none of the model's columns"),
         ({"rows": [{}, [1, 2]]}, "row 2: a row must be a JSON object"),
@@ -154,7 +155,7 @@ def test_a_key_that_may_be_misspelled_is_pointed_out(fm):
         ({"instances": []}, 'must be JSON of the form {"rows": [{"COLUMN": VALUE}]}'),
         ("", "ends too soon"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_fault_is_named_and_leaves_no_trace(fm, body, message):
     before = fm.predict([ROW])
@@ -289,11 +290,10 @@ def test_the_description_is_valid_and_fits_the_answers(tmp_path, fm, kind):
             for path in {"/predict", "/recommend", "/similar"} & set(description["paths"]):
                 if path == "/similar":
                     body = {"word": schemas["SimilarRequest"]["properties"]["word"]["examples"][0]}
+                elif path == "/recommend":
+                    body = schemas["RecommendRequest"]["examples"][0]
                 else:
                     body = {"rows": schemas["Row"]["examples"]}
-                if path == "/recommend":
-                    column = schemas["RecommendRequest"]["properties"]["column"]["enum"][0]
-                    body |= {"column": column, "candidates": [{column: "a"}], "include_seen": True}
                 check(f"{path[1:].title()}Request", body)
                 check(f"{path[1:].title()}Answer", server.ask(path, body))
 
