@@ -196,7 +196,8 @@ static gb_status keep_body(http_server *server, peer *own, const char *data, siz
     GB_TRY(check_body_size(server, needed, err));
     if (needed > own->capacity || !own->body.data) {
         const size_t capacity = GB_MIN(GB_MAX(needed, 2 * own->capacity), most);
-        const size_t in_all = server->body_bytes += capacity - own->capacity;
+        const size_t more = capacity - own->capacity;
+        const size_t in_all = atomic_fetch_add(&server->body_bytes, more) + more;
         own->capacity = capacity;
         char *grown = in_all <= BODIES_AT_ONCE * GB_MAX(most, 8 << 20)
                           ? realloc(own->body.data, capacity + GB_INPUT_PADDING)
