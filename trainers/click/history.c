@@ -34,7 +34,7 @@ size_t gb_history_place(const gb_history *history, size_t column)
     return place;
 }
 
-void gb_history_describe(const gb_history *history, const gb_columns *columns, gb_node map)
+void gb_click_history_describe(const gb_history *history, const gb_columns *columns, gb_node map)
 {
     gb_put_u64(map, "rows", history->rows);
     gb_put_bool(map, "given", history->given);
@@ -140,8 +140,8 @@ static gb_status read_described(gb_node map, const gb_columns *columns, gb_histo
     return GB_OK;
 }
 
-gb_status gb_history_read(const char *path, const gb_columns *columns, gb_history *history,
-                          gb_error *err)
+gb_status gb_click_history_read(const char *path, const gb_columns *columns, gb_history *history,
+                                gb_error *err)
 {
     GB_TRY(gb_safetensors_open(path, &history->file, err));
     gb_reader in = gb_read(gb_safetensors_metadata(history->file), err);

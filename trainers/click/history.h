@@ -33,12 +33,12 @@ bool gb_history_is_too_large(const gb_history *history, size_t place);
 size_t gb_history_place(const gb_history *history, size_t column);
 
 /* As fields of `map`, from which the shapes of its tensors follow. */
-void gb_history_describe(const gb_history *history, const gb_columns *columns, gb_node map);
+void gb_click_history_describe(const gb_history *history, const gb_columns *columns, gb_node map);
 gb_status gb_history_tensors(gb_node map, gb_tensor *tensors, gb_error *err);
 
 /* From the file of a model that has these columns. The rows stay in the file. */
-gb_status gb_history_read(const char *path, const gb_columns *columns, gb_history *history,
-                          gb_error *err);
+gb_status gb_click_history_read(const char *path, const gb_columns *columns, gb_history *history,
+                                gb_error *err);
 
 /* Brings the rows into memory too, so that the file may change. */
 gb_status gb_history_load_rows(gb_history *history, gb_error *err);

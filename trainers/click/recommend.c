@@ -591,7 +591,7 @@ static gb_status read_history(const char *path, const gb_click_model *model,
 {
     gb_recommender *fresh = *recommender = gb_alloc(1, sizeof *fresh);
     *fresh = (gb_recommender){model, .kept = {PTHREAD_MUTEX_INITIALIZER}};
-    return gb_history_read(path, &model->schema.columns, &fresh->history, err);
+    return gb_click_history_read(path, &model->schema.columns, &fresh->history, err);
 }
 
 gb_status gb_recommend_from_file(const gb_recommending *run, gb_error *err)

@@ -345,7 +345,7 @@ static gb_status gather(remembering *r, job_input *input, const gb_click_schema 
                         gb_error *err)
 {
     if (r->run->init_from)
-        GB_TRY(gb_history_read(r->run->init_from, r->columns, &r->earlier, err));
+        GB_TRY(gb_click_history_read(r->run->init_from, r->columns, &r->earlier, err));
     GB_TRY(choose_columns(r, err));
     if (r->history.count == 0)
         return GB_OK;
@@ -371,7 +371,7 @@ gb_status click_remember(training *run, job_input *input, const gb_click_schema 
     if (own->default_dim > 0 && !is_declined(run))
         GB_TRY(gather(&r, input, schema, err));
     GB_AUTO_MSG *described = gb_msg_new();
-    gb_history_describe(&r.history, r.columns, gb_root(described));
+    gb_click_history_describe(&r.history, r.columns, gb_root(described));
     return job_files_put_msg(run->files, described_name, described, err);
 }
 
