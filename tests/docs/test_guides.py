@@ -14,6 +14,7 @@ from harness import BUILD, ROOT, SANITIZED, free_endpoint, run_gradbus
 FRACTION = r"\d+\.\d+(?:e-\d+)?"
 TOLERANCE = 0.03  # figures vary with the CPU and the number of cores
 END = "end of the command"
+PROLOGUE = "export no_proxy=127.0.0.1; trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n"
 GUIDES = [
     pytest.param(
         page, id=page.stem, marks=[pytest.mark.heavy] * ("import torch" in page.read_text())
@@ -42,6 +43,7 @@ def in_order(lines):
 def test_a_guide_prints_what_it_shows(page, tmp_path):
     endpoint = free_endpoint()
     text = page.read_text().replace("tcp://127.0.0.1:7700", endpoint)
+    text = text.replace("127.0.0.1:8700", free_endpoint().removeprefix("tcp://"))
     steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(text, "console")), re.M)
     assert steps
 
@@ -54,7 +56,7 @@ def test_a_guide_prints_what_it_shows(page, tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     try:
         done = subprocess.run(
-            ["bash", "-ec", "".join(f"{command}\necho {END}\n" for command, _ in steps)],
+            ["bash", "-ec", PROLOGUE + "".join(f"{line}\necho {END}\n" for line, _ in steps)],
             cwd=tmp_path,
             env=os.environ | {"PATH": path, "PYTHONPATH": str(ROOT / "python")},
             stdout=subprocess.PIPE,
