@@ -153,9 +153,10 @@ typedef struct {
     gb_pending *pending;
 } share;
 
-static void ask_for(store *self, uint32_t shard, share *own)
+static void ask_for(store *self, uint32_t shard, bool searches, share *own)
 {
     gb_msg *request = request_for(self, "read_blocks");
+    gb_put_bool(gb_root(request), "search", searches);
     const gb_node names = gb_put_list(gb_root(request), "names");
     gb_block_range *ranges = gb_put_new_array(gb_root(request), "ranges", GB_UINT64,
                                               own->pieces.count * GB_BLOCK_RANGE_NUMBERS);
@@ -200,7 +201,7 @@ static gb_status fetch(store *self, piece *pieces, size_t count, gb_error *err)
             gb_list_append(&shares[place_of(self, each->name, each->range.block)].pieces, each);
     for (size_t i = 0; i < self->shard_count; i++)
         if (shares[i].pieces.count)
-            ask_for(self, self->at[i], &shares[i]);
+            ask_for(self, self->at[i], false, &shares[i]);
     gb_status status = GB_OK;
     for (share *each = shares; each < shares + self->shard_count; each++) {
         if (status == GB_OK && each->pending)
@@ -220,7 +221,7 @@ static gb_status search_shard(store *self, uint32_t shard, bool stays, piece *pi
             gb_list_append(&own.pieces, each);
     if (!own.pieces.count)
         return GB_OK;
-    ask_for(self, shard, &own);
+    ask_for(self, shard, true, &own);
     const gb_status status = take_answer(self, &own, err);
     for (size_t i = 0; stays && i < own.pieces.count; i++) {
         const piece *each = own.pieces.items[i];
@@ -231,8 +232,8 @@ static gb_status search_shard(store *self, uint32_t shard, bool stays, piece *pi
     return status;
 }
 
-/* After resharding, a block may be with an heir, or not yet. Blocks only move to lower ids, so a
- * search that goes downwards can't miss one. */
+/* After resharding, a block may be with an heir, or not yet. The heir comes first, as it has any
+ * later generation. Blocks only move to lower ids, so a search downwards can't miss one. */
 static gb_status search(store *self, piece *pieces, size_t count, gb_error *err)
 {
     GB_AUTO_MSG *reply = NULL;
@@ -243,6 +244,8 @@ static gb_status search(store *self, piece *pieces, size_t count, gb_error *err)
     in.map = gb_opt_map(&in, "move");
     const uint32_t before = (uint32_t)gb_opt_u64(&in, "from", 0, GB_MAX_SHARDS, 0);
     GB_TRY(in.status);
+    pass_to_heirs(self);
+    GB_TRY(fetch(self, pieces, count, err));
     for (uint32_t shard = resharded ? GB_MAX(members, before) : 0; shard-- > 0;)
         GB_TRY(search_shard(self, shard, shard < members, pieces, count, err));
     return GB_OK;

@@ -36,8 +36,11 @@ gb_status view_close(const cluster_view *view, gb_error *err)
     size_t count = 0;
     if (!view->is_export)
         asked[count++] = send_op(view, "close_view", GB_TO_MERGER);
-    for (int shard = 0; shard < (int)shards.count; shard++) {
-        if (!view->uses[shard] || !shards.items[shard].up)
+    for (int shard = 0; shard < GB_MAX_SHARDS; shard++) {
+        /* Resharding may have put a view on a new shard, and waits for those on a leaving one. */
+        const bool is_member = shard < (int)shards.count;
+        if (!(view->uses[shard] || (is_member && view->lost)) ||
+            (is_member && !shards.items[shard].up))
             continue;
         if (!view->is_export)
             asked[count++] = send_op(view, "release_writes", shard);

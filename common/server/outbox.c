@@ -262,6 +262,11 @@ const char *gb_outbox_endpoint(const gb_outbox *out)
     return out->endpoint.text;
 }
 
+void gb_outbox_report_sessions(const gb_outbox *out, gb_node map)
+{
+    gb_sessions_report(out->sessions, map);
+}
+
 uint64_t gb_outbox_last_command(gb_outbox *out)
 {
     return gb_sessions_last(out->sessions, GB_MERGER_SESSION);

@@ -98,6 +98,8 @@ const char *gb_outbox_endpoint(const gb_outbox *out);
 uint64_t gb_outbox_last_command(gb_outbox *out);
 /* How far the journal survives a power loss on every copy in sync; 0 without a data directory. */
 uint64_t gb_outbox_durable_position(const gb_outbox *out);
+/* See gb_sessions_report. */
+void gb_outbox_report_sessions(const gb_outbox *out, gb_node map);
 /* Only in a change. Nothing more of that session is applied. */
 void gb_outbox_close_session(gb_outbox *out, uint64_t id);
 /* Whether a long change has paused halfway. No handler meets one, but a `tick` or an `answer` can,

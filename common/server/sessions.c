@@ -256,6 +256,39 @@ static const gb_member outcome_schema[] = {GB_REQUIRED(saved_outcome, waiting),
                                            GB_REQUIRED(saved_outcome, reply),
                                            {0}};
 
+/* Returns how many there are. `pairs` may be NULL. */
+static size_t list_refused(const gb_sessions *sessions, uint64_t *pairs)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < sessions->open.count; i++) {
+        const session *client = sessions->open.items[i];
+        for (size_t k = 0; k < client->outcomes.count; k++) {
+            if (!gb_has(gb_root(((gb_outcome *)client->outcomes.items[k])->reply), "error"))
+                continue;
+            if (pairs) {
+                pairs[2 * count] = client->id;
+                pairs[2 * count + 1] = client->last - (client->outcomes.count - 1 - k);
+            }
+            count++;
+        }
+    }
+    return count;
+}
+
+void gb_sessions_report(const gb_sessions *sessions, gb_node map)
+{
+    gb_put_u64(map, "first", sessions->first_id);
+    gb_put_u64(map, "next", sessions->next_id);
+    uint64_t *pairs = gb_put_new_array(map, "last", GB_UINT64, 2 * sessions->open.count);
+    for (size_t i = 0; i < sessions->open.count; i++) {
+        const session *client = sessions->open.items[i];
+        pairs[2 * i] = client->id;
+        pairs[2 * i + 1] = client->last;
+    }
+    list_refused(sessions,
+                 gb_put_new_array(map, "refused", GB_UINT64, 2 * list_refused(sessions, NULL)));
+}
+
 void gb_sessions_save(const gb_sessions *sessions, gb_sink *sink)
 {
     gb_sink_record(sink, head_schema,

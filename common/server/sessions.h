@@ -54,5 +54,9 @@ size_t gb_sessions_find_hoarders(gb_sessions *sessions, uint64_t *ids, size_t mo
 
 size_t gb_sessions_count(const gb_sessions *sessions);
 
+/* Puts the `first` id and the `next`, and two arrays of pairs of a session and a number: the `last`
+ * that each has used, and those of its `refused` requests that are not yet acknowledged. */
+void gb_sessions_report(const gb_sessions *sessions, gb_node map);
+
 void gb_sessions_save(const gb_sessions *sessions, gb_sink *sink);
 gb_status gb_sessions_load(gb_sessions *sessions, gb_source *source, gb_error *err);

@@ -10,6 +10,7 @@
 #include "services/merger/mechanisms/move.h"
 #include "services/merger/mechanisms/move_watch.h"
 #include "services/merger/mechanisms/relays.h"
+#include "services/merger/mechanisms/removals.h"
 #include "services/merger/mechanisms/rounds.h"
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/checkpoint.h"
@@ -121,6 +122,7 @@ void merger_release(merger_state *merger)
     stages_release(merger);
     gb_list_clear(&merger->file_sets, free);
     gb_msg_destroy(&merger->move.failure);
+    gb_list_clear(&merger->removals, gb_msg_destroy_item);
     gb_free(&merger->publish);
 }
 
@@ -237,6 +239,8 @@ static const gb_op ops[] = {
     {"take_digest", op_take_digest, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {"compare_digest", op_compare_digest, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {"reshard", op_reshard, GB_OP_CHANGES, admit_reshard},
+    {"note_removal", op_note_removal, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
+    {"removed_session", op_removed_session, GB_OP_READS},
     {"advance_move", op_advance_move, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     {"readmit", op_readmit, .admit = admit_readmit, .changes = readmit_changes},
     {"readmitted", op_readmitted, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},

@@ -18,6 +18,7 @@ merger_sources = merger_psf_sources + files(
   'mechanisms/move_watch.c',
   'mechanisms/relay.c',
   'mechanisms/relays.c',
+  'mechanisms/removals.c',
   'mechanisms/rounds.c',
   'mechanisms/shards.c',
   'mechanisms/survey.c',

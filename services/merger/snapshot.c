@@ -6,6 +6,7 @@
 #include "services/merger/mechanisms/labels.h"
 #include "services/merger/mechanisms/lineage.h"
 #include "services/merger/mechanisms/move.h"
+#include "services/merger/mechanisms/removals.h"
 #include "services/merger/mechanisms/rounds.h"
 #include "services/merger/mechanisms/shards.h"
 #include "services/merger/ops/checkpoint.h"
@@ -32,7 +33,7 @@ static const gb_member head_schema[] = {
 /* Relayed changes are saved, so that a restart drives them to their end. These are their kinds. */
 static const relay_kind *const kinds[] = {&relay_plain,      &relay_create, &relay_psf,
                                           &relay_checkpoint, &relay_pull,   &relay_label,
-                                          &relay_exchange, &relay_move};
+                                          &relay_exchange,   &relay_move};
 
 static const gb_member relay_schema[] = {GB_MEMBER(relay, needs_dry_run, "needs_rehearsal", false),
                                          GB_MEMBER(relay, ticket.session, "session", false),
@@ -70,6 +71,7 @@ void snapshot_save(void *state, gb_sink *sink)
     gb_put_u64(gb_root(head), "records", shards_known(merger));
     gb_encode(gb_root(head), head_schema, merger);
     move_save(merger, gb_root(head));
+    removals_save(merger, gb_root(head));
     files_report(merger, gb_root(head));
     lineage_save(merger, gb_root(head));
     save_and_destroy(sink, head);
@@ -145,6 +147,7 @@ static gb_status load_head(merger_state *merger, gb_source *source, uint32_t *re
     GB_TRY(in.status);
     merger->shard_count = shards;
     GB_TRY(move_load(merger, in.map, err));
+    removals_load(merger, in.map);
     GB_TRY(gb_decode(in.map, head_schema, merger, err));
     GB_TRY(files_load(merger, in.map, err));
     return lineage_load(merger, in.map, err);

@@ -207,6 +207,18 @@ gb_status block_log_put(block_log *log, block_key key, uint64_t generation, cons
     return append(log, key, generation, data, size, err);
 }
 
+size_t block_log_count(const block_log *log)
+{
+    return log->entries.count;
+}
+
+block_key block_log_key_at(const block_log *log, size_t index, uint64_t *generation)
+{
+    const header *head = log->entries.items[index];
+    *generation = head->generation;
+    return (block_key){head->name, head->block};
+}
+
 int64_t block_log_size(const block_log *log, block_key key)
 {
     const entry *found = gb_list_find(&log->entries, &key, compare);

@@ -27,6 +27,9 @@ gb_status block_log_put(block_log *log, block_key key, uint64_t generation, cons
 /* For a replay. The log may have the block already, whole or torn, or a later generation of it. */
 gb_status block_log_put_again(block_log *log, block_key key, uint64_t generation, const void *data,
                               size_t size, gb_error *err);
+/* Its blocks in order of name and number. A key lasts until the log changes. */
+size_t block_log_count(const block_log *log);
+block_key block_log_key_at(const block_log *log, size_t index, uint64_t *generation);
 /* -1 if it lacks the block. */
 int64_t block_log_size(const block_log *log, block_key key);
 /* Within the block's size. */

@@ -117,9 +117,10 @@ static gb_status put(shard_files *files, gb_call *call, gb_error *err)
     if (data.count > GB_FILE_BLOCK_BYTES)
         return gb_fail(err, GB_LIMIT_EXCEEDED, "the limit is %d bytes in a block",
                        GB_FILE_BLOCK_BYTES);
+    const bool is_new = gb_outbox_is_live(files->out) && !gb_field_is_true(in.map, "inherited");
     if ((log || add_log(files, id, &log, err) == GB_OK) &&
-        (gb_outbox_is_live(files->out) ? block_log_put : block_log_put_again)(
-            log, key, generation, data.data, data.count, err) == GB_OK)
+        (is_new ? block_log_put : block_log_put_again)(log, key, generation, data.data, data.count,
+                                                       err) == GB_OK)
         return GB_OK;
     /* Nothing that frees the disk is under way, so the writer should not wait. */
     if (err->code == GB_DISK_FULL)

@@ -53,6 +53,7 @@ gb_status shard_check_addressee(void *state, gb_call *call, gb_error *err)
     if (cluster && cluster != shard->cluster)
         return gb_fail(err, GB_WRONG_CLUSTER, "shard %u at %s belongs to another cluster",
                        shard->id, gb_outbox_endpoint(shard->out));
+    GB_TRY(shard_check_keeps_files(shard, call->request, err));
     return shard_check_unpaused(shard, call->request, err);
 }
 

@@ -136,6 +136,7 @@ static gb_status switch_maps(shard_state *shard, gb_node request, gb_error *err)
     }
     shard->move.shards = shards;
     shard->move.switched = shard->move.id;
+    shard->move.spare = shard->id >= shards;
     end_move(shard);
     return GB_OK;
 }

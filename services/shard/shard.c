@@ -149,6 +149,7 @@ static const gb_op ops[] = {
     {"move", shard_move_step, GB_OP_CHANGES | GB_OP_URGENT},
     {"move_status", shard_move_status},
     {"move_in", shard_move_in, GB_OP_CHANGES | GB_OP_USES_PLUGINS, shard_admit_move_in},
+    {"hand_over", shard_hand_over},
     {"move_work", shard_move_work, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},
     /* The merger has accepted this shard into its `cluster`. */
     {"join", shard_join, GB_OP_CHANGES | GB_OP_INTERNAL | GB_OP_URGENT},

@@ -251,3 +251,7 @@ void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, 
 
 /* authority.c */
 gb_authority *shard_open_authority(void *state, const gb_dialer *dialer);
+
+/* handover.c */
+gb_status shard_check_keeps_files(const shard_state *shard, gb_node request, gb_error *err);
+gb_handler shard_hand_over;

@@ -26,14 +26,14 @@ INTERNAL = {
         plan_shard_restore begin_shard_restore end_shard_restore
         label_objects begin_rebuild recall_object end_rebuild take_digest compare_digest
         open_files close_files post_stage lease_stage end_stage curves notes write_notes
-        advance_move group set_replicas
+        advance_move note_removal group set_replicas
         register_shard shard_heartbeat shard_synced shard_answered readmitted rehearsed""",
     "a shard": """
         join create_slice drop_slice rehearse psf_read psf_write set_lr set_step load_rows
         open_view open_export read_export close_export hold_writes release_writes
         get_defaults label_slices inventory erase_files take_digest compare_digest
         put_block read_blocks remove_blocks sync_blocks exchange close_rounds
-        move move_status move_in move_work
+        move move_status hand_over move_in move_work
         changes track_changes close_eras""",
 }
 

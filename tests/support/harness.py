@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -220,10 +221,21 @@ class Cluster:
     def add_shard(self):
         """The next id, with the flags of shard 0."""
         k = 1 + max(shard.flags["id"] for shard in self.shards)
-        flags = self.shards[0].flags | {"id": k, "listen": free_endpoint()}
+        flags = self.shards[0].flags | {"id": k, "listen": free_endpoint(), "advertise": None}
         flags["data_dir"] = flags["data_dir"] and self.folder / f"shard-{k}"
         self.shards.append(Service("gradbus-shard", self.folder / f"shard-{k}.log", **flags))
         return self.shards[-1]
+
+    def reshard(self, count):
+        """Starts the shards that it lacks, and kills those that are removed at once."""
+        while len(self.shards) < count:
+            self.add_shard().start()
+        self.cli("reshard", count)
+        while len(self.shards) > count:
+            removed = self.shards.pop()
+            removed.kill()
+            if removed.flags["data_dir"]:
+                shutil.rmtree(removed.flags["data_dir"])
 
     def add_worker(self):
         log_path = self.folder / f"worker-{len(self.workers)}.log"

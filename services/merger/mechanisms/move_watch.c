@@ -2,6 +2,7 @@
 
 #include "services/merger/mechanisms/move.h"
 #include "services/merger/mechanisms/relays.h"
+#include "services/merger/mechanisms/removals.h"
 #include "services/merger/mechanisms/shards.h"
 
 #include <inttypes.h>
@@ -36,8 +37,9 @@ static gb_status check_all_present(const merger_state *merger, int64_t now_ms, g
 void move_report_with_problem(const merger_state *merger, gb_node map, int64_t now_ms)
 {
     move_report(merger, map);
-    gb_error problem;
-    if (merger->move.phase != MOVE_NONE && check_all_present(merger, now_ms, &problem) != GB_OK)
+    gb_error problem = merger->move.watch.handover.problem;
+    if (merger->move.phase != MOVE_NONE &&
+        (problem.code != GB_OK || check_all_present(merger, now_ms, &problem) != GB_OK))
         gb_put_str(gb_field(map, "move"), "problem", problem.text);
     else if (merger->move.phase == MOVE_COPYING && merger->move.watch.gained_ms &&
              now_ms - merger->move.watch.gained_ms > 2 * (int64_t)STUCK_MS)
@@ -103,12 +105,12 @@ static bool are_tidy(const relay *poll)
 }
 
 /* A shard that is removed can be stopped afterwards, so nobody must be reading from it. */
-static bool may_end(const merger_state *merger, const relay *poll)
+static bool may_end(merger_state *merger, const relay *poll)
 {
     for (size_t shard = merger->shard_count; shard < poll->leg_count; shard++)
         if (gb_field_is_true(answer_of(poll, shard), "has_views"))
             return false;
-    return are_tidy(poll);
+    return removals_advance(merger) && are_tidy(poll);
 }
 
 /* Shards on one machine would all count on the same memory. */

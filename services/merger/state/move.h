@@ -5,6 +5,15 @@
 
 typedef enum { MOVE_NONE, MOVE_PREPARING, MOVE_COPYING, MOVE_PAUSED, MOVE_CLEARING } move_phase;
 
+/* How far the blocks of a shard that is leaving have gone to its heir. */
+typedef struct {
+    uint32_t shard;
+    uint64_t files, next; /* a set, and the index of a block in it */
+    bool unsynced;        /* the heir has all of that set, though not yet on its disk */
+    bool busy;            /* a shard has yet to answer */
+    gb_error problem;     /* of the latest step */
+} handover;
+
 /* What the merger has heard of the latest attempt. */
 typedef struct {
     bool polling;                    /* the shards have yet to answer */
@@ -15,6 +24,7 @@ typedef struct {
     uint64_t least_drain_ms; /* that the shards have expected to need for the rest */
     int64_t gained_ms;       /* when that last fell */
     unsigned failed_pauses;
+    handover handover;
 } move_watch;
 
 typedef struct {

@@ -68,6 +68,7 @@ typedef struct {
     uint64_t replicas;                  /* 0 if that was never given */
     shard_record shards[GB_MAX_SHARDS]; /* those beyond the count are spares */
     cluster_move move;
+    gb_list removals; /* gb_msg, oldest first; see removals.h */
     uint64_t last_object, last_job, last_event, last_seed, last_dry_run;
     gb_list catalog;   /* catalog_entry, by name */
     gb_list relays;    /* as they were issued; only changes are saved */
