@@ -345,7 +345,7 @@ GB_INLINE void step_weights(const stepping *s, size_t floats)
     const gb_optimizer *optimizer = &s->step->optimizers[GB_WEIGHTS];
     float *const rows = s->model->rows[GB_WEIGHTS];
     const size_t stride = s->model->strides[GB_WEIGHTS];
-    columns values;
+    columns values = {0};
     float before[KEYS_AT_ONCE];
     for (size_t first = 1; first <= s->keys; first += KEYS_AT_ONCE) {
         const uint32_t *slots = s->slots + first;

@@ -5,10 +5,9 @@
 #include "formats/sources/disk.h"
 #include "formats/sources/remote.h"
 #include "formats/sources/s3.h"
+#include "trainers/stream/file.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,21 +17,17 @@ enum {
     DISK_POLL_MS = 200,
     SERVER_POLL_MS = 1000,
     NAP_MS = 50,
-    DRAIN_MS = 200,    /* after a stop, for the rows that a pipe already holds */
-    SETTLED_MS = 3000, /* a file that has not changed for so long may be complete */
+    DRAIN_MS = 200, /* after a stop, for the rows that a pipe already holds */
     FIRST_RETRY_MS = 1000,
     LAST_RETRY_MS = 600000,
     FLOOD_FILES = 10,
-    FORMAT_BYTES = 4096,
 };
 
 typedef struct {
     stream_intake *intake;
     const char *input;
-    bool is_pipe;
     int64_t stopped_ms;
-    gb_chunk_watcher watcher;
-    gb_input_options options;
+    file_reader files;
 
     /* Of a folder. */
     char *folder;
@@ -68,153 +63,7 @@ static bool carry_on(void *context)
     if (!self->intake->is_stopping)
         return true;
     self->stopped_ms = self->stopped_ms ? self->stopped_ms : gb_now_ms();
-    return self->is_pipe && gb_now_ms() - self->stopped_ms < DRAIN_MS;
-}
-
-static uint64_t hash_of(const char *text, uint64_t seed)
-{
-    return XXH3_64bits_withSeed(text, strlen(text), seed) | 1;
-}
-
-/* Linux grants a lease only on a file that nobody is writing. It says nothing of other machines, or
- * of other users' files. */
-static bool is_open_for_writing(const char *path)
-{
-    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0)
-        return false;
-    const bool is_open = fcntl(fd, F_SETSIG, SIGURG) == 0 && /* SIGIO would end the process */
-                         fcntl(fd, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
-    close(fd);
-    return is_open;
-}
-
-static bool may_grow(const feed *self, const gb_source *source)
-{
-    struct stat info;
-    struct timespec now;
-    if (!self->folder || gb_is_url(source->path) || stat(source->path, &info) != 0)
-        return false;
-    clock_gettime(CLOCK_REALTIME, &now);
-    const int64_t age_ms =
-        (now.tv_sec - info.st_mtim.tv_sec) * 1000 + (now.tv_nsec - info.st_mtim.tv_nsec) / 1000000;
-    return llabs(age_ms) < SETTLED_MS || is_open_for_writing(source->path);
-}
-
-/* One member of a file. A file that is no archive has just the one. */
-typedef struct {
-    feed *feed;
-    gb_source source;
-    uint64_t member;
-    gb_inputs *inputs;
-} opening;
-
-static void end_opening(opening *file)
-{
-    gb_inputs_destroy(&file->inputs);
-}
-
-/* Gives NULL after the last member. */
-static gb_status open_member(opening *file, gb_input **input, gb_error *err)
-{
-    end_opening(file);
-    file->inputs = gb_inputs_of((gb_sources){&file->source, 1}, file->feed->options);
-    for (uint64_t member = 0; member <= file->member; member++) {
-        gb_input_destroy(input);
-        GB_TRY(gb_inputs_next(file->inputs, input, err));
-        if (!*input)
-            break;
-    }
-    return GB_OK;
-}
-
-static gb_status open_again(const void *context, gb_row_source *source, gb_error *err)
-{
-    opening *file = (opening *)context;
-    source->opened = NULL;
-    source->watcher = file->feed->options.watcher;
-    GB_TRY(open_member(file, &source->opened, err));
-    return source->opened
-               ? GB_OK
-               : gb_fail(err, GB_IO_ERROR, "%s changed while it was being read", file->source.name);
-}
-
-static gb_status find_binary_format(const feed *self, gb_input *input, const gb_row_format **format,
-                                    gb_error *err)
-{
-    static const char *const names[] = {"parquet", "arrow"};
-    const char *given = ((const click_run_options *)self->intake->run.options)->reading.format;
-    gb_view head;
-    GB_TRY(gb_input_sample(input, 0, self->is_pipe ? strlen("ARROW1") : FORMAT_BYTES, &head, err));
-    *format = given && gb_row_format_named(given)->binary ? gb_row_format_named(given) : NULL;
-    for (size_t i = 0; !given && i < GB_COUNT(names); i++)
-        if (gb_row_format_named(names[i])->recognise(head) == GB_FIT_SURE)
-            *format = gb_row_format_named(names[i]);
-    if (*format && self->is_pipe)
-        return gb_fail(err, GB_UNSUPPORTED,
-                       "%s is %s, which can't be streamed through a pipe; put the files in a "
-                       "folder and name that, or pipe CSV or JSON Lines",
-                       gb_input_name(input), (*format)->title);
-    return GB_OK;
-}
-
-typedef enum { MEMBER_READ, MEMBER_UNFINISHED, MEMBER_REPLACED } member_outcome;
-
-/* Takes the input. */
-static gb_status read_member(opening *file, gb_input *taken, file_place *place,
-                             member_outcome *outcome, bool *is_fatal, gb_error *err)
-{
-    feed *self = file->feed;
-    GB_AUTO(gb_input_destroy) gb_input *input = taken;
-    const gb_row_format *binary = NULL;
-    GB_TRY(find_binary_format(self, input, &binary, err));
-    *outcome = MEMBER_REPLACED;
-    if (binary) {
-        /* Such a file is never added to, so another version is another file. */
-        const uint64_t check =
-            hash_of(file->source.version ? file->source.version : "", file->source.size);
-        if (place->at.bytes > 0 && place->at.check != check)
-            return GB_OK;
-        place->at.check = check;
-        *outcome = MEMBER_READ;
-        GB_AUTO(end_opening) opening again = {self, file->source, file->member};
-        return intake_binary(self->intake, (stream_sample){open_again, &again}, place, is_fatal,
-                             err);
-    }
-    const bool grows = may_grow(self, &file->source);
-    GB_AUTO(gb_chunks_destroy)
-    gb_chunks *chunks = gb_chunks_new(GB_MOVE(input), &self->watcher, grows);
-    bool found = true;
-    if (place->at.bytes > 0)
-        GB_TRY(gb_chunks_seek(chunks, place->at, &found, err));
-    if (!found)
-        return GB_OK;
-    GB_TRY(intake_text(self->intake, chunks, place, is_fatal, err));
-    *outcome = grows && gb_chunks_have_rest(chunks) ? MEMBER_UNFINISHED : MEMBER_READ;
-    return GB_OK;
-}
-
-static gb_status read_members(opening *file, file_place *place, member_outcome *outcome,
-                              bool *is_fatal, gb_error *err)
-{
-    gb_input *input = NULL;
-    file->member = place->member;
-    if (open_member(file, &input, err) != GB_OK) {
-        if (err->code != GB_IO_ERROR || gb_is_url(file->source.path) || !file->source.version)
-            return err->code;
-        file->source.version = NULL; /* it has grown since it was listed */
-        GB_TRY(open_member(file, &input, err));
-    }
-    *outcome = input || place->member == 0 ? MEMBER_READ : MEMBER_REPLACED;
-    while (input) {
-        GB_TRY(read_member(file, GB_MOVE(input), place, outcome, is_fatal, err));
-        if (*outcome != MEMBER_READ)
-            return GB_OK;
-        GB_TRY(gb_inputs_next(file->inputs, &input, err));
-        if (input)
-            *place = (file_place){place->key, place->inode, .member = ++file->member};
-    }
-    return GB_OK;
+    return self->files.is_pipe && gb_now_ms() - self->stopped_ms < DRAIN_MS;
 }
 
 static gb_status store(feed *self, file_place place, gb_error *err)
@@ -225,20 +74,10 @@ static gb_status store(feed *self, file_place place, gb_error *err)
     return status;
 }
 
-/* From its place on, or from the start if it is no longer the file that had that place. */
 static gb_status read_file(feed *self, found_file *found, bool *is_fatal, gb_error *err)
 {
-    file_place *place = &found->place;
-    GB_AUTO(end_opening) opening file = {self, found->source};
-    member_outcome outcome = MEMBER_READ;
-    place->done = 0;
-    GB_TRY(read_members(&file, place, &outcome, is_fatal, err));
-    if (outcome == MEMBER_REPLACED) {
-        *place = (file_place){place->key, place->inode};
-        GB_TRY(read_members(&file, place, &outcome, is_fatal, err));
-    }
-    place->done = found->stamp;
-    return place->key && outcome == MEMBER_READ ? store(self, *place, err) : GB_OK;
+    GB_TRY(file_read(&self->files, found->source, &found->place, is_fatal, err));
+    return found->place.key && found->place.done ? store(self, found->place, err) : GB_OK;
 }
 
 /* With the time of its birth, since a new file often gets the number of one that was removed. It is
@@ -258,7 +97,7 @@ static uint64_t inode_of(const char *path)
 static found_file describe(const feed *self, gb_source source, const char *name)
 {
     const file_places *places = &self->intake->places;
-    found_file file = {source, {hash_of(name, 0)}, hash_of(source.version, source.size)};
+    found_file file = {source, {XXH3_64bits(name, strlen(name)) | 1}, file_stamp(&source)};
     const file_place *known = places_find(places, file.place.key);
     if (known)
         file.place = *known;
@@ -311,7 +150,8 @@ static gb_status list_files(feed *self, gb_error *err)
     gb_list_clear(&self->found, destroy_found);
     gb_key_set_empty(&self->listed);
     const gb_status status = (gb_is_url(self->folder) ? gb_remote_list : gb_disk_list)(
-        self->folder, self->pattern, self->options.watcher, (gb_finder){note_file, self}, err);
+        self->folder, self->pattern, self->files.options.watcher, (gb_finder){note_file, self},
+        err);
     if (self->found.count > 1)
         qsort((void *)self->found.items, self->found.count, sizeof(void *), compare_names);
     GB_TRY(status);
@@ -325,7 +165,7 @@ static gb_status list_files(feed *self, gb_error *err)
 static gb_status note_failure(feed *self, found_file *file, gb_error *err)
 {
     const bool is_gone = !gb_is_url(file->source.path) && access(file->source.path, F_OK) != 0;
-    if (is_gone || may_grow(self, &file->source))
+    if (is_gone || file_may_grow(&self->files, &file->source))
         return GB_OK;
     stream_intake *intake = self->intake;
     const bool is_new = file->place.failed != file->stamp;
@@ -377,6 +217,7 @@ static gb_status follow_folder(feed *self, gb_error *err)
     const size_t base = is_pattern ? gb_pattern_base(path) : strlen(path);
     self->folder = gb_format("%.*s%s", (int)base, path, base && path[base - 1] != '/' ? "/" : "");
     self->pattern = path + base;
+    self->files.is_followed = true;
     for (bool is_first = true;; is_first = false) {
         const int64_t began_ms = gb_now_ms();
         if (list_files(self, err) != GB_OK) {
@@ -392,7 +233,7 @@ static gb_status follow_folder(feed *self, gb_error *err)
         const int64_t next_ms = began_ms + GB_MAX(pause_ms, 5 * (gb_now_ms() - began_ms));
         GB_TRY(read_found(self, err));
         for (; gb_now_ms() < next_ms; usleep(NAP_MS * 1000))
-            GB_TRY(gb_input_watch(self->options.watcher, path, err));
+            GB_TRY(gb_input_watch(self->files.options.watcher, path, err));
     }
 }
 
@@ -426,17 +267,17 @@ static gb_status read_input(feed *self, gb_error *err)
 {
     enum { PIPE_BYTES = 1 << 20 };
     GB_AUTO(gb_source_release) gb_source source = {0};
-    GB_TRY(find_single(self->input, self->options.watcher, &source, err));
+    GB_TRY(find_single(self->input, self->files.options.watcher, &source, err));
     if (!source.path)
         return follow_folder(self, err);
-    self->is_pipe = !source.version;
+    self->files.is_pipe = !source.version;
     if (gb_is_stdin(source.path)) /* so that the writer goes on while a chunk is parsed */
         fcntl(STDIN_FILENO, F_SETPIPE_SZ, PIPE_BYTES);
     const char *slash = strrchr(source.name, '/');
     found_file file = {source};
-    if (!self->is_pipe)
+    if (!self->files.is_pipe)
         file = describe(self, source, slash ? slash + 1 : source.name);
-    return !self->is_pipe && file.place.done == file.stamp
+    return !self->files.is_pipe && file.place.done == file.stamp
                ? GB_OK
                : read_file(self, &file, &(bool){false}, err);
 }
@@ -453,12 +294,13 @@ void feed_wake(const stream_intake *intake)
 
 void *feed_run(void *intake)
 {
-    GB_AUTO(end_feed) feed self = {intake};
+    GB_AUTO(end_feed) feed self = {intake, .files = {intake}};
     const training *run = &self.intake->run;
     self.input = run->inputs.items[0];
-    self.watcher.outer = (gb_input_watcher){carry_on, &self};
-    self.options = (gb_input_options){gb_chunk_watcher_of(&self.watcher),
-                                      ((const click_run_options *)run->options)->reading.encoding};
+    self.files.watcher.outer = (gb_input_watcher){carry_on, &self};
+    self.files.options =
+        (gb_input_options){gb_chunk_watcher_of(&self.files.watcher),
+                           ((const click_run_options *)run->options)->reading.encoding};
     gb_error err;
     intake_end(intake, read_input(&self, &err), &err);
     return NULL;

@@ -43,27 +43,22 @@ typedef struct {
 void intake_init(stream_intake *intake, const training *run);
 void intake_clear(stream_intake *intake);
 
-/* For the feed. Each moves `place` past the rows that it takes, and stores it if its `key` is not
- * 0. `is_fatal` tells a failure that must end the stream from one of this input alone. */
-
-/* To the end of the text. */
-gb_status intake_text(stream_intake *intake, gb_chunks *chunks, file_place *place, bool *is_fatal,
-                      gb_error *err);
-/* To the end of a file in a binary format. */
-gb_status intake_binary(stream_intake *intake, stream_sample file, file_place *place,
-                        bool *is_fatal, gb_error *err);
+/* For the feed. */
 
 void intake_lock(stream_intake *intake);
 /* With `news`, the round is to be taken soon even if it has no rows. */
 void intake_unlock(stream_intake *intake, bool news);
 /* With the lock held. Many in a short time are left out. */
 void intake_warn(stream_intake *intake, const char *format, ...) GB_PRINTF(2);
+/* The same as a gb_row_source's `note`, whose context is the intake. */
+void intake_hear(void *context, const char *text);
 void intake_end(stream_intake *intake, gb_status status, const gb_error *err);
 
 /* For the other thread. */
 
-/* Waits a moment for a round that is due, and swaps it with this one. Tells `run` of all notes. */
 typedef enum { INTAKE_NOTHING, INTAKE_ROUND, INTAKE_ENDED } intake_outcome;
+
+/* Waits a moment for a round that is due, and swaps it with this one. Tells `run` of all notes. */
 intake_outcome intake_take(stream_intake *intake, const training *run, stream_round *round);
 /* Makes the feed end, whatever it has read. */
 void intake_abandon(stream_intake *intake);

@@ -1,8 +1,9 @@
 /* Trains a click model from an input that may never end. The command is the model's only writer, so
  * it learns on its own copy of each round's rows, and needs no worker:
  *
- *     feed      finds the rows, in a thread of its own
- *     intake    parses them into rounds, by the model's `design`
+ *     feed      finds each `file`, in a thread of its own
+ *     parse     turns its rows into rounds, by the model's `design`
+ *     intake    hands them to the other thread
  *     learner   learns a round, and writes it to the `tables`
  *     stream    then stores the `places` behind it, and reports the `rolling` scores */
 #pragma once
