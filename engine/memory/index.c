@@ -43,17 +43,29 @@ static size_t slots_for(size_t keys)
     return GB_MIN(keys * GROWTH / 100, GB_MAX_INDEX_KEYS) * 100 / COMFORTABLE + 1;
 }
 
+/* A few keys at random would otherwise fault in all of its huge pages, with no pause between. */
+static void touch_pages(const gb_buckets *empty, size_t *touched, size_t slots)
+{
+    for (; *touched < slots; *touched += PAGE_SLOTS) {
+        gb_pace(PAGE_SLOTS);
+        empty->slots[*touched] = 0;
+    }
+}
+
 static void finish_growth(gb_index *index)
 {
     struct gb_lookup *lookup = index->lookup;
     /* Others can read by the old table while this pauses, unless there is no room for both. */
-    const bool keeps_old = index->count - lookup->placed >= GRADUAL_FROM &&
-                           gb_pages_can_spare(lookup->current.size * sizeof(uint32_t));
+    const bool keeps_old =
+        (lookup->placed ? index->count - lookup->placed : lookup->next.size) >= GRADUAL_FROM &&
+        gb_pages_can_spare(lookup->current.size * sizeof(uint32_t));
     gb_pacer *pacer = gb_pace_with(NULL);
     if (keeps_old)
         gb_pace_with(pacer);
     else
         gb_buckets_release(&lookup->current);
+    if (!lookup->placed)
+        touch_pages(&lookup->next, &lookup->touched, lookup->next.size);
     gb_buckets_fill(&lookup->next, index->keys, lookup->placed, index->count);
     gb_pace_with(pacer);
     gb_buckets old = lookup->current;
@@ -74,8 +86,7 @@ static void continue_growth(gb_index *index)
         return;
     }
     const size_t touch = (size_t)(GB_MIN(quarters, 1) * (double)lookup->next.size);
-    for (; lookup->touched < touch; lookup->touched += PAGE_SLOTS)
-        lookup->next.slots[lookup->touched] = 0;
+    touch_pages(&lookup->next, &lookup->touched, touch);
     const size_t due = (size_t)(GB_MAX(quarters - 1, 0) / 3 * index->count);
     gb_buckets_fill(&lookup->next, index->keys, lookup->placed, due);
     lookup->placed = GB_MAX(lookup->placed, due);
@@ -128,6 +139,7 @@ static void drop_lookup(struct gb_lookup **lookupp)
 /* Fills an empty hash table, which only then takes the place of any other. */
 static void set_lookup(gb_index *index, gb_buckets empty)
 {
+    touch_pages(&empty, &(size_t){0}, empty.size);
     gb_buckets_fill(&empty, index->keys, 0, index->count);
     struct gb_lookup *old = index->lookup;
     index->lookup = gb_alloc(1, sizeof *index->lookup);

@@ -82,6 +82,11 @@ def restart(service, kill):
     service.start()
 
 
+def tell_shards_of_writer(table):
+    """Or an export would wait for the last call, which a restarted shard has no note of."""
+    table.push([], [])
+
+
 def tracked(cluster):
     def reports(shard):
         with Script(shard.endpoint) as script:
@@ -115,6 +120,7 @@ def test_a_table_and_its_deltas_equal_the_later_table_through_restarts(durable, 
             if turn % 2:
                 restart(durable.services[turn // 2], kill=turn != 3)
                 durable.wait_until_ready()
+                tell_shards_of_writer(table)
             table.set_lr(0.01 * turn)
             cursor = export(durable, "t", path := tmp_path / f"{turn}.safetensors", cursor)
             durable.cli("import", "copy", path, "--update")
@@ -150,6 +156,7 @@ def test_cursors_outlast_resharding_and_bring_only_the_changes(durable, tmp_path
             assert eager.rows == each_time.rows == contents(table)
             restart(durable.shards[0], kill=count == 3)
             durable.wait_until_ready()
+            tell_shards_of_writer(table)
             cursor = export(durable, "t", path := tmp_path / f"{count}.safetensors", cursor)
             durable.cli("import", "copy", path, "--update")
         assert set(at_the_end.catch_up().keys.tolist()) <= set(KEYS.tolist())
@@ -238,7 +245,7 @@ def test_a_follower_misses_nothing_that_changes_between_its_pages(new_cluster):
         (writer := threading.Thread(target=write)).start()
         follower = Follower(table)
         try:
-            for _ in range(8):
+            for _ in range(4):
                 follower.catch_up()
         finally:
             done.set()

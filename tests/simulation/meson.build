@@ -14,6 +14,7 @@ faked = '''
   gb_gate_access
   gb_etcd_open gb_copy_id_get gb_registry_advance gb_registry_propose
   gb_psf_table_new gb_psf_table_destroy gb_psf_table_signatures
+  shard_is_long gb_pace
 '''.split()
 
 simulator = static_library('simulator',
@@ -35,6 +36,7 @@ simulator = static_library('simulator',
   'system/files.c',
   'system/kernel.c',
   'system/network.c',
+  'system/pauses.c',
   'system/processes.c',
   'system/sockets.c',
   'workload.c',

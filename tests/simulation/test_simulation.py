@@ -18,6 +18,7 @@ RARE_PATHS = [
     "faults: all machines lost power",
     "faults: a clock jumped",
     "changes: given up",
+    "changes: a call paused",
     "records: a copy left",
     "records: a new epoch of a shard",
     "logged: %s has a torn tail",

@@ -6,6 +6,7 @@
 
 #include "common/base/list.h"
 #include "common/base/memory.h"
+#include "common/base/pace.h"
 #include "common/system/cpu.h"
 
 #include <setjmp.h>
@@ -144,7 +145,9 @@ void coroutine_resume(coroutine *routine)
 
 void coroutine_yield(void)
 {
+    gb_pacer *pacer = gb_pace_with(NULL); /* each real thread has its own */
     leave(YIELDS);
+    gb_pace_with(pacer);
 }
 
 bool coroutine_mark(void)
