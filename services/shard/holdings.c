@@ -29,11 +29,19 @@ static const gb_layout *layout_of(const shard_holding *holding)
     return holding->table ? gb_table_part_layout(holding->table) : gb_slice_layout(holding->slice);
 }
 
+static bool is_costly(const gb_table_settings *table)
+{
+    enum { WIDE = 512 };
+    return table->dim > WIDE || table->max_age || table->max_keys;
+}
+
 void shard_hold(shard_state *shard, shard_holding made)
 {
     shard_holding *holding = gb_alloc(1, sizeof *holding);
     *holding = made;
     holding->object = layout_of(holding)->object;
+    if (holding->table)
+        shard->has_costly_table |= is_costly(gb_table_part_settings(holding->table));
     gb_list_insert_sorted(&shard->holdings, holding, gb_compare_id, holding);
 }
 

@@ -80,6 +80,9 @@ typedef struct {
     bool closing_eras; /* those of the last run; until then no table may change */
     uint64_t eras_named;
 
+    /* It has, or had, a table on which even a small request can take long; see uses.c. */
+    bool has_costly_table;
+
     shard_files files;
     write_hold hold;
     drift_check drift;

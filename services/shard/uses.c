@@ -4,7 +4,7 @@
 #include "protocol/reader.h"
 
 /* Below this, a call takes a millisecond or so at most. */
-enum { MANY_BYTES = 256 << 10, MANY_KEYS = 1 << 14 };
+enum { FEW_BYTES = 16 << 10, MANY_BYTES = 256 << 10, MANY_KEYS = 1 << 14 };
 
 static uint64_t number_in(gb_node map, const char *field)
 {
@@ -55,8 +55,21 @@ static bool is_long_on_matrix(const gb_slice *slice, const char *op, gb_node req
            (layout->shape.sparse ? MANY_KEYS : MANY_BYTES);
 }
 
+/* Spares most short calls a look at their fields. */
+static bool is_plainly_short(const shard_state *shard, const gb_call *call)
+{
+    const size_t bytes = gb_msg_payload_bytes(call->request.msg);
+    if (bytes == 0 || bytes > FEW_BYTES) /* with none, its arrays are plain lists */
+        return false;
+    if (strcmp(call->op, "pull") == 0 || strcmp(call->op, "push") == 0)
+        return !shard->has_costly_table;
+    return strcmp(call->op, "increment") == 0 || strcmp(call->op, "set") == 0;
+}
+
 bool shard_is_long(void *state, const gb_call *call)
 {
+    if (is_plainly_short(state, call))
+        return false;
     static const char *const always[] = {"psf_read",   "psf_write", "nearest",
                                          "drop_slice", "rehearse",  "load_rows"};
     for (size_t i = 0; i < GB_COUNT(always); i++)
