@@ -178,13 +178,13 @@ static gb_status init(gb_part_move *base, gb_node order, gb_error *err)
 {
     (void)order;
     dense_move *move = (dense_move *)base;
+    move->strips = gb_alloc(base->to.part_count, sizeof *move->strips);
     if (keeps_its_columns(base))
         return GB_OK;
     if (base->to_part >= 0)
         GB_TRY(gb_slice_new(&base->to, (uint32_t)base->to_part, &base->spare.slice, err));
     if (base->from_part < 0)
         return GB_OK;
-    move->strips = gb_alloc(base->to.part_count, sizeof *move->strips);
     for (uint32_t part = 0; part < base->to.part_count; part++) {
         strip made = strip_of(base, (uint32_t)base->from_part, part);
         if (!made.width)

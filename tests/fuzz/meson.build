@@ -14,6 +14,7 @@ fuzz_targets = {
   'keys': [],
   'messages': 'cluster.c',
   'models': [],
+  'parcels': [],
   'requests': [],
   'sources': [],
   'storage': ['cluster.c', no_checksums],

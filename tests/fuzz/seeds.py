@@ -151,6 +151,29 @@ def cursor(folder):
         return [cluster.cli("export", "followed", *flags).stdout.encode()]
 
 
+def parcels(_):
+    def order(old, new, **description):
+        old, new = {"version": 1, "shards": [0]} | old, {"version": 2, "shards": [0, 1]} | new
+        return description | {"object": 1, "map": old, "to": {"object": 1, "map": new}}
+
+    slots = {"slots": [0] * 1024}, {"slots": [0, 1] * 512}
+    dense = order({"bounds": [0, 6]}, {"bounds": [0, 3, 6]}, rows=2, cols=6)
+    tiles = {"calls": [{"function": "add", "args": [0, 1, 0]}], "runs": [1, 1], "values": [1, 2, 3]}
+    batch = {"default": [0], "rows": [1], "defaults": [2], "counts": [2], "cols": [1, 3]}
+    batch |= {"values": [4, 5], "wiped": [1], "wiped_all": True}
+    table = order(*slots, kind="table", dim=1, admit_after=2, max_candidates=64, max_age=9)
+    head = {"step": 3, "clock": 3, "round": 1, "buckets": 2, "by_slot": True}
+    rows = head | {"keys": [1, 3], "rows": [1, 2], "stamps": [1, 2], "absent": [], "sightings": []}
+    rows["rounds"] = [{"round": 1, "runs": [1, 0], "places": [1], "sums": [1, 0, 0, 1, 1]}]
+    gone = rows | {"absent": [3, 5], "sightings": [0, 1], "keys": [], "rows": [], "stamps": []}
+    for parts in (
+        [dense, tiles, tiles],
+        [order(*slots, rows=2, sparse=True), batch, batch],
+        [table, head | {"counters": [1, 257]}, rows, gone],
+    ):
+        yield NEXT_PART.join(json.dumps(part, separators=(",", ":")).encode() for part in parts)
+
+
 def keys(folder):
     run_gradbus("keygen", folder / "keys")
     return [path.read_bytes() for path in sorted((folder / "keys").iterdir())]

@@ -1,5 +1,6 @@
 #include "protocol/cells.h"
 #include "protocol/reader.h"
+#include "protocol/replan.h"
 #include "tests/support/unit.h"
 
 TEST(slots_never_change)
@@ -38,6 +39,78 @@ TEST(plans_survive_the_wire_and_respect_the_block)
             }
         }
     }
+}
+
+TEST(replanned_slots_are_even_and_only_those_move_that_must)
+{
+    gb_layout old, next;
+    gb_layout_plan(&old, &(gb_shape){.sparse = true, .rows = 1}, 1, 1, 1);
+    for (uint64_t turn = 1; turn < 300; turn++) {
+        const uint32_t from = old.part_count, to = gb_mix(turn) % (turn % 2 ? 9 : 256) + 1;
+        assert_int_equal(gb_layout_replan(&old, from, to, 0, &next), from != to);
+        uint32_t held[GB_MAX_SHARDS] = {0};
+        for (size_t slot = 0; slot < GB_SLOTS; slot++) {
+            held[next.slots[slot]]++;
+            assert_true(next.slots[slot] == old.slots[slot] || next.slots[slot] >= from ||
+                        old.slots[slot] >= to);
+        }
+        for (uint32_t part = 0; part < to; part++)
+            assert_true(held[part] == GB_SLOTS / to || held[part] == GB_SLOTS / to + 1);
+        old = next;
+    }
+}
+
+static uint64_t columns_kept(const gb_layout *old, const gb_layout *next, uint32_t part,
+                             uint32_t shard)
+{
+    const int had = gb_layout_part_on(old, shard);
+    uint64_t first;
+    return had < 0 ? 0 : gb_layout_overlap(old, (uint32_t)had, next, part, &first);
+}
+
+/* Tries each order of the shards that are not `used`, for the parts from `part` on. */
+static uint64_t most_kept(const gb_layout *old, const gb_layout *next, uint32_t part, unsigned used)
+{
+    uint64_t most = 0;
+    for (uint32_t shard = 0; part < next->part_count && shard < next->part_count; shard++) {
+        if (used >> shard & 1)
+            continue;
+        const uint64_t kept = columns_kept(old, next, part, shard) +
+                              most_kept(old, next, part + 1, used | 1U << shard);
+        most = GB_MAX(most, kept);
+    }
+    return most;
+}
+
+TEST(replanned_ranges_keep_as_much_as_any_order_of_shards)
+{
+    gb_layout old, next;
+    gb_layout_plan(&old, &(gb_shape){.rows = 1, .cols = 1000}, 1, 1, 16);
+    for (uint64_t turn = 1; turn < 200; turn++) {
+        const uint32_t to = gb_mix(turn) % 6 + 1;
+        gb_layout_replan(&old, old.part_count, to, 16, &next);
+        uint64_t kept = 0;
+        for (uint32_t part = 0; part < to; part++) {
+            assert_int_equal(next.bounds[part] % 16, 0);
+            assert_true(gb_layout_part_on(&next, part) >= 0);
+            kept += columns_kept(&old, &next, part, next.shards[part]);
+        }
+        assert_int_equal(kept, most_kept(&old, &next, 0, 0));
+        old = next;
+    }
+}
+
+TEST(narrow_matrices_spread_over_new_shards)
+{
+    uint32_t held[4] = {0}, moved = 0;
+    for (uint64_t object = 1; object <= 100; object++) {
+        gb_layout old, next;
+        gb_layout_plan(&old, &(gb_shape){.rows = 1, .cols = 1}, object, 2, 1);
+        moved += gb_layout_replan(&old, 2, 4, 0, &next);
+        held[next.shards[0]]++;
+    }
+    assert_int_equal(moved, 50);
+    assert_memory_equal(held, ((uint32_t[]){25, 25, 25, 25}), sizeof held);
 }
 
 TEST(gather_undoes_scatter)
