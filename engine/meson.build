@@ -16,6 +16,7 @@ engine = declare_dependency(
     'memory/packer.c',
     'memory/pages.c',
     'move/dense.c',
+    'move/kind.c',
     'move/move.c',
     'move/sparse.c',
     'move/table.c',

@@ -1,7 +1,7 @@
 /* What the moves of dense matrices, sparse matrices and tables share. */
 #pragma once
 
-#include "engine/move/move.h"
+#include "engine/move/types.h"
 
 /* move.h describes these. Those that a kind has no use for are NULL. */
 typedef struct {

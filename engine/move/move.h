@@ -7,16 +7,7 @@
  */
 #pragma once
 
-#include "engine/psf/psf.h"
-#include "engine/table/table.h"
-
-typedef struct gb_move_state gb_part_move;
-
-/* What a shard holds of an object. At most one is not NULL. */
-typedef struct {
-    gb_slice *slice;
-    gb_table_part *table;
-} gb_part;
+#include "engine/move/types.h"
 
 /* `order` has the object's description, and its next `object` and `map` in the map `to`. `held`
  * and `functions` must outlive the move. It takes the memory of a dense matrix's next slice. */
@@ -35,21 +26,8 @@ void gb_part_move_start(gb_part_move *move);
 /* The part takes no more changes for now, so what goes last is due. */
 void gb_part_move_pause(gb_part_move *move);
 
-typedef struct {
-    uint64_t bytes; /* that it has yet to pack; 0 only if there is nothing */
-    uint64_t kept;  /* that gb_part_move_keep has yet to copy */
-    bool sweeping;
-} gb_backlog;
-
 /* Adds to `backlog`. It fails if it has lacked the memory to note a change. */
 gb_status gb_part_move_backlog(const gb_part_move *move, gb_backlog *backlog, gb_error *err);
-
-/* The messages that are being filled, by shard. Each has a list of `parcels`. */
-typedef struct {
-    gb_msg *to[GB_MAX_SHARDS];
-    uint64_t memory[GB_MAX_SHARDS]; /* about what they will take there */
-    size_t room;                    /* the bytes of work that are left */
-} gb_shipment;
 
 /* Adds at most one parcel for each shard, which may be this one. */
 void gb_part_move_pack(gb_part_move *move, gb_shipment *shipment);
