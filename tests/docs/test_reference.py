@@ -6,6 +6,7 @@ import re
 
 import pytest
 from harness import BIN, ROOT, run_gradbus, wait_for
+from replicated import ReplicatedCluster
 from watching import fetch, watch
 
 
@@ -35,8 +36,9 @@ def test_every_public_function_has_a_row():
     assert names and [name for name in names if f"\n| `{name}(" not in page] == []
 
 
-def test_the_page_on_monitoring_lists_every_metric(new_cluster):
-    cluster = watch(new_cluster(shards=1, workers=1, durable=True))
+def test_the_page_on_monitoring_lists_every_metric(tmp_path, request):
+    cluster = watch(ReplicatedCluster(tmp_path, shards=1, workers=1))
+    request.addfinalizer(cluster.stop)
     cluster.shards[0].flags["max_memory"] = "1G"
     served = set()
     for service in cluster.start().services:

@@ -2,6 +2,7 @@
 
 import shutil
 
+import msgpack
 import pytest
 from disk import watch
 from harness import Refused, Script, wait_for
@@ -45,10 +46,7 @@ def await_heartbeat(cluster):
     """Until the merger has noted all that the shard has on its disk."""
     with Script(cluster.shards[0].endpoint) as call:
         position = call("sync")["synced"]
-    for size, mark in (2, b"\xcd"), (4, b"\xce"):  # as msgpack has the field in the journal
-        if position < 256**size:
-            noted = b"durable" + mark + position.to_bytes(size, "big")
-            break
+    noted = b"durable" + msgpack.packb(position)  # as the journal has the field
     folder = cluster.merger.flags["data_dir"]
     wait_for(lambda: noted in max(folder.glob("journal-*")).read_bytes(), "a heartbeat")
 
