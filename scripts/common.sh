@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(gcc libc6-dev meson ninja-build pkg-config libczmq-dev libmsgpack-dev libxxhash-dev
     g++ libarchive-dev libcurl4-openssl-dev libexpat1-dev
     libmicrohttpd-dev libopenblas0 libutf8proc-dev libyajl-dev libzmq3-dev zlib1g-dev)
-test_packages=(curl git iproute2 libcmocka-dev mandoc openssl python3-venv zsh zstd)
+test_packages=(curl git iproute2 libcmocka-dev mandoc nftables openssl python3-venv zsh zstd)
 heavy_packages=(chromium dataset-fashion-mnist dpkg-dev fonts-dejavu-core mmdebstrap uidmap)
 lint_packages=(clang-format clang-tidy clang-tools libc6-dev-arm64-cross shellcheck)
 

@@ -56,5 +56,5 @@ def test_an_export_and_its_import(scene, tmp_path, name, saving, counts, loading
         cluster.cli("export", name, "-o", path)
     ps.drop(name)
     with meddler.resharding(counts[1], at=loading):
-        cluster.cli("import", path)
+        cluster.cli("import", name, path)
     check(ps, name)

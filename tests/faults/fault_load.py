@@ -14,8 +14,8 @@ from texts import topic_purity_of_file, write_topics
 WIDTH = 96
 KEYS = np.arange(WIDTH)
 PIPELINED = 2
-BETWEEN_ROUNDS = 0.25
-BETWEEN_JOBS = 30
+BETWEEN_ROUNDS = 0.4
+BETWEEN_JOBS = 60
 
 
 class Loop(threading.Thread):
@@ -183,9 +183,10 @@ class Load:
 
         def done():
             self.check()
+            self.hurry(0)
             return all(loop.rounds >= goal for loop, goal in goals)
 
-        wait_for(done, "the clients to go on", timeout=PATIENCE + 5, interval=0.05)
+        wait_for(done, "the clients to go on", timeout=PATIENCE + 5, interval=0.1)
 
     def take_pause(self):
         """The longest wait of a call since this was last asked."""

@@ -167,7 +167,7 @@ class Site:
             listed = self._ps.status()["ready"] and len(self.in_sync()) == len(self.copies)
             return listed and all(copy.says_in_sync() for copy in self.copies)
 
-        wait_for(whole, "all copies to be in sync", interval=0.1)
+        wait_for(whole, "all copies to be in sync", interval=0.2)
 
     def cut_etcd_from(self, host):
         shell(f"nft add rule cuts in ip saddr {host.address} ip daddr {ETCD} drop")

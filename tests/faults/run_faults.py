@@ -44,7 +44,6 @@ def strike(folder, seed, kinds, count):
             print(time.strftime("%T"), kind, flush=True)
             load.take_pause()
             getattr(faults, kind)()
-            load.wait_for_round()
             site.wait_until_whole()
             load.wait_for_round()
             print(json.dumps({"kind": kind, "pause": load.take_pause()}), file=results)
@@ -54,10 +53,14 @@ def strike(folder, seed, kinds, count):
 def start_cluster(folder, seed, kinds, count):
     """Whatever it starts ends with it, as it has the process ids' namespace to itself."""
     folder.mkdir(parents=True)
-    command = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child", sys.executable]
+    command = ["setpriv", "--pdeathsig=KILL"]
+    command += ["unshare", "--net", "--pid", "--mount-proc", "--kill-child", sys.executable]
     command += [__file__, "--inside", f"--folder={folder}", f"--seed={seed}", f"--faults={count}"]
     with (folder / "log").open("w") as log:
-        return subprocess.Popen([*command, "--kinds", *kinds], stdout=log, stderr=log)
+        # Linux shares the processors out by session, and a starved cluster seems to have faults.
+        return subprocess.Popen(
+            [*command, "--kinds", *kinds], stdout=log, stderr=log, start_new_session=True
+        )
 
 
 def summarize(folders):

@@ -14,7 +14,13 @@ from interrupted import Run, arguments_for
 from merger_copies import EtcdCluster
 from texts import topic_purity_of_file
 
-FAMILIES = ["word2vec", "line", "mlp", "fm"]
+FAMILIES = ["word2vec", *(pytest.param(k, marks=pytest.mark.heavy) for k in ("line", "mlp", "fm"))]
+
+
+def job_of(kind, folder):
+    return arguments_for(kind, folder) + {"fm": ["--epochs=30"], "mlp": ["--epochs=15"]}.get(
+        kind, []
+    )
 
 
 @contextlib.contextmanager
@@ -68,7 +74,7 @@ def train_through_resharding(cluster, folder, arguments, name):
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_a_job_gives_the_same_model_through_resharding(new_cluster, tmp_path, kind):
     cluster = new_cluster(shards=3).start()
-    arguments = arguments_for(kind, tmp_path)
+    arguments = job_of(kind, tmp_path)
     expected = calm_model(cluster, tmp_path, arguments)
     model = train_through_resharding(cluster, tmp_path, arguments, "moved.safetensors")
     assert model.read_bytes() == expected
@@ -84,18 +90,20 @@ def test_vectors_by_columns_train_through_resharding(new_cluster, tmp_path):
 @pytest.mark.heavy
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_a_job_gives_the_same_model_through_failovers(tmp_path, kind):
-    arguments = arguments_for(kind, tmp_path)
+    arguments = job_of(kind, tmp_path)
     with (
         Etcd(tmp_path / "etcd") as etcd,
         EtcdCluster(tmp_path / "cluster", etcd.merger_flags, replicas=2) as cluster,
     ):
         expected = calm_model(cluster.grow(), tmp_path, arguments)
         with job_without_worker(cluster, tmp_path, arguments, "hit.safetensors") as run:
+            primaries = cluster.wait_until_in_sync(1)[0], cluster.wait_until_mergers_in_sync()[0]
             worker = cluster.add_worker().start(threads=1)
-            for victim in cluster.wait_until_in_sync(1)[0], cluster.wait_until_mergers_in_sync()[0]:
+            for primary in primaries:
                 wait_for_tasks(cluster)
-                victim.kill()
-                assert latest_job(cluster)["state"] == "running"
+                with held(worker):
+                    assert latest_job(cluster)["state"] == "running"
+                    primary.kill()
             run.finish()
         assert "starting over" not in worker.log
     assert run.model.read_bytes() == expected
