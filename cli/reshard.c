@@ -25,27 +25,40 @@ static double mebibytes(uint64_t bytes)
     return (double)bytes / (1 << 20);
 }
 
-/* `shown` stands for the last line, so that one comes only with news. */
-static void show_progress(const move_report *report, char **shown)
+/* What the last line said, so that one comes only with news. */
+typedef struct {
+    char *state;
+    uint64_t percent;
+} progress;
+
+static void release_progress(progress *shown)
+{
+    gb_free(&shown->state);
+}
+
+static void show_progress(const move_report *report, progress *shown)
 {
     const uint64_t percent = 100 * report->moved_bytes / GB_MAX(report->total_bytes, 1);
     const char *problem = report->problem ? report->problem : "";
-    char *news = gb_format("%s %" PRIu64 " %s", report->phase, percent / PERCENT_A_LINE, problem);
-    if (!*shown || strcmp(news, *shown) != 0) {
-        fprintf(stderr, "%" PRIu64 " to %" PRIu64 " shards: %s", report->from, report->to,
-                report->phase);
-        if (strcmp(report->phase, "copying") == 0 && report->total_bytes)
-            fprintf(stderr, ", %" PRIu64 "%% of %.1f MiB", percent, mebibytes(report->total_bytes));
-        fprintf(stderr, "%s%s\n", *problem ? "; waiting, as " : "", problem);
-    }
-    gb_free(shown);
-    *shown = news;
+    const bool copying = strcmp(report->phase, "copying") == 0;
+    GB_AUTO(gb_free) char *state = gb_format("%s %s", report->phase, problem);
+    if (shown->state && strcmp(state, shown->state) == 0 &&
+        !(copying && percent >= shown->percent + PERCENT_A_LINE))
+        return;
+    fprintf(stderr, "%" PRIu64 " to %" PRIu64 " shards: %s", report->from, report->to,
+            report->phase);
+    if (copying && report->total_bytes)
+        fprintf(stderr, ", %" PRIu64 "%% of %.1f MiB", percent, mebibytes(report->total_bytes));
+    fprintf(stderr, "%s%s\n", *problem ? "; waiting, as " : "", problem);
+    release_progress(shown);
+    *shown = (progress){GB_MOVE(state), percent};
 }
 
 /* Leaves the merger's `shards` in `reply`, once that move is no longer under way. */
 static gb_status follow(cli_cluster *cluster, uint64_t move, gb_msg **reply, gb_error *err)
 {
-    for (GB_AUTO(gb_free) char *shown = NULL;;) {
+    GB_AUTO(release_progress) progress shown = {0};
+    for (;;) {
         gb_msg_destroy(reply);
         GB_TRY(gb_client_read(cluster->client, gb_request_new("shards"), reply, err));
         const gb_node current = gb_field(gb_root(*reply), "move");

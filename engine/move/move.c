@@ -104,6 +104,8 @@ gb_status gb_part_move_backlog(const gb_part_move *move, gb_backlog *backlog, gb
 {
     if (move->sending)
         move->kind->backlog(move, backlog);
+    else if (move->from_part >= 0)
+        *backlog = (gb_backlog){backlog->bytes + 1, backlog->kept, true};
     if (move->failure.code != GB_OK)
         *err = move->failure;
     return move->failure.code;
