@@ -3,7 +3,8 @@
 #include "engine/table/table_private.h"
 
 /* A page should hold up nobody, and its rows lie anywhere in memory. */
-enum { PAGE_BYTES = 2 << 20, PAGE_KEYS = 1 << 14 };
+/* A reader of a busy shard gets one page for each request of a writer, and must keep up with it. */
+enum { PAGE_BYTES = 4 << 20, PAGE_KEYS = 1 << 16 };
 
 gb_tracking gb_table_part_tracking(const gb_table_part *table)
 {
