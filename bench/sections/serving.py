@@ -7,10 +7,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 from urllib.request import ProxyHandler, Request, build_opener
 
 import click_log
@@ -26,6 +27,7 @@ from sklearn.pipeline import make_pipeline
 from xxhash import xxh3_64_intdigest
 
 BIAS_KEY = xxh3_64_intdigest(b"")
+OPENER = build_opener(ProxyHandler({}))
 BUSY_CONNECTIONS, BODIES = 16, 50
 FILE, LIVE, PEER = "gradbus, a file", "gradbus, a live model", "scikit-learn behind FastAPI"
 # Goes round the bodies, which are the lines of a file.
@@ -60,7 +62,7 @@ class Server(NamedTuple):
 
     def predict(self, rows: list[Row]) -> list[float]:
         request = Request(self.url, json.dumps({"rows": rows}).encode())
-        with build_opener(ProxyHandler({})).open(request) as response:
+        with OPENER.open(request) as response:
             return [each["values"][0] for each in json.load(response)["predictions"]]
 
 
@@ -168,30 +170,53 @@ def compare_servers(bench: Bench, servers: dict[str, Server], rows: list[Row]) -
             )
 
 
+def time_one_row(server: Server, pipe: IO[bytes], line: bytes, row: Row, pause: float) -> float:
+    """From writing a row into an idle stream until the served prediction has moved."""
+    before = None
+    while before != (before := server.predict([row])):
+        time.sleep(pause)
+    start = time.perf_counter()
+    pipe.write(line)
+    while server.predict([row]) == before:
+        if time.perf_counter() - start > START_SECONDS:
+            raise TimeoutError("a row did not change the prediction")
+        time.sleep(0.002)
+    return time.perf_counter() - start
+
+
+def ages_of_copy(server: Server, pipe: IO[bytes], text: bytes, seconds: float) -> list[float]:
+    """While the stream learns as fast as it can."""
+    until, ages = time.monotonic() + seconds, []
+
+    def flood() -> None:
+        while time.monotonic() < until:
+            pipe.write(text)
+
+    with ThreadPoolExecutor(1) as pool:
+        flooding = pool.submit(flood)
+        while not flooding.done():
+            with OPENER.open(server.url.replace("predict", "healthz")) as response:
+                ages.append(json.load(response)["stale_seconds"])
+            time.sleep(0.02)
+        flooding.result()
+    return ages
+
+
 def measure_delay(bench: Bench, merger: str, log: Path, rows: list[Row]) -> None:
-    """From writing one row into an idle stream until the served prediction has moved."""
     command = ["gradbus", "train", "logistic", "-", "--stream", "--name=stream", merger]
-    lines, delays = log.read_bytes().splitlines(keepends=True), []
+    lines = log.read_bytes().splitlines(keepends=True)
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as stream:
         assert stream.stdin
         stream.stdin.write(b"".join(lines[:5000]))
         with serving(ours("stream", merger), rows[0]) as server:
-            for trial in range(bench.size(20, quick=3)):
-                before = None
-                while before != (before := server.predict(rows[:1])):
-                    time.sleep(0.5 + 0.013 * trial)  # or each would meet the same moment of a poll
-                start = time.perf_counter()
-                stream.stdin.write(lines[1])
-                while server.predict(rows[:1]) == before:
-                    if time.perf_counter() - start > START_SECONDS:
-                        raise TimeoutError("a row did not change the prediction")
-                    time.sleep(0.002)
-                delays.append(time.perf_counter() - start)
-    table = bench.table("From a row to the changed prediction", "Seconds")
-    table.row("median and range", Figure(delays))
-    bench.compare(
-        "longest time from a row to its prediction, in s", "the goal", max(delays), at_most=1
-    )
+            # The pauses differ, or each row would meet the same moment of a poll.
+            pauses = [0.5 + 0.013 * trial for trial in range(bench.size(15, quick=3))]
+            delays = [time_one_row(server, stream.stdin, lines[1], rows[0], p) for p in pauses]
+            ages = ages_of_copy(server, stream.stdin, b"".join(lines[1:]), bench.size(5, quick=1))
+    table = bench.table("Freshness", "Seconds: median and range")
+    for work, seconds in [("from a row to its prediction", delays), ("age of a busy copy", ages)]:
+        table.row(work, Figure(seconds))
+        bench.compare(f"longest time, in s: {work}", "the goal", max(seconds), at_most=1)
 
 
 def measure(bench: Bench) -> None:
