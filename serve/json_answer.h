@@ -18,11 +18,11 @@ void json_answer_clear(json_answer *answer);
 
 /* The `announce` and the `emit` of a `scoring`. */
 void json_answer_classes(void *answer, const char *const *classes, size_t count);
-gb_status json_answer_prediction(void *answer, const char *label, gb_array values, gb_error *err);
+gb_status json_answer_prediction(void *listener, const char *label, gb_array values, gb_error *err);
 void json_answer_end_predictions(const json_answer *answer);
 
 /* The `emit` of a gb_recommending. */
-gb_status json_answer_recommendation(void *answer, const gb_recommendation *found, gb_error *err);
+gb_status json_answer_recommendation(void *listener, const gb_recommendation *found, gb_error *err);
 void json_answer_end_recommendations(const json_answer *answer);
 
 void json_answer_neighbours(FILE *out, const char *word, gb_neighbours found);

@@ -17,9 +17,9 @@ bool live_tables_are_of(const live_tables *tables, uint64_t cluster, const gb_cl
 
 /* These fit a click_scorer, which becomes an owner. A failed read is GB_UNAVAILABLE. */
 void *live_tables_share(live_tables *tables);
-gb_status live_tables_fetch(void *tables, const uint64_t *keys, size_t count, float *const *values,
+gb_status live_tables_fetch(void *context, const uint64_t *keys, size_t count, float *const *values,
                             gb_error *err);
-void live_tables_release(void *tables);
+void live_tables_release(void *context);
 
 typedef struct {
     int64_t synced_ms; /* they have all that changed before this; 0 until they are ready */

@@ -118,7 +118,7 @@ def theirs(pipeline: Path) -> list[object]:
     ]
     app = ["sklearn_server:app", f"--app-dir={Path(__file__).parents[1]}", "--port=PORT"]
     tuning = [f"--workers={cores()}", "--loop=uvloop", "--http=httptools", "--log-level=warning"]
-    return start + app + tuning
+    return [*start, *app, *tuning]
 
 
 def load(bench: Bench, server: Server, bodies: Path, connections: int) -> Load:
