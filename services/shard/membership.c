@@ -27,6 +27,19 @@ static gb_status check_sender(const shard_state *shard, gb_node request, gb_erro
     return GB_OK;
 }
 
+/* The merger replaces a silent shard that holds nothing, and gives new objects to its successor.
+ * So such a shard can say that it lacks an object only while it is in touch with the merger. */
+static gb_status check_not_replaced(const shard_state *shard, const gb_call *call, gb_error *err)
+{
+    const gb_node request = call->request;
+    if (shard->holdings.count || call->now_ms - shard->confirmed_ms < SILENCE_MS ||
+        gb_field_is_true(request, "relayed") ||
+        !(gb_has(request, "map_version") || gb_has(request, "tables")))
+        return GB_OK;
+    return gb_fail(err, GB_UNAVAILABLE, "shard %u holds nothing, and has lost touch with %s",
+                   shard->id, shard->merger);
+}
+
 gb_status shard_check_addressee(void *state, gb_call *call, gb_error *err)
 {
     const shard_state *shard = state;
@@ -42,8 +55,11 @@ gb_status shard_check_addressee(void *state, gb_call *call, gb_error *err)
     GB_TRY(check_sender(shard, call->request, err));
     if (!cluster && !gb_has(call->request, "object") && !gb_has(call->request, "tables"))
         return GB_OK;
+    /* One that was replaced while it held nothing has lost nothing, and its clients will move on.
+     */
+    const bool replaced = shard->admitted && !shard->holdings.count;
     if (shard->rejection.code == GB_DATA_LOST)
-        return gb_fail(err, GB_DATA_LOST, "%s", shard->rejection.text);
+        return gb_fail(err, replaced ? GB_UNAVAILABLE : GB_DATA_LOST, "%s", shard->rejection.text);
     if (!shard->cluster)
         return gb_fail(err, GB_UNAVAILABLE, "shard %u has no data, and has not yet reached %s",
                        shard->id, shard->merger);
@@ -53,6 +69,7 @@ gb_status shard_check_addressee(void *state, gb_call *call, gb_error *err)
     if (cluster && cluster != shard->cluster)
         return gb_fail(err, GB_WRONG_CLUSTER, "shard %u at %s belongs to another cluster",
                        shard->id, gb_outbox_endpoint(shard->out));
+    GB_TRY(check_not_replaced(shard, call, err));
     GB_TRY(shard_check_keeps_files(shard, call->request, err));
     return shard_check_unpaused(shard, call->request, err);
 }
@@ -264,6 +281,8 @@ void shard_hear_merger(void *state, uint32_t peer, uint64_t tag, gb_msg *reply, 
     const bool refused = gb_reply_status(reply, &why) != GB_OK ||
                          gb_decode(gb_root(reply), reply_schema, &heard, &why) != GB_OK;
     shard->watched = heard.watched;
+    if (heard.known || heard.cluster)
+        shard->confirmed_ms = shard->asked_ms;
     if (heard.spare && heard.cluster)
         gb_log(GB_LOG_INFO, "waiting as a spare for 'gradbus reshard %u' or more", shard->id + 1);
     shard->move.spare = heard.spare;

@@ -95,6 +95,7 @@ typedef struct {
     uint64_t asked;      /* the tag of the request in flight, or 0 */
     uint64_t requests;   /* sent so far */
     int64_t asked_ms;
+    int64_t confirmed_ms; /* when it last asked, and the merger knew this run of it */
     bool admitted;
     bool behind; /* it lacks commands that it has acknowledged */
     bool warned_of_silence;

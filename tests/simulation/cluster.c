@@ -171,17 +171,22 @@ void cluster_add_shards(int shards)
             want(&nodes[i]);
 }
 
+/* The disks go all together or not at all, as when a volume is deleted with its pod. */
 void cluster_remove_shards(int shards)
 {
-    const bool wipes = chance(50);
+    bool wipes = chance(60);
+    for (node *each = nodes; each < nodes + node_count; each++)
+        wipes &= each->shard < shards || !each->busy;
     for (node *each = nodes; each < nodes + node_count; each++) {
-        each->wanted &= each->shard < shards;
-        if (!each->wanted && !each->busy && each->host->running) {
-            trace(each->host->name, "*** is no longer needed");
-            node_kill(each);
-            if (wipes)
-                node_replace_disk(each);
-        }
+        if (each->shard < shards)
+            continue;
+        each->wanted = false;
+        if (each->busy)
+            continue;
+        trace(each->host->name, "*** is no longer needed%s", wipes ? ", nor is its disk" : "");
+        node_kill(each);
+        if (wipes)
+            node_replace_disk(each);
     }
 }
 

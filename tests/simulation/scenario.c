@@ -133,6 +133,12 @@ static void calm_reshard(cluster_options options)
 static void replace_primary(int shard)
 {
     node *old = groups_primary(shard);
+    /* A removal that was proposed during the faults may have been recorded only now. */
+    for (const sim_time until = sim_now + 2 * LONGEST_FAILOVER; !groups_can_spare(old, false);) {
+        if (sim_now > until)
+            violation("stuck", "%s is left without a copy in sync", old->host->name);
+        sleep_for(20 * MS);
+    }
     trace(old->host->name, "*** hands over for good");
     old->wanted = false;
     node_stop(old);

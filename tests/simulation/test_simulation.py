@@ -21,6 +21,12 @@ RARE_PATHS = [
     "changes: a call paused",
     "records: a copy left",
     "records: a new epoch of a shard",
+    "records: a new epoch of the merger",
+    "etcd: an answer was lost",
+    "resharding: grown",
+    "resharding: shrunk",
+    "resharding: cancelled",
+    "scenarios: a cluster gained copies",
     "logged: %s has a torn tail",
     "logged: taking a snapshot",
 ]

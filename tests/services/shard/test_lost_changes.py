@@ -1,6 +1,7 @@
 """A shard never comes back as `up` with less than it has acknowledged."""
 
 import shutil
+import signal
 
 import msgpack
 import pytest
@@ -136,3 +137,20 @@ def test_a_snapshot_without_a_field_is_refused_with_its_name(new_cluster):
     }
     assert_fields_are_required(cluster.shards[0], required)
     assert (rejoin(cluster), values(cluster)) == ("up", {1})
+
+
+def test_an_empty_shard_that_may_have_been_replaced_denies_no_object(new_cluster):
+    cluster = new_cluster(shards=1).start()
+
+    def refusal():
+        with Script(cluster.shards[0].endpoint) as call, pytest.raises(Refused) as refused:
+            call("get", object=1, map_version=1, rows=[0])
+        return refused.value.code
+
+    wait_for(lambda: refusal() == "not_found", "the shard to join")
+    cluster.merger.process.send_signal(signal.SIGSTOP)
+    try:
+        wait_for(lambda: refusal() == "unavailable", "the shard to miss the merger")
+    finally:
+        cluster.merger.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: refusal() == "not_found", "the shard to hear from the merger")
