@@ -10,7 +10,9 @@ gb_status gb_client_open(const char *merger, double timeout, gb_client **client,
 {
     GB_TRY(gb_client_new(merger, timeout ? timeout : usual_timeout, client, err));
     gb_client_on_wait(*client, gb_check_interrupt, NULL);
-    if (gb_client_greet(*client, timeout ? timeout : first_contact_timeout, err) == GB_OK)
+    /* A command that starts during a failover must outlast it. */
+    const double first = strchr(merger, ',') ? 3 * first_contact_timeout : first_contact_timeout;
+    if (gb_client_greet(*client, timeout ? timeout : first, err) == GB_OK)
         return GB_OK;
     if (err->code != GB_TIMEOUT)
         return err->code;

@@ -572,3 +572,21 @@ def test_the_manuals_examples_print_what_they_say(ps, capsys, tmp_path, monkeypa
     code = program_in("docs/reference/pytorch.md")
     exec(code, {})
     assert capsys.readouterr().out.splitlines() == promised_by(code)
+
+
+def test_a_layer_trains_through_resharding(ps, new_cluster):
+    cluster = new_cluster(shards=2).start()
+    with gradbus.connect(cluster.endpoint) as client:
+        table = client.create_table("moving", DIM, "adam", 0.1, init_scale=0.5)
+        ours, theirs = gradbus.torch.Embedding(table), native(table, sparse=True)
+        optimizers = gradbus.torch.Optimizer(ours), torch.optim.SparseAdam(theirs.parameters(), 0.1)
+        for count in 3, 1, 2:
+            batch = ids(20)
+            for layer in ours, theirs:
+                layer(batch).square().sum().backward()
+            cluster.reshard(count)  # between a step's pull and its push
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+        assert_close(rows(table), theirs.weight.detach())
+        assert pushes(client, table) == 3
