@@ -1,5 +1,6 @@
 #include "engine/digest.h"
 
+#include "common/base/pace.h"
 #include "engine/matrix/slice_private.h"
 #include "engine/table/table_private.h"
 
@@ -10,6 +11,11 @@ enum { PIECE_BYTES = 1 << 20, RUN = 1024 };
 
 static uint64_t add_bytes(uint64_t digest, const void *data, size_t size)
 {
+    enum { BYTES_AT_ONCE = 4 << 20 };
+    for (; size > BYTES_AT_ONCE; size -= BYTES_AT_ONCE, data = (const char *)data + BYTES_AT_ONCE) {
+        digest = XXH3_64bits_withSeed(data, BYTES_AT_ONCE, digest);
+        gb_pace(GB_PACE_WORK);
+    }
     return XXH3_64bits_withSeed(size ? data : "", size, digest);
 }
 
@@ -29,6 +35,7 @@ static uint64_t add_values(uint64_t digest, gb_dtype dtype, const void *values, 
     } run;
     for (size_t at = 0; at < count; at += RUN) {
         const size_t some = GB_MIN(RUN, count - at);
+        gb_pace(some);
         memcpy(&run, (const char *)values + at * size, some * size);
         if (dtype == GB_FLOAT32)
             for (size_t i = 0; i < some; i++)

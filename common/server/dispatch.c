@@ -499,17 +499,20 @@ void gb_dispatch_request(gb_dispatcher *dispatcher, gb_msg *request, const gb_ro
 void gb_dispatch_submitted(gb_dispatcher *dispatcher, int64_t now_ms)
 {
     gb_list *queue = &dispatcher->out->submitted;
-    while (queue->count) {
-        GB_AUTO(gb_job_end) gb_job work = job_for(dispatcher, queue->items[0], now_ms);
+    gb_long_calls_forget_wanted(&dispatcher->long_calls);
+    for (size_t next = 0; next < queue->count;) {
+        GB_AUTO(gb_job_end) gb_job work = job_for(dispatcher, queue->items[next], now_ms);
         gb_error err;
-        if (find_op(&work, true, &err) == GB_OK && !gb_job_has_way(&work))
-            return;
+        if (find_op(&work, true, &err) == GB_OK && !gb_job_has_way(&work)) {
+            next++;
+            continue;
+        }
         if (!work.op || journal_and_apply(&work, &err) != GB_OK) {
             if (gb_status_is_retryable(err.code))
                 return;
             gb_log(GB_LOG_WARNING, "%s: %s", work.op ? work.op->name : "?", err.text);
         }
-        gb_msg *done = gb_list_remove_at(queue, 0);
+        gb_msg *done = gb_list_remove_at(queue, next);
         gb_msg_destroy(&done);
     }
     gb_outbox_settle(dispatcher->out);

@@ -37,7 +37,8 @@ void gb_dispatch_request(gb_dispatcher *dispatcher, gb_msg *request, const gb_ro
 /* Fills in the reply to `hello`, which even a service that is not started gives. */
 void gb_dispatch_hello(gb_dispatcher *dispatcher, gb_node reply);
 
-/* Runs what the service has submitted. What the journal can't take yet stays queued. */
+/* Runs what the service has submitted. What the journal can't take yet, or must wait for a long
+ * call, stays queued. */
 void gb_dispatch_submitted(gb_dispatcher *dispatcher, int64_t now_ms);
 
 void gb_dispatch_tick(gb_dispatcher *dispatcher, int64_t now_ms);

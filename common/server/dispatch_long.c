@@ -139,8 +139,7 @@ bool gb_job_schedule_replay(gb_job *work)
 bool gb_job_has_way(gb_job *work)
 {
     gb_long_calls *calls = &work->dispatcher->long_calls;
-    return (!calls->all.count && !calls->wanted.count) ||
-           gb_long_calls_admit(calls, uses_of(work, true));
+    return !calls->all.count || gb_long_calls_admit(calls, uses_of(work, true));
 }
 
 void gb_dispatch_list_long_calls(const gb_dispatcher *dispatcher, const gb_route *route,

@@ -241,18 +241,21 @@ bool gb_long_calls_add(gb_long_calls *calls, gb_long_call *call)
 
 bool gb_long_calls_admit(gb_long_calls *calls, gb_uses uses)
 {
-    const bool has_waited = calls->wanted.count > 0;
-    gb_uses_release(&calls->wanted);
-    for (size_t i = 0; i < calls->all.count; i++) {
-        if (has_begun(call_at(calls, i)) && gb_uses_conflict(&uses, &call_at(calls, i)->uses)) {
-            calls->wanted = uses;
-            return false;
-        }
-    }
-    if (has_waited)
+    bool waits = gb_uses_conflict(&uses, &calls->wanted);
+    for (size_t i = 0; !waits && i < calls->all.count; i++)
+        waits = has_begun(call_at(calls, i)) && gb_uses_conflict(&uses, &call_at(calls, i)->uses);
+    for (size_t i = 0; waits && i < uses.count; i++)
+        gb_uses_add(&calls->wanted, uses.items[i]);
+    if (!waits && uses.count)
         look_again(calls);
     gb_uses_release(&uses);
-    return true;
+    return !waits;
+}
+
+void gb_long_calls_forget_wanted(gb_long_calls *calls)
+{
+    if (calls->wanted.count)
+        gb_uses_release(&calls->wanted);
 }
 
 /* It goes on where it left off, unless a call has ended since that had begun earlier. Starting a

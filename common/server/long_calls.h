@@ -53,7 +53,7 @@ typedef struct gb_long_calls {
     uint64_t accepted;
     size_t next_slice, next_look;
     bool looks;     /* for waiting calls that can start */
-    gb_uses wanted; /* by a request of the service's own, which long calls leave the way free for */
+    gb_uses wanted; /* by requests of the service's own, which long calls leave the way free for */
     gb_fiber *spare;
 } gb_long_calls;
 
@@ -61,8 +61,10 @@ typedef struct gb_long_calls {
  * for it to wait, it returns false and the call is destroyed. One that is replayed always has. */
 bool gb_long_calls_add(gb_long_calls *calls, gb_long_call *call);
 
-/* Whether something that uses these can run at once. If not, it is next. It takes them. */
+/* Whether a request of the service's own that uses these, which it takes, can run at once. If not,
+ * they are `wanted`, until the second function begins the next pass over those requests. */
 bool gb_long_calls_admit(gb_long_calls *calls, gb_uses uses);
+void gb_long_calls_forget_wanted(gb_long_calls *calls);
 
 void gb_long_call_accept(gb_long_call *call);
 /* How long it has run for in all. */

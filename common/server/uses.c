@@ -16,7 +16,10 @@ void gb_uses_release(gb_uses *uses)
 
 bool gb_uses_all(const gb_uses *uses)
 {
-    return uses->count && uses->items[0].object == GB_ALL_OBJECTS;
+    for (size_t i = 0; i < uses->count; i++)
+        if (uses->items[i].object == GB_ALL_OBJECTS)
+            return true;
+    return false;
 }
 
 static bool conflict(gb_use a, gb_use b)

@@ -6,6 +6,16 @@
 /* Below this, a call takes a millisecond or so at most. */
 enum { FEW_BYTES = 16 << 10, MANY_BYTES = 256 << 10, MANY_KEYS = 1 << 14 };
 
+static bool is_among(const char *op, const char *const *names)
+{
+    for (; *names; names++)
+        if (op[0] == (*names)[0] && strcmp(op, *names) == 0)
+            return true;
+    return false;
+}
+
+#define OP_IS(call, ...) is_among((call)->op, (const char *const[]){__VA_ARGS__, NULL})
+
 static uint64_t number_in(gb_node map, const char *field)
 {
     gb_error ignored;
@@ -61,20 +71,17 @@ static bool is_plainly_short(const shard_state *shard, const gb_call *call)
     const size_t bytes = gb_msg_payload_bytes(call->request.msg);
     if (bytes == 0 || bytes > FEW_BYTES) /* with none, its arrays are plain lists */
         return false;
-    if (strcmp(call->op, "pull") == 0 || strcmp(call->op, "push") == 0)
+    if (OP_IS(call, "pull", "push"))
         return !shard->has_costly_table;
-    return strcmp(call->op, "increment") == 0 || strcmp(call->op, "set") == 0;
+    return OP_IS(call, "increment", "set");
 }
 
 bool shard_is_long(void *state, const gb_call *call)
 {
     if (is_plainly_short(state, call))
         return false;
-    static const char *const always[] = {"psf_read",   "psf_write", "nearest",
-                                         "drop_slice", "rehearse",  "load_rows"};
-    for (size_t i = 0; i < GB_COUNT(always); i++)
-        if (call->op[0] == always[i][0] && strcmp(call->op, always[i]) == 0)
-            return true;
+    if (OP_IS(call, "psf_read", "psf_write", "nearest", "drop_slice", "rehearse", "load_rows"))
+        return true;
     /* Nothing is shipped during a long change, so a stream of them could keep a move from ending.
      */
     if (((shard_state *)state)->move.id)
@@ -122,12 +129,11 @@ static void narrow_to_rows(shard_state *shard, const gb_slice *slice, const gb_c
 {
     gb_array rows;
     gb_error ignored;
-    if (strncmp(call->op, "psf_", strlen("psf_")) == 0)
+    if (OP_IS(call, "psf_read", "psf_write"))
         narrow_to_function(shard, slice, call->request, use);
     else if (strcmp(call->op, "entries") == 0)
         use->read = gb_row_bit(number_in(call->request, "row"));
-    else if (strcmp(call->op, "load_rows") != 0 && strcmp(call->op, "rehearse") != 0 &&
-             gb_has(call->request, "rows") &&
+    else if (!OP_IS(call, "load_rows", "rehearse") && gb_has(call->request, "rows") &&
              gb_node_array(gb_field(call->request, "rows"), GB_UINT64, &rows, &ignored) == GB_OK) {
         use->read = bits_of(rows.data, rows.count);
         use->written &= use->read;
@@ -140,10 +146,8 @@ static void narrow_to_rows(shard_state *shard, const gb_slice *slice, const gb_c
 /* Whether admitting it looks at the object; see growth.c. */
 static bool is_measured(const shard_holding *holding, const gb_call *call)
 {
-    static const char *const never[] = {"drop_slice", "set_lr", "set_step"};
-    for (size_t i = 0; i < GB_COUNT(never); i++)
-        if (strcmp(call->op, never[i]) == 0)
-            return false;
+    if (OP_IS(call, "drop_slice", "set_lr", "set_step"))
+        return false;
     return holding && (holding->table || gb_slice_layout(holding->slice)->shape.sparse) &&
            !gb_field_is_true(call->request, "rehearsed");
 }
@@ -185,7 +189,7 @@ static void add_named(shard_state *shard, const gb_call *call, bool writes, gb_u
         if (holding && holding->slice && strcmp(call->op, "rehearse") == 0)
             use.written = GB_ALL_ROWS; /* a dry run marks its slice */
         if (holding && holding->slice && !gb_has(call->request, "tables") &&
-            strcmp(call->op, "create_slice") != 0 && strcmp(call->op, "drop_slice") != 0)
+            !OP_IS(call, "create_slice", "drop_slice"))
             narrow_to_rows(shard, holding->slice, call, &use);
         uses->may_queue &= use.object != GB_ALL_OBJECTS && !is_measured(holding, call);
         gb_uses_add(uses, use);
@@ -197,8 +201,12 @@ void shard_describe_uses(void *state, const gb_call *call, bool changes, gb_uses
 {
     uses->may_queue = changes && strcmp(call->op, "move") != 0 &&
                       gb_field_is_u64(call->request, "session", GB_MERGER_SESSION);
-    if (strcmp(call->op, "join") == 0 || strcmp(call->op, "label_slices") == 0)
+    if (OP_IS(call, "join", "label_slices", "put_block", "remove_blocks", "erase_files"))
         add_no_object(uses);
+    else if (OP_IS(call, "compare_digest") && gb_outbox_is_live(((shard_state *)state)->out))
+        return; /* only a follower has to wait for the call that it is about */
+    else if (OP_IS(call, "take_digest", "compare_digest"))
+        add_named(state, call, false, uses);
     else if (strcmp(call->op, "hold_writes") == 0) /* it would not outlast a long change */
         gb_uses_add(uses, (gb_use){GB_ALL_OBJECTS, GB_ALL_ROWS});
     else if (strcmp(call->op, "move") == 0) /* its `object` stands for none */
@@ -207,7 +215,7 @@ void shard_describe_uses(void *state, const gb_call *call, bool changes, gb_uses
         add_no_object(uses);
     else if (strcmp(call->op, "close_eras") == 0)
         add_tables(state, uses);
-    else if (strcmp(call->op, "open_view") == 0 || strcmp(call->op, "open_export") == 0)
+    else if (OP_IS(call, "open_view", "open_export"))
         add_listed(call->request, uses);
     else
         add_named(state, call, changes, uses);

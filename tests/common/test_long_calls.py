@@ -184,9 +184,10 @@ def test_a_follower_replays_in_slices_and_takes_over_halfway(scene):
     wait_for(lambda: s.pending() == 2, "the merger to pass the change on")
     s.t.push([7], [[-1]])  # which the follower has acknowledged, or else it was dropped
     assert s.cluster.in_sync(0) == [primary, follower]
+    cursor = s.t.changes().cursor
     primary.kill()
     s.t.push([7], [[-1]])
-    assert s.t.pull([7]).tolist() == [[2]]
+    assert s.t.changes(cursor).values.tolist() == [[2]]
     assert s.ends(1) == [1, 1] and not change.done()
     s.gate.touch()
     change.result(PATIENCE), queued.result(PATIENCE)
