@@ -22,6 +22,8 @@ enum { POLL_MS = 5, MOST_ARGUMENTS = 12, STOP_PATIENCE_MS = 5000 };
 
 /* Long enough for shards to load their snapshots. A service that fails ends the wait at once. */
 static const double start_timeout = 600;
+/* A copy may take long to catch up, or be unable to, and the cluster serves without it. */
+static const double copies_timeout = 20;
 
 typedef struct {
     char *words[MOST_ARGUMENTS];
@@ -229,13 +231,13 @@ static gb_status check_services(void *cluster, gb_error *err)
 }
 
 /* A shard that has lost data has started too, and `status` will say what is wrong with it. */
-static size_t count_started(const shard_reports *shards)
+static size_t count_started(const shard_reports *shards, bool with_copies)
 {
     size_t started = 0;
     for (size_t i = 0; i < shards->count; i++) {
         const shard_report *shard = &shards->items[i];
-        started +=
-            (shard->up && shard->in_sync >= shard->replicas) || strcmp(shard->state, "lost") == 0;
+        started += (shard->up && (!with_copies || shard->in_sync >= shard->replicas)) ||
+                   strcmp(shard->state, "lost") == 0;
     }
     return started;
 }
@@ -251,7 +253,7 @@ gb_status local_await(local_cluster *local, const local_plan *plan, gb_error *er
         if (shards.count > plan->shards)
             return gb_fail(err, GB_INVALID_ARGUMENT, "this cluster has %zu shards, not %" PRIu64,
                            shards.count, plan->shards);
-        if (count_started(&shards) == shards.count &&
+        if (count_started(&shards, gb_now_seconds() - start < copies_timeout) == shards.count &&
             gb_length(gb_field(gb_root(shards.reply), "workers")) >= plan->workers)
             return check_services(local, err);
         GB_TRY(gb_pause(POLL_MS, err));

@@ -18,7 +18,6 @@ struct gb_follower {
     uint64_t open_tag; /* of the pull that awaits its reply, or 0 */
     int64_t resume_ms;
     uint64_t sync_to;
-    gb_error failure; /* the last that was logged */
 };
 
 typedef struct {
@@ -114,10 +113,11 @@ static gb_status take_bytes(gb_follower *follower, const pulled *reply, gb_time 
 
 static void give_up_for_now(gb_follower *follower, const gb_error *why, gb_time time)
 {
-    if (strcmp(why->text, follower->failure.text) != 0)
-        gb_log(GB_LOG_ERROR, "can't follow the primary at %s: %s", gb_link_endpoint(follower->link),
-               why->text);
-    follower->failure = *why;
+    gb_error failure = *why;
+    gb_explain(&failure, "can't follow the primary at %s", gb_link_endpoint(follower->link));
+    if (strcmp(failure.text, follower->news->failure.text) != 0)
+        gb_log(GB_LOG_ERROR, "%s", failure.text);
+    follower->news->failure = failure;
     start_anew(follower);
     follower->resume_ms = time.now_ms + AFTER_FAILURE_MS;
 }
@@ -152,6 +152,8 @@ static gb_status take_reply(gb_follower *follower, gb_msg *message, gb_time time
     follower->pull.damaged = status == GB_MALFORMED;
     const uint64_t end = gb_intake_has_base(follower->intake) ? 0 : gb_store_end(follower->store);
     news->lag = reply.end - GB_MIN(end, reply.end);
+    if (!news->lag && news->failure.code != GB_OK && status == GB_OK)
+        news->failure = (gb_error){0};
     return GB_OK;
 }
 

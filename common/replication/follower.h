@@ -15,10 +15,11 @@ typedef struct {
     int64_t heard_ms; /* by the time awake */
     uint64_t lag;     /* in records */
     bool in_sync;
-    bool resigned; /* the primary will serve no more, and this copy has all its records */
-    bool has_twin; /* a running copy has this one's id */
-    bool has_base; /* so the store must be reloaded, and this follower destroyed before that */
-    bool unfit;    /* the caller sets it if the state can't be trusted */
+    bool resigned;    /* the primary will serve no more, and this copy has all its records */
+    bool has_twin;    /* a running copy has this one's id */
+    bool has_base;    /* so the store must be reloaded, and this follower destroyed before that */
+    bool unfit;       /* the caller sets it if the state can't be trusted */
+    gb_error failure; /* the last to take what was sent, until it has caught up again */
 } gb_following;
 
 gb_follower *gb_follower_new(gb_store *store, const gb_dialer *dialer, const gb_copy *self,

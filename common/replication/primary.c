@@ -53,6 +53,9 @@ struct gb_primary {
 
 static follower *add_follower(gb_primary *primary, const gb_copy *copy, gb_time time)
 {
+    /* It has taken the place of one that was loading, whose files need no longer be kept. */
+    for (follower *each = primary->followers; each < primary->followers + primary->count; each++)
+        each->loading &= strcmp(each->said.copy.endpoint.text, copy->endpoint.text) != 0;
     follower *fresh = &primary->followers[primary->count++];
     *fresh = (follower){{*copy}, time.awake_ms, .shipment = gb_shipment_new(primary->store)};
     return fresh;
@@ -366,7 +369,9 @@ void gb_primary_choose_members(gb_primary *primary, size_t replicas, gb_group *w
             (!each->joining && places_taken >= GB_MIN(replicas, GB_MAX_COPIES)))
             continue;
         places_taken -= each->joining;
-        if (has_caught_up(primary, each, time)) {
+        /* A member that was to leave may have recovered, and taken the last place again. */
+        each->joining &= wanted->count < GB_MAX_COPIES;
+        if (wanted->count < GB_MAX_COPIES && has_caught_up(primary, each, time)) {
             gb_log(GB_LOG_INFO, "the copy at %s has caught up", each->said.copy.endpoint.text);
             wanted->members[wanted->count++] = each->said.copy;
         }

@@ -15,10 +15,18 @@ static gb_status take_answer(gb_registry *registry, gb_msg *answer, uint64_t own
     registry->verdict = !gb_has(in.map, "lead")    ? GB_VERDICT_NONE
                         : gb_opt_bool(&in, "lead") ? GB_VERDICT_LEAD
                                                    : GB_VERDICT_WAIT;
+    registry->is_best = gb_opt_bool(&in, "best");
+    registry->is_stranger = gb_opt_bool(&in, "stranger");
+    const bool is_void = gb_opt_bool(&in, "void");
     GB_TRY(in.status);
     gb_group *stored = &registry->stored;
     if (gb_group_read(gb_field(in.map, "record"), stored, err) != GB_OK)
         return gb_explain(err, "the record of this service's copies is damaged");
+    registry->expected = stored->version;
+    if (is_void) {
+        *stored = (gb_group){0};
+        registry->floor = 0;
+    }
     const bool is_newer = stored->epoch.group == registry->group.epoch.group
                               ? stored->version >= registry->group.version
                               : !own_group || stored->epoch.group == own_group;
@@ -77,16 +85,16 @@ bool gb_registry_has_gone_back(const gb_registry *registry)
 
 bool gb_registry_is_foreign(const gb_registry *registry)
 {
-    return registry->stored.version && registry->stored.epoch.group != registry->group.epoch.group;
+    return registry->is_stranger || (registry->stored.version &&
+                                     registry->stored.epoch.group != registry->group.epoch.group);
 }
 
 void gb_registry_propose(gb_registry *registry, gb_group proposed, gb_time time)
 {
     GB_AUTO_MSG *record = gb_msg_new();
-    proposed.version = GB_MAX(registry->group.version, registry->stored.version) + 1;
+    proposed.version = GB_MAX(registry->group.version, registry->expected) + 1;
     gb_group_write(&proposed, gb_root(record));
     registry->asking = registry->proposing = true;
     registry->asked_ms = time.awake_ms;
-    registry->authority->ask(registry->authority, registry->stored.version, gb_root(record),
-                             time.now_ms);
+    registry->authority->ask(registry->authority, registry->expected, gb_root(record), time.now_ms);
 }

@@ -12,9 +12,12 @@ typedef struct {
     gb_authority *authority;
     gb_group group; /* the latest that was seen, even if the authority has since gone back */
     /* Of the last answer. */
-    gb_group stored;
+    gb_group stored;   /* none if it is void, and may be replaced */
+    uint64_t expected; /* its version even then */
     uint64_t replicas, floor;
     gb_verdict verdict;
+    bool is_best;     /* there is no record, but no other copy can have more */
+    bool is_stranger; /* the authority is another cluster's */
 
     bool asking, proposing;
     int64_t asked_ms, answered_ms, first_answered_ms;
@@ -32,7 +35,7 @@ bool gb_registry_is_free(const gb_registry *registry, gb_time time);
 /* Whether the authority has lost the latest record, or gone back to an earlier one. */
 bool gb_registry_has_gone_back(const gb_registry *registry);
 
-/* Whether it has the record of another group in place of that one. */
+/* Whether it is another cluster's, or has the record of another group in place of that one. */
 bool gb_registry_is_foreign(const gb_registry *registry);
 
 /* Gives it the next version. The outcome shows in `group` once `proposing` is over. */

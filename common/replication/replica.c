@@ -69,6 +69,7 @@ static void stop_following(gb_replica *replica)
     gb_follower_destroy(&replica->follower);
     gb_canvass_destroy(&replica->canvass);
     replica->news.in_sync = replica->news.resigned = replica->has_followed = false;
+    replica->news.failure = (gb_error){0};
 }
 
 void gb_replica_destroy(gb_replica **replicap)
@@ -100,6 +101,11 @@ static int64_t silent_ms(const gb_replica *replica)
     return replica->time.awake_ms - replica->news.heard_ms;
 }
 
+static bool stands_by_in_sync(const gb_replica *replica)
+{
+    return replica->news.in_sync && silent_ms(replica) < GB_TAKEOVER_MS;
+}
+
 static void keep_members(gb_replica *replica)
 {
     gb_registry *registry = &replica->registry;
@@ -114,14 +120,33 @@ static void keep_members(gb_replica *replica)
         gb_registry_propose(registry, wanted, replica->time);
 }
 
+static void note_wait(gb_replica *replica, const gb_error *why)
+{
+    if (strcmp(why->text, replica->waits_for.text) != 0)
+        gb_log(GB_LOG_ERROR, "%s", why->text);
+    replica->waits_for = *why;
+}
+
+/* Left there, it would one day let this copy lead when it is outdated. */
+static void remove_needless_marker(const gb_replica *replica)
+{
+    if ((replica->primary || stands_by_in_sync(replica)) && access(replica->take_over, F_OK) == 0 &&
+        unlink(replica->take_over) == 0)
+        gb_log(GB_LOG_WARNING, "removed %s, since this copy is in sync", replica->take_over);
+}
+
 static gb_replica_turn begin_to_lead(gb_replica *replica)
 {
     const gb_group *group = &replica->registry.group;
     gb_follower_destroy(&replica->follower);
     if (replica->at_once != group->epoch.number && silent_ms(replica) < GB_TAKEOVER_MS)
         return GB_REPLICA_STAYS;
-    if (gb_store_begin_epoch(replica->options.store, group->epoch, &replica->waits_for) != GB_OK)
+    gb_error why;
+    if (gb_store_begin_epoch(replica->options.store, group->epoch, &why) != GB_OK) {
+        gb_explain(&why, "this copy can't take over");
+        note_wait(replica, &why);
         return GB_REPLICA_STAYS;
+    }
     stop_following(replica);
     gb_log(GB_LOG_INFO, "this copy is the primary, in epoch %" PRIu64, group->epoch.number);
     unlink(replica->take_over);
@@ -226,11 +251,8 @@ static void stand_by(gb_replica *replica)
     gb_error why;
     const gb_claim how = gb_succession_decide(&candidate, &why);
     if (how == GB_CLAIM_NOT_YET) {
-        if ((why.code != GB_UNAVAILABLE || candidate.silent_ms > 2 * GB_TAKEOVER_MS) &&
-            strcmp(why.text, replica->waits_for.text) != 0)
-            gb_log(GB_LOG_ERROR, "%s", why.text);
         if (why.code != GB_UNAVAILABLE || candidate.silent_ms > 2 * GB_TAKEOVER_MS)
-            replica->waits_for = why;
+            note_wait(replica, &why);
     } else if (gb_registry_is_free(&replica->registry, replica->time) && !replica->retiring) {
         claim(replica, &candidate, how);
     }
@@ -244,6 +266,8 @@ static gb_status think(gb_replica *replica, gb_replica_turn *turn, gb_error *err
         gb_registry_advance(registry, blank ? 0 : last_epoch(replica).group, replica->time, err));
     if (!registry->answered_ms)
         return GB_OK;
+    if (registry->answered_ms == replica->time.awake_ms)
+        remove_needless_marker(replica);
     if (replica->primary && gb_epoch_equal(registry->group.epoch, replica->followed))
         keep_members(replica);
     else if (!replica->primary && registry->group.epoch.token == replica->token)
@@ -315,11 +339,6 @@ bool gb_replica_is_following(const gb_replica *replica)
     return replica->follower != NULL;
 }
 
-static bool stands_by_in_sync(const gb_replica *replica)
-{
-    return replica->news.in_sync && silent_ms(replica) < GB_TAKEOVER_MS;
-}
-
 gb_status gb_replica_check_standby(const gb_replica *replica, gb_error *err)
 {
     if (stands_by_in_sync(replica))
@@ -327,7 +346,9 @@ gb_status gb_replica_check_standby(const gb_replica *replica, gb_error *err)
     if (replica->has_followed && silent_ms(replica) >= GB_TAKEOVER_MS)
         return gb_fail(err, GB_UNAVAILABLE, "the primary at %s is not answering",
                        gb_replica_primary(replica));
-    const gb_error *obstacle = gb_replica_authority_obstacle(replica);
+    const gb_error *obstacle = replica->news.failure.code != GB_OK
+                                   ? &replica->news.failure
+                                   : gb_replica_authority_obstacle(replica);
     return gb_fail(err, GB_UNAVAILABLE, "%s", (obstacle ? obstacle : &replica->waits_for)->text);
 }
 

@@ -1,5 +1,6 @@
 #include "common/replication/succession.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #define WAIT(why, ...) (gb_error_set(why, GB_UNAVAILABLE, __VA_ARGS__), GB_CLAIM_NOT_YET)
@@ -25,7 +26,8 @@ gb_status gb_succession_check_follow(const gb_candidate *candidate, gb_error *wh
 }
 
 /* A primary that is alive writes a lost record again, and a copy with data should go before an
- * empty one, so each waits for those. */
+ * empty one, so each waits for those. One that has had copies can't tell whether they went on
+ * without it, and if it led they would give up their newer data. */
 static gb_claim decide_without_record(const gb_candidate *candidate, gb_error *why)
 {
     const int64_t patience_ms = candidate->blank         ? GB_TAKEOVER_MS * 3 / 2
@@ -33,6 +35,12 @@ static gb_claim decide_without_record(const gb_candidate *candidate, gb_error *w
                                                          : 0;
     if (candidate->registry->verdict == GB_VERDICT_WAIT || candidate->unrecorded_ms < patience_ms)
         return WAIT(why, "waiting for a copy that has the data");
+    if (candidate->last.number && !candidate->blank && !candidate->registry->is_best)
+        return WAIT(why,
+                    "the record of the copies is lost, and this one may be outdated: it is at "
+                    "epoch %" PRIu64 ", record %" PRIu64 ". Start the others, and if none takes "
+                    "over, make the file 'take-over' in the directory of the newest",
+                    candidate->last.number, candidate->records);
     return GB_CLAIM_AT_ONCE;
 }
 
@@ -72,6 +80,12 @@ gb_claim gb_succession_decide(const gb_candidate *candidate, gb_error *why)
         return GB_CLAIM_AFTER_LEASE;
     if (gb_succession_check_follow(candidate, why) != GB_OK)
         return GB_CLAIM_NOT_YET;
+    if (registry->is_stranger) {
+        gb_error_set(why, GB_WRONG_CLUSTER,
+                     "this data directory holds other data than the merger's cluster: check "
+                     "--merger, and both their --data-dir");
+        return GB_CLAIM_NOT_YET;
+    }
     if (!group->version && !registry->stored.version)
         return decide_without_record(candidate, why);
     const gb_copy *member = gb_group_member(group, candidate->self->id);

@@ -31,6 +31,7 @@ struct gb_server {
     gb_endpoint listening, publish;
     gb_delivery delivery;
     int64_t ticked_ms;
+    bool stays_alone;
     gb_serving serving;
 };
 
@@ -320,10 +321,23 @@ static gb_status become_copy(gb_server *server, gb_error *err)
     return gb_replica_new(&options, &out->replica, err);
 }
 
+/* Without a directory it can't be a copy, but to end for that would lose its data. */
+static bool must_stay_alone(gb_server *server)
+{
+    const gb_dispatcher *dispatcher = &server->dispatcher;
+    if (!server->stays_alone && !dispatcher->out->store &&
+        !dispatcher->service->is_blank(dispatcher->state)) {
+        server->stays_alone = true;
+        gb_log(GB_LOG_ERROR, "a %s that has copies needs --data-dir, so this one goes on alone",
+               dispatcher->service->role);
+    }
+    return server->stays_alone;
+}
+
 static gb_status keep_role(gb_server *server, gb_error *err)
 {
     gb_outbox *out = server->dispatcher.out;
-    if (!out->replica && out->wants_copies)
+    if (!out->replica && out->wants_copies && !must_stay_alone(server))
         GB_TRY(become_copy(server, err));
     if (!out->replica)
         return GB_OK;

@@ -59,7 +59,7 @@ static gb_status check_addressee(void *state, gb_call *call, gb_error *err)
                        "without its data");
     if (session == GB_MERGER_SESSION)
         return gb_fail(err, GB_INVALID_ARGUMENT, "that session is reserved; use open_session");
-    return GB_OK;
+    return rebuild_check_session(merger, session, err);
 }
 
 static gb_status start(void *state, const gb_start *facts, gb_error *err)

@@ -1,5 +1,6 @@
 """Copies of a shard, with the merger as their authority."""
 
+import resource
 import shutil
 import signal
 import threading
@@ -10,9 +11,12 @@ from urllib.request import urlopen
 import numpy as np
 import pytest
 from harness import Refused, Script, free_endpoint, run_gradbus, wait_for
+from losses import await_states
 from replicated import ReplicatedCluster
 
 import gradbus
+
+heavy = pytest.mark.heavy
 
 
 @pytest.fixture
@@ -184,6 +188,24 @@ def test_a_spare_copy_steps_in_and_a_cloned_directory_becomes_a_copy_of_its_own(
         lose(follower)
 
 
+def test_a_clone_of_a_lone_shard_does_not_serve_beside_it(replicated):
+    cluster = replicated(replicas=1)
+    for service in cluster.services:
+        service.start()
+    counter = Counter(cluster)
+    counter.add()
+    original, clone = cluster.shards[0], cluster.add_copy(0)
+    cluster.stop()
+    shutil.copytree(original.flags["data_dir"], clone.flags["data_dir"])
+    original.start()
+    with counter.counting():
+        clone.start()
+        wait_for(lambda: "listening" in clone.log, "the clone to start")
+        cluster.merger.start(replicas=2)
+        wait_for(lambda: "with an empty directory" in clone.log, "its refusal")
+    assert cluster.in_sync(0) == [original]
+
+
 def test_other_data_is_never_overwritten(replicated, new_cluster):
     other = new_cluster(shards=1, durable=True).start()
     other.call("create_matrix", name="kept", rows=1, cols=1)
@@ -196,6 +218,115 @@ def test_other_data_is_never_overwritten(replicated, new_cluster):
     other.shards[0].start()
     other.wait_until_ready()
     assert other.call("get", name="kept", rows=[0])["values"] == [7]
+
+
+@heavy
+def test_another_clusters_merger_keeps_no_trace_of_the_copies(replicated, new_cluster):
+    other = new_cluster(shards=1, durable=True).start()
+    other.call("create_matrix", name="theirs", rows=1, cols=1)
+    other.stop()
+    cluster = replicated().start()
+    counter = Counter(cluster)
+    counter.add()
+    own = cluster.merger.flags["data_dir"]
+    cluster.merger.stop()
+    cluster.merger.start(data_dir=other.merger.flags["data_dir"], replicas=None)
+    await_states(cluster, "foreign")
+    counter.add()
+    for copy in cluster.shards:
+        copy.kill()
+        copy.start()
+    wait_for(lambda: all("holds other data" in copy.log for copy in cluster.shards), "refusals")
+    cluster.merger.stop()
+
+    cluster.merger.start(data_dir=own)
+    counter.check()
+    assert other.start().names() == ["theirs"]
+    stray = cluster.wait_until_in_sync(0)[1]
+    stray.stop()
+    stray.start(merger=other.endpoint)
+    wait_for(lambda: stray.log.count("holds other data") == 2, "its refusal")
+    other.cli("status")
+
+
+@heavy
+@pytest.mark.parametrize("late", ["frozen", "restarted"])
+def test_a_copy_with_data_may_reach_an_empty_merger_after_an_empty_copy(replicated, late):
+    cluster = replicated().start()
+    Counter(cluster).add()
+    survivor, replaced = cluster.wait_until_in_sync(0)
+    lose(cluster.merger)
+    lose(replaced)
+    if late == "frozen":
+        survivor.process.send_signal(signal.SIGSTOP)
+    else:
+        survivor.kill()
+    cluster.merger.start()
+    replaced.start()
+    assert cluster.wait_until_in_sync(0, 1) == [replaced]
+    if late == "frozen":
+        survivor.process.send_signal(signal.SIGCONT)
+    else:
+        survivor.start()
+    wait_for(lambda: "rebuilt the catalog" in cluster.merger.log, "the rebuild")
+    assert cluster.wait_until_in_sync(0) == [survivor, replaced]
+    lose(survivor)
+    with gradbus.connect(cluster.endpoint) as client:
+        assert client.table("n").pull([0]).tolist() == [[1] * 4]
+
+
+@heavy
+def test_an_outdated_copy_waits_for_the_others_at_an_empty_merger(replicated):
+    cluster = replicated().start()
+    counter = Counter(cluster)
+    counter.add()
+    primary, follower = cluster.wait_until_in_sync(0)
+    follower.kill()
+    counter.add()
+    primary.kill()
+    lose(cluster.merger)
+    cluster.merger.start()
+    follower.start()
+    wait_for(lambda: "may be outdated" in cluster.cli("status", check=False).stdout, "its doubt")
+    primary.start()
+    assert cluster.wait_until_in_sync(0) == [primary, follower]
+    counter.check()
+
+
+def test_a_marker_that_was_not_needed_does_not_stay(replicated):
+    cluster = replicated().start()
+    markers = [copy.flags["data_dir"] / "take-over" for copy in cluster.shards]
+    for marker in markers:
+        marker.touch()
+    wait_for(lambda: not any(marker.exists() for marker in markers), "the markers to go")
+
+
+@heavy
+def test_a_follower_with_a_full_disk_says_so_and_catches_up_later(replicated):
+    cluster = replicated().start()
+    primary, follower = cluster.wait_until_in_sync(0)
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    counter = Counter(cluster)
+    with counter.counting() as move_on:
+        resource.prlimit(follower.process.pid, resource.RLIMIT_FSIZE, (10_000, unlimited[1]))
+        cluster.wait_until_in_sync(0, 1)
+        move_on()
+        wait_for(lambda: "can't follow" in cluster.cli("status", check=False).stdout, "the cause")
+        resource.prlimit(follower.process.pid, resource.RLIMIT_FSIZE, unlimited)
+        cluster.wait_until_in_sync(0)
+    lose(primary)
+    counter.check()
+
+
+def test_a_shard_without_a_directory_keeps_its_data_when_replicas_are_asked_for(new_cluster):
+    cluster = new_cluster(shards=1, durable=True)
+    cluster.shards[0].flags["data_dir"] = None
+    counter = Counter(cluster.start())
+    counter.add()
+    cluster.merger.stop()
+    cluster.merger.start(replicas=2)
+    wait_for(lambda: "goes on alone" in cluster.shards[0].log, "its warning")
+    counter.check()
 
 
 def test_large_records_reach_a_follower_from_memory_and_from_the_journal(replicated):

@@ -220,6 +220,18 @@ def test_replicas_outlast_a_lost_directory_and_are_remembered(up):
     assert len(again.services) == 5 and again.count() == 3
 
 
+@pytest.mark.heavy
+def test_it_starts_without_a_copy_that_cannot_join(up):
+    cluster = up("--shards=1", "--workers=0")
+    assert cluster.count() == 1
+    cluster.down()
+    shutil.copytree(cluster.data / "shard-0", cluster.data / "shard-0-1")
+    again = up("--replicas=2", "--workers=0", at=cluster.endpoint)
+    assert again.count() == 2
+    status = run_gradbus("status", "--merger", cluster.endpoint, check=False)
+    assert "1 of 2 copies" in status.stderr and "with an empty directory" in status.stdout
+
+
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_reshard_has_the_supervisor_start_and_stop_shards(up, replicas):
     cluster = up("--shards=2", f"--replicas={replicas}", "--workers=1")

@@ -23,7 +23,7 @@ def lose_disk(service):
 
 
 def despite_loss(call):
-    """A connected client hears once from each service that has forgotten its session."""
+    """A connected client hears once from a shard that has forgotten its session."""
     try:
         return call()
     except gradbus.DataLost:

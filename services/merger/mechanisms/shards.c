@@ -98,7 +98,7 @@ bool shards_report_one(const merger_state *merger, uint32_t shard, gb_node map, 
         gb_put_str(map, "endpoint", record->registration.endpoint);
     if (presence != GB_OK)
         gb_put_str(map, "problem", problem.text);
-    if (record->copies || shards_replicas(merger) > 1) {
+    if ((record->copies && record->copies->record.version) || shards_replicas(merger) > 1) {
         gb_put_u64(map, "replicas", shards_replicas(merger));
         copies_report(record->copies, map, now_ms);
     }

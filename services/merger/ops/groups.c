@@ -3,6 +3,7 @@
 #include "common/system/log.h"
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/shards.h"
+#include "services/merger/ops/rebuild.h"
 
 enum {
     ORPHANED_MS = 3000,
@@ -39,10 +40,12 @@ static bool note_orphaned(shard_record *record, int64_t now_ms)
     return copies->orphaned_asks == ORPHANED_ASKS && now_ms - copies->orphaned_ms >= ORPHANED_MS;
 }
 
-static bool is_better(const copy_sighting *one, const copy_sighting *other)
+static bool is_better(const copy_sighting *one, const copy_sighting *other, uint64_t group)
 {
     if (one->blank != other->blank)
         return other->blank;
+    if (group && (one->group == group) != (other->group == group))
+        return one->group == group;
     return gb_standing_is_ahead(&one->standing, &other->standing) ||
            (!gb_standing_is_ahead(&other->standing, &one->standing) &&
             one->standing.id < other->standing.id);
@@ -51,9 +54,29 @@ static bool is_better(const copy_sighting *one, const copy_sighting *other)
 static bool is_best(const shard_copies *copies, const copy_sighting *copy, int64_t now_ms)
 {
     for (size_t i = 0; i < GB_COUNT(copies->seen); i++)
-        if (copies_is_present(&copies->seen[i], now_ms) && is_better(&copies->seen[i], copy))
+        if (copies_is_present(&copies->seen[i], now_ms) &&
+            is_better(&copies->seen[i], copy, copies->record.epoch.group))
             return false;
     return true;
+}
+
+static size_t count_present(const shard_copies *copies, int64_t now_ms)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < GB_COUNT(copies->seen); i++)
+        count += copies_is_present(&copies->seen[i], now_ms);
+    return count;
+}
+
+/* Of that group, or with 0 of any. */
+static bool has_copy_with_data(const shard_copies *copies, uint64_t group, int64_t now_ms)
+{
+    for (size_t i = 0; copies && i < GB_COUNT(copies->seen); i++) {
+        const copy_sighting *copy = &copies->seen[i];
+        if (copies_is_present(copy, now_ms) && !copy->blank && (!group || copy->group == group))
+            return true;
+    }
+    return false;
 }
 
 static bool is_taken(const shard_copies *copies, const char *endpoint, int64_t now_ms)
@@ -67,7 +90,7 @@ static bool is_taken(const shard_copies *copies, const char *endpoint, int64_t n
 
 /* The data is lost if unfit copies are running in the place of all that had it. */
 static void refuse_orphan(shard_record *record, uint32_t shard, const copy_sighting *best,
-                          shard_registration *sent, int64_t now_ms)
+                          bool stranger, shard_registration *sent, int64_t now_ms)
 {
     const gb_group *group = &record->copies->record;
     const char *awaited = NULL;
@@ -84,36 +107,72 @@ static void refuse_orphan(shard_record *record, uint32_t shard, const copy_sight
                  shard, awaited ? "start the one at " : "put the data back and restart",
                  awaited ? awaited : "", shard, best->blank ? "empty" : "outdated",
                  best->endpoint.text);
+    if (stranger)
+        gb_error_set(&why, GB_WRONG_CLUSTER,
+                     "shard %u at %s holds data of another cluster: restart it or the merger with "
+                     "the right --data-dir, or run 'gradbus readmit %u' to erase the shard",
+                     shard, best->endpoint.text, shard);
     if (strcmp(why.text, record->refusal.text) != 0)
         gb_log(GB_LOG_ERROR, "%s", why.text);
     record->refusal = why;
     registration_move(&record->refused, sent);
 }
 
-/* Puts `lead`, unless the copy is to go by its own rules. */
+/* Whether the copy has data of another cluster, which this merger won't adopt. */
+static bool is_stranger(const merger_state *merger, const copy_sighting *copy, gb_node request)
+{
+    return !copy->blank && !rebuild_is_blank(merger) &&
+           !gb_field_is_u64(request, "member_of", merger->cluster);
+}
+
+/* Whether empty copies began the recorded group at a merger that had lost its data, only because
+ * this one, which has the shard's data, came later. */
+static bool is_record_void(const merger_state *merger, const shard_record *record,
+                           const copy_sighting *copy, int64_t now_ms)
+{
+    const uint64_t group = record->copies->record.epoch.group;
+    return group && !copy->blank && copy->group && copy->group != group &&
+           (rebuild_is_blank(merger) || !record->registration.request) &&
+           !has_copy_with_data(record->copies, group, now_ms);
+}
+
+/* Puts what the registry (common/replication/registry.h) needs besides the record. Without `lead`,
+ * the copy is to go by its own rules. */
 static gb_status judge(merger_state *merger, uint32_t shard, const copy_sighting *copy,
                        gb_call *call, gb_error *err)
 {
     shard_record *record = &merger->shards[shard];
     const shard_registration *known = &record->registration;
-    const bool has_record = record->copies->record.version != 0;
+    const bool stranger = is_stranger(merger, copy, call->request);
+    const bool is_void = !stranger && is_record_void(merger, record, copy, call->now_ms);
+    const bool has_record = record->copies->record.version && !is_void;
     const bool best = is_best(record->copies, copy, call->now_ms);
-    const bool orphaned = note_orphaned(record, call->now_ms) && (has_record || known->request);
+    const bool orphaned = note_orphaned(record, call->now_ms) && !is_void &&
+                          (has_record || known->request || stranger);
+    if (stranger && !shards_is_joining(merger, shard)) {
+        if (group_changes(merger, call->request))
+            return gb_fail(err, GB_WRONG_CLUSTER, "it holds data of another cluster");
+        gb_put_bool(call->reply, "stranger", true);
+    }
+    gb_put_bool(call->reply, "void", is_void);
     if (!gb_has(call->request, "registration"))
         return GB_OK;
     GB_AUTO(registration_release) shard_registration sent = {0};
     GB_TRY(registration_read(gb_field(call->request, "registration"), &sent, err));
-    const bool has_the_data = !known->request || sent.incarnation == known->incarnation;
+    const bool has_the_data = !known->request || sent.incarnation == known->incarnation || is_void;
     if (!has_record && !copy->standing.epoch)
         gb_put_bool(call->reply, "lead", sent.boot == known->boot);
     else if (!has_record && !(best && has_the_data))
         gb_put_bool(call->reply, "lead", false);
+    else if (!has_record)
+        gb_put_bool(call->reply, "best",
+                    count_present(record->copies, call->now_ms) >= shards_replicas(merger));
     if (!orphaned || !best)
         return GB_OK;
     if (shards_is_joining(merger, shard) || (copy->blank && !catalog_uses_shard(merger, shard)))
         gb_put_bool(call->reply, "lead", true);
     else
-        refuse_orphan(record, shard, copy, &sent, call->now_ms);
+        refuse_orphan(record, shard, copy, stranger, &sent, call->now_ms);
     return GB_OK;
 }
 
@@ -171,25 +230,29 @@ gb_status op_set_replicas(void *state, gb_call *call, gb_error *err)
     return in.status;
 }
 
-static bool has_copy_with_data(const shard_copies *copies, int64_t now_ms)
-{
-    for (size_t i = 0; copies && i < GB_COUNT(copies->seen); i++)
-        if (copies_is_present(&copies->seen[i], now_ms) && !copies->seen[i].blank)
-            return true;
-    return false;
-}
-
 static gb_status check_against_record(const gb_group *group, uint32_t shard, gb_node request,
-                                      gb_error *err)
+                                      bool is_foreign, gb_error *err)
 {
     if (!gb_field_is_u64(request, "group", group->epoch.group))
-        return gb_fail(err, GB_DATA_LOST,
+        return gb_fail(err, is_foreign ? GB_WRONG_CLUSTER : GB_DATA_LOST,
                        "the copy of shard %u at %s has taken this one's place, with other data",
                        shard, group->members[0].endpoint.text);
     if (!gb_field_is_u64(request, "epoch", group->epoch.number))
         return gb_fail(err, GB_UNAVAILABLE, "the primary of shard %u is at %s", shard,
                        group->members[0].endpoint.text);
     return GB_OK;
+}
+
+/* A directory that was copied from a lone shard's can't be told from that one, to which connected
+ * clients go on writing. So the group must begin at the known endpoint, if anything is there. */
+static bool may_be_clone(const merger_state *merger, const shard_record *record,
+                         const shard_registration *sent, int64_t now_ms)
+{
+    const shard_registration *known = &record->registration;
+    return shards_replicas(merger) > 1 && known->request &&
+           sent->incarnation == known->incarnation &&
+           strcmp(sent->endpoint, known->endpoint) != 0 &&
+           now_ms - GB_MAX(record->seen_ms, merger->started_ms) <= COPY_AWAY_MS;
 }
 
 gb_status groups_check_registration(const merger_state *merger, uint32_t shard,
@@ -199,16 +262,21 @@ gb_status groups_check_registration(const merger_state *merger, uint32_t shard,
     const gb_node request = gb_root(sent->request);
     const bool has_record = record->copies && record->copies->record.version;
     if (gb_has(request, "epoch") && !gb_field_is_u64(request, "epoch", 0))
-        return has_record ? check_against_record(&record->copies->record, shard, request, err)
-                          : GB_OK;
+        return has_record
+                   ? check_against_record(&record->copies->record, shard, request,
+                                          registration_is_foreign(sent, merger->cluster), err)
+                   : GB_OK;
     const bool is_empty_copy = shards_replicas(merger) > 1 && !sent->member_of;
     const bool has_other = record->registration.request
                                ? record->registration.incarnation != sent->incarnation
-                               : has_copy_with_data(record->copies, now_ms);
+                               : has_copy_with_data(record->copies, 0, now_ms);
     if (has_record || (is_empty_copy && has_other))
         return gb_fail(err, GB_UNSUPPORTED, "shard %u has copies, and this is not their primary",
                        shard);
     if (is_empty_copy && now_ms - merger->started_ms < FIRST_LOOK_MS)
         return gb_fail(err, GB_UNAVAILABLE, "the merger is waiting for copies that have data");
+    if (may_be_clone(merger, record, sent, now_ms))
+        return gb_fail(err, GB_UNAVAILABLE, "shard %u may still be running at %s", shard,
+                       record->registration.endpoint);
     return GB_OK;
 }

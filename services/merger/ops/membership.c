@@ -95,7 +95,8 @@ gb_status admit_register_shard(void *state, gb_call *call, gb_error *err)
     GB_TRY(registration_check(&sent, err));
     shard_record *record = &merger->shards[shard];
     GB_TRY(groups_check_registration(merger, shard, &sent, call->now_ms, err));
-    GB_TRY(check_no_duplicate(record, shard, &sent, call->now_ms, err));
+    if (!record->copies || !record->copies->record.version) /* which says who the shard is */
+        GB_TRY(check_no_duplicate(record, shard, &sent, call->now_ms, err));
     const bool nothing_to_lose =
         sent.object_count == 0 && !catalog_uses_shard(merger, shard) &&
         !(sent.has_files && registration_is_foreign(&sent, merger->cluster));

@@ -36,7 +36,7 @@ struct rebuild {
     gb_list found;
 };
 
-static bool is_blank(const merger_state *merger)
+bool rebuild_is_blank(const merger_state *merger)
 {
     return !merger->last_object && !merger->last_job && !merger->term;
 }
@@ -76,7 +76,7 @@ gb_status rebuild_check_shard(const merger_state *merger, uint32_t shard,
     const bool needed =
         merger->rebuilding ||
         (registration_is_foreign(sent, merger->cluster)
-             ? is_blank(merger)
+             ? rebuild_is_blank(merger)
              : sent->member_of &&
                    has_missed_commands(merger, &merger->shards[shard].registration, sent));
     if (!needed || !sent->has_inventory)
@@ -90,7 +90,7 @@ gb_status rebuild_check_shard(const merger_state *merger, uint32_t shard,
 
 gb_status rebuild_check_request(const merger_state *merger, gb_node request, gb_error *err)
 {
-    if (!is_blank(merger) && !merger->rebuilding)
+    if (!rebuild_is_blank(merger) && !merger->rebuilding)
         return GB_OK;
     static const char *const of_catalog[] = {"name", "object", "tables"};
     bool needs_catalog = gb_field_is_str(request, "op", "list");
@@ -108,6 +108,17 @@ gb_status rebuild_check_request(const merger_state *merger, gb_node request, gb_
             return gb_fail(err, GB_UNAVAILABLE,
                            "the merger has started without data, and waits for shard %u", shard);
     return GB_OK;
+}
+
+gb_status rebuild_check_session(const merger_state *merger, uint64_t session, gb_error *err)
+{
+    const gb_outcome *outcome;
+    if (!merger->term ||
+        gb_sessions_check(merger->out->sessions, (gb_sequencing){.session = session}, &outcome,
+                          err) != GB_DATA_LOST)
+        return GB_OK;
+    return gb_fail(err, GB_SESSION_EXPIRED,
+                   "session %" PRIu64 " ended when the merger rebuilt its catalog", session);
 }
 
 static void stop(merger_state *merger)
@@ -164,7 +175,7 @@ static uint32_t count_of(const merger_state *merger)
 /* Those with data must agree on the cluster. */
 static gb_status find_cluster(const merger_state *merger, uint64_t *cluster, gb_error *err)
 {
-    *cluster = is_blank(merger) ? 0 : merger->cluster;
+    *cluster = rebuild_is_blank(merger) ? 0 : merger->cluster;
     uint64_t any = merger->cluster;
     for (uint32_t shard = 0; shard < GB_MAX_SHARDS; shard++) {
         const shard_record *record = &merger->shards[shard];

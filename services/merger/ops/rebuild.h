@@ -9,11 +9,16 @@
 
 #include "services/merger/state/state.h"
 
+/* Whether the merger has never had anything, and so adopts the cluster of the shards that come. */
+bool rebuild_is_blank(const merger_state *merger);
+
 /* A retryable refusal of a shard that can be taken only after a rebuild. */
 gb_status rebuild_check_shard(const merger_state *merger, uint32_t shard,
                               const shard_registration *sent, gb_error *err);
 /* The same of a client, to whom the catalog would look empty or like another cluster's. */
 gb_status rebuild_check_request(const merger_state *merger, gb_node request, gb_error *err);
+/* The sessions from before a rebuild count as expired, so that their clients open new ones. */
+gb_status rebuild_check_session(const merger_state *merger, uint64_t session, gb_error *err);
 
 /* Asks the shards for their inventories once all are there, and takes their answers. */
 void rebuild_tick(merger_state *merger, int64_t now_ms);

@@ -200,6 +200,22 @@ def test_a_merger_of_1_0_0_gains_copies_with_tls_a_password_and_keys(tmp_path):
 
 
 @heavy
+def test_no_copy_guesses_that_it_is_the_newest_when_etcd_has_lost_the_record(new_copies, etcd):
+    cluster = new_copies(shards=1).grow()
+    newest, outdated = cluster.wait_until_mergers_in_sync()
+    outdated.stop()
+    cluster.call("create_model", name="model", weights=[[0.0]])
+    newest.kill()
+    etcd.wipe()
+    for copy in outdated, newest:
+        copy.start()
+    wait_for(lambda: all("may be outdated" in copy.log for copy in cluster.mergers), "both to wait")
+    (newest.flags["data_dir"] / "take-over").touch()
+    assert cluster.wait_until_mergers_in_sync() == [newest, outdated]
+    assert cluster.names() == ["model"]
+
+
+@heavy
 def test_two_clusters_share_an_etcd_only_under_two_names(new_copies):
     ours = new_copies(mergers=1, shards=1)
     theirs = new_copies({"cluster_name": "theirs"}, mergers=1, shards=1)

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 import msgpack
 import pytest
 from harness import ROOT, Refused, Script, persist, wait_for
-from losses import await_states, despite_loss, lose_disk
+from losses import await_states, lose_disk
 from proxy import Proxy
 from replicated import ReplicatedCluster
 from resharding import Session, Workload, wait_for_spares
@@ -76,7 +76,8 @@ def test_all_that_describes_a_matrix_or_table_comes_back(new_cluster, tmp_path):
             assert used[-1] > used[-2]
         table.push([7], [[2, 4]])
         assert table.pull([7]).tolist() == [[-1, -2]]
-        despite_loss(lambda: client.matrix("replaced").psf("scale", 0, 10))
+        client.rename("t", "u")  # in a session that the merger has lost
+        client.matrix("replaced").psf("scale", 0, 10)
     for _ in "kill", "and replay":
         restart_with(cluster, "merger")
         assert row(cluster, "replaced") == [20] * 4
