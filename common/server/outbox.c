@@ -277,6 +277,14 @@ uint64_t gb_outbox_durable_position(const gb_outbox *out)
     return gb_outbox_progress(out).durable;
 }
 
+bool gb_outbox_lacks_session(const gb_outbox *out, uint64_t id)
+{
+    const gb_outcome *outcome;
+    gb_error ignored;
+    return gb_sessions_check(out->sessions, (gb_sequencing){.session = id}, &outcome, &ignored) ==
+           GB_DATA_LOST;
+}
+
 void gb_outbox_close_session(gb_outbox *out, uint64_t id)
 {
     gb_sessions_close(out->sessions, id);

@@ -100,6 +100,8 @@ uint64_t gb_outbox_last_command(gb_outbox *out);
 uint64_t gb_outbox_durable_position(const gb_outbox *out);
 /* See gb_sessions_report. */
 void gb_outbox_report_sessions(const gb_outbox *out, gb_node map);
+/* Whether this state never issued the session. One that has expired was issued. */
+bool gb_outbox_lacks_session(const gb_outbox *out, uint64_t id);
 /* Only in a change. Nothing more of that session is applied. */
 void gb_outbox_close_session(gb_outbox *out, uint64_t id);
 /* Whether a long change has paused halfway. No handler meets one, but a `tick` or an `answer` can,

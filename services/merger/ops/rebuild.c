@@ -112,10 +112,7 @@ gb_status rebuild_check_request(const merger_state *merger, gb_node request, gb_
 
 gb_status rebuild_check_session(const merger_state *merger, uint64_t session, gb_error *err)
 {
-    const gb_outcome *outcome;
-    if (!merger->term ||
-        gb_sessions_check(merger->out->sessions, (gb_sequencing){.session = session}, &outcome,
-                          err) != GB_DATA_LOST)
+    if (!merger->term || !gb_outbox_lacks_session(merger->out, session))
         return GB_OK;
     return gb_fail(err, GB_SESSION_EXPIRED,
                    "session %" PRIu64 " ended when the merger rebuilt its catalog", session);
