@@ -84,6 +84,7 @@ common = declare_dependency(
     'storage/saver.c',
     'storage/shipping.c',
     'storage/snapshot.c',
+    'storage/stand_alone.c',
     'storage/startup.c',
     'storage/store.c',
     'storage/stream_file.c',

@@ -12,15 +12,17 @@ enum {
     ASK_AGAIN_MS = 100,
     /* How long the other copies have to show that a denial is not the whole cluster's. */
     DENIAL_GRACE_MS = 1000,
+    /* And that a merger without etcd, which always claims to lead, is in the list by mistake. */
+    LONE_GRACE_MS = 200,
 };
 
 typedef struct {
     const char *endpoint;
     gb_connector *connector;
     void *socket;
-    bool asked;       /* a hello is in flight */
-    int64_t asked_ms; /* when the last one went out */
-    bool is_standby;
+    bool asked;           /* a hello is in flight */
+    int64_t asked_ms;     /* when the last one went out */
+    gb_error passed_over; /* why, after its last answer */
     gb_error denial;
 } candidate;
 
@@ -31,6 +33,7 @@ struct gb_finder {
     bool searching;
     int64_t began_ms;
     bool was_let_in; /* ever, by any copy */
+    bool has_copies; /* any has ever answered as one of several */
     gb_error obstacle;
 };
 
@@ -51,7 +54,8 @@ static void hang_up(candidate *copy)
 {
     if (copy->socket)
         zmq_close(GB_MOVE(copy->socket));
-    copy->asked = copy->is_standby = false;
+    copy->asked = false;
+    copy->passed_over.code = GB_OK;
 }
 
 void gb_finder_restart(gb_finder *finder)
@@ -93,8 +97,24 @@ static void ask(candidate *copy, int64_t now_ms)
         hang_up(copy);
 }
 
+static bool leads(gb_finder *finder, candidate *copy, gb_node hello, int64_t now_ms)
+{
+    const bool is_copy = gb_has(hello, "copy");
+    gb_error ignored;
+    gb_reader in = gb_read(hello, &ignored);
+    const char *problem = gb_opt_str(&in, "problem", "");
+    finder->has_copies |= is_copy;
+    if (gb_field_is_true(hello, "standby"))
+        gb_error_set(&copy->passed_over, GB_UNAVAILABLE, "%s is not the primary%s%s",
+                     copy->endpoint, *problem ? ": " : "", problem);
+    else if (!is_copy && finder->has_copies)
+        gb_error_set(&copy->passed_over, GB_UNAVAILABLE, "%s runs without --etcd", copy->endpoint);
+    return copy->passed_over.code == GB_OK &&
+           (is_copy || now_ms - finder->began_ms >= LONE_GRACE_MS);
+}
+
 /* A refusal that is final counts as well, so that the caller's own request meets with it. */
-static bool answers_as_primary(candidate *copy, bool needs_lease)
+static bool answers_as_primary(gb_finder *finder, candidate *copy, bool needs_lease, int64_t now_ms)
 {
     GB_AUTO_MSG *reply = NULL;
     gb_error err;
@@ -105,10 +125,13 @@ static bool answers_as_primary(candidate *copy, bool needs_lease)
         return false;
     }
     copy->asked = false;
-    copy->is_standby = status == GB_OK && gb_field_is_true(gb_root(reply), "standby");
-    return status == GB_OK && !copy->is_standby &&
-           !(needs_lease && gb_field_is_true(gb_root(reply), "lease_lapsed")) &&
-           !gb_status_is_retryable(gb_reply_status(reply, &err));
+    copy->passed_over.code = GB_OK;
+    if (status != GB_OK)
+        return false;
+    if (gb_reply_status(reply, &err) != GB_OK)
+        return !gb_status_is_retryable(err.code);
+    return leads(finder, copy, gb_root(reply), now_ms) &&
+           !(needs_lease && gb_field_is_true(gb_root(reply), "lease_lapsed"));
 }
 
 static bool proves_primary(gb_finder *finder, candidate *copy, bool needs_lease, int64_t now_ms)
@@ -124,7 +147,7 @@ static bool proves_primary(gb_finder *finder, candidate *copy, bool needs_lease,
         }
         return false;
     }
-    if (answers_as_primary(copy, needs_lease))
+    if (answers_as_primary(finder, copy, needs_lease, now_ms))
         return true;
     if (copy->socket && !copy->asked && now_ms - copy->asked_ms >= ASK_AGAIN_MS)
         ask(copy, now_ms);
@@ -200,11 +223,10 @@ zmq_pollitem_t gb_finder_poll_item(const gb_finder *finder)
     return item;
 }
 
-static void add_obstacle(gb_error *all, const char *first, const char *second)
+static void add_obstacle(gb_error *all, const char *text)
 {
     const gb_error before = *all;
-    gb_error_set(all, GB_UNAVAILABLE, "%s%s%s%s", before.text, *before.text ? "; " : "", first,
-                 second);
+    gb_error_set(all, GB_UNAVAILABLE, "%s%s%s", before.text, *before.text ? "; " : "", text);
 }
 
 const gb_error *gb_finder_obstacle(gb_finder *finder)
@@ -216,10 +238,10 @@ const gb_error *gb_finder_obstacle(gb_finder *finder)
         const candidate *copy = &finder->candidates[i];
         const gb_error *why =
             copy->denial.code != GB_OK ? &copy->denial : gb_connector_obstacle(copy->connector);
-        if (copy->is_standby)
-            add_obstacle(&finder->obstacle, copy->endpoint, " is not the primary");
-        else if (why)
-            add_obstacle(&finder->obstacle, why->text, "");
+        if (copy->passed_over.code != GB_OK)
+            why = &copy->passed_over;
+        if (why)
+            add_obstacle(&finder->obstacle, why->text);
     }
     return finder->obstacle.code == GB_OK ? NULL : &finder->obstacle;
 }

@@ -73,6 +73,11 @@ gb_status gb_registry_advance(gb_registry *registry, uint64_t own_group, gb_time
     return take_answer(registry, answer, own_group, err);
 }
 
+const gb_group *gb_registry_latest(const gb_registry *registry)
+{
+    return registry->group.version ? &registry->group : &registry->stored;
+}
+
 bool gb_registry_is_free(const gb_registry *registry, gb_time time)
 {
     return !registry->proposing && time.awake_ms - registry->answered_ms < 2 * READ_AGAIN_MS;

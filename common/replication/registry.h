@@ -29,6 +29,9 @@ typedef struct {
 gb_status gb_registry_advance(gb_registry *registry, uint64_t own_group, gb_time time,
                               gb_error *err);
 
+/* Its own group's record, or failing that another's. */
+const gb_group *gb_registry_latest(const gb_registry *registry);
+
 /* Whether the authority has answered lately, and no proposal is open. */
 bool gb_registry_is_free(const gb_registry *registry, gb_time time);
 

@@ -194,7 +194,7 @@ static void claim(gb_replica *replica, const gb_candidate *candidate, gb_claim h
 
 static void tend_canvass(gb_replica *replica)
 {
-    const gb_group *group = &replica->registry.group;
+    const gb_group *group = gb_registry_latest(&replica->registry);
     const bool needed = !replica->has_followed || silent_ms(replica) > CANVASS_AFTER_MS;
     if (!needed || replica->canvassed_version != group->version)
         gb_canvass_destroy(&replica->canvass);
@@ -288,7 +288,6 @@ static gb_status follow(gb_replica *replica, gb_replica_turn *turn, gb_error *er
         replica->has_followed = true;
         gb_log(GB_LOG_INFO, "following the primary at %s, in epoch %" PRIu64,
                gb_replica_primary(replica), replica->followed.number);
-        gb_error_set(&replica->waits_for, GB_UNAVAILABLE, "this copy is catching up");
     }
     if (news->has_base) {
         news->has_base = news->unfit = false;
@@ -349,6 +348,10 @@ gb_status gb_replica_check_standby(const gb_replica *replica, gb_error *err)
     const gb_error *obstacle = replica->news.failure.code != GB_OK
                                    ? &replica->news.failure
                                    : gb_replica_authority_obstacle(replica);
+    if (!obstacle && replica->has_followed)
+        return gb_fail(err, GB_UNAVAILABLE, "this copy %s",
+                       replica->news.lag ? "is catching up"
+                                         : "keeps up, and waits for a place among those in sync");
     return gb_fail(err, GB_UNAVAILABLE, "%s", (obstacle ? obstacle : &replica->waits_for)->text);
 }
 

@@ -7,15 +7,15 @@
 
 gb_status gb_succession_check_follow(const gb_candidate *candidate, gb_error *why)
 {
-    const gb_registry *registry = candidate->registry;
-    const gb_group *group = registry->group.version ? &registry->group : &registry->stored;
+    const gb_group *group = gb_registry_latest(candidate->registry);
     const gb_epoch last = candidate->last, next = group->epoch;
     if (!group->version || candidate->blank || gb_group_member(group, candidate->self->id))
         return GB_OK;
     if (last.group != next.group)
         return gb_fail(why, GB_WRONG_CLUSTER,
-                       "this data directory holds other data than the primary at %s: to make it a "
-                       "copy of that one, start it with an empty directory",
+                       "this data directory holds other data than the primary at %s. If that one "
+                       "has the right data, start this one with an empty directory; or else stop "
+                       "that one, and make the file 'take-over' in this one's",
                        group->members[0].endpoint.text);
     if (last.number > next.number)
         return gb_fail(why, GB_DATA_LOST,
@@ -88,9 +88,16 @@ gb_claim gb_succession_decide(const gb_candidate *candidate, gb_error *why)
     }
     if (!group->version && !registry->stored.version)
         return decide_without_record(candidate, why);
+    const char *primary = gb_registry_latest(registry)->members[0].endpoint.text;
+    if (candidate->others.has_primary && strcmp(primary, candidate->self->endpoint.text) == 0)
+        return WAIT(why, "the primary is at %s too: give each copy its own --advertise", primary);
     const gb_copy *member = gb_group_member(group, candidate->self->id);
     if (!member || candidate->unfit || gb_registry_is_foreign(registry))
-        return WAIT(why, "this copy is not in sync, and waits for one that is");
+        return WAIT(why,
+                    "this copy is not in sync, and waits for one that is, such as that at %s. If "
+                    "all those are lost, make the file 'take-over' in the directory of the best "
+                    "one left",
+                    primary);
     if (candidate->records < GB_MAX(group->floor, registry->floor))
         return WAIT(why, "this data directory has gone back to an earlier state, so this copy "
                          "waits for another");

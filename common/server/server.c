@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/server/delivery.h"
 #include "common/server/standby.h"
+#include "common/storage/stand_alone.h"
 #include "common/system/log.h"
 #include "common/system/process.h"
 #include "protocol/constants.h"
@@ -306,7 +307,7 @@ static gb_status become_copy(gb_server *server, gb_error *err)
     if (!server->authority && !service->open_authority)
         return gb_fail(err, GB_INVALID_ARGUMENT,
                        "%s is that of a %s with copies, which may have newer data: start it with "
-                       "--etcd",
+                       "--etcd, or to give them up, make the file 'stand-alone' in it",
                        server->options->data_dir, service->role);
     const gb_dialer *dialer = gb_gate_dialer(server->delivery.gate);
     const gb_replica_options options = {out->store,
@@ -417,8 +418,11 @@ static gb_status start(gb_server *server, gb_error *err)
     const gb_store_options storage = {
         options->data_dir, server->name, strcmp(options->sync, "never") != 0,
         .replay_budget = options->replay_budget, .journal_budget = options->journal_budget};
-    if (options->data_dir)
+    if (options->data_dir) {
         GB_TRY(gb_dispatch_recover(dispatcher, storage, err));
+        const bool has_authority = server->authority || dispatcher->service->open_authority;
+        GB_TRY(gb_stand_alone_if_marked(dispatcher->out->store, !has_authority, err));
+    }
     gb_dispatch_allow_pauses(dispatcher);
     const bool is_copy = server->authority || gb_outbox_is_replicated(dispatcher->out);
     GB_TRY(is_copy ? become_copy(server, err) : start_service(server, err));

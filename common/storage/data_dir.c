@@ -77,8 +77,9 @@ static bool parse_name(const char *name, const char *kind, uint64_t *position)
 static bool is_ours(const char *name)
 {
     static const char *const names[] = {
-        "lock",     "crashes",          "recover",   GB_SNAPSHOT ".part", GB_JOURNAL ".part",
-        GB_COPY_ID, GB_COPY_ID ".part", GB_INCOMING, GB_INCOMING ".part", GB_TAKE_OVER};
+        "lock",        "crashes",          "recover",   GB_SNAPSHOT ".part", GB_JOURNAL ".part",
+        GB_COPY_ID,    GB_COPY_ID ".part", GB_INCOMING, GB_INCOMING ".part", GB_TAKE_OVER,
+        GB_STAND_ALONE};
     for (size_t i = 0; i < GB_COUNT(names); i++)
         if (strcmp(name, names[i]) == 0)
             return true;

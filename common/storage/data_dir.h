@@ -13,6 +13,7 @@
 #define GB_COPY_ID "copy-id"            /* by which the other copies know this directory */
 #define GB_INCOMING "snapshot-incoming" /* a folder of files from the primary */
 #define GB_TAKE_OVER "take-over"
+#define GB_STAND_ALONE "stand-alone"
 #define GB_DAMAGED "damaged" /* a folder of the files that a recovery left behind */
 
 /* In rising order. */

@@ -6,6 +6,8 @@ other, and asks each `hello` until one answers without `standby`. A lone endpoin
 
 from __future__ import annotations
 
+from typing import Any
+
 import zmq
 
 from ._connector import Connector
@@ -18,6 +20,8 @@ _HELLO = Request("hello", {})
 _ASK_AGAIN = 0.1
 # How long the other copies have to show that a denial is not the whole cluster's.
 _DENIAL_GRACE = 1.0
+# And that a merger without etcd, which always claims to lead, is in the list by mistake.
+_LONE_GRACE = 0.2
 
 
 class _Candidate:
@@ -26,21 +30,19 @@ class _Candidate:
         self.socket: zmq.Socket[bytes] | None = None
         self.denial: Error | None = None
         self.asked = False  # a hello is in flight
-        self._endpoint = endpoint
-        self._is_standby = False
+        self.endpoint = endpoint
+        self.passed_over = ""  # why, after its last answer
         self._asked_at = 0.0
 
     @property
     def obstacle(self) -> str:
-        if self._is_standby:
-            return f"{self._endpoint} is not the primary"
-        return str(self.denial or self.connector.obstacle)
+        return self.passed_over or str(self.denial or self.connector.obstacle)
 
     def hang_up(self) -> None:
         if self.socket:
             self.socket.close()
         self.socket = self.denial = None
-        self.asked = self._is_standby = False
+        self.asked, self.passed_over = False, ""
 
     def dial(self, now: float) -> zmq.Socket[bytes] | None:
         if attempt := self.connector.advance(now):
@@ -48,22 +50,19 @@ class _Candidate:
             return attempt.socket
         return None
 
-    def proves_primary(self, needs_lease: bool, now: float) -> bool:
+    def hear(self, now: float) -> dict[str, Any] | None:
+        """Keeps asking `hello`, and returns each reply once."""
         try:
             self.socket = self.socket or self.dial(now)
         except Error as denial:
             self.denial = denial
         if not self.socket:
-            return False
+            return None
         self.denial = None
         events = int(self.socket.get(zmq.EVENTS))
         if events & zmq.POLLIN:
-            reply = decode([memoryview(frame) for frame in self.socket.recv_multipart()])
-            self.asked, self._is_standby = False, bool(reply.get("standby"))
-            if needs_lease and reply.get("lease_lapsed"):
-                return False
-            # A refusal that is final counts, so that the caller's own request meets with it.
-            return not self._is_standby and not reply.get("error", {}).get("retry")
+            self.asked, self.passed_over = False, ""
+            return decode([memoryview(frame) for frame in self.socket.recv_multipart()])
         if not events:
             self.hang_up()
         elif not self.asked and now - self._asked_at >= _ASK_AGAIN:
@@ -72,7 +71,7 @@ class _Candidate:
                 self.asked, self._asked_at = True, now
             except zmq.Again:
                 self.hang_up()
-        return False
+        return None
 
 
 class Finder:
@@ -82,6 +81,7 @@ class Finder:
         self._chosen = self._candidates[0]
         self._began_at: float | None = None
         self._was_let_in = False  # ever, by any copy
+        self._has_copies = False  # any has ever answered as one of several
 
     @property
     def source(self) -> zmq.Socket[bytes] | int | None:
@@ -123,9 +123,27 @@ class Finder:
         """For a caller that doubts its peer: another copy, if that is the primary with a lease."""
         return self._search(self._chosen, now)
 
+    def _leads(self, candidate: _Candidate, hello: dict[str, Any], searched: float) -> bool:
+        if "error" in hello:
+            # A refusal that is final counts, so that the caller's own request meets with it.
+            return not hello["error"].get("retry")
+        self._has_copies |= "copy" in hello
+        if hello.get("standby"):
+            problem = f": {hello['problem']}" if hello.get("problem") else ""
+            candidate.passed_over = f"{candidate.endpoint} is not the primary{problem}"
+        elif self._has_copies and "copy" not in hello:
+            candidate.passed_over = f"{candidate.endpoint} runs without --etcd"
+        return not candidate.passed_over and ("copy" in hello or searched >= _LONE_GRACE)
+
     def _search(self, skipped: _Candidate | None, now: float) -> zmq.Socket[bytes] | None:
+        began_at = self._began_at = self._began_at or now
         for candidate in self._candidates:
-            if candidate is not skipped and candidate.proves_primary(skipped is not None, now):
+            hello = None if candidate is skipped else candidate.hear(now)
+            if (
+                hello is not None
+                and self._leads(candidate, hello, now - began_at)
+                and not (skipped and hello.get("lease_lapsed"))
+            ):
                 found, candidate.socket, self._chosen = candidate.socket, None, candidate
                 self.restart()
                 return found

@@ -4,7 +4,7 @@ import resource
 import shutil
 import signal
 import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from harness import Refused, Script, free_endpoint, run_gradbus, wait_for
 from losses import await_states
+from proxy import Proxy
 from replicated import ReplicatedCluster
 
 import gradbus
@@ -182,6 +183,7 @@ def test_a_spare_copy_steps_in_and_a_cloned_directory_becomes_a_copy_of_its_own(
     clone.start()
     wait_for(lambda: len(cluster.report(0)["copies"]) == 3 and "following" in clone.log, "a spare")
     assert cluster.in_sync(0) == [primary, follower]
+    wait_for(lambda: "waits for a place" in cluster.cli("status").stdout, "it to say so")
     with counter.counting():
         lose(primary)
         assert cluster.wait_until_in_sync(0) == [follower, clone]
@@ -239,7 +241,7 @@ def test_another_clusters_merger_keeps_no_trace_of_the_copies(replicated, new_cl
     wait_for(lambda: all("holds other data" in copy.log for copy in cluster.shards), "refusals")
     cluster.merger.stop()
 
-    cluster.merger.start(data_dir=own)
+    cluster.merger.start(data_dir=own, replicas=2)
     counter.check()
     assert other.start().names() == ["theirs"]
     stray = cluster.wait_until_in_sync(0)[1]
@@ -285,12 +287,66 @@ def test_an_outdated_copy_waits_for_the_others_at_an_empty_merger(replicated):
     counter.add()
     primary.kill()
     lose(cluster.merger)
-    cluster.merger.start()
+    cluster.merger.start(replicas=None)
     follower.start()
+    wait_for(lambda: "may be outdated" in follower.log, "its doubt")
+    cluster.merger.stop()
+    cluster.merger.start(replicas=2)
     wait_for(lambda: "may be outdated" in cluster.cli("status", check=False).stdout, "its doubt")
     primary.start()
     assert cluster.wait_until_in_sync(0) == [primary, follower]
     counter.check()
+
+
+def test_the_lag_of_a_copy_that_cannot_reach_its_primary_grows(replicated):
+    cluster = replicated()
+    primary, cut_off = cluster.shards
+    with closing(Proxy(primary.endpoint, 0)) as proxy:
+        cluster.merger.start()
+        primary.start(advertise=proxy.endpoint)
+        cluster.call("create_model", name="model", weights=[[0.0]])
+        wait_for(lambda: "is the primary" in primary.log, "the first copy to lead")
+    with Script(primary.endpoint) as script:
+        for _ in range(30):
+            script("open_session")
+    cut_off.start()
+
+    def lag():
+        listed = cluster.report(0)["copies"]
+        return sum(each["lag"] for each in listed if each["endpoint"] == cut_off.endpoint)
+
+    wait_for(lambda: lag() > 30, "its lag to show")
+
+
+@heavy
+def test_two_copies_with_one_address_say_so(replicated):
+    cluster = replicated().start()
+    primary, follower = cluster.wait_until_in_sync(0)
+    follower.stop()
+    follower.start(advertise=primary.endpoint)
+    wait_for(lambda: "its own --advertise" in follower.log, "its complaint")
+    Counter(cluster).add()
+    assert "is the primary" not in follower.log
+
+
+def test_replicas_are_lowered_and_a_read_only_key_gets_no_journal(replicated, tmp_path):
+    run_gradbus("keygen", tmp_path / "keys")
+    run_gradbus("keygen", tmp_path / "keys", "reader", "--read-only")
+    cluster = replicated(keys=tmp_path / "keys").start()
+    primary, follower = cluster.wait_until_in_sync(0)
+    for service, op in (primary, "follow"), (cluster.merger, "group"):
+        for key, why in ("reader", "unknown_op|read-only"), ("admin", "invalid_argument"):
+            script = Script(service.endpoint, tmp_path / f"keys/{key}.key")
+            with script, pytest.raises(Refused, match=why):
+                script(op, shard=0)
+    with Counter(cluster).counting() as move_on:
+        cluster.merger.stop()
+        cluster.merger.start(replicas=1)
+        assert primary.stop() == 0
+        move_on()
+        follower.kill()
+        follower.start()
+    cluster.cli("status")
 
 
 def test_a_marker_that_was_not_needed_does_not_stay(replicated):

@@ -60,12 +60,13 @@ static bool is_best(const shard_copies *copies, const copy_sighting *copy, int64
     return true;
 }
 
-static size_t count_present(const shard_copies *copies, int64_t now_ms)
+/* A merger that has lost its data knows how many copies there are only from its flag. */
+static bool are_all_present(const merger_state *merger, const shard_copies *copies, int64_t now_ms)
 {
     size_t count = 0;
     for (size_t i = 0; i < GB_COUNT(copies->seen); i++)
         count += copies_is_present(&copies->seen[i], now_ms);
-    return count;
+    return (merger->replicas_flag || merger->replicas) && count >= shards_replicas(merger);
 }
 
 /* Of that group, or with 0 of any. */
@@ -165,8 +166,7 @@ static gb_status judge(merger_state *merger, uint32_t shard, const copy_sighting
     else if (!has_record && !(best && has_the_data))
         gb_put_bool(call->reply, "lead", false);
     else if (!has_record)
-        gb_put_bool(call->reply, "best",
-                    count_present(record->copies, call->now_ms) >= shards_replicas(merger));
+        gb_put_bool(call->reply, "best", are_all_present(merger, record->copies, call->now_ms));
     if (!orphaned || !best)
         return GB_OK;
     if (shards_is_joining(merger, shard) || (copy->blank && !catalog_uses_shard(merger, shard)))

@@ -18,6 +18,18 @@ static copy_sighting *place_for(shard_copies *copies, const copy_sighting *sende
     return oldest;
 }
 
+/* A copy that is cut off from its primary can't know how far that has got. */
+static uint64_t least_lag(const shard_copies *copies, const copy_sighting *copy)
+{
+    for (const copy_sighting *each = copies->seen; each < copies->seen + GB_COUNT(copies->seen);
+         each++) {
+        const uint64_t has = each->group == copy->group ? copy->standing.records : 0;
+        if (each->seen_ms && each->standing.leads && copies_is_primary(copies, each))
+            return each->standing.records - GB_MIN(has, each->standing.records);
+    }
+    return 0;
+}
+
 gb_status copies_hear(shard_copies *copies, gb_node request, int64_t now_ms,
                       const copy_sighting **sender, gb_error *err)
 {
@@ -33,6 +45,7 @@ gb_status copies_hear(shard_copies *copies, gb_node request, int64_t now_ms,
     GB_TRY(gb_endpoint_check(endpoint, err));
     snprintf(heard.endpoint.text, sizeof heard.endpoint.text, "%s", endpoint);
     copy_sighting *place = place_for(copies, &heard);
+    heard.lag = GB_MAX(heard.lag, least_lag(copies, &heard));
     *place = heard;
     *sender = place;
     return GB_OK;

@@ -13,7 +13,17 @@ import pytest
 import zmq
 from compat.test_compatibility import play
 from etcd_server import Certificates, Etcd
-from harness import BIN, PATIENCE, ROOT, Script, Service, free_endpoint, run_gradbus, wait_for
+from harness import (
+    BIN,
+    PATIENCE,
+    ROOT,
+    Script,
+    Service,
+    free_endpoint,
+    refusal,
+    run_gradbus,
+    wait_for,
+)
 from merger_copies import EtcdCluster
 from proxy import Proxy
 from texts import topic_purity, write_topics
@@ -162,6 +172,7 @@ def test_losses_while_etcd_is_away_are_made_good_when_it_returns(new_copies, etc
 
         second.kill()
         etcd.wipe()
+        (second.flags["data_dir"] / "take-over").touch()
         second.start()
         progress()
         first.start()
@@ -213,6 +224,78 @@ def test_no_copy_guesses_that_it_is_the_newest_when_etcd_has_lost_the_record(new
     (newest.flags["data_dir"] / "take-over").touch()
     assert cluster.wait_until_mergers_in_sync() == [newest, outdated]
     assert cluster.names() == ["model"]
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_a_merger_can_give_up_its_copies_and_etcd(new_copies, etcd, end):
+    cluster = new_copies(mergers=1, shards=1).grow()
+    cluster.call("create_model", name="model", weights=[[0.0]])
+    merger, marker = cluster.merger, cluster.merger.flags["data_dir"] / "stand-alone"
+    getattr(merger, end)()
+    etcd.stop()
+    assert merger.start(etcd=None).wait() == 1
+    assert "make the file 'stand-alone'" in merger.log
+    marker.touch()
+    for _ in "with the marker", "and without":
+        merger.start()
+        assert cluster.names() == ["model"]
+        assert "copies" not in cluster.call("status") and not marker.exists()
+        merger.kill()
+
+
+def test_a_merger_that_was_started_without_etcd_by_mistake_is_passed_over(new_copies):
+    cluster = new_copies(shards=1).grow()
+    real, stray = cluster.wait_until_mergers_in_sync()
+    cluster.call("create_matrix", name="m", rows=1, cols=1)
+    stray.stop()
+    shutil.rmtree(stray.flags["data_dir"])
+    with gradbus.connect(cluster.endpoint, timeout=2) as ps:
+        stray.start(etcd=None)
+        wait_for(lambda: "listening" in stray.log.rpartition("stopped")[2], "the stray merger")
+        real.kill()
+        with pytest.raises(gradbus.Timeout, match=f"{stray.endpoint} runs without --etcd"):
+            ps.objects()
+    assert "shard 0" not in stray.log
+    stray.stop()
+    real.start()
+    cluster.wait_until_ready()
+    assert cluster.call("get", name="m", rows=[0])["values"] == [0]
+
+
+@heavy
+def test_a_merger_with_data_joins_etcd_after_an_empty_copy(new_copies):
+    cluster = new_copies(shards=1)
+    old, empty = cluster.mergers
+    etcd_urls = old.flags["etcd"]
+    old.start(etcd=None)
+    cluster.call("create_model", name="model", weights=[[0.0]])
+    old.stop()
+    empty.start()
+    cluster.call("create_model", name="other", weights=[[0.0]])
+    (old.flags["data_dir"] / "take-over").touch()
+    old.start(etcd=etcd_urls)
+    wait_for(lambda: "stop that one" in old.log, "its advice")
+    with pytest.raises(gradbus.Timeout):  # for longer than a takeover needs
+        gradbus.connect(old.endpoint, timeout=3).objects()
+    empty.stop()
+    assert cluster.names() == ["model"]
+
+
+@heavy
+def test_every_copy_of_the_merger_is_lost(new_copies):
+    cluster = new_copies(shards=1).grow()
+    cluster.call("create_matrix", name="m", rows=1, cols=1)
+    cluster.call("set", name="m", rows=[0], values=[7])
+    for copy in cluster.mergers:
+        copy.kill()
+    for copy in cluster.mergers:
+        shutil.rmtree(copy.flags["data_dir"])
+        copy.start()
+    words = "status", "--merger", cluster.endpoint, "--timeout=1"
+    wait_for(lambda: "make the file 'take-over'" in refusal(*words), "its advice")
+    (cluster.merger.flags["data_dir"] / "take-over").touch()
+    cluster.wait_until_ready()
+    assert cluster.call("get", name="m", rows=[0])["values"] == [7]
 
 
 @heavy
