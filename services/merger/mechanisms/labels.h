@@ -1,5 +1,5 @@
 /* Keeps the shards told of what only the catalog would know of a matrix or table: its name, the
- * user's settings and its row names. ops/rebuild.h has the use for them. */
+ * user's settings, its row names and its notes. ops/rebuild.h has the use for them. */
 #pragma once
 
 #include "services/merger/mechanisms/relay.h"

@@ -126,6 +126,15 @@ static char *choose_name(const merger_state *merger, const gb_list *taken, uint6
     return name;
 }
 
+/* The shards hear of notes only with a new head, so until then the catalog's are the newer. */
+static gb_node newest_notes(const catalog_entry *known, gb_node label)
+{
+    const gb_node own = gb_field(gb_root(known ? known->metadata : NULL), "notes");
+    const gb_node labeled = gb_field(label, "notes"), head = gb_field(labeled, "head");
+    return !own.value || (head.value && !gb_node_equal(head, gb_field(own, "head"))) ? labeled
+                                                                                     : own;
+}
+
 static gb_msg *conclude(const merger_state *merger, const found_object *object, bool unfinished,
                         gb_list *taken)
 {
@@ -140,6 +149,7 @@ static gb_msg *conclude(const merger_state *merger, const found_object *object, 
     gb_list_insert_sorted(taken, name, compare_text, name);
     gb_msg *entry = gb_msg_from(gb_root(object->slice));
     relay_copy_fields(gb_root(entry), gb_root(label), FIELDS("settings", "row_names", "block"));
+    gb_put_copy(gb_root(entry), "notes", newest_notes(known, gb_root(label)));
     gb_put_str(gb_root(entry), "name", name);
     gb_put_bool(gb_root(entry), "pending", unfinished);
     return entry;

@@ -2,6 +2,7 @@
 
 #include "services/merger/mechanisms/catalog.h"
 #include "services/merger/mechanisms/events.h"
+#include "services/merger/mechanisms/labels.h"
 #include "services/merger/mechanisms/memory.h"
 #include "services/merger/state/metadata.h"
 
@@ -125,6 +126,9 @@ gb_status op_write_notes(void *state, gb_call *call, gb_error *err)
     GB_TRY(notes_check(gb_root(fresh), err));
     gb_msg_destroy(&entry->metadata);
     entry->metadata = GB_MOVE(fresh);
+    /* A model's tables are of no use without its head, so that must outlast the merger's disk. */
+    if (gb_has(gb_field(call->request, "notes"), "head"))
+        labels_send(state, entry);
     if (reports)
         announce(state, entry, error, metrics);
     return GB_OK;

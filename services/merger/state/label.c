@@ -24,6 +24,8 @@ void labels_put(const merger_state *merger, const catalog_entry *entry, gb_node 
     labels_put_brief(merger, entry, map);
     gb_put_bool(map, "whole", true);
     /* A command that a shard can't read would hold up all later ones. */
-    if (gb_msg_payload_bytes(entry->metadata) < GB_MAX_MESSAGE_BYTES - ROOM_BESIDE_ROW_NAMES)
-        gb_put_copy(map, "row_names", gb_field(metadata, "row_names"));
+    if (gb_msg_payload_bytes(entry->metadata) >= GB_MAX_MESSAGE_BYTES - ROOM_BESIDE_ROW_NAMES)
+        return;
+    gb_put_copy(map, "row_names", gb_field(metadata, "row_names"));
+    gb_put_copy(map, "notes", gb_field(metadata, "notes"));
 }

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 import msgpack
 import pytest
-from harness import ROOT, Refused, Script, persist, wait_for
+from harness import ROOT, Refused, Script, persist, run_gradbus, wait_for
 from losses import await_states, lose_disk
 from proxy import Proxy
 from replicated import ReplicatedCluster
@@ -82,6 +82,32 @@ def test_all_that_describes_a_matrix_or_table_comes_back(new_cluster, tmp_path):
         restart_with(cluster, "merger")
         assert row(cluster, "replaced") == [20] * 4
     cluster.cli("checkpoint", tmp_path / "again")
+
+
+def test_a_streamed_model_comes_back(new_cluster, tmp_path):
+    cluster = new_cluster(durable=True).start()
+    where = "--name=clicks", "--merger", cluster.endpoint
+    rows = ["click,price\n", *(f"{int(price > 150)},{price}\n" for price in range(100, 200))]
+
+    def train(lines):
+        saved = tmp_path / "model.safetensors"
+        run_gradbus("train", "logistic", "-", "--stream", *where, "-o", saved, input="".join(lines))
+        return run_gradbus("predict", saved, "-", input="".join(rows)).stdout
+
+    def notes():
+        return cluster.call("notes", name="clicks")["notes"]
+
+    train(rows[:2])
+    predicted = train(rows[2:])  # which scales the prices anew
+    before = notes()
+    wait_for(lambda: not cluster.call("status")["pending"], "the shards to have the head")
+    restart_with(cluster, "empty")
+    assert notes()["head"] == before["head"] and notes()["revision"] < before["revision"]
+    assert train([]) == predicted
+    put(cluster, "interim", 1)
+    restart_with(cluster, "merger")
+    assert cluster.names() == ["clicks", "interim"]
+    assert notes() == before
 
 
 def test_a_wrong_or_empty_directory_destroys_nothing(new_cluster):
