@@ -105,8 +105,12 @@ static gb_status init(gb_part_move *base, gb_node order, gb_error *err)
 static void release(gb_part_move *base)
 {
     table_move *move = (table_move *)base;
-    if (base->held.table)
-        base->held.table->watcher = NULL;
+    gb_table_part *table = base->held.table;
+    if (table)
+        table->watcher = NULL;
+    /* Slots may come back from a shard that has stopped tracking, and so without their history. */
+    if (table && table->history)
+        gb_history_forget_others(table->history);
     gb_index_clear(&move->changed);
     gb_sightings_release(&move->sightings);
 }

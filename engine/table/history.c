@@ -206,14 +206,24 @@ gb_status gb_history_resolve(const gb_history *history, const gb_cursor *cursor,
     return GB_OK;
 }
 
+static void keep_slots(gb_history *history, const gb_slot_bits *kept)
+{
+    for (size_t i = history->eras.count; i-- > 0;)
+        if (!intersect(&((era *)history->eras.items[i])->slots, kept))
+            free(gb_list_remove_at(&history->eras, i));
+}
+
 void gb_history_forget_slots(gb_history *history, const gb_slot_bits *slots)
 {
     gb_slot_bits kept;
     for (size_t i = 0; i < GB_COUNT(kept.bits); i++)
         kept.bits[i] = ~slots->bits[i];
-    for (size_t i = history->eras.count; i-- > 0;)
-        if (!intersect(&((era *)history->eras.items[i])->slots, &kept))
-            free(gb_list_remove_at(&history->eras, i));
+    keep_slots(history, &kept);
+}
+
+void gb_history_forget_others(gb_history *history)
+{
+    keep_slots(history, &history->slots);
 }
 
 void gb_history_set_slots(gb_history *history, const gb_slot_bits *slots)

@@ -81,6 +81,8 @@ gb_status gb_history_resolve(const gb_history *history, const gb_cursor *cursor,
 void gb_history_set_slots(gb_history *history, const gb_slot_bits *slots);
 /* No cursor is good for these slots until their history is taken over. */
 void gb_history_forget_slots(gb_history *history, const gb_slot_bits *slots);
+/* The same for all slots but the part's. */
+void gb_history_forget_others(gb_history *history);
 /* What goes with some slots beside their rows' versions, once they take no more changes here. */
 void gb_history_hand_over(const gb_history *history, const gb_slot_bits *slots, gb_node map);
 gb_status gb_history_take_over(gb_history *history, gb_node map, gb_error *err);

@@ -82,11 +82,6 @@ def restart(service, kill):
     service.start()
 
 
-def tell_shards_of_writer(table):
-    """Or an export would wait for the last call, which a restarted shard has no note of."""
-    table.push([], [])
-
-
 def tracked(cluster):
     def reports(shard):
         with Script(shard.endpoint) as script:
@@ -120,7 +115,6 @@ def test_a_table_and_its_deltas_equal_the_later_table_through_restarts(durable, 
             if turn % 2:
                 restart(durable.services[turn // 2], kill=turn != 3)
                 durable.wait_until_ready()
-                tell_shards_of_writer(table)
             table.set_lr(0.01 * turn)
             cursor = export(durable, "t", path := tmp_path / f"{turn}.safetensors", cursor)
             durable.cli("import", "copy", path, "--update")
@@ -156,12 +150,29 @@ def test_cursors_outlast_resharding_and_bring_only_the_changes(durable, tmp_path
             assert eager.rows == each_time.rows == contents(table)
             restart(durable.shards[0], kill=count == 3)
             durable.wait_until_ready()
-            tell_shards_of_writer(table)
             cursor = export(durable, "t", path := tmp_path / f"{count}.safetensors", cursor)
             durable.cli("import", "copy", path, "--update")
         assert set(at_the_end.catch_up().keys.tolist()) <= set(KEYS.tolist())
         assert at_the_end.rows == contents(table)
     assert exported(durable, "copy", tmp_path) == exported(durable, "t", tmp_path)
+
+
+def test_slots_that_come_back_untracked_refuse_an_old_cursor(new_cluster):
+    """Shard 0 has tracked them before and goes on tracking, while shard 1 has stopped."""
+    cluster = new_cluster(shards=1).start()
+    add_spares(cluster, 1)
+    with gradbus.connect(cluster.endpoint) as ps, Script(cluster.shards[0].endpoint) as shard:
+        table = ps.create_table("t", dim=1)
+        table.set(KEYS, 0)
+        cursor = table.changes(keep=2).cursor
+        cluster.call("reshard", shards=2)
+        wait_for(lambda: table.changes(keep=2) and "move" not in cluster.call("shards"), "the move")
+        persist(shard, "changes", object=cluster.call("lookup", name="t")["object"], keep=3600)
+        wait_for(lambda: tracked(cluster) == [True, False], "shard 1 to stop tracking")
+        table.set(KEYS, 1)
+        cluster.cli("reshard", 1)
+        with pytest.raises(gradbus.CursorExpired, match="too old"):
+            table.changes(cursor)
 
 
 def test_a_cursor_outlasts_failovers(tmp_path):
