@@ -31,11 +31,13 @@ static bool follows_in_session(const gb_long_call *call, const gb_long_call *cha
 }
 
 /* A short read may see a change's objects as they were before it, since nobody has been told of the
- * change yet, unless its own client has put the read after it. */
+ * change yet, unless its own client has put the read after it. One that uses all objects asks what
+ * the service has applied. */
 static bool reads_past(const gb_long_call *call, const gb_long_call *change)
 {
     return !call->is_long && !call->is_change && change->pacer.whole && !change->replayed &&
-           !share_connection(call, change) && !follows_in_session(call, change);
+           !share_connection(call, change) && !follows_in_session(call, change) &&
+           !gb_uses_all(&call->uses);
 }
 
 static bool is_new_to_its_session(const gb_long_call *call)

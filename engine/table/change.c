@@ -218,7 +218,11 @@ void gb_table_change_apply(gb_table_change *change)
     }
     if (table->history)
         table->history->version++;
+}
+
+void gb_table_change_trim(gb_table_change *change)
+{
     gb_pace_whole(true);
-    if (!access->more)
-        gb_table_part_trim(table);
+    if (!changes_nothing(&change->access) && !change->access.more)
+        gb_table_part_trim(change->table);
 }

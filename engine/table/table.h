@@ -58,6 +58,8 @@ typedef struct gb_table_change gb_table_change;
 gb_status gb_table_change_prepare(gb_table_part *table, const gb_table_access *access,
                                   gb_table_change **change, gb_error *err);
 void gb_table_change_apply(gb_table_change *change);
+/* Gives back memory, while others may read. So it comes after all of a request's changes. */
+void gb_table_change_trim(gb_table_change *change);
 void gb_table_change_destroy(gb_table_change **changep);
 
 /* Training in rounds; see round.h. The other calls take only an exchange that has passed. */

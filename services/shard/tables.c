@@ -74,12 +74,13 @@ static gb_status serve(shard_state *shard, gb_call *call, bool changes, gb_error
             return gb_explain(err, "shard %u", shard->id);
     if (changes && gb_field_is_true(call->request, "keep_found"))
         call->memo = gb_msg_new();
-    for (size_t i = 0; i < wanted.count; i++) {
+    for (size_t i = 0; i < wanted.count; i++)
         if (wanted.items[i].access.op == GB_PULL)
             pull(wanted.items[i].table, wanted.items[i].access, i, changes, call);
-        if (changes)
-            gb_table_change_apply(wanted.items[i].change);
-    }
+    for (size_t i = 0; changes && i < wanted.count; i++)
+        gb_table_change_apply(wanted.items[i].change);
+    for (size_t i = 0; changes && i < wanted.count; i++)
+        gb_table_change_trim(wanted.items[i].change);
     return GB_OK;
 }
 

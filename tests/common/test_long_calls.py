@@ -247,3 +247,38 @@ def test_readers_of_a_table_see_large_changes_whole_and_a_replay_agrees(new_clus
     cluster.shards[0].start()
     cluster.wait_until_ready()
     assert exported() == before
+
+
+def test_a_hold_for_an_export_reports_a_long_change_only_once_it_is_applied(new_cluster):
+    """Pulls may read a table while a change looks up its keys, but an export would be torn."""
+    cluster = new_cluster(shards=1).start()
+    keys = np.arange(300_000)
+    with (
+        gradbus.connect(cluster.endpoint) as ps,
+        Script(cluster.shards[0].endpoint) as shard,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        table = ps.create_table("t", dim=1)
+        made = cluster.call("lookup", name="t")["object"]
+        setting = pool.submit(table.set, keys, 1)
+        while not persist(shard, "hold_writes", view=1)["heard"]:
+            shard("release_writes", view=1)
+        assert shard("count_keys", object=made)["count"] > 0
+        shard("release_writes", view=1)
+        setting.result(PATIENCE)
+
+
+def test_readers_see_a_change_to_two_tables_whole(new_cluster):
+    cluster = new_cluster(shards=1).start()
+    made = [cluster.call("create_table", name=name, dim=32)["object"] for name in "ab"]
+    keys, endpoint = list(range(100_000)), cluster.shards[0].endpoint
+    with Script(endpoint) as writer, Script(endpoint) as reader:
+        small, large = ({"object": each, "keys": [0], "create": True} for each in made)
+        writer.send("pull", tables=[small, large | {"keys": keys}], plain=False)
+
+        def found():
+            tables = [{"object": each, "keys": [0], "found": True} for each in made]
+            seen = [table["found"][0] for table in reader("pull", tables=tables)["tables"]]
+            return any(seen) and seen
+
+        assert all(wait_for(found, "the keys", interval=0))
