@@ -553,6 +553,9 @@ gb_status gb_job_replay(gb_job *work, gb_error *err)
         return status;
     if (status != GB_OK && !gb_status_is_retryable(status) && !gb_job_is_accepted(work))
         record_refusal(work, err);
+    const gb_service *service = work->dispatcher->service;
+    if (is_services(work) && service->after_change && !gb_status_is_retryable(status))
+        service->after_change(work->state, &work->call);
     return GB_OK;
 }
 

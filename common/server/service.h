@@ -137,8 +137,8 @@ typedef struct {
     const gb_op *ops; /* ends with an entry that has no name */
     /* Refuses a request that was meant for another cluster or shard, before it uses up a number. */
     gb_handler *check;
-    /* Optional, around each change that a request asks for, though not in a replay. The first may
-     * refuse it, and the second hears that it was applied or refused for good. */
+    /* Optional, around each change that a request asks for. The first may refuse it, though not in
+     * a replay, and the second hears that it was applied or refused for good. */
     gb_handler *admit_change;
     void (*after_change)(void *state, const gb_call *call);
     /* Adds to the reply to `hello`. */

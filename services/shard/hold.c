@@ -2,7 +2,8 @@
  * several shards is in the views of some of them only.
  *
  * The shard notes the `mark` of each such call. During a hold it refuses direct changes for the
- * time being, except for those that it is told it owes. None of this is saved. */
+ * time being, except for those that it is told it owes. Only what it has received outlasts a
+ * restart, or the others would take that for missing. */
 #include "services/shard/shard.h"
 
 #include "common/storage/checkpoint_format.h"
@@ -12,6 +13,8 @@
 #include <stdlib.h>
 
 enum { LONGEST_HOLD_MS = 5000, FORGET_MS = 60000, MOST_WRITERS = 4096 };
+/* When a call from the journal or a snapshot was heard, so that no other shard seems to owe it. */
+enum { LONG_AGO_MS = -FORGET_MS };
 
 typedef struct {
     gb_call_part part;
@@ -19,8 +22,8 @@ typedef struct {
 } heard_part;
 
 typedef struct {
-    uint64_t id; /* first, for gb_compare_id */
-    int64_t heard_ms;
+    uint64_t id;      /* first, for gb_compare_id */
+    int64_t heard_ms; /* 0 from a snapshot until the next tick */
     size_t shard_count;
     heard_part *parts; /* by shard: the latest call that came here and goes there too */
 } writer;
@@ -99,11 +102,22 @@ static bool has_received(const shard_state *shard, const gb_call_part *part)
            gb_call_part_covers(&sender->parts[shard->id].part, part);
 }
 
+static void note_part(writer *sender, gb_call_part part, int64_t heard_ms)
+{
+    if (sender->shard_count <= part.shard)
+        sender->parts = gb_resize(sender->parts, part.shard + 1, sizeof *sender->parts);
+    while (sender->shard_count <= part.shard)
+        sender->parts[sender->shard_count++] = (heard_part){0};
+    if (part.count && !gb_call_part_precedes(&part, &sender->parts[part.shard].part))
+        sender->parts[part.shard] = (heard_part){part, heard_ms};
+}
+
 void shard_note_change(void *state, const gb_call *call)
 {
     shard_state *shard = state;
     write_hold *hold = &shard->hold;
-    shard->drift.changed = true;
+    const bool live = gb_outbox_is_live(shard->out);
+    shard->drift.changed |= live;
     if (is_direct(call) && call->now_ms >= hold->ends_ms)
         hold->view = 0;
     gb_array mark;
@@ -114,15 +128,10 @@ void shard_note_change(void *state, const gb_call *call)
     const size_t shard_count = mark.count - GB_MARK_COUNTS;
     writer *sender = find_or_add_writer(hold, words[GB_MARK_WRITER]);
     sender->heard_ms = call->now_ms;
-    if (sender->shard_count < shard_count)
-        sender->parts = gb_resize(sender->parts, shard_count, sizeof *sender->parts);
-    while (sender->shard_count < shard_count)
-        sender->parts[sender->shard_count++] = (heard_part){0};
     for (size_t to = 0; to < shard_count; to++) {
         const gb_call_part part = {words[GB_MARK_WRITER], to, words[GB_MARK_CALL],
                                    words[GB_MARK_COUNTS + to], words[GB_MARK_MORE] != 0};
-        if (part.count && !gb_call_part_precedes(&part, &sender->parts[to].part))
-            sender->parts[to] = (heard_part){part, call->now_ms};
+        note_part(sender, part, live ? call->now_ms : LONG_AGO_MS);
     }
     gb_call_part *owed = gb_list_find(&hold->owed, &sender->id, gb_compare_id);
     if (owed && has_received(shard, owed)) {
@@ -212,9 +221,40 @@ gb_status shard_release_writes(void *state, gb_call *call, gb_error *err)
 
 void hold_tick(write_hold *hold, int64_t now_ms)
 {
-    for (size_t i = hold->writers.count; i-- > 0;)
-        if (now_ms - ((writer *)hold->writers.items[i])->heard_ms > FORGET_MS)
+    for (size_t i = hold->writers.count; i-- > 0;) {
+        writer *each = hold->writers.items[i];
+        if (!each->heard_ms)
+            each->heard_ms = now_ms;
+        if (now_ms - each->heard_ms > FORGET_MS)
             destroy_writer(gb_list_remove_at(&hold->writers, i));
+    }
+}
+
+void hold_save(const write_hold *hold, uint32_t shard, gb_node head)
+{
+    GB_AUTO(gb_free) gb_call_part *parts = gb_alloc(hold->writers.count + 1, sizeof *parts);
+    size_t count = 0;
+    for (size_t i = 0; i < hold->writers.count; i++) {
+        const writer *each = hold->writers.items[i];
+        if (shard < each->shard_count && each->parts[shard].part.count)
+            parts[count++] = each->parts[shard].part;
+    }
+    if (count)
+        gb_put_array(head, "marks", (gb_array){GB_UINT64, count * GB_CALL_PART_WORDS, parts});
+}
+
+gb_status hold_load(write_hold *hold, uint32_t shard, gb_node head, gb_error *err)
+{
+    gb_reader in = gb_read(head, err);
+    const gb_array words =
+        gb_has(head, "marks") ? gb_need_array(&in, "marks", GB_UINT64) : (gb_array){0};
+    GB_TRY(in.status);
+    for (size_t i = 0; i < GB_MIN(words.count / GB_CALL_PART_WORDS, MOST_WRITERS); i++) {
+        const gb_call_part part = ((const gb_call_part *)words.data)[i];
+        if (part.shard == shard)
+            note_part(find_or_add_writer(hold, part.writer), part, LONG_AGO_MS);
+    }
+    return GB_OK;
 }
 
 void hold_release(write_hold *hold)

@@ -60,7 +60,10 @@ void shard_save(void *state, gb_sink *sink)
                               shard->terms,
                               shard->first_shards,
                               shard->move.id || shard->move.shards};
-    gb_sink_record(sink, shard_schema, &head);
+    GB_AUTO_MSG *message = gb_msg_new();
+    gb_encode(gb_root(message), shard_schema, &head);
+    hold_save(&shard->hold, shard->id, gb_root(message));
+    sink->message(sink, message);
     for (size_t i = 0; i < shard->holdings.count; i++)
         if (holdings[i]->slice)
             gb_slice_save(holdings[i]->slice, sink);
@@ -76,7 +79,10 @@ gb_status shard_load(void *state, gb_source *source, gb_error *err)
 {
     shard_state *shard = state;
     saved_shard head = {0};
-    GB_TRY(gb_source_record(source, shard_schema, &head, err));
+    GB_AUTO_MSG *message = NULL;
+    GB_TRY(source->message(source, &message, err));
+    GB_TRY(gb_decode(gb_root(message), shard_schema, &head, err));
+    GB_TRY(hold_load(&shard->hold, shard->id, gb_root(message), err));
     shard->cluster = head.cluster;
     shard->incarnation = head.incarnation;
     shard->gave_up_records = head.gave_up_records;

@@ -229,6 +229,9 @@ void shard_note_change(void *state, const gb_call *call);
 /* Ends the hold for a view. Returns whether it has kept all changes out until now. */
 bool hold_end(write_hold *hold, uint64_t view, int64_t now_ms);
 void hold_tick(write_hold *hold, int64_t now_ms);
+/* The calls that this shard has received, as a field of its snapshot's head. */
+void hold_save(const write_hold *hold, uint32_t shard, gb_node head);
+gb_status hold_load(write_hold *hold, uint32_t shard, gb_node head, gb_error *err);
 void hold_release(write_hold *hold);
 
 /* saving.c */

@@ -204,6 +204,22 @@ def test_a_call_whose_client_has_died_is_taken_as_it_is(cluster, tmp_path):
     assert exported(cluster, "w", tmp_path).tolist() == [[1, 0, 0]]
 
 
+def test_a_restarted_shard_still_knows_the_calls_that_it_has_had(new_cluster):
+    """Or an export would wait for them. A kill leaves the journal, and a stop a snapshot."""
+    cluster = new_cluster(shards=1, durable=True, sync="never").start()
+    (shard,) = cluster.shards
+    matrix = cluster.call("create_matrix", name="w", rows=1, cols=1)["object"]
+    for number, end in enumerate([shard.kill, shard.stop], 1):
+        send_part(cluster, matrix, 0, [9, number, 0, 1])
+        end()
+        shard.start()
+        with Script(shard.endpoint) as call:
+            *part, age_ms = persist(call, "hold_writes", view=1)["heard"]
+            call("release_writes", view=1)
+        assert part == [9, 0, number, 1, 0]
+        assert age_ms >= 60_000  # so nothing waits for its parts on other shards
+
+
 def test_a_read_only_key_exports_and_leaves_nothing_behind(new_cluster, tmp_path):
     run_gradbus("keygen", tmp_path / "keys")
     run_gradbus("keygen", tmp_path / "keys", "reader", "--read-only")
