@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 #include "cli/commands.h"
 #include "cli/messages.h"
+#include "common/base/text.h"
 #include "common/system/process.h"
 
 #include <errno.h>
@@ -82,5 +83,10 @@ int main(int argc, char **argv)
     if (argc > 2 && argv[1][0] == '-' && strcmp(argv[1], "--help") != 0)
         gb_usage_error(&gradbus, "the command comes first, and its options after it");
     const gb_strings words = gb_options_parse(&gradbus, GB_MIN(argc, 2), argv);
+    for (int typos = 0; typos <= 2; typos++)
+        for (size_t i = 0; i < GB_COUNT(commands); i++)
+            if (gb_text_typos(commands[i].name, words.items[0]) == typos)
+                gb_usage_error(&gradbus, "unknown command '%s'; there is '%s'", words.items[0],
+                               commands[i].name);
     gb_usage_error(&gradbus, "unknown command '%s'", words.items[0]);
 }

@@ -54,13 +54,16 @@ static gb_status check_merger_copies(const char *merger, gb_node status, gb_erro
 
 static void print_shards(const shard_reports *shards, gb_node details)
 {
+    static const char *const only_in_json[] = {
+        "journal_records",  "journal_budget", "replay_seconds",   "replay_budget",
+        "replayed_records", "snapshots",      "snapshot_running", NULL};
     puts("\nShards");
     for (size_t i = 0; i < shards->count; i++) {
         const gb_node shard = gb_item(details, i);
         printf("  %zu  %s  %s ", i, shards->items[i].state, shards->items[i].endpoint);
         cli_print_fields(shard, (const char *const[]){"shard", "state", "endpoint", "slices",
                                                       "storage", "readmitted", "copies", NULL});
-        cli_print_fields(gb_field(shard, "storage"), NULL);
+        cli_print_fields(gb_field(shard, "storage"), only_in_json);
         putchar('\n');
         print_copies(gb_field(shard, "copies"));
     }
@@ -105,8 +108,9 @@ static void print_section(const char *title, gb_node list)
     for (size_t i = 0; i < gb_length(list); i++) {
         putchar(' ');
         cli_print_fields(gb_item(list, i),
-                         (const char *const[]){"settings", "owns", "model", NULL});
+                         (const char *const[]){"settings", "owns", "model", "copies", NULL});
         putchar('\n');
+        print_copies(gb_field(gb_item(list, i), "copies"));
     }
 }
 

@@ -48,8 +48,9 @@ static void choose_detach_or_output(const gb_command *command, training_job *job
     const gb_option_source detach = source_if_on(command, "detach", job->detach);
     if (output == detach)
         gb_usage_error(command, "%s",
-                       job->detach ? "with --detach, give -o to 'gradbus attach' instead"
-                                   : "-o MODEL is required");
+                       job->detach   ? "with --detach, give -o to 'gradbus attach' instead"
+                       : job->merger ? "-o MODEL is required, unless you give --detach"
+                                     : "-o MODEL is required");
     job->detach = detach > output;
 }
 
@@ -192,5 +193,10 @@ int cli_train(int argc, char **argv)
         .least_arguments = 1,
         .most_arguments = 1};
     const gb_strings words = gb_options_parse(&command, GB_MIN(argc, 2), argv);
-    gb_usage_error(&command, "unknown kind of model '%s'", words.items[0]);
+    GB_AUTO(gb_free) char *kinds = gb_strdup(trainers[0]->name);
+    for (const trainer *const *each = trainers + 1; *each; each++) {
+        GB_AUTO(gb_free) char *start = kinds;
+        kinds = gb_format("%s%s %s", start, each[1] ? "," : " and", (*each)->name);
+    }
+    gb_usage_error(&command, "unknown kind of model '%s'; the kinds are %s", words.items[0], kinds);
 }

@@ -97,7 +97,7 @@ gb_status stream_job_check(const training_job *job, gb_error *err)
         return gb_fail(err, GB_INVALID_ARGUMENT,
                        "--stream takes one INPUT; name the folder, or put the pattern in quotes");
     if (job->merger && job->run.name == NULL)
-        return gb_fail(err, GB_INVALID_ARGUMENT, "--name: --stream needs it on a running cluster");
+        return gb_fail(err, GB_INVALID_ARGUMENT, "--stream needs --name on a running cluster");
     if (job->save_every && !run->output_path)
         return gb_fail(err, GB_INVALID_ARGUMENT, "--save-every needs -o");
     return GB_OK;

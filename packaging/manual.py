@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PROGRAMS = ["gradbus", "gradbus-merger", "gradbus-shard", "gradbus-worker"]
-OPTION = re.compile(r" +(?:(-\w), )?(--[\w-]+) (?:([A-Z][^ ]*|[^ ]+\|[^ ]+) )? *(.*)")
+OPTION = re.compile(r" +(?:(-\w), )?(--[\w-]+) (?:([A-Z][^ a-z]*|[^ ]+\|[^ ]+) )? *(.*)")
 # `train` shows the numbers that suit this machine, and a manual is read on others.
 LOCAL_DEFAULT = re.compile(r"(--(?:shards|workers) N .*)\(default \d+\)")
 FOOT = r""".SH ENVIRONMENT

@@ -48,6 +48,10 @@ gb_status trainer_of_model(const char *path, const trainer **kind, gb_error *err
         if ((*kind)->format && strcmp((*kind)->format, format) == 0)
             return file ? gb_safetensors_expect(file, format, (*kind)->version, err) : GB_OK;
     }
+    if (strcmp(format, "gradbus.table") == 0)
+        return gb_fail(
+            err, GB_UNSUPPORTED,
+            "%s is an exported table; a model's file comes from the -o of 'gradbus train'", path);
     return gb_fail(err, GB_UNSUPPORTED,
                    "%s holds tensors, but is not a model that this gradbus trains", path);
 }

@@ -1,5 +1,6 @@
 #include "common/base/text.h"
 
+#include <ctype.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -62,4 +63,26 @@ bool gb_text_is_printable(const char *text)
     for (size_t step; at < size && (step = printable_size(text + at, size - at));)
         at += step;
     return at == size;
+}
+
+static bool within_edits(const char *a, const char *b, int edits)
+{
+    while (*a && tolower((unsigned char)*a) == tolower((unsigned char)*b))
+        a++, b++;
+    if (!*a && !*b)
+        return true;
+    return edits > 0 && ((*a && within_edits(a + 1, b, edits - 1)) ||
+                         (*b && within_edits(a, b + 1, edits - 1)) ||
+                         (*a && *b && within_edits(a + 1, b + 1, edits - 1)));
+}
+
+int gb_text_typos(const char *word, const char *typed)
+{
+    /* Two at most, and one for every two bytes. */
+    int edits = (int)strnlen(typed, 4) / 2;
+    if (!within_edits(word, typed, edits))
+        return -1;
+    while (edits > 0 && within_edits(word, typed, edits - 1))
+        edits--;
+    return edits;
 }

@@ -1,4 +1,4 @@
-/* UTF-8 checks for text that ends up in messages, logs and terminals. */
+/* Checks of users' text that ends up in messages, logs and terminals. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,3 +10,7 @@ bool gb_text_is_printable(const char *text);
 
 /* Replaces control characters and bytes that are not UTF-8 with '?'. */
 void gb_text_make_printable(char *text);
+
+/* How many bytes were added, removed or changed if `typed` was meant as `word`, whatever their
+ * case. It is -1 if they are too many for a typo. */
+int gb_text_typos(const char *word, const char *typed);

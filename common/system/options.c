@@ -214,7 +214,8 @@ static bool is_option(const char *word)
            gb_number_parse(first, &number, &err) == GB_INVALID_ARGUMENT;
 }
 
-/* The first option whose name starts like the word, whatever its dashes and underscores. */
+/* The first option whose name starts like the word, whatever its dashes and underscores, or else
+ * one of which the word is a typo. */
 static const gb_option *option_like(const gb_command *command, const char *word)
 {
     const char *start = word + strspn(word, "-");
@@ -227,6 +228,10 @@ static const gb_option *option_like(const gb_command *command, const char *word)
         if (shared > 1 && strncasecmp(name, option->name, shared) == 0)
             return option;
     }
+    for (int typos = 1; typos <= 2; typos++)
+        EACH_OPTION (option, command)
+            if (gb_text_typos(option->name, name) == typos)
+                return option;
     return NULL;
 }
 

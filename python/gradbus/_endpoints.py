@@ -17,7 +17,11 @@ def split(endpoints: str) -> list[str]:
     return list(dict.fromkeys(item.rstrip() for item in _ITEM.findall(endpoints)))
 
 
-def check(endpoints: str) -> None:
+def check(endpoints: object) -> None:
+    if not isinstance(endpoints, str):
+        raise InvalidArgument(
+            f"{endpoints!r} is not an endpoint; give one string, with commas between several"
+        )
     for endpoint in split(endpoints) or [endpoints]:
         match = _ENDPOINT.fullmatch(endpoint)
         if not match or not 0 < int(match[1] or 1) < 2**16:

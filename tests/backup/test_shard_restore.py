@@ -67,6 +67,7 @@ def test_the_other_shards_keep_their_newer_data_and_clients_go_on(new_cluster, b
         newer, before = rows_on(cluster, 0, "renamed"), cluster.call("list")
 
         assert "has lost nothing" in cluster.refusal("restore", backup, "--shard", 1)
+        assert "no shard 2" in cluster.refusal("restore", backup, "--shard", 2)
         lose_disk(cluster.shards[1])
         await_states(cluster, "up", "lost")
         plan = restore(cluster, backup, "--dry-run")

@@ -107,10 +107,26 @@ def test_wrong_usage_exits_with_2(words, tmp_path):
 
 @pytest.mark.parametrize(
     ("typed", "meant"),
-    [("--data_dir=x", "--data-dir"), ("--shard", "--shards"), ("-workers", "--workers")],
+    [
+        ("up --data_dir=x", "; there is --data-dir"),
+        ("up --shard", "; there is --shards"),
+        ("up -workers", "; there is --workers"),
+        ("up --repilcas", "; there is --replicas"),
+        ("up --colour", "unknown option '--colour'"),
+        ("sevre", "; there is 'serve'"),
+        ("Reshard", "; there is 'reshard'"),
+        ("frobnicate", "unknown command 'frobnicate'"),
+        ("train word2vek", "; the kinds are word2vec, line, mlp, logistic and fm"),
+    ],
 )
-def test_a_misspelt_flag_gets_the_one_that_exists(typed, meant):
-    assert f"; there is {meant} " in run_gradbus("up", typed, check=False).stderr
+def test_a_misspelt_word_gets_the_one_that_exists(typed, meant):
+    assert f"{meant} (see " in run_gradbus(*typed.split(), check=False).stderr
+
+
+def test_an_exported_table_is_not_taken_for_a_model(cluster, tmp_path):
+    cluster.cli("create", "items", "--dim", 1)
+    cluster.cli("export", "items", "-o", exported := tmp_path / "items.safetensors")
+    assert "is an exported table" in run_gradbus("eval", exported, "-", check=False).stderr
 
 
 def test_every_command_has_help():

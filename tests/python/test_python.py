@@ -337,7 +337,8 @@ def test_errors_can_cross_processes():
 
 
 @pytest.mark.parametrize(
-    "endpoint", ["", "localhost:7700", "tcp://*:7700", "tcp://127.0.0.1:70000"]
+    "endpoint",
+    ["", "localhost:7700", "tcp://*:7700", "tcp://127.0.0.1:70000", ["tcp://127.0.0.1:7700"]],
 )
 def test_a_bad_endpoint_is_refused_at_once(endpoint):
     assert "is not an endpoint" in refusal(gradbus.connect, endpoint)

@@ -1,18 +1,18 @@
 #include "trainers/embedding/neighbours.h"
 #include "client/table.h"
 #include "common/base/floats.h"
+#include "common/base/text.h"
 #include "common/system/cpu.h"
 #include "formats/tabular/record.h"
 #include "formats/text/unicode.h"
 #include "trainers/embedding/job.h"
 
-#include <ctype.h>
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
-enum { SUGGESTIONS = 3, MOST_EDITS = 2 };
+enum { SUGGESTIONS = 3 };
 
 /* The best `top` words offered. It holds up to twice as many, and sorts and cuts when full. */
 typedef struct {
@@ -66,26 +66,11 @@ static void offer(ranking *best, const char *word, double score)
         settle(best);
 }
 
-/* Whether so many bytes, added, removed or changed, turn one into the other. Ignores case. */
-static bool within_edits(const char *a, const char *b, int edits)
-{
-    while (*a && tolower((unsigned char)*a) == tolower((unsigned char)*b))
-        a++, b++;
-    if (!*a && !*b)
-        return true;
-    return edits > 0 && ((*a && within_edits(a + 1, b, edits - 1)) ||
-                         (*b && within_edits(a, b + 1, edits - 1)) ||
-                         (*a && *b && within_edits(a + 1, b + 1, edits - 1)));
-}
-
 static void offer_spelling(ranking *spellings, const char *word, const char *wanted)
 {
-    const int most_edits = (int)GB_MIN(strlen(wanted) / 2, MOST_EDITS);
-    int edits = most_edits + 1;
-    while (edits > 0 && within_edits(word, wanted, edits - 1))
-        edits--;
-    if (edits <= most_edits)
-        offer(spellings, word, -edits);
+    const int typos = gb_text_typos(word, wanted);
+    if (typos >= 0)
+        offer(spellings, word, -typos);
 }
 
 static gb_status unknown_word(const char *path, const char *word, uint64_t count,

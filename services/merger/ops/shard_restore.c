@@ -18,6 +18,9 @@ gb_status admit_shard_restore(void *state, gb_call *call, gb_error *err)
                        shard);
     if (record->refusal.code != GB_OK || record->restoring)
         return GB_OK;
+    if (shard >= merger->shard_count)
+        return gb_fail(err, GB_OUT_OF_RANGE, "there is no shard %u: the cluster's are 0..%u", shard,
+                       merger->shard_count - 1);
     if (shards_check_present(merger, shard, call->now_ms, err) != GB_OK)
         return gb_explain(err, "start the shard first, with an empty --data-dir if need be");
     return gb_fail(err, GB_INVALID_ARGUMENT,
