@@ -66,12 +66,17 @@ static gb_status visit(const walk *how, const char *folder, gb_error *err)
         GB_TRY(gb_check_plain_folder(path, err));
         const gb_path_match match = gb_pattern_match(how->pattern, path + how->base);
         struct stat info;
+        gb_status status = GB_OK;
         if (match != GB_MISMATCH && stat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
             GB_AUTO(gb_free) char *below = gb_format("%s/", path);
-            GB_TRY(visit(how, below, err));
+            status = visit(how, below, err);
         } else if (match == GB_MATCH) {
-            GB_TRY(gb_disk_find(path, how->finder, err));
+            status = gb_disk_find(path, how->finder, err);
         }
+        if (status != GB_IO_ERROR || !how->finder.unreadable)
+            GB_TRY(status);
+        else if (stat(path, &info) == 0 || errno != ENOENT) /* not one that has just gone */
+            how->finder.unreadable(how->finder.context, path);
     }
     return errno ? gb_fail_errno(err, "can't read %s", name) : GB_OK;
 }

@@ -29,4 +29,6 @@ gb_status gb_check_plain_folder(const char *path, gb_error *err);
 typedef struct {
     void (*found)(void *context, const char *path, const char *version, uint64_t size);
     void *context;
+    /* Optional. With it, a listing on disk goes on past a file or a folder that it can't read. */
+    void (*unreadable)(void *context, const char *path);
 } gb_finder;

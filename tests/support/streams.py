@@ -8,6 +8,24 @@ from contextlib import suppress
 
 from harness import BIN, PATIENCE, wait_for
 
+import gradbus
+
+BIAS_KEY = 0x2D06800538D394C2
+
+
+def on(cluster, name):
+    return "--name", name, "--merger", cluster.endpoint
+
+
+def numbered(ids):
+    """Each row has a feature of its own, whose key is its id."""
+    return "".join(f"{each % 2} {each}:1\n" for each in ids)
+
+
+def keys_of(cluster, name):
+    with gradbus.connect(cluster.endpoint) as ps:
+        return {int(key) for keys, _ in ps.table(name).scan() for key in keys} - {BIAS_KEY}
+
 
 class Stream:
     """With the input "-", `send` writes to its pipe. `figures` are the latest that it has shown."""

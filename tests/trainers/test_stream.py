@@ -1,7 +1,6 @@
 """`train --stream` from pipes and folders, against a plain implementation of what it learns."""
 
 import fcntl
-import gzip
 import json
 import math
 import os
@@ -9,7 +8,6 @@ import random
 import signal
 import termios
 import threading
-import zipfile
 from collections import defaultdict
 from functools import partial
 from itertools import pairwise
@@ -25,11 +23,10 @@ from replicated import ReplicatedCluster
 from resharding import add_spares
 from safetensors.numpy import load_file
 from serving import Server
-from streams import Stream
+from streams import BIAS_KEY, Stream, keys_of, numbered, on
 
 import gradbus
 
-BIAS_KEY = 0x2D06800538D394C2
 HEADER = "click,site,user\n"
 
 
@@ -46,10 +43,6 @@ def name(request):
     return request.node.name[5:45] + os.urandom(3).hex()
 
 
-def on(cluster, name):
-    return "--name", name, "--merger", cluster.endpoint
-
-
 def clicks(count, seed=0):
     rng = random.Random(seed)
     pairs = [(rng.randrange(8), rng.randrange(200)) for _ in range(count)]
@@ -58,16 +51,6 @@ def clicks(count, seed=0):
 
 def as_csv(rows):
     return "".join(",".join(map(str, row)) + "\n" for row in rows)
-
-
-def numbered(ids):
-    """Each row has a feature of its own, whose key is its id."""
-    return "".join(f"{each % 2} {each}:1\n" for each in ids)
-
-
-def keys_of(cluster, name):
-    with gradbus.connect(cluster.endpoint) as ps:
-        return {int(key) for keys, _ in ps.table(name).scan() for key in keys} - {BIAS_KEY}
 
 
 def rows_of(cluster, name):
@@ -309,50 +292,6 @@ def test_admission_and_eviction_bound_the_keys(shared, name):
     for table in f"{name}2", f"{name}2.factors":
         assert 900 < shared.call("count_keys", name=table)["count"] <= 1000
     assert shared.call("pull", name=f"{name}2", keys=[BIAS_KEY], found=True)["found"] == [1]
-
-
-def test_a_folder_gives_each_row_once(shared, name, tmp_path):
-    folder, ids = tmp_path, iter(range(1, 1000))
-
-    def more(count):
-        return numbered(next(ids) for _ in range(count))
-
-    with Stream(folder, *on(shared, name)) as stream:
-        (folder / "part-5").write_text(more(10))
-        stream.wait_for(rows=10)
-        (folder / "part-1.gz").write_bytes(gzip.compress(more(10).encode()))  # late
-        (folder / "part-9.tmp").write_text(more(10))
-        with zipfile.ZipFile(folder / "part-2.zip", "w") as archive:
-            archive.writestr("a", more(5))
-            archive.writestr("b", more(5))
-        stream.wait_for(rows=30)
-        (folder / "part-9.tmp").rename(folder / "part-9")
-        with open(folder / "log", "w", buffering=1) as log:
-            log.write(more(10) + "1 5")
-            stream.wait_for(rows=50)
-            log.write("000:1\n")
-            stream.wait_for(rows=51)
-        (folder / "log").rename(folder / "log.1")
-        (folder / "log").write_text(more(10))
-        (folder / "part-5").write_text(more(20))  # another file under an old name
-        (folder / "part-9").unlink()
-        stream.wait_for(rows=81)
-        assert stream.end(signal.SIGINT)["rows"] == 81
-    with (folder / "part-5").open("a") as grown:
-        grown.write(more(10))
-    with Stream(folder, *on(shared, name)) as stream:
-        stream.wait_for(rows=10)
-        assert stream.end(signal.SIGTERM)["model_rows"] == 91
-    assert keys_of(shared, name) == {*range(1, 91), 5000}
-
-
-def test_a_young_model_keeps_the_rows_of_a_file_that_is_replaced(shared, name, tmp_path):
-    with Stream(tmp_path, *on(shared, name)) as stream:
-        for ids in range(1, 4), range(4, 40):
-            (tmp_path / "log.tmp").write_text(numbered(ids))
-            (tmp_path / "log.tmp").replace(tmp_path / "log")
-            stream.wait_for(rows=ids[-1])
-    assert keys_of(shared, name) == set(range(1, 40))
 
 
 def test_a_long_file_goes_on_below_its_last_header(shared, name, tmp_path):

@@ -5,13 +5,13 @@
 #include "formats/sources/disk.h"
 #include "formats/sources/remote.h"
 #include "formats/sources/s3.h"
-#include "trainers/stream/file.h"
+#include "trainers/stream/lineage.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 enum {
     DISK_POLL_MS = 200,
@@ -40,6 +40,7 @@ typedef struct {
 
 typedef struct {
     gb_source source;
+    const char *name; /* points into the source */
     file_place place;
     uint64_t stamp;
 } found_file;
@@ -76,39 +77,16 @@ static gb_status store(feed *self, file_place place, gb_error *err)
 
 static gb_status read_file(feed *self, found_file *found, bool *is_fatal, gb_error *err)
 {
-    GB_TRY(file_read(&self->files, found->source, &found->place, is_fatal, err));
-    return found->place.key && found->place.done ? store(self, found->place, err) : GB_OK;
-}
-
-/* With the time of its birth, since a new file often gets the number of one that was removed. It is
- * 0 where that is not known. */
-static uint64_t inode_of(const char *path)
-{
-    struct statx info;
-    if (gb_is_url(path) || statx(AT_FDCWD, path, 0, STATX_INO | STATX_BTIME, &info) != 0 ||
-        !(info.stx_mask & STATX_BTIME))
-        return 0;
-    const uint64_t numbers[] = {info.stx_ino, (uint64_t)info.stx_btime.tv_sec,
-                                info.stx_btime.tv_nsec};
-    return XXH3_64bits(numbers, sizeof numbers);
+    GB_TRY(lineage_read(&self->files, found->source, found->name, &found->place, is_fatal, err));
+    return found->place.done ? store(self, found->place, err) : GB_OK;
 }
 
 /* Only this thread changes the places, so it reads them without the lock. */
 static found_file describe(const feed *self, gb_source source, const char *name)
 {
-    const file_places *places = &self->intake->places;
-    found_file file = {source, {XXH3_64bits(name, strlen(name)) | 1}, file_stamp(&source)};
-    const file_place *known = places_find(places, file.place.key);
-    if (known)
-        file.place = *known;
-    if (file.place.done == file.stamp)
-        return file;
-    const uint64_t inode = inode_of(source.path);
-    const file_place *renamed = inode == file.place.inode ? NULL : places_find_inode(places, inode);
-    if (renamed)
-        file.place = (file_place){file.place.key, .member = renamed->member, .at = renamed->at};
-    file.place.inode = inode;
-    return file;
+    const uint64_t key = lineage_key(name, strlen(name));
+    const file_place *known = places_find(&self->intake->places, key);
+    return (found_file){source, name, known ? *known : (file_place){key}, file_stamp(&source)};
 }
 
 /* Programs write under such names, and rename the file when it is complete. */
@@ -135,8 +113,15 @@ static void note_file(void *context, const char *path, const char *version, uint
     if (file.place.done == file.stamp)
         return;
     file.source = gb_source_copy(&source);
+    file.name = file.source.path + strlen(self->folder);
     gb_source_add_partitions(&file.source, file.source.name, strlen(self->folder));
     gb_list_append(&self->found, memcpy(gb_alloc(1, sizeof file), &file, sizeof file));
+}
+
+/* The attempt to read it tells the user what is wrong. */
+static void note_unreadable(void *context, const char *path)
+{
+    note_file(context, path, "unreadable", 1);
 }
 
 static int compare_names(const void *a, const void *b)
@@ -150,8 +135,8 @@ static gb_status list_files(feed *self, gb_error *err)
     gb_list_clear(&self->found, destroy_found);
     gb_key_set_empty(&self->listed);
     const gb_status status = (gb_is_url(self->folder) ? gb_remote_list : gb_disk_list)(
-        self->folder, self->pattern, self->files.options.watcher, (gb_finder){note_file, self},
-        err);
+        self->folder, self->pattern, self->files.options.watcher,
+        (gb_finder){note_file, self, note_unreadable}, err);
     if (self->found.count > 1)
         qsort((void *)self->found.items, self->found.count, sizeof(void *), compare_names);
     GB_TRY(status);
@@ -164,7 +149,8 @@ static gb_status list_files(feed *self, gb_error *err)
 /* A file that can't be read is no reason to end the stream, but many in a row are. */
 static gb_status note_failure(feed *self, found_file *file, gb_error *err)
 {
-    const bool is_gone = !gb_is_url(file->source.path) && access(file->source.path, F_OK) != 0;
+    const bool is_gone =
+        !gb_is_url(file->source.path) && access(file->source.path, F_OK) != 0 && errno == ENOENT;
     if (is_gone || file_may_grow(&self->files, &file->source))
         return GB_OK;
     stream_intake *intake = self->intake;
@@ -273,13 +259,12 @@ static gb_status read_input(feed *self, gb_error *err)
     self->files.is_pipe = !source.version;
     if (gb_is_stdin(source.path)) /* so that the writer goes on while a chunk is parsed */
         fcntl(STDIN_FILENO, F_SETPIPE_SZ, PIPE_BYTES);
+    if (self->files.is_pipe)
+        return file_read(&self->files, source, &(file_place){0}, &(bool){false}, &(bool){false},
+                         err);
     const char *slash = strrchr(source.name, '/');
-    found_file file = {source};
-    if (!self->files.is_pipe)
-        file = describe(self, source, slash ? slash + 1 : source.name);
-    return !self->files.is_pipe && file.place.done == file.stamp
-               ? GB_OK
-               : read_file(self, &file, &(bool){false}, err);
+    found_file file = describe(self, source, slash ? slash + 1 : source.name);
+    return file.place.done == file.stamp ? GB_OK : read_file(self, &file, &(bool){false}, err);
 }
 
 void feed_wake(const stream_intake *intake)

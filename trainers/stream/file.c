@@ -162,17 +162,14 @@ static gb_status read_members(opening *file, file_place *place, member_outcome *
     return GB_OK;
 }
 
-gb_status file_read(file_reader *self, gb_source source, file_place *place, bool *is_fatal,
-                    gb_error *err)
+gb_status file_read(file_reader *self, gb_source source, file_place *place, bool *is_other,
+                    bool *is_fatal, gb_error *err)
 {
     GB_AUTO(end_opening) opening file = {self, source};
     member_outcome outcome = MEMBER_READ;
     place->done = 0;
     GB_TRY(read_members(&file, place, &outcome, is_fatal, err));
-    if (outcome == MEMBER_REPLACED) {
-        *place = (file_place){place->key, place->inode};
-        GB_TRY(read_members(&file, place, &outcome, is_fatal, err));
-    }
+    *is_other = outcome == MEMBER_REPLACED;
     place->done = outcome == MEMBER_READ ? file_stamp(&source) : 0;
     return GB_OK;
 }

@@ -16,8 +16,8 @@ uint64_t file_stamp(const gb_source *source);
 /* Whether it may still be being written. */
 bool file_may_grow(const file_reader *self, const gb_source *source);
 
-/* From its place on, or from the start if it is no longer the file that had that place. It sets the
- * place's `done` if it has read all, and leaves it to the caller to store that. `is_fatal` is as in
+/* From its place on, unless it `is_other` than the file that had that place. It sets the place's
+ * `done` if it has read all, and leaves it to the caller to store that. `is_fatal` is as in
  * parse.h. */
-gb_status file_read(file_reader *self, gb_source source, file_place *place, bool *is_fatal,
-                    gb_error *err);
+gb_status file_read(file_reader *self, gb_source source, file_place *place, bool *is_other,
+                    bool *is_fatal, gb_error *err);

@@ -1,2 +1,2 @@
-trainer_sources += files('design.c', 'feed.c', 'file.c', 'intake.c', 'learner.c', 'parse.c',
-  'places.c', 'rolling.c', 'sample.c', 'stream.c', 'tables.c')
+trainer_sources += files('design.c', 'feed.c', 'file.c', 'intake.c', 'learner.c', 'lineage.c',
+  'parse.c', 'places.c', 'rolling.c', 'sample.c', 'stream.c', 'tables.c')
