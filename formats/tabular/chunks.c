@@ -12,6 +12,7 @@ enum {
     HEAD_BYTES = 1 << 20,
     LONGEST_LINE_BYTES = 64 << 20,
     CHECKED_BYTES = 1024, /* at the top, and before the place */
+    SEAM_BYTES = 32,      /* above a top, for a place that has nothing below it yet */
     /* A quote that stays open for longer is a fault, and must not hold up the lines after it. */
     QUOTE_MS = 500,
     QUOTE_BYTES = 1 << 20,
@@ -22,6 +23,7 @@ struct gb_chunks {
     gb_chunk_watcher *watcher;
     bool may_grow, has_ended;
     gb_chunk_place place;
+    uint64_t top_lines; /* above the head, if that is known */
 
     /* The view starts at the top while the head is short, and after that at the place. */
     gb_view view;
@@ -38,6 +40,8 @@ struct gb_chunks {
     size_t surveyed;         /* the size of the head that it was told from */
     uint64_t quote_at;       /* where the record with the last open quote starts, plus 1 */
     int64_t quote_waited_ms; /* for the text, and not for whoever reads it */
+    uint64_t sought_line;    /* of the chunk, counted from 1, which starts at `sought_at` */
+    size_t sought_at;
     gb_error fault;
 };
 
@@ -160,6 +164,9 @@ gb_chunk_place gb_chunks_place(const gb_chunks *chunks)
     const char *top = chunks->holds_head ? chunks->view.data : chunks->head;
     const char *last = chunks->holds_head && size ? top + chunks->start - size : chunks->tail;
     place.check = XXH3_64bits_withSeed(last, size, XXH3_64bits(top, size));
+    const size_t seam = size ? 0 : GB_MIN(place.top_bytes, SEAM_BYTES);
+    if (seam)
+        place.check = XXH3_64bits(chunks->tail + CHECKED_BYTES - seam, seam);
     return place;
 }
 
@@ -190,13 +197,20 @@ gb_status gb_chunks_seek(gb_chunks *chunks, gb_chunk_place place, bool *found, g
     if (place.top_bytes > place.bytes)
         return GB_OK;
     const uint64_t below_top = place.bytes - place.top_bytes;
-    GB_TRY(jump(chunks, 0, place.top_bytes, err));
+    const size_t seam = GB_MIN(place.top_bytes, SEAM_BYTES);
+    GB_TRY(jump(chunks, 0, place.top_bytes - seam, err));
+    GB_TRY(gb_input_peek(chunks->input, seam, &chunks->view, err));
+    if (chunks->view.size < seam)
+        return GB_OK;
+    chunks->start = seam;
+    move_view(chunks);
     GB_TRY(gb_input_peek(chunks->input, GB_MIN(below_top, HEAD_BYTES), &chunks->view, err));
     if (chunks->view.size < GB_MIN(below_top, HEAD_BYTES))
         return GB_OK;
     chunks->place = place;
     if (below_top < HEAD_BYTES) {
         chunks->start = chunks->end = chunks->searched = below_top;
+        chunks->top_lines = place.lines - count_lines(chunks->view.data, below_top);
     } else {
         const size_t whole = last_line_end(chunks->view, CHECKED_BYTES, HEAD_BYTES);
         copy_head(chunks, whole ? whole : HEAD_BYTES);
@@ -344,6 +358,7 @@ gb_status gb_chunks_open_head(const gb_chunks *chunks, gb_row_source *source, gb
 {
     const gb_view head = head_of(chunks);
     GB_TRY(open_copy(chunks, head, &source->opened, err));
+    source->part.lines_before = chunks->top_lines;
     /* Below a first line of text, a NUL spoils only its own row. */
     gb_view copy;
     GB_TRY(gb_input_peek(source->opened, 0, &copy, err));
@@ -407,11 +422,71 @@ gb_status gb_chunks_open(gb_chunks *chunks, gb_row_source *source, gb_error *err
     if (!chunks->layout || gb_chunks_have_fault(chunks))
         return GB_OK;
     const gb_view text = {chunks->view.data + chunks->start, chunks->end - chunks->start};
+    chunks->sought_line = 1;
+    chunks->sought_at = chunks->start;
     /* Only a part at the top has lines to leave out. */
     const uint64_t offset = chunks->place.bytes == chunks->place.top_bytes ? 0 : UINT32_MAX;
     source->part = (gb_row_part){offset, text.size, gb_root(chunks->layout), chunks->place.lines,
                                  .own_lines = true};
     return open_copy(chunks, text, &source->opened, err);
+}
+
+/* Where the reader's last row starts in the view. */
+static size_t find_row(gb_chunks *chunks, const gb_row_reader *reader)
+{
+    for (; chunks->sought_line < gb_row_reader_file(reader)->line; chunks->sought_line++)
+        chunks->sought_at = after_line(chunks->view.data, chunks->sought_at, chunks->end);
+    return chunks->sought_at;
+}
+
+static gb_record_outcome split(const gb_chunks *chunks, size_t at, size_t size,
+                               const char *separator, gb_record *record, char **copy)
+{
+    *copy = memcpy(gb_alloc(size + GB_INPUT_PADDING, 1), chunks->view.data + at, size);
+    return gb_record_split(record, (gb_view){*copy, size}, true, separator);
+}
+
+/* Makes the place the top of another text. */
+static void begin_text(gb_chunks *chunks)
+{
+    move_view(chunks);
+    chunks->holds_head = true;
+    chunks->place.top_bytes = chunks->place.bytes;
+    chunks->top_lines = chunks->place.lines;
+    gb_msg_destroy(&chunks->layout);
+}
+
+/* The label and one more. */
+static bool names_columns(const gb_record *record, const gb_columns *columns)
+{
+    bool has_label = false;
+    for (size_t cell = 0; cell < record->count && !has_label; cell++)
+        has_label = gb_names_alike(record->cells[cell], columns->items[columns->label].name);
+    for (size_t cell = 0; has_label && cell < record->count; cell++)
+        for (size_t i = 0; i < columns->count; i++)
+            if (i != columns->label && gb_names_alike(record->cells[cell], columns->items[i].name))
+                return true;
+    return false;
+}
+
+bool gb_chunks_take_header(gb_chunks *chunks, const gb_row_reader *reader,
+                           const gb_columns *columns)
+{
+    gb_reader layout = gb_read(gb_root(chunks->layout), &(gb_error){0});
+    const char *separator = gb_opt_str(&layout, "separator", NULL);
+    if (!separator || gb_columns_are_numbered(columns))
+        return false;
+    const size_t at = find_row(chunks, reader);
+    const size_t size = after_line(chunks->view.data, at, chunks->end) - at;
+    GB_AUTO(gb_record_clear) gb_record record = {0};
+    GB_AUTO(gb_free) char *copy = NULL;
+    if ((at == chunks->start && chunks->place.bytes == chunks->place.top_bytes) ||
+        split(chunks, at, size, separator, &record, &copy) != GB_RECORD_WHOLE ||
+        !names_columns(&record, columns))
+        return false;
+    advance(chunks, at);
+    begin_text(chunks);
+    return true;
 }
 
 gb_status gb_chunks_recover(gb_chunks *chunks, const gb_row_reader *reader, gb_error *err)
@@ -420,10 +495,7 @@ gb_status gb_chunks_recover(gb_chunks *chunks, const gb_row_reader *reader, gb_e
     const char *separator = gb_opt_str(&layout, "separator", NULL);
     if (err->code != (separator ? GB_UNSUPPORTED : GB_MALFORMED))
         return err->code;
-    size_t at = chunks->start;
-    for (uint64_t line = 1; line < gb_row_reader_file(reader)->line; line++)
-        at = after_line(chunks->view.data, at, chunks->end);
-    const size_t left = chunks->end - at;
+    const size_t at = find_row(chunks, reader), left = chunks->end - at;
     advance(chunks, at);
     if (!separator) { /* a line that would make a reader give up a file */
         chunks->fault = *err;
@@ -431,9 +503,8 @@ gb_status gb_chunks_recover(gb_chunks *chunks, const gb_row_reader *reader, gb_e
         return GB_OK;
     }
     GB_AUTO(gb_record_clear) gb_record record = {0};
-    GB_AUTO(gb_free) char *rest = gb_alloc(left + GB_INPUT_PADDING, 1);
-    memcpy(rest, chunks->view.data + chunks->start, left);
-    if (gb_record_split(&record, (gb_view){rest, left}, true, separator) != GB_RECORD_WHOLE) {
+    GB_AUTO(gb_free) char *rest = NULL;
+    if (split(chunks, chunks->start, left, separator, &record, &rest) != GB_RECORD_WHOLE) {
         if (chunks->quote_at != chunks->place.bytes + 1)
             chunks->quote_waited_ms = gb_chunks_are_behind(chunks) ? QUOTE_MS : 0;
         chunks->quote_at = chunks->place.bytes + 1;
@@ -445,9 +516,6 @@ gb_status gb_chunks_recover(gb_chunks *chunks, const gb_row_reader *reader, gb_e
     /* It is the header in another order, and so the top of another text. */
     if (chunks->place.bytes == chunks->place.top_bytes)
         return err->code;
-    move_view(chunks);
-    chunks->holds_head = true;
-    chunks->place.top_bytes = chunks->place.bytes;
-    gb_msg_destroy(&chunks->layout);
+    begin_text(chunks);
     return GB_OK;
 }

@@ -9,7 +9,7 @@
 
 typedef struct {
     uint64_t bytes, lines; /* that are behind it, in the text as it is unpacked */
-    uint64_t top_bytes;    /* the same before the last header that changed the order */
+    uint64_t top_bytes;    /* the same before the last header that changed the columns */
     uint64_t check;        /* a hash by which to know the text again */
 } gb_chunk_place;
 
@@ -62,6 +62,10 @@ gb_status gb_chunks_open(gb_chunks *chunks, gb_row_source *source, gb_error *err
 /* Once the chunk's rows have been read. */
 void gb_chunks_pass(gb_chunks *chunks);
 
+/* After a bad row: whether it is really a header with other columns. If so, the rows above it are
+ * passed, and the next chunk starts with it. */
+bool gb_chunks_take_header(gb_chunks *chunks, const gb_row_reader *reader,
+                           const gb_columns *columns);
 /* Instead, after the chunk's reader has failed for more than a bad row. It passes the rows that
  * were read, and fails unless the next chunk can go on from there. */
 gb_status gb_chunks_recover(gb_chunks *chunks, const gb_row_reader *reader, gb_error *err);

@@ -125,7 +125,7 @@ gb_status gb_row_places_find(gb_row_reader *reader, gb_error *err)
         }
         if (!reader->format->binary && file->separator)
             return gb_fail(err, GB_MALFORMED, "%s, line %" PRIu64 ": the header has no column '%s'",
-                           gb_input_name(file->input), file->line, name);
+                           gb_input_name(file->input), file->part.lines_before + file->line, name);
         return gb_fail(err, GB_MALFORMED, "%s has no column '%s'", gb_input_name(file->input),
                        name);
     }

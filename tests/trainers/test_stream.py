@@ -188,6 +188,26 @@ def test_headers_may_come_again_and_cells_may_span_lines(shared, name):
         assert_scores(stream.end(), [*rows[:60], (1, "s\n9", "u1"), *rows[60:]])
 
 
+def test_a_header_with_other_columns_applies_to_the_rows_below_it(shared, name):
+    rows = clicks(600)
+    wider = as_csv((user, click, "x", site) for click, site, user in rows[300:])
+    text = HEADER + as_csv(rows[:300]) + "click,s1,u1\nuser,click,ad,site\n" + wider
+    result = json.loads(once(shared, name, text).stdout)
+    assert_scores(result, rows)
+    assert result["bad_rows"] == 1
+    renamed = HEADER + as_csv(rows) + "click,uid,site\n" + "1,u1,s1\n" * 9
+    assert "line 602: the header has no column 'user'" in (
+        once(shared, f"{name}2", renamed, check=False).stderr
+    )
+    assert rows_of(shared, f"{name}2") == 600
+
+
+def test_a_late_key_is_named_once_and_added_by_the_next_run(shared, name):
+    early, late = '{"click": 0, "site": "a"}\n', '{"click": 1, "site": "a", "ad": "b"}\n'
+    assert once(shared, name, early * 50_000 + late * 20_000).stderr.count("the key 'ad'") == 1
+    assert "categorical: site, ad" in once(shared, name, late).stderr
+
+
 def test_bad_rows_are_counted_and_shown(shared, name):
     rows = clicks(300)
     bad = [b"maybe,s1,u1\n", b"1,s1\n", b"1,s\0,u1\n", b"1,\xff,u1\n", b'1,"s1,u1\n']

@@ -71,6 +71,17 @@ def test_a_young_model_keeps_the_rows_of_a_file_that_is_replaced(shared, name, t
     assert keys_of(shared, name) == set(range(1, 40))
 
 
+def test_a_file_that_stops_at_a_header_is_not_mistaken_for_its_successor(shared, name, tmp_path):
+    (log := tmp_path / "log.csv").write_text("click,site\n" + "0,a\n1,b\n" * 50)
+    with Stream(tmp_path, *on(shared, name)) as stream:
+        stream.wait_for(rows=100)
+        with log.open("a") as file:
+            file.write("0,a\nclick,site,x\n")
+        stream.wait_for(rows=101)
+        log.write_text("click,site\n" + "0,c\n1,d\n" * 100)
+        stream.wait_for(rows=301, bad_rows=0)
+
+
 def by_renaming(log):
     for old, new in ("log.1", "log.2"), ("log", "log.1"):
         if log.with_name(old).exists():

@@ -28,14 +28,14 @@ static void keep_note(void *listener, const char *text, bool stays)
     gb_list_append(&((stream_intake *)listener)->said, gb_strdup(text));
 }
 
-void intake_hear(void *context, const char *text)
+/* Unless one with the same `gist` has been shown. */
+static void warn_once(stream_intake *intake, const char *text, const char *gist)
 {
-    stream_intake *intake = context;
     const int64_t now = gb_now_ms();
     intake->allowance =
         fmin(intake->allowance + (double)(now - intake->warned_ms) / WARNING_MS, WARNINGS_AT_ONCE);
     intake->warned_ms = now;
-    const uint64_t hash = XXH3_64bits(text, strlen(text));
+    const uint64_t hash = XXH3_64bits(gist, strlen(gist));
     if (intake->heard.count >= REMEMBERED_WARNINGS)
         gb_key_set_empty(&intake->heard);
     if (intake->allowance < 1 || gb_key_set_find(&intake->heard, hash) != GB_NO_KEY ||
@@ -46,6 +46,13 @@ void intake_hear(void *context, const char *text)
     keep_note(intake, text, true);
 }
 
+/* Each chunk has a reader of its own, which says the same of another line. */
+void intake_hear(void *context, const char *text)
+{
+    const char *line = strstr(text, ", line "), *gist = line ? strstr(line, ": ") : NULL;
+    warn_once(context, text, gist ? gist : text);
+}
+
 void intake_warn(stream_intake *intake, const char *format, ...)
 {
     char text[1024];
@@ -53,7 +60,7 @@ void intake_warn(stream_intake *intake, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    intake_hear(intake, text);
+    warn_once(intake, text, text);
 }
 
 void intake_init(stream_intake *intake, const training *run)

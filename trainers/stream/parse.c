@@ -77,6 +77,8 @@ typedef struct {
     gb_click_log *log;
     uint64_t rows; /* good and bad */
     bool has_ended;
+    gb_chunks *chunks; /* unless the format is binary */
+    bool has_met_header;
 } reading;
 
 static void end_reading(reading *rows)
@@ -90,8 +92,13 @@ static gb_status add_rows(stream_intake *intake, reading *rows, uint64_t until, 
     stream_round *round = &intake->round;
     for (gb_example example; rows->rows < until; rows->rows++) {
         if (gb_click_log_next(rows->log, &example, err) != GB_OK) {
-            if (!gb_row_reader_file(gb_click_log_reader(rows->log))->bad_row)
+            const gb_row_reader *reader = gb_click_log_reader(rows->log);
+            if (!gb_row_reader_file(reader)->bad_row)
                 return err->code;
+            const gb_columns *columns = &intake->design.model.schema.columns;
+            if ((rows->has_met_header =
+                     rows->chunks && gb_chunks_take_header(rows->chunks, reader, columns)))
+                break;
             GB_TRY(count_bad_row(intake, is_fatal, err));
             continue;
         }
@@ -203,7 +210,7 @@ static gb_status take_chunk(stream_intake *intake, gb_chunks *chunks, file_place
                             bool *is_over, bool *is_fatal, gb_error *err)
 {
     const uint64_t text = place->key + place->member + 1;
-    GB_AUTO(end_reading) reading rows = {0};
+    GB_AUTO(end_reading) reading rows = {.chunks = chunks};
     bool has_rewound = false;
     if (revise(intake, chunks, text, &has_rewound, err) != GB_OK ||
         (!has_rewound && open_chunk(intake, chunks, &rows, err) != GB_OK)) {
@@ -217,10 +224,11 @@ static gb_status take_chunk(stream_intake *intake, gb_chunks *chunks, file_place
     if (!rows.log)
         return GB_OK;
     intake->origin = intake->origin == text ? text : 0;
-    if (read_rows(intake, &rows, UINT64_MAX, is_fatal, err) == GB_OK)
+    if (read_rows(intake, &rows, UINT64_MAX, is_fatal, err) != GB_OK)
+        return *is_fatal ? err->code
+                         : gb_chunks_recover(chunks, gb_click_log_reader(rows.log), err);
+    if (!rows.has_met_header)
         gb_chunks_pass(chunks);
-    else if (*is_fatal || gb_chunks_recover(chunks, gb_click_log_reader(rows.log), err) != GB_OK)
-        return err->code;
     return GB_OK;
 }
 
