@@ -56,7 +56,7 @@ int cli_export(int argc, char **argv)
          .required = true},
         {"since", "CURSOR",
          "only what has changed in a table; 'start' gives all, and a first cursor", .text = &since},
-        {"keep", "SECONDS", "with --since, how long the new cursor lasts", .integer = &keep,
+        {"keep-for", "SECONDS", "with --since, how long the new cursor lasts", .integer = &keep,
          .least = 1, .most = GB_MAX_KEEP_SECONDS},
         {0},
     };
@@ -72,8 +72,8 @@ int cli_export(int argc, char **argv)
         gb_usage_error(&command, "%s must end in .npy or .safetensors", path);
     if (since && gb_has_extension(path, ".npy"))
         gb_usage_error(&command, ".npy can't hold keys or deletions; --since needs .safetensors");
-    if (!since && gb_option_source_of(&command, "keep") == GB_FROM_FLAG)
-        gb_usage_error(&command, "--keep goes with --since");
+    if (!since && gb_option_source_of(&command, "keep-for") == GB_FROM_FLAG)
+        gb_usage_error(&command, "--keep-for goes with --since");
     gb_error err;
     export_delta delta = {.keep_seconds = (uint32_t)keep};
     if (since && read_since(since, &delta.since, &err) != GB_OK)

@@ -291,13 +291,19 @@ def test_a_cursor_of_changes_that_were_lost_is_refused_and_an_earlier_one_works(
         assert follower.rows == contents(table)
 
 
-def test_tracking_ends_with_its_followers_and_removals_are_bounded(new_cluster, tmp_path):
+def test_tracking_ends_with_its_followers_and_removals_are_bounded(
+    new_cluster, tmp_path, monkeypatch
+):
     cluster = new_cluster(shards=1).start()
     with gradbus.connect(cluster.endpoint) as ps:
         table = ps.create_table("t", dim=1, max_keys=50_000)
         table.set(np.arange(1000), 0)
+        monkeypatch.setenv("GRADBUS_KEEP", "true")  # a switch of train, and nothing to export
         cluster.cli("export", "t", "-o", path := tmp_path / "t.safetensors")
         assert tracked(cluster) == [False]
+        cluster.cli(
+            "export", "t", "-o", tmp_path / "0.safetensors", "--since=start", "--keep-for=1"
+        )
         brief = table.changes(keep=1).cursor
         wait_for(lambda: tracked(cluster) == [False], "the tracking to end")
         with pytest.raises(gradbus.CursorExpired, match="too old"):
