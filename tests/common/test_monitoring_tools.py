@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import pytest
+from etcd_server import Etcd
 from harness import PATIENCE, Cluster, wait_for
+from merger_copies import EtcdCluster
 from texts import write_topics
 from watching import HOSTILE_NAME, Metrics, fetch, free_address, watch
 
@@ -87,25 +89,51 @@ def test_prometheus_scrapes_every_service(cluster, prometheus):
         await_results(f"histogram_quantile(0.5, sum by (le) ({buckets})) > 0")
 
 
-@pytest.fixture
-def page(cluster):
-    """A page that must raise no dialog or error, and fetch from nobody but the merger."""
+@contextmanager
+def browse(*mergers):
+    """A page that must raise no dialog or error, and fetch from nobody but the mergers."""
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=PATIENCE * 1000)
-    origin = f"http://{cluster.merger.flags['http']}/"
+    origins = tuple(f"http://{merger.flags['http']}/" for merger in mergers)
     faults = []
     with sync_playwright() as playwright:
         no_names = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=[no_names])
-        tab = browser.new_context(base_url=origin).new_page()
+        tab = browser.new_context(base_url=origins[0]).new_page()
         tab.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         tab.on("pageerror", faults.append)
         tab.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
-        tab.on("request", lambda sent: sent.url.startswith(origin) or faults.append(sent.url))
+        tab.on("request", lambda sent: sent.url.startswith(origins) or faults.append(sent.url))
         yield tab
         browser.close()
     assert faults == []
+
+
+@pytest.fixture
+def page(cluster):
+    with browse(cluster.merger) as tab:
+        yield tab
+
+
+def test_the_page_shows_copies(tmp_path):
+    from playwright.sync_api import expect
+
+    with (
+        Etcd(tmp_path / "etcd") as etcd,
+        watch(EtcdCluster(tmp_path / "c", etcd.merger_flags, shards=1, replicas=2)) as cluster,
+    ):
+        primary, follower = cluster.grow().wait_until_mergers_in_sync()
+        with browse(primary, follower) as page:
+            cluster.wait_until_in_sync(0)[1].stop()
+            page.goto("/")
+            expect(page.locator("#copies .state")).to_have_text(["in sync"] * 3 + ["missing"])
+            etcd.stop()
+            expect(page.locator("#problem")).to_contain_text("can't fail over now: etcd at")
+            page.goto(f"http://{follower.flags['http']}/")
+            expect(page.locator("#health")).to_have_text("follower")
+            expect(page.locator("#problem")).to_contain_text(primary.endpoint)
+            expect(page.locator("#shards")).to_be_hidden()
 
 
 def test_the_page_follows_a_job(cluster, page):

@@ -1,5 +1,6 @@
 """Copies of a shard, with the merger as their authority."""
 
+import json
 import resource
 import shutil
 import signal
@@ -10,7 +11,8 @@ from urllib.request import urlopen
 
 import numpy as np
 import pytest
-from harness import Refused, Script, free_endpoint, run_gradbus, wait_for
+from compat.test_compatibility import play
+from harness import ROOT, Refused, Script, free_endpoint, run_gradbus, wait_for
 from losses import await_states
 from proxy import Proxy
 from replicated import ReplicatedCluster
@@ -173,6 +175,19 @@ def test_a_running_cluster_gains_copies(replicated):
         lose(cluster.wait_until_in_sync(0)[0])
 
 
+def test_shards_that_1_0_0_stored_gain_copies(tmp_path):
+    stored = ROOT / "tests/compat/1.0.0"
+    expected = json.loads((stored / "expected.json").read_text())
+    with ReplicatedCluster(tmp_path) as cluster:
+        shutil.copytree(stored / "cluster", cluster.folder, dirs_exist_ok=True)
+        cluster.start()
+        for old, _ in cluster.copies:
+            assert old.stop() == 0
+        cluster.wait_until_ready()
+        cluster.shards.sort(key=lambda copy: not copy.process)  # `play` asks the first ones
+        play(cluster, expected["portable"] | expected["local"])
+
+
 def test_a_spare_copy_steps_in_and_a_cloned_directory_becomes_a_copy_of_its_own(replicated):
     cluster = replicated().start()
     counter = Counter(cluster)
@@ -206,6 +221,22 @@ def test_a_clone_of_a_lone_shard_does_not_serve_beside_it(replicated):
         cluster.merger.start(replicas=2)
         wait_for(lambda: "with an empty directory" in clone.log, "its refusal")
     assert cluster.in_sync(0) == [original]
+
+
+def test_a_clone_is_turned_away_by_a_merger_without_replicas(replicated):
+    cluster = replicated(replicas=1)
+    for service in cluster.services:
+        service.start()
+    counter = Counter(cluster)
+    original, clone = cluster.shards[0], cluster.add_copy(0)
+    original.stop()
+    shutil.copytree(original.flags["data_dir"], clone.flags["data_dir"])
+    original.start()
+    wait_for(lambda: original.log.count("joined the merger") == 2, "the shard to join again")
+    assert clone.start().wait() == 1
+    assert "has no --replicas" in clone.log
+    counter.add()
+    counter.check()
 
 
 def test_other_data_is_never_overwritten(replicated, new_cluster):

@@ -66,12 +66,14 @@ static gb_status check_history(const merger_state *merger, uint32_t shard,
         shard, fault, shard, shard);
 }
 
-/* A process with other data at another address may be a second shard started with the same id. */
-static gb_status check_no_duplicate(shard_record *record, uint32_t shard,
+/* A process at another address may be a second shard with the same id, even if it has the same
+ * data, since its directory may have been copied. */
+static gb_status check_no_duplicate(merger_state *merger, uint32_t shard,
                                     const shard_registration *sent, int64_t now_ms, gb_error *err)
 {
+    shard_record *record = &merger->shards[shard];
     const shard_registration *known = &record->registration;
-    if (!record->seen_ms || sent->incarnation == known->incarnation ||
+    if (!record->seen_ms || sent->boot == known->boot ||
         strcmp(sent->endpoint, known->endpoint) == 0)
         return GB_OK;
     if (record->duplicate_boot != sent->boot) {
@@ -80,9 +82,12 @@ static gb_status check_no_duplicate(shard_record *record, uint32_t shard,
     }
     if (now_ms - record->seen_ms > DUPLICATE_WAIT_MS)
         return GB_OK;
-    const bool alive = record->seen_ms > record->duplicate_ms + IN_FLIGHT_MS;
-    return gb_fail(err, alive ? GB_ALREADY_EXISTS : GB_UNAVAILABLE,
-                   "shard %u is already running at %s", shard, known->endpoint);
+    if (record->seen_ms > record->duplicate_ms + IN_FLIGHT_MS && shards_replicas(merger) == 1)
+        return gb_fail(err, GB_ALREADY_EXISTS,
+                       "shard %u is already running at %s, and the merger has no --replicas", shard,
+                       known->endpoint);
+    return gb_fail(err, GB_UNAVAILABLE, "shard %u may still be running at %s", shard,
+                   known->endpoint);
 }
 
 gb_status admit_register_shard(void *state, gb_call *call, gb_error *err)
@@ -96,7 +101,7 @@ gb_status admit_register_shard(void *state, gb_call *call, gb_error *err)
     shard_record *record = &merger->shards[shard];
     GB_TRY(groups_check_registration(merger, shard, &sent, call->now_ms, err));
     if (!record->copies || !record->copies->record.version) /* which says who the shard is */
-        GB_TRY(check_no_duplicate(record, shard, &sent, call->now_ms, err));
+        GB_TRY(check_no_duplicate(merger, shard, &sent, call->now_ms, err));
     const bool nothing_to_lose =
         sent.object_count == 0 && !catalog_uses_shard(merger, shard) &&
         !(sent.has_files && registration_is_foreign(&sent, merger->cluster));

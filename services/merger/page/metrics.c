@@ -131,6 +131,12 @@ static void expose_move(const merger_state *merger, gb_exposition *text, int64_t
 void metrics_expose(void *state, gb_exposition *text, int64_t now_ms)
 {
     const merger_state *merger = state;
+    gb_expose(text, GB_GAUGE, "merger_memory_bytes", "The memory that --max-memory applies to.",
+              (double)memory_used(merger));
+    gb_expose(text, GB_GAUGE, "merger_max_memory_bytes", "That limit.",
+              (double)memory_limit(merger));
+    if (!gb_outbox_is_live(merger->out)) /* to a follower, every shard would look away */
+        return;
     overview shown;
     overview_select(merger, &shown);
     gb_expose_family(text, GB_GAUGE, "shard_up", "Whether a shard is there with its data.");
@@ -155,10 +161,6 @@ void metrics_expose(void *state, gb_exposition *text, int64_t now_ms)
     for (size_t i = 0; i < shown.job_count; i++)
         expose_job(shown.jobs[i], schedule_done(&shown.jobs[i]->plan), text);
 
-    gb_expose(text, GB_GAUGE, "merger_memory_bytes", "The memory that --max-memory applies to.",
-              (double)memory_used(merger));
-    gb_expose(text, GB_GAUGE, "merger_max_memory_bytes", "That limit.",
-              (double)memory_limit(merger));
     gb_expose(text, GB_GAUGE, "objects", "Objects in the catalog.", (double)merger->catalog.count);
     const sized_object *end = shown.objects + shown.object_count;
     gb_expose_family(text, GB_GAUGE, "object_bytes", "An object's memory on all shards.");

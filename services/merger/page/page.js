@@ -5,7 +5,7 @@ const PERIOD_MS = 1000;
 const TONES = {
   ready: "good", up: "good", done: "good", running: "busy", working: "busy",
   "in sync": "good", behind: "busy", missing: "bad",
-  idle: "quiet", cancelled: "quiet", dropped: "quiet",
+  idle: "quiet", follower: "quiet", cancelled: "quiet", dropped: "quiet",
   failed: "bad", lost: "bad", foreign: "bad", away: "bad", unreachable: "bad",
 };
 
@@ -180,10 +180,16 @@ const SHARDS = [
   ...LOAD,
 ];
 
+function copyState({ role, in_sync, lag }) {
+  if (!role) return "missing";
+  return in_sync ? "in sync" : lag ? "behind" : "not in sync";
+}
+
 const COPIES = [
   words("Copy", copy => [`${copy.of} `, html("span", { class: "faint" }, copy.endpoint)]),
   words("Role", copy => copy.role),
-  words("State", copy => state(!copy.role ? "missing" : copy.in_sync ? "in sync" : "behind")),
+  words("State", copy => [state(copyState(copy)),
+    copy.problem && html("div", { class: "faint" }, copy.problem)]),
   figure("Lag in records", copy => whole(copy.lag)),
 ];
 
@@ -242,10 +248,20 @@ function drawHealth(word, problem) {
   document.body.classList.toggle("stale", word === "unreachable");
 }
 
+const isFollower = ({ copies }) => copies?.[0].role === "follower";
+
+function health(overview) {
+  const { problem, authority_problem, copies } = overview;
+  if (problem) return [isFollower(overview) && copies[0].in_sync ? "follower" : "not ready", problem];
+  return ["ready", authority_problem ? `The merger can't fail over now: ${authority_problem}` : ""];
+}
+
 function draw(overview) {
   const { shards, workers, objects, counts } = overview;
   byId("release").textContent = overview.release;
-  byId("summary").textContent = [
+  // Only the primary hears from the shards and workers.
+  document.querySelector("main").style.display = isFollower(overview) ? "none" : "";
+  byId("summary").textContent = isFollower(overview) ? "" : [
     `${shards.filter(shard => shard.state === "up").length} of ${plural(shards.length, "shard")} up`,
     plural(counts.workers, "worker"), `${plural(counts.running_jobs, "job")} running`,
   ].join(" · ");
@@ -255,7 +271,7 @@ function draw(overview) {
   drawTable("shards", SHARDS, all, all.length);
   if (overview.move) byId("shards").prepend(moveLine(overview.move));
   const copies = [
-    ...copiesOf("merger", overview), ...shards.flatMap(shard => copiesOf(`shard ${shard.shard}`, shard)),
+    ...copiesOf("merger", overview), ...all.flatMap(shard => copiesOf(`shard ${shard.shard}`, shard)),
   ];
   byId("replicated").hidden = !copies.length;
   drawTable("copies", COPIES, copies, copies.length);
@@ -274,7 +290,7 @@ async function refresh() {
     drawHealth("unreachable", `No figures from the merger: ${error.message}`);
     return;
   }
-  drawHealth(latest.problem ? "not ready" : "ready", latest.problem ?? "");
+  drawHealth(...health(latest));
   // Drawing again would take away a name that someone is about to copy.
   if (getSelection().isCollapsed) draw(latest);
 }

@@ -135,6 +135,7 @@ def test_a_healthy_cluster_goes_on_while_etcd_is_away_or_wiped(new_copies, etcd)
         in wait_for(lambda: overview(second), "a page")["problem"]
     )
     assert f"follower  {second.endpoint}" in cluster.cli("status").stdout
+    assert (Metrics(first)("shard_up"), Metrics(second)("shard_up")) == (2, None)
     with counting(cluster) as progress:
         etcd.stop()
         wait_for(lambda: Metrics(first)("copy_authority_up") == 0, "etcd to be missed")
