@@ -17,7 +17,8 @@ gb_status gb_client_open(const char *merger, double timeout, gb_client **client,
     if (err->code != GB_TIMEOUT)
         return err->code;
     const gb_error silence = *err;
-    return gb_fail(err, GB_TIMEOUT,
-                   "%s; start a cluster with 'gradbus up', or name one with --merger",
-                   silence.text);
+    return gb_fail(err, GB_TIMEOUT, "%s; %s", silence.text,
+                   strstr(silence.text, "is not the primary")
+                       ? "--merger must name all the merger's copies"
+                       : "start a cluster with 'gradbus up', or name one with --merger");
 }

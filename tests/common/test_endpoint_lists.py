@@ -122,7 +122,8 @@ def test_a_timeout_says_what_each_copy_did(copies):
     standby, other, endpoints = copies
     other.role = "busy"
     expected = f"{standby.endpoint} is not the primary"
-    assert expected in refusal("status", "--merger", endpoints, "--timeout=1")
+    said = refusal("status", "--merger", endpoints, "--timeout=1")
+    assert expected in said and "name all the merger's copies" in said
     with pytest.raises(gradbus.Timeout, match=expected):
         gradbus.connect(endpoints, timeout=1)
 
