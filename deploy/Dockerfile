@@ -25,13 +25,15 @@ RUN echo libopenblas0-pthread libstdc++6 libarchive13 libcurl4 ca-certificates >
 
 FROM ${BASE}
 COPY --from=build /packages /usr/share/gradbus/packages
+# Health checks use curl, and the copies of a merger use etcd.
 RUN apt-get -qq update \
     && DEBIAN_FRONTEND=noninteractive xargs -a /usr/share/gradbus/packages \
-        apt-get -qq install --no-install-recommends >/dev/null \
+        apt-get -qq install --no-install-recommends curl etcd-client etcd-server openssl >/dev/null \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --no-log-init --home-dir /data gradbus \
-    && install -d -o gradbus -g gradbus /data /keys /worker-key
+    && install -d -o gradbus -g gradbus /data /keys /worker-key /etcd-key
+COPY deploy/image/ /usr/local/bin/
 COPY --from=build /module/usr/local/lib/gradbus/ /usr/local/lib/gradbus/
 COPY --from=build /out/ /usr/local/bin/
 USER 10001:10001

@@ -15,6 +15,7 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: gradbus-merger
+  labels: {app.kubernetes.io/name: gradbus, app.kubernetes.io/component: merger}
 spec:
   serviceName: gradbus-merger
   replicas: 1
@@ -48,13 +49,15 @@ spec:
           env:
             - name: NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            # The replicas in shards.yaml.
-            - {name: GRADBUS_SHARDS, value: "2"}
+            - name: GRADBUS_SHARDS
+              valueFrom: {configMapKeyRef: {name: gradbus, key: shards}}
             - {name: GRADBUS_LISTEN, value: "tcp://*:7700"}
             - {name: GRADBUS_PUBLISH, value: "tcp://*:7701"}
             - {name: GRADBUS_ADVERTISE_PUBLISH, value: "tcp://gradbus-merger.$(NAMESPACE).svc:7701"}
             - {name: GRADBUS_HTTP, value: "*:7780"}
             - {name: GRADBUS_DATA_DIR, value: /data/merger}
+            # Under half of the limit, as in shards.yaml.
+            - {name: GRADBUS_MAX_MEMORY, value: 1024M}
             - {name: GRADBUS_KEYS, value: /keys}
             - {name: GRADBUS_LOG_FORMAT, value: json}
           ports:
@@ -63,7 +66,7 @@ spec:
             - {name: http, containerPort: 7780}
           resources:
             requests: {cpu: 250m, memory: 512Mi}
-            limits: {memory: 2Gi}
+            limits: {memory: 2560Mi}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
@@ -71,6 +74,8 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 1
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -15,10 +15,9 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: gradbus-shard
+  labels: {app.kubernetes.io/name: gradbus, app.kubernetes.io/component: shard}
 spec:
   serviceName: gradbus-shard
-  # GRADBUS_SHARDS in merger.yaml. To change it later takes a checkpoint and a restore.
-  replicas: 2
   podManagementPolicy: Parallel
   selector:
     matchLabels: {app.kubernetes.io/name: gradbus, app.kubernetes.io/component: shard}
@@ -52,11 +51,20 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: GRADBUS_ID
               valueFrom: {fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}}
-            - {name: GRADBUS_MERGER, value: "tcp://gradbus-merger:7700"}
+            - name: GRADBUS_MERGER
+              valueFrom: {configMapKeyRef: {name: gradbus, key: merger}}
             - {name: GRADBUS_LISTEN, value: "tcp://*:7710"}
-            - {name: GRADBUS_ADVERTISE, value: "tcp://$(POD).gradbus-shard.$(NAMESPACE).svc:7710"}
+            - name: DOMAIN
+              valueFrom: {configMapKeyRef: {name: gradbus, key: domain}}
+            # While a pod is away its name is unknown. Without the last dot, every client would then
+            # try it under each search domain, and ask servers outside the cluster.
+            - name: GRADBUS_ADVERTISE
+              value: tcp://$(POD).gradbus-shard.$(NAMESPACE).svc.$(DOMAIN).:7710
             - {name: GRADBUS_HTTP, value: "*:7780"}
             - {name: GRADBUS_DATA_DIR, value: /data/shard}
+            # Under half of the limit: a snapshot's child process may keep a copy of every page,
+            # and Kubernetes kills it and the shard together.
+            - {name: GRADBUS_MAX_MEMORY, value: 3584M}
             - {name: GRADBUS_KEYS, value: /keys}
             - {name: GRADBUS_LOG_FORMAT, value: json}
           ports:
@@ -64,7 +72,7 @@ spec:
             - {name: http, containerPort: 7780}
           resources:
             requests: {cpu: "1", memory: 4Gi}
-            limits: {memory: 4Gi}
+            limits: {memory: 8Gi}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
@@ -72,6 +80,8 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 1
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

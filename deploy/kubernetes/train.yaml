@@ -27,7 +27,8 @@ spec:
           image: gradbus:1.0.0
           command: [gradbus, train, word2vec, /work/corpus.txt, -o, /work/vectors.bin]
           env:
-            - {name: GRADBUS_MERGER, value: "tcp://gradbus-merger:7700"}
+            - name: GRADBUS_MERGER
+              valueFrom: {configMapKeyRef: {name: gradbus, key: merger}}
             - {name: GRADBUS_KEY, value: /keys/admin.key}
             - {name: GRADBUS_WORK_DIR, value: /work}
           securityContext:

@@ -29,7 +29,8 @@ spec:
           image: gradbus
           command: [gradbus-worker]
           env:
-            - {name: GRADBUS_MERGER, value: "tcp://gradbus-merger:7700"}
+            - name: GRADBUS_MERGER
+              valueFrom: {configMapKeyRef: {name: gradbus, key: merger}}
             - {name: GRADBUS_HTTP, value: "*:7780"}
             - {name: GRADBUS_KEY, value: /keys/worker.key}
             - {name: GRADBUS_WORK_DIR, value: /cache}

@@ -3,11 +3,14 @@
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
-from harness import ROOT, Script, free_endpoint, run_gradbus, wait_for
+from harness import BIN, ROOT, Script, free_endpoint, run_gradbus, wait_for
 
 IMAGE = "gradbus-test"
 PORTS = ["MERGER", "EVENTS", "SHARD_0", "SHARD_1"]
@@ -54,10 +57,31 @@ def base_image():
             image = run("docker", "import", "-", stdin=tar.stdout)
         assert tar.returncode == 0, "mmdebstrap failed"
         run("docker", "tag", image, tag)
-    # With a tag, the layer with the compiler outlives `docker image prune`.
-    stage = ["--target=toolchain", f"--tag={IMAGE}-toolchain", f"--build-arg=BASE={tag}"]
-    run("docker", "build", "--file", ROOT / "deploy/Dockerfile", *stage, ROOT)
     return tag
+
+
+def keep_toolchain():
+    """With a tag, the layer with the compiler outlives `docker image prune`."""
+    stage = ["--target=toolchain", f"--tag={IMAGE}-toolchain", f"--build-arg=BASE={base_image()}"]
+    run("docker", "build", "--file", ROOT / "deploy/Dockerfile", *stage, ROOT)
+
+
+def image_of_build(tag, programs=BIN):
+    """The Dockerfile's last stage around programs that are already built, without Arrow."""
+    dockerfile = (ROOT / "deploy/Dockerfile").read_text()
+    with tempfile.TemporaryDirectory() as name:
+        context = Path(name)
+        shutil.copytree(ROOT / "deploy/image", context / "deploy/image")
+        (context / "module/usr/local/lib/gradbus").mkdir(parents=True)
+        sources = [programs / f"gradbus{end}" for end in ("", "-merger", "-shard", "-worker")]
+        run("install", "-Ds", "-t", context / "out", *sources)
+        needed = re.findall(r"NEEDED +(\S+)", run("objdump", "-p", *sources))
+        owners = run("dpkg-query", "--search", *{f"*/{each}" for each in needed})
+        packages = set(re.findall(r"^(\S+?):[a-z0-9]+:", owners, re.MULTILINE)) | {"libcurl4"}
+        (context / "packages").write_text("\n".join(sorted(packages)))
+        stages = "ARG BASE\nFROM scratch AS build\nCOPY . /\n"
+        (context / "Dockerfile").write_text(stages + dockerfile[dockerfile.rindex("FROM ") :])
+        run("docker", "build", f"--tag={tag}", f"--build-arg=BASE={base_image()}", context)
 
 
 def inspect(container):
