@@ -56,7 +56,7 @@ spec:
             - {name: GRADBUS_ADVERTISE_PUBLISH, value: "tcp://gradbus-merger.$(NAMESPACE).svc:7701"}
             - {name: GRADBUS_HTTP, value: "*:7780"}
             - {name: GRADBUS_DATA_DIR, value: /data/merger}
-            # Under half of the limit, as in shards.yaml.
+            # Under a third of the limit, as in shards.yaml.
             - {name: GRADBUS_MAX_MEMORY, value: 1024M}
             - {name: GRADBUS_KEYS, value: /keys}
             - {name: GRADBUS_LOG_FORMAT, value: json}
@@ -66,7 +66,7 @@ spec:
             - {name: http, containerPort: 7780}
           resources:
             requests: {cpu: 250m, memory: 512Mi}
-            limits: {memory: 2560Mi}
+            limits: {memory: 3584Mi}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5

@@ -62,8 +62,8 @@ spec:
               value: tcp://$(POD).gradbus-shard.$(NAMESPACE).svc.$(DOMAIN).:7710
             - {name: GRADBUS_HTTP, value: "*:7780"}
             - {name: GRADBUS_DATA_DIR, value: /data/shard}
-            # Under half of the limit: a snapshot's child process may keep a copy of every page,
-            # and Kubernetes kills it and the shard together.
+            # Under a third of the limit. The child processes of a snapshot and of a checkpoint may
+            # each keep a copy of every page, and Kubernetes kills them and the shard together.
             - {name: GRADBUS_MAX_MEMORY, value: 3584M}
             - {name: GRADBUS_KEYS, value: /keys}
             - {name: GRADBUS_LOG_FORMAT, value: json}
@@ -72,7 +72,7 @@ spec:
             - {name: http, containerPort: 7780}
           resources:
             requests: {cpu: "1", memory: 4Gi}
-            limits: {memory: 8Gi}
+            limits: {memory: 11Gi}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
