@@ -25,10 +25,10 @@ RUN echo libopenblas0-pthread libstdc++6 libarchive13 libcurl4 ca-certificates >
 
 FROM ${BASE}
 COPY --from=build /packages /usr/share/gradbus/packages
-# Health checks use curl, and the copies of a merger use etcd.
+# The copies of a merger need etcd, and its certificate needs openssl.
 RUN apt-get -qq update \
     && DEBIAN_FRONTEND=noninteractive xargs -a /usr/share/gradbus/packages \
-        apt-get -qq install --no-install-recommends curl etcd-client etcd-server openssl >/dev/null \
+        apt-get -qq install --no-install-recommends etcd-client etcd-server openssl >/dev/null \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --no-log-init --home-dir /data gradbus \

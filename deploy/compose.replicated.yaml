@@ -1,5 +1,6 @@
 # Adds a second copy of the merger and of each shard to compose.yaml, and an etcd for the mergers.
-#   docker compose -f compose.yaml -f compose.replicated.yaml up -d
+#   echo COMPOSE_FILE=compose.yaml:compose.replicated.yaml >>.env
+#   docker compose up -d
 
 # As in compose.yaml, since anchors don't reach from one file to another.
 x-service: &service
@@ -20,8 +21,9 @@ x-server: &server
   stop_grace_period: 10m
   depends_on:
     keys: {condition: service_completed_successfully}
-  healthcheck:
-    test: [CMD, curl, --silent, --fail-with-body, "http://127.0.0.1:7780/readyz"]
+  healthcheck: &in-sync
+    test: >-
+      gradbus call --merger "$$GRADBUS_ADVERTISE" '{"op": "hello"}' | grep -q '"in_sync": true'
     interval: 5s
     timeout: 15s
     retries: 3
@@ -31,7 +33,6 @@ x-environment: &environment
   GRADBUS_MERGER: &mergers tcp://merger:7700,tcp://merger-b:7700
   GRADBUS_DATA_DIR: /data
   GRADBUS_KEYS: /keys
-  GRADBUS_HTTP: 127.0.0.1:7780
   GRADBUS_KEY: /keys/cluster.key
   GRADBUS_SYNC: ${GRADBUS_SYNC:-auto}
   GRADBUS_MAX_MEMORY: ${GRADBUS_MAX_MEMORY:-0}
@@ -67,7 +68,10 @@ services:
     environment: {<<: *etcd, NAME: etcd}
     volumes: ["etcd:/data", "etcd-key:/etcd-key:ro"]
     healthcheck:
-      test: [CMD, curl, --silent, --fail-with-body, "http://127.0.0.1:2381/health"]
+      test: >-
+        etcdctl --endpoints $$GRADBUS_ETCD --cacert $$GRADBUS_ETCD_CA --cert $$GRADBUS_ETCD_CERT
+        --key $$GRADBUS_ETCD_KEY endpoint health
+      timeout: 15s
       interval: 5s
 
   merger:
@@ -80,6 +84,7 @@ services:
       GRADBUS_REPLICAS: 2
       GRADBUS_ADVERTISE: tcp://merger:7700
     volumes: ["etcd-key:/etcd-key:ro"]
+    healthcheck: *in-sync
 
   merger-b:
     <<: *server
@@ -101,6 +106,7 @@ services:
 
   shard-0:
     environment: {GRADBUS_MERGER: *mergers}
+    healthcheck: *in-sync
 
   shard-0-b:
     <<: *shard
@@ -115,6 +121,7 @@ services:
 
   shard-1:
     environment: {GRADBUS_MERGER: *mergers}
+    healthcheck: *in-sync
 
   shard-1-b:
     <<: *shard

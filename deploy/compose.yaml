@@ -23,27 +23,30 @@ x-server: &server
   stop_grace_period: 10m
   depends_on: &after-keys
     keys: {condition: service_completed_successfully}
-  healthcheck:
-    test: [CMD, curl, --silent, --fail-with-body, "http://127.0.0.1:7780/readyz"]
-    interval: 5s
-    timeout: 15s
-    retries: 3
-    # For loading a large snapshot. The first success ends this period.
-    start_period: 10m
 
 x-environment: &environment
   GRADBUS_MERGER: tcp://merger:7700
   GRADBUS_DATA_DIR: /data
   GRADBUS_KEYS: /keys
-  GRADBUS_HTTP: 127.0.0.1:7780
-  # For commands run with `exec`.
+  # For health checks, and commands run with `exec`.
   GRADBUS_KEY: /keys/cluster.key
   GRADBUS_SYNC: ${GRADBUS_SYNC:-auto}
   GRADBUS_MAX_MEMORY: ${GRADBUS_MAX_MEMORY:-0}
 
+x-healthcheck: &healthcheck
+  interval: 5s
+  timeout: 15s
+  retries: 3
+
 x-shard: &shard
   <<: *server
   command: gradbus-shard
+  healthcheck:
+    <<: *healthcheck
+    test: >-
+      gradbus call --merger "$$GRADBUS_ADVERTISE" '{"op": "status"}' | grep -q '"admitted": true'
+    # For loading a large snapshot. The first success ends this period.
+    start_period: 10m
 
 services:
   # Makes the keys on the first start, and ends. Workers may run as any user, and need no more than
@@ -80,6 +83,10 @@ services:
       - 127.0.0.1:${GRADBUS_MERGER_PORT:-7700}:7700
       - 127.0.0.1:${GRADBUS_EVENTS_PORT:-7701}:7701
     volumes: ["merger:/data", "keys:/keys:ro"]
+    healthcheck:
+      <<: *healthcheck
+      test: [CMD, gradbus, call, '{"op": "hello"}']
+      start_period: 10m
 
   shard-0:
     <<: *shard
@@ -118,11 +125,9 @@ services:
       # Each worker's own, for its cache of jobs' data.
       - /var/tmp
     healthcheck:
+      <<: *healthcheck
       test: >-
         gradbus call '{"op": "status"}' | grep -q "\"worker\": \"$$(hostname)-"
-      interval: 5s
-      timeout: 15s
-      retries: 3
 
 volumes:
   keys:

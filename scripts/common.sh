@@ -83,13 +83,14 @@ unpack_programs() {
     rm -r "$folder"
 }
 
-# Puts SeaweedFS, an S3 server that Debian doesn't package, into .venv. Its tests skip without it.
-install_seaweedfs() {
-    [[ ! -x $root/.venv/seaweedfs/bin/weed ]] && ! command -v weed >/dev/null || return 0
-    say "Installing SeaweedFS into .venv"
-    micromamba create --quiet --yes --prefix "$root/.venv/seaweedfs" --override-channels \
-        --channel conda-forge seaweedfs >&2 ||
-        say "Without micromamba and conda-forge, or weed on PATH, the tests of S3 will be skipped"
+# install_from_conda PACKAGE PROGRAM: puts a package that Debian lacks into .venv/PACKAGE. The tests
+# that need its program skip without it.
+install_from_conda() {
+    [[ ! -x $root/.venv/$1/bin/$2 ]] && ! command -v "$2" >/dev/null || return 0
+    say "Installing $1 into .venv"
+    micromamba create --quiet --yes --prefix "$root/.venv/$1" --override-channels \
+        --channel conda-forge "$1" >&2 ||
+        say "Without micromamba and conda-forge, or $2 on PATH, the tests that use it will be skipped"
 }
 
 # configure DIRECTORY [MESON OPTION...]. In CI, warnings are errors, and Arrow is required.

@@ -157,11 +157,12 @@ class TestReplicated:
         assert len(cluster.call("status")["shards"]) == 2
 
     def test_a_release_that_cannot_start_takes_only_one_copy(self, cluster, image):
-        set_tag(cluster, image, "missing")
+        retag("gradbus-test-pause:latest", "gradbus:broken")
+        set_tag(cluster, image, "broken")
         roll = f"timeout 25 {cluster.folder}/roll --namespace {cluster.name} || echo stuck"
         assert re.fullmatch(r"Replacing \S+\nstuck", inside("sh", "-c", roll))
         cluster.load.check()
-        set_tag(cluster, "missing", image)
+        set_tag(cluster, "broken", image)
         cluster.script("roll")
 
     def test_a_rolling_upgrade(self, cluster, image):
@@ -171,14 +172,18 @@ class TestReplicated:
         images = {pod["spec"]["containers"][0]["image"] for pod in cluster.pods().values()}
         assert images == {"gradbus:next"}
 
-    def test_no_lookup_left_the_cluster(self, cluster):
+    def test_no_pod_that_was_away_was_searched_for_outside(self, cluster):
         def outside():
-            return re.findall(r'"A IN (\S+)', inside("cat", "/var/lib/cluster/logs/coredns.log"))
+            log = inside("cat", "/var/lib/cluster/logs/coredns.log")
+            return set(re.findall(r' 10\.244\.\S+ - \d+ "\w+ IN (\S+)', log))
 
-        assert [name for name in outside() if f"{cluster.name}." in name] == []
-        # The form of name that 1.0.0 used does.
+        assert [name for name in outside() if not name.startswith("away.")] == []
+        # A name without its domain and last dot is.
         cluster.in_client("sh", "-c", f"timeout 3 getent ahostsv4 away.{cluster.name}.svc || true")
-        assert [name for name in outside() if f"{cluster.name}." in name]
+        assert f"away.{cluster.name}.svc.corp.example." in outside()
+
+    def test_no_packet_was_meant_for_an_address_outside(self):
+        assert "-A strays -c 0 0 -j DROP" in inside("iptables", "-t", "raw", "-vS", "strays")
 
     def test_the_totals_are_exact(self, running):
         running.load.stop()

@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 import pytest
 import zmq
-from containers import IMAGE, Deployment, health, inspect, run
+from containers import IMAGE, Deployment, build_image, copy_of_deploy, health, inspect, run
 from gensim.models import KeyedVectors
 from harness import PATIENCE, keyed_socket, wait_for
 from parquet_files import write_clicks
@@ -24,9 +24,10 @@ SERVERS = ["merger", "shard-0", "shard-1"]
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
-    deployment = Deployment(tmp_path_factory.mktemp("key") / "admin.key")
+    build_image()
+    folder = tmp_path_factory.mktemp("compose")
+    deployment = Deployment(folder / "admin.key", copy_of_deploy(folder / "deploy"))
     try:
-        deployment.compose("build")
         deployment.up()
         yield deployment
     finally:

@@ -1,5 +1,6 @@
-"""The manifests, as far as they can be checked without Kubernetes."""
+"""The manifests, as far as they can be checked without a cluster. See also on_kubernetes.py."""
 
+import base64
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import subprocess
 from contextlib import ExitStack
 
 import pytest
+from containers import run
 from harness import PATIENCE, ROOT, run_gradbus, wait_for
 from texts import write_topics
 from watching import fetch
@@ -19,24 +21,51 @@ OLDEST_RELEASE = "1.32"
 NAMESPACE = "research"
 
 
-def read(*names):
+def parse(text):
     import yaml
 
-    return [each for name in names for each in yaml.safe_load_all((FOLDER / name).read_text())]
+    return list(yaml.safe_load_all(text))
+
+
+def render(folder, *edits):
+    """What `kubectl apply -k` would send after these edits, and then the example's two files."""
+    own = ROOT / ".venv/kubernetes-client/bin"
+    kubectl = shutil.which("kubectl", path=own) or shutil.which("kubectl")
+    if not kubectl:
+        pytest.skip("needs kubectl")
+    shutil.copytree(FOLDER, folder / "kubernetes", ignore=shutil.ignore_patterns("keys"))
+    (folder / "image").symlink_to(ROOT / "deploy/image")
+    folder /= "kubernetes"
+    manual = (ROOT / "docs/reference/containers.md").read_text()
+    for command in re.findall(r"^(?:gradbus |\.\./image/etcd-)keygen keys.*", manual, re.MULTILINE):
+        run("sh", "-c", command, cwd=folder)
+    text = (folder / "kustomization.yaml").read_text()
+    for old, new in edits:
+        assert old in text
+        text = text.replace(old, new)
+    (folder / "kustomization.yaml").write_text(text)
+    examples = [(FOLDER / name).read_text() for name in ("work.yaml", "train.yaml")]
+    return parse("\n---\n".join([run(kubectl, "kustomize", folder), *examples]))
 
 
 @pytest.fixture
-def kustomization():
-    return read("kustomization.yaml")[0]
+def resources(tmp_path):
+    serve_key = "secretGenerator:\n  - {name: gradbus-serve, files: [keys/serve.key]}\n"
+    edits = [("workers.yaml]", "workers.yaml, serve.yaml]"), ("secretGenerator:\n", serve_key)]
+    return render(tmp_path, ("count: 2", "count: 5"), *edits)
 
 
-@pytest.fixture
-def resources(kustomization):
-    return read(*kustomization["resources"], "work.yaml", "train.yaml")
+def named(resources, kind):
+    return {each["metadata"].get("name"): each for each in resources if each["kind"] == kind}
 
 
 def workloads(resources):
-    return [each for each in resources if "template" in each["spec"]]
+    return [each for each in resources if "template" in each.get("spec", {})]
+
+
+def settings(workload):
+    (container,) = workload["spec"]["template"]["spec"]["containers"]
+    return {each["name"]: each.get("value") for each in container["env"]}
 
 
 def test_the_manifests_fit_the_schemas(resources):
@@ -59,24 +88,71 @@ def test_every_pod_runs_as_the_images_user_and_no_more(resources):
         assert rights["readOnlyRootFilesystem"] and not rights["allowPrivilegeEscalation"]
 
 
-def test_the_image_is_of_this_release(kustomization, resources):
+def test_the_image_is_of_this_release(resources):
     image = run_gradbus("--version").stdout.strip().replace(" ", ":")
-    assert [f"{each['name']}:{each['newTag']}" for each in kustomization["images"]] == [image]
-    assert resources[-1]["spec"]["template"]["spec"]["containers"][0]["image"] == image
+    pods = [each["spec"]["template"]["spec"] for each in workloads(resources)]
+    assert {pod["containers"][0]["image"] for pod in pods} == {image}
     assert f"-t {image} " in (ROOT / "docs/reference/containers.md").read_text()
 
 
-def test_only_the_merger_and_shards_get_the_clusters_key(kustomization, resources):
-    secrets = {each["name"]: each["files"] for each in kustomization["secretGenerator"]}
+def test_each_pod_gets_only_its_own_keys(resources):
+    secrets = named(resources, "Secret")
     mounted = {
-        pod["containers"][0]["name"]: secrets[volume["secret"]["secretName"]]
+        pod["containers"][0]["name"]: {
+            name
+            for volume in pod["volumes"]
+            if "secret" in volume
+            for name in secrets[volume["secret"]["secretName"]]["data"]
+            if name.endswith(".key")
+        }
         for pod in [each["spec"]["template"]["spec"] for each in workloads(resources)]
-        for volume in pod["volumes"]
-        if "secret" in volume
     }
-    assert mounted["worker"] == ["keys/worker.key"] and mounted["train"] == ["keys/admin.key"]
-    for server in "merger", "shard":
-        assert [each for each in mounted[server] if each.endswith(".key")] == ["keys/cluster.key"]
+    assert mounted == {
+        "merger": {"cluster.key", "etcd.key"},
+        "shard": {"cluster.key"},
+        "etcd": {"etcd.key"},
+        "worker": {"worker.key"},
+        "serve": {"serve.key"},
+        "train": {"admin.key"},
+    }
+
+
+def test_one_count_sizes_both_copies_and_the_merger(resources):
+    sets = named(resources, "StatefulSet")
+    first, second = sets["gradbus-shard"]["spec"], sets["gradbus-shard-b"]["spec"]
+    assert first["replicas"] == second["replicas"] == 5
+    assert named(resources, "ConfigMap")["gradbus"]["data"]["shards"] == "5"
+    assert first["template"]["spec"] == second["template"]["spec"]
+    assert first["volumeClaimTemplates"] == second["volumeClaimTemplates"]
+    assert settings(sets["gradbus-merger"])["GRADBUS_REPLICAS"] == "2"
+
+
+def test_copies_keep_apart_have_a_budget_and_share_no_volume(resources):
+    budgets = [each["spec"] for each in named(resources, "PodDisruptionBudget").values()]
+    sets = named(resources, "StatefulSet")
+    assert len(sets) == 4
+    for each in sets.values():
+        template = each["spec"]["template"]
+        labels = template["metadata"]["labels"].items()
+        apart = template["spec"]["affinity"]["podAntiAffinity"]
+        (rule,) = apart["requiredDuringSchedulingIgnoredDuringExecution"]
+        assert rule["topologyKey"] == "kubernetes.io/hostname"
+        (budget,) = [b for b in budgets if b["selector"]["matchLabels"].items() <= labels]
+        assert budget["maxUnavailable"] == 1 and budget["selector"] == rule["labelSelector"]
+        assert each["spec"]["updateStrategy"]["type"] == "OnDelete"
+    assert "ReadWriteMany" not in json.dumps(resources)
+
+
+def test_memory_limits_allow_for_a_snapshot_and_a_checkpoint_at_once(resources):
+    def mebibytes(text):
+        number, unit = re.fullmatch(r"(\d+)([MG])i?", text).groups()
+        return int(number) * {"M": 1, "G": 1024}[unit]
+
+    for name in "gradbus-merger", "gradbus-shard", "gradbus-shard-b":
+        workload = named(resources, "StatefulSet")[name]
+        limits = workload["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]
+        data = mebibytes(settings(workload)["GRADBUS_MAX_MEMORY"])
+        assert mebibytes(limits["memory"]) >= 3 * data + 512
 
 
 class Pod:
@@ -106,7 +182,7 @@ class Pod:
             volumes[each["name"]] = folder / (source.get("secretName") or source["claimName"])
         return {each["mountPath"]: volumes[each["name"]] for each in self.container["volumeMounts"]}
 
-    def start(self, folder, addresses):
+    def start(self, folder, addresses, config):
         """Only paths and hosts are changed, and one that the manifests lack is an error."""
         mounts = self.mounts(folder)
 
@@ -117,7 +193,13 @@ class Pod:
 
         variables = {}
         for each in self.container["env"]:
-            value = each.get("value") or self.fields[each["valueFrom"]["fieldRef"]["fieldPath"]]
+            match each:
+                case {"valueFrom": {"fieldRef": {"fieldPath": path}}}:
+                    value = self.fields[path]
+                case {"valueFrom": {"configMapKeyRef": {"name": "gradbus", "key": key}}}:
+                    value = config[key]
+                case _:
+                    value = each["value"]
             variables[each["name"]] = re.sub(r"\$\((\w+)\)", lambda name: variables[name[1]], value)
         env = {name: localise(value) for name, value in variables.items()}
         command = map(localise, self.container["command"])
@@ -146,29 +228,30 @@ def resolve(resources, pods):
             has_own_name = spec.get("clusterIP") and pod.workload["spec"]["serviceName"] == name
             host = f"{pod.name}.{name}" if has_own_name else name
             for port in [each["port"] for each in spec["ports"]]:
-                for full_name in host, f"{host}.{NAMESPACE}.svc":
+                # A pod's name is missing while it is away, so only its absolute form will do.
+                absolute = f"{host}.{NAMESPACE}.svc.cluster.local."
+                for full_name in [absolute] if has_own_name else [host, f"{host}.{NAMESPACE}.svc"]:
                     addresses[f"{full_name}:{port}"] = f"{pod.address}:{port}"
     return addresses
 
 
-def make_volumes(folder, kustomization, resources):
-    manual = (ROOT / "docs/reference/containers.md").read_text()
-    for command in re.findall(r"^gradbus (keygen [\w ]+)", manual, re.MULTILINE):
-        run_gradbus(*command.split(), cwd=folder)
-    for secret in kustomization["secretGenerator"]:
+def make_volumes(folder, resources):
+    for name, secret in named(resources, "Secret").items():
         # The kubelet mounts links into a hidden folder.
-        hidden = folder / secret["name"] / "..data"
+        hidden = folder / name / "..data"
         hidden.mkdir(parents=True)
-        for source in [folder / each for each in secret["files"]]:
-            shutil.copy(source, hidden)
-            (hidden / source.name).chmod(0o440)
-            (hidden.parent / source.name).symlink_to(f"..data/{source.name}")
-    for claim in [each for each in resources if each["kind"] == "PersistentVolumeClaim"]:
-        (folder / claim["metadata"]["name"]).mkdir()
+        for file, content in secret["data"].items():
+            (hidden / file).write_bytes(base64.b64decode(content))
+            (hidden / file).chmod(0o440)
+            (hidden.parent / file).symlink_to(f"..data/{file}")
+    for name in named(resources, "PersistentVolumeClaim"):
+        (folder / name).mkdir()
 
 
-def test_the_pods_commands_make_a_cluster_that_trains(kustomization, resources, tmp_path):
-    make_volumes(tmp_path, kustomization, resources)
+def test_without_copies_the_pods_commands_make_a_cluster_that_trains(tmp_path):
+    resources = render(tmp_path, ("components: [replicas]", ""))
+    config = named(resources, "ConfigMap")["gradbus"]["data"]
+    make_volumes(tmp_path, resources)
     network = f"127.{78 + (os.getpid() >> 8) % 100}.{os.getpid() & 255}"
     pods = []
     for workload in workloads(resources):
@@ -176,7 +259,7 @@ def test_the_pods_commands_make_a_cluster_that_trains(kustomization, resources, 
             pods.append(Pod(workload, index, f"{network}.{len(pods) + 1}"))
     addresses = resolve(resources, pods)
     *services, job = pods
-    merger, shard = services[:2]
+    merger, shard = [pod for pod in pods if pod.name in ("gradbus-merger-0", "gradbus-shard-0")]
 
     def await_all(probe):
         wait_for(lambda: all(pod.passes(probe) for pod in services), probe)
@@ -188,24 +271,24 @@ def test_the_pods_commands_make_a_cluster_that_trains(kustomization, resources, 
 
     with ExitStack() as stack:
         for pod in services:
-            pod.start(tmp_path, addresses)
+            pod.start(tmp_path, addresses, config)
             stack.callback(pod.stop)
         await_all("livenessProbe")
         await_all("readinessProbe")
-        admin = ["--key", tmp_path / "keys/admin.key"]
+        admin = ["--key", tmp_path / "kubernetes/keys/admin.key"]
         assert "key" in cli("ls", check=False).stderr
         cli("create", "w", "--rows", 1, "--cols", 64, *admin)
         cli("psf", "w", "fill", 0, 2, *admin)
 
         for pod in merger, shard:
             pod.stop()
-            pod.start(tmp_path, addresses)
+            pod.start(tmp_path, addresses, config)
         await_all("readinessProbe")
         assert cli("psf", "w", "sum", 0, *admin).stdout == "128.0\n"
 
         work = job.mounts(tmp_path)["/work"]
         write_topics(work / "corpus.txt", 100, tokens=20_000)
-        job.start(tmp_path, addresses)
+        job.start(tmp_path, addresses, config)
         stack.callback(job.stop)
         assert job.process.wait(PATIENCE) == 0, (tmp_path / f"{job.name}.log").read_text()
         assert run_gradbus("similar", work / "vectors.bin", "t0_0").stdout

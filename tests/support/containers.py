@@ -1,5 +1,6 @@
 """The deployment in deploy/, under a project name, ports and volumes of its own."""
 
+import functools
 import json
 import os
 import platform
@@ -13,7 +14,11 @@ import pytest
 from harness import BIN, ROOT, Script, free_endpoint, run_gradbus, wait_for
 
 IMAGE = "gradbus-test"
-PORTS = ["MERGER", "EVENTS", "SHARD_0", "SHARD_1"]
+PORTS = [
+    name + copy
+    for name in ("MERGER", "EVENTS", "SHARD_0", "SHARD_1", "SHARD_2")
+    for copy in ("", "_B")
+]
 
 
 def run(*words, **options):
@@ -60,12 +65,6 @@ def base_image():
     return tag
 
 
-def keep_toolchain():
-    """With a tag, the layer with the compiler outlives `docker image prune`."""
-    stage = ["--target=toolchain", f"--tag={IMAGE}-toolchain", f"--build-arg=BASE={base_image()}"]
-    run("docker", "build", "--file", ROOT / "deploy/Dockerfile", *stage, ROOT)
-
-
 def image_of_build(tag, programs=BIN):
     """The Dockerfile's last stage around programs that are already built, without Arrow."""
     dockerfile = (ROOT / "deploy/Dockerfile").read_text()
@@ -92,15 +91,33 @@ def health(container):
     return inspect(container)["State"]["Health"]["Status"]
 
 
+def copy_of_deploy(folder):
+    """Without the files in which a user of this tree may have set up a cluster."""
+    shutil.copytree(
+        ROOT / "deploy", folder, ignore=lambda *_: ["compose.shards.yaml", "keys", ".env"]
+    )
+    (folder / ".env").touch()
+    return folder
+
+
+@functools.cache
+def build_image():
+    """$GRADBUS_TEST_KEEP_IMAGE saves compiling, if only the Compose files have changed."""
+    if not os.environ.get("GRADBUS_TEST_KEEP_IMAGE"):
+        Deployment(None, ROOT / "deploy").compose("--file", "compose.yaml", "build")
+
+
 class Deployment:
-    def __init__(self, key):
+    def __init__(self, key, folder):
         self.project = f"gradbus-test-{os.urandom(4).hex()}"
         self.network = f"{self.project}_default"
         self.key = key
-        self._command = [*find_compose(), "-p", self.project, "-f", ROOT / "deploy/compose.yaml"]
-        endpoints = {name: free_endpoint() for name in PORTS}
+        self.folder = folder
+        self._command = find_compose()
+        self.endpoints = endpoints = {name: free_endpoint() for name in PORTS}
         self.endpoint = endpoints["MERGER"]
         self._variables = {
+            "COMPOSE_PROJECT_NAME": self.project,
             **{f"GRADBUS_{name}_PORT": each.split(":")[-1] for name, each in endpoints.items()},
             "GRADBUS_BASE": base_image(),
             "GRADBUS_IMAGE": IMAGE,
@@ -108,7 +125,10 @@ class Deployment:
         }
 
     def compose(self, *words):
-        return run(*self._command, *words, env=os.environ | self._variables)
+        return self.run(*self._command, *words)
+
+    def run(self, *words):
+        return run(*words, cwd=self.folder, env=os.environ | self._variables)
 
     def containers(self, service=None):
         labels = [f"project={self.project}", *([f"service={service}"] if service else [])]

@@ -5,7 +5,7 @@ metadata: {name: gradbus-merger-0}
 spec:
   selector: {statefulset.kubernetes.io/pod-name: gradbus-merger-0}
   publishNotReadyAddresses: true
-  ports: [{name: requests, port: 7700}, {name: events, port: 7701}]
+  ports: [{name: requests, port: 7700}, {name: events, port: 7701}, {name: http, port: 7780}]
 ---
 apiVersion: v1
 kind: Service
@@ -13,7 +13,7 @@ metadata: {name: gradbus-merger-1}
 spec:
   selector: {statefulset.kubernetes.io/pod-name: gradbus-merger-1}
   publishNotReadyAddresses: true
-  ports: [{name: requests, port: 7700}, {name: events, port: 7701}]
+  ports: [{name: requests, port: 7700}, {name: events, port: 7701}, {name: http, port: 7780}]
 ---
 apiVersion: v1
 kind: Service
