@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from containers import image_of_build, run
 from harness import ROOT, run_gradbus
-from kube import MINUTES, Load, Namespace, eventually, inside, is_ready, load_images
+from kube import MINUTES, NODES, Load, Namespace, cut_off, eventually, inside, is_ready, load_images
 from texts import topic_purity_of_file, write_topics
 
 pytestmark = pytest.mark.timeout(20 * MINUTES)
@@ -42,6 +42,7 @@ def running(image, tmp_path_factory):
         try:
             namespace.install(MANIFESTS)
             namespace.apply()
+            namespace.script("roll")
             namespace.start_client()
             namespace.wait_until_ready()
             namespace.load = Load(namespace)
@@ -57,7 +58,7 @@ def cluster(running):
     first = running.load.check()
     yield running
     running.wait_until_ready()
-    running.cli("status")
+    running.wait_until_in_sync()
     last = running.load.check()
     print(f"{last - first} rounds; the longest wait was {max(running.load.waits[first:]):.1f} s")
 
@@ -135,6 +136,21 @@ class TestReplicated:
     def test_a_member_of_etcd_and_then_the_primary_merger_lose_their_volumes(self, cluster):
         delete_with_volume(cluster, "gradbus-etcd-0")
         delete_with_volume(cluster, primary(cluster.call("status")))
+
+    def test_a_node_with_a_primary_is_cut_off(self, cluster):
+        nodes = {name: pod["spec"]["nodeName"] for name, pod in cluster.pods().items()}
+        status, home = cluster.call("status"), cluster.get("pod", "client")["spec"]["nodeName"]
+        leaders = [nodes[primary(report)] for report in (status, *status["shards"])]
+        node = max(set(NODES) - {home}, key=leaders.count)
+        if node not in leaders:
+            pytest.skip("every primary is on the client's node")
+        with cut_off(node):
+            cluster.load.check()
+            cluster.cli("create", "meanwhile", "--rows", 1, "--cols", 64)
+            status = cluster.call("status")
+            assert node not in [nodes[primary(report)] for report in (status, *status["shards"])]
+        cluster.wait_until_in_sync()
+        assert "meanwhile" in cluster.cli("ls")
 
     def test_the_name_of_1_0_0_reaches_whichever_merger_leads(self, cluster):
         for _ in range(6):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import threading
+from contextlib import contextmanager
 
 from containers import run
 from harness import BUILD, ROOT, run_gradbus, wait_for
@@ -23,6 +24,19 @@ def load_images(*tags):
 
 def eventually(condition, what, patience=8 * MINUTES):
     wait_for(condition, what, patience, interval=2)  # each look starts a process
+
+
+@contextmanager
+def cut_off(node):
+    """The node's link drops everything, so its pods run on and nobody is told."""
+    rules = [["FORWARD", "-i", node], ["FORWARD", "-o", node], ["INPUT", "-i", node]]
+    for rule in rules:
+        inside("iptables", "-A", *rule, "-j", "DROP")
+    try:
+        yield
+    finally:
+        for rule in rules:
+            inside("iptables", "-D", *rule, "-j", "DROP")
 
 
 def is_ready(pod):
@@ -124,6 +138,10 @@ class Namespace:
             return [is_ready(pod) for pod in self.pods().values()] == [True] * wanted
 
         eventually(all_ready, "every pod to be ready")
+
+    def wait_until_in_sync(self):
+        probe = ["sh", "-c", "gradbus status >/dev/null 2>&1; echo $?"]
+        eventually(lambda: self.in_client(*probe) == "0", "every copy to be in sync")
 
     def start_client(self):
         """A pod like train.yaml's, which waits for commands. It stays on its node."""
