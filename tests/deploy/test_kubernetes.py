@@ -1,6 +1,7 @@
 """The manifests, as far as they can be checked without a cluster. See also on_kubernetes.py."""
 
 import base64
+import copy
 import json
 import os
 import re
@@ -48,11 +49,11 @@ def render(folder, *edits):
     return parse("\n---\n".join([run(kubectl, "kustomize", folder), *examples]))
 
 
-@pytest.fixture
-def resources(tmp_path):
+@pytest.fixture(scope="module")
+def resources(tmp_path_factory):
     serve_key = "secretGenerator:\n  - {name: gradbus-serve, files: [keys/serve.key]}\n"
     edits = [("workers.yaml]", "workers.yaml, serve.yaml]"), ("secretGenerator:\n", serve_key)]
-    return render(tmp_path, ("count: 2", "count: 5"), *edits)
+    return render(tmp_path_factory.mktemp("manifests"), ("count: 2", "count: 5"), *edits)
 
 
 def named(resources, kind):
@@ -73,7 +74,7 @@ def test_the_manifests_fit_the_schemas(resources):
 
     for resource in resources:
         validate(resource, OLDEST_RELEASE, strict=True)
-    misspelt = workloads(resources)[0]
+    misspelt = copy.deepcopy(workloads(resources)[0])
     misspelt["spec"]["template"]["spec"]["containers"][0]["livenesProbe"] = {}
     with pytest.raises(ValidationError):
         validate(misspelt, OLDEST_RELEASE, strict=True)

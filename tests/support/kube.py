@@ -85,9 +85,13 @@ class Namespace:
 
     def __enter__(self):
         inside("kubectl", "create", "namespace", self.name)
-        self.kubectl("label", "namespace", self.name, "pod-security.kubernetes.io/enforce=restricted")
+        self.kubectl(
+            "label", "namespace", self.name, "pod-security.kubernetes.io/enforce=restricted"
+        )
         disks = {f"{self.name}.{node}-{i}": node for node in NODES for i in range(8)}
-        inside("mkdir", "-p", *[f"/var/lib/cluster/{n}/var/lib/volumes/{d}" for d, n in disks.items()])
+        inside(
+            "mkdir", "-p", *[f"/var/lib/cluster/{n}/var/lib/volumes/{d}" for d, n in disks.items()]
+        )
         self.create(STORAGE_CLASS, *[volume(*disk) for disk in disks.items()])
         return self
 
@@ -134,7 +138,9 @@ class Namespace:
 
     def wait_until_ready(self):
         def all_ready():
-            wanted = sum(s["spec"]["replicas"] for s in self.get("statefulsets,deployments")["items"])
+            wanted = sum(
+                s["spec"]["replicas"] for s in self.get("statefulsets,deployments")["items"]
+            )
             return [is_ready(pod) for pod in self.pods().values()] == [True] * wanted
 
         eventually(all_ready, "every pod to be ready")
@@ -146,10 +152,17 @@ class Namespace:
     def start_client(self):
         """A pod like train.yaml's, which waits for commands. It stays on its node."""
         self.kubectl("apply", "--filename", f"{self.folder}/work.yaml")
-        dry = ["create", "--dry-run=client", "--output=json", f"--filename={self.folder}/train.yaml"]
+        dry = [
+            "create",
+            "--dry-run=client",
+            "--output=json",
+            f"--filename={self.folder}/train.yaml",
+        ]
         spec = json.loads(self.kubectl(*dry))["spec"]["template"]["spec"]
         spec["containers"][0]["command"] = ["sleep", "infinity"]
-        self.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "client"}, "spec": spec})
+        self.create(
+            {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "client"}, "spec": spec}
+        )
         eventually(lambda: is_ready(self.get("pod", "client")), "the client's pod")
 
     def in_client(self, *words, **options):
