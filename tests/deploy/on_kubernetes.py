@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from containers import image_of_build, run
+from containers import image_of_build
 from harness import ROOT, run_gradbus
 from kube import MINUTES, NODES, Load, Namespace, cut_off, eventually, inside, is_ready, load_images
 from texts import topic_purity_of_file, write_topics
