@@ -341,13 +341,14 @@ void http_server_destroy(http_server **serverp)
     if (!server)
         return;
     server->routes->is_stopping = true;
+    const size_t count = server->daemon_count;
     int listeners[GB_MOST_ADDRESSES];
-    for (size_t i = 0; i < server->daemon_count; i++) {
+    for (size_t i = 0; i < count; i++) {
         listeners[i] = MHD_quiesce_daemon(server->daemons[i]);
         shutdown(listeners[i], SHUT_RDWR); /* its thread may use the descriptor until it stops */
     }
     drain(server);
-    for (size_t i = 0; i < server->daemon_count; i++) {
+    for (size_t i = 0; i < count; i++) {
         MHD_stop_daemon(server->daemons[i]);
         close(listeners[i]);
     }

@@ -1,5 +1,6 @@
 """What a delta costs for its size and the table's, and what tracking costs a push."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -31,7 +32,7 @@ def measure(bench: Bench) -> None:
                 table.push(rng.choice(size, changed, replace=False), 1)
                 cursor = table.changes(since).cursor
                 export = "export", "t", "-o", file, f"--since={since}", f"--merger={ps.endpoint}"
-                works = {
+                works: dict[str, Callable[[], object]] = {
                     "changes": partial(table.changes, since),
                     "export": partial(run, "gradbus", *export),
                 }
@@ -57,4 +58,8 @@ def measure(bench: Bench) -> None:
 
 
 def push_all(table: gradbus.Table, batches: np.ndarray, gradients: np.ndarray) -> float:
-    return seconds(lambda: [table.push(keys, gradients) for keys in batches])
+    def push() -> None:
+        for keys in batches:
+            table.push(keys, gradients)
+
+    return seconds(push)

@@ -34,8 +34,9 @@ bool gb_delivery_holds_any(const gb_delivery *delivery);
 /* A retryable refusal while so much waits for other copies that no more should. */
 gb_status gb_delivery_check_room(const gb_delivery *delivery, gb_error *err);
 
-/* Sends a reply that waits for nothing, and takes it. It fits gb_sender. */
-void gb_delivery_send(void *delivery, const gb_route *route, gb_msg *reply);
+/* Sends a reply that waits for nothing, and takes it. It fits gb_sender, with a delivery as
+ * its context. */
+void gb_delivery_send(void *context, const gb_route *route, gb_msg *reply);
 
 gb_link *gb_delivery_link(gb_delivery *delivery, uint32_t peer);
 

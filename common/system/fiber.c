@@ -35,8 +35,9 @@ typedef struct {
 struct gb_fiber {
     side own, caller;
     char *mapped;
-    void (*function)(void *context); /* NULL once it has returned */
+    void (*function)(void *context);
     void *context;
+    bool has_returned;
 };
 
 static _Thread_local gb_fiber *entering;
@@ -55,7 +56,7 @@ static void run_functions(void)
     AFTER_SWITCH(NULL, &fiber->caller);
     for (;; gb_fiber_yield(fiber)) {
         fiber->function(fiber->context);
-        fiber->function = NULL;
+        fiber->has_returned = true;
     }
 }
 
@@ -97,6 +98,7 @@ bool gb_fiber_run(gb_fiber *fiber, void (*function)(void *context), void *contex
 {
     fiber->function = function;
     fiber->context = context;
+    fiber->has_returned = false;
     entering = fiber;
     return gb_fiber_resume(fiber);
 }
@@ -104,7 +106,7 @@ bool gb_fiber_run(gb_fiber *fiber, void (*function)(void *context), void *contex
 bool gb_fiber_resume(gb_fiber *fiber)
 {
     switch_sides(&fiber->caller, &fiber->own);
-    return !fiber->function;
+    return fiber->has_returned;
 }
 
 void gb_fiber_yield(gb_fiber *fiber)

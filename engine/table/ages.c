@@ -4,6 +4,7 @@
 #include "engine/memory/pages.h"
 #include "protocol/table.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum {
@@ -134,6 +135,7 @@ static bool is_spared(const gb_row_owner *owner, uint64_t key)
 /* The last key to queue. The sample decides only how long the queue is. */
 static victim estimate_last(const gb_ages *ages, const gb_index *index, const gb_row_owner *owner)
 {
+    assert(index->count > 0);
     victim sample[SAMPLES] = {0};
     const size_t count = GB_MIN(SAMPLES, index->count);
     for (size_t i = 0, position = 0; i < count; i++) {

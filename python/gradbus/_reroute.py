@@ -24,16 +24,16 @@ _MERGER_TAKES = {
 
 class _Refused(NamedTuple):
     batch: Batch
-    index: int  # among its requests
+    position: int  # among its requests
     applied: bool  # so that only its values are still wanted
 
     @property
     def request(self) -> Request:
-        return self.batch.requests[self.index][1]
+        return self.batch.requests[self.position][1]
 
     @property
     def on_first_shard(self) -> bool:
-        return self.batch.requests[self.index][0] == 0
+        return self.batch.requests[self.position][0] == 0
 
 
 class Rerouter:
@@ -83,7 +83,7 @@ class Rerouter:
             return
         refused, self.refused = self.refused, []
         # A step ends with evictions, which must not take keys that the rest of the push names.
-        refused.sort(key=lambda each: (each.batch.order, each.on_first_shard, each.index))
+        refused.sort(key=lambda each: (each.batch.order, each.on_first_shard, each.position))
         counted = _steps_counted(refused)
         for each in refused:
             request, fields = each.request, each.request.fields()

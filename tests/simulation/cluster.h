@@ -21,7 +21,7 @@ typedef struct {
     bool busy;   /* a fault has hold of its process */
 } node;
 
-void cluster_start(cluster_options options);
+void cluster_start(cluster_options wanted);
 const cluster_options *cluster_settings(void);
 /* The mergers', as a list. */
 const char *cluster_endpoints(void);

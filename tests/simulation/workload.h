@@ -12,7 +12,7 @@ typedef struct {
     bool may_waive;   /* some client may not wait for the disk */
 } workload_options;
 
-void workload_start(workload_options options);
+void workload_start(workload_options wanted);
 /* Waits until every client has opened its objects. */
 void workload_await_start(void);
 /* NULL after the last. */

@@ -12,10 +12,10 @@ typedef struct machine machine;
 
 struct machine {
     char name[16];
-    int number;    /* its address is 10.0.0.NUMBER */
-    uint64_t boot; /* 0 while it has no power */
+    int number;      /* its address is 10.0.0.NUMBER */
+    int clock_drift; /* in thousandths */
+    uint64_t boot;   /* 0 while it has no power */
     sim_time clock_offset, calendar_offset;
-    int clock_drift;    /* in thousandths */
     sim_time sync_time; /* about how long its disk takes to sync */
     struct inode *disk;
 

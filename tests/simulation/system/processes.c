@@ -173,6 +173,7 @@ FAKE(int, gb_stop_signal, void)
 }
 
 /* Counting each kind of line shows which rare paths the runs have reached. */
+__attribute__((format(printf, 2, 3)))
 FAKE(void, gb_log, gb_log_level level, const char *format, ...)
 {
     count("logged", format);
