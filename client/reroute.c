@@ -16,12 +16,6 @@ static gb_status count_items(gb_node request, size_t *count)
     return gb_table_items_count(request, count, &(gb_error){0});
 }
 
-static uint64_t number_in(gb_node map, const char *key)
-{
-    gb_reader in = gb_read(map, &(gb_error){0});
-    return gb_opt_u64(&in, key, 0, UINT64_MAX, 0);
-}
-
 /* Of a list of records that begin with an object's id. */
 static void *find_or_add(gb_list *list, uint64_t object, size_t size)
 {
@@ -67,7 +61,7 @@ bool gb_rerouter_names_stale(const gb_rerouter *self, gb_node request)
         return false;
     for (size_t i = 0; i < count; i++) {
         const gb_node item = gb_table_item(request, i);
-        if (is_stale(self, number_in(item, "object"), number_in(item, "map_version")))
+        if (is_stale(self, gb_field_u64(item, "object"), gb_field_u64(item, "map_version")))
             return true;
     }
     return false;
@@ -106,10 +100,10 @@ static void suspect_maps(gb_rerouter *self, gb_node request, bool relayed)
     size_t count;
     for (size_t i = 0; count_items(request, &count) == GB_OK && i < count; i++) {
         const gb_node item = gb_table_item(request, i);
-        const uint64_t version = number_in(item, "map_version");
+        const uint64_t version = gb_field_u64(item, "map_version");
         if (!version)
             continue;
-        known_map *known = find_or_add(&self->maps, number_in(item, "object"), sizeof *known);
+        known_map *known = find_or_add(&self->maps, gb_field_u64(item, "object"), sizeof *known);
         known->version = GB_MAX(known->version, version + 1);
         known->relayed |= relayed;
     }
@@ -180,13 +174,14 @@ static void count_steps_once(const gb_list *calls)
     for (size_t at = calls->count, count; at-- > 0;) {
         const gb_node request = gb_pending_request(calls->items[at]);
         const bool pushes = gb_field_is_str(request, "op", "push");
-        const uint64_t shard = number_in(request, "shard");
+        const uint64_t shard = gb_field_u64(request, "shard");
         if ((!pushes && !gb_field_is_str(request, "op", "exchange")) ||
             count_items(request, &count) != GB_OK)
             continue;
         for (size_t i = 0; i < count; i++) {
             const gb_node item = gb_table_item(request, i);
-            refused_steps *steps = find_or_add(&tables, number_in(item, "object"), sizeof *steps);
+            refused_steps *steps =
+                find_or_add(&tables, gb_field_u64(item, "object"), sizeof *steps);
             steps->pushes[shard] += !gb_field_is_true(item, "more");
             if (shard != 0)
                 gb_put_bool(item, "more", true);

@@ -353,6 +353,18 @@ uint64_t gb_opt_u64(gb_reader *in, const char *key, uint64_t least, uint64_t mos
     return gb_has(in->map, key) ? gb_need_u64(in, key, least, most) : absent;
 }
 
+uint64_t gb_field_u64(gb_node map, const char *key)
+{
+    gb_error ignored;
+    gb_reader in = gb_read(map, &ignored);
+    return gb_opt_u64(&in, key, 0, UINT64_MAX, 0);
+}
+
+double gb_opt_f64(gb_reader *in, const char *key, double absent)
+{
+    return gb_has(in->map, key) ? gb_need_f64(in, key) : absent;
+}
+
 bool gb_opt_bool(gb_reader *in, const char *key)
 {
     if (gb_has(in->map, key))

@@ -21,6 +21,8 @@ bool gb_node_equal(gb_node a, gb_node b);
 bool gb_field_is_true(gb_node map, const char *key);
 bool gb_field_is_u64(gb_node map, const char *key, uint64_t value);
 bool gb_field_is_str(gb_node map, const char *key, const char *text);
+/* Likewise, its value, or 0 if it is missing or wrong. */
+uint64_t gb_field_u64(gb_node map, const char *key);
 
 gb_status gb_node_number(gb_node node, gb_number *number, gb_error *err);
 /* UTF-8 without NUL. */
@@ -64,6 +66,7 @@ gb_node gb_need_list(gb_reader *in, const char *key);
 gb_node gb_need_map(gb_reader *in, const char *key);
 
 uint64_t gb_opt_u64(gb_reader *in, const char *key, uint64_t least, uint64_t most, uint64_t absent);
+double gb_opt_f64(gb_reader *in, const char *key, double absent);
 bool gb_opt_bool(gb_reader *in, const char *key);
 const char *gb_opt_str(gb_reader *in, const char *key, const char *absent);
 gb_node gb_opt_map(gb_reader *in, const char *key);

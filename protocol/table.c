@@ -20,20 +20,15 @@ static size_t position_of(const char *name, const char *const *names, size_t cou
     return position;
 }
 
-static double opt_f64(gb_reader *in, const char *key, double absent)
-{
-    return gb_has(in->map, key) ? gb_need_f64(in, key) : absent;
-}
-
 gb_status gb_table_settings_read(gb_node map, gb_table_settings *settings, gb_error *err)
 {
     *settings = (gb_table_settings){0};
     GB_TRY(gb_optimizer_read(map, &settings->optimizer, err));
     gb_reader in = gb_read(map, err);
     settings->dim = gb_need_u64(&in, "dim", 1, GB_MAX_DIM);
-    settings->first_lr = opt_f64(&in, "first_lr", settings->optimizer.lr);
+    settings->first_lr = gb_opt_f64(&in, "first_lr", settings->optimizer.lr);
     const char *init = gb_opt_str(&in, "init", init_names[GB_INIT_NORMAL]);
-    settings->init_scale = opt_f64(&in, "init_scale", 0.01);
+    settings->init_scale = gb_opt_f64(&in, "init_scale", 0.01);
     settings->seed = gb_opt_u64(&in, "seed", 0, UINT64_MAX, 0);
     settings->admit_after = gb_opt_u64(&in, "admit_after", 1, UINT8_MAX, 1);
     settings->max_candidates = gb_opt_u64(&in, "max_candidates", 1, UINT32_MAX, 1 << 22);
@@ -184,7 +179,7 @@ gb_status gb_table_access_read(gb_node item, gb_table_op op, const gb_table_sett
         access->values = need_rows(&in, "gradients", GB_FLOAT32, keys.count, settings->dim);
         access->counted = gb_opt_u64(&in, "counted", 0, UINT64_MAX, 0);
         access->has_lr = gb_has(item, "lr");
-        access->lr = opt_f64(&in, "lr", 0);
+        access->lr = gb_opt_f64(&in, "lr", 0);
     } else if (op == GB_SET_KEYS) {
         access->state_only = gb_has(item, "state") && !gb_has(item, "values");
         if (!access->state_only)

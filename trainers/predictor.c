@@ -10,14 +10,3 @@ gb_status predictor_run(const predictor *kind, void *model, const scoring *run, 
         kind->close(session);
     return status;
 }
-
-gb_status predictor_run_file(const predictor *kind, const scoring *run, gb_error *err)
-{
-    void *model = NULL;
-    gb_status status = kind->load(run->model_path, &model, err);
-    if (status == GB_OK)
-        status = predictor_run(kind, model, run, err);
-    if (model)
-        kind->unload(model);
-    return status;
-}

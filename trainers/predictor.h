@@ -29,5 +29,3 @@ typedef struct predictor {
 
 /* Opens a session, predicts and closes it. */
 gb_status predictor_run(const predictor *kind, void *model, const scoring *run, gb_error *err);
-/* The same with the model in the run's file. */
-gb_status predictor_run_file(const predictor *kind, const scoring *run, gb_error *err);

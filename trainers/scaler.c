@@ -237,19 +237,14 @@ void gb_scaler_write(const gb_scaler *scaler, gb_node map)
         gb_put_plain_array(map, "sentinels", (gb_array){GB_FLOAT64, count, scaler->sentinels});
 }
 
-static double optional(gb_reader *in, const char *key)
-{
-    return gb_has(in->map, key) ? gb_need_f64(in, key) : 0;
-}
-
 gb_status gb_scaler_read(gb_node map, gb_scaler *scaler, gb_error *err)
 {
     gb_reader in = gb_read(map, err);
     scaler->offset = gb_need_f64(&in, "offset");
     scaler->scale = gb_need_f64(&in, "scale");
-    scaler->pivot = optional(&in, "pivot");
-    scaler->width = optional(&in, "width");
-    scaler->limit = optional(&in, "limit");
+    scaler->pivot = gb_opt_f64(&in, "pivot", 0);
+    scaler->width = gb_opt_f64(&in, "width", 0);
+    scaler->limit = gb_opt_f64(&in, "limit", 0);
     const gb_array sentinels =
         gb_has(map, "sentinels") ? gb_need_array(&in, "sentinels", GB_FLOAT64) : (gb_array){0};
     GB_TRY(in.status);

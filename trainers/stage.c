@@ -12,17 +12,11 @@ const stage_kind *stage_named(const stage_kind *kinds, const char *name)
     return kinds && kinds->name ? kinds : NULL;
 }
 
-static uint64_t number_in(gb_node result, const char *field)
-{
-    gb_reader in = gb_read(result, &(gb_error){0});
-    return gb_need_u64(&in, field, 0, UINT64_MAX);
-}
-
 uint64_t stage_total(gb_node results, const char *field)
 {
     uint64_t total = 0;
     for (size_t i = 0; i < gb_length(results); i++)
-        total += number_in(gb_item(results, i), field);
+        total += gb_field_u64(gb_item(results, i), field);
     return total;
 }
 
@@ -31,7 +25,7 @@ gb_array stage_pass_on(gb_node results, const char *field, gb_node settings)
     const size_t count = gb_length(results);
     uint64_t *numbers = gb_put_new_array(settings, field, GB_UINT64, count);
     for (size_t i = 0; i < count; i++)
-        numbers[i] = number_in(gb_item(results, i), field);
+        numbers[i] = gb_field_u64(gb_item(results, i), field);
     return (gb_array){GB_UINT64, count, numbers};
 }
 

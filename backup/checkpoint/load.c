@@ -138,37 +138,17 @@ static gb_status finish_batches(loader *load, size_t left, gb_error *err)
     return GB_OK;
 }
 
-/* Every part gets each row's default, and the entries that `owners` gives it. */
-static void add_share(gb_row_batcher *batcher, const gb_row_batch *batch, size_t size,
-                      const uint8_t *owners, uint32_t part)
-{
-    for (size_t i = 0, at = 0; i < batch->row_count; i++) {
-        const char *row_default = batch->defaults + i * size;
-        gb_row_batcher_add(batcher, batch->rows[i], row_default, NULL, NULL, 0);
-        for (const size_t end = at + batch->counts[i]; at < end; at++)
-            if (owners[at] == part)
-                gb_row_batcher_add(batcher, batch->rows[i], row_default, batch->cols + at,
-                                   batch->values + at * size, 1);
-    }
-}
-
 static gb_status load_sparse(void *context, const saved_object *object, const gb_row_batch *batch,
                              gb_error *err)
 {
     loader *load = context;
     GB_TRY(gb_matrix_follow_map(load->handles[object->index].matrix, err));
     const gb_layout *layout = gb_matrix_layout(load->handles[object->index].matrix);
-    const gb_dtype dtype = object->shape.dtype;
-    GB_AUTO(gb_free) uint8_t *owners = gb_alloc(batch->entry_count + 1, 1);
-    for (size_t i = 0; i < batch->entry_count; i++)
-        owners[i] = (uint8_t)gb_layout_part_of(layout, batch->cols[i]);
-    GB_AUTO(gb_free) gb_row_batcher *batcher = gb_row_batcher_new(dtype, batch->fallback);
     for (uint32_t part = 0; part < layout->part_count; part++) {
         GB_TRY(finish_batches(load, BATCHES_IN_FLIGHT, err));
-        add_share(batcher, batch, gb_dtype_size(dtype), owners, part);
         gb_msg *request =
             gb_layout_request(layout, part, gb_client_cluster(load->client), "load_rows");
-        gb_row_batcher_flush(batcher, gb_root(request));
+        gb_row_batch_put_share(batch, layout, part, gb_root(request));
         gb_list_append(&load->batches,
                        gb_client_send(load->client, (int)layout->shards[part], request, true));
     }

@@ -28,7 +28,7 @@ void gb_epoch_write(const gb_epoch *epoch, gb_node map)
     gb_encode(map, epoch_schema, epoch);
 }
 
-gb_status gb_epoch_read(gb_node map, gb_epoch *epoch, gb_error *err)
+static gb_status read_epoch(gb_node map, gb_epoch *epoch, gb_error *err)
 {
     return gb_decode(map, epoch_schema, epoch, err);
 }
@@ -36,7 +36,7 @@ gb_status gb_epoch_read(gb_node map, gb_epoch *epoch, gb_error *err)
 gb_status gb_history_add(gb_history *history, gb_node epoch, gb_error *err)
 {
     gb_epoch next;
-    GB_TRY(gb_epoch_read(epoch, &next, err));
+    GB_TRY(read_epoch(epoch, &next, err));
     if (history->count == GB_MOST_EPOCHS)
         memmove(history->epochs, history->epochs + 1, --history->count * sizeof next);
     history->epochs[history->count++] = next;

@@ -31,7 +31,6 @@ gb_epoch gb_history_last(const gb_history *history);
 bool gb_history_extends(const gb_history *history, uint64_t end, gb_epoch last, uint64_t records);
 
 void gb_epoch_write(const gb_epoch *epoch, gb_node map);
-gb_status gb_epoch_read(gb_node map, gb_epoch *epoch, gb_error *err);
 
 /* Adds the epoch that gb_epoch_write has written. */
 gb_status gb_history_add(gb_history *history, gb_node epoch, gb_error *err);

@@ -16,13 +16,6 @@ static bool is_among(const char *op, const char *const *names)
 
 #define OP_IS(call, ...) is_among((call)->op, (const char *const[]){__VA_ARGS__, NULL})
 
-static uint64_t number_in(gb_node map, const char *field)
-{
-    gb_error ignored;
-    gb_reader in = gb_read(map, &ignored);
-    return gb_opt_u64(&in, field, 0, UINT64_MAX, 0);
-}
-
 static size_t length_of(gb_node map, const char *field)
 {
     const gb_node node = gb_field(map, field);
@@ -56,10 +49,10 @@ static bool is_long_on_table(const gb_table_part *table, const char *op, gb_node
 static bool is_long_on_matrix(const gb_slice *slice, const char *op, gb_node request)
 {
     if (strcmp(op, "entries") == 0)
-        return number_in(request, "limit") - 1 >= MANY_KEYS;
+        return gb_field_u64(request, "limit") - 1 >= MANY_KEYS;
     const gb_layout *layout = gb_slice_layout(slice);
     const uint64_t cols = gb_has(request, "cols")    ? length_of(request, "cols")
-                          : gb_has(request, "count") ? number_in(request, "count")
+                          : gb_has(request, "count") ? gb_field_u64(request, "count")
                                                      : layout->shape.cols;
     return (gb_wide)length_of(request, "rows") * cols >=
            (layout->shape.sparse ? MANY_KEYS : MANY_BYTES);
@@ -90,7 +83,7 @@ bool shard_is_long(void *state, const gb_call *call)
         return true;
     for (size_t i = 0, count = count_items(call->request); i < count; i++) {
         const gb_node item = gb_table_item(call->request, i);
-        const shard_holding *holding = shard_find_holding(state, number_in(item, "object"));
+        const shard_holding *holding = shard_find_holding(state, gb_field_u64(item, "object"));
         if (holding && (holding->table ? is_long_on_table(holding->table, call->op, item)
                                        : is_long_on_matrix(holding->slice, call->op, item)))
             return true;
@@ -132,7 +125,7 @@ static void narrow_to_rows(shard_state *shard, const gb_slice *slice, const gb_c
     if (OP_IS(call, "psf_read", "psf_write"))
         narrow_to_function(shard, slice, call->request, use);
     else if (strcmp(call->op, "entries") == 0)
-        use->read = gb_row_bit(number_in(call->request, "row"));
+        use->read = gb_row_bit(gb_field_u64(call->request, "row"));
     else if (!OP_IS(call, "load_rows", "rehearse") && gb_has(call->request, "rows") &&
              gb_node_array(gb_field(call->request, "rows"), GB_UINT64, &rows, &ignored) == GB_OK) {
         use->read = bits_of(rows.data, rows.count);
@@ -181,7 +174,7 @@ static void add_tables(const shard_state *shard, gb_uses *uses)
 static void add_named(shard_state *shard, const gb_call *call, bool writes, gb_uses *uses)
 {
     for (size_t i = 0, count = count_items(call->request); i < count; i++) {
-        gb_use use = {number_in(gb_table_item(call->request, i), "object"), GB_ALL_ROWS,
+        gb_use use = {gb_field_u64(gb_table_item(call->request, i), "object"), GB_ALL_ROWS,
                       writes ? GB_ALL_ROWS : 0};
         if (use.object == GB_ALL_OBJECTS && !writes)
             continue;
@@ -201,7 +194,8 @@ void shard_describe_uses(void *state, const gb_call *call, bool changes, gb_uses
 {
     uses->may_queue = changes && strcmp(call->op, "move") != 0 &&
                       gb_field_is_u64(call->request, "session", GB_MERGER_SESSION);
-    if (OP_IS(call, "join", "label_slices", "put_block", "remove_blocks", "erase_files"))
+    if (OP_IS(call, "join", "label_slices", "put_block", "remove_blocks", "erase_files",
+              "move_status"))
         add_no_object(uses);
     else if (OP_IS(call, "compare_digest") && gb_outbox_is_live(((shard_state *)state)->out))
         return; /* only a follower has to wait for the call that it is about */
@@ -211,8 +205,6 @@ void shard_describe_uses(void *state, const gb_call *call, bool changes, gb_uses
         gb_uses_add(uses, (gb_use){GB_ALL_OBJECTS, GB_ALL_ROWS});
     else if (strcmp(call->op, "move") == 0) /* its `object` stands for none */
         gb_uses_add(uses, (gb_use){GB_ALL_OBJECTS, GB_ALL_ROWS, GB_ALL_ROWS});
-    else if (strcmp(call->op, "move_status") == 0)
-        add_no_object(uses);
     else if (strcmp(call->op, "close_eras") == 0)
         add_tables(state, uses);
     else if (OP_IS(call, "open_view", "open_export"))

@@ -46,8 +46,11 @@ static void score(const char *model, const char *input)
     if (trainer_of_model(model, &kind, &err) != GB_OK)
         return;
     kind->eval(&run, gb_root(result), &err);
-    if (kind->predictor)
-        predictor_run_file(kind->predictor, &run, &err);
+    void *loaded = NULL;
+    if (kind->predictor && kind->predictor->load(model, &loaded, &err) == GB_OK)
+        predictor_run(kind->predictor, loaded, &run, &err);
+    if (loaded)
+        kind->predictor->unload(loaded);
 }
 
 static gb_status take_recommendation(void *unused, const gb_recommendation *found, gb_error *err)

@@ -80,7 +80,7 @@ gb_status gb_click_recipe_read(gb_node map, gb_click_recipe *recipe, gb_error *e
     recipe->epochs = gb_need_u64(&in, "epochs", 1, UINT32_MAX);
     recipe->steps = gb_need_u64(&in, "steps", 0, INT64_MAX);
     recipe->rows = gb_opt_u64(&in, "rows", 0, INT64_MAX, 0);
-    recipe->restraint = gb_has(map, "restraint") ? gb_need_f64(&in, "restraint") : 0;
+    recipe->restraint = gb_opt_f64(&in, "restraint", 0);
     gb_reader given = gb_read(gb_opt_map(&in, "given"), err);
     for (size_t bit = 0; given.map.value && bit < GB_COUNT(given_names); bit++)
         recipe->given |= (unsigned)gb_opt_bool(&given, given_names[bit]) << bit;

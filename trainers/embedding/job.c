@@ -111,8 +111,7 @@ static gb_status create_by_rows(training *run, gb_node settings, const gb_lexico
     if (run->keep)
         GB_TRY(create_matrix(run, settings, names, shape, &(uint64_t){0}, err));
     gb_reader in = gb_read(settings, err);
-    const double bound =
-        gb_has(settings, "init_scale") ? gb_need_f64(&in, "init_scale") : 1 / (double)shape.width;
+    const double bound = gb_opt_f64(&in, "init_scale", 1 / (double)shape.width);
     GB_AUTO_MSG *holder = gb_msg_new();
     char table_names[GB_MOST_BLOCKS][sizeof "rows-" + 16];
     job_table_spec specs[GB_MOST_BLOCKS];

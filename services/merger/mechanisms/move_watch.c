@@ -74,24 +74,18 @@ static gb_node answer_of(const relay *poll, size_t shard)
     return gb_root(poll->legs[shard].reply);
 }
 
-static uint64_t number_in(gb_node map, const char *field)
-{
-    gb_reader in = gb_read(map, &(gb_error){0});
-    return gb_opt_u64(&in, field, 0, UINT64_MAX, 0);
-}
-
 static uint64_t total_of(const relay *poll, const char *field)
 {
     uint64_t total = 0;
     for (size_t shard = 0; shard < poll->leg_count; shard++)
-        total += number_in(answer_of(poll, shard), field);
+        total += gb_field_u64(answer_of(poll, shard), field);
     return total;
 }
 
 static bool all_say(const relay *poll, const char *field, uint64_t value)
 {
     for (size_t shard = 0; shard < poll->leg_count; shard++)
-        if (number_in(answer_of(poll, shard), field) != value)
+        if (gb_field_u64(answer_of(poll, shard), field) != value)
             return false;
     return true;
 }
@@ -119,11 +113,11 @@ static gb_status check_machine(const relay *poll, size_t shard, const uint64_t *
 {
     const shard_record *records = poll->merger->shards;
     const uint64_t machine = records[shard].registration.machine;
-    const uint64_t room = number_in(answer_of(poll, shard), "machine_room");
+    const uint64_t room = gb_field_u64(answer_of(poll, shard), "machine_room");
     uint64_t total = 0;
     for (size_t other = 0; other < poll->leg_count; other++)
         if (records[other].registration.machine == machine)
-            total += needed[other] + number_in(answer_of(poll, other), "promised");
+            total += needed[other] + gb_field_u64(answer_of(poll, other), "promised");
     if (machine && room && total > room)
         return gb_fail(err, GB_OUT_OF_MEMORY,
                        "the machine of shard %zu: %" PRIu64 " more bytes are needed, and it has "
@@ -143,7 +137,7 @@ static gb_status check_room(const relay *poll, gb_error *err)
             needed[to] += ((const uint64_t *)memory.data)[to];
     }
     for (size_t shard = 0; shard < poll->leg_count; shard++) {
-        const uint64_t room = number_in(answer_of(poll, shard), "room");
+        const uint64_t room = gb_field_u64(answer_of(poll, shard), "room");
         if (needed[shard] > room)
             return gb_fail(err, GB_OUT_OF_MEMORY,
                            "shard %zu: %" PRIu64 " more bytes are needed, and it has room for "
@@ -161,7 +155,7 @@ static uint64_t longest_drain_ms(const relay *poll)
     for (size_t shard = 0; shard < poll->leg_count; shard++) {
         if (gb_field_is_true(answer_of(poll, shard), "sweeping"))
             return UINT64_MAX;
-        longest = GB_MAX(longest, number_in(answer_of(poll, shard), "drain_ms"));
+        longest = GB_MAX(longest, gb_field_u64(answer_of(poll, shard), "drain_ms"));
     }
     return longest;
 }

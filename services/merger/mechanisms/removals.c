@@ -11,12 +11,6 @@ enum {
     LATER_SESSIONS = 1 << 20,
 };
 
-static uint64_t number_in(gb_node map, const char *field)
-{
-    gb_reader in = gb_read(map, &(gb_error){0});
-    return gb_opt_u64(&in, field, 0, UINT64_MAX, 0);
-}
-
 static bool awaits_record(const merger_state *merger, uint32_t shard)
 {
     const cluster_move *move = &merger->move;
@@ -62,8 +56,8 @@ static gb_status finish_sync(const relay *done, gb_node reply, gb_error *err)
 static void go_past(merger_state *merger, gb_node block)
 {
     handover *work = &merger->move.watch.handover;
-    work->files = number_in(block, "files");
-    work->next = number_in(block, "next");
+    work->files = gb_field_u64(block, "files");
+    work->next = gb_field_u64(block, "next");
     work->unsynced = gb_field_is_true(block, "ends_set");
     removals_advance(merger);
 }
@@ -130,8 +124,8 @@ static void keep_record(merger_state *merger, gb_node record)
         bytes += gb_msg_payload_bytes(merger->removals.items[i]);
         /* Those of this move must stay, since they tell that it is done. */
         if (newer >= MOST_RECORDS ||
-            (bytes > MOST_RECORD_BYTES &&
-             number_in(gb_root(merger->removals.items[i]), "move") < number_in(record, "move")))
+            (bytes > MOST_RECORD_BYTES && gb_field_u64(gb_root(merger->removals.items[i]), "move") <
+                                              gb_field_u64(record, "move")))
             gb_msg_destroy_item(gb_list_remove_at(&merger->removals, i));
     }
 }
@@ -171,8 +165,9 @@ gb_status op_removed_session(void *state, gb_call *call, gb_error *err)
     for (size_t i = merger->removals.count; settled && session && i-- > 0;) {
         const gb_node record = gb_root(merger->removals.items[i]);
         const gb_node sessions = gb_field(record, "sessions");
-        if (!gb_field_is_u64(record, "removed", shard) || session < number_in(sessions, "first") ||
-            session >= number_in(sessions, "next") + LATER_SESSIONS)
+        if (!gb_field_is_u64(record, "removed", shard) ||
+            session < gb_field_u64(sessions, "first") ||
+            session >= gb_field_u64(sessions, "next") + LATER_SESSIONS)
             continue;
         gb_put_bool(call->reply, "removed", true);
         put_numbers(sessions, "last", session, call->reply, "last");

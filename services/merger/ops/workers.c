@@ -152,7 +152,7 @@ static gb_status read_trained(gb_node map, trained_task *trained, gb_error *err)
     trained->task = gb_need_u64(&in, "task", 0, UINT64_MAX);
     trained->unsynced = gb_opt_bool(&in, "unsynced");
     trained->carry = gb_opt_map(&in, "carry");
-    trained->error = gb_has(map, "error") ? gb_need_f64(&in, "error") : NAN;
+    trained->error = gb_opt_f64(&in, "error", NAN);
     GB_TRY(in.status);
     return metadata_check(trained->carry, "carry", err);
 }

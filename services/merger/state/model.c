@@ -18,7 +18,7 @@ static gb_status read_rules(gb_node request, model_rules *rules, gb_error *err)
     rules->workers = gb_opt_u64(&in, "workers", 1, UINT32_MAX, 1);
     rules->staleness =
         rules->mode == MODE_BOUNDED ? gb_need_u64(&in, "staleness", 0, UINT32_MAX) : 0;
-    rules->expiry = gb_has(request, "expiry") ? gb_need_f64(&in, "expiry") : usual_expiry;
+    rules->expiry = gb_opt_f64(&in, "expiry", usual_expiry);
     rules->window = gb_opt_u64(&in, "window", 1, INT64_MAX, 0);
     rules->patience = gb_opt_u64(&in, "patience", 1, INT64_MAX, 1);
     rules->merge_limit = gb_opt_u64(&in, "merge_limit", 1, INT64_MAX, 0);
