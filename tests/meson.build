@@ -34,11 +34,11 @@ unit_tests = [
   'trainers/test_word2vec',
 ]
 unit_main = static_library('unit_main', 'support/unit_main.c', dependencies: [common, cmocka])
+merger_psf = static_library('merger_psf', merger_psf_sources, dependencies: common)
 foreach path : unit_tests
   name = path.split('/test_')[1]
-  sources = [path + '.c', path.startswith('engine/') ? merger_psf_sources : []]
-  test(name, executable('test_' + name, sources, dependencies: [trainers, cmocka],
-    link_with: unit_main),
+  test(name, executable('test_' + name, path + '.c', dependencies: [trainers, cmocka],
+    link_with: [unit_main, merger_psf]),
     timeout: 120,
     depends: example_plugin,
     env: {'EXAMPLE_PLUGIN': example_plugin.full_path()})

@@ -13,7 +13,7 @@ static const gb_route from_peer = {.id = "p", .size = 1};
 
 /* The linker sends calls of these two here. Small objects keep each input quick, and a refusal for
  * memory becomes an ordinary event. */
-// NOLINTBEGIN(bugprone-reserved-identifier)
+// NOLINTBEGIN(clang-diagnostic-reserved-identifier)
 __typeof__(gb_pages_alloc) __real_gb_pages_alloc, __wrap_gb_pages_alloc;
 __typeof__(gb_pages_resize) __real_gb_pages_resize, __wrap_gb_pages_resize;
 
@@ -32,7 +32,7 @@ void *__wrap_gb_pages_resize(void *pages, size_t old_bytes, size_t bytes, gb_err
 {
     return is_small(bytes, err) ? __real_gb_pages_resize(pages, old_bytes, bytes, err) : NULL;
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(clang-diagnostic-reserved-identifier)
 
 fuzz_cluster *fuzz_cluster_new(void)
 {
