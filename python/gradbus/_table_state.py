@@ -31,11 +31,7 @@ def set_step(table: Table, step: int) -> None:
 
 def state_width(table: Table) -> int:
     """How many floats of the optimizer's each key has."""
-    settings = table.settings()
-    if settings["optimizer"] == "rowwise_adagrad":
-        return 1
-    averages = {"sgd": 0, "adagrad": 1, "rmsprop": 1}.get(settings["optimizer"], 2)
-    return table.dim * (averages + bool(settings.get("momentum")))
+    return int(table._connection.ask("lookup", name=table.name, object=table._id)["state_width"])
 
 
 def pages(table: Table) -> Iterator[Columns]:

@@ -51,6 +51,8 @@ gb_status op_lookup(void *state, gb_call *call, gb_error *err)
     GB_TRY(catalog_check_complete(entry, err));
     catalog_describe(entry, call->reply);
     rounds_report(entry, call->reply);
+    if (entry->table)
+        gb_put_u64(call->reply, "state_width", gb_table_state_floats(entry->table));
     if (contents) {
         gb_put_copy(call->reply, "row_names", gb_field(gb_root(entry->metadata), "row_names"));
         if (entry->model)
