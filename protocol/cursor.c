@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PREFIX "c1"
+#define PREFIX "c1" /* with the format's version */
 #define BLANKS " \t\r\n"
 
 enum { MOST_DIGITS = 16, MOST_WORDS = 2 + GB_MAX_SHARDS * GB_CURSOR_PART_WORDS };
@@ -55,6 +55,10 @@ static size_t read_words(const char *text, uint64_t words[MOST_WORDS])
 gb_status gb_cursor_parse(const char *text, gb_cursor *cursor, gb_error *err)
 {
     text += strspn(text, BLANKS);
+    if (text[0] == PREFIX[0] && text[1] > PREFIX[1] && text[1] <= '9' && text[2] == '-')
+        return gb_fail(err, GB_UNSUPPORTED_VERSION,
+                       "the cursor has format version %c, and this release reads %c", text[1],
+                       PREFIX[1]);
     if (strncmp(text, PREFIX "-", strlen(PREFIX "-")) != 0)
         return gb_fail(err, GB_INVALID_ARGUMENT, "'%.60s' is not a cursor, which begins with %s-",
                        text, PREFIX);

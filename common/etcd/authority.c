@@ -1,8 +1,8 @@
 #include "common/etcd/authority.h"
 
 #include "common/etcd/member.h"
+#include "common/etcd/messages.h"
 #include "common/net/endpoint_list.h"
-#include "common/system/json.h"
 #include "common/system/libcurl.h"
 #include "protocol/reader.h"
 
@@ -74,7 +74,7 @@ static void ask(gb_authority *base, uint64_t expected, gb_node proposed, int64_t
     close_question(self);
     self->is_open = true;
     self->expected = expected;
-    self->proposed = gb_is_map(proposed) ? gb_json_text(proposed) : NULL;
+    self->proposed = gb_is_map(proposed) ? gb_etcd_record_text(proposed) : NULL;
     ask_members(self, now_ms);
 }
 

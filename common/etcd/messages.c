@@ -5,9 +5,11 @@
 #include "protocol/reader.h"
 
 #include <czmq.h>
+#include <inttypes.h>
 
 #define ALPHANUMERIC "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 
+enum { FORMAT_VERSION = 1 };
 enum { HTTP_OK = 200, HTTP_NOT_FOUND = 404, HTTP_TIMEOUT = 408, HTTP_TOO_MANY = 429 };
 
 static void put_bytes(gb_node parent, const char *field, const char *text)
@@ -167,13 +169,25 @@ gb_status gb_etcd_value_of(gb_node reply, char **value, gb_error *err)
     return decode_text(encoded, value, err);
 }
 
+char *gb_etcd_record_text(gb_node record)
+{
+    GB_AUTO_MSG *stored = gb_msg_from(record);
+    gb_put_u64(gb_root(stored), "format_version", FORMAT_VERSION);
+    return gb_json_text(gb_root(stored));
+}
+
 gb_status gb_etcd_parse_record(const char *value, gb_msg **recordp, uint64_t *version,
                                gb_error *err)
 {
     GB_AUTO_MSG *record = NULL;
     gb_group group;
-    if (gb_json_parse(value, strlen(value), &record, err) != GB_OK ||
-        gb_group_read(gb_root(record), &group, err) != GB_OK)
+    const bool is_json = gb_json_parse(value, strlen(value), &record, err) == GB_OK;
+    const uint64_t format = is_json ? gb_field_u64(gb_root(record), "format_version") : 0;
+    if (format > FORMAT_VERSION)
+        return gb_fail(err, GB_UNSUPPORTED_VERSION,
+                       "the record has format version %" PRIu64 ", and this release reads %d",
+                       format, FORMAT_VERSION);
+    if (!is_json || gb_group_read(gb_root(record), &group, err) != GB_OK)
         return gb_explain(err, "the key's value is not a record of a merger's copies");
     *version = group.version;
     *recordp = GB_MOVE(record);

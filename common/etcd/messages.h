@@ -22,6 +22,8 @@ gb_status gb_etcd_token_of(gb_node reply, char **token, gb_error *err);
 /* The value that a read or a swap found, for the caller to free; NULL if the key is absent. */
 gb_status gb_etcd_value_of(gb_node reply, char **value, gb_error *err);
 
+/* The value that stands for a record, for the caller to free. */
+char *gb_etcd_record_text(gb_node record);
 /* A value as a record that gb_group_read accepts. */
 gb_status gb_etcd_parse_record(const char *value, gb_msg **record, uint64_t *version,
                                gb_error *err);

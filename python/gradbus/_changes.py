@@ -53,6 +53,9 @@ def _text(table: int, parts: Sequence[int]) -> str:
 
 def parse(cursor: str, table: int) -> Array:
     """The field `since`: an era, a version and what was seen, for each shard."""
+    if isinstance(cursor, str) and (later := re.match(r"c([2-9])-", cursor.strip())):
+        message = f"the cursor has format version {later[1]}, and this release reads 1"
+        raise InvalidArgument(message, "unsupported_version")
     if not isinstance(cursor, str) or not cursor.strip().startswith("c1-"):
         raise InvalidArgument(f"{cursor!r:.60} is not a cursor, which begins with c1-")
     if re.fullmatch(r"c1(-[0-9a-f]{1,16}){2}((-[0-9a-f]{1,16}){3})+", cursor.strip()):

@@ -18,7 +18,8 @@ PASSWORD = 'sé"cret\\ x'
 
 def record(version, token=1, endpoint="tcp://127.0.0.1:7700"):
     copy = {"copy": 2**64 - 1, "machine": 0, "endpoint": endpoint}
-    return dict(version=version, group=1, epoch=1, token=token, floor=0, in_sync=[copy])
+    fields = dict(version=version, group=1, epoch=1, token=token, floor=0, in_sync=[copy])
+    return fields | {"format_version": 1}
 
 
 def command(flags):

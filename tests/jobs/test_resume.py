@@ -271,6 +271,8 @@ def test_an_unfinished_save_point_is_ignored_and_a_damaged_one_is_named(jobs, tm
         path.write_bytes(whole)
     path.write_text(json.dumps(run.record() | {"tasks_done": None}))
     assert "'tasks_done' is missing" in train(tmp_path, *arguments, "--resume", code=1).log
+    path.write_text(json.dumps(run.record() | {"format": 9}))
+    assert f"{path} has format 9" in train(tmp_path, *arguments, "--resume", code=1).log
     path.write_bytes(whole)
     (shutil.copytree(checkpoint, run.saves / "checkpoint-1") / "shard-1").write_bytes(b"GB")
     assert train(tmp_path, *arguments, "--resume").model.read_bytes() == expected
