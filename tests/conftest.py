@@ -33,6 +33,11 @@ def own_state_directory(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def new_cluster(tmp_path_factory):
     """Makes clusters, not yet started, that are stopped after the test."""
     with ExitStack() as stack:

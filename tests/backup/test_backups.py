@@ -8,21 +8,13 @@ from pathlib import Path
 
 import pytest
 from harness import Refused, wait_for
+from losses import await_states, put, states
 
 RELEASED = Path(__file__).parents[1] / "compat" / "1.0.0"
 
 
 def files(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.parent.rglob("*")}
-
-
-def states(cluster):
-    return [shard["state"] for shard in cluster.call("shards")["shards"]]
-
-
-def put(cluster, name, value):
-    cluster.call("create_matrix", name=name, rows=1, cols=4, exist_ok=True)
-    cluster.call("set", name=name, rows=[0], values=[value] * 4)
 
 
 def values(cluster):
@@ -65,7 +57,7 @@ def refused(cluster, backup, *flags):
 def restart(cluster, service, data_dir, *wanted):
     service.kill()
     service.start(data_dir=cluster.folder / data_dir)
-    wait_for(lambda: states(cluster) == list(wanted), f"the shards to be {wanted}")
+    await_states(cluster, *wanted)
 
 
 def keep_copy(cluster, service, name):

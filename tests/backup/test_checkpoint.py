@@ -13,7 +13,7 @@ import msgpack
 import numpy as np
 import psutil
 import pytest
-from harness import BIN, PATIENCE, Cluster, Script, wait_for
+from harness import BIN, PATIENCE, Cluster, Script, is_running, wait_for
 from proxy import Proxy
 from table_model import EDGE_KEYS
 
@@ -451,14 +451,8 @@ def test_views_are_limited_and_end_with_their_service(new_cluster, tmp_path):
     children = [psutil.Process(shard.process.pid).children() for shard in cluster.shards]
     assert [len(each) for each in children] == [4, 4]
 
-    def has_ended(child):
-        try:
-            return child.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
     assert cluster.shards[0].stop() == 0
     cluster.shards[1].kill()
     cluster.merger.kill()
-    wait_for(lambda: all(map(has_ended, children[0] + children[1])), "the children to end")
+    wait_for(lambda: not any(map(is_running, children[0] + children[1])), "the children to end")
     wait_until_tidy(cluster.start())

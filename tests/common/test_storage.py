@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 from disk import watch
-from harness import BUILD, Refused, Script, free_endpoint, persist, wait_for
+from harness import BUILD, Refused, Script, free_endpoint, is_running, persist, wait_for
 
 WIDTH = 50
 
@@ -157,16 +157,9 @@ def test_a_kill_during_a_background_snapshot_loses_nothing(subject):
             added += 20
         (writer,) = psutil.Process(subject.service.process.pid).children()
         subject.service.kill()
-        wait_for(lambda: has_ended(writer), "the snapshot's writer to die with the service")
+        wait_for(lambda: not is_running(writer), "the snapshot's writer to die with the service")
     subject.service.start()
     assert subject.count() == added
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_kills_during_the_last_snapshot_and_the_replay_lose_nothing(subject):

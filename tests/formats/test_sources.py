@@ -14,14 +14,11 @@ import pytest
 from harness import run_gradbus
 from sources import attempt, joined, read, refusal
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 _random = random.Random(1)
 TEXT = "".join(f"{_random.random()},café {i}\n" for i in range(12000))
 DATA = TEXT.encode()
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def write(content, name="input"):

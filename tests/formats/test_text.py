@@ -19,6 +19,8 @@ from harness import BIN, PATIENCE, run_gradbus
 from pyarrow import csv, parquet
 from safetensors.numpy import load_file
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 WORDS = [
     *("the", "The", "the,", "</s>", "-1", "twelve_bytes", "twelve_bytes+", "twelve_bytes-"),
     *("naïve", "слово", "言葉", "كلمة", "🙂", "là—bas", "«ひらがな。»", "，", "x" * 5000),
@@ -36,11 +38,6 @@ def counted(text, min_count=1):
     """Words and counts, most frequent first and then by their bytes."""
     counts = [(word, n) for word, n in Counter(text.split()).items() if n >= min_count]
     return sorted(counts, key=lambda item: (-item[1], item[0]))
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def write(*contents):

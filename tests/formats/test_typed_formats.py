@@ -17,6 +17,8 @@ import pytest
 from harness import BIN, BUILD, Cluster, refusal, run_gradbus
 from safetensors.numpy import load_file
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 
 def parquet(table, **options):
     out = io.BytesIO()
@@ -37,11 +39,6 @@ def stream(table):
 
 def jsonl(rows):
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
-
-
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def saved(name, content):

@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 import pytest
 from gensim.models import KeyedVectors
-from harness import BIN, PATIENCE, SANITIZED, free_endpoint, run_gradbus, wait_for
+from harness import BIN, PATIENCE, SANITIZED, free_endpoint, is_running, run_gradbus, wait_for
 from proxy import Proxy
 from texts import topic_purity, write_topics
 
@@ -49,12 +49,6 @@ def training(corpus, folder, *flags, stderr=subprocess.PIPE):
             yield process
         finally:
             process.kill()
-
-
-def is_running(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def busy_children(process):

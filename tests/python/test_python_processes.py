@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 from doc_examples import program_in, promised_by
-from harness import BUILD, ROOT, Script, wait_for
+from harness import BUILD, ROOT, Script, is_running, wait_for
 
 import gradbus
 
@@ -38,14 +38,9 @@ def sessions(service):
 
 def services_of(ps):
     children = psutil.Process().children()
-    return [child for child in children if is_alive(child) and ps.endpoint in str(child.cmdline())]
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    return [
+        child for child in children if is_running(child) and ps.endpoint in str(child.cmdline())
+    ]
 
 
 def count_in_child(m):
@@ -135,7 +130,7 @@ def test_a_local_cluster_outlives_its_thread_and_ends_with_its_client():
     with ps:
         assert ps.create_matrix("w", 1, 2).psf("sum", 0) == 0
         services = services_of(ps)
-    assert len(services) == 3 and not any(map(is_alive, services))
+    assert len(services) == 3 and not any(map(is_running, services))
     with pytest.raises(gradbus.Error, match="closed"):
         ps.status()
 
@@ -146,7 +141,7 @@ def test_a_local_cluster_ends_with_its_last_handle():
     del ps
     assert m.get(0).tolist() == [0, 0]
     del m
-    wait_for(lambda: not any(map(is_alive, services)), "the services to stop")
+    wait_for(lambda: not any(map(is_running, services)), "the services to stop")
 
 
 def test_a_local_cluster_survives_a_forked_child_but_not_kill_9(tmp_path):
@@ -167,7 +162,7 @@ def test_a_local_cluster_survives_a_forked_child_but_not_kill_9(tmp_path):
         assert python.stdout.readline() == b"2.0\n"
         services = psutil.Process(python.pid).children()
         python.kill()
-    wait_for(lambda: not any(map(is_alive, services)), "the services to die")
+    wait_for(lambda: not any(map(is_running, services)), "the services to die")
     assert len(services) == 3 and not list(tmp_path.iterdir())
 
 

@@ -11,7 +11,7 @@ import tempfile
 import numpy as np
 import psutil
 import pytest
-from harness import ROOT, run_gradbus, wait_for
+from harness import ROOT, is_running, run_gradbus, wait_for
 
 import gradbus
 
@@ -28,13 +28,6 @@ except KeyboardInterrupt:
     print("interrupted", flush=True)
     sys.stdin.read()
 """
-
-
-def is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import msgpack
 import pytest
 import zmq
 from harness import BIN, PATIENCE, Refused, Script, Service, free_endpoint, wait_for
+from losses import states
 
 
 def fill(cluster, name="w"):
@@ -23,10 +24,6 @@ def fill(cluster, name="w"):
 
 def row(cluster, name="w"):
     return cluster.call("get", name=name, rows=[0])["values"]
-
-
-def states(cluster):
-    return [shard["state"] for shard in cluster.call("shards")["shards"]]
 
 
 def twin(service, **flags):

@@ -13,16 +13,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import BIN, Script, free_endpoint, refusal, run_gradbus, wait_for
+from harness import BIN, Script, free_endpoint, is_running, refusal, run_gradbus, wait_for
 from texts import write_topics
 
 import gradbus
-
-
-def is_running(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 class Up:
@@ -225,7 +219,7 @@ def test_it_starts_without_a_copy_that_cannot_join(up):
     cluster = up("--shards=1", "--workers=0")
     assert cluster.count() == 1
     cluster.down()
-    shutil.copytree(cluster.data / "shard-0", cluster.data / "shard-0-1")
+    shutil.copytree(cluster.data / "shard-0", cluster.data / "shard-0-copy-2")
     again = up("--replicas=2", "--workers=0", at=cluster.endpoint)
     assert again.count() == 2
     status = run_gradbus("status", "--merger", cluster.endpoint, check=False)

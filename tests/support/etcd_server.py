@@ -130,10 +130,13 @@ class Etcd:
         except OSError:
             return False
 
+    def text(self, key=KEY):
+        found = self.call("kv/range", key=encoded(key)).get("kvs")
+        return found and base64.b64decode(found[0]["value"]).decode()
+
     def get(self, key=KEY):
         """Its value as JSON, or None."""
-        found = self.call("kv/range", key=encoded(key)).get("kvs")
-        return found and json.loads(base64.b64decode(found[0]["value"]))
+        return json.loads(self.text(key) or "null")
 
     def put(self, text, key=KEY):
         self.call("kv/put", key=encoded(key), value=encoded(text))

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import msgpack
+import psutil
 import pytest
 import zmq
 
@@ -34,6 +35,14 @@ def wait_for(condition, what, timeout=PATIENCE, interval=0.01):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(interval)
     return value
+
+
+def is_running(process):
+    """Of a psutil.Process. A zombie has ended."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 _held_ports = []

@@ -7,6 +7,17 @@ from harness import wait_for
 import gradbus
 
 
+def put(cluster, name, value):
+    """Returns the id of the small matrix that now has this value."""
+    made = cluster.call("create_matrix", name=name, rows=1, cols=4, exist_ok=True)
+    cluster.call("set", name=name, rows=[0], values=[value] * 4)
+    return made["object"]
+
+
+def row(cluster, name):
+    return cluster.call("get", name=name, rows=[0])["values"]
+
+
 def states(cluster):
     return [shard["state"] for shard in cluster.call("shards")["shards"]]
 

@@ -14,6 +14,8 @@ MORE, LONG, COMMAND = 1, 2, 4
 
 
 def address(endpoint):
+    if endpoint.startswith("ipc://@"):
+        return endpoint.replace("ipc://@", "\0")
     host, port = endpoint.removeprefix("tcp://").split(":")
     return host, int(port)
 
@@ -22,12 +24,13 @@ class Proxy:
     """Forwards `endpoint` to `target`. It spoils the share `loss` of all messages, and lets
     `rewrite` change the header of each request."""
 
-    def __init__(self, target, seed, rewrite=None):
-        self.endpoint, self.target, self.rewrite = free_endpoint(), target, rewrite
+    def __init__(self, target, seed, rewrite=None, endpoint=None):
+        self.endpoint, self.target, self.rewrite = endpoint or free_endpoint(), target, rewrite
         self.loss = 0
         self.faults = Counter()
         self._rng = random.Random(seed)
-        self._listener = socket.create_server(address(self.endpoint))
+        self._family = socket.AF_UNIX if target.startswith("ipc://") else socket.AF_INET
+        self._listener = socket.create_server(address(self.endpoint), family=self._family)
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self):
@@ -43,8 +46,9 @@ class Proxy:
                 threading.Thread(target=self._serve, args=[client], daemon=True).start()
 
     def _serve(self, client):
-        with suppress(OSError), client, socket.create_connection(address(self.target)) as server:
-            for end in client, server:
+        with suppress(OSError), client, socket.socket(self._family) as server:
+            server.connect(address(self.target))
+            for end in [client, server] if self._family == socket.AF_INET else []:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             replies = threading.Thread(target=self._pump, args=[server, client, True], daemon=True)
             replies.start()

@@ -15,6 +15,8 @@ from safetensors.numpy import load_file, save_file
 
 import gradbus
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 MANUAL = (ROOT / "docs/reference/clicks.md").read_text()
 
 
@@ -22,11 +24,6 @@ MANUAL = (ROOT / "docs/reference/clicks.md").read_text()
 def shared_cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster"), shards=2, workers=2).start() as cluster:
         yield cluster
-
-
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from harness import ROOT, Cluster, refusal, run_gradbus
 from networks import write_table
 from safetensors import safe_open
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 MODEL = "model.safetensors"
 both = pytest.mark.parametrize("kind", ["logistic", "mlp"])
 
@@ -20,11 +22,6 @@ both = pytest.mark.parametrize("kind", ["logistic", "mlp"])
 def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster"), shards=1, workers=1).start() as started:
         yield started
-
-
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture

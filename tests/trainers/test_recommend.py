@@ -13,6 +13,8 @@ from safetensors.numpy import load_file, save_file
 
 import gradbus
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 USERS, ITEMS, NOISE = 80, 50, 0.3
 
 
@@ -20,11 +22,6 @@ USERS, ITEMS, NOISE = 80, 50, 0.3
 def workers(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster"), shards=2, workers=2).start() as cluster:
         yield cluster
-
-
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def ratings(count, seed=1):

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 import msgpack
 import pytest
 from harness import ROOT, Refused, Script, persist, run_gradbus, wait_for
-from losses import await_states, lose_disk
+from losses import await_states, lose_disk, put, row
 from proxy import Proxy
 from replicated import ReplicatedCluster
 from resharding import Session, Workload, wait_for_spares
@@ -14,16 +14,6 @@ from resharding import Session, Workload, wait_for_spares
 import gradbus
 
 heavy = pytest.mark.heavy
-
-
-def put(cluster, name, value):
-    made = cluster.call("create_matrix", name=name, rows=1, cols=4, exist_ok=True)
-    cluster.call("set", name=name, rows=[0], values=[value] * 4)
-    return made["object"]
-
-
-def row(cluster, name):
-    return cluster.call("get", name=name, rows=[0])["values"]
 
 
 def restart_with(cluster, data_dir):
