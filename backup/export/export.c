@@ -282,6 +282,8 @@ gb_status export_read_cursor(const char *path, gb_cursor *cursor, gb_error *err)
     if (!metadata.cursor)
         return gb_fail(err, GB_INVALID_ARGUMENT,
                        "%s has no cursor; the first export needs '--since start'", path);
+    GB_TRY(gb_safetensors_expect(file, metadata.format ? metadata.format : "", EXPORT_FILE_VERSION,
+                                 err));
     return gb_cursor_parse(metadata.cursor, cursor, err) == GB_OK ? GB_OK
                                                                   : gb_explain(err, "%s", path);
 }
