@@ -14,7 +14,8 @@ import tempfile
 from pathlib import Path
 
 if __name__ == "__main__":
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    _root = Path(__file__).resolve().parents[2]
+    sys.path[:1] = [str(_root / folder) for folder in ("python", "tests", "tests/support")]
 
 from compat import models, objects, surface
 from harness import ROOT, Cluster, Script, persist, run_gradbus, wait_for
@@ -30,6 +31,17 @@ THROWAWAY = "A throwaway key for tests. It is public, and must never guard anyth
 ROUTES = ["/", "/healthz", "/metrics", "/readyz"]
 
 
+def call(cluster, op, at="merger", refused=False, held=False, **fields):
+    service = cluster.merger if at == "merger" else cluster.shards[int(at[-1])]
+    with Script(service.endpoint) as script:
+        if not refused and not held:
+            return persist(script, op, **fields)
+        script.send(op, **fields)
+        # A service takes requests in order, so a held one has been accepted by then.
+        assert "role" in script("hello") if held else "error" in script.receive()
+        return None
+
+
 class Release:
     """Uses the product as a user would, and keeps the files and the names that it meets."""
 
@@ -42,16 +54,10 @@ class Release:
     def note(self, area, lines):
         self.names.update(f"{area}: {line}" for line in lines)
 
-    def call(self, op, at="merger", refused=False, held=False, **fields):
-        service = self.cluster.merger if at == "merger" else self.cluster.shards[int(at[-1])]
-        with Script(service.endpoint) as script:
-            if refused or held:
-                script.send(op, **fields)
-                # A service takes requests in order, so a held one has been accepted by then.
-                assert "role" in script("hello") if held else "error" in script.receive()
-                return None
-            reply = persist(script, op, **fields)
-        self.note_fields(f"reply of {at.split('-')[0]} to {op}", reply)
+    def call(self, op, at="merger", **fields):
+        reply = call(self.cluster, op, at, **fields)
+        if reply is not None:
+            self.note_fields(f"reply of {at.split('-')[0]} to {op}", reply)
         return reply
 
     def note_fields(self, what, message, area="protocol"):
@@ -177,16 +183,22 @@ class Release:
             self.note("http", (f"{role} serves {route}" for route in found))
 
 
-def new_cluster(folder, **options):
+def make_private(cluster):
     """Data directories remember endpoints. Nothing will ever listen on these again."""
-    cluster = watch(Cluster(folder, shards=2, workers=1, **options))
-    cluster.endpoint = f"ipc://@gradbus-sample-{os.urandom(8).hex()}"
-    cluster.merger.flags["listen"] = cluster.workers[0].flags["merger"] = cluster.endpoint
-    for k, shard in enumerate(cluster.shards):
-        shard.flags.update(
-            merger=cluster.endpoint, listen=f"{cluster.endpoint}-{k}", max_memory="1G"
-        )
+    mergers = getattr(cluster, "mergers", [cluster.merger])
+    stem = f"ipc://@gradbus-sample-{os.urandom(8).hex()}"
+    for k, service in enumerate(mergers + cluster.shards):
+        service.flags["listen"] = f"{stem}-{k}"
+    cluster.endpoint = ",".join(merger.endpoint for merger in mergers)
+    for service in cluster.shards + cluster.workers:
+        service.flags["merger"] = cluster.endpoint
+    for shard in cluster.shards:
+        shard.flags["max_memory"] = "1G"
     return cluster
+
+
+def new_cluster(folder, **options):
+    return make_private(watch(Cluster(folder, shards=2, workers=1, **options)))
 
 
 def write_release(folder):
@@ -203,9 +215,11 @@ def write_release(folder):
     release.note("protocol", surface.protocol())
     release.note("metric", surface.metric_labels())
     (folder / "names.txt").write_text("".join(f"{line}\n" for line in sorted(release.names)))
-    (folder / "expected.json").write_text(
-        json.dumps(release.expected).replace('{"at"', '\n{"at"') + "\n"
-    )
+    write_expected(folder, release.expected)
+
+
+def write_expected(folder, expected):
+    (folder / "expected.json").write_text(json.dumps(expected).replace('{"at"', '\n{"at"') + "\n")
 
 
 def refuse_local_paths(folder):
@@ -215,18 +229,19 @@ def refuse_local_paths(folder):
                 sys.exit(f"{path.relative_to(folder)} would give away the path {local}")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def freeze(name, write, advice):
+    """Has `write` fill tests/compat/NAME/."""
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("--replace", action="store_true", help="only before it is released")
     replace = parser.parse_args().replace
-    for name in [name for name in os.environ if name.startswith("GRADBUS_")]:
-        del os.environ[name]
+    for variable in [each for each in os.environ if each.startswith("GRADBUS_")]:
+        del os.environ[variable]
     os.environ["TMPDIR"] = "/tmp"  # the journal has the name of a job's scratch folder
-    target = ROOT / "tests/compat" / run_gradbus("--version").stdout.split()[1]
+    target = ROOT / "tests/compat" / name
     if target.exists() and not replace:
-        sys.exit(f"{target} exists: raise the version in python/gradbus/_version.py, and build")
+        sys.exit(f"{target} exists: {advice}")
     with tempfile.TemporaryDirectory() as draft:
-        write_release(Path(draft))
+        write(Path(draft))
         refuse_local_paths(Path(draft))
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(draft, target)
@@ -235,4 +250,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    release = run_gradbus("--version").stdout.split()[1]
+    freeze(release, write_release, "raise the version in python/gradbus/_version.py, and build")

@@ -2,8 +2,10 @@
 
 import csv
 import json
+import math
 import random
 import re
+import unicodedata
 
 import numpy as np
 import pytest
@@ -58,19 +60,18 @@ def neighbours(path):
     return {"word": word, "cosines": dict(zip(others, vectors[1:] @ vectors[0], strict=True))}
 
 
+def example_in(page):
+    return re.search(r"```python\n(.*?)```", (ROOT / "docs/reference" / page).read_text(), re.S)[1]
+
+
 def network_probabilities(path, rows):
+    """With the inputs that the manual's example encodes."""
     with safe_open(path, "numpy") as file:
         model = json.loads(file.metadata()["model"])
     assert model["activations"] == ["relu", "softmax"] and model["classes"] == ["no", "yes"]
-
-    def encode(row):
-        for feature in model["features"]:
-            cell = row[model["columns"][feature["column"]]["name"]]
-            if "categories" in feature:
-                yield from (cell == name for name in feature["categories"])
-            else:
-                yield (float(cell) - feature["offset"]) / feature["scale"] if cell else 0
-                yield from [not cell] if feature.get("marks_missing") else []
+    example = {"model": model, "math": math, "unicodedata": unicodedata}
+    exec(re.search(r"def scaled.*(?=\nwith open)", example_in("networks.md"), re.S)[0], example)
+    encode = example["encode"]
 
     def layer(index, x):
         return x @ tensors[f"layers.{index}.weight"].T + tensors[f"layers.{index}.bias"]
@@ -82,11 +83,8 @@ def network_probabilities(path, rows):
 
 def click_probabilities(path, rows):
     """By the manual's example."""
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/reference/clicks.md").read_text(), re.S)[
-        1
-    ]
     example = {}
-    exec(code.replace('"model.safetensors"', repr(str(path))), example)
+    exec(example_in("clicks.md").replace('"model.safetensors"', repr(str(path))), example)
     return np.array([example["predict"](row) for row in rows])
 
 
