@@ -131,6 +131,11 @@ void gb_outbox_sync_soon(gb_outbox *out, int64_t now_ms, gb_node reply)
     gb_put_u64(reply, "synced", synced);
 }
 
+bool gb_is_probe(gb_node request)
+{
+    return gb_field_is_str(request, "op", "hello") && !gb_field_is_true(request, "relayed");
+}
+
 void gb_outbox_answer(gb_outbox *out, const gb_route *route, gb_node request, gb_msg *reply)
 {
     gb_error err;
@@ -140,7 +145,7 @@ void gb_outbox_answer(gb_outbox *out, const gb_route *route, gb_node request, gb
         reply = gb_reply_to(request, gb_refusal_new(&err));
     }
     /* A probe that waited would hold up the replies behind it. */
-    const bool is_probe = gb_field_is_str(request, "op", "hello");
+    const bool is_probe = gb_is_probe(request);
     queue(out, &(gb_effect){GB_EFFECT_REPLY, reply, .route = *route,
                             .prompt = is_probe || gb_outbox_waives_sync(out, request),
                             .local = is_probe});

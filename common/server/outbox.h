@@ -68,6 +68,10 @@ bool gb_outbox_waives_sync(const gb_outbox *out, gb_node request);
 /* Gives the reply that request's id, and returns it. */
 gb_msg *gb_reply_to(gb_node request, gb_msg *reply);
 
+/* Whether it is a `hello` that asks nothing of the state. The merger relays one to learn that its
+ * earlier commands have been applied, and that one is a read like any other. */
+bool gb_is_probe(gb_node request);
+
 /* Queues `reply`, which it takes, with the id of `request` and in the form that it asked for. */
 void gb_outbox_answer(gb_outbox *out, const gb_route *route, gb_node request, gb_msg *reply);
 

@@ -179,7 +179,7 @@ static bool serve_at_once(gb_server *server, const arrival *next, gb_access acce
     } else if (!serves(server)) {
         reply = gb_standby_answer(&server->dispatcher, request);
     } else if (replica && gb_delivery_check_room(&server->delivery, &why) != GB_OK &&
-               !gb_field_is_str(request, "op", "hello")) {
+               !gb_is_probe(request)) {
         reply = gb_reply_to(request, gb_refusal_new(&why));
     }
     if (reply)

@@ -10,7 +10,7 @@ gb_msg *gb_standby_answer(gb_dispatcher *dispatcher, gb_node request)
     if (gb_replica_check_standby(replica, &why) == GB_OK)
         gb_error_set(&why, GB_UNAVAILABLE, "it follows the one at %s", primary);
     gb_msg *reply;
-    if (gb_field_is_str(request, "op", "hello")) {
+    if (gb_is_probe(request)) {
         reply = gb_reply_to(request, gb_msg_new());
         gb_dispatch_hello(dispatcher, gb_root(reply));
     } else {
