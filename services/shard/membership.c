@@ -189,6 +189,7 @@ gb_status shard_start(void *state, const gb_start *start, gb_error *err)
     GB_TRY(shard_files_open(&shard->files, err));
     shard->resumed_at = start->position;
     shard->move.out.interrupted = shard->move.id && shard->holdings.count;
+    shard->move.inherited = gb_outbox_last_command(shard->out);
     shard_end_eras(shard);
     gb_pages_enforce_limit(true);
     if (shard->max_memory && gb_pages_used() > shard->max_memory)

@@ -160,10 +160,8 @@ static gb_status check_move(const shard_state *shard, uint64_t id, gb_error *err
     return GB_OK;
 }
 
-gb_status shard_move_step(void *state, gb_call *call, gb_error *err)
+static gb_status take_step(shard_state *shard, gb_call *call, gb_error *err)
 {
-    shard_state *shard = state;
-    GB_TRY(shard_check_from_merger(call, "reshard", err));
     gb_reader in = gb_read(call->request, err);
     const uint64_t id = gb_need_u64(&in, "move", 1, UINT64_MAX);
     const char *step = gb_need_str(&in, "step");
@@ -183,6 +181,18 @@ gb_status shard_move_step(void *state, gb_call *call, gb_error *err)
     if (strcmp(step, "switch") == 0)
         return switch_maps(shard, call->request, err);
     return gb_fail(err, GB_INVALID_ARGUMENT, "a move has no step '%.80s'", step);
+}
+
+gb_status shard_move_step(void *state, gb_call *call, gb_error *err)
+{
+    shard_state *shard = state;
+    GB_TRY(shard_check_from_merger(call, "reshard", err));
+    GB_TRY(take_step(shard, call, err));
+    /* It waited behind a long call while this copy took over, so the old primary may have sent
+     * parcels. Others with the same numbers would be taken for repeats. */
+    if (shard->move.id && call->ticket.number <= shard->move.inherited)
+        shard->move.out.interrupted = true;
+    return GB_OK;
 }
 
 static gb_status take_parcels(shard_state *shard, uint32_t source, gb_node parcels, gb_error *err)

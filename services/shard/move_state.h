@@ -39,6 +39,8 @@ typedef struct {
     gb_list parts;                    /* moving_part, by object */
 
     shipping out;
+    /* The merger's last command before this copy began to serve, which may have yet to run. */
+    uint64_t inherited;
     bool spare;        /* the merger says that the cluster has no such shard for now */
     gb_list discarded; /* moves that have ended, and still hold memory */
     bool working;      /* a `move_work` has been submitted, and has not run yet */
