@@ -17,6 +17,7 @@ static gb_status take_answer(gb_registry *registry, gb_msg *answer, uint64_t own
                                                    : GB_VERDICT_WAIT;
     registry->is_best = gb_opt_bool(&in, "best");
     registry->is_stranger = gb_opt_bool(&in, "stranger");
+    registry->is_obsolete = gb_opt_bool(&in, "obsolete");
     const bool is_void = gb_opt_bool(&in, "void");
     GB_TRY(in.status);
     gb_group *stored = &registry->stored;

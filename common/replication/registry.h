@@ -18,6 +18,7 @@ typedef struct {
     gb_verdict verdict;
     bool is_best;     /* there is no record, but no other copy can have more */
     bool is_stranger; /* the authority is another cluster's */
+    bool is_obsolete; /* nothing that this copy holds is needed, so it counts as empty */
 
     bool asking, proposing;
     int64_t asked_ms, answered_ms, first_answered_ms;

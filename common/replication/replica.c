@@ -89,6 +89,11 @@ static gb_epoch last_epoch(const gb_replica *replica)
     return gb_history_last(gb_store_history(replica->options.store));
 }
 
+static bool is_blank(const gb_replica *replica)
+{
+    return replica->registry.is_obsolete || replica->options.is_blank(replica->options.state);
+}
+
 static gb_standing standing_of(const gb_replica *replica)
 {
     return (gb_standing){replica->self.id, last_epoch(replica).number,
@@ -214,7 +219,7 @@ static gb_candidate candidate_of(const gb_replica *replica)
         last_epoch(replica),
         own.records,
         gb_store_settings(replica->options.store)->syncs,
-        replica->options.is_blank(replica->options.state),
+        is_blank(replica),
         replica->news.unfit,
         .told_to = silent_ms(replica) >= GB_TAKEOVER_MS && access(replica->take_over, F_OK) == 0,
         .resigned = replica->news.resigned,
@@ -261,7 +266,7 @@ static void stand_by(gb_replica *replica)
 static gb_status think(gb_replica *replica, gb_replica_turn *turn, gb_error *err)
 {
     gb_registry *registry = &replica->registry;
-    const bool blank = replica->options.is_blank(replica->options.state);
+    const bool blank = is_blank(replica);
     GB_TRY(
         gb_registry_advance(registry, blank ? 0 : last_epoch(replica).group, replica->time, err));
     if (!registry->answered_ms)

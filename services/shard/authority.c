@@ -25,6 +25,7 @@ static void ask(gb_authority *authority, uint64_t expected, gb_node proposed, in
     gb_put_copy(root, "proposed", proposed);
     gb_put_str(root, "endpoint", gb_outbox_endpoint(self->shard->out));
     gb_put_u64(root, "member_of", self->shard->cluster);
+    gb_put_u64(root, "last_command", gb_outbox_last_command(self->shard->out));
     gb_put_bool(root, "blank", shard_is_blank(self->shard));
     gb_outbox_describe_copy(self->shard->out, root);
     /* The merger may have to choose among such copies, and say what that would cost. */

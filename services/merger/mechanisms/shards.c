@@ -121,6 +121,8 @@ static const gb_member shard_schema[] = {
     GB_OPTIONAL(shard_record, durable),
     GB_OPTIONAL(shard_record, restore_wanted),
     GB_OPTIONAL(shard_record, restoring),
+    GB_OPTIONAL(shard_record, fresh_group),
+    GB_OPTIONAL(shard_record, replaced_command),
     {0}};
 
 void shards_save(const merger_state *merger, gb_sink *sink)

@@ -27,11 +27,19 @@ static bool is_fit(const shard_record *record, const copy_sighting *copy)
             copy->standing.records >= GB_MAX(group->floor, record->durable));
 }
 
+/* Before there is a record, the run that has registered is the one that has the data. */
+static bool is_founder(const shard_record *record, gb_node request)
+{
+    return !record->copies->record.version && record->registration.request &&
+           gb_field_is_u64(gb_field(request, "registration"), "boot", record->registration.boot);
+}
+
 /* Whether no copy that has all the data has been seen for a while. */
-static bool note_orphaned(shard_record *record, int64_t now_ms)
+static bool note_orphaned(shard_record *record, gb_node request, int64_t now_ms)
 {
     shard_copies *copies = record->copies;
-    bool has_heir = record->seen_ms && now_ms - record->seen_ms <= COPY_AWAY_MS;
+    bool has_heir = is_founder(record, request) ||
+                    (record->seen_ms && now_ms - record->seen_ms <= COPY_AWAY_MS);
     for (size_t i = 0; i < GB_COUNT(copies->seen); i++)
         has_heir |= copies_is_present(&copies->seen[i], now_ms) && is_fit(record, &copies->seen[i]);
     if (has_heir || !copies->orphaned_asks)
@@ -137,6 +145,18 @@ static bool is_record_void(const merger_state *merger, const shard_record *recor
            !has_copy_with_data(record->copies, group, now_ms);
 }
 
+/* Whether the copy was replaced while no object was on the shard, and so holds only such as were
+ * dropped or moved away. One that has had more commands than this merger knows of is left alone. */
+static bool is_obsolete(const merger_state *merger, const shard_record *record,
+                        const copy_sighting *copy, gb_node request)
+{
+    gb_reader in = gb_read(request, &(gb_error){0});
+    return record->fresh_group && record->fresh_group == record->copies->record.epoch.group &&
+           copy->group != record->fresh_group &&
+           gb_field_is_u64(request, "member_of", merger->cluster) &&
+           gb_opt_u64(&in, "last_command", 0, UINT64_MAX, UINT64_MAX) <= record->replaced_command;
+}
+
 /* Puts what the registry (common/replication/registry.h) needs besides the record. Without `lead`,
  * the copy is to go by its own rules. */
 static gb_status judge(merger_state *merger, uint32_t shard, const copy_sighting *copy,
@@ -148,7 +168,7 @@ static gb_status judge(merger_state *merger, uint32_t shard, const copy_sighting
     const bool is_void = !stranger && is_record_void(merger, record, copy, call->now_ms);
     const bool has_record = record->copies->record.version && !is_void;
     const bool best = is_best(record->copies, copy, call->now_ms);
-    const bool orphaned = note_orphaned(record, call->now_ms) && !is_void &&
+    const bool orphaned = note_orphaned(record, call->request, call->now_ms) && !is_void &&
                           (has_record || known->request || stranger);
     if (stranger && !shards_is_joining(merger, shard)) {
         if (group_changes(merger, call->request))
@@ -156,6 +176,8 @@ static gb_status judge(merger_state *merger, uint32_t shard, const copy_sighting
         gb_put_bool(call->reply, "stranger", true);
     }
     gb_put_bool(call->reply, "void", is_void);
+    if (is_obsolete(merger, record, copy, call->request))
+        gb_put_bool(call->reply, "obsolete", true);
     if (!gb_has(call->request, "registration"))
         return GB_OK;
     GB_AUTO(registration_release) shard_registration sent = {0};

@@ -27,6 +27,10 @@ static void put_cost(const merger_state *merger, uint32_t shard, const shard_reg
 void readmit_record(merger_state *merger, uint32_t shard, const shard_registration *sent)
 {
     shard_record *record = &merger->shards[shard];
+    const bool loses_nothing =
+        sent && !record->readmitting && merger->last_object && !catalog_uses_shard(merger, shard);
+    record->fresh_group = loses_nothing && record->copies ? record->copies->record.epoch.group : 0;
+    record->replaced_command = record->last_command;
     gb_msg_destroy(&record->readmission);
     record->readmission = gb_msg_new();
     put_cost(merger, shard, sent, gb_root(record->readmission));

@@ -21,6 +21,9 @@ typedef struct {
     gb_ticket readmitter; /* the `readmit` that waits for that; all zeros if none does */
     gb_msg *readmission;  /* what the latest one cost, or NULL */
     uint64_t restore_wanted, restoring; /* ids, or 0; see ops/shard_restore.h */
+    /* The group that an empty copy began while no object was on the shard, or 0, and the last
+     * command that the one before it was given. */
+    uint64_t fresh_group, replaced_command;
 
     /* Not saved. */
     int64_t seen_ms;            /* 0 if not since the merger started */
