@@ -31,6 +31,9 @@ spec:
               valueFrom: {configMapKeyRef: {name: gradbus, key: merger}}
             - {name: GRADBUS_KEY, value: /keys/admin.key}
             - {name: GRADBUS_WORK_DIR, value: /work}
+          # Without a request, it would get almost no CPU on a busy node.
+          resources:
+            requests: {cpu: 250m, memory: 512Mi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
