@@ -32,6 +32,7 @@ static void keep_objects(void *context)
 {
     cleanup_list *list = ((stream_host *)context)->job->cleanup.list;
     memset(list->objects, 0, sizeof list->objects);
+    list->cluster = 0; /* until it makes more, there is nothing to clean up there */
 }
 
 /* A stream's own services have a journal, so each comes back with all that it had. */

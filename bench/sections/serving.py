@@ -95,10 +95,12 @@ def serving(command: list[object], row: Row) -> Iterator[Server]:
     with running(*(str(word).replace("PORT", str(port)) for word in command)) as process:
         server = Server(f"http://127.0.0.1:{port}/predict", process)
         deadline = time.monotonic() + START_SECONDS
-        while time.monotonic() < deadline:
+        while True:
             with suppress(OSError):
                 server.predict([row])
                 break
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"`{' '.join(map(str, command))}` did not start")
             time.sleep(0.05)
         yield server
 
@@ -118,7 +120,8 @@ def theirs(pipeline: Path) -> list[object]:
     ]
     app = ["sklearn_server:app", f"--app-dir={Path(__file__).parents[1]}", "--port=PORT"]
     tuning = [f"--workers={cores()}", "--loop=uvloop", "--http=httptools", "--log-level=warning"]
-    return [*start, *app, *tuning]
+    # Or uvicorn would kill a worker that is slow to import scikit-learn.
+    return [*start, *app, *tuning, f"--timeout-worker-healthcheck={START_SECONDS}"]
 
 
 def load(bench: Bench, server: Server, bodies: Path, connections: int) -> Load:

@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -27,6 +28,7 @@ VW_FLAGS = "--loss_function=logistic", "--bit_precision=21", "--quiet"
 STREAM = "gradbus", "train", "logistic", "-", "--stream", "--json"
 PROCESSES = "gradbus", "gradbus-shard", "gradbus-merger"
 BLOCK_ROWS = 500_000
+LARGEST_GROUP = "7"  # of BlogCatalog
 
 Outcome = tuple[float, float, float]  # seconds, CPU seconds and the progressive log loss
 
@@ -76,6 +78,14 @@ def public_logs(bench: Bench) -> dict[str, list[list[str]]]:
         return gzip.decompress(bench.data_set(name).read_bytes()).decode().splitlines()
 
     ratings = sorted(csv.reader(lines("movielens/ratings.csv.gz")[1:]), key=lambda row: int(row[3]))
+    friends = defaultdict(list)
+    for one, other in map(str.split, lines("blogcatalog/edges.txt.gz")):
+        friends[one].append(f"f{other}")
+        friends[other].append(f"f{one}")
+    groups = map(str.split, bench.data_set("blogcatalog/labels.txt").read_text().splitlines())
+    sentences = [
+        line.split() for line in lines("news/news.txt.gz")[: bench.size(50_000, quick=5000)]
+    ]
     return {
         "a9a": [
             [str(int(line[0] == "+")), *(pair.split(":")[0] for pair in line.split()[1:])]
@@ -87,6 +97,13 @@ def public_logs(bench: Bench) -> dict[str, list[list[str]]]:
         ],
         "MovieLens": [
             [str(int(float(row[2]) >= 4)), f"u{row[0]}", f"m{row[1]}"] for row in ratings
+        ],
+        "BlogCatalog": [
+            [str(int(LARGEST_GROUP in own)), *friends[blogger]] for blogger, *own in groups
+        ],
+        "News": [
+            [str(int("said" in words)), *sorted(set(filter(str.isalpha, words)) - {"said"})]
+            for words in sentences
         ],
     }
 
@@ -103,6 +120,10 @@ def on_public_data(bench: Bench) -> None:
         ours, theirs = gradbus(path)[2], vowpal_wabbit(path)[2]
         table.row(name, f"{ours:.4f}", f"{theirs:.4f}")
         bench.compare(f"the same on {name}", PEER, ours - theirs, at_most=LOSS_TOLERANCE)
+    bench.note(
+        "BlogCatalog predicts the largest group from a blogger's friends, and News the word 'said' "
+        "from a sentence's other words. gradbus's defaults were chosen on all of these but News."
+    )
 
 
 def new_ids(rows: int) -> Iterator[bytes]:

@@ -139,6 +139,24 @@ def test_rows_that_trickle_in_give_the_model_of_a_flood(shared, name, tmp_path, 
     assert predictions(model, probe) == pytest.approx(list(map(predict, rows[:50])), abs=1e-5)
 
 
+def test_a_long_row_takes_a_shorter_step(shared, name, tmp_path):
+    """The usual row has one feature, so one with 50 weighs 2/50, but not in the scores."""
+    once(shared, name, numbered(range(1, 101)))
+    with gradbus.connect(shared.endpoint) as ps:
+        bias = ps.table(name).pull([BIAS_KEY]).item()
+        long = "1 " + " ".join(f"{key}:1" for key in range(1001, 1051)) + "\n"
+        result = json.loads(once(shared, name, long + "0 9999:1\n").stdout)
+        weight, last = ps.table(name).pull([1001, 9999]).ravel()
+
+    def gradient_of(step):
+        return 0.4 * step / (0.65 / math.sqrt(2) - step)
+
+    chance = 1 / (1 + math.exp(-bias))
+    assert gradient_of(weight) == pytest.approx((1 - chance) * 2 / 50, rel=1e-4)
+    losses = -math.log(chance), -math.log(1 - gradient_of(-last))
+    assert result["logloss"] == pytest.approx(np.mean(losses), abs=1e-5)
+
+
 def test_numbers_are_scaled_by_more_than_the_first_row(shared, name):
     rng = random.Random(1)
     prices = [rng.gauss(5e4, 1e3) for _ in range(3000)]
@@ -329,6 +347,9 @@ def test_a_long_file_goes_on_below_its_last_header(shared, name, tmp_path):
         result = learn()
         assert result["bad_rows"] == 0
     assert (result["rows"], result["model_rows"], learn()["rows"]) == (6, 7206, 0)
+    assert (
+        "no new rows" in run_gradbus("train", "logistic", log, "--stream", *on(shared, name)).stderr
+    )
 
 
 def test_parquet_files_and_damaged_ones(shared, name, tmp_path):

@@ -41,7 +41,8 @@ gb_status design_inherit(stream_design *design, gb_click_model *model, gb_node n
         design->sampled = gb_need_u64(&in, "sampled", 1, UINT64_MAX);
         design->unseen_class = gb_need_u64(&in, "unseen_class", 0, 2);
         design->mean_weight = gb_need_f64(&in, "mean_weight");
-        if (in.status != GB_OK || !(design->mean_weight > 0) ||
+        design->row_features = gb_has(notes, "row_features") ? gb_need_f64(&in, "row_features") : 0;
+        if (in.status != GB_OK || !(design->mean_weight > 0) || !(design->row_features >= 0) ||
             (design->unseen_class && design->model.schema.task != GB_CLICK_CLASSIFY))
             return gb_fail(err, GB_MALFORMED, "%s has damaged notes of its stream", origin);
     }
@@ -115,6 +116,7 @@ gb_status design_choose(stream_design *design, stream_sample sample, gb_error *e
     design->sampled = facts.rows;
     design->unseen_class = facts.unseen_class;
     design->mean_weight = facts.mean_weight;
+    design->row_features = facts.row_features;
     design->model.recipe = click_recipe_for_stream(own->dim ? own->dim : own->default_dim,
                                                    options_of(design), facts.row_features);
     begin_tally(design);
@@ -175,6 +177,7 @@ void design_write(stream_design *design, bool head, gb_node notes)
     gb_put_u64(notes, "sampled", design->sampled);
     gb_put_u64(notes, "unseen_class", design->unseen_class);
     gb_put_f64(notes, "mean_weight", design->mean_weight);
+    gb_put_f64(notes, "row_features", design->row_features);
     if (head)
         gb_click_head_write(&design->model, notes);
     design->has_changed &= !head;

@@ -13,6 +13,7 @@ typedef struct {
     uint64_t sampled;      /* the rows that its scaling was chosen from */
     uint64_t unseen_class; /* as in sample_facts */
     double mean_weight;
+    double row_features;   /* the mean that its rate was chosen for, or 0 if a job chose that */
     gb_value_tally values; /* of this run's rows, until `sampled` is enough */
     uint64_t shown;        /* a hash of the roles that the user was last told */
 } stream_design;

@@ -163,6 +163,7 @@ static void swap_rounds(stream_intake *intake, stream_round *taken)
     design_write(design, design->has_changed, gb_root(taken->notes));
     places_write(&intake->places, false, gb_root(taken->notes));
     taken->recipe = design->model.recipe;
+    taken->row_features = design->row_features;
     taken->scaling = (gb_scaling){.target = design->model.scaling.target};
     taken->batch.scaling = &taken->scaling;
     taken->bad_rows = intake->bad_rows;

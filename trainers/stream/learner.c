@@ -85,6 +85,19 @@ static void blank_rows(stream_learner *learner, const stream_tables *tables,
     learner->rows = learner->steps = learner->admitted = 0;
 }
 
+/* The rate suits the usual row, and one with many more features would overshoot. So it weighs less
+ * while it is learnt, and with `undoes` gets its weight back for the scores. */
+static void damp_long_rows(stream_round *round, bool undoes)
+{
+    const double longest = 2 * round->row_features;
+    gb_batch_row *rows = round->batch.rows;
+    for (size_t i = 0; longest > 0 && i < round->batch.row_count; i++) {
+        const double features = (double)(rows[i].end - gb_click_batch_start(&round->batch, i));
+        if (features > longest)
+            rows[i].weight *= (float)(undoes ? features / longest : longest / features);
+    }
+}
+
 static gb_status take_steps(stream_learner *learner, stream_round *round, gb_error *err)
 {
     const gb_click_recipe *recipe = &round->recipe;
@@ -96,7 +109,9 @@ static gb_status take_steps(stream_learner *learner, stream_round *round, gb_err
     }
     gb_click_step step = gb_click_stream_step(recipe, gb_click_batch_row_features(batch));
     step.number = learner->steps + 1;
+    damp_long_rows(round, false);
     gb_click_learn_each(learner->descent, batch, &weights, step);
+    damp_long_rows(round, true);
     learner->steps += batch->row_count;
     learner->rows += batch->row_count;
     bool is_finite = true;

@@ -10,8 +10,9 @@ typedef struct {
     const uint64_t *keys; /* of the set, by slot; the first is the bias */
     size_t key_count;
     gb_click_recipe recipe;
-    gb_scaling scaling; /* only its `target`, for the batch */
-    bool starts_over;   /* the model forgets all earlier rows, which come again */
+    double row_features; /* as in the design */
+    gb_scaling scaling;  /* only its `target`, for the batch */
+    bool starts_over;    /* the model forgets all earlier rows, which come again */
     gb_msg *notes;
     uint64_t bad_rows, bad_files; /* so far */
 } stream_round;

@@ -210,7 +210,8 @@ static gb_status learn_round(stream *self, gb_error *err)
 /* From the cluster alone, so that the file's places are those of its weights. */
 static gb_status save(stream *self, gb_error *err)
 {
-    static const char *const kept[] = {"sampled", "unseen_class", "mean_weight", "files", "file"};
+    static const char *const kept[] = {"sampled",      "unseen_class", "mean_weight",
+                                       "row_features", "files",        "file"};
     training *run = self->run;
     GB_AUTO(gb_click_named_close) gb_click_named named = {0};
     GB_TRY(gb_click_named_open(run->client, run->name, &named, err));
@@ -294,6 +295,8 @@ static gb_status conclude(stream *self, gb_status status, gb_error *err)
     gb_error why;
     if (self->began_ms)
         show(self, true);
+    else if (status == GB_OK)
+        training_note(run, "There were no new rows");
     if (has_cluster && write_notes(self, (gb_node){0}, true, &why) != GB_OK && status == GB_OK)
         return (*err = why).code;
     self->is_saving = true;
