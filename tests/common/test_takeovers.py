@@ -50,16 +50,17 @@ def test_a_move_begins_again_if_the_new_primary_had_yet_to_replay_its_start(clus
     primary, follower = cluster.start().wait_until_in_sync(0)
     parcel_came, go_on = threading.Event(), threading.Event()
 
-    def hold_parcels(header):
-        if header["op"] == "move_in":
+    def lose_later_parcels(header):
+        if header["op"] == "move_in" and header["number"] > 1 and not go_on.is_set():
             parcel_came.set()
             go_on.wait(PATIENCE)
+            raise EOFError
         return header
 
     spare = cluster.add_shard()
     with (
         gradbus.connect(cluster.endpoint) as ps,
-        closing(Proxy(spare.flags["listen"], 0, hold_parcels)) as proxy,
+        closing(Proxy(spare.flags["listen"], 0, lose_later_parcels)) as proxy,
         closing(Session(cluster.endpoint)) as operator,
     ):
         spare.start(advertise=proxy.endpoint, plugin=primary.flags["plugin"])
@@ -69,7 +70,7 @@ def test_a_move_begins_again_if_the_new_primary_had_yet_to_replay_its_start(clus
         matrix.psf("crawl_add", 0)  # in which the follower stays
         operator.change("reshard", shards=2)
         assert parcel_came.wait(PATIENCE)
-        matrix.psf("add_s", 0, 0, 1)  # which that parcel lacks
+        matrix.psf("add_s", 0, 0, 1)  # which the first parcel lacks
         primary.kill()
         go_on.set()
         wait_for(lambda: cluster.report(0)["endpoint"] == follower.endpoint, "the takeover")
