@@ -133,6 +133,41 @@ def test_a_second_shard_with_the_same_id_is_refused(new_cluster):
     assert row(cluster) == [1, 2, 3, 4]
 
 
+def test_a_shard_that_moves_while_the_merger_is_held_up_is_no_duplicate(new_cluster):
+    cluster = new_cluster(shards=1, durable=True).start()
+    fill(cluster)
+    shard = cluster.shards[0]
+    shard.kill()
+    shard.start(listen=free_endpoint())
+    with Script(shard.endpoint) as script:
+        for _ in range(20):  # in which time it has asked to register
+            script("hello"), cluster.call("hello")
+    cluster.merger.process.send_signal(signal.SIGSTOP)
+    wait_for(lambda: "waiting for the merger" in shard.log, "the shard to miss it")
+    cluster.merger.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: shard.log.count("joined the") == 2 or shard.process.poll(), "its verdict")
+    assert row(cluster) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"op": "increment", "name": "w", "rows": [0], "values": [1, 1, 1, 1]},
+        {"op": "push", "name": "t", "keys": [1], "gradients": [1]},
+        {"op": "psf", "name": "w", "function": "fill", "args": [0, 1]},
+    ],
+)
+def test_a_change_through_the_merger_closes_abandoned_sessions(new_cluster, change):
+    cluster = new_cluster(shards=1).start()
+    fill(cluster)
+    cluster.call("create_table", name="t", dim=1)
+    with Script(cluster.shards[0].endpoint) as shard:
+        session = shard("open_session")["session"]
+        cluster.call(**change, abandoned=[{"shard": 0, "session": session}])
+        with pytest.raises(Refused, match="session_expired"):
+            shard("sync", session=session)
+
+
 def test_req_sockets_get_replies_and_errors(cluster):
     def exchange(frame):
         req.send(frame)

@@ -30,6 +30,7 @@ gb_status op_access_cells(void *state, gb_call *call, gb_error *err)
     const gb_layout *layout = entry->layout;
     GB_TRY(gb_cells_read(call->request, &layout->shape, &cells, writes ? &values : NULL, err));
     GB_AUTO(gb_split_destroy) gb_split *split = gb_split_new(&cells, layout);
+    GB_AUTO(relay_destroy)
     relay *pending = relay_new(state, writes ? &relay_plain : &relay_get, layout, call, writes);
     if (!writes)
         relay_copy_fields(gb_root(pending->context), call->request,
@@ -39,7 +40,8 @@ gb_status op_access_cells(void *state, gb_call *call, gb_error *err)
             gb_split_scatter(split, part, values.data, relay_add_leg(pending, part, call->op));
     if (!writes)
         pending->bytes = cells.row_count * cells.col_count * gb_dtype_size(layout->shape.dtype);
-    return relays_start_checked(pending, err);
+    GB_TRY(relay_pass_abandoned(pending, call->request, err));
+    return relays_start_checked(GB_MOVE(pending), err);
 }
 
 /* A script pages through one part after another, so its cursor is a part and that shard's cursor.

@@ -16,8 +16,8 @@
 enum {
     /* Longer than a heartbeat's period, so that a shard that is alive gets to say so. */
     DUPLICATE_WAIT_MS = 1200,
-    /* Longer than a heartbeat of a process that was just killed can still be on its way. */
-    IN_FLIGHT_MS = 200,
+    /* One may be the last of a process that has ended, however late it is read. */
+    HEARTBEATS_OF_LIVING = 2,
 };
 
 /* The registration that was accepted last, sent again because its reply was lost. */
@@ -78,11 +78,11 @@ static gb_status check_no_duplicate(merger_state *merger, uint32_t shard,
         return GB_OK;
     if (record->duplicate_boot != sent->boot) {
         record->duplicate_boot = sent->boot;
-        record->duplicate_ms = now_ms;
+        record->heartbeats = 0;
     }
     if (now_ms - record->seen_ms > DUPLICATE_WAIT_MS)
         return GB_OK;
-    if (record->seen_ms > record->duplicate_ms + IN_FLIGHT_MS && shards_replicas(merger) == 1)
+    if (record->heartbeats >= HEARTBEATS_OF_LIVING && shards_replicas(merger) == 1)
         return gb_fail(err, GB_ALREADY_EXISTS,
                        "shard %u is already running at %s, and the merger has no --replicas", shard,
                        known->endpoint);
@@ -227,6 +227,7 @@ gb_status op_shard_heartbeat(void *state, gb_call *call, gb_error *err)
     GB_TRY(files_answer(merger, call->request, call->reply, err));
     labels_hear(merger, shard, call->request);
     record->joining = false;
+    record->heartbeats++;
     if (durable > record->durable && !record->noting_durable)
         note_durable(merger, record, call->request);
     if (record->seen_ms)

@@ -100,6 +100,7 @@ gb_status op_access_keys(void *state, gb_call *call, gb_error *err)
     for (size_t i = 0; i < count; i++)
         if (scatter(pending, entries[i], call, i, &bytes, err) != GB_OK)
             return gb_explain(err, "table '%s'", entries[i]->name);
+    GB_TRY(relay_pass_abandoned(pending, call->request, err));
     return relays_start_checked(GB_MOVE(pending), err);
 }
 

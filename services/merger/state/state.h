@@ -34,8 +34,8 @@ typedef struct {
     bool joining;               /* it has been readmitted, and has sent no heartbeat since */
     int64_t readmit_ms;
     bool noting_durable;     /* a `shard_synced` has been submitted, and has not run yet */
-    uint64_t duplicate_boot; /* another process that claims this id, and since when */
-    int64_t duplicate_ms;
+    uint64_t duplicate_boot; /* another process that claims this id */
+    uint64_t heartbeats;     /* since that one first did */
     gb_list commands, reads; /* the relay_legs that it has yet to answer, oldest first */
     process_load load;
     slice_size *slices; /* what it last said that it holds */
