@@ -8,7 +8,8 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from harness import BIN, PATIENCE, ROOT, run_gradbus
+from harness import BIN, PATIENCE, ROOT, run_gradbus, wait_for
+from streams import Stream, on
 
 MODELS = ROOT / "tests/compat/1.0.0/models"
 HEADER, *LINES = (MODELS / "rows.csv").read_text().splitlines()[:6]
@@ -93,3 +94,24 @@ def test_a_model_in_the_cluster_is_followed_to_its_successor(new_cluster, tmp_pa
         later = train(2)
         assert later != wanted
         assert ask(f"{LINES[0]}\n") == later.splitlines(True)[0]
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
+def test_a_young_stream_is_followed_as_it_revises_its_columns(cluster, form):
+    """The first row leaves open that a price is an id, and that a site has one spelling."""
+    top, probe = "site,price\n", "NEWS,2\n"
+    if form == "jsonl":
+        top, probe = "", '{"site": "NEWS", "price": 2}\n'
+
+    def afresh():
+        return cluster.cli("predict", "m", "-", input=top + probe).stdout
+
+    with Stream("-", *on(cluster, "m")) as stream:
+        stream.send("click,site,price\n1,shop,2\n")
+        stream.wait_for(rows=1)
+        with open_pipe("m", "--merger", cluster.endpoint) as ask:
+            assert ask(top + probe) == (first := afresh())
+            stream.send("1,news,7.5\n0,shop,1.5\n" * 200)
+            stream.end()
+            assert (later := afresh()) != first
+            wait_for(lambda: ask(probe) == later, "the revised model")

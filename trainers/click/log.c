@@ -15,6 +15,7 @@
 struct gb_click_log {
     gb_click_schema *schema;
     gb_row_values row;
+    gb_row last;
     bool needs_label, has_yielded, has_types;
     uint32_t most_classes;
     double labels[2];          /* the last number seen of each class */
@@ -32,6 +33,8 @@ struct gb_click_log {
     double *values;
     gb_key_set bag;
 };
+
+static const uint64_t no_keys[1]; /* of a row that is skipped */
 
 /* The hashes of docs/reference/clicks.md, which never change. */
 uint64_t gb_column_key(const char *name)
@@ -131,6 +134,22 @@ static gb_status choose_first_columns(gb_click_log *log, gb_column_choices choic
     return GB_OK;
 }
 
+static gb_status code_columns(gb_click_log *log, gb_error *err)
+{
+    const gb_columns *columns = &log->schema->columns;
+    gb_key_set_clear(&log->known_words);
+    for (size_t i = 0; i < columns->count; i++) {
+        const gb_categories *known = &columns->items[i].spelling.known;
+        log->column_keys[i] = gb_column_key(columns->items[i].name);
+        GB_TRY(gb_key_set_reserve(&log->known_words, known->in_order.count, err));
+        for (size_t place = 0; place < known->in_order.count; place++)
+            gb_key_set_add(&log->known_words,
+                           category_key(log->column_keys[i],
+                                        gb_category_name(gb_categories_at(known, place))));
+    }
+    return GB_OK;
+}
+
 static gb_status choose_columns(gb_click_log *log, gb_column_choices choices, gb_error *err)
 {
     gb_columns *columns = &log->schema->columns;
@@ -143,16 +162,7 @@ static gb_status choose_columns(gb_click_log *log, gb_column_choices choices, gb
     log->capacity = 2 * columns->count;
     log->keys = gb_alloc(log->capacity, sizeof *log->keys);
     log->values = gb_alloc(columns->count, sizeof *log->values);
-    for (size_t i = 0; i < columns->count; i++) {
-        const gb_categories *known = &columns->items[i].spelling.known;
-        log->column_keys[i] = gb_column_key(columns->items[i].name);
-        GB_TRY(gb_key_set_reserve(&log->known_words, known->in_order.count, err));
-        for (size_t place = 0; place < known->in_order.count; place++)
-            gb_key_set_add(&log->known_words,
-                           category_key(log->column_keys[i],
-                                        gb_category_name(gb_categories_at(known, place))));
-    }
-    return GB_OK;
+    return code_columns(log, err);
 }
 
 gb_status gb_click_log_open(gb_row_source source, const gb_column_choices *choices,
@@ -465,16 +475,16 @@ __attribute__((flatten)) static gb_status code_cells(gb_click_log *log, const gb
 
 static gb_status read_example(gb_click_log *log, gb_example *example, gb_error *err)
 {
-    gb_row row;
-    GB_TRY(gb_row_reader_next(log->row.reader, &row, err));
-    *example = row.example;
-    log->has_types = row.data;
-    if (row.ended)
+    gb_row *row = &log->last;
+    GB_TRY(gb_row_reader_next(log->row.reader, row, err));
+    *example = row->example;
+    log->has_types = row->data;
+    if (row->ended)
         return GB_OK;
-    if (row.count > 0)
-        return code_cells(log, &row, example, err);
-    example->weight = log->needs_label ? row.weight : 1;
-    return log->needs_label ? take_sparse_label(log, row.label, example, err) : GB_OK;
+    if (row->count > 0)
+        return code_cells(log, row, example, err);
+    example->weight = log->needs_label ? row->weight : 1;
+    return log->needs_label ? take_sparse_label(log, row->label, example, err) : GB_OK;
 }
 
 gb_status gb_click_log_next(gb_click_log *log, gb_example *example, gb_error *err)
@@ -492,9 +502,30 @@ gb_status gb_click_log_next(gb_click_log *log, gb_example *example, gb_error *er
         }
         GB_TRY(gb_row_skip(log->row.reader, err));
         if (!log->needs_label) {
-            static const uint64_t no_keys[1];
             *example = (gb_example){no_keys};
             return GB_OK;
         }
     }
+}
+
+gb_status gb_click_log_revise(gb_click_log *log, const gb_click_schema *revised,
+                              gb_example *example, gb_error *err)
+{
+    GB_AUTO(gb_click_schema_clear) gb_click_schema copy = {0};
+    GB_TRY(gb_click_schema_copy(revised, &copy, err));
+    for (size_t i = 0; i < copy.columns.count; i++) {
+        gb_column *own = &log->schema->columns.items[i], *other = &copy.columns.items[i];
+        if (own->role != other->role && gb_row_reader_format(log->row.reader)->binary)
+            return gb_fail(err, GB_FAILED,
+                           "the model now reads '%.60s' in another way; start again", own->name);
+        const gb_spelling former = own->spelling;
+        own->spelling = other->spelling;
+        other->spelling = former;
+        own->role = other->role;
+        own->has_placeholders = other->has_placeholders;
+        own->has_times = other->has_times;
+    }
+    GB_TRY(code_columns(log, err));
+    const bool is_skipped = example->keys == no_keys;
+    return copy.columns.count && !is_skipped ? code_cells(log, &log->last, example, err) : GB_OK;
 }

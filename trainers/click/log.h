@@ -50,6 +50,10 @@ gb_row_reader *gb_click_log_reader(const gb_click_log *log);
  * labels are needed, it passes over bad rows and those of weight 0; elsewhere a bad row comes with
  * the weight 0, and any other with 1. */
 gb_status gb_click_log_next(gb_click_log *log, gb_example *example, gb_error *err);
+/* Takes over how a later version of the model reads the same columns, and codes the last example
+ * again. That version must need no column that the earlier one didn't. */
+gb_status gb_click_log_revise(gb_click_log *log, const gb_click_schema *revised,
+                              gb_example *example, gb_error *err);
 
 typedef struct {
     uint64_t key;       /* of its category */

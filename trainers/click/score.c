@@ -169,8 +169,11 @@ static gb_status score(void *context, gb_error *err)
         GB_TRY(gb_click_log_next(self->log, &example, err));
         if (!example.keys)
             break;
+        bool is_new = false;
         if (self->batch.row_count == 0 && self->scorer->renew)
-            GB_TRY(self->scorer->renew(self->scorer, err));
+            GB_TRY(self->scorer->renew(self->scorer, &is_new, err));
+        if (is_new)
+            GB_TRY(gb_click_log_revise(self->log, &self->scorer->model.schema, &example, err));
         GB_TRY(gb_click_batch_add(&self->batch, &example, err));
         if (gb_click_batch_is_full(&self->batch, BATCH_ROWS))
             GB_TRY(score_batch(self, err));

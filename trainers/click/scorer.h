@@ -10,8 +10,8 @@ typedef struct click_scorer {
     gb_status (*fetch)(void *context, const uint64_t *keys, size_t count, float *const *values,
                        gb_error *err);
     /* Optional, for a scorer with one session. Comes before each batch, and may bring `model` up to
-     * date, as long as it reads rows in the same way. */
-    gb_status (*renew)(struct click_scorer *scorer, gb_error *err);
+     * date, as far as gb_click_log_revise allows. */
+    gb_status (*renew)(struct click_scorer *scorer, bool *is_new, gb_error *err);
     void (*release)(void *context); /* optional */
     void *context;
 } click_scorer;

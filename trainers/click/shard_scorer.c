@@ -43,13 +43,19 @@ static gb_status fetch(void *source, const uint64_t *keys, size_t count, float *
     return click_pull_features(((shard_source *)source)->named.tables, keys, count, values, err);
 }
 
+/* A young stream may find that a column of whole numbers has fractions or words too. */
+static bool may_become(gb_column_role before, gb_column_role after)
+{
+    return before == after || (before & GB_COLUMN_BOTH && after <= GB_COLUMN_BOTH);
+}
+
 static bool reads_alike(const gb_click_schema *one, const gb_click_schema *other)
 {
     const uint32_t classes = gb_classes_count(one->classes);
     bool alike = one->task == other->task && one->columns.count == other->columns.count &&
                  classes == gb_classes_count(other->classes);
     for (size_t i = 0; alike && i < one->columns.count; i++)
-        alike = one->columns.items[i].role == other->columns.items[i].role &&
+        alike = may_become(one->columns.items[i].role, other->columns.items[i].role) &&
                 strcmp(one->columns.items[i].name, other->columns.items[i].name) == 0;
     for (uint32_t id = 0; alike && id < classes; id++)
         alike = strcmp(gb_classes_name(one->classes, id), gb_classes_name(other->classes, id)) == 0;
@@ -74,7 +80,7 @@ static gb_status take_named(click_scorer *scorer, const char *name, gb_error *er
     return GB_OK;
 }
 
-static gb_status renew(click_scorer *scorer, gb_error *err)
+static gb_status renew(click_scorer *scorer, bool *is_new, gb_error *err)
 {
     shard_source *source = scorer->context;
     if (gb_now_ms() - source->checked_ms < CHECK_EVERY_MS)
@@ -82,6 +88,7 @@ static gb_status renew(click_scorer *scorer, gb_error *err)
     bool is_current = true;
     GB_TRY(gb_click_named_is_current(source->client, &source->named, &is_current, err));
     source->checked_ms = gb_now_ms();
+    *is_new = !is_current;
     return is_current ? GB_OK : take_named(scorer, source->named.name, err);
 }
 
