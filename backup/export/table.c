@@ -295,11 +295,13 @@ gb_status table_file_open(table_file *table, const gb_safetensors *file,
     if (check_ids_differ(file, &table->keys, 0, table->count, err) != GB_OK)
         return gb_explain(err, "%s, the keys", path);
     const size_t states = plan.count - 2 - evicts(&table->settings);
+    /* A delta without them would leave its keys at odds with the table's others. */
+    const bool needs_all = table->since.count > 0;
     for (size_t i = 0; i < states; i++)
-        table->has_state |= has_tensor(table, plan.names[i]);
+        table->has_state |= needs_all || has_tensor(table, plan.names[i]);
     for (size_t i = 0; table->has_state && i < states; i++)
         GB_TRY(find_like(table, path, &plan.tensors[2 + i], &table->states[i], err));
-    table->has_ages = evicts(&table->settings) && has_tensor(table, "ages");
+    table->has_ages = evicts(&table->settings) && (needs_all || has_tensor(table, "ages"));
     return table->has_ages ? find_like(table, path, &plan.tensors[2 + states], &table->ages, err)
                            : GB_OK;
 }

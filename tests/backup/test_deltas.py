@@ -380,6 +380,9 @@ def test_an_update_that_does_not_fit_changes_nothing(durable, tmp_path):
     ]:
         save_file({**tensors, name: array}, bad, metadata(first))
         assert said in refusal("copy", bad, "--update")
+    del tensors["state.sum"]
+    save_file(tensors, bad, metadata(first))
+    assert "no tensor 'state.sum'" in refusal("copy", bad, "--update")
     bad.write_bytes(first.read_bytes()[:-4])
     assert "bad.safetensors" in refusal("copy", bad, "--update")
     assert exported(durable, "copy", tmp_path) == before
