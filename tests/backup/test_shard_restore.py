@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from harness import BIN, ROOT, Refused, Script, refusal, wait_for
-from losses import await_states, despite_loss, lose_disk, states
+from losses import await_states, despite_loss, lose_disk, put, row, states
 from replicated import ReplicatedCluster
 from resharding import add_spares
 
@@ -105,15 +105,6 @@ def test_a_checkpoint_from_another_number_of_shards(new_cluster, backup):
         *range(1, 201),
         *[5] * 200,
     ]
-
-
-def put(cluster, name, value):
-    cluster.call("create_matrix", name=name, rows=1, cols=4, exist_ok=True)
-    cluster.call("set", name=name, rows=[0], values=[value] * 4)
-
-
-def row(cluster, name):
-    return cluster.call("get", name=name, rows=[0])["values"]
 
 
 @pytest.mark.parametrize("rule", ["keep", "drop"])
