@@ -131,6 +131,19 @@ gb_status op_count_keys(void *state, gb_call *call, gb_error *err)
     return GB_OK;
 }
 
+/* Relays a change that has the same `fields` for every shard of the table. */
+static gb_status change_everywhere(merger_state *merger, const catalog_entry *entry, gb_call *call,
+                                   gb_msg *fields, gb_error *err)
+{
+    GB_AUTO(relay_destroy)
+    relay *pending = relay_to_all(merger, &relay_plain, entry->layout, call, true, call->op);
+    GB_TRY(relay_pass_abandoned(pending, call->request, err));
+    for (size_t i = 0; i < pending->leg_count; i++)
+        gb_put_fields(gb_root(pending->legs[i].request), gb_root(fields));
+    relays_start(GB_MOVE(pending));
+    return GB_OK;
+}
+
 gb_status op_set_lr(void *state, gb_call *call, gb_error *err)
 {
     catalog_entry *entry;
@@ -138,13 +151,12 @@ gb_status op_set_lr(void *state, gb_call *call, gb_error *err)
     gb_reader in = gb_read(call->request, err);
     const double lr = gb_need_f64(&in, "lr");
     GB_TRY(in.status);
-    GB_AUTO(relay_destroy)
-    relay *pending = relay_to_all(state, &relay_plain, entry->layout, call, true, call->op);
-    GB_TRY(relay_pass_abandoned(pending, call->request, err));
-    GB_TRY(gb_optimizer_set(&entry->table->optimizer, "lr", lr, err));
-    for (size_t i = 0; i < pending->leg_count; i++)
-        gb_put_f64(gb_root(pending->legs[i].request), "lr", lr);
-    relays_start(GB_MOVE(pending));
+    gb_optimizer changed = entry->table->optimizer;
+    GB_TRY(gb_optimizer_set(&changed, "lr", lr, err));
+    GB_AUTO_MSG *fields = gb_msg_new();
+    gb_put_f64(gb_root(fields), "lr", lr);
+    GB_TRY(change_everywhere(state, entry, call, fields, err));
+    entry->table->optimizer = changed;
     return GB_OK;
 }
 
@@ -154,13 +166,9 @@ gb_status op_set_step(void *state, gb_call *call, gb_error *err)
     GB_TRY(catalog_need_kind(state, "table", call->request, &entry, err));
     gb_step_change change;
     GB_TRY(gb_step_change_read(call->request, &change, err));
-    GB_AUTO(relay_destroy)
-    relay *pending = relay_to_all(state, &relay_plain, entry->layout, call, true, call->op);
-    GB_TRY(relay_pass_abandoned(pending, call->request, err));
-    for (size_t i = 0; i < pending->leg_count; i++)
-        gb_step_change_put(&change, gb_root(pending->legs[i].request));
-    relays_start(GB_MOVE(pending));
-    return GB_OK;
+    GB_AUTO_MSG *fields = gb_msg_new();
+    gb_step_change_put(&change, gb_root(fields));
+    return change_everywhere(state, entry, call, fields, err);
 }
 
 static gb_status finish_nearest(const relay *done, gb_node reply, gb_error *err)
