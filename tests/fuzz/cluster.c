@@ -104,7 +104,7 @@ static void exchange(fuzz_cluster *cluster)
 
 void fuzz_cluster_start(fuzz_cluster *cluster)
 {
-    const gb_start facts = {"ipc://service", "ipc://events", cluster->now_ms};
+    const gb_start facts = {.publish = "ipc://events", .now_ms = cluster->now_ms};
     gb_error err;
     for (gb_dispatcher *each = cluster->services; each < cluster->services + 2; each++) {
         each->out->live = true;

@@ -2,8 +2,8 @@
  * log. It logs each call that changes or syncs a file under RECORDER_DIR, and can make the disk
  * misbehave.
  */
-#undef _FORTIFY_SOURCE
-#undef _FILE_OFFSET_BITS
+#undef _FORTIFY_SOURCE   /* NOLINT(clang-diagnostic-reserved-macro-identifier) */
+#undef _FILE_OFFSET_BITS /* NOLINT(clang-diagnostic-reserved-macro-identifier) */
 
 #include <dlfcn.h>
 #include <errno.h>
