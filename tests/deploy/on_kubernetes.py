@@ -137,21 +137,6 @@ class TestReplicated:
         delete_with_volume(cluster, "gradbus-etcd-0")
         delete_with_volume(cluster, primary(cluster.call("status")))
 
-    def test_a_node_with_a_primary_is_cut_off(self, cluster):
-        nodes = {name: pod["spec"]["nodeName"] for name, pod in cluster.pods().items()}
-        status, home = cluster.call("status"), cluster.get("pod", "client")["spec"]["nodeName"]
-        leaders = [nodes[primary(report)] for report in (status, *status["shards"])]
-        node = max(set(NODES) - {home}, key=leaders.count)
-        if node not in leaders:
-            pytest.skip("every primary is on the client's node")
-        with cut_off(node):
-            cluster.load.check()
-            cluster.cli("create", "meanwhile", "--rows", 1, "--cols", 64)
-            status = cluster.call("status")
-            assert node not in [nodes[primary(report)] for report in (status, *status["shards"])]
-        cluster.wait_until_in_sync()
-        assert "meanwhile" in cluster.cli("ls")
-
     def test_the_name_of_1_0_0_reaches_whichever_merger_leads(self, cluster):
         for _ in range(6):
             assert "c-dense" in cluster.cli("ls", "--merger", "tcp://gradbus-merger:7700")
@@ -189,14 +174,29 @@ class TestReplicated:
         assert images == {"gradbus:next"}
 
     def test_no_pod_that_was_away_was_searched_for_outside(self, cluster):
-        def outside():
-            log = inside("cat", "/var/lib/cluster/logs/coredns.log")
-            return set(re.findall(r' 10\.244\.\S+ - \d+ "\w+ IN (\S+)', log))
-
-        assert [name for name in outside() if not name.startswith("away.")] == []
+        assert cluster.lookups_outside() == []
         # A name without its domain and last dot is.
-        cluster.in_client("sh", "-c", f"timeout 3 getent ahostsv4 away.{cluster.name}.svc || true")
-        assert f"away.{cluster.name}.svc.corp.example." in outside()
+        away = f"away.{cluster.name}.svc"
+        cluster.in_client("sh", "-c", f"timeout 3 getent ahostsv4 {away} || true")
+        assert f"{away}.corp.example." in [name for _, name in cluster.lookups_outside()]
+
+    def test_a_node_with_a_primary_is_cut_off(self, cluster):
+        nodes = {name: pod["spec"]["nodeName"] for name, pod in cluster.pods().items()}
+        status, home = cluster.call("status"), cluster.get("pod", "client")["spec"]["nodeName"]
+        leaders = [nodes[primary(report)] for report in (status, *status["shards"])]
+        node = max(set(NODES) - {home}, key=leaders.count)
+        if node not in leaders:
+            pytest.skip("every primary is on the client's node")
+        before = len(cluster.lookups_outside())
+        with cut_off(node):
+            cluster.load.check()
+            cluster.cli("create", "meanwhile", "--rows", 1, "--cols", 64)
+            status = cluster.call("status")
+            assert node not in [nodes[primary(report)] for report in (status, *status["shards"])]
+        cluster.wait_until_in_sync()
+        assert "meanwhile" in cluster.cli("ls")
+        # Its own pods had no DNS, and so went on through their search lists.
+        assert {source for source, _ in cluster.lookups_outside()[before:]} <= {node}
 
     def test_no_packet_was_meant_for_an_address_outside(self):
         assert "-A strays -c 0 0 -j DROP" in inside("iptables", "-t", "raw", "-vS", "strays")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -37,6 +38,13 @@ def cut_off(node):
     finally:
         for rule in rules:
             inside("iptables", "-D", *rule, "-j", "DROP")
+
+
+def lookups_outside():
+    """The node and the name of each query by a pod that a real cluster's DNS would forward."""
+    log = inside("cat", "/var/lib/cluster/logs/coredns.log")
+    queries = re.findall(r' 10\.244\.(\d+)\.\S+ - \d+ "\w+ IN (\S+)', log)
+    return [(f"node-{number}", name) for number, name in queries]
 
 
 def is_ready(pod):
@@ -84,6 +92,7 @@ class Namespace:
         run(ROOT / "deploy/image/etcd-keygen", keys)
 
     def __enter__(self):
+        self._earlier_lookups = len(lookups_outside())
         inside("kubectl", "create", "namespace", self.name)
         self.kubectl(
             "label", "namespace", self.name, "pod-security.kubernetes.io/enforce=restricted"
@@ -103,6 +112,9 @@ class Namespace:
 
     def kubectl(self, *words, **options):
         return inside("kubectl", "--namespace", self.name, *words, **options)
+
+    def lookups_outside(self):
+        return lookups_outside()[self._earlier_lookups :]
 
     def get(self, *words):
         return json.loads(self.kubectl("get", *words, "--output=json"))
