@@ -1,6 +1,6 @@
 /* swapcontext makes a system call, so it is used only to get onto a new stack. glibc's checked
  * longjmp would refuse to go to another one. */
-#undef _FORTIFY_SOURCE
+#undef _FORTIFY_SOURCE /* NOLINT(clang-diagnostic-reserved-macro-identifier) */
 
 #include "tests/simulation/system/coroutine.h"
 
