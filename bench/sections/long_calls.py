@@ -60,6 +60,9 @@ def sparse_calls(ps: gradbus.Client, entries: int) -> Iterator[Call]:
     yield f"`add` of sparse rows of {entries:,}", "small", partial(matrix.psf, "add", 0, 1, 2)
     yield "`compress`", "small", partial(matrix.psf, "compress", 2)
     ps.drop("s")
+    rows = entries // 2
+    ps.create_matrix("s", rows, None, sparse=True).set(np.arange(rows), 1, cols=[7])
+    yield f"dropping {rows:,} sparse rows", "small", partial(ps.drop, "s")
 
 
 def calls(bench: Bench, ps: gradbus.Client) -> Iterator[Call]:

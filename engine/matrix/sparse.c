@@ -7,6 +7,8 @@
 #include <inttypes.h>
 #include <malloc.h>
 
+enum { ROWS_A_TRIM = 1 << 16 };
+
 static gb_wide count_cols(const gb_sparse *sparse)
 {
     const uint64_t width = sparse->layout->shape.cols;
@@ -43,11 +45,14 @@ void gb_sparse_release(gb_sparse *sparse)
     for (size_t i = 0; i < rows; i++) {
         gb_pace(GB_PACE_WORK / GB_BATCH);
         gb_index_clear(&((gb_sparse_row *)gb_index_value(&old, i))->entries);
+        /* Small rows come from the heap, which would keep their pages. A trim can't pause, and
+         * takes time for each row that was freed since the last. */
+        if (rows > GB_BATCH && (rows - i) % ROWS_A_TRIM == 1) {
+            malloc_trim(0);
+            gb_pace(GB_PACE_WORK);
+        }
     }
     gb_index_clear(&old);
-    /* Small rows come from the heap, which would keep their pages. */
-    if (rows > GB_BATCH)
-        malloc_trim(0);
 }
 
 bool gb_sparse_owns(const gb_sparse *sparse, uint64_t col)
