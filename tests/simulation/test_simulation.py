@@ -11,6 +11,7 @@ from harness import BUILD, SANITIZED
 
 BUGS = tomllib.loads(Path(__file__).with_name("bugs.toml").read_text())
 SEEDS = 100 if SANITIZED else 1000
+MOST_SEEDS_FOR_A_BUG = 5000
 
 # Each must happen in the quick set. Those that were logged are the services' own words.
 RARE_PATHS = [
@@ -85,6 +86,12 @@ def test_bugs_that_are_turned_off_change_nothing(simulate, planted):
 @pytest.mark.skipif(SANITIZED, reason="takes minutes with sanitizers")
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(planted, name):
-    run = planted("--plant", name, "--seeds", 5000, "--failures", 1)
-    broken = re.findall(r"^seed \d+ at [\d.]+ s: ([\w ]+):", run.stdout, re.M)
-    assert broken and broken[0] in BUGS[name]["breaks"], run.stdout + run.stderr
+    """It may break other promises too, which don't count."""
+    seed, promise = 0, None
+    while promise not in BUGS[name]["breaks"]:
+        assert seed < MOST_SEEDS_FOR_A_BUG, promise
+        seeds = ("--seed", seed + 1, "--seeds", MOST_SEEDS_FOR_A_BUG - seed)
+        run = planted("--plant", name, *seeds, "--failures", 1)
+        broken = re.search(r"^seed (\d+) at [\d.]+ s: ([\w ]+):", run.stdout, re.M)
+        assert broken, run.stdout + run.stderr
+        seed, promise = int(broken[1]), broken[2]
