@@ -7,6 +7,8 @@
 #include "tests/simulation/system/network.h"
 #include "tests/simulation/workload.h"
 
+#include <string.h>
+
 /* What the manual promises. */
 #define LONGEST_FAILOVER (5 * SECONDS)
 #define LONGEST_PAUSE SECONDS
@@ -133,8 +135,10 @@ static void calm_reshard(cluster_options options)
 static void replace_primary(int shard)
 {
     node *old = groups_primary(shard);
-    /* A removal that was proposed during the faults may have been recorded only now. */
-    for (const sim_time until = sim_now + 2 * LONGEST_FAILOVER; !groups_can_spare(old, false);) {
+    /* A removal that was proposed during the faults may have been recorded only now. With --sync
+     * never, a copy whose machine was restarted must not lead until that has been recorded. */
+    const bool unsynced = strcmp(cluster_settings()->sync, "never") == 0;
+    for (const sim_time until = sim_now + 2 * LONGEST_FAILOVER; !groups_can_spare(old, unsynced);) {
         if (sim_now > until)
             violation("stuck", "%s is left without a copy in sync", old->host->name);
         sleep_for(20 * MS);
