@@ -37,7 +37,8 @@ def test_a_copy_that_holds_only_dropped_objects_follows_its_empty_successor(clus
     with Script(cluster.endpoint) as script:
         script.send("drop", name="dropped")
         wait_for(lambda: cluster.call("status")["pending"], "the drop to wait for the shard")
-    empty.start()
+        empty.start()
+        assert "error" not in script.receive()
     wait_for(lambda: cluster.report(0)["endpoint"] == empty.endpoint, "the takeover")
     old.start()
     assert cluster.wait_until_in_sync(0) == [empty, old]

@@ -72,11 +72,23 @@ gb_status relays_admit(const merger_state *merger, const gb_layout *layout, int6
     return check_backlog(merger, 2 * gb_service_capacity()->relayed_bytes, err);
 }
 
+/* A slice that is lost is as good as dropped, and one that is left is erased as a stray. */
+static void give_up_command(merger_state *merger, const relay_leg *leg, const gb_error *why)
+{
+    if (!gb_field_is_str(gb_root(leg->request), "op", "drop_slice")) {
+        relay_fail_leg(merger, leg, why);
+        return;
+    }
+    GB_AUTO_MSG *success = gb_msg_new();
+    gb_outbox_withdraw(merger->out, leg->shard, leg->tag);
+    relay_take_reply(merger, leg->shard, leg->tag, gb_root(success));
+}
+
 void relays_fail_shard(merger_state *merger, uint32_t shard, const gb_error *why)
 {
     const shard_record *record = &merger->shards[shard];
     while (record->commands.count)
-        relay_fail_leg(merger, record->commands.items[0], why);
+        give_up_command(merger, record->commands.items[0], why);
     while (record->reads.count)
         relay_fail_leg(merger, record->reads.items[0], why);
     dry_run_fail_shard(merger, shard, why);
