@@ -14,10 +14,13 @@ typedef struct gb_dispatcher {
     bool warns_of_loss;   /* once, at the first change that it can't store */
     bool closed;          /* nothing more may be journaled */
     gb_long_calls long_calls;
+    /* Whether a client's reply would fit, for a read whose turn has come after a wait. */
+    gb_status (*check_room)(void *context, const gb_route *route, gb_error *err);
+    void *context;
 } gb_dispatcher;
 
 /* From now on long calls pause, and others wait for them. So while it is busy, the loop must not
- * sleep, and must call gb_dispatch_advance at each turn. */
+ * sleep, and must call gb_dispatch_advance at each turn. It needs `check_room`. */
 void gb_dispatch_allow_pauses(gb_dispatcher *dispatcher);
 bool gb_dispatch_is_busy(const gb_dispatcher *dispatcher);
 void gb_dispatch_advance(gb_dispatcher *dispatcher);

@@ -13,15 +13,22 @@ typedef struct {
     gb_access access;
 } scheduled;
 
+static gb_status serve(scheduled *taken, gb_error *err)
+{
+    const gb_dispatcher *dispatcher = taken->work.dispatcher;
+    if (!taken->call.is_change)
+        GB_TRY(dispatcher->check_room(dispatcher->context, &taken->call.route, err));
+    return gb_job_serve(&taken->work, taken->access, err);
+}
+
 static void run(gb_long_call *call)
 {
     gb_job *work = &((scheduled *)call)->work;
     work->call.now_ms = gb_now_ms();
     gb_error err;
     if (!call->replayed) {
-        const gb_status status = call->accepted
-                                     ? gb_job_apply(work, &err)
-                                     : gb_job_serve(work, ((scheduled *)call)->access, &err);
+        const gb_status status =
+            call->accepted ? gb_job_apply(work, &err) : serve((scheduled *)call, &err);
         gb_job_answer(work, &call->route, status, &err);
     } else if (gb_job_replay(work, &err) != GB_OK) {
         gb_explain(&err, "can't replay a record from the primary");
@@ -50,6 +57,7 @@ static void pausing(gb_long_call *call)
     gb_job *work = &((scheduled *)call)->work;
     if (work->journaled && !call->accepted)
         gb_job_accept(work);
+    call->reply_bytes = work->reply ? gb_msg_payload_bytes(work->reply) : 0;
 }
 
 static void destroy(gb_long_call *call)

@@ -7,7 +7,14 @@
 #define SLICE_SECONDS 0.002
 #define LASTING_SECONDS 0.05
 
-enum { MOST_UNDER_WAY = 32, MOST_WAITING = 2048 };
+enum { MOST_UNDER_WAY = 32, MEMORY_FOR_EACH = 128 << 20, MOST_WAITING = 2048 };
+
+/* A fiber's stack counts against a limit on the size of the process, used or not. */
+static bool has_no_fiber_left(const gb_long_calls *calls)
+{
+    const uint64_t most = GB_MAX(2, gb_service_capacity()->memory / MEMORY_FOR_EACH);
+    return calls->under_way >= GB_MIN(most, MOST_UNDER_WAY);
+}
 
 static gb_long_call *call_at(const gb_long_calls *calls, size_t index)
 {
@@ -60,7 +67,7 @@ static bool is_blocked(const gb_long_calls *calls, const gb_long_call *call)
         if (precedes && gb_uses_conflict(&call->uses, &other->uses))
             return true;
     }
-    return calls->under_way >= MOST_UNDER_WAY;
+    return has_no_fiber_left(calls);
 }
 
 typedef enum { RUNS, MAY_QUEUE, WAITS } verdict;
@@ -101,11 +108,22 @@ static verdict judge_order(const gb_long_call *call, const gb_long_call *other, 
                : RUNS;
 }
 
+/* Replies that are still being made count against no connection. */
+static bool hold_many_replies(const gb_long_calls *calls)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < calls->all.count; i++)
+        bytes += call_at(calls, i)->reply_bytes;
+    return bytes >= gb_service_capacity()->reply_bytes / 8;
+}
+
 static verdict judge(const gb_long_calls *calls, const gb_long_call *call)
 {
+    if (call->is_long && !call->is_change && hold_many_replies(calls))
+        return WAITS;
     const yielding how = yielding_of(calls, call);
     verdict result = RUNS;
-    if ((call->is_long && calls->under_way >= MOST_UNDER_WAY) || yields(how, call, &calls->wanted))
+    if ((call->is_long && has_no_fiber_left(calls)) || yields(how, call, &calls->wanted))
         result = MAY_QUEUE;
     bool earlier = true;
     for (size_t i = 0; result != WAITS && i < calls->all.count; i++) {
@@ -232,7 +250,8 @@ bool gb_long_calls_add(gb_long_calls *calls, gb_long_call *call)
 {
     call->calls = calls;
     call->pacer.whole = true;
-    call->bytes = gb_msg_payload_bytes(call->request);
+    const gb_extent extent = gb_msg_extent(call->request);
+    call->bytes = extent.bytes + extent.values * sizeof(msgpack_object);
     calls->bytes += call->bytes;
     gb_list_append(&calls->all, call);
     if (!try_to_start(calls, call) || call->accepted || !gb_long_calls_are_many(calls))

@@ -30,6 +30,7 @@ typedef struct {
     double seconds;    /* that it has run for before this slice */
     double resumed;
     size_t bytes;
+    size_t reply_bytes; /* that it has so far, which its owner notes at each pause */
 } gb_long_call;
 
 typedef struct {

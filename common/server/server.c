@@ -187,6 +187,13 @@ static bool serve_at_once(gb_server *server, const arrival *next, gb_access acce
     return reply != NULL;
 }
 
+static gb_status check_room(void *context, const gb_route *route, gb_error *err)
+{
+    gb_delivery *delivery = context;
+    GB_TRY(gb_replies_check_room(&delivery->replies, route, err));
+    return gb_traffic_check_room(gb_gate_traffic(delivery->gate), err);
+}
+
 static void serve(gb_server *server, arrival *next, int64_t now_ms)
 {
     gb_msg *request = next->request;
@@ -195,8 +202,7 @@ static void serve(gb_server *server, arrival *next, int64_t now_ms)
     gb_serving_request(&server->serving, request, &next->route);
     if (!serve_at_once(server, next, access)) {
         if (next->status == GB_OK &&
-            gb_replies_check_room(&server->delivery.replies, &next->route, &next->fault) == GB_OK &&
-            gb_traffic_check_room(traffic, &next->fault) == GB_OK)
+            check_room(&server->delivery, &next->route, &next->fault) == GB_OK)
             gb_dispatch_request(&server->dispatcher, request, &next->route, access, now_ms);
         else
             gb_outbox_answer(server->dispatcher.out, &next->route, gb_root(request),
@@ -423,6 +429,8 @@ static gb_status start(gb_server *server, gb_error *err)
         const bool has_authority = server->authority || dispatcher->service->open_authority;
         GB_TRY(gb_stand_alone_if_marked(dispatcher->out->store, !has_authority, err));
     }
+    dispatcher->check_room = check_room;
+    dispatcher->context = &server->delivery;
     gb_dispatch_allow_pauses(dispatcher);
     const bool is_copy = server->authority || gb_outbox_is_replicated(dispatcher->out);
     GB_TRY(is_copy ? become_copy(server, err) : start_service(server, err));
