@@ -36,7 +36,6 @@ SECTIONS = [
     "continued",
     "line",
     "psf",
-    "long_calls",
     "reservations",
     "durability",
     "replicas",
@@ -44,6 +43,7 @@ SECTIONS = [
     "restart",
     "deltas",
     "serving",
+    "long_calls",
     "saving",
     "from_python",
 ]
