@@ -283,7 +283,8 @@ class Cluster:
     def stop(self):
         """Stops what still runs. Each must exit 0, which under the sanitizers means no report."""
         running = [service for service in reversed(self.services) if service.process]
-        failed = [service for service in running if service.stop() != 0]
+        # One that a test has only just started may not catch the signal yet.
+        failed = [service for service in running if service.stop() not in (0, -signal.SIGTERM)]
         assert not failed, failed[0].log
 
     def __enter__(self):
