@@ -14,7 +14,7 @@ typedef struct gb_dispatcher {
     bool warns_of_loss;   /* once, at the first change that it can't store */
     bool closed;          /* nothing more may be journaled */
     gb_long_calls long_calls;
-    /* Whether a client's reply would fit, for a read whose turn has come after a wait. */
+    /* Whether a client's reply would fit, for a request whose turn has come after a wait. */
     gb_status (*check_room)(void *context, const gb_route *route, gb_error *err);
     void *context;
 } gb_dispatcher;

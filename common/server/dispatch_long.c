@@ -16,8 +16,7 @@ typedef struct {
 static gb_status serve(scheduled *taken, gb_error *err)
 {
     const gb_dispatcher *dispatcher = taken->work.dispatcher;
-    if (!taken->call.is_change)
-        GB_TRY(dispatcher->check_room(dispatcher->context, &taken->call.route, err));
+    GB_TRY(dispatcher->check_room(dispatcher->context, &taken->call.route, err));
     return gb_job_serve(&taken->work, taken->access, err);
 }
 

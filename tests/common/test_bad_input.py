@@ -7,6 +7,7 @@ import struct
 import msgpack
 import pytest
 import zmq
+from capped import peak_memory
 from harness import Refused, Script, wait_for
 from mutants import mutant
 
@@ -154,8 +155,8 @@ def test_a_client_that_does_not_read_is_held_back_alone(cluster):
             slow.send(header("get", object=matrix, rows=[0]))
         slow.send(header("open_session"))
         with Script(endpoint) as quick:
+            wait_for(lambda: peak_memory(cluster.shards[0]) > 32 << 24, "the replies to pile up")
             # The shard takes turns between connections, so these outlast the slow one's requests.
-            wait_for(lambda: slow.poll(0), "the first reply")
             for _ in range(60):
                 quick("hello")
         assert other("get", object=matrix, rows=[0], count=1) == {"values": [0]}

@@ -1,5 +1,6 @@
 """A shard's copies hold the same bits, whatever their CPUs, and notice when they don't."""
 
+import itertools
 import re
 from contextlib import ExitStack
 from pathlib import Path
@@ -131,9 +132,11 @@ def test_damage_anywhere_is_found_and_mended(pair, kind):
         else:
             matrix = client.create_matrix("hit", 1, len(places), sparse=kind == "sparse")
             matrix.set([0], [values], places)
-        damage_memory(follower.process, values[-2:].tobytes(), bytes(8))
+        looks = itertools.count()
 
         def is_found():
+            if next(looks) % 1000 == 0:  # at first it may have yet to apply the large change
+                damage_memory(follower.process, values[-2:].tobytes(), bytes(8))
             other.increment([0], [[1]])
             return re.search(f"{DIFFERS}.*a piece of 'hit'", follower.log)
 

@@ -37,6 +37,7 @@ from protocol import play
 READS = {
     *("hello", "status", "shards", "events", "list", "lookup", "describe", "job"),
     *("get", "entries", "psf", "psf_read", "pull", "count_keys", "scan", "nearest"),
+    *("removed_session", "get_defaults", "notes"),
     *("await_changes", "curves", "exchange"),  # the last only without pushes
 }
 

@@ -1,7 +1,6 @@
 """What services say of themselves to a deployment: forwarded ports, and whether they are well."""
 
 import json
-import shutil
 
 import pytest
 from harness import Script, free_endpoint, run_gradbus, wait_for
@@ -58,8 +57,10 @@ def test_a_shard_is_admitted_only_while_the_merger_accepts_it(new_cluster):
     cluster.call("create_matrix", name="w", rows=1, cols=1)
     merger.stop()
     assert admitted()
-    shutil.rmtree(merger.flags["data_dir"])
-    merger.start()
+    other = new_cluster(shards=1, durable=True).start()
+    other.call("create_matrix", name="v", rows=1, cols=1)
+    other.stop()
+    merger.start(data_dir=other.merger.flags["data_dir"])
     wait_for(lambda: not admitted(), "the shard to be refused")
     cluster.cli("readmit", 0)
     wait_for(admitted, "the shard to be readmitted")

@@ -18,26 +18,30 @@ FAMILIES = ["word2vec", *(pytest.param(k, marks=pytest.mark.heavy) for k in ("li
 
 
 def job_of(kind, folder):
-    return arguments_for(kind, folder) + {"fm": ["--epochs=30"], "mlp": ["--epochs=15"]}.get(
-        kind, []
-    )
-
-
-@contextlib.contextmanager
-def held(worker):
-    """So that the job can't end meanwhile. Its lease may."""
-    worker.process.send_signal(signal.SIGSTOP)
-    yield
-    worker.process.send_signal(signal.SIGCONT)
+    sizes = {"fm": ["--epochs=30"], "mlp": ["--epochs=15"], "line": ["--edge-samples=4000000"]}
+    return arguments_for(kind, folder) + sizes.get(kind, [])
 
 
 def latest_job(cluster):
     return cluster.call("status")["jobs"][-1]
 
 
-def wait_for_tasks(cluster, more=2):
-    goal = latest_job(cluster)["tasks_done"] + more
-    wait_for(lambda: latest_job(cluster)["tasks_done"] >= goal, "the job to go on")
+@contextlib.contextmanager
+def held_after_tasks(cluster, worker):
+    """The worker runs only between looks at the job, which so can't end unseen. Its lease may."""
+
+    def tasks_done():
+        worker.process.send_signal(signal.SIGSTOP)
+        return latest_job(cluster)["tasks_done"]
+
+    goal = tasks_done() + 2
+    wait_for(
+        lambda: tasks_done() >= goal or worker.process.send_signal(signal.SIGCONT),
+        "the job to go on",
+    )
+    assert latest_job(cluster)["state"] == "running"
+    yield
+    worker.process.send_signal(signal.SIGCONT)
 
 
 @contextlib.contextmanager
@@ -61,9 +65,7 @@ def train_through_resharding(cluster, folder, arguments, name):
         cluster.reshard(2)
         worker = cluster.add_worker().start(threads=1)
         for count in 4, 1:
-            wait_for_tasks(cluster)
-            with held(worker):
-                assert latest_job(cluster)["state"] == "running"
+            with held_after_tasks(cluster, worker):
                 cluster.reshard(count)
         run.finish()
     assert "starting over" not in worker.log
@@ -100,9 +102,7 @@ def test_a_job_gives_the_same_model_through_failovers(tmp_path, kind):
             primaries = cluster.wait_until_in_sync(1)[0], cluster.wait_until_mergers_in_sync()[0]
             worker = cluster.add_worker().start(threads=1)
             for primary in primaries:
-                wait_for_tasks(cluster)
-                with held(worker):
-                    assert latest_job(cluster)["state"] == "running"
+                with held_after_tasks(cluster, worker):
                     primary.kill()
             run.finish()
         assert "starting over" not in worker.log

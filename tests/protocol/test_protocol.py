@@ -110,7 +110,7 @@ def test_scripts_cover_every_operation_and_code(shared, lone_merger):
     ],
 )
 def test_manual_lists_the_public_operations(title, source):
-    tables = section(f"Operations of {title}").split("### Events")[0]
+    tables = re.split("### (?:Events|The partition map)", section(f"Operations of {title}"))[0]
     listed = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| (`[^|]*)", tables, re.M)))
     assert sorted([*listed, *INTERNAL[title].split()]) == sorted(operations(source))
 
