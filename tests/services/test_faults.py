@@ -300,4 +300,5 @@ def test_without_a_journal_one_kill_is_reported_as_a_loss(new_cluster, victim):
         trial.kill_at_work(cluster.services[victim])
         failures = [future.exception(TIMEOUT) for future in trial.futures]
     assert all(isinstance(failure, gradbus.Error) for failure in failures), failures
-    assert any("without its data" in str(failure) for failure in failures), failures
+    cause = ["rebuilt its catalog", "without its data"][victim]
+    assert any(cause in str(failure) for failure in failures), failures
