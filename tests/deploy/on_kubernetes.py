@@ -123,9 +123,18 @@ class TestReplicated:
         cluster.edit("kustomization.yaml", "secretGenerator:\n", f"secretGenerator:\n{secret}")
         cluster.apply()
         cluster.wait_until_ready()
-        request = json.dumps({"rows": [{"site": "news"}, {"site": "shop"}]})
-        curl = ["curl", "-sS", f"-HAuthorization: Bearer {token}", "gradbus-serve:8700/predict"]
-        news, shop = json.loads(cluster.in_client(*curl, "-d", request))["predictions"]
+        body = json.dumps({"rows": [{"site": "news"}, {"site": "shop"}]})
+        head = [
+            "POST /predict HTTP/1.0",
+            "Host: gradbus-serve:8700",
+            f"Authorization: Bearer {token}",
+            "Content-Type: application/json",
+            f"Content-Length: {len(body)}",
+        ]
+        # The image has no HTTP client.
+        ask = "exec 3<>/dev/tcp/gradbus-serve/8700; cat >&3; cat <&3"
+        reply = cluster.in_client("bash", "-c", ask, input="\r\n".join([*head, "", body]))
+        news, shop = json.loads(reply.splitlines()[-1])["predictions"]
         assert news["values"][0] > 0.5 > shop["values"][0]
         cluster.edit("kustomization.yaml", ", serve.yaml]", "]")
         cluster.kubectl("delete", "deployment", "gradbus-serve")
