@@ -101,6 +101,8 @@ static verdict judge_order(const gb_long_call *call, const gb_long_call *other, 
     /* Without an id, only its place tells a reply from others. */
     if (same_client && !gb_has(gb_root(call->request), "id"))
         return WAITS;
+    if (same_client && call->is_change && other->uses.keeps_place)
+        return WAITS;
     if (follows_in_session(call, other) && is_new_to_its_session(other))
         return WAITS;
     return !has_begun(other) && yields(same_client ? YIELDS_TO_ALL : how, call, &other->uses)

@@ -20,6 +20,8 @@ typedef struct {
     /* A change that can be admitted without a look at its objects, and journaled ahead of its turn.
      * Its session then goes on meanwhile. */
     bool may_queue;
+    /* A read that must see no later change of its client, not even one that is only queued. */
+    bool keeps_place;
 } gb_uses;
 
 static inline uint64_t gb_row_bit(uint64_t row)

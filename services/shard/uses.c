@@ -194,6 +194,7 @@ void shard_describe_uses(void *state, const gb_call *call, bool changes, gb_uses
 {
     uses->may_queue = changes && strcmp(call->op, "move") != 0 &&
                       gb_field_is_u64(call->request, "session", GB_MERGER_SESSION);
+    uses->keeps_place = OP_IS(call, "open_export");
     if (OP_IS(call, "join", "label_slices", "put_block", "remove_blocks", "erase_files",
               "move_status"))
         add_no_object(uses);

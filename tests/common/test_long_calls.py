@@ -163,6 +163,29 @@ def test_an_export_waits_for_a_long_change(scene, tmp_path):
     assert (load_file(tmp_path / "m.safetensors")["values"][0] == 1).all()
 
 
+def test_an_export_begins_among_long_functions_that_never_let_up(new_cluster, tmp_path):
+    cluster = new_cluster(shards=1).start()
+    cluster.call("create_matrix", name="w", rows=1, cols=8_000_000)
+    done = threading.Event()
+
+    def keep_adding():
+        with gradbus.connect(cluster.endpoint) as ps:
+            while not done.is_set():
+                ps.matrix("w").psf("add_s", 0, 0, 1)
+
+    with ThreadPoolExecutor() as pool:
+        writers = [pool.submit(keep_adding) for _ in range(3)]
+        try:
+            for _ in range(3):
+                export = cluster.cli("export", "w", "-o", tmp_path / "w.safetensors")
+                assert "again" not in export.stderr
+                assert np.ptp(load_file(tmp_path / "w.safetensors")["values"]) == 0
+        finally:
+            done.set()
+    for writer in writers:
+        writer.result()
+
+
 def test_a_resharding_moves_a_long_change_whole(scene):
     s = scene()
     plugin = s.cluster.shards[0].flags["plugin"]
