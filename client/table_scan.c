@@ -1,5 +1,5 @@
 /* Scans, which go through a table part by part. If the map changes meanwhile they start over, and
- * leave out the keys that they have shown. */
+ * leave out the keys that they have shown. So they do while a shard is tidying up after a move. */
 #include "client/table.h"
 #include "client/table_private.h"
 #include "protocol/keys.h"
@@ -13,10 +13,10 @@ typedef struct {
     gb_page_visitor *visit;
     void *context;
     bool done[GB_SLOTS]; /* shown whole */
-    /* The keys shown from other slots. The first `sorted` are from before the map changed. */
+    /* The keys shown from other slots. The first `sorted` are those that may come again. */
     uint64_t *shown;
     size_t count, room, sorted;
-    bool resumed;
+    bool expects_repeats;
 } scan_state;
 
 static void release_scan(scan_state *scan)
@@ -91,14 +91,32 @@ static gb_status remember(scan_state *scan, const gb_table_access *page, gb_erro
     return GB_OK;
 }
 
+/* Of the keys shown so far. It may come after every page, so it merges, and sorts only the new. */
+static void expect_repeats(scan_state *scan)
+{
+    scan->expects_repeats = true;
+    size_t old = scan->sorted, fresh = scan->count - old;
+    if (!fresh)
+        return;
+    GB_AUTO(gb_free) uint64_t *later = gb_resize(NULL, fresh, sizeof *later);
+    qsort(memcpy(later, scan->shown + old, fresh * sizeof *later), fresh, sizeof *later,
+          gb_compare_id);
+    for (size_t to = scan->count; fresh;)
+        scan->shown[--to] =
+            old && scan->shown[old - 1] > later[fresh - 1] ? scan->shown[--old] : later[--fresh];
+    scan->sorted = scan->count;
+}
+
 static gb_status show_page(scan_state *scan, gb_msg *reply, bool is_last, gb_error *err)
 {
     gb_table_access page;
     GB_TRY(gb_table_access_read(gb_root(reply), GB_SET_KEYS, &scan->table->settings, &page, err));
-    if (scan->resumed)
+    if (scan->expects_repeats)
         leave_out_shown(scan, reply, &page);
     if (page.count && !is_last)
         GB_TRY(remember(scan, &page, err));
+    if (gb_field_is_true(gb_root(reply), "may_repeat"))
+        expect_repeats(scan);
     return page.count ? scan->visit(scan->context, &page, err) : GB_OK;
 }
 
@@ -134,14 +152,13 @@ static gb_status scan(gb_table *table, bool with_state, uint32_t ahead, gb_page_
 {
     GB_TRY(gb_table_wait(table, err));
     GB_AUTO(release_scan) scan_state state = {table, with_state, ahead, visit, context};
-    for (bool moved = true; moved; state.resumed = true) {
-        if ((state.sorted = state.count))
-            qsort(state.shown, state.count, sizeof *state.shown, gb_compare_id);
-        moved = false;
+    for (;; expect_repeats(&state)) {
+        bool moved = false;
         GB_TRY(gb_tables_follow_map(&table, 1, err));
         GB_TRY(scan_parts(&state, &moved, err));
+        if (!moved)
+            return GB_OK;
     }
-    return GB_OK;
 }
 
 gb_status gb_table_scan_pages(gb_table *table, gb_page_visitor *visit, void *context, gb_error *err)

@@ -115,5 +115,7 @@ gb_status gb_table_part_scan(const gb_table_part *table, gb_node request, gb_nod
     gb_table_part_put_rows(table, left - count, count, with_state, reply);
     if (count < left)
         gb_put_u64(reply, "cursor", left - count);
+    if (count < left && table->census.strangers) /* which are yet to be removed */
+        gb_put_bool(reply, "may_repeat", true);
     return GB_OK;
 }

@@ -1,5 +1,5 @@
 """Goes through a table part by part. If the map changes meanwhile, it starts over and leaves out
-the keys that it has given."""
+the keys that it has given. So it does while a shard is tidying up after a move."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ._wire import Fields, Request
 
 def scan_pages(connection: Connection, placement: Placement, fields: Fields) -> Iterator[Fields]:
     done = np.zeros(len(placement.layout.slots), np.bool_)  # the slots that were given whole
-    given: Array | None = None  # the keys from other slots, once it has started over
+    given: Array | None = None  # the keys from other slots that may come again
     while True:
         layout = placement.layout
         lately = [np.empty(0, KEY)]
@@ -27,6 +27,9 @@ def scan_pages(connection: Connection, placement: Placement, fields: Fields) -> 
                     if given is not None:
                         _leave_out(page, done[slots_of(page["keys"])] | _among(page["keys"], given))
                     lately.append(page["keys"].copy())
+                    if page.get("may_repeat"):
+                        given = _merged(given, lately)
+                        del lately[1:]
                     yield page
                 done |= layout.slots == part
                 del lately[1:]
@@ -34,7 +37,12 @@ def scan_pages(connection: Connection, placement: Placement, fields: Fields) -> 
         except Error as error:
             if error.code != MOVED:
                 raise
-        given = np.sort(np.concatenate(lately if given is None else [given, *lately]))
+        given = _merged(given, lately)
+
+
+def _merged(ordered: Array | None, more: list[Array]) -> Array:
+    """A stable sort passes quickly over what is in order."""
+    return np.sort(np.concatenate(more if ordered is None else [ordered, *more]), kind="stable")
 
 
 def _pages_of(

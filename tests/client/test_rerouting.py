@@ -224,6 +224,30 @@ def test_a_python_scan_gives_each_key_once(new_cluster):
         assert sparse.entries(0).cols.tolist() == keys.tolist()
 
 
+@pytest.mark.parametrize("language", ["C", "Python"])
+def test_scans_give_each_key_once_while_shards_give_up_keys(new_cluster, tmp_path, language):
+    cluster, keys = new_cluster(shards=1).start(), np.arange(30_000)
+    with (
+        gradbus.connect(cluster.endpoint) as ps,
+        running(cluster, tmp_path) as program,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        table = ps.create_table("t", 512)
+        table.set(keys, 1)
+
+        def scan():
+            if language == "Python":
+                return np.concatenate([some for some, _ in table.scan()])
+            program("scan", ["t"])
+            return program.array("keys")
+
+        for count in 3, 1, 2:
+            moving = pool.submit(cluster.reshard, count)
+            while not moving.done():
+                assert np.array_equal(np.sort(scan()), keys)
+            moving.result()
+
+
 @pytest.mark.parametrize("count", [1, 3])
 def test_a_c_scan_gives_each_key_once(new_cluster, tmp_path, count):
     cluster, keys = new_cluster(shards=2), np.arange(9000)
