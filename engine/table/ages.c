@@ -146,6 +146,7 @@ static victim estimate_last(const gb_ages *ages, const gb_index *index, const gb
     }
     qsort(sample, count, sizeof *sample, oldest_first);
     const size_t wanted = index->count / QUEUED_SHARE + SAMPLES;
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): it loses track of the assertion
     return sample[GB_MIN(wanted * count / index->count, count - 1)];
 }
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 import tomllib
-from harness import BUILD, SANITIZED
+from harness import BUILD
 
 BUGS = tomllib.loads(Path(__file__).with_name("bugs.toml").read_text())
-SEEDS = 100 if SANITIZED else 1000
+SEEDS = 1000
 MOST_SEEDS_FOR_A_BUG = 5000
 
 # Each must happen in the quick set. Those that were logged are the services' own words.
@@ -61,7 +61,7 @@ def test_no_seed_breaks_a_promise_and_rare_paths_are_reached(simulate):
     run = simulate("--seeds", SEEDS, "--jobs", 2, "--counts")
     assert run.returncode == 0, run.stdout + run.stderr
     assert f"{SEEDS} seeds, 0 failed" in run.stdout
-    assert SANITIZED or [path for path in RARE_PATHS if path not in run.stdout] == []
+    assert [path for path in RARE_PATHS if path not in run.stdout] == []
 
 
 def fingerprints(run):
@@ -83,7 +83,7 @@ def test_bugs_that_are_turned_off_change_nothing(simulate, planted):
     assert fingerprints(planted(*arguments)) == fingerprints(simulate(*arguments))
 
 
-@pytest.mark.skipif(SANITIZED, reason="takes minutes with sanitizers")
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(planted, name):
     """It may break other promises too, which don't count."""
