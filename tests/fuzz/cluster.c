@@ -44,6 +44,7 @@ fuzz_cluster *fuzz_cluster_new(void)
                                    .merger = "ipc://merger",
                                    .functions = gb_psf_table_new(),
                                    .out = gb_outbox_new(0)};
+    cluster->shard.files.out = cluster->shard.out;
     cluster->services[FUZZ_MERGER] =
         (gb_dispatcher){&merger_service, &cluster->merger, cluster->merger.out, 1};
     cluster->services[FUZZ_SHARD] =
