@@ -5,12 +5,14 @@ import re
 import secrets
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import msgpack
 import numpy as np
 import pytest
-from harness import ROOT, Cluster, Refused, Script, persist
+from harness import ROOT, Cluster, Refused, Script, persist, wait_for
+from proxy import Proxy
 from table_model import EDGE_KEYS, Model, initial
 
 
@@ -342,3 +344,28 @@ def test_the_command_line_makes_lists_and_searches_a_table(shared):
     shared.cli("rename", "items", "goods")
     assert shared.call("count_keys", name="goods")["count"] == 3
     shared.cli("drop", "goods")
+
+
+def test_a_pull_that_creates_says_what_it_found_though_the_merger_died_meanwhile(new_cluster):
+    cluster = new_cluster(shards=1, durable=True)
+    merger, shard = cluster.services
+    killed = []
+
+    def kill_before_the_reply(request):
+        if request["op"] == "pull" and not killed:
+            killed.append(request)
+            merger.kill()
+        return request
+
+    with closing(Proxy(shard.endpoint, 0, kill_before_the_reply)) as proxy:
+        shard.flags["advertise"] = proxy.endpoint
+        table = cluster.start().call("create_table", name="t", dim=1)
+        cluster.call("set_keys", name="t", keys=[1], values=[0.5])
+        numbered = {"session": cluster.call("open_session")["session"], "seq": 1}
+        pull = {"name": "t", "keys": [1, 2], "create": True, "found": True, **numbered}
+        with Script(cluster.endpoint) as first, Script(shard.endpoint) as direct:
+            first.send("pull", **pull)
+            wait_for(lambda: direct("count_keys", object=table["object"])["count"] == 2, "the key")
+        merger.start()
+        with Script(cluster.endpoint) as again:
+            assert persist(again, "pull", **pull)["found"] == [1, 0]

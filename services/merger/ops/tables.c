@@ -64,7 +64,10 @@ static gb_status scatter(relay *pending, const catalog_entry *entry, const gb_ca
     GB_AUTO(gb_key_split_destroy)
     gb_key_split *split = gb_key_split_new(access.keys, access.count, entry->layout);
     for (uint32_t part = 0; part < pending->leg_count; part++) {
-        const gb_node share = gb_table_item_add(gb_root(pending->legs[part].request), listed);
+        const gb_node leg = gb_root(pending->legs[part].request);
+        if (pending->changes && access.found)
+            gb_put_bool(leg, "keep_found", true); /* the leg may be sent again */
+        const gb_node share = gb_table_item_add(leg, listed);
         gb_put_u64(share, "object", entry->id);
         gb_put_u64(share, "map_version", entry->layout->version);
         GB_TRY(gb_key_run_scatter(gb_key_run_of(split, part, 0, 1), &access, entry->table, share,
