@@ -18,8 +18,8 @@ FAMILIES = ["word2vec", *(pytest.param(k, marks=pytest.mark.heavy) for k in ("li
 
 
 def job_of(kind, folder):
-    sizes = {"fm": ["--epochs=30"], "mlp": ["--epochs=15"], "line": ["--edge-samples=4000000"]}
-    return arguments_for(kind, folder) + sizes.get(kind, [])
+    sizes = {"word2vec": "--epochs=50", "line": "--edge-samples=10000000", "mlp": "--epochs=15"}
+    return [*arguments_for(kind, folder), sizes.get(kind, "--epochs=30")]
 
 
 def latest_job(cluster):
@@ -38,6 +38,7 @@ def held_after_tasks(cluster, worker):
     wait_for(
         lambda: tasks_done() >= goal or worker.process.send_signal(signal.SIGCONT),
         "the job to go on",
+        interval=0.003,
     )
     assert latest_job(cluster)["state"] == "running"
     yield
@@ -93,9 +94,10 @@ def test_vectors_by_columns_train_through_resharding(new_cluster, tmp_path):
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_a_job_gives_the_same_model_through_failovers(tmp_path, kind):
     arguments = job_of(kind, tmp_path)
+    # With syncs, a task counts only after the next one, by when a quick worker has done them all.
     with (
         Etcd(tmp_path / "etcd") as etcd,
-        EtcdCluster(tmp_path / "cluster", etcd.merger_flags, replicas=2) as cluster,
+        EtcdCluster(tmp_path / "cluster", etcd.merger_flags, replicas=2, sync="never") as cluster,
     ):
         expected = calm_model(cluster.grow(), tmp_path, arguments)
         with job_without_worker(cluster, tmp_path, arguments, "hit.safetensors") as run:

@@ -132,7 +132,9 @@ def test_the_output_never_overwrites_an_input(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["train", "import"])
-def test_a_command_killed_while_its_matrix_is_made_leaves_none(cluster, corpus, tmp_path, command):
+def test_a_command_killed_while_its_objects_are_made_leaves_none(
+    cluster, corpus, tmp_path, command
+):
     np.save(tmp_path / "a.npy", np.ones((2, 64)))
     words = {
         "train": ["word2vec", corpus, "--detach", "--work-dir", tmp_path],
@@ -140,18 +142,19 @@ def test_a_command_killed_while_its_matrix_is_made_leaves_none(cluster, corpus, 
     }[command]
 
     def stop_before_the_reply(request):
-        if request["op"] == "create_matrix":
+        if request["op"] in ("create_matrix", "create_table"):
             run.send_signal(signal.SIGSTOP)
         return request
 
     with contextlib.closing(Proxy(cluster.endpoint, 0, stop_before_the_reply)) as proxy:
         run = subprocess.Popen([BIN / "gradbus", command, *words, "--merger", proxy.endpoint])
         try:
-            wait_for(lambda: cluster.call("list")["objects"], "the matrix to be asked for")
+            wait_for(lambda: cluster.call("list")["objects"], "the first to be asked for")
+            wait_for(lambda: psutil.Process(run.pid).status() == psutil.STATUS_STOPPED, "the stop")
         finally:
             run.kill()
             run.wait()
-        wait_for(lambda: not cluster.call("list")["objects"], "the matrix to go")
+        wait_for(lambda: not cluster.call("list")["objects"], "them to go")
 
 
 def test_a_job_outlasts_an_outage_longer_than_every_timeout(new_cluster, corpus, tmp_path):

@@ -45,6 +45,11 @@ def is_running(process):
         return False
 
 
+def catches(pid, number):
+    mask = Path(f"/proc/{pid}/status").read_text().split("SigCgt:")[1].split()[0]
+    return bool(int(mask, 16) >> (number - 1) & 1)
+
+
 _held_ports = []
 
 
@@ -190,6 +195,12 @@ class Service:
         self.process.terminate()
         return self.wait()
 
+    def stops_cleanly(self):
+        """One that has only just started may not catch the signal yet, and then dies of it."""
+        is_starting = self.process.poll() is None and not catches(self.process.pid, signal.SIGTERM)
+        code = self.stop()
+        return code == 0 or (is_starting and code == -signal.SIGTERM)
+
     def kill(self):
         self.process.kill()
         self.wait()
@@ -283,8 +294,7 @@ class Cluster:
     def stop(self):
         """Stops what still runs. Each must exit 0, which under the sanitizers means no report."""
         running = [service for service in reversed(self.services) if service.process]
-        # One that a test has only just started may not catch the signal yet.
-        failed = [service for service in running if service.stop() not in (0, -signal.SIGTERM)]
+        failed = [service for service in running if not service.stops_cleanly()]
         assert not failed, failed[0].log
 
     def __enter__(self):

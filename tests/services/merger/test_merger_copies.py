@@ -129,7 +129,7 @@ def test_a_healthy_cluster_goes_on_while_etcd_is_away_or_wiped(new_copies, etcd)
     cluster = watch(new_copies()).grow()
     first, second = cluster.wait_until_mergers_in_sync()
     record = etcd.get()
-    assert fetch(second, "/readyz")[0] == 200
+    wait_for(lambda: fetch(second, "/readyz")[0] == 200, "the follower to be ready")
     assert (
         f"the primary is at {first.endpoint}"
         in wait_for(lambda: overview(second), "a page")["problem"]
