@@ -7,24 +7,12 @@
 #include "common/base/list.h"
 #include "common/base/memory.h"
 #include "common/base/pace.h"
-#include "common/system/cpu.h"
 
 #include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <ucontext.h>
-
-#ifdef GB_SANITIZED
-#include <sanitizer/asan_interface.h>
-#define START_SWITCH(bottom, size) __sanitizer_start_switch_fiber(NULL, bottom, size)
-#define FINISH_SWITCH(bottom, size) __sanitizer_finish_switch_fiber(NULL, bottom, size)
-#define UNPOISON(address, size) __asan_unpoison_memory_region(address, size)
-#else
-#define START_SWITCH(bottom, size) ((void)(bottom), (void)(size))
-#define FINISH_SWITCH(bottom, size) ((void)(bottom), (void)(size))
-#define UNPOISON(address, size) ((void)0)
-#endif
 
 enum { STACK_BYTES = 3 << 19, GUARD_BYTES = 64 << 10, BELOW_FRAME_BYTES = 512 };
 
@@ -46,8 +34,6 @@ struct coroutine {
 
 static coroutine *running;
 static jmp_buf outside;
-static const void *outside_stack;
-static size_t outside_bytes;
 static gb_list spare_stacks;
 
 static char *take_stack(void)
@@ -70,7 +56,6 @@ coroutine *coroutine_new(void (*run)(void))
 
 void coroutine_destroy(coroutine *routine)
 {
-    UNPOISON(routine->stack, STACK_BYTES);
     gb_list_append(&spare_stacks, routine->stack);
     free(routine->marked_stack);
     free(routine);
@@ -78,7 +63,6 @@ void coroutine_destroy(coroutine *routine)
 
 static void begin(void)
 {
-    FINISH_SWITCH(&outside_stack, &outside_bytes);
     running->run();
     abort();
 }
@@ -90,20 +74,16 @@ static _Noreturn void start(coroutine *routine)
     context.uc_stack = (stack_t){.ss_sp = routine->stack, .ss_size = STACK_BYTES};
     makecontext(&context, begin, 0);
     routine->started = true;
-    START_SWITCH(routine->stack, STACK_BYTES);
     setcontext(&context);
     abort();
 }
 
 static __attribute__((noinline)) void enter(void)
 {
-    if (_setjmp(outside) != 0) {
-        FINISH_SWITCH(NULL, NULL);
+    if (_setjmp(outside) != 0)
         return;
-    }
     if (!running->started)
         start(running);
-    START_SWITCH(running->stack, STACK_BYTES);
     _longjmp(running->at.registers, 1);
 }
 
@@ -111,11 +91,8 @@ static __attribute__((noinline)) void leave(reason why)
 {
     running->left_for = why;
     running->at.lowest = (char *)__builtin_frame_address(0) - BELOW_FRAME_BYTES;
-    if (_setjmp(running->at.registers) == 0) {
-        START_SWITCH(outside_stack, outside_bytes);
+    if (_setjmp(running->at.registers) == 0)
         _longjmp(outside, 1);
-    }
-    FINISH_SWITCH(NULL, NULL);
 }
 
 /* A stack can only be copied from another one. */
@@ -126,7 +103,6 @@ static void mark_or_rewind(coroutine *routine)
         routine->mark = routine->at;
     routine->at = routine->mark;
     const size_t used = (size_t)(routine->stack + STACK_BYTES - routine->mark.lowest);
-    UNPOISON(routine->stack, STACK_BYTES);
     if (routine->rewound) {
         memcpy(routine->mark.lowest, routine->marked_stack, used);
     } else {

@@ -82,16 +82,9 @@ static size_t global_words(void)
     return ((uintptr_t)process_globals_end - (uintptr_t)process_globals_begin) / sizeof(uint64_t);
 }
 
-/* AddressSanitizer keeps guards between the variables, and would see a memcpy cross them. */
-#ifdef __SANITIZE_ADDRESS__
-__attribute__((no_sanitize_address)) static void copy_globals(volatile uint64_t *to,
-                                                              const uint64_t *from)
-#else
 static void copy_globals(uint64_t *to, const uint64_t *from)
-#endif
 {
-    for (size_t i = 0, words = global_words(); i < words; i++)
-        to[i] = from[i];
+    memcpy(to, from, global_words() * sizeof *to);
 }
 
 static void switch_globals(machine *host)
