@@ -28,13 +28,8 @@ static gb_status load(const char *path, loaded_vectors *all, gb_error *err)
         GB_TRY(gb_vectors_next(reader, &word, err));
         if (!word)
             return GB_OK;
-        if (row == capacity) {
-            capacity += capacity / 2 + 1;
-            float *grown = reallocarray(all->values, capacity, all->dim * sizeof *grown);
-            if (!grown)
-                return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for the vectors of %s", path);
-            all->values = grown;
-        }
+        if (!gb_try_grow(&all->values, &capacity, row + 1, all->dim * sizeof *all->values))
+            return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for the vectors of %s", path);
         GB_AUTO(gb_free) char *joined = gb_strdup(word);
         for (char *at = joined; *at; at++)
             *at = (char)(isspace((unsigned char)*at) ? '_' : *at);

@@ -79,13 +79,9 @@ static void leave_out_shown(const scan_state *scan, gb_msg *reply, gb_table_acce
 
 static gb_status remember(scan_state *scan, const gb_table_access *page, gb_error *err)
 {
-    if (scan->count + page->count > scan->room) {
-        scan->room = 2 * (scan->count + page->count);
-        uint64_t *grown = reallocarray(scan->shown, scan->room, sizeof *grown);
-        if (!grown)
-            return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu keys", scan->room);
-        scan->shown = grown;
-    }
+    const size_t total = scan->count + page->count;
+    if (!gb_try_grow(&scan->shown, &scan->room, total, sizeof *scan->shown))
+        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu keys", total);
     memcpy(scan->shown + scan->count, page->keys, page->count * sizeof *page->keys);
     scan->count += page->count;
     return GB_OK;

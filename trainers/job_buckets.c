@@ -51,11 +51,10 @@ gb_status bucket_writer_make_room(bucket_writer *writer, size_t bucket, size_t s
         GB_TRY(write_run(writer, false, err));
     job_bucket *into = &writer->buckets[bucket];
     const size_t capacity = GB_MAX(into->size + into->size / 2 + size, LEAST_CAPACITY);
-    char *data = realloc(into->data, capacity);
-    if (!data)
+    if (!gb_try_resize(&into->data, capacity, 1))
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory to sort the input");
     writer->held += capacity - into->capacity;
-    *into = (job_bucket){data, into->size, capacity};
+    into->capacity = capacity;
     return GB_OK;
 }
 

@@ -93,13 +93,9 @@ static void release_rows(sparse_rows *all)
 
 static gb_status take_batch(sparse_rows *all, const gb_row_batch *batch, size_t size, gb_error *err)
 {
-    if (!all->entries || all->count + batch->entry_count > all->room) {
-        all->room = 2 * (all->count + batch->entry_count) + 1;
-        entry *grown = reallocarray(all->entries, all->room, sizeof *grown);
-        if (!grown)
-            return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu entries", all->room);
-        all->entries = grown;
-    }
+    const size_t total = all->count + batch->entry_count;
+    if (!gb_try_grow(&all->entries, &all->room, total, sizeof *all->entries))
+        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu entries", total);
     for (size_t i = 0, at = 0; i < batch->row_count; i++) {
         const uint64_t row = batch->rows[i];
         memcpy(all->defaults + row * size, batch->defaults + i * size, size);

@@ -73,13 +73,9 @@ static void release_spool(spool *rows)
 
 static gb_status spool_page(spool *rows, const gb_table_access *page, gb_error *err)
 {
-    if (rows->count + page->count > rows->room) {
-        rows->room = 2 * (rows->count + page->count);
-        found_key *grown = reallocarray(rows->keys, rows->room, sizeof *grown);
-        if (!grown)
-            return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu keys", rows->room);
-        rows->keys = grown;
-    }
+    const size_t total = rows->count + page->count;
+    if (!gb_try_grow(&rows->keys, &rows->room, total, sizeof *rows->keys))
+        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu keys", total);
     const size_t dim = rows->settings->dim;
     const size_t state = gb_table_state_floats(rows->settings);
     GB_AUTO(gb_free) float *records = gb_alloc(page->count, rows->record_bytes);
@@ -112,11 +108,9 @@ static gb_status note_changes(spool *rows, gb_node page, gb_error *err)
     if (!deleted.count)
         return GB_OK;
     const size_t total = rows->deleted_count + deleted.count;
-    uint64_t *grown = reallocarray(rows->deleted, total, sizeof *grown);
-    if (!grown)
+    if (!gb_try_resize(&rows->deleted, total, sizeof *rows->deleted))
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu deleted keys", total);
-    memcpy(grown + rows->deleted_count, deleted.data, deleted.count * sizeof *grown);
-    rows->deleted = grown;
+    memcpy(rows->deleted + rows->deleted_count, deleted.data, deleted.count * sizeof(uint64_t));
     rows->deleted_count = total;
     return GB_OK;
 }

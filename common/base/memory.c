@@ -37,6 +37,27 @@ void *gb_try_alloc(size_t count, size_t size)
     return block;
 }
 
+bool gb_try_resize(void *pointer_to_array, size_t count, size_t size)
+{
+    void *array;
+    memcpy(&array, pointer_to_array, sizeof array);
+    array = reallocarray(array, GB_MAX(count, 1), GB_MAX(size, 1));
+    if (array)
+        memcpy(pointer_to_array, &array, sizeof array);
+    return array != NULL;
+}
+
+bool gb_try_grow(void *pointer_to_array, size_t *room, size_t needed, size_t size)
+{
+    if (*room && needed <= *room)
+        return true;
+    const size_t grown = GB_MAX(needed, *room + *room / 2 + 1);
+    if (!gb_try_resize(pointer_to_array, grown, size))
+        return false;
+    *room = grown;
+    return true;
+}
+
 void *gb_alloc(size_t count, size_t size)
 {
     return gb_allocated(gb_try_alloc(count, size));

@@ -5,6 +5,7 @@
 
 #include "common/base/error.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #define GB_COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -26,6 +27,11 @@ __attribute__((returns_nonnull)) void *gb_allocated(void *pointer);
 
 /* Zeroed, or NULL: for memory whose size a user chooses. */
 void *gb_try_alloc(size_t count, size_t size);
+
+/* Both take the address of an array's pointer, and return false with nothing changed if there is no
+ * memory. The second leaves room for `needed` items, and more to spare when it has to grow. */
+bool gb_try_resize(void *pointer_to_array, size_t count, size_t size);
+bool gb_try_grow(void *pointer_to_array, size_t *room, size_t needed, size_t size);
 
 /* Zeroed. */
 __attribute__((returns_nonnull)) void *gb_alloc(size_t count, size_t size);

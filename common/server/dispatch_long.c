@@ -13,6 +13,7 @@ typedef struct {
     gb_access access;
 } scheduled;
 
+/* The room for replies may have gone while the call waited. */
 static gb_status serve(scheduled *taken, gb_error *err)
 {
     const gb_dispatcher *dispatcher = taken->work.dispatcher;

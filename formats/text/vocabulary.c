@@ -89,11 +89,10 @@ static gb_status grow(gb_vocabulary *vocabulary, gb_error *err)
     if (capacity / 2 > GB_NO_WORD)
         return gb_fail(err, GB_LIMIT_EXCEEDED, "there are more than %" PRIu32 " distinct words",
                        vocabulary->size);
-    uint64_t *counts = realloc(vocabulary->counts, capacity / 2 * sizeof *counts);
-    vocabulary->counts = counts ? counts : vocabulary->counts;
-    size_t *offsets = realloc(vocabulary->offsets, capacity / 2 * sizeof *offsets);
-    vocabulary->offsets = offsets ? offsets : vocabulary->offsets;
-    slot *slots = counts && offsets ? calloc(capacity, sizeof *slots) : NULL;
+    if (!gb_try_resize(&vocabulary->counts, capacity / 2, sizeof *vocabulary->counts) ||
+        !gb_try_resize(&vocabulary->offsets, capacity / 2, sizeof *vocabulary->offsets))
+        return out_of_memory(vocabulary, err);
+    slot *slots = calloc(capacity, sizeof *slots);
     if (!slots)
         return out_of_memory(vocabulary, err);
 
@@ -114,13 +113,8 @@ static gb_status grow(gb_vocabulary *vocabulary, gb_error *err)
 static gb_status append(gb_vocabulary *vocabulary, gb_view word, gb_error *err)
 {
     const size_t needed = vocabulary->text_size + word.size + 1;
-    if (needed > vocabulary->text_capacity) {
-        char *text = realloc(vocabulary->text, 2 * needed);
-        if (!text)
-            return out_of_memory(vocabulary, err);
-        vocabulary->text = text;
-        vocabulary->text_capacity = 2 * needed;
-    }
+    if (!gb_try_grow(&vocabulary->text, &vocabulary->text_capacity, needed, 1))
+        return out_of_memory(vocabulary, err);
     *(char *)mempcpy(vocabulary->text + vocabulary->text_size, word.data, word.size) = '\0';
     vocabulary->offsets[vocabulary->size] = vocabulary->text_size;
     vocabulary->counts[vocabulary->size++] = 0;

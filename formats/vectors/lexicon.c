@@ -11,33 +11,20 @@ static gb_status out_of_memory(uint64_t count, gb_error *err)
     return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %" PRIu64 " words", count);
 }
 
-/* Leaves the pointer as it was if there is no memory. */
-static bool grow(void *pointer_to_pointer, size_t count, size_t size)
-{
-    void *items = gb_move(pointer_to_pointer);
-    void *grown = reallocarray(items, count, size);
-    memcpy(pointer_to_pointer, grown ? &grown : &items, sizeof items);
-    return grown != NULL;
-}
-
 gb_status gb_lexicon_append(gb_lexicon *lexicon, const char *word, uint64_t count, gb_error *err)
 {
     if (lexicon->count == INT32_MAX)
         return gb_fail(err, GB_LIMIT_EXCEEDED, "a model can have at most %d words", INT32_MAX);
     if (lexicon->count == lexicon->capacity) {
         const size_t capacity = 2 * lexicon->capacity + 1;
-        if (!grow(&lexicon->counts, capacity, sizeof *lexicon->counts) ||
-            !grow(&lexicon->offsets, capacity, sizeof *lexicon->offsets))
+        if (!gb_try_resize(&lexicon->counts, capacity, sizeof *lexicon->counts) ||
+            !gb_try_resize(&lexicon->offsets, capacity, sizeof *lexicon->offsets))
             return out_of_memory(capacity, err);
         lexicon->capacity = capacity;
     }
     const size_t size = strlen(word) + 1;
-    if (size > lexicon->text_capacity - lexicon->text_bytes) {
-        const size_t capacity = 2 * (lexicon->text_bytes + size);
-        if (!grow(&lexicon->text, capacity, 1))
-            return out_of_memory(lexicon->count, err);
-        lexicon->text_capacity = capacity;
-    }
+    if (!gb_try_grow(&lexicon->text, &lexicon->text_capacity, lexicon->text_bytes + size, 1))
+        return out_of_memory(lexicon->count, err);
     memcpy(lexicon->text + lexicon->text_bytes, word, size);
     lexicon->counts[lexicon->count] = count;
     lexicon->offsets[lexicon->count++] = lexicon->text_bytes;

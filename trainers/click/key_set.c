@@ -21,12 +21,8 @@ void gb_key_set_empty(gb_key_set *set)
 
 gb_status gb_features_resize(void *pointer_to_array, size_t count, size_t size, gb_error *err)
 {
-    void *array;
-    memcpy((void *)&array, pointer_to_array, sizeof array);
-    array = reallocarray(array, GB_MAX(count, 1), GB_MAX(size, 1));
-    if (!array)
+    if (!gb_try_resize(pointer_to_array, count, size))
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu features", count);
-    memcpy(pointer_to_array, (const void *)&array, sizeof array);
     return GB_OK;
 }
 

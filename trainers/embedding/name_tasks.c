@@ -99,20 +99,14 @@ static gb_status make_room(bucket *self, gb_error *err)
     const size_t needed = gb_vocabulary_size(self->names) + (size_t)BATCH;
     const size_t size = (1 + self->rules->figures) * sizeof *self->sums;
     if (needed > self->capacity) {
-        uint64_t *sums = reallocarray(self->sums, 2 * needed, size);
-        if (!sums)
+        if (!gb_try_resize(&self->sums, 2 * needed, size))
             return out_of_memory(err);
-        memset((char *)sums + self->capacity * size, 0, (2 * needed - self->capacity) * size);
-        self->sums = sums;
+        memset((char *)self->sums + self->capacity * size, 0, (2 * needed - self->capacity) * size);
         self->capacity = 2 * needed;
     }
-    if (self->entry_count + BATCH > self->entry_capacity) {
-        self->entry_capacity = 2 * self->entry_count + BATCH;
-        name_place *entries = reallocarray(self->entries, self->entry_capacity, sizeof *entries);
-        if (!entries)
-            return out_of_memory(err);
-        self->entries = entries;
-    }
+    if (!gb_try_grow(&self->entries, &self->entry_capacity, self->entry_count + BATCH,
+                     sizeof *self->entries))
+        return out_of_memory(err);
     return GB_OK;
 }
 

@@ -164,13 +164,8 @@ static gb_status read_vector(gb_vector_set *set, gb_vectors_reader *reader, cons
                              gb_error *err)
 {
     const size_t row = set->words.count;
-    if (row == set->capacity) {
-        set->capacity += row / 2 + 1;
-        float *values = reallocarray(set->values, set->capacity, (set->dim + 1) * sizeof *values);
-        if (!values)
-            return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu vectors", set->capacity);
-        set->values = values;
-    }
+    if (!gb_try_grow(&set->values, &set->capacity, row + 1, (set->dim + 1) * sizeof *set->values))
+        return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu vectors", row + 1);
     GB_TRY(gb_lexicon_append(&set->words, word, 0, err));
     float *vector = vector_of(set, row);
     GB_TRY(gb_vectors_values(reader, vector, err));

@@ -78,11 +78,10 @@ static gb_status grow(void *items, size_t *room, size_t wanted, size_t size, gb_
 {
     if (*room >= wanted)
         return GB_OK;
-    void *old = gb_move(items);
-    char *grown = reallocarray(old, wanted, size);
-    memcpy(items, grown ? (void *)&grown : (void *)&old, sizeof old);
-    if (!grown)
+    if (!gb_try_resize(items, wanted, size))
         return gb_fail(err, GB_OUT_OF_MEMORY, "no memory for %zu nodes", wanted);
+    char *grown;
+    memcpy((void *)&grown, items, sizeof grown);
     memset(grown + *room * size, 0, (wanted - *room) * size);
     *room = wanted;
     return GB_OK;
