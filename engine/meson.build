@@ -15,6 +15,7 @@ engine = declare_dependency(
     'memory/index.c',
     'memory/packer.c',
     'memory/pages.c',
+    'memory/prefault.c',
     'move/dense.c',
     'move/kind.c',
     'move/move.c',

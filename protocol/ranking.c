@@ -83,6 +83,11 @@ bool gb_top_wants(const gb_top *top, gb_number value)
     return top->count < top->keep || order_of(value) >= top->heap[0].order;
 }
 
+double gb_top_floor(const gb_top *top)
+{
+    return top->count < top->keep ? -INFINITY : value_of(top, top->heap[0].order).real;
+}
+
 static void replace_worst(gb_top *top, entry item)
 {
     gb_pace(GB_PACE_LOOKUP);

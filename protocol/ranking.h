@@ -20,6 +20,8 @@ void gb_top_destroy(gb_top **topp);
 
 /* False if it would keep no value up to `value`. */
 bool gb_top_wants(const gb_top *top, gb_number value);
+/* Of a top of reals: it would keep nothing below this. */
+double gb_top_floor(const gb_top *top);
 void gb_top_offer(gb_top *top, uint64_t id, gb_number value);
 
 /* Puts two arrays into `map`, best first, and empties the top. */

@@ -14,6 +14,11 @@ gb_pacer *gb_pace_with(gb_pacer *pacer)
     return before;
 }
 
+bool gb_can_pause(void)
+{
+    return current != NULL;
+}
+
 void gb_pace(size_t work)
 {
     gb_pacer *pacer = current;

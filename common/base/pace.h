@@ -21,6 +21,8 @@ typedef struct gb_pacer {
 /* Returns the one before. Either may be NULL. */
 gb_pacer *gb_pace_with(gb_pacer *pacer);
 
+bool gb_can_pause(void);
+
 /* May pause. */
 void gb_pace(size_t work);
 

@@ -2,6 +2,7 @@
 
 #include "common/base/pace.h"
 #include "engine/memory/packer.h"
+#include "engine/memory/prefault.h"
 #include "protocol/reader.h"
 
 static size_t padded(size_t bytes)
@@ -56,6 +57,16 @@ void gb_dense_release(gb_dense *dense)
     gb_pages_free(dense->marks[0], mark_bytes(dense));
 }
 
+static void prefault(const gb_dense *dense, const char *start, size_t bytes)
+{
+    gb_prefault(dense->base, value_bytes(dense), (size_t)(start - dense->base), bytes);
+}
+
+void gb_dense_prefault(const gb_dense *dense, uint64_t row, size_t rows)
+{
+    prefault(dense, gb_dense_row(dense, row), rows * dense->stride * dense->size);
+}
+
 gb_status gb_dense_use_marks(gb_dense *dense, gb_error *err)
 {
     if (dense->marks[0])
@@ -95,6 +106,8 @@ void gb_dense_write(gb_dense *dense, gb_map_op op, const gb_cells *cells, const 
 {
     gb_block block = {0};
     for (size_t i = 0; i < cells->row_count; i++) {
+        if (!cells->cols && cells->col_count)
+            prefault(dense, range_start(dense, cells, i), cells->col_count * dense->size);
         for (size_t at = 0; at < cells->col_count; at += block.count) {
             block.count = GB_MIN(GB_PACE_WORK, cells->col_count - at);
             block.in[0] = (const char *)values + (i * cells->col_count + at) * dense->size;

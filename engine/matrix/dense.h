@@ -33,6 +33,9 @@ static inline void *gb_dense_row(const gb_dense *dense, uint64_t row)
     return dense->base + row * dense->stride * dense->size;
 }
 
+/* Before a write to the whole of so many rows; see prefault.h. */
+void gb_dense_prefault(const gb_dense *dense, uint64_t row, size_t rows);
+
 /* Allocates both bitmaps, unless they are there. */
 gb_status gb_dense_use_marks(gb_dense *dense, gb_error *err);
 

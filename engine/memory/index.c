@@ -3,6 +3,7 @@
 #include "common/base/memory.h"
 #include "common/base/pace.h"
 #include "engine/memory/pages.h"
+#include "engine/memory/prefault.h"
 
 #include <string.h>
 
@@ -46,6 +47,9 @@ static size_t slots_for(size_t keys)
 /* A few keys at random would otherwise fault in all of its huge pages, with no pause between. */
 static void touch_pages(const gb_buckets *empty, size_t *touched, size_t slots)
 {
+    const size_t size = sizeof *empty->slots;
+    if (*touched < slots)
+        gb_prefault(empty->slots, empty->size * size, *touched * size, (slots - *touched) * size);
     for (; *touched < slots; *touched += PAGE_SLOTS) {
         gb_pace(PAGE_SLOTS);
         empty->slots[*touched] = 0;
@@ -211,6 +215,11 @@ size_t gb_index_growth_by_keys(const gb_index *index, const uint64_t *keys, size
                : 0;
 }
 
+void gb_index_prefault(const gb_index *index, void *array, size_t item_size, size_t extra)
+{
+    gb_prefault(array, array_room(index) * item_size, index->count * item_size, extra * item_size);
+}
+
 gb_status gb_index_reserve(gb_index *index, size_t extra, gb_error *err)
 {
     if (extra > GB_MAX_INDEX_KEYS - index->count)
@@ -225,7 +234,10 @@ gb_status gb_index_reserve(gb_index *index, size_t extra, gb_error *err)
     const size_t roomy = GB_MIN(keys + GB_MIN(keys / 2, ahead), GB_MAX_INDEX_KEYS);
     if (keys > array_room(index) && resize_arrays(index, roomy, err) != GB_OK)
         GB_TRY(resize_arrays(index, keys, err));
-    return reserve_lookup(index, keys, err);
+    GB_TRY(reserve_lookup(index, keys, err));
+    gb_index_prefault(index, index->keys, sizeof *index->keys, extra);
+    gb_index_prefault(index, index->values, index->value_size, extra);
+    return GB_OK;
 }
 
 gb_status gb_index_reserve_keys(gb_index *index, const uint64_t *keys, size_t count, gb_error *err)

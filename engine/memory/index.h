@@ -37,6 +37,8 @@ size_t gb_index_missing(const gb_index *index, const uint64_t *keys, size_t coun
 gb_status gb_index_reserve(gb_index *index, size_t extra, gb_error *err);
 /* The same for those of `keys` that are absent. */
 gb_status gb_index_reserve_keys(gb_index *index, const uint64_t *keys, size_t count, gb_error *err);
+/* gb_prefault for the next `extra` items of an array that has room for as many as the index. */
+void gb_index_prefault(const gb_index *index, void *array, size_t item_size, size_t extra);
 
 /* The least footprint (pages.h) that those two would add. */
 size_t gb_index_growth(const gb_index *index, size_t extra);

@@ -14,7 +14,6 @@
 
 enum {
     MAPPED_FROM = 256 << 10,
-    HUGE_PAGE = 2 << 20,
     /* Asking the kernel is slow, so small grants are checked together. */
     CHECK_EVERY = 16 << 20,
     /* An eighth of the memory, within these bounds, is kept free for messages and snapshots. */
@@ -149,13 +148,13 @@ static void *map_aligned(size_t bytes)
 {
     bytes = round_up(bytes, (size_t)sysconf(_SC_PAGESIZE));
     char *mapped =
-        mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, bytes + GB_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED)
         return NULL;
-    const size_t head = -(uintptr_t)mapped % HUGE_PAGE;
+    const size_t head = -(uintptr_t)mapped % GB_HUGE_PAGE;
     if (head)
         munmap(mapped, head);
-    munmap(mapped + head + bytes, HUGE_PAGE - head);
+    munmap(mapped + head + bytes, GB_HUGE_PAGE - head);
     madvise(mapped + head, bytes, MADV_HUGEPAGE);
     return mapped + head;
 }

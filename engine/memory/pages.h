@@ -7,6 +7,8 @@
 #include <stddef.h>
 
 #define GB_CACHE_LINE 64
+/* A block of at least this size is aligned to it. */
+#define GB_HUGE_PAGE ((size_t)2 << 20)
 
 /* Zeroed, and aligned to a cache line. NULL, with GB_OUT_OF_MEMORY in `err`, if there is no room.
  */

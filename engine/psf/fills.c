@@ -28,8 +28,12 @@ static gb_status generate(const gb_psf_call *call, gb_map_op op, gb_number a, gb
     const gb_dense *dense = &call->slice->dense;
     const targets rows = targets_of(call);
     gb_block block = {.a = gb_element_of(a, dense->dtype), .b = gb_element_of(b, dense->dtype)};
+    if (!rows.ids)
+        gb_dense_prefault(dense, 0, rows.count);
     for (size_t i = 0; i < rows.count; i++) {
         const uint64_t row = rows.ids ? rows.ids[i] : i;
+        if (rows.ids)
+            gb_dense_prefault(dense, row, 1);
         block.random = gb_random_stream(call->seed, row);
         for (size_t at = 0; at < dense->width; at += block.count) {
             block.count = GB_MIN(GB_PACE_WORK, dense->width - at);

@@ -315,6 +315,8 @@ gb_status gb_rows_update(gb_slice *slice, const gb_update *update, gb_error *err
     if (gb_slice_is_sparse(slice))
         return update_sparse(&slice->sparse, update, err);
     const gb_dense *dense = &slice->dense;
+    for (size_t i = 0; i < update->targets.count; i++)
+        gb_dense_prefault(dense, update->targets.ids[i], 1);
     gb_block block = update->block;
     for (size_t at = 0; at < dense->width; at += block.count) {
         block.count = GB_MIN(GB_PACE_WORK, dense->width - at);

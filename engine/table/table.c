@@ -154,7 +154,12 @@ static gb_status fit_to_rows(gb_table_part *table, gb_error *err)
 gb_status gb_table_part_reserve(gb_table_part *table, size_t extra, gb_error *err)
 {
     GB_TRY(gb_index_reserve(&table->rows, extra, err));
-    return fit_to_rows(table, err);
+    GB_TRY(fit_to_rows(table, err));
+    if (table->ages.stamps)
+        gb_index_prefault(&table->rows, table->ages.stamps, sizeof *table->ages.stamps, extra);
+    if (table->history)
+        gb_index_prefault(&table->rows, table->history->rows.levels[0], sizeof(uint64_t), extra);
+    return GB_OK;
 }
 
 void gb_table_part_trim(gb_table_part *table)

@@ -147,9 +147,15 @@ static gb_status merge_rows(const parts *from, gb_node reply, gb_error *err)
     }
     GB_AUTO(gb_top_destroy) gb_top *top = NULL;
     GB_TRY(gb_top_new(GB_FLOAT64, from->keep, &top, err));
+    const double length = sqrt(square);
+    double least = gb_top_floor(top);
     for (size_t row = 0; row < rows; row++) {
-        const double scale = cosine ? sqrt(square) * sqrt(sum_at(from, squares, row)) : 1;
-        gb_top_offer(top, row, gb_real(scale == 0 ? 0 : sum_at(from, dots, row) / scale));
+        const double scale = cosine ? length * sqrt(sum_at(from, squares, row)) : 1;
+        const double score = scale == 0 ? 0 : sum_at(from, dots, row) / scale;
+        if (score < least)
+            continue;
+        gb_top_offer(top, row, gb_real(score));
+        least = gb_top_floor(top);
     }
     gb_top_put(top, gb_put_map(reply, "result"), "rows", "scores");
     return GB_OK;
