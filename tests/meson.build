@@ -21,6 +21,7 @@ unit_tests = [
   'engine/test_index',
   'engine/test_kernels',
   'engine/test_optimizer',
+  'engine/test_pages',
   'engine/test_psf',
   'engine/test_slice',
   'protocol/test_layout',

@@ -20,7 +20,7 @@ enum {
     LEAST_KEPT_FREE = 32 << 20,
     MOST_KEPT_FREE = 512 << 20,
     HEAP_GRAIN = 32,
-    UNMAPPED_AT_ONCE = 16 << 20,
+    DISCARDED_AT_ONCE = 16 << 20,
 };
 
 static _Atomic uint64_t granted;
@@ -147,8 +147,8 @@ size_t gb_pages_footprint(size_t bytes)
 static void *map_aligned(size_t bytes)
 {
     bytes = round_up(bytes, (size_t)sysconf(_SC_PAGESIZE));
-    char *mapped =
-        mmap(NULL, bytes + GB_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *mapped = mmap(NULL, bytes + GB_HUGE_PAGE, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED)
         return NULL;
     const size_t head = -(uintptr_t)mapped % GB_HUGE_PAGE;
@@ -213,8 +213,19 @@ static void *move(void *pages, size_t old_bytes, size_t bytes)
     return moved;
 }
 
+/* The kernel takes its time over each page, so most of them go back in pieces, with pauses. */
+static void discard_beyond(char *pages, size_t bytes, size_t kept)
+{
+    for (size_t at = round_up(kept, GB_HUGE_PAGE); at + 2 * (size_t)DISCARDED_AT_ONCE < bytes;
+         at += DISCARDED_AT_ONCE) {
+        gb_pages_discard(pages + at, DISCARDED_AT_ONCE);
+        gb_pace(GB_PACE_WORK);
+    }
+}
+
 void *gb_pages_resize(void *pages, size_t old_bytes, size_t bytes, gb_error *err)
 {
+    discard_beyond(pages, old_bytes, bytes);
     if (gb_pages_check(less(gb_pages_footprint(bytes), gb_pages_footprint(old_bytes)), err) !=
         GB_OK)
         return NULL;
@@ -224,15 +235,9 @@ void *gb_pages_resize(void *pages, size_t old_bytes, size_t bytes, gb_error *err
 void gb_pages_free(void *pages, size_t bytes)
 {
     if (pages) {
-        /* The kernel takes its time over each page. */
-        size_t freed = 0;
-        for (; bytes - freed > 2 * (size_t)UNMAPPED_AT_ONCE; freed += UNMAPPED_AT_ONCE) {
-            munmap((char *)pages + freed, UNMAPPED_AT_ONCE);
-            granted -= UNMAPPED_AT_ONCE;
-            gb_pace(GB_PACE_WORK);
-        }
-        granted -= gb_pages_footprint(bytes) - freed;
-        release((char *)pages + freed, bytes - freed);
+        discard_beyond(pages, bytes, 0);
+        granted -= gb_pages_footprint(bytes);
+        release(pages, bytes);
     }
 }
 

@@ -17,7 +17,8 @@ void *gb_pages_alloc(size_t bytes, gb_error *err);
 void *gb_pages_borrow(size_t bytes, gb_error *err);
 
 /* Like realloc, for `bytes` above 0. Large blocks move without a copy, and their new pages take no
- * memory until they are written. If it fails, the old block is as it was. */
+ * memory until they are written. If it fails, the old block is as it was up to `bytes`. A long call
+ * may pause before a block shrinks, and while one is freed. */
 void *gb_pages_resize(void *pages, size_t old_bytes, size_t bytes, gb_error *err);
 
 /* `bytes` is the size that it was asked for with. */

@@ -6,6 +6,7 @@
 #include "engine/memory/pages.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <time.h>
 
@@ -15,12 +16,13 @@ typedef struct {
     char *next, *end;
 } huge_pages;
 
-/* A page at a time, since mmap and munmap wait for each. If it fails, the writer faults as usual. */
+/* A write that changes nothing, even if a call on another row is writing there. MADV_POPULATE_WRITE
+ * would hold a lock for which the other threads' mmap and munmap wait. */
 static void *populate(void *argument)
 {
     const huge_pages *pages = argument;
     for (char *page = pages->next; page < pages->end; page += GB_HUGE_PAGE)
-        madvise(page, 1, MADV_POPULATE_WRITE);
+        atomic_fetch_or((volatile atomic_char *)page, 0);
     return NULL;
 }
 

@@ -5,6 +5,6 @@
 
 #include <stddef.h>
 
-/* Call it before writing `bytes` at `offset` in a block of pages.h. A long call pauses while another
- * thread faults in the huge pages that are new. In any other call it does nothing. */
+/* Call it before writing `bytes` at `offset` in a block of pages.h. A long call pauses while
+ * another thread faults in the huge pages that are new. In any other call it does nothing. */
 void gb_prefault(void *block, size_t block_bytes, size_t offset, size_t bytes);
