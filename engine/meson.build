@@ -21,6 +21,8 @@ engine = declare_dependency(
     'move/move.c',
     'move/sparse.c',
     'move/table.c',
+    'move/table_receive.c',
+    'move/table_send.c',
     'optimizer/optimizer.c',
     'psf/aggregates.c',
     'psf/elementwise.c',

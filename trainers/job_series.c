@@ -30,7 +30,8 @@ void job_series_close(job_series *series)
     gb_free(&series->starts);
 }
 
-size_t job_series_part_at(const job_series *series, uint64_t offset)
+/* The byte must be within the series. */
+static size_t part_at(const job_series *series, uint64_t offset)
 {
     size_t low = 0;
     for (size_t high = series->parts; high - low > 1;) {
@@ -53,7 +54,7 @@ gb_status job_series_read(const job_series *series, const job_range *ranges, siz
                            "%zu bytes from %" PRIu64 " on are outside the job's file '%s'",
                            range->size, range->offset, series->stem.text);
         for (uint64_t at = range->offset, end = at + range->size; at < end;) {
-            const size_t part = job_series_part_at(series, at);
+            const size_t part = part_at(series, at);
             const size_t size = GB_MIN(end, series->starts[part + 1]) - at;
             if (used == room)
                 reads = gb_resize(reads, room = 2 * room + count, sizeof *reads);

@@ -25,9 +25,6 @@ static inline uint64_t job_series_size(const job_series *series)
     return series->starts[series->parts];
 }
 
-/* The part that holds this byte, which must be within the series. */
-size_t job_series_part_at(const job_series *series, uint64_t offset);
-
 typedef struct {
     uint64_t offset;
     size_t size;

@@ -211,8 +211,6 @@ void shard_release_move(shard_state *shard);
 
 /* shipping.c */
 gb_handler shard_move_status;
-/* The number of another shard as a peer. The merger's `move_status` connects them. */
-uint32_t shard_peer(const shard_state *shard, uint32_t id);
 void shard_ship(shard_state *shard, int64_t now_ms);
 void shard_stop_shipping(shard_state *shard);
 void shard_hear_shard(shard_state *shard, uint32_t peer, uint64_t tag, gb_msg *reply,

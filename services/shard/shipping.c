@@ -21,8 +21,8 @@ enum {
     KEEPING_SPEEDUP = 8,
 };
 
-/* The merger is peer 0, and a shard has no need to reach itself. */
-uint32_t shard_peer(const shard_state *shard, uint32_t id)
+/* Another shard's number as a peer. The merger is peer 0, and a shard needn't reach itself. */
+static uint32_t peer_of(const shard_state *shard, uint32_t id)
 {
     return id ? id : shard->id;
 }
@@ -50,7 +50,7 @@ static void withdraw_until(shard_state *shard, uint32_t to, uint64_t number)
 {
     shipping *out = &shard->move.out;
     while (to != shard->id && out->acked[to] < number)
-        gb_outbox_withdraw(shard->out, shard_peer(shard, to), out->first_tag + ++out->acked[to]);
+        gb_outbox_withdraw(shard->out, peer_of(shard, to), out->first_tag + ++out->acked[to]);
 }
 
 void shard_stop_shipping(shard_state *shard)
@@ -93,7 +93,7 @@ static void send_parcels(shard_state *shard, uint32_t to, gb_msg *message, uint6
     gb_put_u64(root, "memory", memory);
     if (to != shard->id) {
         out->bytes += gb_msg_payload_bytes(message);
-        gb_outbox_ask(shard->out, shard_peer(shard, to), out->first_tag + out->sent[to], message);
+        gb_outbox_ask(shard->out, peer_of(shard, to), out->first_tag + out->sent[to], message);
         return;
     }
     gb_error err;
@@ -211,7 +211,7 @@ static gb_status connect_all(shard_state *shard, gb_node endpoints, gb_error *er
         GB_TRY(gb_node_str(gb_item(endpoints, id), &endpoint, err));
         GB_TRY(gb_endpoint_check(endpoint, err));
         if (id != shard->id)
-            gb_outbox_connect(shard->out, shard_peer(shard, id), endpoint);
+            gb_outbox_connect(shard->out, peer_of(shard, id), endpoint);
     }
     return GB_OK;
 }

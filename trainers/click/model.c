@@ -92,7 +92,7 @@ gb_status gb_click_recipe_read(gb_node map, gb_click_recipe *recipe, gb_error *e
     return GB_OK;
 }
 
-void gb_click_reading_write(const gb_click_model *model, gb_node map)
+static void write_reading(const gb_click_model *model, gb_node map)
 {
     gb_click_schema_write(&model->schema, map);
     gb_scaling_write_scalers(&model->scaling, map);
@@ -106,7 +106,7 @@ void gb_click_reading_write(const gb_click_model *model, gb_node map)
 void gb_click_settings_write(const gb_click_model *model, gb_node map)
 {
     gb_put_str(map, "kind", model->recipe.dim ? "fm" : "logistic");
-    gb_click_reading_write(model, map);
+    write_reading(model, map);
     gb_click_recipe_write(&model->recipe, map);
 }
 
@@ -143,7 +143,7 @@ gb_status gb_click_draft_put(job_files *files, const gb_click_model *model, gb_e
     const gb_scaling *scaling = &model->scaling;
     const size_t count = scaling->keys.count;
     GB_AUTO_MSG *draft = gb_msg_new();
-    gb_click_reading_write(model, gb_root(draft));
+    write_reading(model, gb_root(draft));
     gb_put_f64(gb_root(draft), "bias", model->bias);
     gb_put_u64(gb_root(draft), "scales", count);
     if (count > 0) {

@@ -64,8 +64,7 @@ void gb_click_rescale_state(float *state, const gb_optimizer *weights, double pa
 /* As fields of a model's settings. */
 void gb_click_recipe_write(const gb_click_recipe *recipe, gb_node map);
 gb_status gb_click_recipe_read(gb_node map, gb_click_recipe *recipe, gb_error *err);
-/* The other fields, which say how it reads rows. They leave out the plain scales. */
-void gb_click_reading_write(const gb_click_model *model, gb_node map);
+/* The other fields, which say how it reads rows, and leave out the plain scales. */
 gb_status gb_click_reading_read(gb_node map, gb_click_model *model, gb_error *err);
 
 /* All the settings of a model's file. */
