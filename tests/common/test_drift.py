@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -110,10 +110,11 @@ def damage_memory(process, old, new):
             start, end = (int(address, 16) for address in span.split("-"))
             if access != "rw-p" or end - start > 1 << 28:
                 continue
-            memory.seek(start)
-            for found in re.finditer(re.escape(old), memory.read(end - start)):
-                memory.seek(start + found.start())
-                memory.write(new)
+            with suppress(OSError):  # the process runs on, and may have unmapped it since
+                memory.seek(start)
+                for found in re.finditer(re.escape(old), memory.read(end - start)):
+                    memory.seek(start + found.start())
+                    memory.write(new)
 
 
 @pytest.mark.parametrize(

@@ -255,6 +255,11 @@ def test_other_data_is_never_overwritten(replicated, new_cluster):
 
 @heavy
 def test_another_clusters_merger_keeps_no_trace_of_the_copies(replicated, new_cluster):
+    def start_and_await_refusal(copy, **flags):
+        earlier = len(copy.log)
+        copy.start(**flags)
+        wait_for(lambda: "holds other data" in copy.log[earlier:], "its refusal")
+
     other = new_cluster(shards=1, durable=True).start()
     other.call("create_matrix", name="theirs", rows=1, cols=1)
     other.stop()
@@ -268,8 +273,7 @@ def test_another_clusters_merger_keeps_no_trace_of_the_copies(replicated, new_cl
     counter.add()
     for copy in cluster.shards:
         copy.kill()
-        copy.start()
-    wait_for(lambda: all("holds other data" in copy.log for copy in cluster.shards), "refusals")
+        start_and_await_refusal(copy)
     cluster.merger.stop()
 
     cluster.merger.start(data_dir=own, replicas=2)
@@ -277,8 +281,7 @@ def test_another_clusters_merger_keeps_no_trace_of_the_copies(replicated, new_cl
     assert other.start().names() == ["theirs"]
     stray = cluster.wait_until_in_sync(0)[1]
     stray.stop()
-    stray.start(merger=other.endpoint)
-    wait_for(lambda: stray.log.count("holds other data") == 2, "its refusal")
+    start_and_await_refusal(stray, merger=other.endpoint)
     other.cli("status")
 
 

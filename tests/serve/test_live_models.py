@@ -68,7 +68,7 @@ def test_changes_and_successors_are_followed_with_a_read_only_key(new_cluster, t
         assert server.send("/readyz").status == 503
         first = train(cluster)
         wait_for(lambda: server.send("/predict", BODY).text == first, "the model")
-        assert server.health()["source"] == source
+        wait_for(lambda: server.health()["source"] == source, f"the source '{source}'")
         check_recommendations(server, cluster.folder)
         second = train(cluster, "logistic", name="next")
         with server.under_load("/predict", BODY):
@@ -121,8 +121,8 @@ def test_a_cursor_that_is_too_old_leads_to_a_new_copy(new_cluster, tmp_path):
                 table.delete(keys)
         finally:
             server.process.send_signal(signal.SIGCONT)
+        wait_for(lambda: "copying the whole model again" in server.log, "a new copy")
         wait_for(lambda: server.predict(ROWS) == start, "the deletion")
-        assert "copying the whole model again" in server.log
         follows(server, table, start, 2)
 
 

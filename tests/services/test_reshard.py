@@ -3,11 +3,12 @@
 import json
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
 from harness import BIN, BUILD, Refused, Script, persist, wait_for
+from proxy import Proxy
 from replicated import ReplicatedCluster
 from resharding import Session, Workload, add_spares, wait_for_spares
 from table_model import mix
@@ -177,6 +178,25 @@ def test_open_rounds_move_with_their_rows(new_cluster):
             reshard(cluster, count)
 
 
+@pytest.mark.parametrize("op", ["pull", "exchange"])
+def test_a_relayed_read_that_a_switch_has_overtaken_may_be_tried_again(new_cluster, op):
+    def age(request):
+        for item in request["tables"] if request["op"] == op else []:
+            if "map_version" in item:
+                item["map_version"] -= 1
+        return request
+
+    cluster = new_cluster(shards=1)
+    with closing(Proxy(cluster.shards[0].endpoint, 0, age)) as proxy:
+        cluster.shards[0].flags["advertise"] = proxy.endpoint
+        cluster.start().call("create_table", name="t", dim=1)
+        cluster.reshard(2)
+        asked = {"keys": [1]} if op == "pull" else {"wanted": [1], "runs": [1, 0]}
+        with pytest.raises(Refused, match="resharded") as refusal:
+            cluster.call(op, tables=[{"name": "t", **asked}])
+    assert refusal.value.retry
+
+
 def test_an_old_map_is_refused_for_good_and_cursors_notice(new_cluster):
     cluster = new_cluster(shards=2).start()
     table = cluster.call("create_table", name="t", dim=1)
@@ -241,10 +261,14 @@ def test_a_full_shard_can_give_keys_away(new_cluster):
 
 def test_a_move_shows_outlives_its_command_and_can_be_cancelled(new_cluster):
     cluster = watch(new_cluster(shards=1))
+
+    def await_metric(name, value):
+        wait_for(lambda: Metrics(cluster.merger)(name) == value, f"{name} to be {value}")
+
     cluster.start()
     cluster.call("create_matrix", name="w", rows=1, cols=8)
     cluster.call("set", name="w", rows=[0], values=list(range(8)))
-    assert "start 'gradbus-shard --id 1' first" in cluster.refusal("reshard", 2, "--timeout=0.2")
+    assert "start 'gradbus-shard --id 1' first" in cluster.refusal("reshard", 2, "--timeout=1")
     assert "from 1 to 256" in cluster.refusal("reshard", 0, code=2)
     assert cluster.cli("reshard", 1).stdout == "The cluster has 1 shard.\n"
     add_spares(cluster, 1, http=None)
@@ -258,14 +282,14 @@ def test_a_move_shows_outlives_its_command_and_can_be_cancelled(new_cluster):
             assert "the move goes on" in follower.stderr.read()
         assert 'from=1 to=2 phase="preparing"' in cluster.cli("status").stdout
         assert overview(cluster.merger)["move"]["to"] == 2
-        assert Metrics(cluster.merger)("move_target_shards") == 2
+        await_metric("move_target_shards", 2)
         assert "cancel it with 'gradbus reshard 1'" in cluster.refusal("reshard", 3)
         cluster.call("reshard", shards=1)
     assert reshard(cluster, 1)["shards"] == 1
     assert cluster.call("shards")["last_move"]["reason"] == "the move was cancelled"
 
     cluster.cli("reshard", 2)
-    assert Metrics(cluster.merger)("reshards_total") == 1
+    await_metric("reshards_total", 1)
     assert cluster.cli("reshard", 1).stdout.endswith("Shard 1 can be stopped.\n")
     assert cluster.call("get", name="w", rows=[0])["values"] == list(range(8))
 

@@ -279,8 +279,13 @@ def test_scores_are_in_the_events_the_page_and_the_metrics(shared, name):
     curves = json.load(urlopen(f"{site}/overview.json"))["curves"]
     (curve,) = [each for each in curves if each["name"] == name]
     assert {each["name"]: each["last"] for each in curve["series"]}["auc"] == pytest.approx(auc)
-    lines = urlopen(f"{site}/metrics").read().decode().splitlines()
-    (line,) = [each for each in lines if name in each and 'metric="auc"' in each]
+
+    def auc_lines():
+        """The merger rests after writing the page, and meanwhile serves its last metrics."""
+        lines = urlopen(f"{site}/metrics").read().decode().splitlines()
+        return [each for each in lines if name in each and 'metric="auc"' in each]
+
+    (line,) = wait_for(auc_lines, "the score in the metrics")
     assert float(line.split()[-1]) == pytest.approx(auc)
 
 
