@@ -135,6 +135,7 @@ static gb_status embed_init(const gb_psf_call *call, gb_error *err)
     const uint64_t rows = call->args[0].count;
     GB_TRY(gb_shape_check_row(&call->slice->layout.shape, rows - 1, err));
     const float bound = 1 / (float)call->slice->layout.shape.cols;
+    gb_dense_prefault(dense, 0, rows);
     for (uint64_t row = 0; row < rows; row++) {
         const gb_random random = gb_random_stream(call->seed, row);
         float *values = gb_dense_row(dense, row);

@@ -305,3 +305,18 @@ def test_readers_see_a_change_to_two_tables_whole(new_cluster):
             return any(seen) and seen
 
         assert all(wait_for(found, "the keys", interval=0))
+
+
+def test_a_long_repeat_keeps_its_first_found_though_the_session_forgets_it(new_cluster):
+    cluster = new_cluster(shards=1).start()
+    big, other = (cluster.call("create_table", name=name, dim=16)["object"] for name in "ab")
+    keys = list(range(200_000))
+    with Script(cluster.shards[0].endpoint) as shard:
+        session = shard("open_session")["session"]
+        pull = {"object": big, "keys": keys, "create": True, "found": True, "keep_found": True}
+        assert not any(persist(shard, "pull", id=1, session=session, seq=1, **pull)["found"])
+        shard.send("pull", id=2, session=session, seq=1, **pull)
+        shard.send("delete_keys", id=3, session=session, seq=2, acked=1, object=other, keys=[1])
+        replies = {reply["id"]: reply for reply in (shard.receive(), shard.receive())}
+    assert replies[2]["found"] == [0] * len(keys)
+    assert "error" not in replies[3]

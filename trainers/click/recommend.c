@@ -1,3 +1,5 @@
+#include "trainers/click/recommend.h"
+
 #include "trainers/click/excerpt.h"
 #include "trainers/click/model_file.h"
 #include "trainers/click/recommend_private.h"

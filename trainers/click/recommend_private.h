@@ -3,7 +3,7 @@
 
 #include "trainers/click/half_rows.h"
 #include "trainers/click/history.h"
-#include "trainers/click/recommend.h"
+#include "trainers/click/recommending.h"
 #include "trainers/click/shortlist.h"
 
 typedef struct {

@@ -81,6 +81,7 @@ static gb_status scatter(relay *pending, const catalog_entry *entry, gb_node ite
     for (uint32_t part = 0; part < pending->leg_count; part++) {
         const gb_node share = gb_table_item_add(gb_root(pending->legs[part].request), true);
         gb_put_u64(share, "object", entry->id);
+        gb_put_u64(share, "map_version", entry->layout->version);
         relay_copy_fields(share, item, FIELDS("wire", "runs", "round", "more"));
         if (exchange.pulls)
             put_share(layout, part, exchange.wanted, exchange.wanted, 1, share, "wanted");
