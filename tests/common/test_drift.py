@@ -136,7 +136,7 @@ def test_damage_anywhere_is_found_and_mended(pair, kind):
         looks = itertools.count()
 
         def is_found():
-            if next(looks) % 1000 == 0:  # at first it may have yet to apply the large change
+            if next(looks) % 100 == 0:  # at first it may have yet to apply the large change
                 damage_memory(follower.process, values[-2:].tobytes(), bytes(8))
             other.increment([0], [[1]])
             return re.search(f"{DIFFERS}.*a piece of 'hit'", follower.log)

@@ -1,17 +1,13 @@
 #include "trainers/click/shard_scorer.h"
 
-#include "common/base/clock.h"
 #include "trainers/click/named.h"
 #include "trainers/click/scorer.h"
 
 #include <stdlib.h>
 
-enum { CHECK_EVERY_MS = 100 };
-
 typedef struct {
     gb_client *client;
     gb_click_named named; /* whose model has moved to the scorer */
-    int64_t checked_ms;
 } shard_source;
 
 gb_status click_pull_features(gb_table *const *tables, const uint64_t *keys, size_t count,
@@ -83,11 +79,8 @@ static gb_status take_named(click_scorer *scorer, const char *name, gb_error *er
 static gb_status renew(click_scorer *scorer, bool *is_new, gb_error *err)
 {
     shard_source *source = scorer->context;
-    if (gb_now_ms() - source->checked_ms < CHECK_EVERY_MS)
-        return GB_OK;
     bool is_current = true;
     GB_TRY(gb_click_named_is_current(source->client, &source->named, &is_current, err));
-    source->checked_ms = gb_now_ms();
     *is_new = !is_current;
     return is_current ? GB_OK : take_named(scorer, source->named.name, err);
 }
@@ -101,7 +94,7 @@ static void release(void *source)
 gb_status click_shard_scorer_open(gb_client *client, const char *name, void **model, gb_error *err)
 {
     shard_source *source = gb_alloc(1, sizeof *source);
-    *source = (shard_source){client, .checked_ms = gb_now_ms()};
+    *source = (shard_source){client};
     click_scorer *scorer = *model = gb_alloc(1, sizeof *scorer);
     *scorer = (click_scorer){.fetch = fetch, renew, release, source};
     return take_named(scorer, name, err);
