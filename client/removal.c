@@ -36,8 +36,13 @@ static void leave(gb_channel *shard, gb_node answer, int64_t now_ms)
     const size_t launched = shard->launched;
     gb_channel_recall(shard);
     shard->abandoned = 0;
-    for (size_t i = 0; i < shard->calls.count; i++) {
-        gb_pending *call = shard->calls.items[i];
+    gb_list calls = shard->calls;
+    shard->calls = (gb_list){0};
+    /* A call may be meant for a successor, which must count its step. That refuses any other. */
+    gb_list *unapplied =
+        gb_field_is_true(answer, "replaced") ? &shard->calls : &shard->refused->calls;
+    for (size_t i = 0; i < calls.count; i++) {
+        gb_pending *call = calls.items[i];
         const bool in_doubt = i < launched && call->changes;
         if (in_doubt && !listed && now_ms - call->launched_ms > SURELY_OPEN_MS)
             gb_pending_settle(call, gb_refusal_new(&(gb_error){
@@ -47,9 +52,9 @@ static void leave(gb_channel *shard, gb_node answer, int64_t now_ms)
         else if (in_doubt && was_applied(call, last, refused))
             gb_channel_read_again(shard, call);
         else
-            gb_list_append(&shard->refused->calls, call);
+            gb_list_append(unapplied, call);
     }
-    gb_list_clear(&shard->calls, NULL);
+    gb_list_clear(&calls, NULL);
 }
 
 void gb_removal_advance(gb_channel *shard, gb_channel *merger, int64_t now_ms)

@@ -149,7 +149,7 @@ class Link:
             entry.deliver(error_for(code, message + (_UNKNOWN if in_doubt else "")))
 
     def leave(self, answer: Fields, now: float) -> None:
-        """Ends every request to a shard that was removed, by the merger's `removed_session`."""
+        """Settles the requests to a shard that was removed, by the merger's `removed_session`."""
         entries = self._reset()
         self.abandoned.clear()
         for entry in entries:
@@ -163,6 +163,9 @@ class Link:
                 and entry.position not in answer["refused"]
             ):
                 entry.deliver({"moved": True})
+            elif answer.get("replaced"):
+                # It may be meant for the successor, which must count its step, or else refuses it.
+                self.submit(entry.request, entry.deliver, now)
             else:
                 entry.deliver(Error(f"{self._name} was removed", MOVED))
 

@@ -141,6 +141,21 @@ def test_a_client_that_was_idle_catches_up(new_cluster, new_scene, counts):
     scene.check()
 
 
+def test_a_shard_with_a_removed_ones_id_counts_a_push_in_the_old_session(new_cluster, new_scene):
+    cluster = new_cluster(shards=2).start()
+    scene = new_scene(cluster)
+    scene.start("push", "a", EVERY, 1)
+    scene.wait()
+    cluster.reshard(1)
+    cluster.reshard(2)
+    scene.add_table("new")
+    # With no key for shard 1, the client reserves nothing there before it pushes.
+    key = cluster.call("lookup", name="new")["map"]["slots"].index(0)
+    scene.start("push", "new", range(key, key + 1), 2)
+    scene.start("push", "a", EVERY, 3)
+    scene.check()
+
+
 class Spoiler:
     """Stands before a shard, and loses clients' changes or else the replies to them."""
 

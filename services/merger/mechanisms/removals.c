@@ -170,6 +170,7 @@ gb_status op_removed_session(void *state, gb_call *call, gb_error *err)
             session >= gb_field_u64(sessions, "next") + LATER_SESSIONS)
             continue;
         gb_put_bool(call->reply, "removed", true);
+        gb_put_bool(call->reply, "replaced", shard < merger->shard_count);
         put_numbers(sessions, "last", session, call->reply, "last");
         put_numbers(sessions, "refused", session, gb_put_list(call->reply, "refused"), NULL);
         break;
