@@ -30,13 +30,19 @@ static client *find(gb_replies *replies, const gb_route *route)
     return NULL;
 }
 
+typedef struct {
+    size_t total, largest;
+} queue_sizes;
+
 /* Also of connections that have ended: libzmq keeps those until their requests have been read. */
-static size_t queued_in_all(const gb_replies *replies)
+static queue_sizes measure_queues(const gb_replies *replies)
 {
-    size_t total = 0;
-    for (size_t i = 0; i < replies->clients.count; i++)
-        total += atomic_load(&((client *)replies->clients.items[i])->queued);
-    return total;
+    queue_sizes sizes = {0};
+    for (size_t i = 0; i < replies->clients.count; i++) {
+        const size_t queued = atomic_load(&((client *)replies->clients.items[i])->queued);
+        sizes = (queue_sizes){sizes.total + queued, GB_MAX(sizes.largest, queued)};
+    }
+    return sizes;
 }
 
 gb_status gb_replies_check_room(gb_replies *replies, const gb_route *route, gb_error *err)
@@ -44,7 +50,12 @@ gb_status gb_replies_check_room(gb_replies *replies, const gb_route *route, gb_e
     client *known = find(replies, route);
     const size_t queued = known ? atomic_load(&known->queued) : 0;
     const gb_capacity *capacity = gb_service_capacity();
-    const bool crowded = queued && queued_in_all(replies) >= capacity->reply_bytes / 2;
+    const queue_sizes all = measure_queues(replies);
+    /* Past the budget, traffic.h closes connections, but their memory comes back only later. */
+    if (all.total - all.largest >= capacity->reply_bytes + capacity->reply_bytes / 4)
+        return gb_fail(err, GB_UNAVAILABLE, "unread replies are over the limit of %" PRIu64 " MiB",
+                       capacity->reply_bytes >> 20);
+    const bool crowded = queued && all.total >= capacity->reply_bytes / 2;
     if (crowded || queued >= capacity->connection_reply_bytes)
         return gb_fail(err, GB_UNAVAILABLE,
                        "this connection has %zu MiB of replies to read first; the limit is %" PRIu64
