@@ -138,25 +138,35 @@ static bool send_frame(void *socket, zmq_msg_t *frame, bool more)
 typedef struct {
     atomic_size_t *queued;
     size_t bytes;
+    zmq_msg_t frame;
 } charge;
 
-static void lift_charge(void *header, void *hint)
+static void lift_charge(void *data, void *hint)
 {
+    (void)data;
     charge *owed = hint;
+    zmq_msg_close(&owed->frame);
     atomic_fetch_sub(owed->queued, owed->bytes);
     free(owed);
-    free(header);
 }
 
-/* Takes the header, whose end lifts the charge. */
-static bool send_charged(void *socket, msgpack_sbuffer header, charge owed, bool more)
+/* Wraps a message's last frame, so that all its bytes count until libzmq is done with that. */
+static void add_charge(zmq_msg_t *frame, atomic_size_t *queued, size_t bytes)
 {
-    charge *kept = gb_alloc(1, sizeof *kept);
-    *kept = owed;
-    atomic_fetch_add(owed.queued, owed.bytes);
-    zmq_msg_t frame;
-    const int failure = zmq_msg_init_data(&frame, header.data, header.size, lift_charge, kept);
-    return send_frame(socket, gb_allocated(failure ? NULL : &frame), more);
+    charge *owed = gb_alloc(1, sizeof *owed);
+    *owed = (charge){queued, bytes};
+    zmq_msg_init(&owed->frame);
+    zmq_msg_move(&owed->frame, frame);
+    atomic_fetch_add(queued, bytes);
+    const int failure = zmq_msg_init_data(frame, zmq_msg_data(&owed->frame),
+                                          zmq_msg_size(&owed->frame), lift_charge, owed);
+    gb_allocated(failure ? NULL : frame);
+}
+
+static void free_header(void *data, void *hint)
+{
+    (void)hint;
+    free(data);
 }
 
 /* Returns the bytes of the whole message, or 0. */
@@ -165,11 +175,16 @@ static size_t send_header(const gb_msg *msg, void *socket, atomic_size_t *queued
     msgpack_sbuffer header;
     pack_header(msg, &header);
     const size_t bytes = header.size + gb_msg_payload_bytes(msg);
-    const bool more = msg->frame_count > 0;
-    const bool sent = queued ? send_charged(socket, header, (charge){queued, bytes}, more)
-                             : send_bytes(socket, header.data, header.size, more);
-    if (!queued)
+    bool sent;
+    if (queued && !msg->frame_count) {
+        zmq_msg_t frame;
+        const int failure = zmq_msg_init_data(&frame, header.data, header.size, free_header, NULL);
+        add_charge(gb_allocated(failure ? NULL : &frame), queued, bytes);
+        sent = send_frame(socket, &frame, false);
+    } else {
+        sent = send_bytes(socket, header.data, header.size, msg->frame_count > 0);
         msgpack_sbuffer_destroy(&header);
+    }
     totals.sent_bytes += sent ? bytes : 0;
     return sent ? bytes : 0;
 }
@@ -182,10 +197,13 @@ size_t gb_msg_send_counted(gb_msg *msg, void *socket, const gb_route *route, ato
         send_bytes(socket, "", 0, true);
     const size_t sent = send_header(msg, socket, queued);
     for (size_t i = 0; sent && i < msg->frame_count; i++) {
+        const bool is_last = i + 1 == msg->frame_count;
         zmq_msg_t shared;
         zmq_msg_init(&shared);
         zmq_msg_copy(&shared, msg->frames[i]);
-        send_frame(socket, &shared, i + 1 < msg->frame_count);
+        if (queued && is_last)
+            add_charge(&shared, queued, sent);
+        send_frame(socket, &shared, !is_last);
     }
     return sent;
 }

@@ -45,14 +45,15 @@ static queue_sizes measure_queues(const gb_replies *replies)
     return sizes;
 }
 
-gb_status gb_replies_check_room(gb_replies *replies, const gb_route *route, gb_error *err)
+gb_status gb_replies_check_room(gb_replies *replies, const gb_route *route, size_t held,
+                                gb_error *err)
 {
     client *known = find(replies, route);
     const size_t queued = known ? atomic_load(&known->queued) : 0;
     const gb_capacity *capacity = gb_service_capacity();
     const queue_sizes all = measure_queues(replies);
     /* Past the budget, traffic.h closes connections, but their memory comes back only later. */
-    if (all.total - all.largest >= capacity->reply_bytes + capacity->reply_bytes / 4)
+    if (held + all.total - all.largest >= capacity->reply_bytes + capacity->reply_bytes / 4)
         return gb_fail(err, GB_UNAVAILABLE, "unread replies are over the limit of %" PRIu64 " MiB",
                        capacity->reply_bytes >> 20);
     const bool crowded = queued && all.total >= capacity->reply_bytes / 2;

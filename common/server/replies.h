@@ -12,8 +12,10 @@ typedef struct {
 } gb_replies;
 
 /* A retryable refusal for a client that should first read what it has asked for, and for everyone
- * while unread replies are far over their budget. */
-gb_status gb_replies_check_room(gb_replies *replies, const gb_route *route, gb_error *err);
+ * while unread replies are far over their budget. Those include `held` bytes that are yet to be
+ * sent. */
+gb_status gb_replies_check_room(gb_replies *replies, const gb_route *route, size_t held,
+                                gb_error *err);
 
 /* The reply is dropped if the client has gone or is far behind; it can ask again. Returns how
  * many bytes it queued. */

@@ -190,7 +190,9 @@ static bool serve_at_once(gb_server *server, const arrival *next, gb_access acce
 static gb_status check_room(void *context, const gb_route *route, gb_error *err)
 {
     gb_delivery *delivery = context;
-    return gb_replies_check_room(&delivery->replies, route, err);
+    const size_t held = delivery->for_copies.bytes + delivery->for_disks.bytes;
+    GB_TRY(gb_replies_check_room(&delivery->replies, route, held, err));
+    return gb_traffic_check_room(gb_gate_traffic(delivery->gate), err);
 }
 
 static void serve(gb_server *server, arrival *next, int64_t now_ms)

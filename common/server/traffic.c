@@ -32,6 +32,7 @@ struct gb_traffic {
     connection *by_fd;
     size_t size, open[GB_PORTS];
     uint64_t answered_since_look;
+    _Atomic uint64_t unfreed; /* the replies that closing connections hold */
     int answered_last; /* spared, so that a reply larger than the budget can still be fetched */
 };
 
@@ -66,6 +67,7 @@ void gb_traffic_set_open(gb_traffic *traffic, gb_port port, int fd, bool open)
     connection *each = find(traffic, fd);
     traffic->open[port] = traffic->open[port] + open - each->open[port];
     each->open[port] = open;
+    traffic->unfreed -= each->closing ? each->held[REPLIES] : 0;
     each->closing = false;
     each->held[REPLIES] = 0;
     each->served = each->answered = 0;
@@ -109,7 +111,9 @@ static void look_at(connection *each, int fd)
 static void close_connection(gb_traffic *traffic, size_t fd)
 {
     shutdown((int)fd, SHUT_RDWR);
-    traffic->by_fd[fd].closing = true;
+    connection *each = &traffic->by_fd[fd];
+    traffic->unfreed += each->closing ? 0 : each->held[REPLIES];
+    each->closing = true;
 }
 
 static bool close_largest_if_over(gb_traffic *traffic, direction way, uint64_t budget)
@@ -148,6 +152,14 @@ void gb_traffic_enforce(gb_traffic *traffic)
            close_largest_if_over(traffic, REPLIES, capacity->reply_bytes))
         continue;
     pthread_mutex_unlock(&traffic->lock);
+}
+
+gb_status gb_traffic_check_room(gb_traffic *traffic, gb_error *err)
+{
+    if (traffic->unfreed > gb_service_capacity()->reply_bytes / 4)
+        return gb_fail(err, GB_UNAVAILABLE, "unread replies are over the limit of %" PRIu64 " MiB",
+                       gb_service_capacity()->reply_bytes >> 20);
+    return GB_OK;
 }
 
 void gb_traffic_served(gb_traffic *traffic, int fd, const gb_msg *request)

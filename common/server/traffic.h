@@ -23,6 +23,10 @@ void gb_traffic_served(gb_traffic *traffic, int fd, const gb_msg *request);
 /* It may close other connections to make room. */
 void gb_traffic_answered(gb_traffic *traffic, int fd, size_t bytes);
 
+/* A retryable refusal until libzmq has freed most of the replies of connections that were closed.
+ */
+gb_status gb_traffic_check_room(gb_traffic *traffic, gb_error *err);
+
 /* Closes connections until the rest are within the budgets. */
 void gb_traffic_enforce(gb_traffic *traffic);
 
