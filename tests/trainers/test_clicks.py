@@ -9,7 +9,7 @@ import signal
 
 import numpy as np
 import pytest
-from harness import ROOT, Cluster, run_gradbus, shared_data, wait_for
+from harness import ROOT, SANITIZED, Cluster, run_gradbus, shared_data, wait_for
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -379,7 +379,7 @@ def test_divergence_gives_advice_and_no_model(train, tmp_path):
     assert not (tmp_path / "model.safetensors").exists()
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(30, 300), (2000, 600)])
+@pytest.mark.parametrize(("rows", "columns"), [(30, 300), *[(2000, 600)] * (not SANITIZED)])
 def test_default_factors_bear_many_columns_that_most_rows_share(train, rows, columns):
     random = np.random.default_rng(0)
     cells = random.random((rows, columns)) < 0.1
