@@ -105,6 +105,7 @@ def test_every_example_reaches_the_model(new_cluster, tmp_path, who):
 
 
 def lose_power_again_and_again(site, job, victims):
+    """Returns how often a worker has started over."""
     for who in victims:
         site.await_merges(job, 4)
         with site.stalled(set(site.named(who)) - {site.cluster.merger}):
@@ -113,13 +114,14 @@ def lose_power_again_and_again(site, job, victims):
             assert site.cut_power(site.named(who)) > 0
         site.restart(site.named(who))
     site.await_merges(job, 4)
-    assert sum(each.log.count("starting over") for each in site.cluster.workers) >= len(victims)
+    return sum(each.log.count("starting over") for each in site.cluster.workers)
 
 
 def test_word_vectors_outlast_many_power_losses(site, tmp_path):
     text = write_topics(tmp_path / "text", 100, 4000)
     job = detach(site.cluster, tmp_path, "word2vec", text, "--dim", 32, "--epochs", 100)
-    lose_power_again_and_again(site, job, ["shard", "shard", "merger", "all", "shard"])
+    # A shard surely loses some of the one busy worker's changes. The merger may have just synced.
+    assert lose_power_again_and_again(site, job, ["shard", "shard", "merger", "all", "shard"]) >= 4
     assert site.finish(job, tmp_path / "m.bin")["reason"] == "all_tasks_done"
 
 
@@ -128,7 +130,7 @@ def test_a_network_outlasts_many_power_losses(site, tmp_path, mode):
     rows, model = write_rows(tmp_path / "rows.csv", 1), tmp_path / "model.safetensors"
     flags = ["--hidden", 8, "--epochs", 200, "--local-batches", 1, "--mode", mode]
     job = detach(site.cluster, tmp_path, "mlp", rows, *flags)
-    lose_power_again_and_again(site, job, ["merger", "merger", "all"])
+    assert lose_power_again_and_again(site, job, ["merger", "merger", "all"]) >= 3
     result = site.finish(job, model)
     assert result["reason"] == "all_tasks_done"
     assert result["merges"] * (2 if mode == "sync" else 1) >= site.job(job)["tasks"]

@@ -104,7 +104,15 @@ def test_interrupts_at_any_moment_leave_the_client_usable(cluster):
         assert np.ptp(counts) == 0 and finished <= counts[0] <= finished + interrupted
 
 
-def test_ctrl_c_leaves_no_large_write_half_applied(cluster):
+@pytest.fixture
+def ctrl_c():
+    """A shell has the commands that it starts in the background ignore it."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+def test_ctrl_c_leaves_no_large_write_half_applied(cluster, ctrl_c):
     cols = 12_000_000
     with pytest.raises(KeyboardInterrupt), gradbus.connect(cluster.endpoint) as ps:
         m = ps.create_matrix("w", 1, cols, "int32")
