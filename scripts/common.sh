@@ -119,6 +119,10 @@ build() {
     compile "$1"
 }
 
+build_sanitized() {
+    build "$root/build-sanitize" -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1
+}
+
 # Sets `built` and `output` from the options of scripts/deb and scripts/wheel.
 read_packaging_options() {
     built='' output=$root/dist

@@ -1,4 +1,6 @@
+import itertools
 import os
+from collections import defaultdict
 from contextlib import ExitStack
 
 import pytest
@@ -14,10 +16,18 @@ os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 
 def pytest_addoption(parser):
     parser.addoption("--heavy", action="store_true", help="also run the tests marked heavy")
+    parser.addoption("--sample", action="store_true", help="run a third of most files' tests")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "heavy: needs Docker, a large install or minutes")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--sample"):
+        return
+    whole, seen = {"engine", "formats", "protocol", "serve"}, defaultdict(itertools.count)
+    items[:] = [i for i in items if i.path.parent.name in whole or next(seen[i.path]) % 3 == 0]
 
 
 def pytest_runtest_setup(item):
