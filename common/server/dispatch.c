@@ -407,7 +407,8 @@ static gb_status run_repeat(gb_job *work, const gb_outcome *outcome, gb_error *e
     /* The session may forget the outcome while a long repeat pauses. */
     GB_AUTO_MSG *memo = NULL;
     if (gb_field_is_true(gb_root(outcome->reply), "memo")) {
-        work->call.memo = memo = gb_msg_share(outcome->reply);
+        memo = gb_msg_share(outcome->reply);
+        work->call.memo = memo;
     } else if (outcome->reply) {
         gb_put_fields(work->call.reply, gb_root(outcome->reply));
         return GB_OK;
